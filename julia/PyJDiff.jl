@@ -1,0 +1,54 @@
+"""
+The Julia side of pyjdiff: the IR, the differentiation rules, the passes and the CPU executor.
+`docs/architecture.md` describes how they fit together.
+"""
+module PyJDiff
+
+using LinearAlgebra: BLAS
+
+export @diffrule, @nodiff, ZeroTangent
+
+include("ir/source.jl")
+include("errors.jl")
+include("ir/types.jl")
+include("ir/program.jl")
+include("ir/primitives.jl")
+include("ir/builder.jl")
+include("ir/broadcasting.jl")
+include("ir/printing.jl")
+include("ir/json.jl")
+include("ir/serialisation.jl")
+
+include("math/vectorised.jl")
+include("math/numpy_semantics.jl")
+
+include("rules/tangents.jl")
+include("rules/macros.jl")
+include("rules/structure.jl")
+include("rules/elementwise.jl")
+include("rules/shapes.jl")
+include("rules/indexing.jl")
+include("rules/reductions.jl")
+include("rules/products.jl")
+
+include("passes/simplify.jl")
+include("passes/optimise.jl")
+include("transforms/reverse.jl")
+
+include("cpu/memory.jl")
+include("cpu/routines.jl")
+include("cpu/matmul.jl")
+include("cpu/lowering.jl")
+include("cpu/lower_primitives.jl")
+include("cpu/fusion.jl")
+include("cpu/blocks.jl")
+include("cpu/transfers.jl")
+include("cpu/kernels.jl")
+include("cpu/tiling.jl")
+include("cpu/arena.jl")
+include("cpu/plan.jl")
+
+include("bridge.jl")
+include("precompile.jl")
+
+end

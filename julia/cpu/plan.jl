@@ -1,0 +1,76 @@
+"A program made ready to run on inputs with particular strides. Running it allocates nothing."
+struct Plan
+    steps::Vector{Union{TiledLoop,Routine}}
+    constants::Vector{UInt64}
+    arena_bytes::Int
+end
+
+"Plan an optimised `program` whose input arrays have the given `strides`, in bytes."
+function Plan(program::Program, strides::Vector{Ints})
+    for statement in program.statements, type in (statement.op === :input ? leaf_types(statement.type) : ())
+        @expect type.device === :cpu "the CPU executor was given an array on $(type.device)"
+    end
+    lowering = lower(program, strides)
+    scheduled = Union{Tuple{Ints,Dataflow},Routine}[]
+    arena = Arena()
+    for (position, step) in enumerate(fuse(lowering.steps))
+        item = step isa Loop ? (step.shape, dataflow(step, position)) : step
+        buffers = buffers_of(item)
+        for buffer in buffers
+            reserve!(arena, buffer)
+            buffer.initial === nothing || push!(scheduled, take_initial_fill!(buffer))
+        end
+        push!(scheduled, item)
+        foreach(b -> max(b.last_read, b.last_write) == position && release!(arena, b), buffers)
+    end
+    steps = Union{TiledLoop,Routine}[item isa Routine ? item : TiledLoop(item...) for item in scheduled]
+    return Plan(steps, lowering.constants, arena.bytes)
+end
+
+function buffers_of((_, flow)::Tuple{Ints,Dataflow})
+    buffers = Buffer[view.buffer for view in flow.loads]
+    return append!(buffers, (assignment.output.buffer for (_, assignment) in flow.stores))
+end
+
+function buffers_of(routine::Routine)
+    buffers = Buffer[]
+    each_access((view, _) -> push!(buffers, view.buffer), routine)
+    return buffers
+end
+
+function take_initial_fill!(buffer::Buffer)
+    value::View, buffer.initial = buffer.initial, nothing
+    shape = [buffer.bytes ÷ item_size(value.dtype)]
+    source, target = broadcast_view(value, shape), View(buffer, value.dtype, 0, shape, [item_size(value.dtype)])
+    store = (1, Assignment(:copy, [source], target, :set))
+    return shape, Dataflow([Node(:load, value.dtype, (0, 0, 0))], [source], [store])
+end
+
+"For each array of an optimised program's output, whether it is a symbolic zero and has no memory."
+function zero_outputs(program::Program)
+    zeros = Bool[]
+    function visit(id::Int, type::IRType)
+        if id != ZERO && program.statements[id].op === :tuple
+            foreach(visit, program.statements[id].args, (type::TupleType).elements)
+        else
+            append!(zeros, fill(id == ZERO, length(leaf_types(type))))
+        end
+    end
+    visit(program.output, program.output_type)
+    return zeros
+end
+
+"""
+Run `plan`. After its first two entries, which are filled in here, `bases` holds the addresses of
+the input arrays and then of the outputs, which are dense and do not include symbolic zeros.
+"""
+function execute!(plan::Plan, bases::Vector{Address})
+    @lock WORKSPACE.lock GC.@preserve plan begin
+        scratch = ensure_size!(WORKSPACE, SCRATCH_BYTES + plan.arena_bytes)
+        bases[ARENA], bases[CONSTANTS] = scratch + SCRATCH_BYTES, pointer(plan.constants)
+        for step in plan.steps
+            step isa TiledLoop ? run_loop(step, bases, scratch) : run_routine(step, bases)
+        end
+    end
+    return nothing
+end

@@ -1,0 +1,213 @@
+# Running a fused loop tile by tile. Arrays that are contiguous across a tile go to the kernel as
+# they are; the others are packed into scratch blocks before it, or unpacked from them after it.
+
+"Rows at least this long make a tile by themselves, so that slices of them need no packing."
+const LONG_ROW = 48
+
+"Where an array is, and how it advances along a tile's rows and columns."
+struct Cursor
+    base::Int
+    offset::Int
+    row::Int
+    column::Int
+end
+
+"A transfer between the memory at `cursor` and the kernel's block at `port`."
+struct Move
+    pointer::Ptr{Cvoid}
+    cursor::Int
+    port::Int
+    item_size::Int
+end
+
+"A loop as `outer` indices of a `rows` by `columns` plane, which is cut into tiles."
+struct Geometry
+    outer::Ints
+    rows::Int
+    columns::Int
+    tile_rows::Int
+    tile_columns::Int
+end
+
+struct TiledLoop
+    kernel::Kernel
+    geometry::Geometry
+    cursors::Vector{Cursor}
+    outer_strides::Vector{Ints}
+    "`(port, cursor)` for each port that points straight into an array."
+    direct::Vector{Tuple{Int,Int}}
+    packs::Vector{Move}
+    unpacks::Vector{Move}
+    cost::Int
+end
+
+"The values that a loop computes, the arrays that it reads, and the stores that it must make."
+struct Dataflow
+    nodes::Vector{Node}
+    loads::Vector{View}
+    stores::Vector{Tuple{Int,Assignment}}
+end
+
+"Values pass from one assignment to the next in registers, and are stored only if read later."
+function dataflow(loop::Loop, position::Int)
+    flow = Dataflow(Node[], View[], Tuple{Int,Assignment}[])
+    known = Tuple{View,Int}[]
+    function value_of(view::View)
+        found = findlast(entry -> same_view(entry[1], view), known)
+        found === nothing || return known[found][2]
+        push!(flow.loads, view)
+        id = length(push!(flow.nodes, Node(:load, view.dtype, (0, 0, 0))))
+        push!(known, (view, id))
+        return id
+    end
+    for assignment in loop.assignments
+        (; op, inputs, output, combine) = assignment
+        args = ntuple(i -> i <= length(inputs) ? value_of(inputs[i]) : 0, Val(3))
+        id = op === :copy ? args[1] : length(push!(flow.nodes, Node(op, output.dtype, args)))
+        combine === :set && push!(known, (output, id))
+        buffer = output.buffer
+        if buffer.base != ARENA || buffer.last_read > position || buffer.accumulated
+            push!(flow.stores, (id, assignment))
+        end
+    end
+    return flow
+end
+
+"""
+Order the axes so that memory is walked most nearly in sequence, and merge those that every array
+steps through evenly. Returns the sizes, and for each the axis of `shape` that gives its strides.
+"""
+function merged_axes(shape::Ints, views::Vector{View})
+    sizes, axes = Int[], Int[]
+    span(axis::Int) = -sum(view -> abs(view.strides[axis]), views; init=0)
+    for axis in sort!(collect(eachindex(shape)); by=span, alg=InsertionSort)
+        if !isempty(axes) && all(v -> v.strides[axes[end]] == v.strides[axis] * shape[axis], views)
+            sizes[end] *= shape[axis]
+            axes[end] = axis
+        else
+            push!(sizes, shape[axis])
+            push!(axes, axis)
+        end
+    end
+    if length(sizes) > 2 && sizes[end-1] * sizes[end] < LONG_ROW
+        # Many small matrices: take the tile's rows from the longest axis.
+        swap = [argmax(sizes[1:end-1]), length(sizes) - 1]
+        sizes[swap], axes[swap] = sizes[reverse(swap)], axes[reverse(swap)]
+    end
+    return sizes, axes
+end
+
+function Geometry(sizes::Ints)
+    rank = length(sizes)
+    rows, columns = rank < 2 ? 1 : sizes[end-1], rank < 1 ? 1 : sizes[end]
+    tile_rows = columns >= LONG_ROW ? 1 : min(rows, BLOCK ÷ columns)
+    return Geometry(sizes[1:end-2], rows, columns, tile_rows, min(columns, BLOCK))
+end
+
+function Cursor(view::View, axes::Ints)
+    row = length(axes) < 2 ? 0 : view.strides[axes[end-1]]
+    column = isempty(axes) ? item_size(view.dtype) : view.strides[axes[end]]
+    return Cursor(view.buffer.base, view.buffer.offset + view.offset, row, column)
+end
+
+"Whether the elements of a tile are `spacing` bytes apart throughout."
+is_spaced(cursor::Cursor, geometry::Geometry, spacing::Int) =
+    cursor.column == spacing && (geometry.tile_rows == 1 || cursor.row == spacing * geometry.columns)
+
+function TiledLoop(shape::Ints, flow::Dataflow)
+    (; nodes, loads, stores) = flow
+    views = append!(copy(loads), (assignment.output for (_, assignment) in stores))
+    sizes, axes = merged_axes(shape, views)
+    geometry, cursors = Geometry(sizes), Cursor[Cursor(view, axes) for view in views]
+    direct, packs, unpacks = Tuple{Int,Int}[], Move[], Move[]
+    move(combine::Symbol, to::DataType, from::DataType, cursor::Int, port::Int) =
+        Move(transfer_pointer(transfer_for(combine, to, from)), cursor, port, item_size(from))
+
+    port_of = zeros(Int, length(nodes))  # where a value's whole block can be read
+    for (port, id) in enumerate(findall(is_load, nodes))
+        dtype = nodes[id].dtype
+        if is_spaced(cursors[port], geometry, 0)
+            nodes[id] = Node(:uniform, dtype, nodes[id].args)
+            push!(direct, (port, port))
+            continue
+        end
+        port_of[id] = port
+        is_spaced(cursors[port], geometry, item_size(dtype)) ? push!(direct, (port, port)) :
+        push!(packs, move(:set, dtype, dtype, port, port))
+    end
+
+    results = Int[]
+    for (index, (id, (; output, combine))) in enumerate(stores)
+        cursor, dtype = length(loads) + index, nodes[id].dtype
+        if port_of[id] == 0
+            port_of[id] = length(loads) + length(push!(results, id))
+            # An array that is added into would no longer hold this value for later stores.
+            if combine === :set && !output.buffer.accumulated &&
+               is_spaced(cursors[cursor], geometry, item_size(dtype))
+                push!(direct, (port_of[id], cursor))
+                continue
+            end
+        end
+        push!(unpacks, move(combine, output.dtype, dtype, cursor, port_of[id]))
+    end
+
+    outer_strides = isempty(geometry.outer) ? Ints[] : Ints[v.strides[axes[1:end-2]] for v in views]
+    tiles = cld(prod(shape), geometry.tile_rows * geometry.tile_columns)
+    kernel, cost = kernel_for(KernelBody(nodes, results)), prod(shape) + CALL_COST * tiles
+    return TiledLoop(kernel, geometry, cursors, outer_strides, direct, packs, unpacks, cost)
+end
+
+# Each assignment has up to three operands and a result, and may need a temporary for each.
+const MAX_CURSORS = 4 * MAX_ASSIGNMENTS
+const MAX_SLOTS = 2 * MAX_CURSORS
+
+"The memory that `run_loop` works in: a table of origins, a table of slots, and the blocks."
+const SCRATCH_BYTES = 8 * (MAX_CURSORS + MAX_SLOTS) + MAX_SLOTS * BLOCK_BYTES
+
+function run_loop(loop::TiledLoop, bases::Vector{Address}, scratch::Address)
+    (; kernel, geometry, cursors) = loop
+    warm!(kernel, loop.cost)
+    origins = Ptr{Address}(scratch)
+    slots = origins + 8 * MAX_CURSORS
+    blocks = Address(slots + 8 * MAX_SLOTS)
+    for slot in 1:kernel.slots
+        unsafe_store!(slots, blocks + (slot - 1) * BLOCK_BYTES, slot)
+    end
+    for index in 0:prod(geometry.outer)-1
+        for (k, cursor) in enumerate(cursors)
+            shift = index == 0 ? 0 : offset_of(index, geometry.outer, loop.outer_strides[k])
+            unsafe_store!(origins, bases[cursor.base] + cursor.offset + shift, k)
+        end
+        row = 0
+        while row < geometry.rows
+            column = 0
+            while column < geometry.columns
+                run_tile(loop, origins, slots, row, column)
+                column += geometry.tile_columns
+            end
+            row += geometry.tile_rows
+        end
+    end
+end
+
+@inline function run_tile(loop::TiledLoop, origins::Ptr{Address}, slots::Ptr{Address}, row::Int, column::Int)
+    (; geometry, cursors) = loop
+    rows = min(geometry.tile_rows, geometry.rows - row)
+    columns = min(geometry.tile_columns, geometry.columns - column)
+    @inline function in_memory(k::Int)
+        cursor = @inbounds cursors[k]
+        at = unsafe_load(origins, k) + row * cursor.row + column * cursor.column
+        return Tile(at, cursor.row, cursor.column)
+    end
+    @inline in_block(move::Move) = Tile(unsafe_load(slots, move.port), columns * move.item_size, move.item_size)
+    for (port, cursor) in loop.direct
+        unsafe_store!(slots, in_memory(cursor).at, port)
+    end
+    for move in loop.packs
+        call_transfer(move.pointer, in_block(move), in_memory(move.cursor), rows, columns)
+    end
+    run_kernel(loop.kernel, rows * columns, slots)
+    for move in loop.unpacks
+        call_transfer(move.pointer, in_memory(move.cursor), in_block(move), rows, columns)
+    end
+end

@@ -1,0 +1,92 @@
+# Programs as JSON documents; `docs/ir.md` has the format. Ids count from 0 there, so ZERO is -1.
+
+const FORMAT_VERSION = 1
+
+function encode(program::Program)
+    types, sources = Dict{IRType,Int}(), Dict{Source,Int}()
+    index!(table, item) = get!(table, item, length(table))
+    in_order(table) = permute!(collect(keys(table)), invperm(collect(values(table)) .+ 1))
+    statements = Any[
+        Any[
+            String(s.op), s.args .- 1, Any[encode_param(param) for param in s.params],
+            index!(types, s.type), index!(sources, s.source),
+        ] for s in program.statements
+    ]
+    output = Any[program.output-1, index!(types, program.output_type)]
+    return JsonObject(
+        "version" => FORMAT_VERSION,
+        "types" => Any[encode(type) for type in in_order(types)],
+        "sources" => Any[Any[source.file, source.line] for source in in_order(sources)],
+        "statements" => statements,
+        "output" => output,
+    )
+end
+
+encode(t::TupleType) = Any[encode(element) for element in t.elements]
+encode(t::ArrayType) =
+    JsonObject("dtype" => DTYPE_NAMES[t.dtype], "shape" => t.shape, "device" => String(t.device))
+
+encode_param(param) = param
+encode_param(param::DataType) = DTYPE_NAMES[param]
+encode_param(param::Program) = encode(param)
+
+"Read a program, checking every statement against its primitive's type rule."
+function decode_program(document::JsonObject)
+    version = get(document, "version", nothing)
+    @expect version == FORMAT_VERSION "the program has format $version, not $FORMAT_VERSION"
+    types = IRType[decode_type(type) for type in document["types"]::Vector{Any}]
+    sources = Source[Source(s[1], s[2]) for s::Vector{Any} in document["sources"]::Vector{Any}]
+    statements = Statement[]
+    for entry::Vector{Any} in document["statements"]::Vector{Any}
+        op, args = Symbol(entry[1]::String), Int[id + 1 for id::Int in entry[2]::Vector{Any}]
+        source = sources[entry[5]::Int+1]
+        params = decode_params(op, entry[3]::Vector{Any})
+        statement = Statement(op, args, params, types[entry[4]::Int+1], source)
+        check_statement(statement, statements)
+        push!(statements, statement)
+    end
+    output, type = document["output"][1]::Int + 1, types[document["output"][2]::Int+1]
+    @expect 0 <= output <= length(statements) "the output is not a statement"
+    @expect output == ZERO || statements[output].type == type "the output is not of type $type"
+    return Program(statements, output, type)
+end
+
+decode_type(elements::Vector{Any}) = TupleType(IRType[decode_type(e) for e in elements])
+function decode_type(fields::JsonObject)
+    shape = Ints(fields["shape"]::Vector{Any})
+    @expect all(>=(0), shape) "the shape $shape has a negative size"
+    return ArrayType(decode_dtype(fields["dtype"]), shape, Symbol(fields["device"]::String))
+end
+
+function decode_dtype(name::String)
+    @expect haskey(DTYPES, name) "$name is not a dtype"
+    return DTYPES[name]
+end
+
+function decode_params(op::Symbol, params::Vector{Any})
+    op === :input && return Any[]
+    @expect haskey(PRIMITIVES, op) "$op is not a primitive"
+    types = PRIMITIVES[op].param_types
+    @expect length(params) == length(types) "$op has the wrong number of parameters"
+    decoded = Any[decode_param(param) for param in params]
+    @expect all(i -> decoded[i] isa types[i], eachindex(types)) "$op has a parameter of a wrong type"
+    op === :literal && (decoded[2] = convert(decoded[1]::DataType, decoded[2]))
+    return decoded
+end
+
+decode_param(param) = param
+decode_param(param::Vector{Any}) = Ints(param)
+decode_param(param::String) = decode_dtype(param)
+decode_param(param::JsonObject) = decode_program(param)
+
+function check_statement(statement::Statement, earlier::Vector{Statement})
+    (; op, args, type) = statement
+    lowest = op === :tuple ? ZERO : 1
+    @expect all(id -> lowest <= id <= length(earlier), args) "$op reads a value not yet defined"
+    op === :input && return
+    operands = IRType[
+        id == ZERO ? (type::TupleType).elements[i] : earlier[id].type for (i, id) in enumerate(args)
+    ]
+    inferred = result_type(op, operands, statement.params)
+    @expect inferred == type "$op at $(statement.source) gives $inferred, not $type"
+end

@@ -1,0 +1,93 @@
+# exp, log and their kin without branches or tables, so that LLVM vectorises loops over them.
+# They never throw: NaN, infinities and subnormals give what NumPy gives.
+
+# log(2) in two parts. The high part has trailing zeros, so its product with an exponent is exact.
+ln2_high(::Type{Float64}) = 0x1.62e42fep-1
+ln2_high(::Type{Float32}) = Float32(0x1.62ep-1)
+for T in (Float32, Float64)
+    @eval ln2_low(::Type{$T}) = $(T(log(big(2)) - ln2_high(T)))
+end
+
+# Taylor series: (exp(r) - 1 - r) / r^2 for |r| <= log(2)/2, and 2(atanh(s) - s) / s^3 in s^2.
+for (T, exp_degree, atanh_terms) in ((Float32, 7, 4), (Float64, 13, 10))
+    @eval exp_series(::Type{$T}) = $(Tuple(T(1 / factorial(k)) for k in 2:exp_degree))
+    @eval atanh_series(::Type{$T}) = $(Tuple(T(2 / (2k + 1)) for k in 1:atanh_terms))
+end
+
+"Beyond this magnitude, `exp` overflows or underflows."
+exp_limit(::Type{Float64}) = 746.0
+exp_limit(::Type{Float32}) = 104.0f0
+
+@inline signed_bits(x::T) where {T<:Float} = reinterpret(Base.inttype(T), x)
+
+@inline power_of_two(::Type{T}, n::Signed) where {T<:Float} =
+    reinterpret(T, (n + oftype(n, Base.exponent_bias(T))) << Base.significand_bits(T))
+
+"Adding this to a small number leaves the nearest integer in the low bits of the sum."
+@inline rounding_shift(::Type{T}) where {T<:Float} = T(3) * T(1 << (Base.significand_bits(T) - 1))
+
+"`(n, q)` such that `exp(x) == 2^n * (1 + q)`."
+@inline function reduced_exp(x::T) where {T<:Float}
+    limit = exp_limit(T)
+    x = ifelse(x > limit, limit, ifelse(x < -limit, -limit, x))
+    shifted = muladd(x, T(1.4426950408889634), rounding_shift(T))
+    nearest = shifted - rounding_shift(T)
+    r = muladd(nearest, -ln2_low(T), muladd(nearest, -ln2_high(T), x))
+    q = muladd(r * r, evalpoly(r, exp_series(T)), r)
+    return signed_bits(shifted) - signed_bits(rounding_shift(T)), q
+end
+
+"`x * 2^n` in two steps, so that it can reach the subnormals and infinity."
+@inline function scale_by_power_of_two(x::T, n::Signed) where {T<:Float}
+    half = n >> 1
+    return x * power_of_two(T, half) * power_of_two(T, n - half)
+end
+
+@inline function vector_exp(x::T) where {T<:Float}
+    n, q = reduced_exp(x)
+    return scale_by_power_of_two(one(T) + q, n)
+end
+
+@inline function vector_expm1(x::T) where {T<:Float}
+    n, q = reduced_exp(ifelse(x < T(-40), T(-40), x))
+    scale = power_of_two(T, n)
+    result = ifelse(x > T(40), scale_by_power_of_two(one(T) + q, n), muladd(scale, q, scale - one(T)))
+    return ifelse(iszero(x), x, result)
+end
+
+@inline function vector_tanh(x::T) where {T<:Float}
+    n, q = reduced_exp(ifelse(abs(x) > T(20), T(40), 2 * abs(x)))
+    scale = power_of_two(T, n)
+    grown = muladd(scale, q, scale - one(T))
+    return copysign(grown / (grown + 2), x)
+end
+
+"`log(x) + correction`, for a `correction` of the size of a rounding error."
+@inline function corrected_log(x::T, correction::T) where {T<:Float}
+    width = Base.significand_bits(T)
+    subnormal = x < floatmin(T)
+    bits = signed_bits(ifelse(subnormal, x * T(1 << width), x))
+    # x == 2^n * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+    n = (bits - signed_bits(T(0.7071067811865476))) >> width
+    f = reinterpret(T, bits - (n << width)) - one(T)
+    exponent = T(n % Int32) - ifelse(subnormal, T(width), zero(T))
+    # log(1 + f) == 2 atanh(s) == f - s * (f - tail)
+    s = f / (2 + f)
+    tail = s * s * evalpoly(s * s, atanh_series(T))
+    small = muladd(s, tail - f, muladd(exponent, ln2_low(T), correction))
+    result = muladd(exponent, ln2_high(T), f + small)
+    special = ifelse(iszero(x), T(-Inf), ifelse(x < 0, T(NaN), x))
+    return ifelse((x > 0) & (x < T(Inf)), result, special)
+end
+
+@inline vector_log(x::Float) = corrected_log(x, zero(x))
+
+@inline function vector_log1p(x::T) where {T<:Float}
+    rounded = one(T) + x
+    return ifelse(iszero(x), x, corrected_log(rounded, (x - (rounded - one(T))) / rounded))
+end
+
+@inline function logaddexp(a::T, b::T) where {T<:Float}
+    gap = ifelse(a == b, zero(T), -abs(a - b))  # equal infinities have no difference
+    return ifelse(a > b, a, b) + vector_log1p(vector_exp(gap))
+end

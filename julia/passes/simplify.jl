@@ -1,0 +1,128 @@
+# Rewrites applied as each statement is built. Each keeps the value and all its derivatives.
+# A rewrite takes `(builder, args, params, type)` and returns a replacement, or `nothing`.
+
+const REWRITES = Dict{Symbol,Vector{Function}}()
+
+function rewrite(f::Function, ops::Symbol...)
+    foreach(op -> push!(get!(REWRITES, op, Function[]), f), ops)
+end
+
+function simplify(
+    builder::Builder, op::Symbol, args::Vector{Traced}, params::Vector{Any}, @nospecialize(type),
+)::Union{Nothing,Traced}
+    if is_elementwise(op) && any(arg -> op_of(arg) === :broadcast_to, args)
+        # Operands broadcast by themselves, and the result may be computed at a smaller size.
+        return broadcast_to(emit(builder, op, map(unbroadcast, args), params), type.shape)
+    end
+    haskey(REWRITES, op) || return nothing
+    for f in REWRITES[op]
+        replacement = f(builder, args, params, type)
+        replacement === nothing || return replacement
+    end
+    return nothing
+end
+
+unbroadcast(x::Traced) = op_of(x) === :broadcast_to ? operand(x, 1) : x
+
+"The number that fills `x`, or `nothing` if that is not known."
+function known_fill(x::Traced)
+    source = unbroadcast(x)
+    return op_of(source) === :literal ? params_of(source)[2] : nothing
+end
+
+"The same as a `Float64`, and NaN if `x` is not known to be filled with one float."
+function float_fill(x::Traced)
+    value = known_fill(x)
+    return value isa Float64 ? value : value isa Float32 ? Float64(value) : NaN
+end
+
+rewrite((_, args, _, _) -> only(args), :identity)
+
+rewrite(:call) do builder, args, params, _
+    inline!(builder, params[1]::Program, args)
+end
+
+rewrite(:pullback) do builder, args, params, _
+    pullback!(builder, params[1]::Program, params[2]::Int, args[1], args[2:end])
+end
+
+rewrite(:getindex) do _, args, params, _
+    op_of(args[1]) === :tuple ? operand(args[1], params[1]::Int + 1) : nothing
+end
+
+rewrite(:reshape, :broadcast_to, :cast) do _, args, _, type
+    args[1].type == type ? args[1] : nothing
+end
+
+rewrite(:reshape, :permute, :slice, :broadcast_to) do _, args, _, type
+    scalar = unbroadcast(args[1])
+    scalar.id != args[1].id && rank_of(scalar) == 0 ? broadcast_to(scalar, type.shape) : nothing
+end
+
+rewrite(:reshape) do _, args, _, type
+    x = args[1]
+    rank_of(x) == 0 && return broadcast_to(x, type.shape)
+    op_of(x) === :reshape ? reshape(operand(x, 1), type.shape) : nothing
+end
+
+rewrite(:permute) do _, args, params, _
+    x, axes = args[1], params[1]::Ints
+    issorted(axes) && return x
+    op_of(x) === :permute ? permute(operand(x, 1), (params_of(x)[1]::Ints)[axes.+1]) : nothing
+end
+
+rewrite(:reduce_sum, :reduce_max, :reduce_min) do _, args, _, type
+    count = prod(shape_of(args[1]))
+    count > 0 && count == prod(type.shape) ? reshape(args[1], type.shape) : nothing
+end
+
+is_whole(x::Traced, region::IRType, step::Ints) = x.type == region && all(==(1), step)
+
+rewrite(:slice) do _, args, params, type
+    is_whole(args[1], type, params[2]::Ints) ? args[1] : nothing
+end
+
+rewrite(:set_slice) do _, args, params, _
+    (x, v), (start::Ints, step::Ints) = args, params
+    is_whole(x, v.type, step) && return v
+    is_region(y::Traced) =
+        op_of(y) === :slice && operand(y, 1).id == x.id && y.type == v.type &&
+        params_of(y)[1]::Ints == start && params_of(y)[2]::Ints == step
+    is_region(v) && return x
+    # `x[region] += w`, whose gradient need not clear the region.
+    op_of(v) === :add && is_region(operand(v, 1)) || return nothing
+    add_slice(x, broadcast_to(operand(v, 2), shape_of(v)), start, step)
+end
+
+# The gradient of a read is a write into zeros. Adding it to a total should cost only that write.
+rewrite(:add) do builder, args, _, type
+    for (total, addend) in ((args[1], args[2]), (args[2], args[1]))
+        op_of(addend) in (:add_slice, :scatter_add) && total.type == addend.type || continue
+        float_fill(operand(addend, 1)) === 0.0 || continue
+        rest = Traced[operand(addend, i) for i in 2:PRIMITIVES[op_of(addend)].arity]
+        return emit(builder, op_of(addend), pushfirst!(rest, total), params_of(addend))
+    end
+end
+
+rewrite(:multiply, :chain_multiply) do _, args, _, _
+    float_fill(args[1]) == 1 ? args[2] : float_fill(args[2]) == 1 ? args[1] : nothing
+end
+
+# Against a finite, nonzero factor, the products of the chain rule are the ordinary ones.
+is_ordinary_factor(x::Traced) = (value = float_fill(x); isfinite(value) && value != 0)
+
+rewrite(:chain_multiply) do builder, args, _, _
+    any(is_ordinary_factor, args) ? emit(builder, :multiply, args) : nothing
+end
+
+rewrite(:chain_divide) do builder, args, _, _
+    is_ordinary_factor(args[2]) ? emit(builder, :divide, args) : nothing
+end
+
+for op in (:add, :subtract, :multiply, :divide, :negative)
+    scalar = PRIMITIVES[op].scalar
+    rewrite(op) do builder, args, _, type
+        any(arg -> isnan(float_fill(arg)), args) ? nothing :
+        literal(builder, type.dtype, scalar(map(known_fill, args)...))
+    end
+end

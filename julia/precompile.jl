@@ -1,0 +1,97 @@
+# Sample programs, run from JSON to result while the package is compiled, so that a user's first
+# gradient finds native code for every rule, pass and block. Rarer dtypes compile on first use.
+
+"Differentiate `f` for its first argument, and send the program along the path that Python's take."
+function rehearse(f, types::IRType...)
+    builder = Builder()
+    program = finish(f(Traced[input(builder, type) for type in types]...))
+    builder = Builder()
+    builder.source = Source("sample.py", 1)
+    inputs = Traced[input(builder, type) for type in types]
+    y = emit(builder, :call, inputs, Any[program])
+    gradients = emit(builder, :pullback, [y; inputs], Any[program, length(inputs)])
+    whole = finish(make_tuple(builder, [y, gradients]))
+    message = JsonObject("request" => "load", "handle" => 0, "release" => Any[0], "program" => encode(whole))
+    send(message)
+    run_on_ones(LOADED[0])
+end
+
+function send(message::JsonObject)
+    text = json_text(message)
+    reply = GC.@preserve text unsafe_string(request(Cstring(pointer(text))))
+    startswith(reply, "{\"result\"") || error(reply)
+end
+
+function run_on_ones(loaded::Loaded)
+    outputs = leaf_types(loaded.program.output_type)[.!zero_outputs(loaded.program)]
+    types = [loaded.inputs; outputs]
+    data = Any[ones(type.dtype, prod(type.shape)) for type in types]
+    strides = [dense_strides(type.shape, type.dtype) for type in types]
+    GC.@preserve data strides types begin
+        arrays = [
+            NumPyArray(pointer(data[i]), length(strides[i]), pointer(types[i].shape), pointer(strides[i]))
+            for i in eachindex(types)
+        ]
+        objects = Address[pointer(arrays, i) for i in eachindex(arrays)]
+        for _ in 1:2
+            failure = GC.@preserve arrays objects run_loaded(0, pointer(objects))
+            failure == C_NULL || error(unsafe_string(failure))
+        end
+    end
+end
+
+function rehearse_elementwise(dtype::DataType)
+    matrix, row = ArrayType(dtype, [3, 4]), ArrayType(dtype, [4])
+    for (op, primitive) in PRIMITIVES
+        primitive.scalar !== nothing && dtype <: primitive.infer.dtypes || continue
+        types = [ArrayType(Bool, [4]), matrix, row][end-primitive.arity+1:end]
+        rehearse((args...) -> apply(op, Traced[args...], Any[]), types...)
+    end
+    for target in (Bool, Int64, Float32, Float64)
+        rehearse(x -> cast(x, target), matrix)
+    end
+end
+
+function rehearse_arrays(dtype::DataType)
+    cube, index = ArrayType(dtype, [4, 40, 30]), ArrayType(Int64, [2])
+    pair(a::Traced, b::Traced) = make_tuple(a.builder, [a, b])
+    for reduce in (reduce_sum, reduce_max, reduce_min)
+        rehearse(x -> reduce(x, [1, 2]), cube)
+    end
+    rehearse(TupleType(IRType[cube, cube]), index) do xs, i
+        x, indices = getindex(xs, 0), pair(i, i)
+        guard(i, broadcast_to(literal(i.builder, Int64, 1), [2]))
+        rows = gather(x, indices)
+        x = scatter_add(scatter(x, indices, rows), indices, stop_gradient(rows))
+        corner = slice(x, [0, 1, 0], [0, 2, 1], [3, 3])
+        x = add_slice(set_slice(x, corner, [1, 0, 0], [0, 1, 1]), corner, [2, 0, 0], [0, 1, 1])
+        x = set_slice(x, slice(x, [0, 0, 0], [0, 1, 1], [3, 3]) .+ corner, [0, 0, 0], [0, 1, 1])
+        x = concatenate(pair(getindex(split_axis(x, 0, [1, 3]), 1), x), 0)
+        x = cumulative_sum(matmul(x, transpose_matrices(x)), 1)
+        x = reshape(permute(x, [2, 0, 1]), [280, 40])
+        column = slice(x, [0, 0], [1, 1], [40, 1])
+        pair(pair(matmul(x, column), argsort(x)), true_positions(i .== i, 2))
+    end
+    dtype <: Float || return
+    rehearse(cube) do x
+        x = reshape(broadcast_to(x, [2, 4, 40, 30]), [8, 40, 30])
+        chain_matmul(x, transpose_matrices(x)) .* (literal(x.builder, dtype, 1) .* 2 .+ 3)
+    end
+end
+
+if ccall(:jl_generating_output, Cint, ()) == 1
+    send(JsonObject("request" => "configure", "object_header" => 0, "blas_threads" => nothing))
+    for dtype in (Float64, Float32, Int64, Bool)
+        rehearse_elementwise(dtype)
+        rehearse_arrays(dtype)
+    end
+    foreach(name -> send(JsonObject("request" => name, "handle" => 0)), ("print", "fetch", "statistics"))
+    foreach(kernel -> kernel_expression(kernel.body), values(KERNELS))
+    failure_reply(ProgramError(:guard, "sample", Source("sample.py", 1)))
+    precompile(publish_entry_points, (UInt,))
+    precompile(BLAS.set_num_threads, (Int,))
+    # Addresses do not outlive this process.
+    empty!(KERNELS)
+    empty!(LOADED)
+    WORKSPACE.at, WORKSPACE.bytes = C_NULL, 0
+end

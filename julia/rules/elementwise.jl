@@ -1,0 +1,177 @@
+const Numeric = Union{Float,Base.BitInteger}
+
+@primitive cast(x::ArrayType, dtype::DataType) = with_dtype(x, dtype)
+@diffrule cast(x, dtype) x dy
+
+elementwise(:where, ifelse, 3; dtypes=Real, condition=true)
+@diffrule ifelse(chosen, a, b) a ifelse.(chosen, dy, 0)
+@diffrule ifelse(chosen, a, b) b ifelse.(chosen, 0, dy)
+
+# Arithmetic
+
+elementwise(:add, +, 2; scalar=numpy_add, dtypes=Real)
+@diffrule +(a, b) a dy
+@diffrule +(a, b) b dy
+
+elementwise(:subtract, -, 2; dtypes=Numeric)
+@diffrule -(a, b) a dy
+@diffrule -(a, b) b negative.(dy)
+
+@inline negative(x::Real) = -x
+elementwise(:negative, negative, 1; dtypes=Numeric)
+@diffrule negative(x) x negative.(dy)
+
+elementwise(:multiply, *, 2; dtypes=Real)
+@diffrule *(a, b) a dy .* b
+@diffrule *(a, b) b dy .* a
+
+elementwise(:chain_multiply, chain_multiply, 2)
+@diffrule chain_multiply(a, b) a dy .* b
+@diffrule chain_multiply(a, b) b dy .* a
+
+elementwise(:divide, /, 2)
+@diffrule /(a, b) a dy ./ b
+@diffrule /(a, b) b negative.((dy ./ b) .* y)
+
+elementwise(:chain_divide, chain_divide, 2)
+@diffrule chain_divide(a, b) a dy ./ b
+@diffrule chain_divide(a, b) b negative.((dy ./ b) .* y)
+
+elementwise(:power, ^, 2; scalar=numpy_power, dtypes=Numeric)
+@diffrule ^(a, b) a dy .* (b .* a .^ (b .- 1))
+@diffrule ^(a, b) b dy .* (y .* log.(a))
+
+elementwise(:remainder, mod, 2; scalar=numpy_remainder, dtypes=Numeric)
+@diffrule mod(a, b) a dy
+@diffrule mod(a, b) b negative.(dy .* fld.(a, b))
+
+elementwise(:sqrt, sqrt, 1; scalar=numpy_sqrt)
+@diffrule sqrt(x) x dy ./ (2 .* y)
+
+elementwise(:cbrt, cbrt, 1)
+@diffrule cbrt(x) x dy ./ (3 .* y .* y)
+
+elementwise(:hypot, hypot, 2)
+@diffrule hypot(a, b) a dy .* (a ./ y)
+@diffrule hypot(a, b) b dy .* (b ./ y)
+
+# Exponentials and logarithms
+
+elementwise(:exp, exp, 1; scalar=vector_exp)
+@diffrule exp(x) x dy .* y
+
+elementwise(:expm1, expm1, 1; scalar=vector_expm1)
+@diffrule expm1(x) x dy .* exp.(x)  # y + 1 would cancel for negative x
+
+elementwise(:log, log, 1; scalar=vector_log)
+@diffrule log(x) x dy ./ x
+
+elementwise(:log1p, log1p, 1; scalar=vector_log1p)
+@diffrule log1p(x) x dy ./ (1 .+ x)
+
+elementwise(:log2, log2, 1; scalar=NanOutside(log2, is_negative))
+@diffrule log2(x) x dy ./ (log(2) .* x)
+
+elementwise(:log10, log10, 1; scalar=NanOutside(log10, is_negative))
+@diffrule log10(x) x dy ./ (log(10) .* x)
+
+"`exp(a) / (exp(a) + exp(b))`; equal infinities have equal shares."
+function exp_share(a::Traced, b::Traced)
+    gap = b .- a
+    return 1 ./ (1 .+ exp.(ifelse.((a .== b) .& (gap .!= gap), 0, gap)))
+end
+elementwise(:logaddexp, logaddexp, 2)
+@diffrule logaddexp(a, b) a dy .* exp_share(a, b)
+@diffrule logaddexp(a, b) b dy .* exp_share(b, a)
+
+# Circular and hyperbolic functions
+
+elementwise(:sin, sin, 1; scalar=NanOutside(sin, isinf))
+@diffrule sin(x) x dy .* cos.(x)
+
+elementwise(:cos, cos, 1; scalar=NanOutside(cos, isinf))
+@diffrule cos(x) x negative.(dy .* sin.(x))
+
+elementwise(:tan, tan, 1; scalar=NanOutside(tan, isinf))
+@diffrule tan(x) x dy .* (1 .+ y .* y)
+
+elementwise(:arcsin, asin, 1; scalar=NanOutside(asin, is_beyond_one))
+@diffrule asin(x) x dy ./ sqrt.((1 .- x) .* (1 .+ x))
+
+elementwise(:arccos, acos, 1; scalar=NanOutside(acos, is_beyond_one))
+@diffrule acos(x) x negative.(dy ./ sqrt.((1 .- x) .* (1 .+ x)))
+
+elementwise(:arctan, atan, 1)
+@diffrule atan(x) x dy ./ (1 .+ x .* x)
+
+arctan2(a::Real, b::Real) = atan(a, b)
+elementwise(:arctan2, arctan2, 2)
+@diffrule arctan2(a, b) a dy .* (b ./ hypot.(a, b) ./ hypot.(a, b))
+@diffrule arctan2(a, b) b negative.(dy .* (a ./ hypot.(a, b) ./ hypot.(a, b)))
+
+elementwise(:sinh, sinh, 1)
+@diffrule sinh(x) x dy .* cosh.(x)
+
+elementwise(:cosh, cosh, 1)
+@diffrule cosh(x) x dy .* sinh.(x)
+
+elementwise(:tanh, tanh, 1; scalar=vector_tanh)
+@diffrule tanh(x) x dy .* (1 .- y .* y)
+
+elementwise(:arcsinh, asinh, 1)
+@diffrule asinh(x) x dy ./ hypot.(x, 1)
+
+elementwise(:arccosh, acosh, 1; scalar=NanOutside(acosh, is_below_one))
+@diffrule acosh(x) x dy ./ (sqrt.(x .- 1) .* sqrt.(x .+ 1))
+
+elementwise(:arctanh, atanh, 1; scalar=NanOutside(atanh, is_beyond_one))
+@diffrule atanh(x) x dy ./ ((1 .- x) .* (1 .+ x))
+
+# Kinks
+
+elementwise(:absolute, abs, 1; dtypes=Real)
+@diffrule abs(x) x dy .* sign.(x)
+
+"1 where `a` is what gets chosen (`wins`, or it is NaN), and a half at a tie."
+tie_share(a::Traced, b::Traced, wins::Traced) =
+    ifelse.(a .== b, 0.5, cast(wins .| (a .!= a), dtype_of(a)))
+
+elementwise(:maximum, max, 2; scalar=numpy_maximum, dtypes=Real)
+@diffrule max(a, b) a dy .* tie_share(a, b, b .< a)
+@diffrule max(a, b) b dy .* tie_share(b, a, a .< b)
+
+elementwise(:minimum, min, 2; scalar=numpy_minimum, dtypes=Real)
+@diffrule min(a, b) a dy .* tie_share(a, b, a .< b)
+@diffrule min(a, b) b dy .* tie_share(b, a, b .< a)
+
+# Steps
+
+elementwise(:sign, sign, 1; scalar=numpy_sign, dtypes=Numeric)
+@nodiff sign(x) x
+
+elementwise(:floor, floor, 1; dtypes=Real)
+@nodiff floor(x) x
+
+elementwise(:ceil, ceil, 1; dtypes=Real)
+@nodiff ceil(x) x
+
+elementwise(:trunc, trunc, 1; dtypes=Real)
+@nodiff trunc(x) x
+
+elementwise(:rint, round, 1)
+@nodiff round(x) x
+
+elementwise(:floor_divide, fld, 2; scalar=floor_divide, dtypes=Numeric)
+@nodiff fld(a, b) a
+@nodiff fld(a, b) b
+
+# Booleans and integers carry no gradient, so these need no rule.
+
+elementwise(:less, <, 2; dtypes=Real, result=Bool)
+elementwise(:less_equal, <=, 2; dtypes=Real, result=Bool)
+elementwise(:equal, ==, 2; dtypes=Real, result=Bool)
+elementwise(:not_equal, !=, 2; dtypes=Real, result=Bool)
+elementwise(:bitwise_and, &, 2; dtypes=Integer)
+elementwise(:bitwise_or, |, 2; dtypes=Integer)
+elementwise(:bitwise_xor, xor, 2; dtypes=Integer)
+elementwise(:invert, ~, 1; dtypes=Integer)

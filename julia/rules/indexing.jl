@@ -1,0 +1,54 @@
+# Primitives that index by arrays. `indices` is a tuple of int64 arrays of one shape, one for each
+# of the leading axes of `x`. Negative indices count from the end; any beyond that raise.
+
+function gathered_type(x::ArrayType, indices::TupleType)
+    count = length(indices.elements)
+    @expect 1 <= count <= length(x.shape) "$x cannot take $count indices"
+    index = first(indices.elements)::ArrayType
+    @expect index.dtype === Int64 && allequal(indices.elements) "$indices are not indices"
+    return with_shape(x, [index.shape; x.shape[count+1:end]])
+end
+
+function scattered_type(x::ArrayType, indices::TupleType, v::ArrayType)
+    @expect v == gathered_type(x, indices) "cannot scatter $v into $x"
+    return x
+end
+
+@primitive gather(x::ArrayType, indices::TupleType) = gathered_type(x, indices)
+@diffrule gather(x, indices) x scatter_add(zeros_like(x), indices, dy)
+
+@primitive scatter_add(x::ArrayType, indices::TupleType, v::ArrayType) = scattered_type(x, indices, v)
+@diffrule scatter_add(x, indices, v) x dy
+@diffrule scatter_add(x, indices, v) v gather(dy, indices)
+
+"`x` with `v` written at `indices`. Of several writes to one place, the last wins."
+@primitive scatter(x::ArrayType, indices::TupleType, v::ArrayType) = scattered_type(x, indices, v)
+@diffrule scatter(x, indices, v) x scatter(dy, indices, zeros_like(v))
+@diffrule scatter(x, indices, v) v ifelse.(surviving_writes(x, indices), gather(dy, indices), 0)
+
+"Which writes of a scatter are not overwritten: number them, scatter the numbers, read them back."
+function surviving_writes(x::Traced, indices::Traced)
+    count = length(element_types(indices))
+    index = first(element_types(indices))::ArrayType
+    numbers = reshape(iota(x.builder, prod(index.shape)), index.shape)
+    places = symbolic_zero(x.builder, with_shape(index, shape_of(x)[1:count]))
+    survives = gather(scatter(places, indices, numbers), indices) .== numbers
+    return reshape(survives, [index.shape; ones(Int, rank_of(x) - count)])
+end
+
+"0, 1, ..., count - 1"
+iota(builder::Builder, count::Int) = emit(builder, :iota, Traced[], Any[count])
+function iota_type(::Vector{IRType}, params::Vector{Any})
+    @expect params[1]::Int >= 0 "iota has a negative length"
+    return ArrayType(Int64, Int[params[1]])
+end
+declare(:iota, iota, iota_type, 0, Int)
+
+"The positions of the true elements of a vector. It guards that there are `count` of them."
+@primitive true_positions(mask::ArrayType, count::Int) = begin
+    @expect mask.dtype === Bool && length(mask.shape) == 1 && count >= 0 "$mask is not a mask"
+    ArrayType(Int64, [count], mask.device)
+end
+
+"The order that sorts the last axis: stable, with NaN last."
+@primitive argsort(x::ArrayType) = (check_axis(x, 0); with_dtype(x, Int64))

@@ -1,0 +1,49 @@
+"""
+    ZeroTangent()
+
+A gradient that is known to be zero. It takes no statement and no memory.
+"""
+struct ZeroTangent end
+
+"The gradient of a tuple. Elements that are absent from `parts` (zero-based) are zero."
+struct TupleTangent
+    parts::Dict{Int,Union{Traced,TupleTangent}}
+end
+TupleTangent(parts::Pair{Int}...) = TupleTangent(Dict{Int,Union{Traced,TupleTangent}}(parts...))
+
+const Tangent = Union{ZeroTangent,Traced,TupleTangent}
+
+part(tangent::TupleTangent, index::Int) = get(tangent.parts, index, ZeroTangent())
+
+"The sum of two gradients. It may reuse `total`, so a tuple costs only its nonzero parts."
+accumulate_tangent!(::ZeroTangent, addend::Union{Traced,TupleTangent}) = addend
+accumulate_tangent!(total::Tangent, ::ZeroTangent) = total
+accumulate_tangent!(total::Traced, addend::Traced) = total .+ addend
+function accumulate_tangent!(total::TupleTangent, addend::TupleTangent)
+    for (index, tangent) in addend.parts
+        total.parts[index] = accumulate_tangent!(part(total, index), tangent)
+    end
+    return total
+end
+
+"An IR value as a gradient."
+function to_tangent(x::Traced)::Tangent
+    x.id == ZERO && return ZeroTangent()
+    x.type isa ArrayType && return x
+    tangent = TupleTangent()
+    for index in 0:length(element_types(x))-1
+        element = to_tangent(getindex(x, index))
+        element isa ZeroTangent || (tangent.parts[index] = element)
+    end
+    return tangent
+end
+
+"A gradient as an IR value of `type`."
+from_tangent(builder::Builder, ::ZeroTangent, type::IRType) = symbolic_zero(builder, type)
+from_tangent(::Builder, tangent::Traced, ::ArrayType) = tangent
+function from_tangent(builder::Builder, tangent::TupleTangent, type::TupleType)
+    parts = Traced[
+        from_tangent(builder, part(tangent, i - 1), t) for (i, t) in enumerate(type.elements)
+    ]
+    return make_tuple(builder, parts)
+end
