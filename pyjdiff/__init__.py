@@ -1,0 +1,21 @@
+"""Exact, fast gradients of ordinary NumPy code."""
+
+from pyjdiff import _numpy as _numpy  # registers NumPy's functions with the tracer
+from pyjdiff import tree
+from pyjdiff._check import check_grads
+from pyjdiff._errors import DifferentiationError
+from pyjdiff._gradients import grad, stop_gradient, value_and_grad, vjp
+from pyjdiff._jit import jit
+from pyjdiff._program import trace
+
+__all__ = [
+    "DifferentiationError",
+    "check_grads",
+    "grad",
+    "jit",
+    "stop_gradient",
+    "trace",
+    "tree",
+    "value_and_grad",
+    "vjp",
+]

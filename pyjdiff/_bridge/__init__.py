@@ -1,0 +1,1 @@
+"""Julia inside the Python process."""

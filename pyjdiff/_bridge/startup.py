@@ -1,0 +1,177 @@
+"""Starting Julia in this process and loading the PyJDiff package into it."""
+
+import atexit
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+import tomllib
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyjdiff._bridge.install import announce
+from pyjdiff._bridge.locate import Julia, cache_folder, find_julia
+from pyjdiff._errors import explain
+
+_OPTIONS = ("--startup-file=no", "--threads=1,0", "--gcthreads=1", "--handle-signals=yes")
+#: Julia needs its handler for SIGSEGV, which its collector uses. These it must give back.
+_PYTHONS_SIGNALS = "SIGINT SIGTERM SIGQUIT SIGUSR1 SIGABRT SIGPIPE SIGILL SIGSYS SIGTRAP".split()
+_STACK_BYTES = 16 << 20
+
+# Other threads can enter Julia only through a @cfunction, and can collect garbage only while the
+# main thread is in a gc_safe call.
+_PARK = """
+let evaluate = @cfunction(s -> (@ccall jl_eval_string(s::Cstring)::Ptr{Cvoid}; nothing), Cvoid, (Cstring,))
+    @ccall gc_safe=true $(Ptr{Cvoid}(UInt(%d)))(evaluate::Ptr{Cvoid})::Cvoid
+end
+"""
+
+
+def project_folder() -> Path:
+    """The folder with Project.toml: inside the package in a wheel, beside it in a clone."""
+    package = Path(__file__).resolve().parents[1]
+    bundled = package / "_julia_project"
+    return bundled if bundled.exists() else package.parent
+
+
+def julia_environment() -> dict[str, str]:
+    """For a Julia subprocess that shares our compiled package, and leaves ~/.julia alone."""
+    return os.environ | {
+        "JULIA_DEPOT_PATH": f"{cache_folder() / 'depot'}{os.pathsep}",
+        "JULIA_LOAD_PATH": f"{project_folder()}{os.pathsep}@stdlib",
+    }
+
+
+def _julia_string(text: object) -> str:
+    return '"' + "".join(f"\\x{byte:02x}" for byte in os.fsencode(str(text))) + '"'
+
+
+class _Runtime:
+    """Julia's main thread is one of ours that does nothing after start-up.
+
+    So it does not matter which thread came first or whether that thread ends, and the signals
+    that Julia blocks are blocked only there. Every caller is a thread that Julia adopts.
+    """
+
+    def __init__(self, julia: Julia) -> None:
+        self.julia = julia
+        try:
+            self._library = ctypes.CDLL(julia.library, mode=ctypes.RTLD_GLOBAL)
+        except OSError as error:
+            way_out = "Name another Julia in PYJDIFF_JULIA."
+            raise RuntimeError(explain(f"Julia cannot be loaded: {error}", way_out)) from None
+        self._library.jl_eval_string.restype = ctypes.c_void_p
+        self._evaluate = self._library.jl_eval_string
+        self.is_ours = not self._library.jl_is_initialized()
+
+    def start(self) -> None:
+        if not self.is_ours:
+            return
+        started: Future[int] = Future()
+        previous = threading.stack_size(_STACK_BYTES)
+        with _signal_handlers_kept():
+            threading.Thread(target=self._main, args=(started,), name="julia", daemon=True).start()
+            threading.stack_size(previous)
+            self._evaluate = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(started.result())
+        atexit.register(self._stop, os.getpid())
+
+    def _main(self, started: Future[int]) -> None:
+        @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+        def park(evaluate: int) -> None:
+            started.set_result(evaluate)
+            threading.Event().wait()
+
+        try:
+            library, options = self._library, [b"julia", *map(str.encode, _OPTIONS)]
+            count = ctypes.c_int(len(options))
+            values = ctypes.pointer((ctypes.c_char_p * len(options))(*options))
+            library.jl_parse_opts(ctypes.byref(count), ctypes.byref(values))
+            library.jl_init_with_image_file(os.fsencode(self.julia.bindir), None)
+            library.jl_eval_string((_PARK % ctypes.cast(park, ctypes.c_void_p).value).encode())
+        finally:  # reached only if `park` was not
+            started.set_exception(RuntimeError(f"{self.julia.executable} did not start."))
+
+    def _stop(self, process: int) -> None:
+        if os.getpid() == process:
+            self.evaluate("flush(stdout); flush(stderr)")
+
+    def evaluate(self, source: str) -> None:
+        self._evaluate(source.encode())
+
+
+@contextmanager
+def _signal_handlers_kept() -> Iterator[None]:
+    """By `sigaction`, since Python's `signal` module works in the main thread only."""
+    if sys.platform == "win32":
+        yield
+        return
+    sigaction = ctypes.CDLL(None).sigaction
+    saved = {getattr(signal, name): ctypes.create_string_buffer(256) for name in _PYTHONS_SIGNALS}
+    for number, action in saved.items():
+        sigaction(number, None, action)
+    try:
+        yield
+    finally:
+        for number, action in saved.items():
+            sigaction(number, action, None)
+
+
+_runtime: _Runtime | None = None
+
+
+def entry_points() -> tuple[int, int]:
+    """Start Julia if need be, and return the addresses of `request` and `run_loaded`."""
+    global _runtime
+    if _runtime is None:
+        runtime = _Runtime(find_julia())
+        runtime.start()
+        _runtime = runtime
+    table = _load_package(_runtime)
+    if table is None:
+        _precompile(_runtime.julia)
+        table = _load_package(_runtime, even_if_stale=True)
+    if table is None:
+        way_out = f"Delete {cache_folder() / 'depot'} and try again."
+        raise RuntimeError(explain("Julia could not load pyjdiff's package.", way_out))
+    return table
+
+
+def _load_package(runtime: _Runtime, even_if_stale: bool = False) -> tuple[int, int] | None:
+    project = project_folder()
+    uuid = tomllib.loads((project / "Project.toml").read_text())["uuid"]
+    table = (ctypes.c_void_p * 2)()
+    runtime.evaluate(f"""
+        let depot = {_julia_string(cache_folder() / "depot")}, project = {_julia_string(project)}
+            if {str(runtime.is_ours).lower()}
+                pushfirst!(Base.append_bundled_depot_path!(empty!(DEPOT_PATH)), depot)
+                push!(empty!(LOAD_PATH), project, "@stdlib")
+            else
+                depot in DEPOT_PATH || push!(DEPOT_PATH, depot)
+                project in LOAD_PATH || push!(LOAD_PATH, project)
+            end
+            package = Base.PkgId(Base.UUID("{uuid}"), "PyJDiff")
+            if {str(even_if_stale).lower()} || Base.isprecompiled(package)
+                publish = invokelatest(getglobal, Base.require(package), :publish_entry_points)
+                invokelatest(publish, UInt({ctypes.addressof(table)}))
+            end
+        end
+    """)
+    return (table[0], table[1]) if table[1] else None
+
+
+def _precompile(julia: Julia) -> None:
+    announce("one-time set-up: compiling its Julia package, which takes a minute or two")
+    command = [julia.executable, "--startup-file=no", "-e", "using PyJDiff"]
+    done = subprocess.run(
+        command, env=julia_environment(), stdin=subprocess.DEVNULL, capture_output=True
+    )
+    if done.returncode != 0:
+        output = os.fsdecode(done.stderr).strip()[:1500]
+        cause = f"Julia could not compile pyjdiff's package:\n{output}"
+        way_out = f"Check that {cache_folder()} is writable (PYJDIFF_CACHE moves it)."
+        raise RuntimeError(explain(cause, way_out))
+    announce("ready")

@@ -1,0 +1,24 @@
+from pyjdiff._source import describe, user_source
+
+
+class DifferentiationError(Exception):
+    """Code that cannot be differentiated correctly. The message has the line and the way out."""
+
+    __module__ = "pyjdiff"
+
+
+class GuardFailed(DifferentiationError):
+    """A program was run on values that take another path than the one that was traced."""
+
+
+def explain(cause: str, way_out: str) -> str:
+    """An error message: what is wrong, the user's line, and what to do about it."""
+    return f"{cause}\n{describe(user_source())}\n{way_out}"
+
+
+def name_of(function: object) -> str:
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    module = getattr(function, "__module__", None) or ""
+    if name is None:
+        return type(function).__name__
+    return f"{module.split('._')[0]}.{name}" if module.startswith(("numpy", "scipy")) else name

@@ -1,0 +1,1 @@
+"""Running the user's code with hooks, to catch what NumPy's protocols let escape."""

@@ -1,0 +1,50 @@
+"""Hooks on the operands of operators, subscripts and stores in the user's code."""
+
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._numpy.creation import Concatenator, as_array
+from pyjdiff._numpy.dispatch import holds_tracer, lift_all, map_tracers
+from pyjdiff._numpy.indexing import indexed_by_tracer, store_target
+from pyjdiff._tracing.tape import CURRENT
+from pyjdiff._tracing.tracer import Tracer, lift, peek
+
+_NUMPY_VALUES = (np.ndarray, np.generic)
+
+
+def binary(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+    left, right = pair
+    if isinstance(left, _NUMPY_VALUES):
+        return _beside_array(right), lift(left)
+    if isinstance(right, _NUMPY_VALUES):
+        return lift(right), _beside_array(left)
+    if type(left) is str and type(right) in (Tracer, tuple):  # "%f" % loss
+        return map_tracers(peek, lift_all(right)), left
+    return right, left
+
+
+def _beside_array(value: Any) -> Any:
+    if type(value) in (list, tuple) and holds_tracer(lifted := lift_all(value)):
+        return as_array(lifted)
+    return lift(value)
+
+
+def subscript(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+    container, key = pair
+    if type(container) is np.ndarray:
+        container = lift(container)
+        tape = CURRENT.tape
+        # Only a replayed trace has traced integers.
+        if tape is not None and tape.replayed and type(container) is np.ndarray:
+            container = indexed_by_tracer(tape, container, key)
+    elif container is np.r_ or container is np.c_:
+        container = Concatenator(container)
+    return key, container
+
+
+def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+    value, container, key = triple
+    if type(container) is np.ndarray and CURRENT.tape is not None and container.dtype != object:
+        container, key, value = store_target(CURRENT.tape, lift(container), key, lift_all(value))
+    return key, container, value

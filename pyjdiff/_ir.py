@@ -1,0 +1,88 @@
+"""The IR as Python builds it. `docs/ir.md` describes it; `julia/ir` is its twin."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyjdiff._source import Source
+
+Shape = tuple[int, ...]
+
+DTYPES = frozenset(np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split())
+
+#: In place of a statement, as an element of a tuple or as the output: a symbolic zero.
+ZERO = -1
+
+
+class ArrayType(NamedTuple):
+    dtype: np.dtype[Any]
+    shape: Shape
+    device: str = "cpu"
+
+
+class TupleType(NamedTuple):
+    elements: tuple[Type, ...]
+
+
+Type = ArrayType | TupleType
+
+
+class Statement(NamedTuple):
+    """`op` applied to earlier statements (`args`, by position) and to static `params`."""
+
+    op: str
+    args: tuple[int, ...]
+    params: tuple[Any, ...]
+    type: Type
+    source: Source
+
+
+@dataclass(frozen=True)
+class IR:
+    """A pure function in single-assignment form, whose arguments are its `input` statements."""
+
+    statements: tuple[Statement, ...]
+    output: int
+    output_type: Type
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.statements, self.output))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+def type_of(value: Any) -> Type:
+    """The type of an array, or of nested tuples of arrays."""
+    if type(value) is tuple:
+        return TupleType(tuple(map(type_of, value)))
+    return ArrayType(value.dtype, value.shape)
+
+
+def leaf_types(type_: Type) -> Iterator[ArrayType]:
+    if isinstance(type_, ArrayType):
+        yield type_
+    else:
+        for element in type_.elements:
+            yield from leaf_types(element)
+
+
+def leaf_values(value: Any) -> Iterator[Any]:
+    if type(value) is tuple:
+        for element in value:
+            yield from leaf_values(element)
+    else:
+        yield value
+
+
+def nest(type_: Type, leaves: Iterator[Any]) -> Any:
+    """The inverse of `leaf_values`."""
+    if isinstance(type_, ArrayType):
+        return next(leaves)
+    return tuple([nest(element, leaves) for element in type_.elements])

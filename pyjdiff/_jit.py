@@ -1,0 +1,107 @@
+"""`jit`: trace once for each signature and path, then run the compiled program."""
+
+import functools
+import operator
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from pyjdiff._errors import GuardFailed, name_of
+from pyjdiff._executable import Executable, load
+from pyjdiff._gradients import check_callable
+from pyjdiff._intercept.callees import DRAWS, intercept
+from pyjdiff._snapshot import Call, Snapshot, take_snapshot
+from pyjdiff._tracing.tape import CURRENT
+
+MAX_SIGNATURES = 64
+MAX_PATHS = 16
+
+#: The programs for one signature, one for each path through the function, latest first.
+Paths = tuple[tuple[Snapshot, Executable], ...]
+
+
+class Compiled:
+    def __init__(self, f: Callable[..., Any], static_argnums: Sequence[int]) -> None:
+        self.f = f
+        self._static = tuple(map(operator.index, static_argnums))
+        self.programs: dict[Hashable, Paths] = {}
+        self._lock = threading.Lock()
+        self._misses = 0
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if CURRENT.tape is not None:  # the enclosing transform compiles the whole
+            return intercept(self.f)(*args, **kwargs)
+        static = self._static and [n % len(args) for n in self._static if abs(n + 0.5) < len(args)]
+        call = Call(args, kwargs, static)
+        paths = self.programs.get(call.signature, ())
+        for path in paths:
+            try:
+                result = path[0].run(path[1], call)
+            except (GuardFailed, IndexError):
+                # Python decides: it takes the other branch, or raises on the user's line.
+                continue
+            if path is not paths[0]:
+                self._keep(call, path, paths)
+            self._misses = 0
+            return result
+        return self._trace(call, paths, args, kwargs)
+
+    def _trace(
+        self, call: Call, paths: Paths, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        try:
+            snapshot = take_snapshot(self.f, call, bool(kwargs))
+        except GuardFailed:  # Julia and NumPy rounded to different sides of a comparison
+            return self.f(*args, **kwargs)
+        outputs, snapshot.first_outputs = snapshot.first_outputs, []
+        self._misses += 1
+        if snapshot.unrepeatable == DRAWS:
+            self._warn(f"it {DRAWS}. Draw them outside it, and pass them in as an array.")
+        elif self._misses == MAX_PATHS and paths:
+            self._warn(
+                "its path depends on values that keep changing. Use np.where for branches, "
+                "and compute what pyjdiff has no rule for outside it."
+            )
+        if snapshot.unrepeatable is None:
+            executable = load(snapshot.program)
+            self._keep(call, (snapshot, executable), paths)
+            try:
+                return snapshot.run(executable, call)  # to round as every later call will
+            except (GuardFailed, IndexError):
+                pass
+        return snapshot.result(outputs)
+
+    def _keep(self, call: Call, path: tuple[Snapshot, Executable], paths: Paths) -> None:
+        with self._lock:
+            self.programs.pop(call.signature, None)
+            others = [other for other in paths if other is not path]
+            self.programs[call.signature] = (path, *others[: MAX_PATHS - 1])
+            if len(self.programs) > MAX_SIGNATURES:
+                del self.programs[next(iter(self.programs))]
+
+    def _warn(self, reason: str) -> None:
+        message = f"jit({name_of(self.f)}) is traced anew on every call, which is slow: {reason}"
+        warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+
+def jit(f: Callable[..., Any], static_argnums: int | Sequence[int] = ()) -> Callable[..., Any]:
+    """`f`, compiled. `jit(grad(f))` is the fast way to a gradient.
+
+    `f` is traced once for each signature: the structure, shapes and dtypes of its arguments, and
+    the values of those in `static_argnums` and of leaves that are not numbers. That trace takes a
+    snapshot of all other Python state: later changes to globals, attributes and captured arrays
+    are not seen, and side effects such as `print` happen only while tracing.
+
+    Branches on traced values are checked on every call, and each path is traced once and kept.
+    """
+    check_callable(f, "jit")
+    numbers = static_argnums if isinstance(static_argnums, Sequence) else [static_argnums]
+    compiled = Compiled(f, numbers)
+
+    @functools.wraps(f, updated=())
+    def jitted(*args: Any, **kwargs: Any) -> Any:
+        return compiled(args, kwargs)
+
+    jitted._compiled = compiled  # type: ignore[attr-defined]
+    return jitted

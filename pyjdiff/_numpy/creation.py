@@ -1,0 +1,120 @@
+"""Making arrays: conversion, copies, and filling."""
+
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._numpy.dispatch import (
+    Array,
+    NoRule,
+    dispatch,
+    holds_tracer,
+    implements,
+    lift_all,
+    peek_all,
+    run_plain,
+)
+from pyjdiff._tracing.session import plain_array
+from pyjdiff._tracing.tape import Value, bind, bind_known, cast, reshape
+from pyjdiff._tracing.tracer import ARRAY, Tracer, node_of, peek, wrap
+
+
+def operand(x: Any) -> Value:
+    """Anything array-like, nested lists of tracers included, as a value of the IR."""
+    if type(x) is Tracer:
+        return node_of(x)
+    if isinstance(x, (list, tuple)) and holds_tracer(x):
+        return _assemble(x, run_plain(np.array, peek_all(x)))
+    array = plain_array(x)
+    if array.dtype == object and array.size and holds_tracer(items := lift_all(array.tolist())):
+        return operand(items)
+    return array
+
+
+def _assemble(x: Any, value: Any) -> Value:
+    """The nested sequence `x`, of which NumPy made `value`."""
+    if not (isinstance(x, (list, tuple)) and holds_tracer(x)):
+        return cast(operand(x), value.dtype) if holds_tracer(x) else value
+    rows = [reshape(_assemble(item, value[i]), (1, *value.shape[1:])) for i, item in enumerate(x)]
+    return bind_known("concatenate", (bind("tuple", rows),), value, 0)
+
+
+def as_array(x: Any) -> Array:
+    """`np.asarray` for handlers."""
+    return x if type(x) is Tracer and x._kind is ARRAY else wrap(operand(x))
+
+
+@implements(np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)
+def _array(
+    object: Any,
+    dtype: Any = None,
+    order: Any = None,
+    *,
+    copy: Any = None,
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Array:
+    if dtype is not None and np.dtype(dtype).kind == "O":
+        raise NoRule("dtype=object")
+    array = as_array(object)
+    return array if array.ndim >= ndmin else array[(None,) * (ndmin - array.ndim)]
+
+
+implements(np.ascontiguousarray, np.asfortranarray)(lambda a, dtype=None: _array(a, dtype, ndmin=1))
+implements(np.copy)(lambda a, order="K", subok=False: as_array(a))
+implements(np.astype)(lambda x, dtype, *, copy=True: x)
+implements(np.ndarray.astype)(lambda a, dtype, order="K", casting=None, subok=True, copy=True: a)
+implements(np.real)(lambda val: as_array(val))
+implements(np.imag)(lambda val: None)
+
+_SCALAR_TYPES = (np.float32, np.float64, np.bool_, np.int32, np.int64)
+implements(*_SCALAR_TYPES)(lambda value: as_array(value))
+
+
+@implements(np.full)
+def _full(shape: Any, fill_value: Array, dtype: Any = None, order: Any = "C") -> Array:
+    return np.broadcast_to(as_array(fill_value), shape)
+
+
+@implements(np.full_like)
+def _full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:
+    return _full(np.shape(peek_all(a)) if shape is None else shape, fill_value)
+
+
+def _describes(f: Any) -> None:
+    """`f` looks at the shape and dtype of its first argument, or only shows it."""
+
+    def handler(a: Any, *args: Any, **kwargs: Any) -> Any:
+        return f(peek_all(a), *args, **kwargs)
+
+    implements(f, direct=True)(handler)
+
+
+for _f in (np.zeros_like, np.ones_like, np.empty_like, np.shape, np.ndim, np.size, np.isscalar):
+    _describes(_f)
+for _f in (np.iscomplexobj, np.isrealobj, np.iterable, np.array2string, np.array_str):
+    _describes(_f)
+implements(np.result_type, direct=True)(lambda *args: np.result_type(*map(peek, args)))
+
+
+@implements(np.linspace)
+def _linspace(start: Array, stop: Array, num: int = 50, endpoint: bool = True) -> Array:
+    start, stop = as_array(start), as_array(stop)
+    fractions = np.linspace(0, 1, int(num), bool(endpoint))
+    return start + fractions.reshape(-1, *[1] * max(start.ndim, stop.ndim)) * (stop - start)
+
+
+class Concatenator:
+    """`np.r_` or `np.c_`, for keys that may hold tracers."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __getitem__(self, key: Any) -> Array:
+        items = lift_all(key if type(key) is tuple else (key,))
+        if not holds_tracer(items) or any(isinstance(item, str) for item in items):
+            return self._original[items]
+        dtype = self._original[peek_all(items)].dtype
+        parts = [np.r_[item] if type(item) is slice else as_array(item) for item in items]
+        join = np.hstack if self._original is np.r_ else np.column_stack
+        return dispatch(join, (parts,), {}).astype(dtype)

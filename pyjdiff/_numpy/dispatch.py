@@ -1,0 +1,215 @@
+"""Routing a call to one of NumPy's functions that has tracers among its arguments.
+
+NumPy itself always runs first, on the plain values, so errors, dtypes and values are its own.
+A handler then says the same thing in primitives, and may take its arguments to be valid.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from pyjdiff._errors import name_of
+from pyjdiff._tracing.session import check_plain
+from pyjdiff._tracing.tape import CURRENT, Node, cast, refuse
+from pyjdiff._tracing.tracer import (
+    Tracer,
+    freeze,
+    freeze_ignoring_gradient,
+    kind_of,
+    lift,
+    node_of,
+    peek,
+    wrap,
+)
+
+#: An ndarray, a number or a tracer.
+Array = Any
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+
+HANDLERS: dict[Any, Function] = {}
+#: Handlers that write, or that are too common to run twice; they raise NumPy's errors themselves.
+_DIRECT: set[Any] = set()
+
+_NESTING = (list, tuple, dict, slice)
+_PLAIN_ATOMS = frozenset((int, float, bool, str, type(None)))
+
+
+class NoRule(Exception):
+    """Raised by a handler for options that it does not cover."""
+
+
+def implements(*functions: Any, direct: bool = False) -> Callable[[F], F]:
+    def register(handler: F) -> F:
+        HANDLERS.update(dict.fromkeys(functions, handler))
+        _DIRECT.update(functions if direct else ())
+        return handler
+
+    return register
+
+
+def _map_nested(f: Function, value: Any) -> Any:
+    """Containers in which nothing changes are returned as they are."""
+    kind = type(value)
+    if kind is Tracer or kind is np.ndarray:
+        return f(value)
+    if kind in _PLAIN_ATOMS or not isinstance(value, _NESTING):
+        return value
+    if kind is slice:
+        return slice(*_map_nested(f, (value.start, value.stop, value.step)))
+    old = value.values() if isinstance(value, dict) else value
+    new = [_map_nested(f, item) for item in old]
+    if all(a is b for a, b in zip(old, new)):
+        return value
+    if isinstance(value, dict):
+        return dict(zip(value, new))
+    return tuple(new) if isinstance(value, tuple) else new
+
+
+def map_tracers(f: Function, value: Any) -> Any:
+    return _map_nested(lambda leaf: f(leaf) if type(leaf) is Tracer else leaf, value)
+
+
+def lift_all(value: Any) -> Any:
+    return _map_nested(lift, value)
+
+
+def peek_all(value: Any) -> Any:
+    return _map_nested(peek, value)
+
+
+def tracers_in(value: Any) -> Iterator[Tracer]:
+    if type(value) is Tracer:
+        yield value
+    elif type(value) is slice:
+        yield from tracers_in((value.start, value.stop, value.step))
+    elif isinstance(value, _NESTING):
+        for item in value.values() if isinstance(value, dict) else value:  # type: ignore[union-attr]
+            if type(item) not in _PLAIN_ATOMS:
+                yield from tracers_in(item)
+
+
+def holds_tracer(value: Any) -> bool:
+    return next(tracers_in(value), None) is not None
+
+
+def _is_differentiated(value: Any) -> bool:
+    return any(node_of(tracer).is_differentiated for tracer in tracers_in(value))
+
+
+def run_plain(f: Function, *args: Any, **kwargs: Any) -> Any:
+    """Run NumPy's own code on plain values during a trace."""
+    try:
+        return f(*args, **kwargs)
+    except Exception:
+        # The user may catch it, and then the trace holds only for values that raise.
+        if CURRENT.tape is not None:
+            CURRENT.tape.unrepeatable = RAISED
+        raise
+
+
+RAISED = "catches an error that NumPy raised"
+
+
+def dispatch(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`f(*args, **kwargs)`, recorded."""
+    args, kwargs = lift_all(args), lift_all(kwargs)
+    if not holds_tracer((args, kwargs)):
+        return f(*args, **kwargs)
+    handler = HANDLERS.get(f)
+    if handler is None:
+        return call_without_rule(f, name_of(f), args, kwargs)
+    options = {name: value for name, value in kwargs.items() if name != "out"}
+    out = kwargs.get("out")
+    try:
+        _check_options(handler, args, options)
+        if f in _DIRECT:
+            result = handler(*args, **options)
+        else:
+            expected = run_plain(f, *peek_all(args), **peek_all(options))
+            with np.errstate(all="ignore"):  # NumPy has warned already
+                result = _adopt(handler(*args, **options), expected)
+    except NoRule as reason:
+        return call_without_rule(f, f"{name_of(f)} with {reason}", args, kwargs)
+    return result if out is None else store_output(out, result)
+
+
+def store_output(out: Array, result: Array) -> Array:
+    """What `out=` does."""
+    if np.broadcast_shapes(out.shape, np.shape(result)) != out.shape:
+        raise ValueError(
+            f"non-broadcastable output operand with shape {out.shape} doesn't match the "
+            f"broadcast shape {np.broadcast_shapes(out.shape, np.shape(result))}"
+        )
+    dispatch(np.copyto, (out, result), {})
+    return lift(out)
+
+
+_accepted: set[tuple[Any, ...]] = set()
+
+
+def _check_options(handler: Function, args: tuple[Any, ...], options: dict[str, Any]) -> None:
+    form = (handler, len(args), *options)
+    if form not in _accepted:
+        signature = inspect.signature(handler)
+        try:
+            signature.bind(*args, **options)
+        except TypeError:
+            unknown = [f"{name}=" for name in options if name not in signature.parameters]
+            raise NoRule(", ".join(unknown) or "these arguments") from None
+        _accepted.add(form)
+
+
+def _adopt(result: Any, expected: Any) -> Any:
+    """A handler's result, with the value, dtype and aliasing of NumPy's own."""
+    if isinstance(expected, (tuple, list)):
+        parts = [_adopt(*pair) for pair in zip(result, expected, strict=True)]
+        return getattr(type(expected), "_make", type(expected))(parts)
+    if type(result) is not Tracer:
+        return _unshared(expected)
+    check_plain(expected)
+    value, node = np.asarray(expected), node_of(result)
+    if value.shape != node.shape:
+        raise AssertionError(f"traced a shape of {node.shape} where NumPy gives {value.shape}")
+    base = result if result._base is None else result._base
+    if expected is value and np.may_share_memory(value, base._node.value):
+        return result
+    node = cast(node, value.dtype)
+    return wrap(Node(node.tape, node.id, value, node.regions), kind_of(expected))
+
+
+def _unshared(value: Any) -> Any:
+    tape = CURRENT.tape
+    assert tape is not None
+    return tape.detached(Node(tape, 0, value, 0)).value
+
+
+def call_without_rule(f: Function, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call `f` on plain values, provided that this loses no gradient."""
+    if not _is_differentiated((args, kwargs)):
+        args, kwargs = map_tracers(lambda tracer: freeze(tracer, name), (args, kwargs))
+        return run_plain(f, *args, **kwargs)
+    if f not in _DISCRETE:
+        refuse_function(name)
+    args, kwargs = map_tracers(freeze_ignoring_gradient, (args, kwargs))
+    return run_plain(f, *args, **kwargs)
+
+
+#: Functions without a handler whose results are integers or booleans.
+_DISCRETE = frozenset(
+    getattr(np, name)
+    for name in """
+        searchsorted digitize lexsort argpartition nanargmax nanargmin array_equiv isin signbit
+        isposinf isneginf iscomplex isreal
+    """.split()
+) | {np.linalg.matrix_rank}
+
+
+def refuse_function(name: str) -> NoReturn:
+    refuse(
+        f"{name} has no differentiation rule.",
+        "Write this step with NumPy functions that pyjdiff supports or, if no gradient should "
+        "flow through it, pass its arguments through pjd.stop_gradient.",
+    )

@@ -1,0 +1,113 @@
+"""Elementwise functions that are compositions of the primitive ones."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._numpy.creation import as_array, operand
+from pyjdiff._numpy.dispatch import Array, NoRule, implements, peek_all
+from pyjdiff._numpy.indexing import nonzero
+from pyjdiff._tracing.tape import bind, cast
+from pyjdiff._tracing.tracer import wrap
+
+
+def as_float(x: Any) -> Array:
+    x = as_array(x)
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+def as_mask(x: Any) -> Array:
+    x = as_array(x)
+    return x if x.dtype == bool else as_array(x != 0)
+
+
+def _unary(ufunc: Any, formula: Any) -> None:
+    implements(ufunc)(lambda x: formula(as_array(x)))
+
+
+_unary(np.positive, lambda x: x)
+_unary(np.conjugate, lambda x: x)
+_unary(np.square, lambda x: x * x)
+_unary(np.fabs, lambda x: np.absolute(as_float(x)))
+_unary(np.exp2, lambda x: 2 ** as_float(x))
+_unary(np.isnan, lambda x: x != x)
+_unary(np.isinf, lambda x: np.absolute(as_float(x)) == np.inf)
+_unary(np.isfinite, lambda x: np.absolute(as_float(x)) < np.inf)
+_unary(np.logical_not, lambda x: x == 0)
+for _ufunc in (np.deg2rad, np.radians):
+    _unary(_ufunc, lambda x: x * (math.pi / 180))
+for _ufunc in (np.rad2deg, np.degrees):
+    _unary(_ufunc, lambda x: x * (180 / math.pi))
+
+implements(np.logical_and)(lambda a, b: as_mask(a) & as_mask(b))
+implements(np.logical_or)(lambda a, b: as_mask(a) | as_mask(b))
+implements(np.logical_xor)(lambda a, b: as_mask(a) ^ as_mask(b))
+implements(np.float_power)(lambda a, b: as_array(a).astype(np.float64) ** as_array(b))
+implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)))
+
+
+@implements(np.reciprocal)
+def _reciprocal(x: Array) -> Array:
+    if as_array(x).dtype.kind != "f":
+        raise NoRule("integers")
+    return 1 / as_array(x)
+
+
+@implements(np.modf)
+def _modf(x: Array) -> tuple[Array, Array]:
+    x = as_float(x)
+    return np.where(np.isinf(x), 0, x - np.trunc(x)), np.trunc(x)
+
+
+@implements(np.copysign)
+def _copysign(a: Array, b: Array) -> Array:
+    negative = (as_float(b) < 0) | (1 / as_float(b) < 0)  # the second finds -0.0
+    return np.where(negative, -np.absolute(as_float(a)), np.absolute(as_float(a)))
+
+
+@implements(np.where)
+def _where(condition: Any, *choices: Any) -> Any:
+    mask = operand(as_mask(condition))
+    if not choices:
+        return tuple(wrap(index) for index in nonzero(mask))
+    dtype = np.result_type(*[c if np.isscalar(c) else np.asarray(c) for c in peek_all(choices)])
+    return wrap(bind("where", (mask, *[cast(operand(choice), dtype) for choice in choices])))
+
+
+@implements(np.clip)
+def _clip(
+    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Array:
+    low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    a = as_array(a)
+    if a.dtype.kind != "f" and any(type(bound) is int for bound in (low, high)):
+        a = a.astype(np.int64)  # a bound need not fit the dtype
+    a = a if low is None else np.maximum(a, as_array(low) if isinstance(low, list) else low)
+    return a if high is None else np.minimum(a, as_array(high) if isinstance(high, list) else high)
+
+
+@implements(np.round, np.around)
+def _round(a: Any, decimals: int = 0) -> Array:
+    a, decimals = as_array(a), int(decimals)
+    if decimals < 0:
+        return np.rint(a / 10.0**-decimals) * 10.0**-decimals
+    return np.rint(a * 10.0**decimals) / 10.0**decimals if a.dtype.kind == "f" else a
+
+
+@implements(np.isclose)
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
+    a, b = as_array(a), as_float(b)
+    close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+@implements(np.allclose)
+def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
+    return np.all(_isclose(a, b, rtol, atol, equal_nan))
+
+
+@implements(np.array_equal)
+def _array_equal(a1: Any, a2: Any) -> Array:
+    a1, a2 = as_array(a1), as_array(a2)
+    return np.all(a1 == a2) if a1.shape == a2.shape else False

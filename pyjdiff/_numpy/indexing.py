@@ -1,0 +1,291 @@
+"""Reading and writing `x[key]`, as a chain of view steps."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyjdiff._ir import DTYPES, Shape
+from pyjdiff._numpy.creation import as_array, operand
+from pyjdiff._numpy.dispatch import (
+    Array,
+    NoRule,
+    holds_tracer,
+    implements,
+    lift_all,
+    map_tracers,
+    peek_all,
+    run_plain,
+)
+from pyjdiff._tracing.promotion import can_promote, promote
+from pyjdiff._tracing.tape import (
+    CURRENT,
+    Node,
+    Tape,
+    Value,
+    bind,
+    broadcast_to,
+    cast,
+    refuse_dtype,
+    refuse_foreign,
+    reshape,
+    specialise,
+    value_of,
+)
+from pyjdiff._tracing.tracer import (
+    ARRAY,
+    NUMPY_SCALAR,
+    Tracer,
+    freeze,
+    kind_of,
+    lift,
+    node_of,
+    peek,
+    view_of,
+    wrap,
+    write,
+)
+from pyjdiff._tracing.views import Gather, Permute, Reshape, ScatterAdd, Slice, Step, read_through
+
+_INDEX = np.dtype(np.int64)
+
+
+class Selection(NamedTuple):
+    steps: list[Step]
+    is_view: bool
+
+
+def nonzero(mask: Value) -> list[Value]:
+    """The indices of the true elements, one vector for each axis."""
+    count = int(np.count_nonzero(value_of(mask)))
+    positions = bind("true_positions", (reshape(mask, (value_of(mask).size,)),), count)
+    indices = []
+    for size in reversed(mask.shape[1:]):
+        divisor = np.int64(max(size, 1))
+        indices.append(bind("remainder", (positions, divisor)))
+        positions = bind("floor_divide", (positions, divisor))
+    return [positions, *reversed(indices)]
+
+
+def _entries(key: Any, ndim: int) -> list[Any]:
+    """A valid key with its ellipsis spelled out, and with values in place of array-likes."""
+    entries: list[Any] = []
+    for entry in key if isinstance(key, tuple) else (key,):
+        if entry is None or entry is Ellipsis or type(entry) in (int, slice):
+            entries.append(entry)
+        elif isinstance(entry, np.integer):
+            entries.append(int(entry))
+        else:
+            value = operand(entry)
+            is_index = value.dtype == object  # of a class with __index__
+            entries.append(operator.index(entry) if is_index else value)
+    used = sum(map(_axes_taken, entries))
+    if not any(entry is Ellipsis for entry in entries):
+        entries.append(Ellipsis)
+    at = next(i for i, entry in enumerate(entries) if entry is Ellipsis)
+    # The ellipsis stays, because even an empty one separates the index arrays around it.
+    return [*entries[:at], *[slice(None)] * (ndim - used), *entries[at:]]
+
+
+def _axes_taken(entry: Any) -> int:
+    if entry is None or entry is Ellipsis:
+        return 0
+    return entry.ndim if type(entry) not in (int, slice) and entry.dtype == bool else 1
+
+
+def select(shape: Shape, key: Any) -> Selection:
+    """What `key`, which NumPy has accepted, selects of an array of `shape`."""
+    if type(key) is int:
+        start = (key % shape[0], *[0] * (len(shape) - 1))
+        return Selection([Slice(start, (0, *[1] * (len(shape) - 1)), shape[1:])], True)
+    entries = _entries(key, len(shape))
+    is_basic = [e is None or e is Ellipsis or type(e) in (int, slice) for e in entries]
+    start_, step, sliced, expanded = [], [], [], []
+    indices: dict[int, Value] = {}  # by axis of `expanded`
+    advanced_at, sizes = [], iter(shape)
+    for position, entry in enumerate(entries):
+        if entry is None:
+            expanded.append(1)
+        elif type(entry) is slice:
+            chosen = range(*entry.indices(next(sizes)))
+            start_.append(chosen.start if chosen else 0)
+            step.append(chosen.step if len(chosen) > 1 else 1)
+            sliced.append(len(chosen))
+            expanded.append(len(chosen))
+        elif type(entry) is int:
+            start_.append(entry % (next(sizes) or 1))
+            step.append(0)
+            advanced_at.append((position, len(expanded)))
+        elif entry is not Ellipsis:
+            advanced_at.append((position, len(expanded)))
+            if entry.dtype == bool and entry.ndim == 0:  # a new axis, kept or emptied
+                indices[len(expanded)] = np.zeros(int(specialise(entry)), _INDEX)
+                expanded.append(1)
+                continue
+            for index in nonzero(entry) if entry.dtype == bool else [cast(entry, _INDEX)]:
+                indices[len(expanded)] = index
+                start_.append(0)
+                step.append(1)
+                sliced.append(next(sizes))
+                expanded.append(sliced[-1])
+    steps: list[Step] = []
+    if tuple(sliced) != shape or any(stride != 1 for stride in step):
+        steps.append(Slice(tuple(start_), tuple(step), tuple(sliced)))
+    if expanded != sliced:
+        steps.append(Reshape(tuple(expanded)))
+    if all(is_basic):
+        return Selection(steps, True)
+    adjacent = advanced_at[-1][0] - advanced_at[0][0] == len(advanced_at) - 1
+    steps += _gather_steps(indices, len(expanded), advanced_at[0][1] if adjacent else 0)
+    keys = key if isinstance(key, tuple) else (key,)
+    is_integer = [type(k) is Tracer and k._kind is not ARRAY and k.dtype != bool for k in keys]
+    return Selection(steps, sum(is_integer) == is_basic.count(False))
+
+
+def _gather_steps(indices: dict[int, Value], ndim: int, destination: int) -> list[Step]:
+    """Index the axes in `indices`, and put the axes of the index arrays at `destination`."""
+    shape = np.broadcast_shapes(*[index.shape for index in indices.values()])
+    rest = [axis for axis in range(ndim) if axis not in indices]
+    values = [broadcast_to(_snapshot(index), shape) for index in indices.values()]
+    steps: list[Step] = [Gather(tuple(values))]
+    if [*indices, *rest] != list(range(ndim)):
+        steps.insert(0, Permute((*indices, *rest)))
+    if destination and shape:
+        others = range(len(shape), len(shape) + len(rest))
+        steps.append(Permute((*others[:destination], *range(len(shape)), *others[destination:])))
+    return steps
+
+
+def _snapshot(index: Value) -> Value:
+    return index.tape.detached(index) if type(index) is Node else np.array(index)
+
+
+def getitem(x: Any, key: Any) -> Array:
+    x = lift(x)
+    if type(key) is not int:
+        key = lift_all(key)
+    if type(x) is not Tracer:
+        if not holds_tracer(key):
+            return x[key]
+        x = _as_tracer(x)
+    expected = run_plain(operator.getitem, peek(x), key if type(key) is int else peek_all(key))
+    steps, is_view = select(x._node.shape, key)
+    if type(expected) is not np.ndarray:
+        return wrap(read_through(node_of(x), steps), NUMPY_SCALAR)
+    if is_view:
+        return view_of(x, steps)
+    node = read_through(node_of(x), steps)
+    return wrap(Node(node.tape, node.id, expected, node.regions))
+
+
+def _current_tape() -> Tape:
+    if CURRENT.tape is None:
+        refuse_foreign()
+    return CURRENT.tape
+
+
+def _as_tracer(array: Any) -> Tracer:
+    return Tracer(_current_tape().read(operand(array)))
+
+
+def indexed_by_tracer(tape: Tape, array: Any, key: Any) -> Array:
+    """What to index in place of the plain `array`, whose own `__getitem__` would freeze `key`."""
+    keys = [
+        lift_all(k) for k in (key if isinstance(key, tuple) else (key,)) if type(k) is not slice
+    ]
+    if array.dtype not in DTYPES or not holds_tracer(keys):
+        return array
+    if all(k is None or k is Ellipsis or np.isscalar(peek(k)) for k in keys):
+        # The result may be a view, which has to stay one.
+        if can_promote(array) and array.flags.writeable:
+            return promote(tape, array)
+        if array.flags.writeable and len(keys) < array.ndim:
+            return array
+    return _as_tracer(array)
+
+
+def store_target(tape: Tape, array: Array, key: Any, value: Any) -> tuple[Array, Any, Any]:
+    """The container, key and value with which to carry out `array[key] = value`."""
+    if type(array) is Tracer or not holds_tracer((lift_all(key), value)):
+        return array, key, value
+    if array.dtype.kind in "biu":
+        if holds_tracer(value):
+            value = as_array(value).astype(array.dtype)
+        key, value = map_tracers(lambda t: freeze(t, "An index"), (lift_all(key), value))
+        return array, key, value
+    if array.dtype not in DTYPES:
+        refuse_dtype(array.dtype)
+    return promote(tape, array), key, value
+
+
+def setitem(x: Any, key: Any, value: Any) -> None:
+    x, key, value = lift(x), lift_all(key), lift_all(value)
+    if type(x) is not Tracer:
+        if not isinstance(x, np.ndarray) or not holds_tracer((key, value)):
+            x[key] = value
+            return
+        x, key, value = store_target(_current_tape(), x, key, value)
+        if type(x) is not Tracer:
+            x[key] = value
+            return
+    if x._kind is not ARRAY:
+        raise TypeError(f"'{type(peek(x)).__name__}' object does not support item assignment")
+    shape = run_plain(operator.getitem, peek(x), peek_all(key)).shape
+    fitted = _fit(value, x._node.dtype)
+    is_mask = type(key) is Tracer and key.dtype == bool and key.shape == x.shape
+    if is_mask and fitted.ndim == 0:  # this holds for any count of true elements
+        write(x, [], bind("where", (node_of(key), fitted, node_of(x))))
+    else:
+        write(x, select(x._node.shape, key).steps, _spread(fitted, shape))
+
+
+def _fit(value: Any, dtype: np.dtype[Any]) -> Value:
+    return cast(operand(value), dtype) if holds_tracer(value) else _plain_as(value, dtype)
+
+
+def _plain_as(value: Any, dtype: np.dtype[Any]) -> Value:
+    converted = operand(value)
+    return cast(converted, dtype) if type(converted) is Node else np.asarray(value, dtype)
+
+
+def _spread(value: Value, shape: Shape) -> Value:
+    extra = value.ndim - len(shape)
+    kept = value.shape[extra:] if extra > 0 and set(value.shape[:extra]) == {1} else value.shape
+    if len(kept) > len(shape) or any(a not in (1, b) for a, b in zip(kept[::-1], shape[::-1])):
+        if CURRENT.tape is not None:
+            CURRENT.tape.unrepeatable = "catches an error that NumPy raised"
+        raise ValueError(
+            f"could not broadcast input array from shape {value.shape} into shape {shape}"
+        )
+    return broadcast_to(reshape(value, kept), shape)
+
+
+def add_at(x: Any, key: Any, value: Any) -> None:
+    """`np.add.at`"""
+    run_plain(np.add.at, np.array(peek(x)), peek_all(key), peek_all(value))
+    x, key, value = store_target(_current_tape(), x, key, value)
+    if type(x) is not Tracer:
+        return np.add.at(x, key, value)
+    steps = select(x.shape, key).steps
+    if not any(isinstance(step, Gather) for step in steps):
+        return setitem(x, key, getitem(x, key) + as_array(value))
+    steps = [ScatterAdd(step.indices) if isinstance(step, Gather) else step for step in steps]
+    write(x, steps, _spread(_fit(value, x.dtype), peek(x)[peek_all(key)].shape))
+
+
+@implements(np.copyto, direct=True)
+def _copyto(dst: Array, src: Array, casting: Any = "same_kind", where: Array = True) -> None:
+    if kind_of(dst) is not ARRAY:
+        raise TypeError(f"the output must be an array, not {type(peek(dst)).__name__}")
+    plain = peek_all(src)
+    sample = plain if np.isscalar(plain) else np.empty(0, np.asarray(plain).dtype)
+    np.copyto(np.empty(0, dst.dtype), sample, casting)
+    setitem(dst, ..., src if where is True else np.where(as_array(where), as_array(src), dst))
+
+
+@implements(np.fill_diagonal, direct=True)
+def _fill_diagonal(a: Array, val: Array) -> None:
+    if a.ndim != 2 or np.size(peek_all(val)) not in (1, min(a.shape)):
+        raise NoRule("these shapes")
+    index = np.arange(min(a.shape))
+    setitem(a, (index, index), np.ravel(as_array(val)))

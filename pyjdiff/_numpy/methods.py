@@ -1,0 +1,288 @@
+"""The face that a tracer shows to the user's code: that of the array or number it stands for."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._numpy import indexing
+from pyjdiff._numpy.dispatch import Array, call_without_rule, dispatch, run_plain, store_output
+from pyjdiff._numpy.python_numbers import as_python_number, guard_python_arithmetic
+from pyjdiff._numpy.ufuncs import call_ufunc, is_primitive, record
+from pyjdiff._source import library_caller
+from pyjdiff._tracing.tape import refuse
+from pyjdiff._tracing.tracer import (
+    ARRAY,
+    NUMPY_SCALAR,
+    PYTHON_NUMBER,
+    Tracer,
+    freeze,
+    is_live,
+    kind_of,
+    lift,
+    node_of,
+    peek,
+    wrap,
+)
+
+Function = Callable[..., Any]
+
+#: ndarray methods, as functions of a live tracer or of a plain array with traced arguments.
+METHODS: dict[str, Function] = {}
+
+
+def _special(name: str, method: Function) -> None:
+    setattr(Tracer, f"__{name}__", method)
+
+
+# Operators
+
+_OPERANDS = (Tracer, float, int, complex, np.ndarray, np.generic, list, tuple)
+
+
+def _operate(function: Function, ufunc: np.ufunc, *args: Any) -> Any:
+    args = tuple([lift(arg) for arg in args])
+    if Tracer not in map(type, args):
+        return function(*args)
+    if not all(isinstance(arg, _OPERANDS) or hasattr(arg, "__array__") for arg in args):
+        return NotImplemented
+    if ufunc is np.multiply and _repeats_sequence(args):
+        return function(*[freeze(arg, "Repeating a sequence") for arg in args])
+    if not is_primitive(ufunc):
+        return call_ufunc(ufunc, "__call__", *args)
+    result = record(ufunc, function, args)
+    if type(result) is Tracer and result._kind is PYTHON_NUMBER:
+        guard_python_arithmetic(ufunc, args, result)
+    return result
+
+
+def _repeats_sequence(args: tuple[Any, ...]) -> bool:
+    """`[0.0] * n` repeats the list."""
+    return any(type(arg) in (list, tuple) for arg in args) and any(
+        type(arg) is Tracer and arg._kind is not ARRAY for arg in args
+    )
+
+
+def _define_operator(name: str, ufunc: np.ufunc, arithmetic: bool = True) -> None:
+    function = getattr(operator, f"__{name}__")
+    _special(name, lambda *args: _operate(function, ufunc, *args))
+    if not arithmetic:
+        return
+
+    def in_place(self: Tracer, other: Any) -> Any:
+        if not is_live(self):
+            return getattr(operator, f"__i{name}__")(lift(self), other)
+        result = _operate(function, ufunc, self, other)
+        if self._kind is not ARRAY or result is NotImplemented:
+            return result
+        return store_output(self, result)
+
+    _special(f"r{name}", lambda self, other: _operate(function, ufunc, other, self))
+    _special(f"i{name}", in_place)
+
+
+for _name, _ufunc in {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
+    "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "matmul": np.matmul,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+    "lshift": np.left_shift, "rshift": np.right_shift,
+}.items():  # fmt: skip
+    _define_operator(_name, _ufunc)
+for _name, _ufunc in {
+    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
+    "eq": np.equal, "ne": np.not_equal,
+    "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
+}.items():  # fmt: skip
+    _define_operator(_name, _ufunc, arithmetic=False)
+_special("divmod", lambda self, other: (self // other, self % other))
+_special("rdivmod", lambda self, other: (other // self, other % self))
+
+# NumPy's protocols, and containers
+
+_special("array_function", lambda _, f, types, args, kwargs: dispatch(f, args, kwargs))
+_special("array_ufunc", lambda _, ufunc, method, *a, **k: call_ufunc(ufunc, method, *a, **k))
+_special("getitem", indexing.getitem)
+_special("setitem", indexing.setitem)
+_special("len", lambda self: len(peek(self)))
+_special("contains", lambda self, item: bool(np.any(self == item)))
+
+
+def _iterate(self: Any) -> Iterator[Array]:
+    iter(peek(self))
+    return (self[i] for i in range(len(self)))
+
+
+_special("iter", _iterate)
+
+# Leaving the trace. Text, truth and integers have no gradient to lose; floats do.
+
+_special("repr", lambda self: repr(peek(self)))
+_special("str", lambda self: str(peek(self)))
+_special("format", lambda self, spec: format(peek(self), spec))
+
+
+def _escape(self: Tracer, conversion: str) -> Any:
+    return freeze(self, library_caller() or conversion) if is_live(self) else peek(self)
+
+
+def _to_array(self: Tracer, dtype: Any = None, copy: bool | None = None) -> Any:
+    return np.array(_escape(self, "Conversion to an ndarray"), dtype, copy=copy)
+
+
+_special("array", _to_array)
+_special("float", lambda self: float(_escape(self, "Conversion to a float")))
+_special("complex", lambda self: complex(_escape(self, "Conversion to a complex number")))
+_special("reduce_ex", lambda self, protocol: (_unpickled, (_escape(self, "Pickling"),)))
+
+
+def _unpickled(value: Any) -> Any:
+    return value
+
+
+def _hash(self: Tracer) -> int:
+    hash(peek(self))
+    return hash(_escape(self, "A dict, a set or a cache"))
+
+
+def _define_discrete(name: str, convert: Function, decides: Function) -> None:
+    """`convert(x)` depends only on `decides(x)`, which a replayed program then guards."""
+
+    def method(self: Tracer) -> Any:
+        result = run_plain(convert, peek(self))
+        if is_live(self) and self._node.tape.replayed:
+            freeze(self if self.dtype.kind != "f" else decides(self), name)
+        return result
+
+    _special(name, method)
+
+
+def _whole(rounding: Function) -> Function:
+    return lambda x: rounding(x).astype(np.int64)
+
+
+_special("hash", _hash)
+_special("index", lambda self: operator.index(_escape_integer(self)))
+_define_discrete("bool", bool, lambda x: x != 0)
+_define_discrete("int", int, _whole(np.trunc))
+_define_discrete("trunc", math.trunc, _whole(np.trunc))
+_define_discrete("floor", math.floor, _whole(np.floor))
+_define_discrete("ceil", math.ceil, _whole(np.ceil))
+
+
+def _escape_integer(self: Tracer) -> Any:
+    operator.index(peek(self))
+    return freeze(self, "An index")
+
+
+def _round(self: Any, ndigits: int | None = None) -> Any:
+    expected = round(peek(self), ndigits)
+    if not is_live(self):
+        return expected
+    if ndigits is None:
+        return int(np.round(self))
+    return wrap(node_of(np.round(self, ndigits)), self._kind)
+
+
+def _copy(self: Tracer, *_memo: Any) -> Any:
+    return wrap(node_of(self), self._kind) if is_live(self) else np.copy(peek(self))[()]
+
+
+_special("round", _round)
+_special("copy", _copy)
+_special("deepcopy", _copy)
+
+# Methods and attributes
+
+
+def _forward(name: str, function: Function) -> None:
+    METHODS[name] = lambda *args, **kwargs: dispatch(function, args, kwargs)
+
+
+for _name in """
+    all any argmax argmin argsort clip conj conjugate cumprod cumsum diagonal dot max mean min
+    nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+""".split():
+    _forward(_name, getattr(np, _name))
+
+
+def _astype(self: Any, dtype: Any, *args: Any, **kwargs: Any) -> Array:
+    if kind_of(self) is not ARRAY:
+        return _astype(wrap(node_of(self)), dtype, *args, **kwargs)[()]
+    return dispatch(np.ndarray.astype, (self, dtype, *args), kwargs)
+
+
+def _spread_or_single(values: tuple[Any, ...]) -> Any:
+    return values[0] if len(values) == 1 else values
+
+
+def _item(self: Any, *index: Any) -> Any:
+    peek(self).item(*index)
+    key = _spread_or_single(index)
+    return as_python_number(self.ravel()[key] if np.isscalar(peek(key)) else self[key])
+
+
+def _tolist(self: Any) -> Any:
+    return [_tolist(row) for row in self] if self.ndim else as_python_number(self)
+
+
+METHODS.update(
+    astype=_astype,
+    copy=lambda self, order="C": np.copy(self, order) if self._kind is ARRAY else self,
+    fill=lambda self, value: indexing.setitem(self, ..., value),
+    flatten=lambda self, order="C": np.copy(np.ravel(self, order)),
+    item=_item,
+    reshape=lambda self, *shape, **kwargs: np.reshape(self, _spread_or_single(shape), **kwargs),
+    sort=lambda self, *args, **kwargs: indexing.setitem(self, ..., np.sort(self, *args, **kwargs)),
+    tolist=_tolist,
+    transpose=lambda self, *axes: np.transpose(self, _spread_or_single(axes) if axes else None),
+)
+
+
+def _define_method(name: str, method: Function) -> None:
+    def call(self: Tracer, *args: Any, **kwargs: Any) -> Any:
+        if is_live(self):
+            return method(self, *args, **kwargs)
+        return getattr(peek(self), name)(*args, **kwargs)
+
+    setattr(Tracer, name, call)
+
+
+for _name, _method in METHODS.items():
+    _define_method(_name, _method)
+
+
+def _define_property(name: str, getter: Function) -> None:
+    def assign(self: Tracer, value: Any) -> None:
+        refuse(f"The {name} of a traced array cannot be assigned.", "Make a new array instead.")
+
+    setattr(Tracer, name, property(getter, assign))
+
+
+for _name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes"):
+    _define_property(_name, operator.attrgetter(f"_node.value.{_name}"))
+for _name, _function in {
+    "T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag,
+}.items():  # fmt: skip
+    _define_property(_name, _function)
+
+
+def _other_attribute(self: Tracer, name: str) -> Any:
+    if name.startswith("_"):  # such as __array_interface__, which would give the memory away
+        raise AttributeError(f"a traced value has no attribute {name!r}")
+    attribute = getattr(peek(self), name)
+    if not is_live(self) or name in ("strides", "flags", "device"):
+        return attribute
+    if not callable(attribute):
+        return getattr(freeze(self, f"The attribute {name}"), name)
+
+    def method(plain: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(plain, name)(*args, **kwargs)
+
+    return lambda *args, **kwargs: call_without_rule(
+        method, f"ndarray.{name}", (self, *args), kwargs
+    )
+
+
+_special("getattr", _other_attribute)

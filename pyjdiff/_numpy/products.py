@@ -1,0 +1,140 @@
+"""Matrix products and contractions, all in terms of one batched `matmul`."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from pyjdiff._numpy.creation import as_array, operand
+from pyjdiff._numpy.dispatch import Array, NoRule, implements, peek_all, run_plain
+from pyjdiff._numpy.shapes import permuted, reshaped, static
+from pyjdiff._tracing.session import check_plain
+from pyjdiff._tracing.tape import bind_known, broadcast_to, cast, reshape
+from pyjdiff._tracing.tracer import kind_of, view_of, wrap
+from pyjdiff._tracing.views import Gather
+
+#: An array, and a label for each of its axes.
+Term = tuple[Array, list[Any]]
+
+
+@implements(np.matmul, direct=True)
+def matmul(x1: Any, x2: Any) -> Array:
+    expected = run_plain(np.matmul, peek_all(x1), peek_all(x2))
+    check_plain(expected)
+    a, b = cast(operand(x1), expected.dtype), cast(operand(x2), expected.dtype)
+    if b.ndim == 1:
+        b = reshape(b, (*b.shape, 1))
+    if a.ndim == 1 or b.ndim == 2:  # one large product, and no batch of gradients for `b`
+        a = reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = broadcast_to(a, batch + a.shape[-2:]), broadcast_to(b, batch + b.shape[-2:])
+    product = bind_known("matmul", (a, b), expected.reshape(*batch, a.shape[-2], b.shape[-1]))
+    return wrap(reshape(product, expected.shape), kind_of(expected))
+
+
+def _contract(left: Term, right: Term, keep: set[Any]) -> Term:
+    """Multiply two terms, summing over the labels that they share and that are not in `keep`."""
+    (a, a_labels), (b, b_labels) = left, right
+    size = dict(zip(a_labels, a.shape)) | dict(zip(b_labels, b.shape))
+    batch = [label for label in a_labels if label in b_labels and label in keep]
+    summed = [label for label in a_labels if label in b_labels and label not in keep]
+    rows = [label for label in a_labels if label not in b_labels]
+    columns = [label for label in b_labels if label not in a_labels]
+
+    def grouped(x: Array, labels: list[Any], *groups: list[Any]) -> Array:
+        x = permuted(x, [labels.index(label) for group in (batch, *groups) for label in group])
+        merged = [math.prod(size[label] for label in group) for group in groups]
+        return reshaped(x, [*[size[label] for label in batch], *merged])
+
+    a, b = grouped(a, a_labels, rows, summed), grouped(b, b_labels, summed, columns)
+    labels = [*batch, *rows, *columns]
+    return reshaped(as_array(a @ b if summed else a * b), [size[k] for k in labels]), labels
+
+
+def _sum_out(term: Term, keep: set[Any]) -> Term:
+    x, labels = term
+    axes = tuple(axis for axis, label in enumerate(labels) if label not in keep)
+    total = as_array(np.sum(x, axes, x.dtype)) if axes else x
+    return total, [label for label in labels if label in keep]
+
+
+def _take_diagonals(x: Array, labels: list[Any]) -> Term:
+    for label, count in Counter(labels).items():
+        if count > 1:
+            same = [axis for axis, other in enumerate(labels) if other == label]
+            rest = [axis for axis in range(x.ndim) if axis not in same]
+            index = np.arange(x.shape[same[0]], dtype=np.int64)
+            x = view_of(permuted(x, same + rest), [Gather((index,) * count)])
+            labels = [label, *[labels[axis] for axis in rest]]
+    return x, labels
+
+
+def _einsum_terms(terms: list[Term], output: list[Any]) -> Array:
+    dtype = np.result_type(*[x.dtype for x, _ in terms])
+    long = {label for x, labels in terms for label, n in zip(labels, x.shape) if n != 1}
+    pending = []
+    for x, labels in terms:
+        # An axis of size 1 broadcasts against a longer one with the same label.
+        kept = [(label, n) for label, n in zip(labels, x.shape) if n != 1 or label not in long]
+        x = reshaped(x if x.dtype == dtype else x.astype(dtype), [n for _, n in kept])
+        pending.append(_take_diagonals(x, [label for label, _ in kept]))
+    while len(pending) > 1:
+        left = pending.pop(0)
+        # The term with the most in common keeps the intermediate result small.
+        shared = [len(set(left[1]) & set(labels)) for _, labels in pending]
+        right = pending.pop(shared.index(max(shared)))
+        keep = set(output).union(*[labels for _, labels in pending])
+        left, right = _sum_out(left, keep | set(right[1])), _sum_out(right, keep | set(left[1]))
+        pending.insert(0, _contract(left, right, keep))
+    x, labels = _sum_out(pending[0], set(output))
+    return permuted(x, [labels.index(label) for label in output])
+
+
+def _labels(text: str, unnamed: int) -> list[Any]:
+    """Letters label themselves; the axes of an ellipsis are numbered from the end."""
+    before, ellipsis, after = text.partition("...")
+    return [*before, *(range(-unnamed, 0) if ellipsis else ()), *after]
+
+
+@implements(np.einsum)
+def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Array:
+    if not isinstance(subscripts, str):
+        raise NoRule("lists of subscripts")
+    inputs, arrow, result = subscripts.replace(" ", "").partition("->")
+    arrays, texts = [as_array(x) for x in operands], inputs.split(",")
+    unnamed = [x.ndim - len(text.replace("...", "")) for x, text in zip(arrays, texts)]
+    if not arrow:
+        once = [letter for letter in inputs if letter.isalpha() and inputs.count(letter) == 1]
+        result = "..." + "".join(sorted(once))
+    terms = [(x, _labels(text, n)) for x, text, n in zip(arrays, texts, unnamed)]
+    return _einsum_terms(terms, _labels(result, max(unnamed)))
+
+
+@implements(np.tensordot)
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+    a, b, axes = as_array(a), as_array(b), static(axes)
+    if np.isscalar(axes):
+        axes = range(a.ndim - int(axes), a.ndim), range(int(axes))  # type: ignore[arg-type]
+    pairs = dict(zip(normalize_axis_tuple(axes[1], b.ndim), normalize_axis_tuple(axes[0], a.ndim)))
+    b_labels = [pairs.get(axis, a.ndim + axis) for axis in range(b.ndim)]
+    return _contract((a, list(range(a.ndim))), (b, b_labels), set())[0]
+
+
+@implements(np.dot)
+def _dot(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    if a.ndim == 0 or b.ndim == 0:
+        return a * b
+    return a @ b if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
+
+
+@implements(np.inner)
+def _inner(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    return a * b if a.ndim == 0 or b.ndim == 0 else _tensordot(a, b, (-1, -1))
+
+
+implements(np.vdot)(lambda a, b: np.ravel(as_array(a)) @ np.ravel(as_array(b)))
+implements(np.outer)(lambda a, b: np.ravel(as_array(a))[:, None] * np.ravel(as_array(b)))

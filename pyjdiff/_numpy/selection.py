@@ -1,0 +1,133 @@
+"""Functions that pick elements out of an array: by position, by pattern or by rank."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from pyjdiff._numpy.creation import as_array, operand
+from pyjdiff._numpy.dispatch import Array, NoRule, implements
+from pyjdiff._numpy.elementwise import as_mask
+from pyjdiff._numpy.indexing import getitem, nonzero
+from pyjdiff._numpy.shapes import along, concatenate, reshaped, static
+from pyjdiff._tracing.tape import bind
+from pyjdiff._tracing.tracer import view_of, wrap
+from pyjdiff._tracing.views import Gather
+
+
+def with_axis(a: Any, axis: Any) -> tuple[Array, int]:
+    """`a` and an axis of it, where an `axis` of None means `a` flattened."""
+    a = as_array(a)
+    if axis is None or a.ndim == 0:
+        return np.ravel(a), 0
+    return a, normalize_axis_index(static(axis), a.ndim)
+
+
+@implements(np.take)
+def _take(a: Any, indices: Any, axis: Any = None) -> Array:
+    a, axis = with_axis(a, axis)
+    return getitem(a, along(axis, as_array(indices).astype(np.int64)))
+
+
+@implements(np.take_along_axis)
+def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
+    a, axis = with_axis(arr, axis)
+    key = list(np.indices(a.shape, sparse=True))
+    key[axis] = indices
+    return getitem(a, tuple(key))
+
+
+@implements(np.repeat)
+def _repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
+    a, axis = with_axis(a, axis)
+    return _take(a, np.repeat(np.arange(a.shape[axis]), static(repeats)), axis)
+
+
+@implements(np.delete)
+def _delete(arr: Any, obj: Any, axis: Any = None) -> Array:
+    a, axis = with_axis(arr, axis)
+    return _take(a, np.delete(np.arange(a.shape[axis]), static(obj)), axis)
+
+
+@implements(np.pad)
+def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Array:
+    a = as_array(array)
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap") or type(pad_width) is dict:
+        raise NoRule(f"mode={mode!r}" if type(pad_width) is not dict else "a dict of widths")
+    widths = np.broadcast_to(static(pad_width), (a.ndim, 2))
+    values = np.broadcast_to(as_array(constant_values).astype(a.dtype), (a.ndim, 2))
+    for axis, width in enumerate(widths):
+        if mode == "constant":
+            shapes = [(*a.shape[:axis], n, *a.shape[axis + 1 :]) for n in width]
+            before, after = [np.broadcast_to(values[axis, i], shapes[i]) for i in (0, 1)]
+            a = concatenate([before, a, after], axis)
+        else:
+            a = _take(a, np.pad(np.arange(a.shape[axis]), width, mode), axis)
+    return a
+
+
+@implements(np.diagonal)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    a = np.moveaxis(as_array(a), (axis1, axis2), (0, 1))
+    rows, columns = np.indices(a.shape[:2], np.int64, sparse=True)
+    indices = tuple(np.diagonal(i, static(offset)) for i in np.broadcast_arrays(rows, columns))
+    return np.moveaxis(view_of(a, [Gather(indices)], writeable=False), 0, -1)
+
+
+@implements(np.diag)
+def _diag(v: Any, k: int = 0) -> Array:
+    v = as_array(v)
+    if v.ndim == 2:
+        return diagonal(v, k)
+    return _take(
+        concatenate([np.zeros(1, v.dtype), v]), np.diag(np.arange(1, v.size + 1), static(k))
+    )
+
+
+@implements(np.tril)
+def _tril(m: Any, k: int = 0) -> Array:
+    m = as_array(m)
+    return np.where(np.tri(*m.shape[-2:], k=static(k), dtype=bool), m, m.dtype.type(0))
+
+
+@implements(np.triu)
+def _triu(m: Any, k: int = 0) -> Array:
+    m = as_array(m)
+    return np.where(np.tri(*m.shape[-2:], k=static(k) - 1, dtype=bool), m.dtype.type(0), m)
+
+
+@implements(np.argsort)
+def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    a, axis = with_axis(a, axis)
+    return np.moveaxis(wrap(bind("argsort", (operand(np.moveaxis(a, axis, -1)),))), -1, axis)
+
+
+@implements(np.sort)
+def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    a, axis = with_axis(a, axis)
+    return _take_along_axis(a, _argsort(a, axis), axis)
+
+
+@implements(np.nonzero)
+def _nonzero(a: Any) -> tuple[Array, ...]:
+    return tuple(wrap(index) for index in nonzero(operand(as_mask(a))))
+
+
+implements(np.flatnonzero)(lambda a: _nonzero(np.ravel(as_array(a)))[0])
+implements(np.argwhere)(lambda a: np.stack(_nonzero(a), axis=1))
+
+
+def _define_arg_extreme(f: Any, extreme: Any) -> None:
+    def handler(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+        x, along_axis = with_axis(a, axis)
+        count = x.shape[along_axis]
+        attains = (x == extreme(x, along_axis, keepdims=True)) | np.isnan(x)
+        positions = np.arange(count).reshape([-1] + [1] * (x.ndim - along_axis - 1))
+        first = np.min(np.where(attains, positions, count), along_axis, keepdims=keepdims)
+        return reshaped(first, [1] * as_array(a).ndim) if keepdims and axis is None else first
+
+    implements(f)(handler)
+
+
+_define_arg_extreme(np.argmax, np.max)
+_define_arg_extreme(np.argmin, np.min)

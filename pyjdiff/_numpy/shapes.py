@@ -1,0 +1,210 @@
+"""Functions that rearrange, join and split arrays."""
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from pyjdiff._ir import Shape
+from pyjdiff._numpy.creation import as_array, operand
+from pyjdiff._numpy.dispatch import Array, NoRule, implements, map_tracers
+from pyjdiff._tracing.tape import bind, cast
+from pyjdiff._tracing.tracer import Tracer, freeze, node_of, view_of, wrap
+from pyjdiff._tracing.views import Broadcast, Permute, Reshape, Slice
+
+
+def static(value: Any) -> Any:
+    """An argument that shapes the program, such as a size or an axis."""
+    return map_tracers(lambda tracer: freeze(tracer, "A size or an axis"), value)
+
+
+def _stand_in(shape: Shape) -> Any:
+    """An array of `shape` with no memory, on which NumPy can work out the shape of a result."""
+    return np.broadcast_to(np.False_, shape)
+
+
+def reshaped(a: Array, shape: Sequence[int]) -> Array:
+    return view_of(a, [Reshape(tuple(shape))]) if type(a) is Tracer else a.reshape(shape)
+
+
+def permuted(a: Array, axes: Sequence[int]) -> Array:
+    return view_of(a, [Permute(tuple(axes))]) if type(a) is Tracer else a.transpose(axes)
+
+
+def along(axis: int, key: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, key)
+
+
+@implements(np.reshape)
+def _reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Array:
+    a = as_array(a)
+    target = np.empty(a.shape, "V0").reshape(static(shape)).shape
+    if order not in ("C", "F"):
+        raise NoRule(f"order={order!r}")
+    return reshaped(a, target) if order == "C" else reshaped(a.T, target[::-1]).T
+
+
+implements(np.ravel)(lambda a, order="C": _reshape(a, -1, order))
+
+
+def _keeps_order(f: Any) -> None:
+    """`f` only adds or drops axes of size 1."""
+
+    def handler(a: Any, *args: Any, **kwargs: Any) -> Array:
+        a = as_array(a)
+        return reshaped(a, f(_stand_in(a.shape), *static(args), **static(kwargs)).shape)
+
+    def for_each(*arrays: Any) -> Any:
+        results = tuple(map(handler, arrays))
+        return results if len(results) > 1 else results[0]
+
+    implements(f)(for_each if f.__name__.startswith("atleast") else handler)
+
+
+for _f in (np.squeeze, np.expand_dims, np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    _keeps_order(_f)
+
+
+def _permutes(f: Any) -> None:
+    def handler(a: Any, *args: Any, **kwargs: Any) -> Array:
+        a = as_array(a)
+        axes = np.empty(range(a.ndim), "V0")  # each axis is known by its size
+        return permuted(a, f(axes, *static(args), **static(kwargs)).shape)
+
+    implements(f)(handler)
+
+
+for _f in (np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose):
+    _permutes(_f)
+
+
+@implements(np.broadcast_to)
+def _broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
+    target = Broadcast(_stand_in(static(shape)).shape)
+    return view_of(as_array(array), [target], writeable=False)
+
+
+@implements(np.broadcast_arrays)
+def _broadcast_arrays(*args: Any, subok: bool = False) -> list[Array]:
+    arrays = [as_array(arg) for arg in args]
+    shape = np.broadcast_shapes(*[a.shape for a in arrays])
+    return [a if a.shape == shape else _broadcast_to(a, shape) for a in arrays]
+
+
+@implements(np.flip)
+def _flip(m: Any, axis: Any = None) -> Array:
+    m = as_array(m)
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(static(axis), m.ndim)
+    return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
+
+
+implements(np.flipud)(lambda m: _flip(m, 0))
+implements(np.fliplr)(lambda m: _flip(m, 1))
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Array:
+    parts = [as_array(a) for a in arrays]
+    if axis is None:
+        parts, axis = [np.ravel(part) for part in parts], 0
+    dtype = np.result_type(*[p.dtype for p in parts]) if dtype is None else np.dtype(dtype)
+    values = bind("tuple", [cast(operand(part), dtype) for part in parts])
+    return wrap(bind("concatenate", (values,), normalize_axis_index(static(axis), parts[0].ndim)))
+
+
+@implements(np.stack)
+def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Array:
+    parts = [as_array(a) for a in arrays]
+    shape = np.expand_dims(_stand_in(parts[0].shape), static(axis)).shape
+    return concatenate([reshaped(part, shape) for part in parts], axis, dtype=dtype)
+
+
+@implements(np.hstack)
+def _hstack(tup: Any) -> Array:
+    parts = [np.atleast_1d(as_array(a)) for a in tup]
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+implements(np.vstack)(lambda tup: concatenate([np.atleast_2d(as_array(a)) for a in tup], 0))
+implements(np.dstack)(lambda tup: concatenate([np.atleast_3d(as_array(a)) for a in tup], 2))
+implements(np.append)(lambda arr, values, axis=None: concatenate([arr, values], axis))
+
+
+@implements(np.column_stack)
+def _column_stack(tup: Any) -> Array:
+    parts = [as_array(a) for a in tup]
+    return concatenate([p if p.ndim > 1 else reshaped(p, (p.size, 1)) for p in parts], 1)
+
+
+@implements(np.split, np.array_split)
+def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    a = as_array(ary)
+    axis = normalize_axis_index(static(axis), a.ndim)
+    runs = np.array_split(np.arange(a.shape[axis]), static(indices_or_sections))
+    sizes = tuple(len(run) for run in runs)
+    if type(a) is not Tracer or sum(sizes) != a.shape[axis]:  # the pieces overlap
+        return [
+            a[along(axis, slice(run[0], run[-1] + 1) if len(run) else slice(0))] for run in runs
+        ]
+    pieces = bind("split_axis", (node_of(a),), axis, sizes)
+    views = []
+    for index, stop in enumerate(itertools.accumulate(sizes)):
+        piece = bind("getindex", (pieces,), index)
+        start = tuple(stop - sizes[index] if i == axis else 0 for i in range(a.ndim))
+        views.append(view_of(a, [Slice(start, (1,) * a.ndim, piece.shape)], node=piece))
+    return views
+
+
+implements(np.vsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 0))
+implements(np.hsplit)(
+    lambda ary, indices_or_sections: _split(ary, indices_or_sections, min(np.ndim(ary) - 1, 1))
+)
+
+
+@implements(np.tile)
+def _tile(A: Any, reps: Any) -> Array:
+    a, reps = as_array(A), [operator.index(n) for n in np.atleast_1d(static(reps))]
+    shape = (1,) * (len(reps) - a.ndim) + a.shape
+    pairs = list(zip([1] * (a.ndim - len(reps)) + reps, shape))
+    spaced = reshaped(a, [n for _, size in pairs for n in (1, size)])
+    return reshaped(_broadcast_to(spaced, sum(pairs, ())), [math.prod(pair) for pair in pairs])
+
+
+@implements(np.roll)
+def _roll(a: Any, shift: Any, axis: Any = None) -> Array:
+    a = as_array(a)
+    if axis is None:
+        return reshaped(_roll(np.ravel(a), shift, 0), a.shape)
+    for amount, along_axis in np.broadcast(static(shift), static(axis)):
+        along_axis = normalize_axis_index(along_axis, a.ndim)
+        cut = -int(amount) % (a.shape[along_axis] or 1)
+        parts = a[along(along_axis, slice(cut, None))], a[along(along_axis, slice(cut))]
+        a = concatenate(parts, along_axis)
+    return a
+
+
+@implements(np.diff)
+def _diff(a: Any, n: int = 1, axis: int = -1) -> Array:
+    a = as_array(a)
+    axis = normalize_axis_index(static(axis), a.ndim)
+    for _ in range(n):
+        later, earlier = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
+        a = later != earlier if a.dtype == bool else later - earlier
+    return a
+
+
+@implements(np.meshgrid)
+def _meshgrid(*xi: Any, indexing: str = "xy") -> list[Array]:
+    vectors = [np.ravel(as_array(x)) for x in xi]
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    spread = [
+        reshaped(vector, [vector.size if i == axis else 1 for i in range(len(axes))])
+        for vector, axis in zip(vectors, axes)
+    ]
+    return _broadcast_arrays(*spread)

@@ -1,0 +1,144 @@
+"""Calls to ufuncs and to Python's operators."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._errors import name_of
+from pyjdiff._ir import DTYPES
+from pyjdiff._numpy.creation import as_array, operand
+from pyjdiff._numpy.dispatch import (
+    HANDLERS,
+    Array,
+    call_without_rule,
+    dispatch,
+    holds_tracer,
+    lift_all,
+    peek_all,
+    run_plain,
+    store_output,
+)
+from pyjdiff._numpy.indexing import add_at
+from pyjdiff._primitives import UFUNCS
+from pyjdiff._tracing.session import check_plain, plain_array
+from pyjdiff._tracing.tape import Node, Value, bind, bind_known, cast, refuse_dtype
+from pyjdiff._tracing.tracer import Tracer, kind_of, node_of, peek, wrap
+
+_OPS = {ufunc: op for op, ufunc in UFUNCS.items()}
+_SWAPPED = {np.greater: "less", np.greater_equal: "less_equal"}
+_COMPARISONS = frozenset((np.less, np.less_equal, np.equal, np.not_equal, *_SWAPPED))
+
+_REDUCE: dict[Any, Any] = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max}
+_REDUCE |= {np.minimum: np.min, np.logical_and: np.all, np.logical_or: np.any}
+_ACCUMULATE: dict[Any, Any] = {np.add: np.cumsum, np.multiply: np.cumprod}
+
+
+def is_primitive(ufunc: np.ufunc) -> bool:
+    return ufunc in _OPS or ufunc in _SWAPPED
+
+
+def record(ufunc: np.ufunc, compute: Callable[..., Any], args: tuple[Any, ...]) -> Array:
+    """A primitive ufunc on lifted `args`, with the value that `compute` gives."""
+    args = tuple([_simple(arg) for arg in args])
+    plain = [peek(arg) for arg in args]
+    result = run_plain(compute, *plain)
+    value = plain_array(result)
+    dtype = _compared_dtype(plain) if ufunc in _COMPARISONS else value.dtype
+    if dtype not in DTYPES:
+        if not any(type(arg) is Tracer and node_of(arg).is_differentiated for arg in args):
+            return call_without_rule(compute, name_of(ufunc), args, {})
+        refuse_dtype(dtype)
+    values = [_operand_as(arg, dtype) for arg in args]
+    if ufunc is np.power:
+        node = _power(values[0], values[1], value)
+    elif ufunc in _SWAPPED:
+        node = bind_known(_SWAPPED[ufunc], values[::-1], value)
+    else:
+        node = bind_known(_OPS[ufunc], values, value)
+    return wrap(node, kind_of(result))
+
+
+def _simple(arg: Any) -> Any:
+    if type(arg) in (Tracer, float, int, bool) or isinstance(arg, np.generic):
+        return arg
+    check_plain(arg)
+    return as_array(arg)
+
+
+def _compared_dtype(values: list[Any]) -> np.dtype[Any]:
+    dtype = np.result_type(*values)
+    if dtype.kind in "iu" and any(type(value) is int for value in values):
+        # NumPy compares with any Python integer, even one that the array could not hold.
+        limits = np.iinfo(dtype)
+        if not all(limits.min <= value <= limits.max for value in values if type(value) is int):
+            return np.dtype(np.float64)
+        return np.promote_types(dtype, np.int64) if dtype != np.uint64 else dtype
+    return dtype
+
+
+def _operand_as(arg: Any, dtype: np.dtype[Any]) -> Value:
+    return dtype.type(arg) if type(arg) in (float, int, bool) else cast(operand(arg), dtype)
+
+
+def _power(base: Value, exponent: Value, value: Any) -> Value:
+    if type(exponent) is Node and exponent.dtype.kind == "i":  # NumPy refuses negative ones
+        negative = bind("less", (exponent, exponent.dtype.type(0)))
+        bind_known("guard", (negative, negative.value), ())
+    elif type(exponent) is not Node and exponent.ndim == 0:
+        if exponent == 2:
+            return bind_known("multiply", (base, base), value)
+        if exponent in (3, 4):
+            with np.errstate(all="ignore"):
+                square = bind("multiply", (base, base))
+            return bind_known("multiply", (square, base if exponent == 3 else square), value)
+    return bind_known("power", (base, exponent), value)
+
+
+def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = lift_all(args), lift_all(kwargs)
+    if not holds_tracer((args, kwargs)):
+        return getattr(ufunc, method)(*args, **kwargs)
+    if method == "__call__" and ufunc.nout == 1:
+        if not kwargs and len(args) == ufunc.nin:
+            return _apply(ufunc, args)
+        if kwargs.keys() <= {"out", "where", "dtype"} and len(args) <= ufunc.nin + 1:
+            return _apply_with_options(ufunc, args[: ufunc.nin], *args[ufunc.nin :], **kwargs)
+    if type(kwargs.get("out")) is tuple and len(kwargs["out"]) == 1:
+        kwargs = {**kwargs, "out": kwargs["out"][0]}
+    equivalent = {"reduce": _REDUCE, "accumulate": _ACCUMULATE}.get(method, {}).get(ufunc)
+    if equivalent is not None:
+        return dispatch(equivalent, args, kwargs if len(args) > 1 else {"axis": 0, **kwargs})
+    if method == "outer" and len(args) == 2:
+        a, b = map(as_array, args)
+        return call_ufunc(ufunc, "__call__", a.reshape(a.shape + (1,) * b.ndim), b, **kwargs)
+    if method == "at" and ufunc in (np.add, np.subtract) and len(args) == 3:
+        return add_at(args[0], args[1], args[2] if ufunc is np.add else -as_array(args[2]))
+    if method == "__call__" and ufunc in HANDLERS:
+        return dispatch(ufunc, args, kwargs)
+    name = name_of(ufunc) + ("" if method == "__call__" else f".{method}")
+    return call_without_rule(getattr(ufunc, method), name, args, kwargs)
+
+
+def _apply(ufunc: np.ufunc, args: tuple[Any, ...]) -> Array:
+    if not holds_tracer(args):
+        return ufunc(*args)
+    return record(ufunc, ufunc, args) if is_primitive(ufunc) else dispatch(ufunc, args, {})
+
+
+def _apply_with_options(
+    ufunc: np.ufunc, args: tuple[Any, ...], out: Any = None, where: Any = True, dtype: Any = None
+) -> Array:
+    out = out[0] if type(out) is tuple else out
+    if dtype is not None:
+        run_plain(ufunc, *peek_all(args), dtype=dtype)
+        if ufunc not in _COMPARISONS:
+            args = tuple(as_array(arg).astype(dtype) for arg in args)
+    if where is True:
+        result = _apply(ufunc, args)
+    else:
+        with np.errstate(all="ignore"):  # the masked elements are computed too
+            result = _apply(ufunc, args)
+        # Without `out`, NumPy leaves the masked elements unspecified.
+        result = np.where(as_array(where), result, result if out is None else out)
+    return result if out is None else store_output(out, result)

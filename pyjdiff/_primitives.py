@@ -1,0 +1,140 @@
+"""The value of each primitive, in NumPy: `PRIMITIVES[op](*operands, *params)`.
+
+Types and derivatives are in `julia/rules`. Sub-programs are run by `_executable`.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._errors import GuardFailed
+from pyjdiff._ir import Shape
+
+Array = Any
+
+#: Primitives that are the ufunc of the same name.
+UFUNCS: dict[str, np.ufunc] = {
+    name: getattr(np, name)
+    for name in """
+        add subtract negative multiply divide power remainder floor_divide sqrt cbrt hypot
+        exp expm1 log log1p log2 log10 logaddexp sin cos tan arcsin arccos arctan arctan2
+        sinh cosh tanh arcsinh arccosh arctanh absolute maximum minimum sign floor ceil trunc rint
+        less less_equal equal not_equal bitwise_and bitwise_or bitwise_xor invert
+    """.split()
+}
+
+
+def _region(start: Shape, step: Shape, shape: Shape) -> tuple[Any, ...]:
+    counts = iter(shape)
+    key: list[Any] = []
+    for first, stride in zip(start, step):
+        if stride == 0:
+            key.append(first)
+        elif count := next(counts):
+            stop = first + count * stride
+            key.append(slice(first, stop if stop >= 0 else None, stride))
+        else:
+            key.append(slice(0, 0))
+    return (*key, ...)
+
+
+def _set_slice(x: Array, v: Array, start: Shape, step: Shape) -> Array:
+    x[_region(start, step, v.shape)] = v
+    return x
+
+
+def _add_slice(x: Array, v: Array, start: Shape, step: Shape) -> Array:
+    x[_region(start, step, v.shape)] += v
+    return x
+
+
+def _scatter(x: Array, indices: tuple[Array, ...], v: Array) -> Array:
+    x[indices] = v
+    return x
+
+
+def _scatter_add(x: Array, indices: tuple[Array, ...], v: Array) -> Array:
+    np.add.at(x, indices, v)
+    return x
+
+
+#: Primitives that update their first operand, in the form that overwrites it.
+IN_PLACE: dict[str, Callable[..., Array]] = {
+    "set_slice": _set_slice,
+    "add_slice": _add_slice,
+    "scatter": _scatter,
+    "scatter_add": _scatter_add,
+}
+
+
+def _on_a_copy(update: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda x, *rest: update(np.array(x), *rest)
+
+
+def _guard(x: Array, expected: Array) -> tuple[()]:
+    if not np.array_equal(x, expected, equal_nan=True):
+        raise GuardFailed("a value differs from the one that the program was traced for")
+    return ()
+
+
+def _true_positions(mask: Array, count: int) -> Array:
+    positions = np.flatnonzero(mask)
+    _guard(len(positions), count)
+    return positions
+
+
+def _split_axis(x: Array, axis: int, sizes: Shape) -> tuple[Array, ...]:
+    return tuple(np.split(x, list(itertools.accumulate(sizes[:-1])), axis))
+
+
+def _chain_multiply(a: Array, b: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        return np.where((a == 0) | (b == 0), 0, a * b)
+
+
+def _chain_divide(a: Array, b: Array) -> Array:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.where((a == 0) | np.isinf(b), 0, a / b)
+
+
+def _chain_matmul(a: Array, b: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        product = a @ b
+        for *batch, row, column in np.argwhere(np.isnan(product)):
+            terms = _chain_multiply(a[*batch, row, :], b[*batch, :, column])
+            product[*batch, row, column] = terms.sum()
+    return product
+
+
+PRIMITIVES: dict[str, Callable[..., Any]] = {
+    **UFUNCS,
+    **{op: _on_a_copy(update) for op, update in IN_PLACE.items()},
+    "literal": lambda dtype, value: dtype.type(value),
+    "tuple": lambda *elements: elements,
+    "getindex": lambda elements, index: elements[index],
+    "identity": lambda x: x,
+    "stop_gradient": lambda x: x,
+    "guard": _guard,
+    "cast": lambda x, dtype: x.astype(dtype),
+    "where": np.where,
+    "chain_multiply": _chain_multiply,
+    "chain_divide": _chain_divide,
+    "reshape": lambda x, shape: x.reshape(shape),
+    "permute": lambda x, axes: x.transpose(axes),
+    "broadcast_to": np.broadcast_to,
+    "slice": lambda x, start, step, shape: np.asarray(x)[_region(start, step, shape)],
+    "concatenate": np.concatenate,
+    "split_axis": _split_axis,
+    "gather": lambda x, indices: x[indices],
+    "iota": lambda count: np.arange(count, dtype=np.int64),
+    "true_positions": _true_positions,
+    "argsort": lambda x: np.argsort(x, kind="stable"),
+    "reduce_sum": lambda x, axes: np.add.reduce(x, axes, x.dtype),
+    "reduce_max": np.maximum.reduce,
+    "reduce_min": np.minimum.reduce,
+    "cumulative_sum": lambda x, axis: np.add.accumulate(x, axis, x.dtype),
+    "matmul": np.matmul,
+    "chain_matmul": _chain_matmul,
+}

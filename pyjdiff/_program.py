@@ -1,0 +1,92 @@
+"""`trace`, and the program that it returns."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pyjdiff._errors import DifferentiationError, GuardFailed, explain, name_of
+from pyjdiff._executable import bind_subprogram, load
+from pyjdiff._gradients import check_callable
+from pyjdiff._ir import ArrayType, Type
+from pyjdiff._snapshot import Call, input_structures, take_snapshot
+from pyjdiff._structure import flatten, sketch, unflatten
+from pyjdiff._tracing.session import leaf_value, pack
+from pyjdiff._tracing.tape import Value, bind, refuse
+from pyjdiff._tracing.tracer import Tracer, lift, node_of, peek, wrap
+
+
+class Program:
+    """A traced function. Print it to read it; call it with arguments like those it was traced on."""
+
+    def __init__(self, f: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        call = _plain_call(args)
+        self._name, self._signature = name_of(f), _signature(call)
+        self._snapshot = take_snapshot(f, call, keywords=False)
+        self._snapshot.first_outputs = []
+        if self._snapshot.unrepeatable is not None:
+            cause = f"{self._name} {self._snapshot.unrepeatable}, so it is not one fixed program."
+            raise DifferentiationError(explain(cause, "Use pjd.jit, which traces it when it must."))
+        self._executable = load(self._snapshot.program)
+
+    def __repr__(self) -> str:
+        return self._executable.text()
+
+    def __call__(self, *args: Any) -> Any:
+        call = _plain_call(args)
+        if _signature(call) != self._signature:
+            cause = f"The program takes {self._signature[0]}, not {_signature(call)[0]}."
+            raise TypeError(explain(cause, "Trace the function again, or use pjd.jit."))
+        leaves = [lift(leaf) for leaf, traced in zip(flatten(args)[0], call.traced) if traced]
+        try:
+            if any(type(leaf) is Tracer for leaf in leaves):
+                return self._call_traced(call, leaves)
+            return self._snapshot.run(self._executable, call)
+        except GuardFailed as failure:
+            cause = f"These arguments take another path through {self._name}: {failure}"
+            raise DifferentiationError(f"{cause}\nUse pjd.jit, which traces each path.") from None
+
+    def _call_traced(self, call: Call, leaves: list[Any]) -> Any:
+        snapshot = self._snapshot
+        if snapshot.froze_floats and any(
+            type(leaf) is Tracer and node_of(leaf).is_differentiated for leaf in leaves
+        ):
+            refuse(
+                f"The program of {self._name} holds the result of a function with no rule.",
+                f"Differentiate {self._name} itself to see which.",
+            )
+        values = map(leaf_value, leaves)
+        inputs = [*[pack(s, values) for s in input_structures(call)], *snapshot.constants]
+        program = snapshot.program
+        output = bind_subprogram("call", inputs, program.output_type, program)
+        return snapshot.result(_leaves_of(program.output_type, output), wrap)
+
+
+def _leaves_of(type_: Type, value: Value) -> list[Value]:
+    if isinstance(type_, ArrayType):
+        return [value]
+    parts = [_leaves_of(t, bind("getindex", (value,), i)) for i, t in enumerate(type_.elements)]
+    return [leaf for part in parts for leaf in part]
+
+
+def _plain_call(args: tuple[Any, ...]) -> Call:
+    leaves, structure = flatten(args)
+    return Call(unflatten(structure, (peek(lift(leaf)) for leaf in leaves)), {})
+
+
+def _signature(call: Call) -> tuple[str, Any, list[Any]]:
+    """A description of the arguments, their structure, and the leaves that are not arrays."""
+    arrays = iter(call.arrays)
+    fixed = [leaf for leaf, traced in zip(call.leaves, call.traced) if not traced]
+    leaves = [
+        f"{(array := next(arrays)).dtype}{list(array.shape)}" if traced else repr(leaf)
+        for leaf, traced in zip(call.leaves, call.traced)
+    ]
+    return sketch((tuple, None, call.structure), leaves), call.structure, fixed
+
+
+def trace(f: Callable[..., Any], *args: Any) -> Program:
+    """The program that `f` runs on arguments like `args`, after optimisation.
+
+    Like `jit`, it takes a snapshot of any other state that `f` reads.
+    """
+    check_callable(f, "trace")
+    return Program(f, args)

@@ -1,0 +1,72 @@
+"""Programs as JSON documents, in the format of `docs/ir.md`."""
+
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._ir import IR, ArrayType, Statement, TupleType, Type
+from pyjdiff._source import Source
+
+FORMAT_VERSION = 1
+
+
+def encode(program: IR) -> dict[str, Any]:
+    types: dict[Type, int] = {}
+    sources: dict[Source, int] = {}
+    statements = [
+        (
+            op,
+            args,
+            [_encode_param(param) for param in params],
+            types.setdefault(type_, len(types)),
+            sources.setdefault(source, len(sources)),
+        )
+        for op, args, params, type_, source in program.statements
+    ]
+    output = program.output, types.setdefault(program.output_type, len(types))
+    return {
+        "version": FORMAT_VERSION,
+        "types": [_encode_type(type_) for type_ in types],
+        "sources": list(sources),
+        "statements": statements,
+        "output": output,
+    }
+
+
+def decode(document: dict[str, Any]) -> IR:
+    if document.get("version") != FORMAT_VERSION:
+        raise ValueError(f"the program has format {document.get('version')}, not {FORMAT_VERSION}")
+    types = [_decode_type(type_) for type_ in document["types"]]
+    sources = [(filename, line) for filename, line in document["sources"]]
+    statements = tuple(
+        Statement(op, tuple(args), tuple(map(_decode_param, params)), types[type_], sources[source])
+        for op, args, params, type_, source in document["statements"]
+    )
+    output, output_type = document["output"]
+    return IR(statements, output, types[output_type])
+
+
+def _encode_type(type_: Type) -> Any:
+    if isinstance(type_, TupleType):
+        return [_encode_type(element) for element in type_.elements]
+    return {"dtype": type_.dtype.name, "shape": type_.shape, "device": type_.device}
+
+
+def _decode_type(encoded: Any) -> Type:
+    if isinstance(encoded, list):
+        return TupleType(tuple(map(_decode_type, encoded)))
+    return ArrayType(np.dtype(encoded["dtype"]), tuple(encoded["shape"]), encoded["device"])
+
+
+def _encode_param(param: Any) -> Any:
+    if isinstance(param, IR):
+        return encode(param)
+    return param.name if isinstance(param, np.dtype) else param
+
+
+def _decode_param(encoded: Any) -> Any:
+    if isinstance(encoded, dict):
+        return decode(encoded)
+    if isinstance(encoded, str):
+        return np.dtype(encoded)
+    return tuple(encoded) if isinstance(encoded, list) else encoded

@@ -1,0 +1,160 @@
+"""Tracing a function once, to run it again on other arguments of the same signature."""
+
+import enum
+import pickle
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._errors import explain, name_of
+from pyjdiff._executable import Executable
+from pyjdiff._intercept.callees import DRAWS, intercept, is_random_source
+from pyjdiff._ir import DTYPES, IR
+from pyjdiff._structure import Structure, flatten, flatten_into, unflatten
+from pyjdiff._tracing.session import check_plain, is_numeric, leaf_value, pack, tracing, unpack
+from pyjdiff._tracing.tape import Tape, refuse
+from pyjdiff._tracing.tracer import Kind, Tracer, as_kind, kind_of, lift, wrap
+
+
+class Call:
+    """The arguments of one call, as arrays for a program and a signature for all the rest."""
+
+    __slots__ = ("arrays", "leaves", "signature", "structure", "traced")
+
+    def __init__(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], static: Collection[int] = ()
+    ) -> None:
+        self.leaves: list[Any] = []
+        self.arrays: list[Any] = []
+        #: For each leaf, whether it is an input of the program.
+        self.traced: list[bool] = []
+        structures, keys = [], []
+        for position, argument in enumerate((*args, kwargs) if kwargs else args):
+            if type(argument) is np.ndarray:
+                self.leaves.append(argument)
+                structures.append(None)
+            else:
+                structures.append(flatten_into(argument, self.leaves))
+            for leaf in self.leaves[len(keys) :]:
+                keys.append(self._key(leaf, position in static))
+        self.structure: tuple[Structure, ...] = tuple(structures)
+        self.signature: Hashable = (len(args), self.structure, tuple(keys))
+
+    def _key(self, leaf: Any, is_static: bool) -> Hashable:
+        if type(leaf) is np.ndarray and leaf.dtype in DTYPES and not is_static:
+            array = leaf
+        elif is_static or not is_numeric(leaf):
+            self.traced.append(False)
+            return _static_key(leaf)
+        else:
+            array = np.asarray(leaf_value(leaf := lift(leaf)))
+        self.traced.append(True)
+        self.arrays.append(array)
+        # Memory order decides whether a reshape is a view, and so what a write through it does.
+        return type(leaf), array.dtype, array.shape, array.strides
+
+
+def _static_key(leaf: Any) -> Hashable:
+    try:
+        hash(leaf)
+    except TypeError:
+        check_plain(leaf)
+        what = f"{leaf.dtype} array" if isinstance(leaf, np.ndarray) else type(leaf).__name__
+        cause = f"A {what} can be neither traced nor, as a static argument, hashed."
+        way_out = "Pass real, non-static arrays or hashable values, or close over it."
+        raise TypeError(explain(cause, way_out)) from None
+    return type(leaf), leaf, repr(leaf) if isinstance(leaf, float) else None  # 0.0 == -0.0
+
+
+@dataclass
+class Snapshot:
+    program: IR
+    #: The arrays that the function captured, which follow the arguments as inputs.
+    constants: list[Any]
+    structure: Structure
+    #: For each leaf of the result, its kind if the program computes it, or else the leaf.
+    results: list[Any]
+    unrepeatable: str | None
+    froze_floats: bool
+    #: The result of the traced call itself, until someone takes it.
+    first_outputs: list[Any]
+
+    def result(self, outputs: list[Any], convert: Callable[[Any, Kind], Any] = as_kind) -> Any:
+        computed = iter(outputs)
+        leaves = [convert(next(computed), r) if type(r) is Kind else r for r in self.results]
+        return unflatten(self.structure, iter(leaves))
+
+    def run(self, executable: Executable, call: Call) -> Any:
+        return self.result(executable.run(call.arrays + self.constants))
+
+
+def take_snapshot(f: Callable[..., Any], call: Call, keywords: bool) -> Snapshot:
+    random_state = _global_random_state()
+    with tracing(replayed=True, arguments=()) as tape:
+        leaves = _trace_arguments(tape, call)
+        arguments = [(leaf, leaf._node) for leaf in leaves if type(leaf) is Tracer]
+        remaining = iter(leaves)
+        args = [unflatten(structure, remaining) for structure in call.structure]
+        kwargs = args.pop() if keywords else {}
+        inputs = len(tape.inputs)
+        outputs, structure = flatten(intercept(f)(*args, **kwargs))
+        if any(tracer._node is not node for tracer, node in arguments):
+            refuse(
+                f"{name_of(f)} writes into an argument, which a compiled function cannot do.",
+                "Work on a copy, and return it.",
+            )
+        outputs = [lift(leaf) for leaf in outputs]
+        results = [kind_of(leaf) if is_numeric(leaf) else _fixed(f, leaf) for leaf in outputs]
+        values = [tape.read(leaf_value(leaf)) for leaf in outputs if is_numeric(leaf)]
+        output = tape.read(pack(_pruned(structure, map(is_numeric, outputs)), iter(values)))
+        draws = random_state != _global_random_state() or any(map(is_random_source, call.leaves))
+        return Snapshot(
+            program=tape.program(output),
+            constants=[node.value for node in tape.inputs.values()][inputs:],
+            structure=structure,
+            results=results,
+            unrepeatable=DRAWS if draws else tape.unrepeatable,
+            froze_floats=tape.froze_floats,
+            first_outputs=[np.array(value.value) for value in values],
+        )
+
+
+def input_structures(call: Call) -> list[Structure]:
+    """How the traced leaves of each argument nest. Each is one input of the program."""
+    traced = iter(call.traced)
+    return [_pruned(structure, traced) for structure in call.structure]
+
+
+def _trace_arguments(tape: Tape, call: Call) -> list[Any]:
+    # Copies, because the function may reach the caller's arrays by another name and change them.
+    arrays = (np.array(array, order="K") for array in call.arrays)
+    structures = input_structures(call)
+    inputs = [tape.input(pack(structure, arrays)) for structure in structures]
+    values: Any = (v for pair in zip(structures, inputs) for v in unpack(*pair))
+    return [
+        wrap(next(values), kind_of(lift(leaf))) if is_traced else leaf
+        for leaf, is_traced in zip(call.leaves, call.traced)
+    ]
+
+
+def _pruned(structure: Structure, kept: Any) -> Structure:
+    """`structure` with an empty tuple for each leaf that the iterator `kept` says is not."""
+    if structure is None:
+        return None if next(kept) else (tuple, None, ())
+    return tuple, None, tuple([_pruned(child, kept) for child in structure[2]])
+
+
+def _fixed(f: Callable[..., Any], leaf: Any) -> Any:
+    if not isinstance(leaf, (str, bytes, int, enum.Enum, np.dtype, type)):
+        what = f"{leaf.dtype} array" if isinstance(leaf, np.ndarray) else type(leaf).__name__
+        cause = f"{name_of(f)} returned a {what}, which a compiled function cannot make again."
+        way_out = "Return real arrays and numbers in tuples, lists, dicts or dataclasses."
+        raise TypeError(explain(cause, way_out))
+    return leaf
+
+
+def _global_random_state() -> bytes:
+    """Libraries draw from NumPy's global generator without our hooks seeing it."""
+    return pickle.dumps(np.random.get_state(legacy=False))

@@ -1,0 +1,60 @@
+"""Telling the user's code from libraries, and finding the user's current line."""
+
+import functools
+import linecache
+import os
+import sys
+from pathlib import PurePath
+from types import FrameType
+
+Source = tuple[str, int]
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_PACKAGE_FOLDERS = ("site-packages", "dist-packages")
+
+# Large packages that are called as they are. Any other installed package may be the user's own.
+_LIBRARIES = frozenset(
+    "numpy scipy pandas xarray matplotlib sklearn statsmodels sympy numba dask jax jaxlib torch "
+    "cupy tqdm IPython ipykernel _pytest pluggy".split()
+)
+
+
+@functools.cache
+def is_library_file(filename: str) -> bool:
+    if filename.startswith((_PACKAGE, "<frozen ")):
+        return True
+    parts = PurePath(filename).parts
+    for folder, package in zip(parts, parts[1:]):
+        if folder in _PACKAGE_FOLDERS:
+            return package in _LIBRARIES
+    return filename.startswith(_STANDARD_LIBRARY)
+
+
+def user_source() -> Source:
+    """The innermost line of the user's code on the stack."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        filename = frame.f_code.co_filename
+        if not is_library_file(filename):
+            return filename, frame.f_lineno or 0
+        frame = frame.f_back
+    return "<unknown>", 0
+
+
+def library_caller() -> str | None:
+    """The name of the library function that the user's code is in the middle of calling."""
+    frame: FrameType | None = sys._getframe(1)
+    name = None
+    while frame is not None and is_library_file(frame.f_code.co_filename):
+        if not frame.f_code.co_filename.startswith(_PACKAGE):
+            package = str(frame.f_globals.get("__name__")).split("._")[0]
+            name = f"{package}.{frame.f_code.co_qualname}"
+        frame = frame.f_back
+    return name if frame is not None else None
+
+
+def describe(source: Source) -> str:
+    filename, line = source
+    text = linecache.getline(filename, line).strip()
+    return f"  at {filename}:{line}" + (f"\n    {text}" if text else "")

@@ -1,0 +1,39 @@
+"""Facts about the memory of plain arrays."""
+
+from typing import Any
+
+import numpy as np
+
+Array = Any
+
+#: A NaN with a payload of our own, which arithmetic passes on. It marks the elements of a plain
+#: array whose true value is traced, so that a read that the tracer misses cannot go unnoticed.
+#: The float32 payload is what the float64 one becomes in a cast.
+POISON = {
+    np.dtype("f8"): np.array(0x7FFA_5A5A_4000_0000, "u8").view("f8"),
+    np.dtype("f4"): np.array(0x7FD2_D2D2, "u4").view("f4"),
+}
+
+
+def owner_of(array: Array) -> Array:
+    """The array whose memory `array` is a view of, or `array` itself."""
+    owner, base = array, array.base
+    while base is not None:
+        if isinstance(base, np.ndarray):
+            owner = base
+        base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
+    return owner
+
+
+def address_of(array: Array) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def same_bits(a: Array, b: Array) -> Array:
+    unsigned = f"u{a.dtype.itemsize}"
+    return a.view(unsigned) == b.view(unsigned)
+
+
+def has_poison(array: Array) -> bool:
+    poison = POISON.get(array.dtype)
+    return poison is not None and bool(same_bits(np.abs(array), poison).any())

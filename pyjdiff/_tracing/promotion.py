@@ -1,0 +1,102 @@
+"""Plain arrays that traced values are written into.
+
+From the first such write, a tracer stands for the array's memory, and `lift` swaps it in for any
+view of that memory. The plain elements that it overwrites hold poison until the trace ends.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._tracing.memory import POISON, address_of, owner_of, same_bits
+from pyjdiff._tracing.tape import Tape, refuse
+from pyjdiff._tracing.tracer import Tracer, view_of
+from pyjdiff._tracing.views import steps_from_strides
+
+
+class Promotion:
+    def __init__(self, tape: Tape, owner: Any) -> None:
+        self.owner = owner
+        self.memory = _row_major(owner)
+        self.original = self.memory.copy()
+        self.base = Tracer(tape.input(self.original))
+        self.base._mirror = self.memory
+        self._views: dict[int, tuple[Any, Any, Any]] = {}
+
+    def tracer_for(self, array: Any) -> Any:
+        layout = array.shape, array.strides, array.flags.writeable
+        known = self._views.get(id(array))
+        if known is None or known[1] != layout:
+            known = self._views[id(array)] = array, layout, self._locate(array)
+        return known[2]
+
+    def _locate(self, array: Any) -> Any:
+        memory, size = self.memory, self.memory.itemsize
+        offset = address_of(array) - address_of(memory)
+        if array.dtype != memory.dtype or any(n % size for n in (offset, *array.strides)):
+            _refuse_layout()
+        if array.size == 0:
+            return Tracer(self.base._node.tape.read(array))
+        if offset == 0 and (array.shape, array.strides) == (memory.shape, memory.strides):
+            steps = []
+        else:
+            strides = tuple(stride // size for stride in array.strides)
+            steps = steps_from_strides(memory.shape, offset // size, array.shape, strides)
+        return view_of(self.base, steps, array.flags.writeable)
+
+    def missed_a_write(self) -> bool:
+        poisoned = np.isnan(self.memory)
+        return not (poisoned | same_bits(self.memory, self.base._node.value)).all()
+
+
+def _row_major(owner: Any) -> Any:
+    order = sorted(range(owner.ndim), key=lambda axis: -owner.strides[axis])
+    return np.asarray(owner).transpose(range(owner.ndim) if owner.flags.c_contiguous else order)
+
+
+def _refuse_layout() -> None:
+    refuse(
+        "A traced value is written into memory that is also seen with another dtype or layout.",
+        "Write into a copy of that array.",
+    )
+
+
+def can_promote(array: Any) -> bool:
+    owner = owner_of(array)
+    return (
+        type(array) is np.ndarray
+        and array.dtype in POISON
+        and owner.dtype == array.dtype
+        and owner.flags.writeable
+        and _row_major(owner).flags.c_contiguous
+    )
+
+
+def promote(tape: Tape, array: Any) -> Tracer:
+    """The tracer that stands for the plain float `array` from now on."""
+    if not array.flags.writeable:
+        raise ValueError("assignment destination is read-only")
+    if not can_promote(array):
+        _refuse_layout()
+    owner = owner_of(array)
+    if id(owner) not in tape.promotions:
+        tape.promotions[id(owner)] = Promotion(tape, owner)
+    return tape.promotions[id(owner)].tracer_for(array)
+
+
+def check_promotions(tape: Tape) -> None:
+    if any(promotion.missed_a_write() for promotion in tape.promotions.values()):
+        refuse(
+            "An array that holds traced values was written by code that pyjdiff cannot see into "
+            "(a library, a property or an operator method).",
+            "Assign to it by indexing, in the function itself or in one that it calls.",
+        )
+
+
+def settle_promotions(tape: Tape, protected: Collection[int]) -> None:
+    """Give each plain array its final values; those with a `protected` owner, their first ones."""
+    for key, promotion in tape.promotions.items():
+        final = promotion.base._node.value
+        promotion.memory[...] = promotion.original if key in protected else final
+        promotion.base._mirror = None

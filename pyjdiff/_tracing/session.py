@@ -1,0 +1,91 @@
+"""Starting and ending a trace, and passing trees into and out of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._ir import DTYPES
+from pyjdiff._structure import Structure, flatten
+from pyjdiff._tracing.memory import owner_of
+from pyjdiff._tracing.promotion import check_promotions, settle_promotions
+from pyjdiff._tracing.tape import CURRENT, Tape, Value, bind, refuse
+from pyjdiff._tracing.tracer import Tracer, node_of
+
+_PLAIN_ARRAYS = (np.ndarray, np.memmap)
+
+
+@contextmanager
+def tracing(replayed: bool, arguments: Any) -> Iterator[Tape]:
+    """Make a new tape current. Traced writes into the arrays in `arguments` are undone after it."""
+    tape, outer = Tape(replayed), CURRENT.tape
+    CURRENT.tape = tape
+    try:
+        try:
+            yield tape
+        except Exception as error:
+            # NumPy replaces an error from __float__ with one about sequences.
+            if tape.refusal is None or tape.refusal is error:
+                raise
+            raise tape.refusal.with_traceback(error.__traceback__) from None
+        if tape.refusal is not None:
+            raise tape.refusal
+        check_promotions(tape)
+    finally:
+        CURRENT.tape = outer
+        if tape.promotions:
+            arrays = [leaf for leaf in flatten(arguments)[0] if isinstance(leaf, np.ndarray)]
+            settle_promotions(tape, {id(owner_of(array)) for array in arrays})
+        tape.close()
+
+
+def is_numeric(leaf: Any) -> bool:
+    """Whether a leaf can be a value of the IR."""
+    if type(leaf) in (Tracer, float, bool):
+        return True
+    if type(leaf) is int:
+        return abs(leaf) < 2**53
+    is_array = type(leaf) in _PLAIN_ARRAYS or isinstance(leaf, np.generic)
+    return is_array and leaf.dtype.newbyteorder("=") in DTYPES
+
+
+def plain_array(value: Any) -> Any:
+    """An untraced operand as an ndarray or a NumPy scalar, in native byte order."""
+    if type(value) is not np.ndarray:
+        if isinstance(value, np.generic):
+            return value
+        check_plain(value)
+        value = np.asarray(value)
+    return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
+
+
+def check_plain(value: Any) -> None:
+    if isinstance(value, np.ndarray) and type(value) not in _PLAIN_ARRAYS:
+        refuse(
+            f"A {type(value).__name__} has arithmetic of its own, which pyjdiff does not follow.",
+            "Convert it with np.asarray.",
+        )
+    if hasattr(value, "__cuda_array_interface__"):
+        refuse("pyjdiff runs on the CPU, and this array is on a GPU.", "Copy it to a NumPy array.")
+
+
+def leaf_value(leaf: Any) -> Value:
+    """A lifted, numeric leaf as a value of the IR."""
+    return node_of(leaf) if type(leaf) is Tracer else plain_array(leaf)
+
+
+def pack(structure: Structure, values: Iterator[Value]) -> Value:
+    """A tree as one value: each container is a tuple."""
+    if structure is None:
+        return next(values)
+    return bind("tuple", [pack(child, values) for child in structure[2]])
+
+
+def unpack(structure: Structure, value: Value) -> Iterator[Value]:
+    """The leaves of a packed tree."""
+    if structure is None:
+        yield value
+    else:
+        for index, child in enumerate(structure[2]):
+            yield from unpack(child, bind("getindex", (value,), index))

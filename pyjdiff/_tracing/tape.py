@@ -1,0 +1,292 @@
+"""The tape: the statements recorded while a function runs, each with the value it had.
+
+Nested transforms share one tape. Each opens a `Region` of it, which it later takes out as a
+program; so a value that leaves an inner function is still a traced value of the outer one.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+
+from pyjdiff._errors import DifferentiationError, explain
+from pyjdiff._ir import DTYPES, IR, ArrayType, Statement, type_of
+from pyjdiff._primitives import IN_PLACE, PRIMITIVES
+from pyjdiff._source import user_source
+from pyjdiff._tracing.memory import has_poison, owner_of, same_bits
+
+#: Constants up to this many bytes are shared by value; larger ones by identity.
+_SMALL_CONSTANT = 128
+
+
+class Node:
+    """A statement's result. `regions` has the bit of each region whose inputs it depends on."""
+
+    __slots__ = ("id", "regions", "tape", "value")
+
+    def __init__(self, tape: Tape, id: int, value: Any, regions: int) -> None:
+        self.tape, self.id, self.value, self.regions = tape, id, value, regions
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.value.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.value.ndim
+
+    @property
+    def is_differentiated(self) -> bool:
+        return bool(self.regions & self.tape.open_regions)
+
+
+#: A node, or a constant: an ndarray, a NumPy scalar, or a tuple of constants.
+Value = Any
+
+
+@dataclass
+class Region:
+    """The statements from `start` on, as a function of `inputs` and of whatever else they read."""
+
+    start: int
+    bit: int
+    inputs: list[Node] = field(default_factory=list)
+    captures: dict[int, Node] = field(default_factory=dict)
+
+
+class Tape:
+    """With `replayed`, the program will be run on other values, so decisions need guards."""
+
+    def __init__(self, replayed: bool) -> None:
+        self.replayed = replayed
+        self.live = True
+        self.statements: list[Statement] = []
+        self.inputs: dict[int, Node] = {}
+        self.regions: list[Region] = []
+        self.open_regions = 0
+        self._regions_opened = 0
+        self._constants: dict[Any, Node] = {}
+        #: Arrays that traced writes overwrite in place, by id.
+        self.scratch: dict[int, Any] = {}
+        #: Plain arrays that have been written into, by the id of the memory's owner.
+        self.promotions: dict[int, Any] = {}
+        #: The first refusal. It is raised again at the end, should anyone catch or replace it.
+        self.refusal: DifferentiationError | None = None
+        #: Why the program must not be run again, if it must not.
+        self.unrepeatable: str | None = None
+        #: Whether floats were used as constants under a guard, which hides them from gradients.
+        self.froze_floats = False
+
+    def record(self, op: str, nodes: Sequence[Node], params: tuple[Any, ...], value: Any) -> Node:
+        regions = 0
+        for node in nodes:
+            regions |= node.regions
+        if type(value) is tuple:
+            type_ = type_of(value)
+        else:
+            if value.dtype not in DTYPES:
+                refuse_dtype(value.dtype)
+            type_ = ArrayType(value.dtype, value.shape)
+            if value.dtype.kind != "f" or op == "stop_gradient":
+                regions = 0
+        args = tuple([node.id for node in nodes])
+        self.statements.append(Statement(op, args, params, type_, user_source()))
+        return Node(self, len(self.statements) - 1, value, regions)
+
+    def read(self, value: Value) -> Node:
+        """`value` as an operand of the next statement."""
+        node = value if type(value) is Node else self._constant(value)
+        if node.tape is not self:
+            refuse_foreign()
+        for region in reversed(self.regions):
+            if node.id >= region.start:
+                break
+            if node.id not in region.captures:
+                region.captures[node.id] = self.detached(node)
+        return node
+
+    def detached(self, node: Node) -> Node:
+        """`node` with a value that later writes will not change."""
+        value = node.value
+        if self.scratch and type(value) is np.ndarray and id(owner_of(value)) in self.scratch:
+            return Node(self, node.id, value.copy(order="K"), node.regions)
+        return node
+
+    def input(self, value: Any) -> Node:
+        node = self.record("input", (), (), value)
+        self.inputs[node.id] = node
+        return node
+
+    def _constant(self, value: Any) -> Node:
+        """A copy of `value` as it is now; the caller may change it after this use."""
+        if type(value) is tuple:
+            return self.record("tuple", [self.read(element) for element in value], (), value)
+        if self.promotions and has_poison(value):
+            refuse_stale_read()
+        small = value.nbytes <= _SMALL_CONSTANT
+        key = (value.dtype, value.shape, value.tobytes() if small else id(value))
+        node = self._constants.get(key)
+        if node is None or not (small or same_bits(node.value, value).all()):
+            if self.replayed and value.ndim == 0 and _is_plain_number(number := value.item()):
+                node = self.record("literal", (), (value.dtype, number), value.dtype.type(number))
+            else:
+                node = self.input(np.array(value, order="K"))
+            self._constants[key] = node
+        return node
+
+    @contextmanager
+    def region(self, operands: Sequence[Value]) -> Iterator[Region]:
+        """Open a region that is differentiated, with an input for each of `operands`."""
+        outermost = not self.statements and not self.replayed
+        nodes = [] if outermost else [self.read(operand) for operand in operands]
+        region = Region(len(self.statements), 1 << self._regions_opened)
+        self._regions_opened += 1
+        region.inputs += [self.input(operand) for operand in operands] if outermost else []
+        region.inputs += [self.record("identity", [node], (), node.value) for node in nodes]
+        for node in region.inputs:
+            node.regions |= region.bit
+        self.regions.append(region)
+        self.open_regions |= region.bit
+        try:
+            yield region
+        finally:
+            self.regions.pop()
+            self.open_regions &= ~region.bit
+
+    def program(self, output: Node) -> IR:
+        return IR(tuple(self.statements), output.id, self.statements[output.id].type)
+
+    def extract(self, region: Region, output: Node) -> tuple[IR, list[Node]]:
+        """The open `region` as a program, and the nodes that it takes after its own inputs."""
+        if region.start == 0:
+            return self.program(output), list(self.inputs.values())[len(region.inputs) :]
+        captures = list(region.captures.values())
+        statements = [
+            self.statements[node.id]._replace(op="input", args=(), params=())
+            for node in (*region.inputs, *captures)
+        ]
+        position = {node.id: i for i, node in enumerate((*region.inputs, *captures))}
+        for id_ in range(region.start + len(region.inputs), len(self.statements)):
+            op, args, params, type_, source = self.statements[id_]
+            position[id_] = len(statements)
+            args = tuple([position[arg] for arg in args])
+            statements.append(Statement(op, args, params, type_, source))
+            if op == "input":
+                captures.append(self.inputs[id_])
+        return IR(tuple(statements), position[output.id], self.statements[output.id].type), captures
+
+    def close(self) -> None:
+        """Let go of everything, since a stored tracer keeps its tape alive."""
+        self.live = False
+        self.statements, self.inputs, self._constants = [], {}, {}
+        self.scratch, self.promotions, self.refusal = {}, {}, None
+
+
+def _is_plain_number(number: float) -> bool:
+    """NaN and -0.0 are not: programs are compared with `==`, which gets both wrong."""
+    return number == number and (number != 0 or math.copysign(1, number) > 0)
+
+
+class _Current(threading.local):
+    tape: Tape | None = None
+
+
+CURRENT = _Current()
+
+
+def value_of(value: Value) -> Any:
+    if type(value) is Node:
+        return value.value
+    return tuple(map(value_of, value)) if type(value) is tuple else value
+
+
+def tape_of(operands: Sequence[Value]) -> Tape | None:
+    for operand in operands:
+        if type(operand) is Node:
+            if operand.tape is not CURRENT.tape:
+                refuse_foreign()
+            return operand.tape
+    return None
+
+
+def bind(op: str, operands: Sequence[Value], *params: Any, in_place: bool = False) -> Value:
+    """Compute a primitive, and record it if any operand is traced."""
+    evaluate = (IN_PLACE if in_place else PRIMITIVES)[op]
+    tape = tape_of(operands)
+    if tape is None:
+        return evaluate(*operands, *params)
+    nodes = [tape.read(operand) for operand in operands]
+    return tape.record(op, nodes, params, evaluate(*[node.value for node in nodes], *params))
+
+
+def bind_known(op: str, operands: Sequence[Value], value: Any, *params: Any) -> Value:
+    """`bind` for a primitive whose `value` has been computed already."""
+    tape = tape_of(operands)
+    if tape is None:
+        return value
+    return tape.record(op, [tape.read(operand) for operand in operands], params, value)
+
+
+def cast(value: Value, dtype: np.dtype[Any]) -> Value:
+    if value.dtype == dtype:
+        return value
+    tape = CURRENT.tape
+    if type(value) is np.ndarray and value.ndim and value.dtype in DTYPES and tape is not None:
+        value = tape.read(value)  # one copy of a constant serves all its uses
+    return bind("cast", (value,), dtype)
+
+
+def reshape(value: Value, shape: tuple[int, ...]) -> Value:
+    return value if value.shape == shape else bind("reshape", (value,), shape)
+
+
+def broadcast_to(value: Value, shape: tuple[int, ...]) -> Value:
+    return value if value.shape == shape else bind("broadcast_to", (value,), shape)
+
+
+def specialise(value: Value) -> Any:
+    """The value of a node, for use as a constant. A replayed program checks that it is the same."""
+    if type(value) is not Node:
+        return value
+    if value.tape.replayed:
+        bind_known("guard", (value, value.value), ())
+    return value.value
+
+
+def refuse(cause: str, way_out: str) -> NoReturn:
+    error = DifferentiationError(explain(cause, way_out))
+    if CURRENT.tape is not None and CURRENT.tape.refusal is None:
+        CURRENT.tape.refusal = error
+    raise error
+
+
+def refuse_dtype(dtype: np.dtype[Any]) -> NoReturn:
+    refuse(
+        f"A traced value cannot have the dtype {dtype}.",
+        "Compute in float32 or float64, and hold complex numbers as pairs of real arrays.",
+    )
+
+
+def refuse_foreign() -> NoReturn:
+    refuse(
+        "A traced value is used outside the trace that made it, such as in another thread.",
+        "Pass it as an argument, and compute with it in the thread that called the function.",
+    )
+
+
+def refuse_stale_read() -> NoReturn:
+    refuse(
+        "An array that holds traced values was read by code that pyjdiff cannot see into "
+        "(a library, a property or an operator method).",
+        "Make that array from a traced one, such as `0 * x`, or build it with np.stack.",
+    )

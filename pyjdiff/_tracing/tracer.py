@@ -1,0 +1,182 @@
+"""The object that stands in for an array or a number while a function is traced.
+
+Its NumPy face (operators, methods and protocols) is added by `pyjdiff._numpy.methods`.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pyjdiff._tracing.memory import POISON, owner_of
+from pyjdiff._tracing.tape import CURRENT, Node, Value, bind, refuse, specialise
+from pyjdiff._tracing.views import Step, read_through, untraced, write_through
+
+
+class Kind(enum.Enum):
+    """What a tracer stands for."""
+
+    ARRAY = enum.auto()
+    NUMPY_SCALAR = enum.auto()
+    PYTHON_NUMBER = enum.auto()
+
+
+ARRAY, NUMPY_SCALAR, PYTHON_NUMBER = Kind
+
+
+def kind_of(value: Any) -> Kind:
+    if type(value) is Tracer:
+        return value._kind
+    if isinstance(value, np.ndarray):
+        return ARRAY
+    return NUMPY_SCALAR if isinstance(value, np.generic) else PYTHON_NUMBER
+
+
+def as_kind(value: Any, kind: Kind) -> Any:
+    if kind is ARRAY:
+        return value if type(value) is np.ndarray else np.asarray(value)
+    return value[()] if kind is NUMPY_SCALAR else value.item()
+
+
+class Tracer:
+    """Either a base, which holds its latest node, or a view that reads through `_steps` of one."""
+
+    __slots__ = ("_base", "_base_node", "_kind", "_mirror", "_node", "_steps", "_writeable")
+
+    def __init__(self, node: Node, kind: Kind = ARRAY) -> None:
+        self._node = node
+        self._kind = kind
+        self._writeable = True
+        self._base: Tracer | None = None
+        #: The base's node when `_node` was read from it.
+        self._base_node: Node | None = None
+        self._steps: tuple[Step, ...] = ()
+        #: The plain array that this base has taken over from.
+        self._mirror: Any = None
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def node_of(tracer: Tracer) -> Node:
+    """What a live tracer holds now, after any writes to its base."""
+    base = tracer._base
+    if base is not None and base._node is not tracer._base_node:
+        tracer._node, tracer._base_node = read_through(base._node, tracer._steps), base._node
+    return tracer._node
+
+
+def peek(value: Any) -> Any:
+    """The plain value behind a tracer. Nothing is recorded, so it must not affect the result."""
+    if type(value) is not Tracer:
+        return value
+    base = value._base
+    if base is not None and base._node is not value._base_node:
+        return as_kind(read_through(base._node.value, untraced(value._steps)), value._kind)
+    return as_kind(value._node.value, value._kind)
+
+
+def is_live(value: Any) -> bool:
+    return type(value) is Tracer and value._node.tape.live
+
+
+def wrap(value: Value, kind: Kind = ARRAY) -> Any:
+    """A new array or number for the user's code, which shares memory with nothing."""
+    if type(value) is not Node:
+        return as_kind(value, kind)
+    value = value.tape.detached(value)
+    if value.dtype.kind != "f" and not value.tape.replayed:
+        # No gradient passes through it and it is never computed again, so it can be plain.
+        return as_kind(value.value, kind)
+    return Tracer(value, kind)
+
+
+def view_of(
+    parent: Any, steps: Sequence[Step], writeable: bool = True, node: Node | None = None
+) -> Any:
+    """A view of a tracer, which sees later writes and passes on its own.
+
+    `node` is what it holds now, if that is known.
+    """
+    if type(parent) is not Tracer:
+        return wrap(read_through(parent, steps))
+    view = Tracer(node or read_through(node_of(parent), steps))
+    if parent._kind is ARRAY:
+        view._base = parent if parent._base is None else parent._base
+        view._base_node = view._base._node
+        view._steps = (*parent._steps, *steps)
+    view._writeable = writeable and parent._writeable
+    return view
+
+
+def write(target: Tracer, steps: Sequence[Step], value: Value) -> None:
+    """Replace what `steps` select of `target` by `value`, which has its shape and dtype."""
+    if not target._writeable:
+        raise ValueError("assignment destination is read-only")
+    base = target if target._base is None else target._base
+    steps, node, tape = (*target._steps, *steps), base._node, base._node.tape
+    if steps and not (type(node.value) is np.ndarray and id(owner_of(node.value)) in tape.scratch):
+        node = Node(tape, node.id, np.array(node.value, order="K"), node.regions)
+        tape.scratch[id(node.value)] = node.value
+    owner = owner_of(node.value) if type(node.value) is np.ndarray else None
+    updated = tape.read(write_through(node, steps, value))
+    if type(updated.value) is not np.ndarray or owner_of(updated.value) is not owner or not steps:
+        # All of it was replaced. Keep the array's own memory order, which later views depend on.
+        contents = np.empty_like(node.value)
+        contents[...] = updated.value
+        updated = Node(tape, updated.id, contents, updated.regions)
+        tape.scratch.pop(id(owner), None)
+        tape.scratch[id(contents)] = contents
+    base._node = updated
+    if base._mirror is not None:
+        poison = np.broadcast_to(POISON[value.dtype], value.shape)
+        base._mirror[...] = write_through(base._mirror, untraced(steps), poison)
+
+
+def lift(value: Any) -> Any:
+    """`value` as the trace must see it.
+
+    A plain array that has been written into becomes its tracer, and a tracer whose trace has
+    ended becomes its plain value.
+    """
+    kind = type(value)
+    if kind is Tracer:
+        return value if value._node.tape.live else lift(peek(value))
+    if kind is np.ndarray and (tape := CURRENT.tape) is not None and tape.promotions:
+        promotion = tape.promotions.get(id(owner_of(value)))
+        if promotion is not None:
+            return promotion.tracer_for(value)
+    return value
+
+
+def freeze(tracer: Any, consumer: str) -> Any:
+    """The plain value of a tracer that no gradient passes through, for code that needs one."""
+    if not is_live(tracer):
+        return peek(tracer)
+    node = node_of(tracer)
+    if node.is_differentiated:
+        refuse(
+            f"{consumer} needs a plain value, which would drop the gradient of a traced one.",
+            "Write this step with NumPy functions that pyjdiff supports or, if no gradient "
+            "should flow through it, pass the value through pjd.stop_gradient.",
+        )
+    node.tape.froze_floats |= node.dtype.kind == "f"
+    return _read_only_copy(specialise(node), tracer._kind)
+
+
+def freeze_ignoring_gradient(tracer: Any) -> Any:
+    """`freeze` for code whose result is integers or booleans, and so has no gradient to lose."""
+    if not is_live(tracer):
+        return peek(tracer)
+    return _read_only_copy(specialise(bind("stop_gradient", (node_of(tracer),))), tracer._kind)
+
+
+def _read_only_copy(value: Any, kind: Kind) -> Any:
+    """A write to the copy would not reach the tracer, so it has to fail."""
+    copy = np.array(value, order="K")
+    copy.flags.writeable = False
+    return as_kind(copy, kind)

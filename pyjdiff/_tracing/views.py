@@ -1,0 +1,122 @@
+"""A view is a chain of steps from its base. It is read forwards, and written backwards."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from pyjdiff._ir import Shape
+from pyjdiff._tracing.tape import Value, bind, broadcast_to, reshape, value_of
+
+
+class Step(Protocol):
+    def read(self, parent: Value) -> Value: ...
+
+    def write(self, parent: Value, child: Value) -> Value:
+        """`parent` with the part that `read` gives replaced. It may overwrite `parent`'s value."""
+
+
+class Slice(NamedTuple):
+    start: Shape
+    step: Shape
+    shape: Shape
+
+    def read(self, parent: Value) -> Value:
+        return bind("slice", (parent,), *self)
+
+    def write(self, parent: Value, child: Value) -> Value:
+        return bind("set_slice", (parent, child), self.start, self.step, in_place=True)
+
+
+class Permute(NamedTuple):
+    axes: Shape
+
+    def read(self, parent: Value) -> Value:
+        return bind("permute", (parent,), self.axes)
+
+    def write(self, parent: Value, child: Value) -> Value:
+        return bind("permute", (child,), tuple(map(self.axes.index, range(len(self.axes)))))
+
+
+class Reshape(NamedTuple):
+    shape: Shape
+
+    def read(self, parent: Value) -> Value:
+        return reshape(parent, self.shape)
+
+    def write(self, parent: Value, child: Value) -> Value:
+        return reshape(child, parent.shape)
+
+
+class Broadcast(NamedTuple):
+    shape: Shape
+
+    def read(self, parent: Value) -> Value:
+        return broadcast_to(parent, self.shape)
+
+    def write(self, parent: Value, child: Value) -> Value:
+        raise ValueError("assignment destination is read-only")
+
+
+class Gather(NamedTuple):
+    """`indices` are int64 values of one shape, for the leading axes."""
+
+    indices: tuple[Value, ...]
+
+    def read(self, parent: Value) -> Value:
+        return bind("gather", (parent, bind("tuple", self.indices)))
+
+    def write(self, parent: Value, child: Value) -> Value:
+        return bind("scatter", (parent, bind("tuple", self.indices), child), in_place=True)
+
+
+class ScatterAdd(Gather):
+    """A write through it adds, as `np.add.at` does."""
+
+    def write(self, parent: Value, child: Value) -> Value:
+        return bind("scatter_add", (parent, bind("tuple", self.indices), child), in_place=True)
+
+
+def read_through(base: Value, steps: Sequence[Step]) -> Value:
+    for step in steps:
+        base = step.read(base)
+    return base
+
+
+def write_through(base: Value, steps: Sequence[Step], value: Value) -> Value:
+    parents = [base]
+    for step in steps[:-1]:
+        parents.append(step.read(parents[-1]))
+    for step, parent in zip(reversed(steps), reversed(parents)):
+        value = step.write(parent, value)
+    return value
+
+
+def untraced(steps: Sequence[Step]) -> list[Step]:
+    return [type(s)(value_of(s.indices)) if isinstance(s, Gather) else s for s in steps]
+
+
+def steps_from_strides(base: Shape, offset: int, shape: Shape, strides: Shape) -> list[Step]:
+    """The steps to a view of a row-major array, given its offset and strides in elements."""
+    moving = [(size, stride) for size, stride in zip(shape, strides) if size != 1]
+    base_strides = [int(np.prod(base[axis + 1 :])) for axis in range(len(base))]
+    start = [int(i) for i in np.unravel_index(offset, base)] if base else []
+    step, counts, order = [0] * len(base), {}, []
+    for size, stride in moving:
+        for axis, unit in enumerate(base_strides):
+            fits = (
+                stride % unit == 0 and 0 <= start[axis] + (size - 1) * stride // unit < base[axis]
+            )
+            if stride and fits and not step[axis]:
+                step[axis], counts[axis] = stride // unit, size
+                order.append(axis)
+                break
+        else:
+            offsets = sum(i * stride for i, stride in zip(np.indices(shape, np.int64), strides))
+            return [Reshape((int(np.prod(base)),)), Gather((offset + offsets,))]
+    kept = sorted(order)
+    return [
+        Slice(tuple(start), tuple(step), tuple(counts[axis] for axis in kept)),
+        Permute(tuple(map(kept.index, order))),
+        Reshape(shape),
+    ]

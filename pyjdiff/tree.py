@@ -1,0 +1,64 @@
+"""Trees: tuples, lists, dicts, named tuples and dataclasses of arrays and numbers.
+
+`None` is a tree without leaves. A dict's leaves come in the order of its sorted keys.
+"""
+
+import builtins as _builtins
+import math as _math
+import typing as _typing
+from collections import abc as _abc
+
+import numpy as _np
+
+from pyjdiff import _structure
+from pyjdiff._numpy import creation as _creation
+from pyjdiff._tracing import tracer as _tracer
+
+__all__ = ["leaves", "map", "ravel"]
+
+_Tree = _typing.Any
+
+
+def leaves(tree: _Tree) -> list[_typing.Any]:
+    """The leaves of `tree`, depth first."""
+    return _structure.flatten(tree)[0]
+
+
+def map(f: _abc.Callable[..., _typing.Any], tree: _Tree, *rest: _Tree) -> _Tree:
+    """A tree like `tree` that holds `f(leaf, *the same leaf of each of rest)`."""
+    first, structure = _structure.flatten(tree)
+    columns = [first]
+    for other in rest:
+        column, other_structure = _structure.flatten(other)
+        if not _structure.matches(structure, other_structure):
+            sketches = _structure.sketch(structure), _structure.sketch(other_structure)
+            raise ValueError("the trees differ in structure: {} and {}".format(*sketches))
+        columns.append(column)
+    return _structure.unflatten(structure, iter(list(_builtins.map(f, *columns))))
+
+
+def ravel(tree: _Tree) -> tuple[_typing.Any, _abc.Callable[[_typing.Any], _Tree]]:
+    """All the numbers in `tree` as one vector, and a function that turns such a vector back.
+
+    Both work inside a traced function, so optimisers that want a vector can fit a tree.
+    """
+    found, structure = _structure.flatten(tree)
+    arrays = [_creation.as_array(_tracer.lift(leaf)) for leaf in found]
+    layout = [(array.shape, array.dtype) for array in arrays]
+    is_scalar = [not isinstance(_tracer.peek(leaf), _np.ndarray) for leaf in found]
+    flat = _np.concatenate([_np.ravel(array) for array in arrays]) if arrays else _np.zeros(0)
+    size = flat.size
+
+    def unravel(vector: _typing.Any) -> _Tree:
+        vector = _creation.as_array(_tracer.lift(vector))
+        if vector.shape != (size,):
+            raise ValueError(f"unravel takes a vector of shape ({size},), not {vector.shape}")
+        pieces, start = [], 0
+        for (shape, dtype), scalar in zip(layout, is_scalar):
+            stop = start + _math.prod(shape)
+            piece = vector[start:stop].reshape(shape).astype(dtype)
+            pieces.append(piece[()] if scalar else piece)
+            start = stop
+        return _structure.unflatten(structure, iter(pieces))
+
+    return flat, unravel
