@@ -59,13 +59,21 @@ function plan_statistics(message::JsonObject)
     )
 end
 
+function evaluate(message::JsonObject)
+    try
+        return invokelatest(string, include_string(Main, message["source"]::String))
+    finally
+        flush(stdout)
+    end
+end
+
 const REQUESTS = Dict{String,Function}(
     "configure" => configure,
     "load" => load_program,
     "print" => message -> string(loaded_of(message).program),
     "fetch" => message -> encode(loaded_of(message).program),
     "statistics" => plan_statistics,
-    "evaluate" => message -> invokelatest(string, include_string(Main, message["source"]::String)),
+    "evaluate" => evaluate,
 )
 
 function failure_reply(@nospecialize(error))
@@ -123,3 +131,6 @@ function publish_entry_points(table::UInt)
     unsafe_store!(Ptr{Ptr{Cvoid}}(table), @cfunction(run_loaded, Cstring, (Int, Ptr{Address})), 2)
     return nothing
 end
+
+"Call a C function that never returns, in a state that lets other threads collect garbage."
+park(callback::UInt) = @ccall gc_safe = true $(Ptr{Cvoid}(callback))()::Cvoid

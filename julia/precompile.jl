@@ -8,11 +8,16 @@ function rehearse(f, types::IRType...)
     builder = Builder()
     builder.source = Source("sample.py", 1)
     inputs = Traced[input(builder, type) for type in types]
-    y = emit(builder, :call, inputs, Any[program])
-    gradients = emit(builder, :pullback, [y; inputs], Any[program, length(inputs)])
+    # Recorded as they are, so that it is the loading that expands them.
+    function record(op::Symbol, args::Vector{Traced}, params::Vector{Any})
+        type = result_type(op, IRType[arg.type for arg in args], params)
+        push!(builder.statements, Statement(op, Int[arg.id for arg in args], params, type, builder.source))
+        return Traced(builder, length(builder.statements), type)
+    end
+    y = record(:identity, [record(:call, inputs, Any[program])], Any[])
+    gradients = record(:pullback, [y; inputs], Any[program, length(inputs)])
     whole = finish(make_tuple(builder, [y, gradients]))
-    message = JsonObject("request" => "load", "handle" => 0, "release" => Any[0], "program" => encode(whole))
-    send(message)
+    send(JsonObject("request" => "load", "handle" => 0, "release" => Any[0], "program" => encode(whole)))
     run_on_ones(LOADED[0])
 end
 
@@ -47,7 +52,8 @@ function rehearse_elementwise(dtype::DataType)
         types = [ArrayType(Bool, [4]), matrix, row][end-primitive.arity+1:end]
         rehearse((args...) -> apply(op, Traced[args...], Any[]), types...)
     end
-    for target in (Bool, Int64, Float32, Float64)
+    rehearse(x -> x .* literal(x.builder, dtype, 1) .+ 1, matrix)
+    for target in COMMON_DTYPES
         rehearse(x -> cast(x, target), matrix)
     end
 end
@@ -58,8 +64,9 @@ function rehearse_arrays(dtype::DataType)
     for reduce in (reduce_sum, reduce_max, reduce_min)
         rehearse(x -> reduce(x, [1, 2]), cube)
     end
-    rehearse(TupleType(IRType[cube, cube]), index) do xs, i
-        x, indices = getindex(xs, 0), pair(i, i)
+    rehearse(TupleType(IRType[cube, TupleType(IRType[cube, cube])]), index) do xs, i
+        inner = getindex(xs, 1)
+        x, indices = getindex(xs, 0) .* getindex(inner, 0) .* getindex(inner, 1), pair(i, i)
         guard(i, broadcast_to(literal(i.builder, Int64, 1), [2]))
         rows = gather(x, indices)
         x = scatter_add(scatter(x, indices, rows), indices, stop_gradient(rows))
@@ -75,13 +82,13 @@ function rehearse_arrays(dtype::DataType)
     dtype <: Float || return
     rehearse(cube) do x
         x = reshape(broadcast_to(x, [2, 4, 40, 30]), [8, 40, 30])
-        chain_matmul(x, transpose_matrices(x)) .* (literal(x.builder, dtype, 1) .* 2 .+ 3)
+        chain_matmul(x, transpose_matrices(x)) .* negative.((literal(x.builder, dtype, 4) .* 2 .+ 3 .- 1) ./ 5)
     end
 end
 
 if ccall(:jl_generating_output, Cint, ()) == 1
     send(JsonObject("request" => "configure", "object_header" => 0, "blas_threads" => nothing))
-    for dtype in (Float64, Float32, Int64, Bool)
+    for dtype in COMMON_DTYPES
         rehearse_elementwise(dtype)
         rehearse_arrays(dtype)
     end
@@ -89,6 +96,7 @@ if ccall(:jl_generating_output, Cint, ()) == 1
     foreach(kernel -> kernel_expression(kernel.body), values(KERNELS))
     failure_reply(ProgramError(:guard, "sample", Source("sample.py", 1)))
     precompile(publish_entry_points, (UInt,))
+    precompile(park, (UInt,))
     precompile(BLAS.set_num_threads, (Int,))
     # Addresses do not outlive this process.
     empty!(KERNELS)

@@ -31,12 +31,18 @@ end
 
 const WORKSPACE = Workspace()
 
+const HUGE_PAGE = 2 << 20
+const MADV_HUGEPAGE = 14
+
 function ensure_size!(workspace::Workspace, bytes::Int)
+    aligned() = Address((UInt(workspace.at) + HUGE_PAGE - 1) & ~UInt(HUGE_PAGE - 1))
     if bytes > workspace.bytes
         Libc.free(workspace.at)
-        workspace.at, workspace.bytes = Libc.malloc(bytes + 64), 0
+        workspace.at, workspace.bytes = Libc.malloc(bytes + HUGE_PAGE), 0
         workspace.at == C_NULL && throw(OutOfMemoryError())
         workspace.bytes = bytes
+        # As NumPy does for its large arrays: streaming through small pages costs TLB misses.
+        @static Sys.islinux() && ccall(:madvise, Cint, (Address, Csize_t, Cint), aligned(), bytes, MADV_HUGEPAGE)
     end
-    return Address((UInt(workspace.at) + 63) & ~UInt(63))
+    return aligned()
 end

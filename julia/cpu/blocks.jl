@@ -1,13 +1,25 @@
 # One elementwise primitive over a block of contiguous elements. The blocks for the common dtypes
 # are precompiled, which is what lets a new program run without waiting for the compiler.
 
-"A loop of `i` over `1:count` whose iterations LLVM may take to be independent."
-vector_loop(body::Expr) = :(
-    for i in 1:count
-        $body
-        $(Expr(:loopinfo, Symbol("julia.ivdep")))
+"Functions whose cost is arithmetic, not memory traffic."
+const COMPUTE_BOUND = (vector_exp, vector_expm1, vector_log, vector_log1p, vector_tanh, logaddexp)
+
+"""
+A loop of `i` over `1:count` whose iterations are independent. LLVM avoids 512-bit vectors unless
+asked; they pay if the loop is compute-bound on elements of `wide_dtype`.
+"""
+function vector_loop(body::Expr, wide_dtype::Union{Nothing,DataType})
+    hints = Expr(:loopinfo, Symbol("julia.ivdep"))
+    if wide_dtype !== nothing
+        push!(hints.args, (Symbol("llvm.loop.vectorize.width"), 64 ÷ item_size(wide_dtype)))
     end
-)
+    return :(
+        for i in 1:count
+            $body
+            $hints
+        end
+    )
+end
 
 "`Block{F, Tuple{operand dtypes...}}()(count, result, a, b, c)`; unused operands are ignored."
 struct Block{F,Operands} end
@@ -15,22 +27,29 @@ struct Block{F,Operands} end
 @generated function (::Block{F,Operands})(
     count::Int, result::Address, a::Address, b::Address, c::Address,
 ) where {F,Operands}
-    operands = [:(load($T, $at, i)) for (T, at) in zip(Operands.parameters, (:a, :b, :c))]
-    return quote
-        $(vector_loop(:(store!(result, $(F.instance)($(operands...)), i))))
-        return nothing
-    end
+    f, dtypes = F.instance, Operands.parameters
+    operands = [:(load($T, $at, i)) for (T, at) in zip(dtypes, (:a, :b, :c))]
+    loop = vector_loop(:(store!(result, $f($(operands...)), i)), f in COMPUTE_BOUND ? dtypes[1] : nothing)
+    return :($loop; return nothing)
 end
 
-@generated block_pointer(block::Block) =
-    :(@cfunction($(block.instance), Cvoid, (Int, Address, Address, Address, Address)))
-
-@inline call_block(pointer::Ptr{Cvoid}, count::Int, result::Address, a::Address, b::Address, c::Address) =
-    ccall(pointer, Cvoid, (Int, Address, Address, Address, Address), count, result, a, b, c)
-
 "The function that computes one element of `op` with a result of `dtype`."
-scalar_function(op::Symbol, dtype::DataType) =
-    op === :copy ? identity : op === :cast ? Cast{dtype}() : PRIMITIVES[op].scalar
+scalar_function(op::Symbol, dtype::DataType) = op === :cast ? Cast{dtype}() : PRIMITIVES[op].scalar
 
 block_for(op::Symbol, dtype::DataType, operands::Vector{DataType}) =
     Block{typeof(scalar_function(op, dtype)),Tuple{operands...}}()
+
+function common_blocks()
+    blocks = Any[block_for(:cast, to, [from]) for to in COMMON_DTYPES for from in COMMON_DTYPES if to != from]
+    for (op, primitive) in PRIMITIVES, dtype in COMMON_DTYPES
+        primitive.scalar !== nothing && dtype <: primitive.infer.dtypes || continue
+        operands = DataType[primitive.infer.condition && i == 1 ? Bool : dtype for i in 1:primitive.arity]
+        push!(blocks, block_for(op, dtype, operands))
+    end
+    return blocks
+end
+
+const BLOCKS = CallTable(common_blocks())
+
+@eval call_block(code::Int, count::Int, result::Address, a::Address, b::Address, c::Address) =
+    $(switch(BLOCKS, :count, :result, :a, :b, :c))

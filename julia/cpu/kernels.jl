@@ -43,7 +43,7 @@ end
 
 "A call to a block; or, if `splat`, to a transfer that spreads a uniform over a block."
 struct Instruction
-    pointer::Ptr{Cvoid}
+    code::Int
     splat::Int  # the item size, or 0
     result::Int
     operands::NTuple{3,Int}
@@ -73,12 +73,12 @@ function interpreted_kernel(body::KernelBody)
         result = findfirst(==(id), results)
         slot_of[id] = result === nothing ? (slots += 1) : loads + result
         instruction = if node.op === :uniform
-            pointer = transfer_pointer(transfer_for(:set, node.dtype, node.dtype))
-            Instruction(pointer, item_size(node.dtype), slot_of[id], (port, port, port))
+            code = transfer_code(:set, node.dtype, node.dtype)
+            Instruction(code, item_size(node.dtype), slot_of[id], (port, port, port))
         else
             dtypes = DataType[nodes[arg].dtype for arg in node.args if arg != 0]
             operands = map(arg -> arg == 0 ? 1 : slot_of[arg], node.args)
-            Instruction(block_pointer(block_for(node.op, node.dtype, dtypes)), 0, slot_of[id], operands)
+            Instruction(code_of(BLOCKS, block_for(node.op, node.dtype, dtypes)), 0, slot_of[id], operands)
         end
         push!(instructions, instruction)
     end
@@ -89,10 +89,10 @@ end
     if kernel.compiled != C_NULL
         return ccall(kernel.compiled, Cvoid, (Int, Ptr{Address}), count, slots)
     end
-    for (; pointer, splat, result, operands) in kernel.instructions
+    for (; code, splat, result, operands) in kernel.instructions
         to, (a, b, c) = unsafe_load(slots, result), map(slot -> unsafe_load(slots, slot), operands)
-        splat == 0 ? call_block(pointer, count, to, a, b, c) :
-        call_transfer(pointer, Tile(to, 0, splat), Tile(a, 0, 0), 1, count)
+        splat == 0 ? call_block(code, count, to, a, b, c) :
+        call_transfer(code, Tile(to, 0, splat), Tile(a, 0, 0), 1, count)
     end
 end
 
@@ -125,9 +125,10 @@ function kernel_expression(body::KernelBody)
         push!((op === :uniform ? setup : loop).args, :($(value(id)) = $computed))
     end
     foreach(id -> push!(loop.args, :(store!($(next_port()), $(value(id)), i))), body.results)
+    heavy = findfirst(n -> !is_load(n) && scalar_function(n.op, n.dtype) in COMPUTE_BOUND, body.nodes)
     definition = :(function $name(count::Int, slots::Ptr{Address})
         $setup
-        $(vector_loop(loop))
+        $(vector_loop(loop, heavy === nothing ? nothing : body.nodes[heavy].dtype))
         return nothing
     end)
     return Expr(:toplevel, definition, :(@cfunction($name, Cvoid, (Int, Ptr{Address}))))

@@ -3,6 +3,8 @@
 
 "Rows at least this long make a tile by themselves, so that slices of them need no packing."
 const LONG_ROW = 48
+const TRANSPOSED_ROW = 32
+const CACHE_LINE = 64
 
 "Where an array is, and how it advances along a tile's rows and columns."
 struct Cursor
@@ -14,7 +16,7 @@ end
 
 "A transfer between the memory at `cursor` and the kernel's block at `port`."
 struct Move
-    pointer::Ptr{Cvoid}
+    code::Int
     cursor::Int
     port::Int
     item_size::Int
@@ -97,11 +99,15 @@ function merged_axes(shape::Ints, views::Vector{View})
     return sizes, axes
 end
 
-function Geometry(sizes::Ints)
+"An array that runs down the columns is read in square tiles, to use whole cache lines of it."
+is_transposed(cursor::Cursor) = 0 < abs(cursor.row) < CACHE_LINE <= abs(cursor.column)
+
+function Geometry(sizes::Ints, cursors::Vector{Cursor})
     rank = length(sizes)
     rows, columns = rank < 2 ? 1 : sizes[end-1], rank < 1 ? 1 : sizes[end]
-    tile_rows = columns >= LONG_ROW ? 1 : min(rows, BLOCK ÷ columns)
-    return Geometry(sizes[1:end-2], rows, columns, tile_rows, min(columns, BLOCK))
+    tile_columns = min(columns, any(is_transposed, cursors) ? TRANSPOSED_ROW : BLOCK)
+    tile_rows = tile_columns >= LONG_ROW ? 1 : min(rows, BLOCK ÷ tile_columns)
+    return Geometry(sizes[1:end-2], rows, columns, tile_rows, tile_columns)
 end
 
 function Cursor(view::View, axes::Ints)
@@ -111,17 +117,20 @@ function Cursor(view::View, axes::Ints)
 end
 
 "Whether the elements of a tile are `spacing` bytes apart throughout."
-is_spaced(cursor::Cursor, geometry::Geometry, spacing::Int) =
-    cursor.column == spacing && (geometry.tile_rows == 1 || cursor.row == spacing * geometry.columns)
+function is_spaced(cursor::Cursor, (; columns, tile_rows, tile_columns)::Geometry, spacing::Int)
+    whole_rows = spacing == 0 || tile_columns == columns
+    return cursor.column == spacing && (tile_rows == 1 || (whole_rows && cursor.row == spacing * columns))
+end
 
 function TiledLoop(shape::Ints, flow::Dataflow)
     (; nodes, loads, stores) = flow
     views = append!(copy(loads), (assignment.output for (_, assignment) in stores))
     sizes, axes = merged_axes(shape, views)
-    geometry, cursors = Geometry(sizes), Cursor[Cursor(view, axes) for view in views]
+    cursors = Cursor[Cursor(view, axes) for view in views]
+    geometry = Geometry(sizes, cursors)
     direct, packs, unpacks = Tuple{Int,Int}[], Move[], Move[]
     move(combine::Symbol, to::DataType, from::DataType, cursor::Int, port::Int) =
-        Move(transfer_pointer(transfer_for(combine, to, from)), cursor, port, item_size(from))
+        Move(transfer_code(combine, to, from), cursor, port, item_size(from))
 
     port_of = zeros(Int, length(nodes))  # where a value's whole block can be read
     for (port, id) in enumerate(findall(is_load, nodes))
@@ -142,7 +151,7 @@ function TiledLoop(shape::Ints, flow::Dataflow)
         if port_of[id] == 0
             port_of[id] = length(loads) + length(push!(results, id))
             # An array that is added into would no longer hold this value for later stores.
-            if combine === :set && !output.buffer.accumulated &&
+            if !any(((_, other),) -> other.combine !== :set && other.output.buffer === output.buffer, stores) &&
                is_spaced(cursors[cursor], geometry, item_size(dtype))
                 push!(direct, (port_of[id], cursor))
                 continue
@@ -204,10 +213,10 @@ end
         unsafe_store!(slots, in_memory(cursor).at, port)
     end
     for move in loop.packs
-        call_transfer(move.pointer, in_block(move), in_memory(move.cursor), rows, columns)
+        call_transfer(move.code, in_block(move), in_memory(move.cursor), rows, columns)
     end
     run_kernel(loop.kernel, rows * columns, slots)
     for move in loop.unpacks
-        call_transfer(move.pointer, in_memory(move.cursor), in_block(move), rows, columns)
+        call_transfer(move.code, in_memory(move.cursor), in_block(move), rows, columns)
     end
 end

@@ -18,12 +18,6 @@ const COMBINERS = Dict{Symbol,Function}(
 
 transfer_for(combine::Symbol, to::DataType, from::DataType) = Transfer{typeof(COMBINERS[combine]),to,from}()
 
-@generated transfer_pointer(transfer::Transfer) =
-    :(@cfunction($(transfer.instance), Cvoid, (Ref{Tile}, Ref{Tile}, Int, Int)))
-
-@inline call_transfer(pointer::Ptr{Cvoid}, to::Tile, from::Tile, rows::Int, columns::Int) =
-    ccall(pointer, Cvoid, (Ref{Tile}, Ref{Tile}, Int, Int), to, from, rows, columns)
-
 "Rows shorter than this are not worth the set-up of a vectorised loop."
 const SHORT_ROW = 16
 
@@ -43,6 +37,11 @@ function (::Transfer{F,To,From})(to::Tile, from::Tile, rows::Int, columns::Int) 
         elseif contiguous && to.column == sizeof(To)
             @simd ivdep for j in 1:columns
                 store!(target, f(load(To, target, j), To(load(From, source, j))), j)
+            end
+        elseif from.column == 0 && to.column == sizeof(To) && columns >= SHORT_ROW
+            value = To(load(From, source))
+            @simd ivdep for j in 1:columns
+                store!(target, f(load(To, target, j), value), j)
             end
         else
             for j in 0:columns-1
@@ -85,3 +84,14 @@ end
     end
     return nans > 0 ? T(NaN) : reinterpret(T, flip_negatives(best))
 end
+
+const TRANSFERS = CallTable(Any[
+    transfer_for(:add, Float64, Float32),
+    (transfer_for(combine, dtype, dtype) for combine in keys(COMBINERS) for dtype in COMMON_DTYPES)...,
+])
+
+transfer_code(combine::Symbol, to::DataType, from::DataType) =
+    code_of(TRANSFERS, transfer_for(combine, to, from))
+
+@eval call_transfer(code::Int, to::Tile, from::Tile, rows::Int, columns::Int) =
+    $(switch(TRANSFERS, :to, :from, :rows, :columns))

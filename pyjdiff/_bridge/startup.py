@@ -1,14 +1,14 @@
 """Starting Julia in this process and loading the PyJDiff package into it."""
 
-import atexit
 import ctypes
 import os
+import queue
 import signal
 import subprocess
 import sys
 import threading
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,14 +21,6 @@ _OPTIONS = ("--startup-file=no", "--threads=1,0", "--gcthreads=1", "--handle-sig
 #: Julia needs its handler for SIGSEGV, which its collector uses. These it must give back.
 _PYTHONS_SIGNALS = "SIGINT SIGTERM SIGQUIT SIGUSR1 SIGABRT SIGPIPE SIGILL SIGSYS SIGTRAP".split()
 _STACK_BYTES = 16 << 20
-
-# Other threads can enter Julia only through a @cfunction, and can collect garbage only while the
-# main thread is in a gc_safe call.
-_PARK = """
-let evaluate = @cfunction(s -> (@ccall jl_eval_string(s::Cstring)::Ptr{Cvoid}; nothing), Cvoid, (Cstring,))
-    @ccall gc_safe=true $(Ptr{Cvoid}(UInt(%d)))(evaluate::Ptr{Cvoid})::Cvoid
-end
-"""
 
 
 def project_folder() -> Path:
@@ -51,7 +43,7 @@ def _julia_string(text: object) -> str:
 
 
 class _Runtime:
-    """Julia's main thread is one of ours that does nothing after start-up.
+    """Julia's main thread is one of ours, which does nothing once the package is loaded.
 
     So it does not matter which thread came first or whether that thread ends, and the signals
     that Julia blocks are blocked only there. Every caller is a thread that Julia adopts.
@@ -64,43 +56,72 @@ class _Runtime:
         except OSError as error:
             way_out = "Name another Julia in PYJDIFF_JULIA."
             raise RuntimeError(explain(f"Julia cannot be loaded: {error}", way_out)) from None
-        self._library.jl_eval_string.restype = ctypes.c_void_p
-        self._evaluate = self._library.jl_eval_string
         self.is_ours = not self._library.jl_is_initialized()
-
-    def start(self) -> None:
-        if not self.is_ours:
-            return
-        started: Future[int] = Future()
-        previous = threading.stack_size(_STACK_BYTES)
-        with _signal_handlers_kept():
-            threading.Thread(target=self._main, args=(started,), name="julia", daemon=True).start()
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], None], Future[None]]] = queue.SimpleQueue()
+        if self.is_ours:
+            previous = threading.stack_size(_STACK_BYTES)
+            threading.Thread(target=self._serve, name="julia", daemon=True).start()
             threading.stack_size(previous)
-            self._evaluate = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(started.result())
-        atexit.register(self._stop, os.getpid())
+            self._started = self._submit(self._initialise)
 
-    def _main(self, started: Future[int]) -> None:
-        @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-        def park(evaluate: int) -> None:
-            started.set_result(evaluate)
-            threading.Event().wait()
+    def _serve(self) -> None:
+        while True:
+            job, done = self._jobs.get()
+            try:
+                done.set_result(job())
+            except Exception as error:
+                done.set_exception(error)
 
-        try:
-            library, options = self._library, [b"julia", *map(str.encode, _OPTIONS)]
-            count = ctypes.c_int(len(options))
-            values = ctypes.pointer((ctypes.c_char_p * len(options))(*options))
-            library.jl_parse_opts(ctypes.byref(count), ctypes.byref(values))
-            library.jl_init_with_image_file(os.fsencode(self.julia.bindir), None)
-            library.jl_eval_string((_PARK % ctypes.cast(park, ctypes.c_void_p).value).encode())
-        finally:  # reached only if `park` was not
-            started.set_exception(RuntimeError(f"{self.julia.executable} did not start."))
+    def _submit(self, job: Callable[[], None], done: Future[None] | None = None) -> Future[None]:
+        done = done or Future()
+        self._jobs.put((job, done))
+        return done
 
-    def _stop(self, process: int) -> None:
-        if os.getpid() == process:
-            self.evaluate("flush(stdout); flush(stderr)")
+    def _initialise(self) -> None:
+        options = [b"julia", *map(str.encode, _OPTIONS)]
+        count = ctypes.c_int(len(options))
+        values = ctypes.pointer((ctypes.c_char_p * len(options))(*options))
+        self._library.jl_parse_opts(ctypes.byref(count), ctypes.byref(values))
+        with _signal_handlers_kept():
+            self._library.jl_init_with_image_file(os.fsencode(self.julia.bindir), None)
+
+    def _include_string(self, source: str) -> None:
+        """Not `jl_eval_string`, whose way into the parser takes 0.3 s to compile."""
+
+        def call(name: str, *args: object) -> ctypes.c_void_p:
+            function = self._library[name]
+            function.restype = ctypes.c_void_p
+            return ctypes.c_void_p(function(*args))
+
+        base = ctypes.c_void_p.in_dll(self._library, "jl_base_module")
+        main = ctypes.c_void_p.in_dll(self._library, "jl_main_module")
+        include_string = call("jl_get_global", base, call("jl_symbol", b"include_string"))
+        call("jl_call2", include_string, main, call("jl_cstr_to_string", source.encode()))
 
     def evaluate(self, source: str) -> None:
-        self._evaluate(source.encode())
+        if self.is_ours:
+            self._started.result()
+            self._submit(lambda: self._include_string(source)).result()
+        else:
+            self._include_string(source)
+
+    def park(self) -> None:
+        """Open Julia to other threads. Nothing can be evaluated after this."""
+        if not self.is_ours:
+            return
+        parked: Future[None] = Future()
+
+        @ctypes.CFUNCTYPE(None)
+        def wait_forever() -> None:
+            parked.set_result(None)
+            threading.Event().wait()
+
+        def job() -> None:
+            address = ctypes.cast(wait_forever, ctypes.c_void_p).value
+            self._include_string(f"PyJDiff.park(UInt({address}))")
+            raise RuntimeError("Julia's main thread could not be parked.")
+
+        self._submit(job, parked).result()
 
 
 @contextmanager
@@ -127,9 +148,7 @@ def entry_points() -> tuple[int, int]:
     """Start Julia if need be, and return the addresses of `request` and `run_loaded`."""
     global _runtime
     if _runtime is None:
-        runtime = _Runtime(find_julia())
-        runtime.start()
-        _runtime = runtime
+        _runtime = _Runtime(find_julia())
     table = _load_package(_runtime)
     if table is None:
         _precompile(_runtime.julia)
@@ -137,6 +156,7 @@ def entry_points() -> tuple[int, int]:
     if table is None:
         way_out = f"Delete {cache_folder() / 'depot'} and try again."
         raise RuntimeError(explain("Julia could not load pyjdiff's package.", way_out))
+    _runtime.park()
     return table
 
 
@@ -148,15 +168,15 @@ def _load_package(runtime: _Runtime, even_if_stale: bool = False) -> tuple[int, 
         let depot = {_julia_string(cache_folder() / "depot")}, project = {_julia_string(project)}
             if {str(runtime.is_ours).lower()}
                 pushfirst!(Base.append_bundled_depot_path!(empty!(DEPOT_PATH)), depot)
-                push!(empty!(LOAD_PATH), project, "@stdlib")
+                push!(push!(empty!(LOAD_PATH), project), "@stdlib")
             else
                 depot in DEPOT_PATH || push!(DEPOT_PATH, depot)
                 project in LOAD_PATH || push!(LOAD_PATH, project)
             end
             package = Base.PkgId(Base.UUID("{uuid}"), "PyJDiff")
             if {str(even_if_stale).lower()} || Base.isprecompiled(package)
-                publish = invokelatest(getglobal, Base.require(package), :publish_entry_points)
-                invokelatest(publish, UInt({ctypes.addressof(table)}))
+                Core.eval(Main, :(const PyJDiff = $(Base.require(package))))
+                Core.eval(Main, :(PyJDiff.publish_entry_points(UInt({ctypes.addressof(table)}))))
             end
         end
     """)

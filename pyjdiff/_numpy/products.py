@@ -87,6 +87,8 @@ def _einsum_terms(terms: list[Term], output: list[Any]) -> Array:
         right = pending.pop(shared.index(max(shared)))
         keep = set(output).union(*[labels for _, labels in pending])
         left, right = _sum_out(left, keep | set(right[1])), _sum_out(right, keep | set(left[1]))
+        if output and output[-1] in left[1] and output[-1] not in right[1]:
+            left, right = right, left  # the last axis of the output is then contiguous
         pending.insert(0, _contract(left, right, keep))
     x, labels = _sum_out(pending[0], set(output))
     return permuted(x, [labels.index(label) for label in output])
