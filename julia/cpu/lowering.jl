@@ -115,7 +115,7 @@ end
 "A new array that holds `value` everywhere when it is first used."
 function filled_array(value::View, shape::Ints)
     result = new_array(value.dtype, shape)
-    result.buffer.initial = restride(value, Int[], Int[])
+    0 in shape || (result.buffer.initial = restride(value, Int[], Int[]))
     return result
 end
 

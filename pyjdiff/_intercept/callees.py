@@ -34,6 +34,9 @@ _FRAME_READERS = {
 #: These call their first argument.
 _APPLIERS = {id(f) for f in (map, filter, functools.reduce)}
 
+#: Names of library functions that draw from a generator of their own.
+_SAMPLERS = ("rvs", "random", "sample", "resample")
+
 _rewritten: dict[int, CodeType | None] = {}
 
 
@@ -101,12 +104,18 @@ def _init_of(cls: Any) -> Any:
     return cls.__init__
 
 
+def _package_of(f: Any) -> str:
+    # A wrapper's __module__ is that of the function it wraps, so its globals come first.
+    module = f.__globals__.get("__name__") if type(f) is FunctionType else None
+    return str(module or getattr(f, "__module__", "")).partition(".")[0]
+
+
 def _intercept_library(tape: Tape, f: Any) -> Any:
     replacement = python_numbers.REPLACEMENTS.get(id(f))
     if replacement is not None:
         return replacement
     owner = getattr(f, "__self__", None)
-    if tape.replayed and (is_random_source(owner) or getattr(f, "__name__", None) == "rvs"):
+    if tape.replayed and (is_random_source(owner) or getattr(f, "__name__", None) in _SAMPLERS):
         tape.unrepeatable = DRAWS
     if type(owner) is np.ndarray:
         return functools.partial(_call_array_method, f)
@@ -114,11 +123,12 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
         return functools.partial(call_ufunc, f, "__call__")
     if isinstance(owner, np.ufunc):
         return functools.partial(call_ufunc, owner, f.__name__)
-    if str(getattr(f, "__module__", "")).partition(".")[0] in ("numpy", "scipy"):
+    package = _package_of(f)
+    if package in ("numpy", "scipy"):
         return functools.partial(_call_numpy, f)
     if id(f) in _APPLIERS:
         return lambda g, *args, **kwargs: f(intercept(g), *map(lift, args), **kwargs)
-    if isinstance(owner, logging.Logger) or getattr(f, "__module__", None) == "logging":
+    if isinstance(owner, logging.Logger) or package == "logging":
         return functools.partial(_call_logger, f)
     if (tape.promotions or tape.replayed) and callable(f) and id(f) not in _FRAME_READERS:
         return functools.partial(_call_other, f)

@@ -26,6 +26,7 @@ from pyjdiff._tracing.tape import (
     bind,
     broadcast_to,
     cast,
+    refuse,
     refuse_dtype,
     refuse_foreign,
     reshape,
@@ -230,13 +231,31 @@ def setitem(x: Any, key: Any, value: Any) -> None:
             return
     if x._kind is not ARRAY:
         raise TypeError(f"'{type(peek(x)).__name__}' object does not support item assignment")
-    shape = run_plain(operator.getitem, peek(x), peek_all(key)).shape
+    region = run_plain(operator.getitem, peek(x), peek_all(key))
+    if type(value) is Tracer and _overlap_is_undefined(peek(x), peek_all(key), region, peek(value)):
+        refuse(
+            "The source of this assignment overlaps its target in a way that NumPy does not "
+            "protect against, so the result depends on the order of its loop.",
+            "Assign a .copy() of the source.",
+        )
     fitted = _fit(value, x._node.dtype)
     is_mask = type(key) is Tracer and key.dtype == bool and key.shape == x.shape
     if is_mask and fitted.ndim == 0:  # this holds for any count of true elements
         write(x, [], bind("where", (node_of(key), fitted, node_of(x))))
     else:
-        write(x, select(x._node.shape, key).steps, _spread(fitted, shape))
+        write(x, select(x._node.shape, key).steps, _spread(fitted, region.shape))
+
+
+def _overlap_is_undefined(x: Any, key: Any, region: Any, source: Any) -> bool:
+    """NumPy copies an overlapping source first, except for masks and unevenly strided vectors."""
+    if np.size(source) < 2 or not np.may_share_memory(x, source):
+        return False
+    only = key[0] if type(key) is tuple and len(key) == 1 else key
+    if isinstance(only, (np.ndarray, list)) and np.asarray(only).dtype == bool:
+        return np.ndim(only) == x.ndim and np.shares_memory(x, source)
+    if region.ndim != 1 or region.strides[0] == source.strides[-1]:
+        return False
+    return region.strides[0] * source.strides[-1] > 0 and np.shares_memory(region, source)
 
 
 def _fit(value: Any, dtype: np.dtype[Any]) -> Value:

@@ -1,0 +1,25 @@
+import pytest
+from helpers import julia
+
+import pyjdiff as pjd
+from pyjdiff import _executable
+
+
+@pytest.fixture(params=["eager", "jit"])
+def mode(request):
+    """Applied to a transformed function: it runs as it is, or under `jit`."""
+    return pjd.jit if request.param == "jit" else lambda f: f
+
+
+@pytest.fixture
+def compiled_tier():
+    """Every fused loop is compiled before its first run."""
+    usual = julia("PyJDiff.COMPILE_AFTER[]")
+    julia("PyJDiff.COMPILE_AFTER[] = 0")
+    yield
+    julia(f"PyJDiff.COMPILE_AFTER[] = {usual}; empty!(PyJDiff.KERNELS); nothing")
+    _executable.load.cache_clear()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--programs", type=int, default=300, help="how many random programs to test")

@@ -1,0 +1,33 @@
+# Building and running programs without Python.
+
+using PyJDiff: Address, ArrayType, Builder, Plan, Program, Traced
+
+vector(size) = ArrayType(Float64, [size])
+
+function program_of(f, types...)
+    builder = Builder()
+    return PyJDiff.finish(f((PyJDiff.input(builder, type) for type in types)...))
+end
+
+"The program for the gradients of the scalar `f`."
+function gradient_of(f, types...)
+    program_of(types...) do args...
+        builder = first(args).builder
+        seed = PyJDiff.literal(builder, Float64, 1)
+        PyJDiff.emit(builder, :pullback, Traced[seed, args...], Any[program_of(f, types...), length(args)])
+    end
+end
+
+total(x) = PyJDiff.reduce_sum(x, [0])
+ops(program) = [statement.op for statement in program.statements if statement.op !== :input]
+plan_of(program) = Plan(program, [[8] for _ in PyJDiff.input_types(program)])
+
+function run_program(program, inputs::Vector{Float64}...)
+    types = PyJDiff.leaf_types(program.output_type)[.!PyJDiff.zero_outputs(program)]
+    outputs = [zeros(type.dtype, prod(type.shape)) for type in types]
+    GC.@preserve inputs outputs begin
+        bases = Address[C_NULL, C_NULL, pointer.(inputs)..., pointer.(outputs)...]
+        PyJDiff.execute!(plan_of(program), bases)
+    end
+    return outputs
+end

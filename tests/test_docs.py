@@ -1,0 +1,43 @@
+"""The manual's examples, the example programs and the benchmark all run."""
+
+import doctest
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
+def test_page(page):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    assert all(block.startswith(">>>") for block in blocks)
+    test = doctest.DocTestParser().get_doctest("\n".join(blocks), {}, page.name, str(page), 0)
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    assert doctest.DocTestRunner(optionflags=flags).run(test).failed == 0
+
+
+def output_of(script, *arguments):
+    command = [sys.executable, os.fspath(ROOT / script), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_poisson_regression_reaches_the_known_optimum():
+    last_line = output_of("examples/poisson_regression.py").splitlines()[-1]
+    assert last_line.split() == ["log-likelihood", "-62419.5886", "-62419.5886"]
+
+
+def test_benchmark_prints_a_row_for_each_workload():
+    output = output_of("benchmarks/run.py", "tiny", "heat", "--scale=0.01", "--seconds=0.01")
+    assert re.findall(r"^\| (\w+) \| [\d.]+ \| [\d.]+ \| [\d.]+ \|", output, re.M) == [
+        "tiny",
+        "heat",
+    ]

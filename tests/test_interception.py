@@ -1,0 +1,270 @@
+"""Everyday code that NumPy's protocols alone would let escape."""
+
+import copy
+import functools
+import math
+import threading
+from math import exp as math_exp
+
+import numpy as np
+import pytest
+from helpers import assert_differentiates, assert_same
+from numpy import array, zeros
+
+import pyjdiff as pjd
+
+X = np.array([0.7, 1.3, 2.1])
+A = np.arange(9.0).reshape(3, 3) / 7
+PROGRAMS = []
+
+
+def program(f):
+    PROGRAMS.append(f)
+    return f
+
+
+@program
+def arrays_from_scalars(x):
+    turn = array([[np.cos(x[0]), -x[1]], (1, x[2])], dtype=float)
+    lists = np.sum([x[0], x[1] ** 2]) + np.exp([x[0], x[2]]) @ turn @ (np.ones(2) * [x[1], 2])
+    return lists + np.sum(np.r_[x, 1.0, x[0]] ** 2) + np.full(2, x[1]).sum() * np.float64(x[0])
+
+
+@program
+def conversions(x):
+    return A.dot(np.asarray(x, dtype=float)).dot(copy.deepcopy(x)) + sum(x.tolist()) * x[:1].item()
+
+
+@program
+def python_numbers(x):
+    a, b, c = map(float, x)
+    assert isinstance(a, float) and type(x) is np.ndarray and isinstance(x[0], np.floating)
+    return math_exp(a) * math.log(b, 2) + math.atan2(b, c) + max(a, b) ** 2 * math.floor(c) + c % 1
+
+
+@program
+def store_into_zeros(x):
+    path = zeros(4)
+    for i in range(3):
+        path[i + 1] = path[i] * x[i] + x[0]
+    return np.sum(path**2) + path.mean() + sum(path) + sum([path, path])[1] + (-path)[2]
+
+
+@program
+def store_into_a_computed_array(x):
+    b = 2 * A
+    b[0] = x
+    b[1:, 1:] *= x[1]
+    b += x
+    return np.trace(b @ b.T)
+
+
+@program
+def views_taken_before_the_store(x):
+    b = np.ones((3, 4), order="F")
+    views = [
+        b[1],
+        b.T,
+        b[::-1, ::2],
+        b.T.reshape(-1)[5:],
+        b.diagonal(),
+        np.broadcast_to(b, (2, 3, 4)),
+    ]
+    b[:, 1] = x
+    views[0][2:] = x[:2] ** 2
+    views[3][0] = x[2] ** 3
+    return sum(np.sum(np.sin(view)) for view in views) + np.sum(np.concatenate(views[:1]))
+
+
+@program
+def rows_of_an_iterator(x):
+    b, v = np.ones((3, 3)), np.arange(3.0)
+    for i, (row, element) in enumerate(zip(b, v)):
+        row[i] = v[i] = element + x[i] ** 2
+    return np.sum(b @ v)
+
+
+@program
+def writes_through_views(x):
+    y = np.outer(x, x)
+    column, flat = y[:, 1], y.reshape(-1)
+    column *= x
+    flat[::4] += column
+    y.T[0, 1:] = y[0, :-1]
+    first, _ = np.split(y, [1])
+    first -= x**3
+    return np.sum(y**2) + flat[3]
+
+
+@program
+def repeated_indices(x):
+    last, once, every, slots = np.zeros(2), np.zeros(2), np.zeros(2), [1, 1, 0]
+    last[slots] = x
+    once[slots] += x**2
+    np.add.at(every, slots, x**3)
+    return last @ once + every @ every
+
+
+@program
+def out_arguments(x):
+    buffer, square = np.ones(3), np.zeros((3, 3))
+    np.multiply(x, x, out=buffer)
+    np.log(x, out=buffer, where=x > 1)
+    np.fill_diagonal(square, buffer)
+    np.dot(square, x, out=buffer)
+    square.fill(x[0])
+    return np.sum(buffer**2) + square[1, 2]
+
+
+@program
+def writes_its_argument(x):
+    x -= x.mean()
+    x[0] = x[1] ** 2
+    return x @ x
+
+
+@program
+def scalars_are_immutable(x):
+    y = x * 1
+    first = alias = y[0]
+    alias += 1
+    y[0] = 5
+    return first * alias + y @ y
+
+
+@program
+def traced_integers(x):
+    best, table, order = np.argmax(x), A.copy(), np.zeros(3, int)
+    table[best][0] = x[0]
+    order[:] = np.argsort(-x)
+    return A[best] @ x + np.sum(table**2) + x[order][0] + np.sum(x[:best]) + [1, 2, 3][best]
+
+
+class Model:
+    def __init__(self, x):
+        self.state = np.zeros(3)
+        self.state[:] = x
+
+    def __call__(self, k):
+        return math.sin(self.energy()) * k
+
+    def energy(self):
+        return float(self.state @ self.state)
+
+
+class Child(Model):
+    def energy(self):
+        return super().energy() + math.cos(self.state[0])
+
+
+def helper(x, /, *rest, scale=1.0, **options):
+    return scale * math.tanh(x) + sum(rest) + options.get("shift", 0)
+
+
+@program
+def objects_and_calls(x):
+    partial = functools.partial(helper, scale=x[1])
+    return Child(x)(2) + partial(x[0], *x, **{"shift": x[2]}) + functools.reduce(helper, x)
+
+
+@program
+def python_syntax(x):
+    def terms():
+        yield from (math.sqrt(v) for v in x)
+
+    @functools.wraps(helper)
+    def doubled(v):
+        return 2 * helper(v)
+
+    head, *tail = squares = [math.pow(v, 2) for v in x if v > 0]
+    with np.errstate(all="raise"):
+        try:
+            total = {i: t for i, t in enumerate(terms())}[5]
+        except KeyError:
+            total = doubled(head)
+        finally:
+            assert len(squares) == 3, "unreachable"
+    match tail:
+        case [a, b] if 0 < a < b:
+            total += a * b
+    while total > 1 and not total < 0:
+        total /= 2
+    return total + locals()["head"]
+
+
+@pytest.mark.parametrize("f", PROGRAMS)
+def test_program(f):
+    assert_differentiates(f, X, other=np.array([0.8, 1.9, 1.2]))
+
+
+def test_function_without_source():
+    scope = {"np": np}
+    exec("def f(x):\n out = np.zeros(2)\n out[1] = x[0] ** 2\n return out.sum()", scope)
+    assert_differentiates(scope["f"], X)
+
+
+def test_closures_and_globals_are_shared():
+    calls = 0
+
+    def f(x):
+        nonlocal calls
+        calls += 1
+        return x * calls
+
+    assert [pjd.grad(f)(1.0), pjd.grad(f)(1.0), calls] == [1.0, 2.0, 2]
+
+
+def test_stored_values_are_plain_afterwards(mode):
+    log = []
+
+    def f(x):
+        buffer = np.zeros(2)
+        buffer[0] = loss = np.sum(x**2)
+        log.extend([float(loss), x * 2, buffer, f"{loss:.2f}", "%.1f" % loss])  # noqa: UP031
+        return loss
+
+    mode(pjd.grad(f))(X)
+    loss = np.sum(X**2)
+    assert float(log[0]) == loss and log[3:] == [f"{loss:.2f}", f"{loss:.1f}"]
+    assert_same([log[1] + 1, np.asarray(log[1]), log[1].sum()], [2 * X + 1, 2 * X, 2 * X.sum()])
+    assert_same(log[2], np.array([loss, 0]))
+    assert_same(pjd.grad(lambda y: np.sum(y * log[1]))(X), 2 * X)
+
+
+def test_workspace_argument_is_left_unchanged(mode):
+    def f(x, work):
+        work[:] = x**2
+        return np.sum(work)
+
+    work = np.ones(3)
+    assert_same(mode(pjd.grad(f))(X, work), 2 * X)
+    assert_same(work, np.ones(3))
+
+
+def test_argument_reached_by_another_name(mode):
+    stored = X.copy()
+
+    def f(x):
+        stored[:] = x
+        return np.sum(stored * x)
+
+    assert_same(mode(pjd.grad(f))(stored), 2 * X)
+    assert_same(stored, X)
+
+
+def test_nothing_global_changes():
+    before, seen = (dict(vars(np)), dict(vars(math))), []
+
+    def elsewhere():
+        seen.append((type(np.zeros(2)), type(np.array([1.0])), np.random.default_rng(0).normal()))
+
+    def f(x):
+        thread = threading.Thread(target=elsewhere)
+        thread.start()
+        thread.join()
+        assert all(vars(np)[k] is v for k, v in before[0].items()) and vars(math) == before[1]
+        return x * np.random.default_rng(0).normal()
+
+    draw = np.random.default_rng(0).normal()
+    assert pjd.grad(f)(1.0) == draw
+    assert seen == [(np.ndarray, np.ndarray, draw)]

@@ -1,0 +1,189 @@
+import math
+import random
+
+import numpy as np
+import pytest
+import scipy.special
+import scipy.stats
+from helpers import assert_same, executables
+
+import pyjdiff as pjd
+from pyjdiff import _jit
+
+X = np.array([0.5, -1.5, 2.0])
+
+
+def counted(f):
+    """`jit(f)`, and a list that grows each time `f` is traced."""
+    traces = []
+
+    def logged(*args, **kwargs):
+        traces.append(None)
+        return f(*args, **kwargs)
+
+    return pjd.jit(logged), traces
+
+
+def test_one_trace_for_each_signature():
+    f, traces = counted(lambda x, k: x * k)
+    for x, k in [(X, 2), (X + 1, 3), (X[:2], 2), (X.astype("f4"), 2), (X, 2.5), (X, 4)]:
+        assert_same(f(x, k), x * k)
+    assert len(traces) == 4
+
+
+def test_each_side_of_a_branch_is_traced_once():
+    f, traces = counted(pjd.grad(lambda x: x**2 if x > 0 else -3 * x))
+    assert [f(x) for x in (1.0, -1.0, 2.0, -5.0, 3.0)] == [2, -3, 4, -3, 6]
+    assert len(traces) == 2
+
+
+def test_guard_outlives_the_value_that_it_checks():
+    f = pjd.jit(lambda x: 1.0 if np.sum(x) > 0 else 2.0)
+    assert [f(X), f(-X)] == [1.0, 2.0]
+
+
+def test_mask_whose_count_changes():
+    f = pjd.jit(pjd.grad(lambda x: np.mean(x[x > 0])))
+    for x in (X, -X, X[::-1].copy(), abs(X)):
+        assert_same(f(x), (x > 0) / np.sum(x > 0))
+
+
+def test_integers_that_shape_the_program():
+    f = pjd.jit(lambda x, n: sum(x[i] for i in range(n)) + np.zeros(n).size + len([0] * n))
+    assert [f(X, 1), f(X, 2)] == [2.5, 3.0]
+
+
+def test_static_arguments_and_leaves_that_are_not_numbers():
+    f = pjd.jit(lambda x, op, n, how: op(x) * n if how == "scale" else n, static_argnums=2)
+    assert_same(
+        [f(X, np.sin, 2, how="scale"), f(X, np.cos, 2, how="scale")], [2 * np.sin(X), 2 * np.cos(X)]
+    )
+    assert_same(
+        [f(X, None, 1, how=""), f(X, None, 1.0, how=""), f(X, None, True, how="")], [1, 1.0, True]
+    )
+    with pytest.raises(TypeError, match="neither traced nor"):
+        f(X, np.sin, X, how="")
+
+
+def test_captured_state_is_a_snapshot():
+    weights = np.ones(3)
+    f = pjd.jit(lambda x: (x * weights, weights))
+    f(X)[1][:] = 9
+    weights[:] = 5
+    assert_same(f(X), (X, np.ones(3)))
+
+
+def test_data_may_go_through_functions_without_a_rule():
+    f = pjd.jit(pjd.grad(lambda w, y: w * np.sum(scipy.special.gammaln(y)) * len(np.unique(y))))
+    for y in (np.array([3.0, 4.0]), np.array([5.0, 5.0])):
+        assert f(1.0, y) == pytest.approx(scipy.special.gammaln(y).sum() * len(set(y)))
+
+
+def test_index_out_of_range_is_numpys_error():
+    f = pjd.jit(lambda x, i: x[i])
+    assert_same(f(X, np.array([-3])), X[:1])
+    for index in (3, -4, 2**62):
+        with pytest.raises(IndexError, match="out of bounds for axis 0 with size 3"):
+            f(X, np.array([index]))
+    assert_same(f(X, np.array([2])), X[2:])
+
+
+@pytest.mark.parametrize(
+    ("risky", "bad", "error"),
+    [
+        (lambda x: X[int(x)] * x, 7.0, IndexError),
+        (lambda x: x * X[(np.asarray(x) * 1).astype(int)], 7.0, IndexError),
+        (lambda x: math.log(x), -1.0, ValueError),
+        (lambda x: 1 / x, 0.0, ZeroDivisionError),
+        (lambda x: x**400, 1e3, OverflowError),
+    ],
+)
+@pytest.mark.parametrize("bad_first", [False, True])
+def test_caught_exception_that_comes_and_goes(risky, bad, error, bad_first):
+    def penalised(x):
+        try:
+            return risky(x)
+        except error:
+            return 1e9
+
+    f = pjd.jit(penalised)
+    for x in [2.0, bad, 2.5, bad][bad_first:]:
+        assert f(x) == pytest.approx(penalised(x))
+
+
+def test_python_integers_do_not_wrap():
+    f = pjd.jit(lambda n: n * n > 0)
+    assert f(3) is True and f(2**32) is True
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.normal(),
+        lambda rng: np.random.normal(),
+        lambda rng: random.random(),
+        lambda rng: scipy.stats.norm.rvs(random_state=rng),
+        lambda rng: scipy.stats.qmc.Sobol(1).random(1)[0, 0],
+    ],
+)
+def test_random_numbers_are_not_frozen(draw):
+    rng = np.random.default_rng(0)
+    f = pjd.jit(pjd.grad(lambda x: x * draw(rng)))
+    with pytest.warns(RuntimeWarning, match="draws random numbers"):
+        assert len({f(1.0) for _ in range(3)}) == 3
+
+
+def test_generator_argument_gives_the_same_draws():
+    f = pjd.grad(lambda x, rng: np.sum(x * rng.normal(size=3)))
+    a, b, compiled = np.random.default_rng(1), np.random.default_rng(1), pjd.jit(f)
+    with pytest.warns(RuntimeWarning):
+        assert_same([compiled(X, a), compiled(X, a)], [f(X, b), f(X, b)])
+
+
+def test_cache_is_bounded():
+    f = pjd.jit(lambda x: x + 1)
+    for size in range(_jit.MAX_SIGNATURES + 5):
+        f(np.zeros(size))
+    assert len(executables(f)) == _jit.MAX_SIGNATURES
+    g = pjd.jit(lambda x: int(x))
+    with pytest.warns(RuntimeWarning, match="keep changing"):
+        assert [g(float(n)) for n in range(30)] == list(range(30))
+    assert len(executables(g)) == _jit.MAX_PATHS
+
+
+def test_nesting_and_methods():
+    class Scaled:
+        @pjd.jit
+        def energy(self, x):
+            return np.sum(x**2)
+
+    assert_same(pjd.jit(pjd.grad(pjd.jit(Scaled().energy)))(X), 2 * X)
+    assert Scaled().energy(X) == np.sum(X**2)
+
+
+def test_optimiser_steps_inside_one_program():
+    def descend(x):
+        for _ in range(3):
+            x = x - 0.25 * pjd.grad(lambda y: np.sum(y**2))(x)
+        return x
+
+    f = pjd.jit(descend)
+    assert_same([f(X), f(2 * X)], [X / 8, X / 4])
+
+
+def test_small_integer_dtypes():
+    images = np.arange(250, 256, dtype=np.uint8)
+    assert_same(
+        pjd.jit(lambda p: (p / 255, p + 3, p.sum(), p > 300))(images),
+        (images / 255, images + 3, images.sum(), images > 300),
+    )
+
+
+def test_writing_into_an_argument_is_refused():
+    def step(x):
+        x -= 1
+
+    x = X.copy()
+    with pytest.raises(pjd.DifferentiationError, match="writes into an argument"):
+        pjd.jit(step)(x)
+    assert_same(x, X)

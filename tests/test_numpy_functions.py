@@ -1,0 +1,93 @@
+"""Every function that has a handler: NumPy's value, and the gradient of finite differences."""
+
+import re
+
+import numpy as np
+import pytest
+from helpers import ROOT, assert_differentiates, assert_same
+
+import pyjdiff as pjd
+from pyjdiff._numpy.dispatch import HANDLERS
+from pyjdiff._primitives import UFUNCS
+
+# In each expression, `v` is a vector of 4, `m` a 3 by 4 matrix, `t` a 2 by 3 by 4 array and `s` a
+# scalar, all traced. Several stand on a line, between semicolons.
+EXPRESSIONS = """
+np.array(m, ndmin=3); np.asarray([v, v]); np.asanyarray(v); np.ascontiguousarray(m.T); np.copy(m)
+np.asfortranarray(m); np.astype(m, float); (m * 9).astype(int); np.real(m); np.imag(m) + m
+np.float64(s); np.int64(9 * s); np.int32(9 * s); np.bool_(s); np.float32(np.floor(9 * s))
+np.full((2, 4), v); np.full_like(m, s); np.zeros_like(m) + s; np.ones_like(v) * s
+np.empty_like(m).shape; np.shape(m); np.ndim(m); np.size(m); np.isscalar(s); np.iterable(v)
+np.iscomplexobj(v); np.isrealobj(v); bool(np.array2string(v) + np.array_str(v))
+np.result_type(v, 1).itemsize; np.linspace(s, v, 3); np.linspace(0, s, 4, endpoint=False)
+np.positive(m); np.conjugate(m); np.square(m); np.fabs(m); np.exp2(m); np.reciprocal(m + 9)
+np.deg2rad(m); np.radians(m); np.rad2deg(m); np.degrees(m); np.float_power(abs(m), v)
+np.isnan(m); np.isinf(m); np.isfinite(m); np.logical_not(m > 0); np.logical_and(m > 0, v)
+np.logical_or(m > 0, v > 0); np.logical_xor(m > 0, v > 0); np.divmod(m, v); np.modf(3 * m)
+np.copysign(m, v); np.where(m > 0, m, 2); np.where(m > 0); np.where([1, 0, 1, 0], v, [1, 2, 3, s])
+np.clip(m, -0.5, abs(v)); m.clip(min=0); np.round(m, 1); np.around(90 * m, -1); round(s, 1)
+np.isclose(m, v); np.allclose(v, v); np.array_equal(v, v); m >= v; m ** 3; m ** 4; 2 ** m; m % 1
+np.reshape(t, (-1, 6)); t.reshape(4, 6, order="F"); np.ravel(m.T); m.flatten("F"); m.T; t.mT
+np.squeeze(t[:1, None]); np.expand_dims(m, (0, -1)); np.atleast_1d(s); np.atleast_2d(v, s)
+np.atleast_3d(m); np.transpose(t, (1, 2, 0)); t.transpose(2, 0, 1); np.swapaxes(t, 0, -1)
+np.moveaxis(t, 0, -1); np.rollaxis(t, 2); np.matrix_transpose(t); np.broadcast_to(v, (2, 4))
+np.broadcast_arrays(v, m, s); np.flip(t, (0, 2)); np.flipud(m); np.fliplr(m)
+np.concatenate([m, v[None], [[1, 2, 3, s]]]); np.concatenate((m, v), axis=None); np.stack([v, v], -1)
+np.hstack([v, s, 1]); np.vstack([m, v]); np.dstack([m, m]); np.column_stack([v, m.T]); np.c_[v, v]
+np.append(m, s); np.split(m, 2, axis=1); np.split(v, [3, 1]); np.array_split(m, 2); np.vsplit(m, 3)
+np.hsplit(v, [1]); np.tile(m, (2, 1, 2)); np.tile(m, 2); np.roll(m, 5); np.roll(t, (1, -2), (0, 2))
+np.diff(m, 2); np.diff(m > 0, axis=0); np.meshgrid(v, m[0, :2], v[:3]); np.meshgrid(v, v, indexing="ij")
+np.take(m, [[0, -1]], axis=1); m.take(7); np.take_along_axis(m, np.argsort(m), 1); np.repeat(m, 2)
+np.repeat(m, [1, 0, 2], axis=0); np.delete(m, 1, 1); np.pad(m, ((1, 0), (0, 2)), constant_values=s)
+np.pad(m, 2, "reflect"); np.pad(v, (5, 1), mode="wrap"); np.pad(m, 1, "edge"); np.diagonal(t, 1, 2, 0)
+np.diag(v, -1); np.diag(m, 1); np.tril(t, -1); np.triu(m, 1); np.sort(m, axis=0); np.sort(m, None)
+np.nonzero(m > 0); np.flatnonzero(m > 0); np.argwhere(t > 0); np.argmax(t, 1); np.argmin(m, keepdims=True)
+np.sum(t, (0, 2), keepdims=True); np.sum(m > 0); np.max(t, 1); np.amax(v); np.min(t, (0, 1)); np.amin(m)
+np.count_nonzero(m > 0, 0); np.any(m > 0, 1); np.all(m > -1); np.mean(t, -1); np.var(m, 0, ddof=1)
+np.std(t, (1, 2), keepdims=True); np.prod(t, (0, 1)); np.prod(v[:0]); np.median(m, 1); np.median(m, 0)
+np.cumsum(m); np.cumprod(m, 1); np.trace(t); np.linalg.norm(m); np.linalg.norm(m, 1, axis=0)
+np.linalg.norm(v, np.inf); np.linalg.norm(t, 3, -1, True); np.add.reduce(m); np.maximum.reduce(m, 1)
+np.multiply.accumulate(v); np.subtract.outer(m, v); np.searchsorted([0.0, 1.0], v)
+np.matmul(t, v); v @ t.mT; t @ t.mT; m @ t.mT; v @ v; t @ m.T; np.dot(m, t.mT); np.dot(s, v); m.dot(v)
+np.inner(m, t); np.vdot(m, m); np.outer(m, v); np.tensordot(t, m); np.tensordot(t, m, ([1], [0]))
+np.einsum("ij,kij,j->ki", m, t, v); np.einsum("ii", m[:, :3]); np.einsum("...j,j", t, v)
+np.einsum("iji->ji", t[:, :, :2]); np.einsum("ij,ij->j", m, v[None]); np.einsum("i,j", v, v)
+t[1, ::-1, None, 1:3]; t[..., [0, 0]]; t[[0, 1], :, [1, 2]]; t[0, :, [1, 2]]; t[:, [[0], [2]], [1, 3]]
+t[:, m > 0]; t[t > 0]; m[True]; m[[], :]; t[:, None, 1, [2]]; t[:, [0], ..., [1]]; m[np.int8(1), -1]
+v[np.argmax(v)]; m[np.argsort(v)[:2] % 3, np.argmin(v)]; m[:, np.array(2)]; s[...]; s[None]
+"""
+CASES = [text.strip() for text in re.split("[;\n]", EXPRESSIONS) if text.strip()]
+WRITERS = {"copyto", "fill_diagonal"}  # in test_interception.py
+
+
+@pytest.mark.parametrize("expression", CASES)
+def test_function(expression):
+    f = eval(f"lambda s, v, m, t: ({expression})")
+
+    def of_vector(x):
+        return f(x[0], x[1:5], x[5:17].reshape(3, 4), x[17:].reshape(2, 3, 4))
+
+    def loss(x):
+        parts = [np.ravel(leaf) * 1.0 for leaf in pjd.tree.leaves(of_vector(x))]
+        return sum(np.sum(np.sin(part + np.arange(part.size))) for part in parts)
+
+    x, other = np.random.default_rng(1).normal(size=(2, 41))
+    compiled = pjd.jit(of_vector)
+    for point in (x, other):
+        assert_same(compiled(point), of_vector(point))
+    assert_differentiates(loss, x, other)
+
+
+def supported_names():
+    return {f.__name__ for f in (*HANDLERS, *UFUNCS.values(), np.greater, np.greater_equal)}
+
+
+def test_every_handler_is_tested():
+    tested = set(re.findall(r"np\.(?:linalg\.)?(\w+)\(", EXPRESSIONS)) | WRITERS | {"bool"}
+    assert {f.__name__ for f in HANDLERS} <= tested
+
+
+def test_the_manual_lists_what_is_supported():
+    table = (ROOT / "docs/numpy.md").read_text().split("## Functions")[1].split("\n## ")[0]
+    rows = "".join(line for line in table.splitlines() if line.startswith("|"))
+    assert set(re.findall(r"`(?:linalg\.)?(\w+)`", rows)) == supported_names()

@@ -1,0 +1,201 @@
+"""Every primitive against NumPy, and every rule against finite differences."""
+
+import numpy as np
+import pytest
+from helpers import assert_same, executables, finite_differences, julia
+from primitive_table import TABLE
+
+import pyjdiff as pjd
+from pyjdiff import _executable
+from pyjdiff._primitives import PRIMITIVES
+from pyjdiff._tracing.tracer import node_of, wrap
+
+
+def strided(x):
+    spread = np.zeros([2 * n for n in x.shape], x.dtype)[(slice(None, None, 2),) * x.ndim]
+    spread[...] = x
+    return spread
+
+
+def read_only(x):
+    x.flags.writeable = False
+    return x
+
+
+LAYOUTS = {
+    "dense": lambda x: x,
+    "strided": strided,
+    "reversed": lambda x: np.flip(np.flip(x).copy()),
+    "fortran": np.asfortranarray,
+    "read_only": read_only,
+    "broadcast": lambda x: np.broadcast_to(x[:1], x.shape) if x.ndim > 1 else x,
+    "empty": lambda x: x,
+}
+FLOATS = [np.float64, np.float32]
+
+
+def operands_for(op, dtype, layout):
+    rng = np.random.default_rng(list(op.encode()))
+    arrays = []
+    for shape, low, high, fixed in TABLE[op].operands:
+        values = rng.uniform(low, high, shape(0 if layout == "empty" else 3))
+        values = values.astype(dtype) if fixed is None else np.floor(values).astype(fixed)
+        arrays.append(LAYOUTS[layout](values))
+    return arrays
+
+
+def traced(op):
+    return lambda *tracers: pjd.tree.map(wrap, TABLE[op].apply(*map(node_of, tracers)))
+
+
+def check_value(op, arrays):
+    compiled = pjd.jit(traced(op))
+    assert_same(compiled(*arrays), pjd.tree.map(np.asarray, TABLE[op].numpy(*arrays)))
+    assert len(executables(compiled)) == 1
+    ((snapshot, executable),) = next(iter(compiled._compiled.programs.values()))
+    assert op in [statement.op for statement in snapshot.program.statements]
+    executable.statistics()  # raises unless Julia has run it
+
+
+def check_rules(op, arrays):
+    row, rng = TABLE[op], np.random.default_rng(0)
+    outputs = row.numpy(*arrays)
+    weights = pjd.tree.map(lambda y: rng.normal(size=y.shape).astype(y.dtype), outputs)
+    wide = [x.astype(float) if x.dtype.kind == "f" else x for x in arrays]
+
+    def weighted(results):
+        return sum(pjd.tree.leaves(pjd.tree.map(lambda y, w: np.sum(y * w), results, weights)))
+
+    for position in [i for i, x in enumerate(arrays) if x.dtype.kind == "f"]:
+
+        def with_operand(f, operands, position=position):
+            return lambda x: f(*operands[:position], x, *operands[position + 1 :])
+
+        def gradient(*operands, position=position, with_operand=with_operand):
+            return pjd.vjp(with_operand(traced(op), operands), operands[position])[1](weights)[0]
+
+        expected = finite_differences(
+            with_operand(lambda *xs: weighted(row.numpy(*xs)), wide), wide[position], 1e-6
+        )
+        actual = pjd.jit(gradient)(*arrays)
+        assert (actual.shape, actual.dtype) == (arrays[position].shape, arrays[position].dtype)
+        tolerance = 1e-6 if actual.dtype == np.float64 else 1e-4
+        np.testing.assert_allclose(actual, 0 if row.flat else expected, tolerance, tolerance)
+
+
+def carries_gradients(op):
+    outputs = pjd.tree.leaves(TABLE[op].numpy(*operands_for(op, np.float64, "dense")))
+    return all(y.dtype.kind == "f" for y in outputs)
+
+
+def check(op, dtype, layout):
+    arrays = operands_for(op, dtype, layout)
+    before = [x.copy() for x in arrays]
+    check_value(op, arrays)
+    # Broadcasting makes ties of more than two, where central differences are not the convention.
+    if carries_gradients(op) and (op, layout) != ("reduce_max", "broadcast"):
+        check_rules(op, arrays)
+    assert_same(arrays, before, rtol=1e-300)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("op", TABLE)
+def test_primitive(op, dtype, layout):
+    check(op, dtype, layout)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_compiled_loops_agree(dtype, compiled_tier):
+    for op in TABLE:
+        check(op, dtype, "dense")
+
+
+@pytest.mark.parametrize(
+    "op", sorted(set(filter(carries_gradients, TABLE)) - {"guard", "stop_gradient"})
+)
+def test_rules_can_be_differentiated(op):
+    arrays = operands_for(op, np.float64, "dense")
+    floats = [i for i, x in enumerate(arrays) if x.dtype.kind == "f"]
+
+    def curved(*operands):
+        return sum(np.sum(np.sin(y)) for y in pjd.tree.leaves(traced(op)(*operands)))
+
+    def slope(*operands):
+        return sum(np.sum(np.cos(g)) for g in pjd.grad(curved, floats)(*operands))
+
+    first = pjd.jit(slope)
+    for i, actual in zip(floats, pjd.jit(pjd.grad(slope, floats))(*arrays)):
+        expected = finite_differences(
+            lambda x, i=i: first(*arrays[:i], x, *arrays[i + 1 :]), arrays[i], 1e-6
+        )
+        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_every_primitive_has_a_row():
+    in_julia = set(julia("join(keys(PyJDiff.PRIMITIVES), ' ')").split())
+    assert set(TABLE) == in_julia
+    assert set(PRIMITIVES) == in_julia - {"call", "pullback"}
+
+
+RULE_TOOLS = """
+function rule_key(method)
+    func, position = method.sig.parameters[2:3]
+    func === Any && return ""
+    op = only(op for (op, p) in PyJDiff.PRIMITIVES if p.func isa func)
+    return "$op:$(position.parameters[1])"
+end
+rule_method(key) = only(m for m in methods(PyJDiff.gradient_rule) if rule_key(m) == key)
+function delete_rule(key)
+    method = rule_method(key)
+    lines = readlines(joinpath(dirname(pathof(PyJDiff)), "rules", basename(string(method.file))))
+    global deleted_rule = first(Meta.parse(join(lines[method.line:end], '\\n'), 1))
+    Base.delete_method(method)
+end
+join(map(rule_key, methods(PyJDiff.gradient_rule)), ' ')
+"""
+
+
+def test_deleting_any_rule_fails_its_test():
+    """So no derivative comes from Python, and no rule is untested."""
+    rules = julia(RULE_TOOLS).split()
+    assert "getindex:1" in rules
+    for rule in rules:
+        op, position = rule.split(":")
+        _executable.load.cache_clear()
+        julia(f'delete_rule("{rule}")')
+        try:
+            missing = rf"^{op}\(.*no differentiation rule for argument {position}"
+            with pytest.raises(pjd.DifferentiationError, match=missing):
+                check(op, np.float32, "dense")
+        finally:
+            julia("Core.eval(PyJDiff, deleted_rule); nothing")
+        check(op, np.float32, "dense")
+
+
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-40, 1e-310, 88.5, 709.5, -103.0, -745.0, 1e30]
+SPECIAL += [np.inf, -np.inf, np.nan]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [*FLOATS, np.int64, np.bool_])
+def test_special_values_are_numpys(dtype):
+    is_float = dtype in FLOATS
+    values = np.array(SPECIAL if is_float else [0, 1, -1, 2, 7, -7, 2**63 - 1, -(2**63)]).astype(
+        dtype
+    )
+    for op, ufunc in PRIMITIVES.items():
+        if not isinstance(ufunc, np.ufunc) or ufunc is np.matmul:
+            continue
+        operands = [values[:, None], values][-ufunc.nin :]
+        try:
+            expected = ufunc(*operands)
+        except (TypeError, ValueError):
+            continue
+        if expected.dtype in (np.float16, np.int8):
+            continue
+        actual = pjd.jit(ufunc)(*operands)
+        limits = np.finfo(expected.dtype if expected.dtype.kind == "f" else float)
+        np.testing.assert_allclose(
+            actual, expected, 4 * limits.eps, limits.smallest_subnormal, err_msg=op, strict=True
+        )
