@@ -72,7 +72,7 @@ def measure(workload, scale, seconds):
 
 def start_up_time():
     def start():
-        subprocess.run([sys.executable, "-c", START_UP], check=True)
+        subprocess.run([sys.executable, "-c", START_UP], cwd=Path(__file__).parent, check=True)
 
     start()  # warms the caches
     return statistics.median(call_times(start, 0)[0] for _ in range(3))

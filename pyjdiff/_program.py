@@ -15,7 +15,7 @@ from pyjdiff._tracing.tracer import Tracer, lift, node_of, peek, wrap
 
 
 class Program:
-    """A traced function. Print it to read it; call it with arguments like those it was traced on."""
+    """A traced function. Print it, or call it with arguments like those it was traced on."""
 
     def __init__(self, f: Callable[..., Any], args: tuple[Any, ...]) -> None:
         call = _plain_call(args)

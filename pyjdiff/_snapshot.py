@@ -30,7 +30,8 @@ class Call:
         self.arrays: list[Any] = []
         #: For each leaf, whether it is an input of the program.
         self.traced: list[bool] = []
-        structures, keys = [], []
+        structures: list[Structure] = []
+        keys: list[Any] = []
         for position, argument in enumerate((*args, kwargs) if kwargs else args):
             if type(argument) is np.ndarray:
                 self.leaves.append(argument)
@@ -42,7 +43,7 @@ class Call:
         self.structure: tuple[Structure, ...] = tuple(structures)
         self.signature: Hashable = (len(args), self.structure, tuple(keys))
 
-    def _key(self, leaf: Any, is_static: bool) -> Hashable:
+    def _key(self, leaf: Any, is_static: bool) -> tuple[Any, ...]:
         if type(leaf) is np.ndarray and leaf.dtype in DTYPES and not is_static:
             array = leaf
         elif is_static or not is_numeric(leaf):
@@ -56,7 +57,7 @@ class Call:
         return type(leaf), array.dtype, array.shape, array.strides
 
 
-def _static_key(leaf: Any) -> Hashable:
+def _static_key(leaf: Any) -> tuple[Any, ...]:
     try:
         hash(leaf)
     except TypeError:

@@ -1,6 +1,7 @@
 """Telling the user's code from libraries, and finding the user's current line."""
 
 import functools
+import itertools
 import linecache
 import os
 import sys
@@ -24,8 +25,7 @@ _LIBRARIES = frozenset(
 def is_library_file(filename: str) -> bool:
     if filename.startswith((_PACKAGE, "<frozen ")):
         return True
-    parts = PurePath(filename).parts
-    for folder, package in zip(parts, parts[1:]):
+    for folder, package in itertools.pairwise(PurePath(filename).parts):
         if folder in _PACKAGE_FOLDERS:
             return package in _LIBRARIES
     return filename.startswith(_STANDARD_LIBRARY)

@@ -1,6 +1,5 @@
 """Oracles and tools shared by the tests."""
 
-import os
 import subprocess
 import sys
 import textwrap
@@ -18,11 +17,10 @@ def julia(source):
     return calls.ask("evaluate", source=source)
 
 
-def run_python(source, timeout=300, **environment):
+def run_python(source):
     command = [sys.executable, "-c", textwrap.dedent(source)]
-    return subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=timeout
-    )
+    # Not in the root, where `import pyjdiff` would find the clone and not what is installed.
+    return subprocess.run(command, cwd=ROOT / "tests", capture_output=True, text=True, timeout=600)
 
 
 def finite_differences(f, x, step=1e-5):

@@ -21,8 +21,8 @@ np.empty_like(m).shape; np.shape(m); np.ndim(m); np.size(m); np.isscalar(s); np.
 np.iscomplexobj(v); np.isrealobj(v); bool(np.array2string(v) + np.array_str(v))
 np.result_type(v, 1).itemsize; np.linspace(s, v, 3); np.linspace(0, s, 4, endpoint=False)
 np.positive(m); np.conjugate(m); np.square(m); np.fabs(m); np.exp2(m); np.reciprocal(m + 9)
-np.deg2rad(m); np.radians(m); np.rad2deg(m); np.degrees(m); np.float_power(abs(m), v)
-np.isnan(m); np.isinf(m); np.isfinite(m); np.logical_not(m > 0); np.logical_and(m > 0, v)
+np.deg2rad(m); np.radians(m); np.rad2deg(m); np.degrees(m); np.float_power(abs(m), v); np.isnan(m)
+np.isinf(m); np.isfinite(m); np.logical_not(m > 0); np.logical_and(m > 0, v)
 np.logical_or(m > 0, v > 0); np.logical_xor(m > 0, v > 0); np.divmod(m, v); np.modf(3 * m)
 np.copysign(m, v); np.where(m > 0, m, 2); np.where(m > 0); np.where([1, 0, 1, 0], v, [1, 2, 3, s])
 np.clip(m, -0.5, abs(v)); m.clip(min=0); np.round(m, 1); np.around(90 * m, -1); round(s, 1)
@@ -32,29 +32,32 @@ np.squeeze(t[:1, None]); np.expand_dims(m, (0, -1)); np.atleast_1d(s); np.atleas
 np.atleast_3d(m); np.transpose(t, (1, 2, 0)); t.transpose(2, 0, 1); np.swapaxes(t, 0, -1)
 np.moveaxis(t, 0, -1); np.rollaxis(t, 2); np.matrix_transpose(t); np.broadcast_to(v, (2, 4))
 np.broadcast_arrays(v, m, s); np.flip(t, (0, 2)); np.flipud(m); np.fliplr(m)
-np.concatenate([m, v[None], [[1, 2, 3, s]]]); np.concatenate((m, v), axis=None); np.stack([v, v], -1)
-np.hstack([v, s, 1]); np.vstack([m, v]); np.dstack([m, m]); np.column_stack([v, m.T]); np.c_[v, v]
-np.append(m, s); np.split(m, 2, axis=1); np.split(v, [3, 1]); np.array_split(m, 2); np.vsplit(m, 3)
-np.hsplit(v, [1]); np.tile(m, (2, 1, 2)); np.tile(m, 2); np.roll(m, 5); np.roll(t, (1, -2), (0, 2))
-np.diff(m, 2); np.diff(m > 0, axis=0); np.meshgrid(v, m[0, :2], v[:3]); np.meshgrid(v, v, indexing="ij")
-np.take(m, [[0, -1]], axis=1); m.take(7); np.take_along_axis(m, np.argsort(m), 1); np.repeat(m, 2)
-np.repeat(m, [1, 0, 2], axis=0); np.delete(m, 1, 1); np.pad(m, ((1, 0), (0, 2)), constant_values=s)
-np.pad(m, 2, "reflect"); np.pad(v, (5, 1), mode="wrap"); np.pad(m, 1, "edge"); np.diagonal(t, 1, 2, 0)
-np.diag(v, -1); np.diag(m, 1); np.tril(t, -1); np.triu(m, 1); np.sort(m, axis=0); np.sort(m, None)
-np.nonzero(m > 0); np.flatnonzero(m > 0); np.argwhere(t > 0); np.argmax(t, 1); np.argmin(m, keepdims=True)
-np.sum(t, (0, 2), keepdims=True); np.sum(m > 0); np.max(t, 1); np.amax(v); np.min(t, (0, 1)); np.amin(m)
-np.count_nonzero(m > 0, 0); np.any(m > 0, 1); np.all(m > -1); np.mean(t, -1); np.var(m, 0, ddof=1)
-np.std(t, (1, 2), keepdims=True); np.prod(t, (0, 1)); np.prod(v[:0]); np.median(m, 1); np.median(m, 0)
-np.cumsum(m); np.cumprod(m, 1); np.trace(t); np.linalg.norm(m); np.linalg.norm(m, 1, axis=0)
-np.linalg.norm(v, np.inf); np.linalg.norm(t, 3, -1, True); np.add.reduce(m); np.maximum.reduce(m, 1)
-np.multiply.accumulate(v); np.subtract.outer(m, v); np.searchsorted([0.0, 1.0], v)
-np.matmul(t, v); v @ t.mT; t @ t.mT; m @ t.mT; v @ v; t @ m.T; np.dot(m, t.mT); np.dot(s, v); m.dot(v)
-np.inner(m, t); np.vdot(m, m); np.outer(m, v); np.tensordot(t, m); np.tensordot(t, m, ([1], [0]))
+np.concatenate([m, v[None], [[1, 2, 3, s]]]); np.concatenate((m, v), axis=None)
+np.stack([v, v], -1); np.hstack([v, s, 1]); np.vstack([m, v]); np.dstack([m, m])
+np.column_stack([v, m.T]); np.c_[v, v]; np.append(m, s); np.split(m, 2, axis=1); np.split(v, [3, 1])
+np.array_split(m, 2); np.vsplit(m, 3); np.hsplit(v, [1]); np.tile(m, (2, 1, 2)); np.tile(m, 2)
+np.roll(m, 5); np.roll(t, (1, -2), (0, 2)); np.diff(m, 2); np.diff(m > 0, axis=0)
+np.meshgrid(v, m[0, :2], v[:3]); np.meshgrid(v, v, indexing="ij"); np.take(m, [[0, -1]], axis=1)
+m.take(7); np.take_along_axis(m, np.argsort(m), 1); np.repeat(m, 2); np.repeat(m, [1, 0, 2], axis=0)
+np.delete(m, 1, 1); np.pad(m, ((1, 0), (0, 2)), constant_values=s); np.pad(m, 2, "reflect")
+np.pad(v, (5, 1), mode="wrap"); np.pad(m, 1, "edge"); np.diagonal(t, 1, 2, 0); np.diag(v, -1)
+np.diag(m, 1); np.tril(t, -1); np.triu(m, 1); np.sort(m, axis=0); np.sort(m, None)
+np.nonzero(m > 0); np.flatnonzero(m > 0); np.argwhere(t > 0); np.argmax(t, 1)
+np.argmin(m, keepdims=True); np.sum(t, (0, 2), keepdims=True); np.sum(m > 0); np.max(t, 1)
+np.amax(v); np.min(t, (0, 1)); np.amin(m); np.count_nonzero(m > 0, 0); np.any(m > 0, 1)
+np.all(m > -1); np.mean(t, -1); np.var(m, 0, ddof=1); np.std(t, (1, 2), keepdims=True)
+np.prod(t, (0, 1)); np.prod(v[:0]); np.median(m, 1); np.median(m, 0); np.cumsum(m); np.cumprod(m, 1)
+np.trace(t); np.linalg.norm(m); np.linalg.norm(m, 1, axis=0); np.linalg.norm(v, np.inf)
+np.linalg.norm(t, 3, -1, True); np.add.reduce(m); np.maximum.reduce(m, 1); np.multiply.accumulate(v)
+np.subtract.outer(m, v); np.searchsorted([0.0, 1.0], v); np.matmul(t, v); v @ t.mT; t @ t.mT
+m @ t.mT; v @ v; t @ m.T; np.dot(m, t.mT); np.dot(s, v); m.dot(v); np.inner(m, t); np.vdot(m, m)
+np.outer(m, v); np.tensordot(t, m); np.tensordot(t, m, ([1], [0]))
 np.einsum("ij,kij,j->ki", m, t, v); np.einsum("ii", m[:, :3]); np.einsum("...j,j", t, v)
 np.einsum("iji->ji", t[:, :, :2]); np.einsum("ij,ij->j", m, v[None]); np.einsum("i,j", v, v)
-t[1, ::-1, None, 1:3]; t[..., [0, 0]]; t[[0, 1], :, [1, 2]]; t[0, :, [1, 2]]; t[:, [[0], [2]], [1, 3]]
-t[:, m > 0]; t[t > 0]; m[True]; m[[], :]; t[:, None, 1, [2]]; t[:, [0], ..., [1]]; m[np.int8(1), -1]
-v[np.argmax(v)]; m[np.argsort(v)[:2] % 3, np.argmin(v)]; m[:, np.array(2)]; s[...]; s[None]
+t[1, ::-1, None, 1:3]; t[..., [0, 0]]; t[[0, 1], :, [1, 2]]; t[0, :, [1, 2]]
+t[:, [[0], [2]], [1, 3]]; t[:, m > 0]; t[t > 0]; m[True]; m[[], :]; t[:, None, 1, [2]]
+t[:, [0], ..., [1]]; m[np.int8(1), -1]; v[np.argmax(v)]; m[np.argsort(v)[:2] % 3, np.argmin(v)]
+m[:, np.array(2)]; s[...]; s[None]
 """
 CASES = [text.strip() for text in re.split("[;\n]", EXPRESSIONS) if text.strip()]
 WRITERS = {"copyto", "fill_diagonal"}  # in test_interception.py

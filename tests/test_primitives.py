@@ -48,6 +48,11 @@ def traced(op):
     return lambda *tracers: pjd.tree.map(wrap, TABLE[op].apply(*map(node_of, tracers)))
 
 
+def varying(f, operands, position):
+    """`f` as a function of one of its operands."""
+    return lambda x: f(*operands[:position], x, *operands[position + 1 :])
+
+
 def check_value(op, arrays):
     compiled = pjd.jit(traced(op))
     assert_same(compiled(*arrays), pjd.tree.map(np.asarray, TABLE[op].numpy(*arrays)))
@@ -66,18 +71,14 @@ def check_rules(op, arrays):
     def weighted(results):
         return sum(pjd.tree.leaves(pjd.tree.map(lambda y, w: np.sum(y * w), results, weights)))
 
+    def gradient(position, operands):
+        _, pullback = pjd.vjp(varying(traced(op), operands, position), operands[position])
+        return pullback(weights)[0]
+
     for position in [i for i, x in enumerate(arrays) if x.dtype.kind == "f"]:
-
-        def with_operand(f, operands, position=position):
-            return lambda x: f(*operands[:position], x, *operands[position + 1 :])
-
-        def gradient(*operands, position=position, with_operand=with_operand):
-            return pjd.vjp(with_operand(traced(op), operands), operands[position])[1](weights)[0]
-
-        expected = finite_differences(
-            with_operand(lambda *xs: weighted(row.numpy(*xs)), wide), wide[position], 1e-6
-        )
-        actual = pjd.jit(gradient)(*arrays)
+        reference = varying(lambda *xs: weighted(row.numpy(*xs)), wide, position)
+        expected = finite_differences(reference, wide[position], 1e-6)
+        actual = pjd.jit(gradient, static_argnums=0)(position, arrays)
         assert (actual.shape, actual.dtype) == (arrays[position].shape, arrays[position].dtype)
         tolerance = 1e-6 if actual.dtype == np.float64 else 1e-4
         np.testing.assert_allclose(actual, 0 if row.flat else expected, tolerance, tolerance)
@@ -126,9 +127,7 @@ def test_rules_can_be_differentiated(op):
 
     first = pjd.jit(slope)
     for i, actual in zip(floats, pjd.jit(pjd.grad(slope, floats))(*arrays)):
-        expected = finite_differences(
-            lambda x, i=i: first(*arrays[:i], x, *arrays[i + 1 :]), arrays[i], 1e-6
-        )
+        expected = finite_differences(varying(first, arrays, i), arrays[i], 1e-6)
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
 
 

@@ -111,13 +111,13 @@ class _Runtime:
             return
         parked: Future[None] = Future()
 
-        @ctypes.CFUNCTYPE(None)
         def wait_forever() -> None:
             parked.set_result(None)
             threading.Event().wait()
 
         def job() -> None:
-            address = ctypes.cast(wait_forever, ctypes.c_void_p).value
+            callback = ctypes.CFUNCTYPE(None)(wait_forever)
+            address = ctypes.cast(callback, ctypes.c_void_p).value
             self._include_string(f"PyJDiff.park(UInt({address}))")
             raise RuntimeError("Julia's main thread could not be parked.")
 
@@ -180,7 +180,7 @@ def _load_package(runtime: _Runtime, even_if_stale: bool = False) -> tuple[int, 
             end
         end
     """)
-    return (table[0], table[1]) if table[1] else None
+    return (table[0], table[1]) if table[0] and table[1] else None
 
 
 def _precompile(julia: Julia) -> None:

@@ -26,11 +26,8 @@ from pyjdiff._tracing.tracer import lift, peek
 Function = Callable[..., Any]
 
 #: These look at their caller's frame, so they cannot be called through a wrapper.
-_FRAME_READERS = {
-    id(f)
-    for f in (super, locals, globals, vars, dir, eval, exec, breakpoint)
-    + (sys._getframe, inspect.currentframe, warnings.warn)
-}
+_FRAME_READERS = {id(f) for f in (super, locals, globals, vars, dir, eval, exec, breakpoint)}
+_FRAME_READERS |= {id(f) for f in (sys._getframe, inspect.currentframe, warnings.warn)}
 #: These call their first argument.
 _APPLIERS = {id(f) for f in (map, filter, functools.reduce)}
 

@@ -90,6 +90,7 @@ def _describes(f: Any) -> None:
     implements(f, direct=True)(handler)
 
 
+_f: Any
 for _f in (np.zeros_like, np.ones_like, np.empty_like, np.shape, np.ndim, np.size, np.isscalar):
     _describes(_f)
 for _f in (np.iscomplexobj, np.isrealobj, np.iterable, np.array2string, np.array_str):

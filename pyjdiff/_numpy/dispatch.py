@@ -33,7 +33,7 @@ HANDLERS: dict[Any, Function] = {}
 #: Handlers that write, or that are too common to run twice; they raise NumPy's errors themselves.
 _DIRECT: set[Any] = set()
 
-_NESTING = (list, tuple, dict, slice)
+_NESTING = (list, tuple, dict)
 _PLAIN_ATOMS = frozenset((int, float, bool, str, type(None)))
 
 
@@ -55,10 +55,10 @@ def _map_nested(f: Function, value: Any) -> Any:
     kind = type(value)
     if kind is Tracer or kind is np.ndarray:
         return f(value)
-    if kind in _PLAIN_ATOMS or not isinstance(value, _NESTING):
-        return value
     if kind is slice:
         return slice(*_map_nested(f, (value.start, value.stop, value.step)))
+    if not isinstance(value, _NESTING):
+        return value
     old = value.values() if isinstance(value, dict) else value
     new = [_map_nested(f, item) for item in old]
     if all(a is b for a, b in zip(old, new)):
@@ -86,7 +86,7 @@ def tracers_in(value: Any) -> Iterator[Tracer]:
     elif type(value) is slice:
         yield from tracers_in((value.start, value.stop, value.step))
     elif isinstance(value, _NESTING):
-        for item in value.values() if isinstance(value, dict) else value:  # type: ignore[union-attr]
+        for item in value.values() if isinstance(value, dict) else value:
             if type(item) not in _PLAIN_ATOMS:
                 yield from tracers_in(item)
 

@@ -35,10 +35,8 @@ _unary(np.isnan, lambda x: x != x)
 _unary(np.isinf, lambda x: np.absolute(as_float(x)) == np.inf)
 _unary(np.isfinite, lambda x: np.absolute(as_float(x)) < np.inf)
 _unary(np.logical_not, lambda x: x == 0)
-for _ufunc in (np.deg2rad, np.radians):
-    _unary(_ufunc, lambda x: x * (math.pi / 180))
-for _ufunc in (np.rad2deg, np.degrees):
-    _unary(_ufunc, lambda x: x * (180 / math.pi))
+implements(np.deg2rad, np.radians)(lambda x: as_array(x) * (math.pi / 180))
+implements(np.rad2deg, np.degrees)(lambda x: as_array(x) * (180 / math.pi))
 
 implements(np.logical_and)(lambda a, b: as_mask(a) & as_mask(b))
 implements(np.logical_or)(lambda a, b: as_mask(a) | as_mask(b))

@@ -15,7 +15,6 @@ from pyjdiff._source import library_caller
 from pyjdiff._tracing.tape import refuse
 from pyjdiff._tracing.tracer import (
     ARRAY,
-    NUMPY_SCALAR,
     PYTHON_NUMBER,
     Tracer,
     freeze,
@@ -262,10 +261,10 @@ def _define_property(name: str, getter: Function) -> None:
 
 for _name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes"):
     _define_property(_name, operator.attrgetter(f"_node.value.{_name}"))
-for _name, _function in {
-    "T": np.transpose, "mT": np.matrix_transpose, "real": np.real, "imag": np.imag,
-}.items():  # fmt: skip
-    _define_property(_name, _function)
+_define_property("T", np.transpose)
+_define_property("mT", np.matrix_transpose)
+_define_property("real", np.real)
+_define_property("imag", np.imag)
 
 
 def _other_attribute(self: Tracer, name: str) -> Any:

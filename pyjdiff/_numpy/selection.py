@@ -87,13 +87,13 @@ def _diag(v: Any, k: int = 0) -> Array:
 @implements(np.tril)
 def _tril(m: Any, k: int = 0) -> Array:
     m = as_array(m)
-    return np.where(np.tri(*m.shape[-2:], k=static(k), dtype=bool), m, m.dtype.type(0))
+    return np.where(np.tril(np.ones(m.shape[-2:], bool), static(k)), m, m.dtype.type(0))
 
 
 @implements(np.triu)
 def _triu(m: Any, k: int = 0) -> Array:
     m = as_array(m)
-    return np.where(np.tri(*m.shape[-2:], k=static(k) - 1, dtype=bool), m.dtype.type(0), m)
+    return np.where(np.triu(np.ones(m.shape[-2:], bool), static(k)), m, m.dtype.type(0))
 
 
 @implements(np.argsort)

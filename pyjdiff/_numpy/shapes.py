@@ -65,6 +65,7 @@ def _keeps_order(f: Any) -> None:
     implements(f)(for_each if f.__name__.startswith("atleast") else handler)
 
 
+_f: Any
 for _f in (np.squeeze, np.expand_dims, np.atleast_1d, np.atleast_2d, np.atleast_3d):
     _keeps_order(_f)
 
