@@ -119,21 +119,25 @@ def test_refusal_cannot_be_swallowed():
 
 
 class Hidden:
-    """Properties run without hooks, so they see the plain memory of `buffer`."""
+    """Python calls these methods from C, without hooks, so they see the memory of `buffer`."""
 
     def __init__(self, x):
         self.buffer = np.zeros(3)
         self.buffer[:] = x
 
-    total = property(lambda self: np.sum(2 * self.buffer))
-    cleared = property(lambda self: self.buffer.fill(0))
+    def __abs__(self):
+        return np.sum(2 * self.buffer)
+
+    def __len__(self):
+        self.buffer.fill(0)
+        return 0
 
 
 def test_unseen_access_to_a_written_array_is_refused(mode):
     with pytest.raises(pjd.DifferentiationError, match="was read by code"):
-        mode(pjd.grad(lambda x: Hidden(x).total * x[0]))(X)
+        mode(pjd.grad(lambda x: abs(Hidden(x)) * x[0]))(X)
     with pytest.raises(pjd.DifferentiationError, match="was written by code"):
-        mode(pjd.grad(lambda x: (h := Hidden(x)).cleared or h.buffer[0]))(X)
+        mode(pjd.grad(lambda x: len(h := Hidden(x)) + h.buffer[0]))(X)
 
 
 def test_numpys_errors_arise_on_the_users_line(mode):

@@ -157,6 +157,45 @@ class Child(Model):
         return super().energy() + math.cos(self.state[0])
 
 
+class Vector:
+    def __init__(self, *components):
+        self.data = np.zeros(len(components))
+        self.data[:] = components
+
+    def __getitem__(self, key):
+        return self.data[key]
+
+    def __setitem__(self, key, value):
+        self.data[key] = value
+
+    def __add__(self, other):
+        return Vector(*(self.data + other.data))
+
+    def __rmul__(self, factor):
+        return Vector(*(factor * self.data))
+
+    @property
+    def largest(self):
+        return self.data[np.argmax(self.data)]
+
+    @largest.setter
+    def largest(self, value):
+        self.data[np.argmax(self.data)] = value
+
+    @functools.cached_property
+    def length(self):
+        return math.sqrt(self.data @ self.data)
+
+
+@program
+def properties_and_operators(x):
+    v = Vector(*x)
+    v += x[0] * v + 2 * v
+    v[:2] = v[1:] ** 2
+    v.largest = v.largest / 3
+    return v.length * v.length + v[0] + v.largest
+
+
 def helper(x, /, *rest, scale=1.0, **options):
     return scale * math.tanh(x) + sum(rest) + options.get("shift", 0)
 

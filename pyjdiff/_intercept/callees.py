@@ -6,20 +6,19 @@ import logging
 import random
 import sys
 import warnings
-import weakref
 from collections.abc import Callable
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from pyjdiff._errors import name_of
 from pyjdiff._intercept import operands
-from pyjdiff._intercept.rewriting import Hooks, Rewriter
+from pyjdiff._intercept.functions import hooked, is_users
+from pyjdiff._intercept.rewriting import install_hooks
 from pyjdiff._numpy import dispatch, python_numbers
 from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.ufuncs import call_ufunc
-from pyjdiff._source import is_library_file
 from pyjdiff._tracing.tape import CURRENT, Tape
 from pyjdiff._tracing.tracer import lift, peek
 
@@ -33,39 +32,6 @@ _APPLIERS = {id(f) for f in (map, filter, functools.reduce)}
 
 #: Names of library functions that draw from a generator of their own.
 _SAMPLERS = ("rvs", "random", "sample", "resample")
-
-_rewritten: dict[int, CodeType | None] = {}
-
-
-def _remember(code: CodeType, replacement: CodeType | None) -> None:
-    # By identity, since code objects from different files can compare equal.
-    _rewritten[id(code)] = replacement
-    weakref.finalize(code, _rewritten.pop, id(code), None).atexit = False
-
-
-def _hooked_code(code: CodeType) -> CodeType:
-    if id(code) not in _rewritten:
-        hooked = _REWRITER.rewrite(code, _hooked_code)
-        _remember(hooked, None)
-        _remember(code, hooked)
-    return _rewritten[id(code)] or code
-
-
-def _is_users(f: Any) -> bool:
-    return type(f) is FunctionType and not is_library_file(f.__code__.co_filename)
-
-
-def _hooked_function(f: FunctionType) -> FunctionType:
-    code = _hooked_code(f.__code__)
-    if code is f.__code__:
-        return f
-    copy = FunctionType(code, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
-    copy.__kwdefaults__, copy.__qualname__, copy.__dict__ = (
-        f.__kwdefaults__,
-        f.__qualname__,
-        vars(f),
-    )
-    return copy
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -83,16 +49,16 @@ def intercept(f: Any) -> Any:
         return f
     kind = type(f)
     if kind is FunctionType:
-        if _is_users(f):
-            return _hooked_function(f)
+        if is_users(f):
+            return hooked(f)
     elif kind is MethodType:
-        if _is_users(f.__func__):
-            return MethodType(_hooked_function(f.__func__), f.__self__)
+        if is_users(f.__func__):
+            return MethodType(hooked(f.__func__), f.__self__)
     elif kind is functools.partial:
         return functools.partial(intercept(f.func), *f.args, **f.keywords)
-    elif _is_users(call := inspect.getattr_static(kind, "__call__", None)):
-        return MethodType(_hooked_function(call), f)
-    elif isinstance(f, type) and kind.__call__ is type.__call__ and _is_users(_init_of(f)):
+    elif is_users(call := inspect.getattr_static(kind, "__call__", None)):
+        return MethodType(hooked(call), f)
+    elif isinstance(f, type) and kind.__call__ is type.__call__ and is_users(_init_of(f)):
         return functools.partial(_construct, f)
     return _intercept_library(tape, f)
 
@@ -172,4 +138,12 @@ def _call_other(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     return f(*map(lift, args), **{name: lift(value) for name, value in kwargs.items()})
 
 
-_REWRITER = Rewriter(Hooks(lift, operands.binary, operands.subscript, operands.store, intercept))
+install_hooks(
+    operand=lift,
+    attribute=operands.attribute,
+    arithmetic=operands.arithmetic,
+    comparison=operands.binary,
+    subscript=operands.subscript,
+    store=operands.store,
+    callee=intercept,
+)

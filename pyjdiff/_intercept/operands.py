@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._intercept.objects import left_stand_in, stand_in
 from pyjdiff._numpy.creation import Concatenator, as_array
 from pyjdiff._numpy.dispatch import holds_tracer, lift_all, map_tracers
 from pyjdiff._numpy.indexing import indexed_by_tracer, store_target
@@ -11,6 +12,15 @@ from pyjdiff._tracing.tape import CURRENT
 from pyjdiff._tracing.tracer import Tracer, lift, peek
 
 _NUMPY_VALUES = (np.ndarray, np.generic)
+
+
+def attribute(owner: Any) -> Any:
+    return lift(owner) if type(owner) in (np.ndarray, Tracer) else stand_in(owner)
+
+
+def arithmetic(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+    right, left = binary(pair)
+    return right, left_stand_in(left, right)
 
 
 def binary(pair: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -40,11 +50,11 @@ def subscript(pair: tuple[Any, Any]) -> tuple[Any, Any]:
             container = indexed_by_tracer(tape, container, key)
     elif container is np.r_ or container is np.c_:
         container = Concatenator(container)
-    return key, container
+    return key, stand_in(container)
 
 
 def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
     value, container, key = triple
     if type(container) is np.ndarray and CURRENT.tape is not None and container.dtype != object:
         container, key, value = store_target(CURRENT.tape, lift(container), key, lift_all(value))
-    return key, container, value
+    return key, stand_in(container), value

@@ -7,34 +7,26 @@ original instruction stays, with its line; a hook only swaps what is on the stac
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from bytecode import BinaryOp, Bytecode, Instr
 
 _VERSION = sys.version_info[:2]
 
 
-class Hooks(NamedTuple):
-    """Those that take a tuple of operands return it reversed, ready to be unpacked."""
-
-    operand: Callable[[Any], Any]
-    operands: Callable[[tuple[Any, Any]], tuple[Any, Any]]
-    subscript: Callable[[tuple[Any, Any]], tuple[Any, Any]]
-    store: Callable[[tuple[Any, Any, Any]], tuple[Any, Any, Any]]
-    callee: Callable[[Any], Any]
-
+#: By name: see `install_hooks`.
+_hooks: dict[str, object] = {}
 
 #: Instructions that read an array, and how deep in the stack it is.
 _READERS = {
     **dict.fromkeys(
         """
         UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT GET_ITER GET_YIELD_FROM_ITER UNPACK_SEQUENCE
-        UNPACK_EX LIST_EXTEND LOAD_ATTR LOAD_METHOD CONVERT_VALUE FORMAT_SIMPLE TO_BOOL
+        UNPACK_EX LIST_EXTEND CONVERT_VALUE FORMAT_SIMPLE TO_BOOL
         """.split(),
         1,
     ),
     "FORMAT_WITH_SPEC": 2,
-    "BINARY_SLICE": 3,
 }
 if _VERSION < (3, 13):  # later versions put TO_BOOL before these
     _READERS |= dict.fromkeys(
@@ -51,71 +43,79 @@ _CALL = "PRECALL" if _VERSION == (3, 11) else "CALL"
 _SELF_SLOT = int(_VERSION >= (3, 13))
 
 
-def _as_operator(hook: Callable[[Any], Any]) -> object:
-    """An object for which `object + x` is `hook(x)`; unlike a call, that is the same bytecode in
-    every version of Python."""
-    return type("Hook", (), {"__add__": staticmethod(hook)})()
+def install_hooks(**hooks: Callable[[Any], Any]) -> None:
+    """`operand`, `attribute` and `callee` take one value. `arithmetic`, `comparison`, `subscript`
+    and `store` take a tuple of operands, and return it reversed, ready to be unpacked."""
+    for name, hook in hooks.items():
+        # `object + x` calls the hook. Unlike a call, that is the same bytecode in every Python.
+        _hooks[name] = type("Hook", (), {"__add__": staticmethod(hook)})()
 
 
-class Rewriter:
-    def __init__(self, hooks: Hooks) -> None:
-        self._hooks = {name: _as_operator(hook) for name, hook in hooks._asdict().items()}
+def rewrite(code: CodeType, nested: Callable[[CodeType], CodeType]) -> CodeType:
+    """`code` with hooks, and with `nested` applied to the functions defined in it."""
+    bytecode = Bytecode.from_code(code)
+    rewritten: list[Any] = []
+    keyword_names: list[Instr] = []
+    for item in bytecode:
+        if not isinstance(item, Instr):
+            rewritten.append(item)
+        elif item.name == "KW_NAMES":  # must stay right before its call
+            keyword_names = [item]
+        else:
+            if isinstance(item.arg, CodeType):
+                item.arg = nested(item.arg)
+            before, instead = list(_prelude(item)), _without_shortcuts(item)
+            rewritten += [Instr(*op, location=item.location) for op in before]
+            rewritten += keyword_names
+            rewritten += [Instr(*op, location=item.location) for op in instead] or [item]
+            keyword_names = []
+    bytecode[:] = rewritten
+    return bytecode.to_code()
 
-    def rewrite(self, code: CodeType, nested: Callable[[CodeType], CodeType]) -> CodeType:
-        """`code` with hooks, and with `nested` applied to the functions defined in it."""
-        bytecode = Bytecode.from_code(code)
-        rewritten: list[Any] = []
-        keyword_names: list[Instr] = []
-        for item in bytecode:
-            if not isinstance(item, Instr):
-                rewritten.append(item)
-            elif item.name == "KW_NAMES":  # must stay right before its call
-                keyword_names = [item]
-            else:
-                if isinstance(item.arg, CodeType):
-                    item.arg = nested(item.arg)
-                before, instead = list(self._prelude(item)), _without_shortcuts(item)
-                rewritten += [Instr(*op, location=item.location) for op in before]
-                rewritten += keyword_names
-                rewritten += [Instr(*op, location=item.location) for op in instead] or [item]
-                keyword_names = []
-        bytecode[:] = rewritten
-        return bytecode.to_code()
 
-    def _prelude(self, instruction: Instr) -> Iterator[tuple[Any, ...]]:
-        name = instruction.name
-        arg: Any = instruction.arg
-        if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and BinaryOp(arg).name == "SUBSCR"):
-            yield from self._on_group("subscript", 2)
-        elif name in ("BINARY_OP", "COMPARE_OP", "CONTAINS_OP"):
-            yield from self._on_group("operands", 2)
-        elif name in ("STORE_SUBSCR", "STORE_SLICE"):
-            if name == "STORE_SLICE":
-                yield "BUILD_SLICE", 2
-            yield from self._on_group("store", 3)
-        elif name in _READERS:
-            yield from self._on_slot("operand", _READERS[name])
-        elif name == "FORMAT_VALUE":
-            yield from self._on_slot("operand", 2 if arg & 4 else 1)
-        elif name == "CALL_INTRINSIC_1" and arg.name == "INTRINSIC_UNARY_POSITIVE":
-            yield from self._on_slot("operand", 1)
-        elif name in (_CALL, "CALL_KW"):
-            yield from self._on_slot("callee", arg + 1 + _SELF_SLOT + (name == "CALL_KW"))
-        elif name == "CALL_FUNCTION_EX":
-            keywords = 1 if _VERSION >= (3, 14) else arg & 1
-            yield from self._on_slot("operand", keywords + 1)
-            yield from self._on_slot("callee", keywords + 2 + _SELF_SLOT)
+def _prelude(instruction: Instr) -> Iterator[tuple[Any, ...]]:
+    name = instruction.name
+    arg: Any = instruction.arg
+    if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and BinaryOp(arg).name == "SUBSCR"):
+        yield from _on_group("subscript", 2)
+    elif name == "BINARY_OP":
+        yield from _on_group("arithmetic", 2)
+    elif name in ("COMPARE_OP", "CONTAINS_OP"):
+        yield from _on_group("comparison", 2)
+    elif name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
+        yield from _on_slot("attribute", 1)
+    elif name in ("STORE_SUBSCR", "STORE_SLICE"):
+        if name == "STORE_SLICE":
+            yield "BUILD_SLICE", 2
+        yield from _on_group("store", 3)
+    elif name == "BINARY_SLICE":
+        yield "BUILD_SLICE", 2
+        yield from _on_group("subscript", 2)
+    elif name in _READERS:
+        yield from _on_slot("operand", _READERS[name])
+    elif name == "FORMAT_VALUE":
+        yield from _on_slot("operand", 2 if arg & 4 else 1)
+    elif name == "CALL_INTRINSIC_1" and arg.name == "INTRINSIC_UNARY_POSITIVE":
+        yield from _on_slot("operand", 1)
+    elif name in (_CALL, "CALL_KW"):
+        yield from _on_slot("callee", arg + 1 + _SELF_SLOT + (name == "CALL_KW"))
+    elif name == "CALL_FUNCTION_EX":
+        keywords = 1 if _VERSION >= (3, 14) else arg & 1
+        yield from _on_slot("operand", keywords + 1)
+        yield from _on_slot("callee", keywords + 2 + _SELF_SLOT)
 
-    def _on_slot(self, hook: str, depth: int) -> Iterator[tuple[Any, ...]]:
-        swap = [("SWAP", depth)] if depth > 1 else []
-        yield from swap
-        yield from (("LOAD_CONST", self._hooks[hook]), ("SWAP", 2), ("BINARY_OP", BinaryOp.ADD))
-        yield from swap
 
-    def _on_group(self, hook: str, count: int) -> Iterator[tuple[Any, ...]]:
-        yield "BUILD_TUPLE", count
-        yield from self._on_slot(hook, 1)
-        yield "UNPACK_SEQUENCE", count
+def _on_slot(hook: str, depth: int) -> Iterator[tuple[Any, ...]]:
+    swap = [("SWAP", depth)] if depth > 1 else []
+    yield from swap
+    yield from (("LOAD_CONST", _hooks[hook]), ("SWAP", 2), ("BINARY_OP", BinaryOp.ADD))
+    yield from swap
+
+
+def _on_group(hook: str, count: int) -> Iterator[tuple[Any, ...]]:
+    yield "BUILD_TUPLE", count
+    yield from _on_slot(hook, 1)
+    yield "UNPACK_SEQUENCE", count
 
 
 def _without_shortcuts(instruction: Instr) -> list[tuple[Any, ...]]:
@@ -125,6 +125,8 @@ def _without_shortcuts(instruction: Instr) -> list[tuple[Any, ...]]:
     null: list[tuple[Any, ...]] = [("PUSH_NULL",)] if _SELF_SLOT else [("PUSH_NULL",), ("SWAP", 2)]
     if name == "STORE_SLICE":
         return [("STORE_SUBSCR",)]
+    if name == "BINARY_SLICE":
+        return [("BINARY_OP", BinaryOp["SUBSCR"]) if _VERSION >= (3, 14) else ("BINARY_SUBSCR",)]
     if name == "LOAD_METHOD":
         return [("LOAD_ATTR", arg), *null]
     if name in ("LOAD_ATTR", "LOAD_SUPER_ATTR") and isinstance(arg, tuple) and arg[0]:

@@ -89,7 +89,7 @@ def check_promotions(tape: Tape) -> None:
     if any(promotion.missed_a_write() for promotion in tape.promotions.values()):
         refuse(
             "An array that holds traced values was written by code that pyjdiff cannot see into "
-            "(a library, a property or an operator method).",
+            "(a library, or a function that one calls back).",
             "Assign to it by indexing, in the function itself or in one that it calls.",
         )
 

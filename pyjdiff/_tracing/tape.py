@@ -287,6 +287,6 @@ def refuse_foreign() -> NoReturn:
 def refuse_stale_read() -> NoReturn:
     refuse(
         "An array that holds traced values was read by code that pyjdiff cannot see into "
-        "(a library, a property or an operator method).",
+        "(a library, or a function that one calls back).",
         "Make that array from a traced one, such as `0 * x`, or build it with np.stack.",
     )
