@@ -133,4 +133,7 @@ function publish_entry_points(table::UInt)
 end
 
 "Call a C function that never returns, in a state that lets other threads collect garbage."
-park(callback::UInt) = @ccall gc_safe = true $(Ptr{Cvoid}(callback))()::Cvoid
+function park(callback::UInt)
+    ccall(:jl_enter_threaded_region, Cvoid, ())  # or only this thread could serve I/O and timers
+    @ccall gc_safe = true $(Ptr{Cvoid}(callback))()::Cvoid
+end

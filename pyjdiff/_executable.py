@@ -1,5 +1,6 @@
 """Programs loaded into Julia, and looked up by their structure."""
 
+import contextlib
 import functools
 import itertools
 import struct
@@ -25,7 +26,10 @@ class Executable:
     def __init__(self, program: IR) -> None:
         self._handle = next(_handles)
         weakref.finalize(self, _released.append, self._handle).atexit = False
-        release = [_released.popleft() for _ in range(len(_released))]
+        release = []
+        with contextlib.suppress(IndexError):
+            while True:
+                release.append(_released.popleft())
         zeros = calls.ask("load", handle=self._handle, program=encode(program), release=release)
         self.output_type = program.output_type
         self._outputs = [

@@ -7,7 +7,7 @@ from primitive_table import TABLE
 
 import pyjdiff as pjd
 from pyjdiff import _executable
-from pyjdiff._primitives import PRIMITIVES
+from pyjdiff._primitives import PRIMITIVES, UFUNCS
 from pyjdiff._tracing.tracer import node_of, wrap
 
 
@@ -198,3 +198,22 @@ def test_special_values_are_numpys(dtype):
         np.testing.assert_allclose(
             actual, expected, 4 * limits.eps, limits.smallest_subnormal, err_msg=op, strict=True
         )
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_edges_of_casts_and_powers():
+    large, zero = np.array([1e19, 3.0]), np.array([-0.0, -0.0])
+    assert_same(pjd.jit(lambda x: x.astype("u8"))(large), large.astype("u8"))
+    assert_same(
+        pjd.jit(lambda x, y: 1 / x**y)(zero, np.array([103.0, 4])), np.array([-1, 1]) * np.inf
+    )
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_compiling_wide_loops_prints_nothing(dtype, compiled_tier, capfd):
+    """LLVM complains on stderr if it is told to vectorise a loop that it cannot."""
+    for op in UFUNCS:
+        f = pjd.jit(lambda *xs, op=op: np.exp(traced(op)(*xs).astype(dtype)))
+        arrays = operands_for(op, dtype, "dense")
+        assert_same(f(*arrays), np.exp(UFUNCS[op](*arrays).astype(dtype)), rtol=1e-5)
+    assert capfd.readouterr().err == ""

@@ -127,3 +127,38 @@ def test_fork_is_refused_and_exit_status_is_kept():
         sys.exit(int(square(3.5)))
     """)
     assert "'spawn'" in done.stdout and done.returncode == 7
+
+
+@posix_only
+def test_streams_and_signal_handlers_are_left_alone():
+    done = run_python("""
+        import faulthandler, os, signal, time, pyjdiff as pjd
+        from helpers import julia
+        square, seen = pjd.jit(pjd.grad(lambda x: x * x)), set()
+        numbers = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2
+        for number in numbers:
+            signal.signal(number, lambda number, _: seen.add(square(float(number)) / 2))
+        square(1.0)
+        faulthandler.enable()
+        for number in numbers * 20:
+            os.kill(os.getpid(), number)
+        julia('sleep(0.01); println("from Julia")')
+        print(seen == set(numbers), os.get_blocking(1), os.get_blocking(2))
+    """)
+    assert done.stdout == "from Julia\nTrue True True\n"
+
+
+@posix_only
+@pytest.mark.parametrize("delay", [0.1, 0.3, 0.5])
+def test_interrupted_start_can_be_tried_again(delay):
+    done = run_python(f"""
+        import signal, time, pyjdiff as pjd
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, {delay})
+            pjd.grad(lambda x: x * x)(1.0)
+            time.sleep(5)
+        except KeyboardInterrupt:
+            print(pjd.grad(lambda x: x * x)(2.0))
+    """)
+    assert done.stdout == "4.0\n"

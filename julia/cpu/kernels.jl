@@ -12,6 +12,17 @@ Counting work and not time keeps results the same from run to run.
 """
 const COMPILE_AFTER = Ref(50_000_000)
 
+"""
+What LLVM can vectorise. Anything else calls a scalar library function, which would make a whole
+fused loop scalar; interpreted, the other operations keep their vector loops.
+"""
+const VECTORISED = Set([
+    :load, :uniform, :cast, :where, :add, :subtract, :negative, :multiply, :divide, :chain_multiply,
+    :chain_divide, :sqrt, :exp, :expm1, :log, :log1p, :tanh, :logaddexp, :absolute, :maximum, :minimum,
+    :sign, :floor, :ceil, :trunc, :rint, :less, :less_equal, :equal, :not_equal, :bitwise_and,
+    :bitwise_or, :bitwise_xor, :invert,
+])
+
 "What starting one interpreted operation costs, in element operations."
 const CALL_COST = 30
 
@@ -54,6 +65,7 @@ mutable struct Kernel
     const instructions::Vector{Instruction}
     "The ports, and then the interpreter's temporary blocks."
     const slots::Int
+    const is_worth_compiling::Bool
     work::Int
     compiled::Ptr{Cvoid}
 end
@@ -82,7 +94,8 @@ function interpreted_kernel(body::KernelBody)
         end
         push!(instructions, instruction)
     end
-    return Kernel(body, instructions, slots, 0, C_NULL)
+    is_worth_compiling = length(instructions) > 1 && all(node -> node.op in VECTORISED, nodes)
+    return Kernel(body, instructions, slots, is_worth_compiling, 0, C_NULL)
 end
 
 @inline function run_kernel(kernel::Kernel, count::Int, slots::Ptr{Address})
@@ -98,7 +111,7 @@ end
 
 "Charge a kernel for the run that it is about to make, and compile it if that makes it hot."
 @inline function warm!(kernel::Kernel, cost::Int)
-    kernel.compiled == C_NULL && length(kernel.instructions) > 1 || return
+    kernel.compiled == C_NULL && kernel.is_worth_compiling || return
     kernel.work += cost * length(kernel.instructions)
     kernel.work >= COMPILE_AFTER[] && compile!(kernel)
     return

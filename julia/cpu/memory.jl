@@ -129,4 +129,6 @@ end
 end
 
 @inline load(::Type{T}, at::Address, index::Int=1) where {T} = unsafe_load(Ptr{T}(at), index)
+# NumPy takes any nonzero byte as true.
+@inline load(::Type{Bool}, at::Address, index::Int=1) = unsafe_load(at, index) != 0x00
 @inline store!(at::Address, value::T, index::Int=1) where {T} = unsafe_store!(Ptr{T}(at), value, index)

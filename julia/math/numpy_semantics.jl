@@ -22,10 +22,9 @@ is_beyond_one(x::Float) = abs(x) > 1
 @inline numpy_sign(x::T) where {T} = ifelse(iszero(x), zero(T), sign(x))
 
 function numpy_power(a::T, b::T) where {T<:Float}
-    if a < 0 && isfinite(b) && !isinteger(b)
-        return isinf(a) ? abs(a)^b : T(NaN)
-    end
-    return a^b
+    a < 0 && isfinite(a) && !isinf(b) && !isinteger(b) && return T(NaN)
+    magnitude = abs(a)^b
+    return signbit(a) && isinteger(b) && !isinteger(b / 2) ? -magnitude : magnitude
 end
 # The tracer guards against negative exponents, which NumPy refuses.
 numpy_power(a::T, b::T) where {T<:Integer} = b < 0 ? zero(T) : Base.power_by_squaring(a, b)
@@ -59,3 +58,4 @@ struct Cast{T} <: Function end
 
 @inline whole_part(x::Integer) = x
 @inline whole_part(x::Float) = ifelse(abs(x) < 0x1p63, unsafe_trunc(Int64, x), typemin(Int64))
+@inline (::Cast{UInt64})(x::Float) = ifelse(x < 0x1p63, whole_part(x), whole_part(x - 0x1p64)) % UInt64

@@ -14,8 +14,16 @@ function scattered_type(x::ArrayType, indices::TupleType, v::ArrayType)
     return x
 end
 
+const LONG_SCATTER = 2048
+
+index_count(indices::Traced) = prod((first(element_types(indices))::ArrayType).shape)
+
 @primitive gather(x::ArrayType, indices::TupleType) = gathered_type(x, indices)
-@diffrule gather(x, indices) x scatter_add(zeros_like(x), indices, dy)
+@diffrule gather(x, indices) x begin
+    # Every contribution may land on one element, and that many float32 additions drift.
+    wide = index_count(indices) > LONG_SCATTER ? cast(dy, Float64) : dy
+    scatter_add(zeros_like(wide, shape_of(x)), indices, wide)
+end
 
 @primitive scatter_add(x::ArrayType, indices::TupleType, v::ArrayType) = scattered_type(x, indices, v)
 @diffrule scatter_add(x, indices, v) x dy
@@ -24,13 +32,16 @@ end
 "`x` with `v` written at `indices`. Of several writes to one place, the last wins."
 @primitive scatter(x::ArrayType, indices::TupleType, v::ArrayType) = scattered_type(x, indices, v)
 @diffrule scatter(x, indices, v) x scatter(dy, indices, zeros_like(v))
-@diffrule scatter(x, indices, v) v ifelse.(surviving_writes(x, indices), gather(dy, indices), 0)
+@diffrule scatter(x, indices, v) v begin
+    read = gather(dy, indices)
+    index_count(indices) <= 1 ? read : ifelse.(surviving_writes(x, indices), read, 0)
+end
 
 "Which writes of a scatter are not overwritten: number them, scatter the numbers, read them back."
 function surviving_writes(x::Traced, indices::Traced)
     count = length(element_types(indices))
     index = first(element_types(indices))::ArrayType
-    numbers = reshape(iota(x.builder, prod(index.shape)), index.shape)
+    numbers = reshape(iota(x.builder, index_count(indices)), index.shape)
     places = symbolic_zero(x.builder, with_shape(index, shape_of(x)[1:count]))
     survives = gather(scatter(places, indices, numbers), indices) .== numbers
     return reshape(survives, [index.shape; ones(Int, rank_of(x) - count)])

@@ -1,6 +1,7 @@
 """The two calls into Julia (see `julia/bridge.jl`). They release the GIL, and take turns."""
 
 import ctypes
+import functools
 import json
 import os
 import threading
@@ -22,11 +23,12 @@ class JuliaError(RuntimeError):
 
 class _Connection:
     def __init__(self) -> None:
-        from pyjdiff._bridge.startup import entry_points  # `import pyjdiff` stays quick
+        from pyjdiff._bridge.startup import start  # `import pyjdiff` stays quick
 
-        request, run = entry_points()
-        self.request = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(request)
-        self.run = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_ssize_t, ctypes.c_char_p)(run)
+        runtime, request, run = start()
+        text, handle = ctypes.c_char_p, ctypes.c_ssize_t
+        self.request = functools.partial(runtime.call, ctypes.CFUNCTYPE(text, text)(request))
+        self.run = functools.partial(runtime.call, ctypes.CFUNCTYPE(text, handle, text)(run))
         self.ask("configure", object_header=object.__basicsize__, blas_threads=_blas_threads())
 
     def ask(self, request: str, **fields: Any) -> Any:
@@ -54,18 +56,23 @@ class _Forked:
         raise RuntimeError(explain(cause, "Start processes by 'spawn' or 'forkserver'."))
 
 
-_lock = threading.Lock()
+# Re-entrant, for a signal handler that calls pyjdiff as a call into Julia returns.
+_lock = threading.RLock()
 _connection: Any = None
 
 
 def _after_fork() -> None:
-    global _lock, _connection
-    if _connection is not None or _lock.locked():
-        _lock, _connection = threading.Lock(), _Forked()
+    global _connection
+    _lock._at_fork_reinit()  # type: ignore[attr-defined]
+    if _connection is not None:
+        _connection = _Forked()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    # A fork in the middle of a matrix product hangs the parent's BLAS.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_after_fork
+    )
 
 
 def ask(request: str, **fields: Any) -> Any:
