@@ -14,7 +14,15 @@ from pyjdiff._executable import bind_subprogram
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import IR, TupleType, leaf_types
 from pyjdiff._numpy.creation import operand
-from pyjdiff._structure import Structure, flatten, matches, paths, sketch, unflatten
+from pyjdiff._structure import (
+    Structure,
+    extra_attributes,
+    flatten,
+    matches,
+    paths,
+    sketch,
+    unflatten,
+)
 from pyjdiff._tracing.memory import POISON
 from pyjdiff._tracing.session import check_plain, is_numeric, leaf_value, pack, tracing, unpack
 from pyjdiff._tracing.tape import CURRENT, Node, Tape, Value, bind, cast, refuse_dtype
@@ -65,6 +73,9 @@ def _linearise(
     assert structure is not None
     if not all(is_numeric(leaf) and _dtype(leaf).kind == "f" for leaf in leaves):
         _reject_leaves(f, args, positions)
+    if extras := extra_attributes(structure):
+        cause = f"{extras[0]} is not a field, and if it was derived from one its gradient is lost."
+        raise TypeError(explain(cause, "Make it a property, or a field of the dataclass."))
     outermost = CURRENT.tape is None
     with _tape_for((args, kwargs)) as tape:
         values = map(_own_value, leaves)
@@ -166,9 +177,9 @@ def _scalar_loss(f: Function, has_aux: bool, result: Any) -> Any:
     if isinstance(plain, (np.ndarray, np.generic, int, float, complex)):
         if np.shape(plain) == () and _dtype(plain).kind in "fc":
             return result
-        # `return 0` on one branch is a constant; an integer from traced values is a mistake.
-        if type(result) is int:
-            return float(result)
+        # `return 0` on one branch is a constant; a NumPy integer is a mistake.
+        if type(plain) is int:
+            return result * 1.0
         found = f"an array of shape {np.shape(plain)}" if np.shape(plain) else f"a {_dtype(plain)}"
     else:
         found = "None" if plain is None else f"a {type(plain).__name__}"

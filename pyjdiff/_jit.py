@@ -10,7 +10,8 @@ from typing import Any
 from pyjdiff._errors import GuardFailed, name_of
 from pyjdiff._executable import Executable, load
 from pyjdiff._gradients import check_callable
-from pyjdiff._intercept.callees import DRAWS, intercept
+from pyjdiff._intercept.callees import intercept
+from pyjdiff._intercept.randomness import DRAWS
 from pyjdiff._snapshot import Call, Snapshot, take_snapshot
 from pyjdiff._tracing.tape import CURRENT
 

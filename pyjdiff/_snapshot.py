@@ -1,7 +1,6 @@
 """Tracing a function once, to run it again on other arguments of the same signature."""
 
 import enum
-import pickle
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,8 @@ import numpy as np
 
 from pyjdiff._errors import explain, name_of
 from pyjdiff._executable import Executable
-from pyjdiff._intercept.callees import DRAWS, intercept, is_random_source
+from pyjdiff._intercept import randomness
+from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import DTYPES, IR
 from pyjdiff._structure import Structure, flatten, flatten_into, unflatten
 from pyjdiff._tracing.session import check_plain, is_numeric, leaf_value, pack, tracing, unpack
@@ -46,7 +46,7 @@ class Call:
     def _key(self, leaf: Any, is_static: bool) -> tuple[Any, ...]:
         if type(leaf) is np.ndarray and leaf.dtype in DTYPES and not is_static:
             array = leaf
-        elif is_static or not is_numeric(leaf):
+        elif is_static or type(leaf) is bool or not is_numeric(leaf):
             self.traced.append(False)
             return _static_key(leaf)
         else:
@@ -66,7 +66,11 @@ def _static_key(leaf: Any) -> tuple[Any, ...]:
         cause = f"A {what} can be neither traced nor, as a static argument, hashed."
         way_out = "Pass real, non-static arrays or hashable values, or close over it."
         raise TypeError(explain(cause, way_out)) from None
-    return type(leaf), leaf, repr(leaf) if isinstance(leaf, float) else None  # 0.0 == -0.0
+    return (
+        type(leaf),
+        leaf,
+        repr(leaf) if isinstance(leaf, (float, np.floating)) else None,
+    )  # 0.0 == -0.0
 
 
 @dataclass
@@ -92,16 +96,16 @@ class Snapshot:
 
 
 def take_snapshot(f: Callable[..., Any], call: Call, keywords: bool) -> Snapshot:
-    random_state = _global_random_state()
+    random_state = randomness.global_state()
     with tracing(replayed=True, arguments=()) as tape:
         leaves = _trace_arguments(tape, call)
         arguments = [(leaf, leaf._node) for leaf in leaves if type(leaf) is Tracer]
         remaining = iter(leaves)
-        args = [unflatten(structure, remaining) for structure in call.structure]
-        kwargs = args.pop() if keywords else {}
+        given = [unflatten(structure, remaining) for structure in call.structure]
+        args, kwargs = (given[:-1], given[-1]) if keywords else (given, {})
         inputs = len(tape.inputs)
         outputs, structure = flatten(intercept(f)(*args, **kwargs))
-        if any(tracer._node is not node for tracer, node in arguments):
+        if _changed(call, leaves, given) or any(t._node is not node for t, node in arguments):
             refuse(
                 f"{name_of(f)} writes into an argument, which a compiled function cannot do.",
                 "Work on a copy, and return it.",
@@ -110,16 +114,25 @@ def take_snapshot(f: Callable[..., Any], call: Call, keywords: bool) -> Snapshot
         results = [kind_of(leaf) if is_numeric(leaf) else _fixed(f, leaf) for leaf in outputs]
         values = [tape.read(leaf_value(leaf)) for leaf in outputs if is_numeric(leaf)]
         output = tape.read(pack(_pruned(structure, map(is_numeric, outputs)), iter(values)))
-        draws = random_state != _global_random_state() or any(map(is_random_source, call.leaves))
+        randomness.note_arguments(tape, call.leaves)
+        if random_state != randomness.global_state():
+            tape.unrepeatable = randomness.DRAWS
         return Snapshot(
             program=tape.program(output),
             constants=[node.value for node in tape.inputs.values()][inputs:],
             structure=structure,
             results=results,
-            unrepeatable=DRAWS if draws else tape.unrepeatable,
+            unrepeatable=tape.unrepeatable,
             froze_floats=tape.froze_floats,
             first_outputs=[np.array(value.value) for value in values],
         )
+
+
+def _changed(call: Call, leaves: list[Any], arguments: list[Any]) -> bool:
+    """Whether a container among the `arguments`, which were built from `leaves`, was modified."""
+    now: list[Any] = []
+    structures = tuple(flatten_into(argument, now) for argument in arguments)
+    return structures != call.structure or any(a is not b for a, b in zip(now, leaves))
 
 
 def input_structures(call: Call) -> list[Structure]:
@@ -154,8 +167,3 @@ def _fixed(f: Callable[..., Any], leaf: Any) -> Any:
         way_out = "Return real arrays and numbers in tuples, lists, dicts or dataclasses."
         raise TypeError(explain(cause, way_out))
     return leaf
-
-
-def _global_random_state() -> bytes:
-    """Libraries draw from NumPy's global generator without our hooks seeing it."""
-    return pickle.dumps(np.random.get_state(legacy=False))

@@ -6,7 +6,8 @@ import dataclasses
 import itertools
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 #: None for a leaf; otherwise the container's type, what else it takes to rebuild it, and children.
 Structure = tuple[type, Any, tuple["Structure", ...]] | None
@@ -28,15 +29,48 @@ def _open(tree: Any) -> tuple[Any, Iterable[Any]] | None:
         return None, tree
     if kind in _DICTS:
         factory = getattr(tree, "default_factory", None)
-        return (tuple(tree), factory), [tree[key] for key in _ordered(tree, kind)]
+        return (tuple(tree), factory, tuple(map(type, tree))), [
+            tree[key] for key in _ordered(tree, kind)
+        ]
     if tree is None:
         return None, ()
     if isinstance(tree, tuple) and hasattr(kind, "_fields"):
         return None, tree
     if hasattr(kind, "__dataclass_fields__"):
-        names = tuple(field.name for field in dataclasses.fields(tree))
-        return names, [getattr(tree, name) for name in names]
+        return _open_dataclass(tree)
     return None
+
+
+class _Attributes(NamedTuple):
+    """Of a dataclass. Those that are not fields are fixed if they can be, and else children too."""
+
+    fields: tuple[str, ...]
+    extras: tuple[str, ...]
+    fixed: tuple[tuple[str, type, Any], ...]
+
+
+def _open_dataclass(tree: Any) -> tuple[_Attributes, list[Any]]:
+    fields = tuple(field.name for field in dataclasses.fields(tree))
+    others = {
+        name: value
+        for name, value in getattr(tree, "__dict__", {}).items()
+        if name not in fields and type(getattr(type(tree), name, None)) is not cached_property
+    }
+    extras = tuple(name for name, value in others.items() if type(value) not in (int, bool, str))
+    fixed = tuple((name, type(v), v) for name, v in others.items() if name not in extras)
+    return _Attributes(fields, extras, fixed), [getattr(tree, name) for name in fields + extras]
+
+
+def extra_attributes(structure: Structure) -> list[str]:
+    """The attributes of dataclasses in a tree that hold leaves but are not fields."""
+    if structure is None:
+        return []
+    kind, detail, children = structure
+    found = [name for child in children for name in extra_attributes(child)]
+    if type(detail) is _Attributes:
+        extras = zip(detail.extras, children[len(detail.fields) :])
+        found += [f"{kind.__name__}.{name}" for name, child in extras if paths(child)]
+    return found
 
 
 def _build(kind: Any, detail: Any, children: list[Any]) -> Any:
@@ -45,7 +79,7 @@ def _build(kind: Any, detail: Any, children: list[Any]) -> Any:
     if kind is list:
         return children
     if kind in _DICTS:
-        keys, factory = detail
+        keys, factory, _ = detail
         values = dict(zip(_ordered(keys, kind), children))
         rebuilt = defaultdict(factory) if kind is defaultdict else kind()
         rebuilt.update((key, values[key]) for key in keys)
@@ -56,8 +90,10 @@ def _build(kind: Any, detail: Any, children: list[Any]) -> Any:
         return tuple.__new__(kind, children)
     # Not through __init__, which may check values that a gradient need not satisfy.
     instance = object.__new__(kind)
-    for name, child in zip(detail, children):
+    for name, child in zip(detail.fields + detail.extras, children):
         object.__setattr__(instance, name, child)
+    for name, _, value in detail.fixed:
+        object.__setattr__(instance, name, value)
     return instance
 
 
@@ -84,7 +120,7 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
 def _labels(kind: Any, detail: Any, count: int) -> list[str]:
     if kind in _DICTS:
         return [f"[{key!r}]" for key in _ordered(detail[0], kind)]
-    names = detail or getattr(kind, "_fields", None)
+    names = detail.fields + detail.extras if detail else getattr(kind, "_fields", None)
     return [f".{name}" for name in names] if names else [f"[{i}]" for i in range(count)]
 
 

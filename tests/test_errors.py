@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import pprint
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -54,6 +55,10 @@ def test_function_without_a_rule(f, cause, mode):
         (lambda x: np.zeros(3, complex).fill(x[0]), "dtype complex128"),
         (lambda x: np.sum(x * np.ma.masked_less(X, 1)), "MaskedArray"),
         (lambda x: ThreadPoolExecutor(1).submit(np.sum, x).result(), "another thread"),
+        (lambda x: float(f"{x[0]:.3f}"), "read from text"),
+        (lambda x: (x * 1).resize(4, refcheck=False), "cannot change"),
+        (lambda x: np.put(pjd.stop_gradient(x), 0, 1.0), "writes into a traced array"),
+        (lambda x: pprint.pformat([Hidden(x)]), "was read by code"),
         (lambda x: np.copyto((y := np.tile(x, 2))[::2], y[:3]), "overlaps its target"),
     ],
 )

@@ -211,3 +211,33 @@ def test_zero_factor_keeps_its_second_derivative(mode):
 def test_long_float32_sum_is_accurate():
     x = np.random.default_rng(0).random(5_000_000, dtype="f4")
     assert pjd.jit(np.sum)(x) == pytest.approx(x.sum(dtype="f8"), rel=2e-7)
+
+
+@dataclasses.dataclass
+class Derived:
+    weight: np.ndarray
+    scale = 1.0
+
+    def __post_init__(self):
+        self.count = len(self.weight)
+
+
+def test_dataclass_attributes_that_are_not_fields(mode):
+    model = Derived(X)
+    f = mode(pjd.grad(lambda m: m.count * m.scale * np.sum(m.weight)))
+    assert_same(f(model).weight, np.full(3, 3.0))
+    model.scale = 10.0
+    assert mode(pjd.grad(lambda x, m: x * m.scale))(1.0, model) == 10
+    with pytest.raises(TypeError, match=r"Derived\.scale is not a field"):
+        f(model)
+
+
+def test_float32_gradient_of_an_element_read_many_times():
+    index, weights = np.zeros(1_000_000, int), np.full(1_000_000, 1e-5, "f4")
+    gradient = pjd.grad(lambda x: np.sum(x[index] * weights) + 1e4 * x[0])(np.ones(1, "f4"))
+    assert gradient[0] == pytest.approx(10_010, rel=1e-6)
+
+
+def test_any_nonzero_byte_is_true(mode):
+    mask = np.array([0, 2, 4], "u1").view(bool)
+    assert_same(mode(pjd.grad(lambda x: np.sum(x * mask)))(X), np.array([0.0, 1, 1]))

@@ -1,6 +1,8 @@
 """Everyday code that NumPy's protocols alone would let escape."""
 
+import contextlib
 import copy
+import dataclasses
 import functools
 import math
 import threading
@@ -231,6 +233,71 @@ def python_syntax(x):
     return total + locals()["head"]
 
 
+@program
+def calls_that_python_makes_itself(x):
+    @dataclasses.dataclass
+    class Point:
+        SCALE = 2
+        first: float
+
+    assert x.ndim == 1, Point
+    corners = [x[i + j] for i, j in np.ndindex(2, 2)]
+    return (
+        Point.SCALE * Point(x[0]).first * sum(c * x[i] for i, c in np.ndenumerate(X)) * corners[3]
+    )
+
+
+@np.errstate(all="ignore")
+def quiet_exp(v):
+    return math.exp(v)
+
+
+@contextlib.contextmanager
+def buffered(v):
+    yield np.array([v, 1.0])
+
+
+@functools.singledispatch
+def describe(value):
+    return 0.0
+
+
+describe.register(np.ndarray, lambda value: math.sin(value[0]))
+
+
+@program
+def decorators_and_type_dispatch(x):
+    with buffered(x[1]) as pair:
+        total = quiet_exp(x[0]) * pair[0] + describe(x)
+    match x, x[0]:
+        case np.ndarray(), float():
+            total *= x[2]
+    assert (
+        hasattr(x, "__len__") and not hasattr(x[0], "__len__") and getattr(x[0], "__iter__", 1) == 1
+    )
+    np.testing.assert_allclose(x, x)
+    return total * math.fsum(x * range(3)) * (not math.isclose(x[0], 5))
+
+
+@program
+def written_arrays_inside_containers(x):
+    rows = [np.zeros(2), np.zeros(2), np.zeros(2)]
+    for row, value in zip(rows, x):
+        row[:] = value
+    kept = copy.deepcopy({"rows": rows})["rows"]
+    rows[0][0] = 9
+    return max(kept, key=np.linalg.norm) @ sorted(rows, key=np.sum)[0] + np.sum(x[:2][kept[1] > 0])
+
+
+@program
+def write_ahead_of_an_iterator(x):
+    u, total = np.ones(4), 0.0
+    for i, v in enumerate(u):
+        u[(i + 1) % 4] = x[i % 3] * v
+        total += max(0.0, v)
+    return total
+
+
 @pytest.mark.parametrize("f", PROGRAMS)
 def test_program(f):
     assert_differentiates(f, X, other=np.array([0.8, 1.9, 1.2]))
@@ -270,13 +337,22 @@ def test_stored_values_are_plain_afterwards(mode):
     assert_same(pjd.grad(lambda y: np.sum(y * log[1]))(X), 2 * X)
 
 
-def test_workspace_argument_is_left_unchanged(mode):
-    def f(x, work):
-        work[:] = x**2
-        return np.sum(work)
-
+@pytest.mark.parametrize(
+    "first_write",
+    [
+        "pass",
+        "work[0] = 5",
+        "work -= 1",
+        "work.fill(2)",
+        "np.exp(work, work)",
+        "np.copyto(work, 3)",
+    ],
+)
+def test_other_arguments_are_left_unchanged(first_write, mode):
+    scope = {"np": np}
+    exec(f"def f(x, work):\n {first_write}\n work[1:] = x[1:] ** 2\n return np.sum(work)", scope)
     work = np.ones(3)
-    assert_same(mode(pjd.grad(f))(X, work), 2 * X)
+    assert_same(mode(pjd.grad(scope["f"]))(X, work), 2 * X * [0, 1, 1])
     assert_same(work, np.ones(3))
 
 

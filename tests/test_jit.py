@@ -1,3 +1,4 @@
+import itertools
 import math
 import random
 
@@ -11,6 +12,7 @@ import pyjdiff as pjd
 from pyjdiff import _jit
 
 X = np.array([0.5, -1.5, 2.0])
+BATCHES = (rng.normal() for rng in itertools.repeat(np.random.default_rng(0)))
 
 
 def counted(f):
@@ -94,6 +96,8 @@ def test_index_out_of_range_is_numpys_error():
         (lambda x: X[int(x)] * x, 7.0, IndexError),
         (lambda x: x * X[(np.asarray(x) * 1).astype(int)], 7.0, IndexError),
         (lambda x: math.log(x), -1.0, ValueError),
+        (np.errstate(invalid="raise")(lambda x: np.log(x)), -1.0, FloatingPointError),
+        (np.errstate(over="raise")(lambda x: np.square(x)), 1e200, FloatingPointError),
         (lambda x: 1 / x, 0.0, ZeroDivisionError),
         (lambda x: x**400, 1e3, OverflowError),
     ],
@@ -122,6 +126,7 @@ def test_python_integers_do_not_wrap():
         lambda rng: rng.normal(),
         lambda rng: np.random.normal(),
         lambda rng: random.random(),
+        lambda rng: next(BATCHES),
         lambda rng: scipy.stats.norm.rvs(random_state=rng),
         lambda rng: scipy.stats.qmc.Sobol(1).random(1)[0, 0],
     ],
@@ -187,3 +192,22 @@ def test_writing_into_an_argument_is_refused():
     with pytest.raises(pjd.DifferentiationError, match="writes into an argument"):
         pjd.jit(step)(x)
     assert_same(x, X)
+    with pytest.raises(pjd.DifferentiationError, match="writes into an argument"):
+        pjd.jit(lambda tree: tree.update(a=tree["a"] + 1))({"a": x})
+
+
+def test_names_made_from_integers():
+    table = {"w0": 1.0, "w1": 5.0}
+    for name in (lambda i: f"w{i}", lambda i: "w%d" % i, lambda i: "w" + str(i)):  # noqa: UP031
+        f = pjd.jit(lambda i, name=name: table[name(i)])
+        assert [f(0), f(1)] == [1.0, 5.0]
+
+
+def test_python_booleans_are_real():
+    f = pjd.jit(lambda x, flag: (flag is True) + 2 * ((x > 0) is True))
+    assert [f(1.0, True), f(-1.0, True), f(1.0, False)] == [3, 1, 2]
+
+
+def test_equal_keys_of_different_types_are_different_signatures():
+    f = pjd.jit(lambda d: d)
+    assert [type(*f({key: 0.5})) for key in (1, True, 1.0)] == [int, bool, float]

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import logging
-import random
 import sys
 import warnings
 from collections.abc import Callable
@@ -13,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._errors import name_of
-from pyjdiff._intercept import operands
-from pyjdiff._intercept.functions import hooked, is_users
+from pyjdiff._intercept import builtins, operands, randomness
+from pyjdiff._intercept.functions import hooked, is_users, wraps_users
+from pyjdiff._intercept.objects import class_member, hidden_arrays
 from pyjdiff._intercept.rewriting import install_hooks
-from pyjdiff._numpy import dispatch, python_numbers
+from pyjdiff._numpy import dispatch
 from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.ufuncs import call_ufunc
-from pyjdiff._tracing.tape import CURRENT, Tape
+from pyjdiff._tracing.promotion import before_write
+from pyjdiff._tracing.tape import CURRENT, Tape, refuse_stale_read
 from pyjdiff._tracing.tracer import lift, peek
 
 Function = Callable[..., Any]
@@ -27,11 +28,35 @@ Function = Callable[..., Any]
 #: These look at their caller's frame, so they cannot be called through a wrapper.
 _FRAME_READERS = {id(f) for f in (super, locals, globals, vars, dir, eval, exec, breakpoint)}
 _FRAME_READERS |= {id(f) for f in (sys._getframe, inspect.currentframe, warnings.warn)}
-#: These call their first argument.
-_APPLIERS = {id(f) for f in (map, filter, functools.reduce)}
 
-#: Names of library functions that draw from a generator of their own.
-_SAMPLERS = ("rvs", "random", "sample", "resample")
+#: Names of NumPy's functions and methods that write into their first argument.
+_WRITERS = frozenset("at copyto fill fill_diagonal partition place put putmask sort".split())
+
+#: Library code that passes arrays around without looking at their elements.
+_CARRIERS = frozenset(("pyjdiff", "copy.copy", "dataclasses.replace", "dataclasses.fields"))
+
+
+def intercept(f: Any) -> Any:
+    """What to call instead of `f`, so that no traced value slips out of the current trace."""
+    tape = CURRENT.tape
+    if tape is None or not callable(f):
+        return f
+    kind = type(f)
+    if kind is FunctionType:
+        if is_users(f):
+            return hooked(f)
+        if wraps_users(f):
+            return _through_decorator(f)
+    elif kind is MethodType:
+        if is_users(f.__func__) or wraps_users(f.__func__):
+            return MethodType(intercept(f.__func__), f.__self__)
+    elif kind is functools.partial:
+        return functools.partial(intercept(f.func), *f.args, **f.keywords)
+    elif is_users(call := class_member(f, "__call__")):
+        return MethodType(hooked(call), f)
+    elif call is vars(type)["__call__"] and is_users(f.__init__):
+        return functools.partial(_construct, f)
+    return _intercept_library(tape, f)
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -42,84 +67,66 @@ def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     return instance
 
 
-def intercept(f: Any) -> Any:
-    """What to call instead of `f`, so that no traced value slips out of the current trace."""
-    tape = CURRENT.tape
-    if tape is None:
-        return f
-    kind = type(f)
-    if kind is FunctionType:
-        if is_users(f):
-            return hooked(f)
-    elif kind is MethodType:
-        if is_users(f.__func__):
-            return MethodType(hooked(f.__func__), f.__self__)
-    elif kind is functools.partial:
-        return functools.partial(intercept(f.func), *f.args, **f.keywords)
-    elif is_users(call := inspect.getattr_static(kind, "__call__", None)):
-        return MethodType(hooked(call), f)
-    elif isinstance(f, type) and kind.__call__ is type.__call__ and is_users(_init_of(f)):
-        return functools.partial(_construct, f)
-    return _intercept_library(tape, f)
+def _through_decorator(f: Any) -> Any:
+    if hasattr(f, "registry") and hasattr(f, "dispatch"):  # functools.singledispatch
+        return lambda x, *args, **kwargs: intercept(f.dispatch(x.__class__))(x, *args, **kwargs)
+    return hooked(f)
 
 
-def _init_of(cls: Any) -> Any:
-    return cls.__init__
-
-
-def _package_of(f: Any) -> str:
+def _module_of(f: Any) -> str:
     # A wrapper's __module__ is that of the function it wraps, so its globals come first.
     module = f.__globals__.get("__name__") if type(f) is FunctionType else None
-    return str(module or getattr(f, "__module__", "")).partition(".")[0]
+    return str(module or getattr(f, "__module__", ""))
 
 
 def _intercept_library(tape: Tape, f: Any) -> Any:
-    replacement = python_numbers.REPLACEMENTS.get(id(f))
-    if replacement is not None:
-        return replacement
-    owner = getattr(f, "__self__", None)
-    if tape.replayed and (is_random_source(owner) or getattr(f, "__name__", None) in _SAMPLERS):
-        tape.unrepeatable = DRAWS
+    if id(f) in builtins.REPLACEMENTS:
+        return builtins.REPLACEMENTS[id(f)]
+    if id(f) in builtins.APPLIERS:
+        return functools.partial(builtins.APPLIERS[id(f)], intercept)
+    if tape.replayed:
+        randomness.note_callee(tape, f)
+    owner, module = getattr(f, "__self__", None), _module_of(f)
     if type(owner) is np.ndarray:
         return functools.partial(_call_array_method, f)
-    if isinstance(f, np.ufunc):
-        return functools.partial(call_ufunc, f, "__call__")
-    if isinstance(owner, np.ufunc):
-        return functools.partial(call_ufunc, owner, f.__name__)
-    package = _package_of(f)
-    if package in ("numpy", "scipy"):
+    if isinstance(f, np.ufunc) or isinstance(owner, np.ufunc):
+        return functools.partial(_call_ufunc, f)
+    if isinstance(owner, logging.Logger) or module.startswith(("logging", "numpy.testing")):
+        return functools.partial(_call_observer, f)
+    if module.partition(".")[0] in ("numpy", "scipy"):
         return functools.partial(_call_numpy, f)
-    if id(f) in _APPLIERS:
-        return lambda g, *args, **kwargs: f(intercept(g), *map(lift, args), **kwargs)
-    if isinstance(owner, logging.Logger) or package == "logging":
-        return functools.partial(_call_logger, f)
-    if (tape.promotions or tape.replayed) and callable(f) and id(f) not in _FRAME_READERS:
+    if (tape.promotions or tape.replayed) and id(f) not in _FRAME_READERS:
         return functools.partial(_call_other, f)
     return f
 
 
-DRAWS = "draws random numbers"
-
-
-def is_random_source(value: Any) -> bool:
-    # np.random is imported lazily; until then nothing can be one of its generators.
-    module = sys.modules.get("numpy.random")
-    kinds = () if module is None else (module.Generator, module.RandomState, module.BitGenerator)
-    return isinstance(value, (random.Random, *kinds))
-
-
-def _note_random_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    tape = CURRENT.tape
-    if tape is not None and tape.replayed and any(map(is_random_source, (*args, *kwargs.values()))):
-        tape.unrepeatable = DRAWS
+def _note_arguments(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if (tape := CURRENT.tape) is None:
+        return
+    if tape.replayed:
+        randomness.note_arguments(tape, (*args, *kwargs.values()))
+    if "out" in kwargs:
+        before_write(tape, kwargs["out"])
+    name = getattr(f, "__name__", None)
+    if args and name in _WRITERS and not (f is np.sort or f is np.partition):
+        before_write(tape, args[0])
 
 
 def _call_numpy(f: Function, /, *args: Any, **kwargs: Any) -> Any:
-    _note_random_arguments(args, kwargs)
-    return dispatch.dispatch(f, args, kwargs)
+    _note_arguments(f, args, kwargs)
+    return dispatch.dispatch(f, tuple(map(hooked, args)), kwargs)
+
+
+def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(f, np.ufunc):
+        _note_arguments(f, args, kwargs)
+        return call_ufunc(f.__self__, f.__name__, *args, **kwargs)
+    _note_arguments(f, (), {"out": args[f.nin :]} if len(args) > f.nin else kwargs)
+    return call_ufunc(f, "__call__", *args, **kwargs)
 
 
 def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    _note_arguments(method, (method.__self__,), kwargs)
     array, args, kwargs = lift(method.__self__), dispatch.lift_all(args), dispatch.lift_all(kwargs)
     if not dispatch.holds_tracer((array, args, kwargs)):
         return method(*args, **kwargs)
@@ -129,19 +136,28 @@ def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     return dispatch.call_without_rule(unbound, name_of(method), (array, *args), kwargs)
 
 
-def _call_logger(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _call_observer(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     return f(*[peek(lift(arg)) for arg in args], **kwargs)
 
 
 def _call_other(f: Function, /, *args: Any, **kwargs: Any) -> Any:
-    _note_random_arguments(args, kwargs)
-    return f(*map(lift, args), **{name: lift(value) for name, value in kwargs.items()})
+    _note_arguments(None, args, kwargs)
+    args, kwargs = tuple(map(lift, args)), {name: lift(value) for name, value in kwargs.items()}
+    if type(f) in (FunctionType, MethodType):
+        module = _module_of(f)
+        if _CARRIERS.isdisjoint((module.partition(".")[0], f"{module}.{f.__name__}")):
+            if hidden_arrays((args, kwargs)):
+                refuse_stale_read()
+            args = tuple(map(hooked, args))
+    return f(*args, **kwargs)
 
 
 install_hooks(
     operand=lift,
+    iterable=operands.iterable,
     attribute=operands.attribute,
     arithmetic=operands.arithmetic,
+    update=operands.update,
     comparison=operands.binary,
     subscript=operands.subscript,
     store=operands.store,

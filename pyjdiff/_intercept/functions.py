@@ -1,7 +1,7 @@
 """Hooked copies of the user's functions."""
 
 import weakref
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from pyjdiff._intercept.rewriting import rewrite
@@ -29,10 +29,33 @@ def is_users(f: Any) -> bool:
     return type(f) is FunctionType and not is_library_file(f.__code__.co_filename)
 
 
+def runs_unhooked(code: CodeType) -> bool:
+    return not is_library_file(code.co_filename) and _rewritten.get(id(code), code) is not None
+
+
+def wraps_users(f: Any) -> bool:
+    """Whether `f` is a function of the user's under a library's decorator, such as np.errstate."""
+    wrapped = vars(f).get("__wrapped__") if type(f) is FunctionType else None
+    return wrapped is not None and (is_users(wrapped) or wraps_users(wrapped))
+
+
 def hooked(f: Any) -> Any:
     """The hooked copy of a function of the user's. Anything else is returned as it is."""
-    if not is_users(f) or (code := _hooked_code(f.__code__)) is f.__code__:
+    if is_users(f):
+        code, closure = _hooked_code(f.__code__), f.__closure__
+        if code is f.__code__:
+            return f
+    elif wraps_users(f) and f.__closure__:
+        code, closure = f.__code__, tuple(_hooked_cell(c, f.__wrapped__) for c in f.__closure__)
+    else:
         return f
-    copy = FunctionType(code, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+    copy = FunctionType(code, f.__globals__, f.__name__, f.__defaults__, closure)
     copy.__kwdefaults__ = f.__kwdefaults__
     return copy
+
+
+def _hooked_cell(cell: CellType, wrapped: Any) -> CellType:
+    try:
+        return CellType(hooked(wrapped)) if cell.cell_contents is wrapped else cell
+    except ValueError:  # it is empty
+        return cell

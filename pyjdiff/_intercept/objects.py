@@ -5,14 +5,23 @@ the hooked copy of the method.
 """
 
 import functools
+import gc
 import operator
+import sys
+from collections import deque
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from pyjdiff._intercept.functions import hooked, is_users
+from pyjdiff._source import is_library_file
+from pyjdiff._tracing.tape import CURRENT
+from pyjdiff._tracing.tracer import lift
 
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
 _OPERATORS = frozenset(f"__{form}{name}__" for name in _ARITHMETIC for form in ("", "r", "i"))
-_SPECIAL = _OPERATORS | {"__getitem__", "__setitem__"}
+_SPECIAL = _OPERATORS | {"__getitem__", "__setitem__", "__iter__"}
 
 
 def _is_hookable(name: str, member: Any) -> bool:
@@ -23,7 +32,7 @@ def _is_hookable(name: str, member: Any) -> bool:
     return name in _SPECIAL and is_users(member)
 
 
-def _member(target: Any, name: str) -> Any:
+def class_member(target: Any, name: str) -> Any:
     """What the class of `target` has for `name`, or None. Not its metaclass, as in Python."""
     return next((vars(base)[name] for base in type(target).__mro__ if name in vars(base)), None)
 
@@ -36,7 +45,7 @@ def _hookable(cls: type) -> frozenset[str]:
 
 def _call(target: Any, name: str, *args: Any) -> Any:
     """Call a special method; one that the class lacks gives NotImplemented."""
-    method = hooked(_member(target, name))
+    method = hooked(class_member(target, name))
     if method is None:
         return NotImplemented
     return (method.__get__(target) if hasattr(method, "__get__") else method)(*args)
@@ -50,7 +59,7 @@ class _StandIn:
 
     def __getattribute__(self, name: str) -> Any:
         target = _target(self)
-        member = _member(target, name)
+        member = class_member(target, name)
         if type(member) is property and member.fget:
             try:
                 return hooked(member.fget)(target)
@@ -64,20 +73,28 @@ class _StandIn:
 
     def __setattr__(self, name: str, value: Any) -> None:
         target = _target(self)
-        member = _member(target, name)
-        is_plain = _member(target, "__setattr__") is object.__setattr__
+        member = class_member(target, name)
+        is_plain = class_member(target, "__setattr__") is object.__setattr__
         if type(member) is property and member.fset and is_plain:
             hooked(member.fset)(target, value)
         else:
             setattr(target, name, value)
 
+    def __iter__(self) -> Any:
+        target = _target(self)
+        return _call(target, "__iter__") if class_member(target, "__iter__") else iter(target)
+
     def __getitem__(self, key: Any) -> Any:
         target = _target(self)
-        return _call(target, "__getitem__", key) if _member(target, "__getitem__") else target[key]
+        return (
+            _call(target, "__getitem__", key)
+            if class_member(target, "__getitem__")
+            else target[key]
+        )
 
     def __setitem__(self, key: Any, value: Any) -> None:
         target = _target(self)
-        if _member(target, "__setitem__"):
+        if class_member(target, "__setitem__"):
             _call(target, "__setitem__", key, value)
         else:
             target[key] = value
@@ -95,7 +112,7 @@ def _define_operator(name: str, in_place: bool) -> None:
         attempts = [(left, f"__i{name}__", right)] if in_place else []
         attempts += [(left, f"__{name}__", right), (right, f"__r{name}__", left)]
         for owner, special, other in attempts:
-            if isinstance(owner, (list, tuple, str)) and not is_users(_member(owner, special)):
+            if isinstance(owner, (list, tuple, str)) and not is_users(class_member(owner, special)):
                 continue  # concatenation and repetition come last
             if (result := _call(owner, special, other)) is not NotImplemented:
                 return result
@@ -110,7 +127,7 @@ for _name in _ARITHMETIC:
 
 
 def stand_in(value: Any) -> Any:
-    """For an attribute or a subscript of `value`."""
+    """For an attribute, a subscript or the items of `value`."""
     cls: Any = type(value)
     return _StandIn(value) if _hookable(cls) else value
 
@@ -123,3 +140,27 @@ def left_stand_in(left: Any, right: Any) -> Any:
         return left
     # Python asks a subclass first; that rare order is left to it.
     return left if theirs is not ours and issubclass(theirs, ours) else _StandIn(left)
+
+
+def hidden_arrays(value: Any) -> list[Any]:
+    """The plain arrays with traced contents in the containers and attributes of `value`."""
+    found, seen = [], set()
+    pending = [value] if CURRENT.tape is not None and CURRENT.tape.promotions else []
+    while pending:
+        item = pending.pop()
+        kind = type(item)
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        if kind is np.ndarray:
+            found += [item] if lift(item) is not item else []
+        elif issubclass(kind, (dict, list, tuple, deque, SimpleNamespace)) or _is_users_class(kind):
+            pending += gc.get_referents(item)
+    return found
+
+
+def _is_users_class(cls: type) -> bool:
+    filename = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    return (
+        not is_library_file(filename) if filename else cls.__module__ not in sys.stdlib_module_names
+    )

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._intercept.objects import left_stand_in, stand_in
+from pyjdiff._intercept.randomness import note_arguments
 from pyjdiff._numpy.creation import Concatenator, as_array
 from pyjdiff._numpy.dispatch import holds_tracer, lift_all, map_tracers
 from pyjdiff._numpy.indexing import indexed_by_tracer, store_target
+from pyjdiff._tracing.promotion import before_write
 from pyjdiff._tracing.tape import CURRENT
-from pyjdiff._tracing.tracer import Tracer, lift, peek
+from pyjdiff._tracing.tracer import Tracer, lift, value_for_text
 
 _NUMPY_VALUES = (np.ndarray, np.generic)
 
@@ -23,14 +25,31 @@ def arithmetic(pair: tuple[Any, Any]) -> tuple[Any, Any]:
     return right, left_stand_in(left, right)
 
 
+def update(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+    """The operands of `+=` and its kin."""
+    if CURRENT.tape is not None:
+        before_write(CURRENT.tape, pair[0])
+    return arithmetic(pair)
+
+
+def iterable(values: Any) -> Any:
+    values, tape = lift(values), CURRENT.tape
+    if tape is not None and tape.replayed:
+        note_arguments(tape, (values,))
+    if tape is not None and type(values) is np.ndarray and values.ndim and values.dtype.kind == "f":
+        # The loop's body may write a traced value into an element that is still to come.
+        return (lift(values)[i] for i in range(len(values)))
+    return stand_in(values)
+
+
 def binary(pair: tuple[Any, Any]) -> tuple[Any, Any]:
     left, right = pair
-    if isinstance(left, _NUMPY_VALUES):
+    if issubclass(type(left), _NUMPY_VALUES):
         return _beside_array(right), lift(left)
-    if isinstance(right, _NUMPY_VALUES):
+    if issubclass(type(right), _NUMPY_VALUES):
         return lift(right), _beside_array(left)
     if type(left) is str and type(right) in (Tracer, tuple):  # "%f" % loss
-        return map_tracers(peek, lift_all(right)), left
+        return map_tracers(value_for_text, lift_all(right)), left
     return right, left
 
 
@@ -56,5 +75,6 @@ def subscript(pair: tuple[Any, Any]) -> tuple[Any, Any]:
 def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
     value, container, key = triple
     if type(container) is np.ndarray and CURRENT.tape is not None and container.dtype != object:
+        before_write(CURRENT.tape, container)
         container, key, value = store_target(CURRENT.tape, lift(container), key, lift_all(value))
     return key, stand_in(container), value

@@ -21,7 +21,7 @@ _hooks: dict[str, object] = {}
 _READERS = {
     **dict.fromkeys(
         """
-        UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT GET_ITER GET_YIELD_FROM_ITER UNPACK_SEQUENCE
+        UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT GET_YIELD_FROM_ITER UNPACK_SEQUENCE
         UNPACK_EX LIST_EXTEND CONVERT_VALUE FORMAT_SIMPLE TO_BOOL
         """.split(),
         1,
@@ -44,8 +44,8 @@ _SELF_SLOT = int(_VERSION >= (3, 13))
 
 
 def install_hooks(**hooks: Callable[[Any], Any]) -> None:
-    """`operand`, `attribute` and `callee` take one value. `arithmetic`, `comparison`, `subscript`
-    and `store` take a tuple of operands, and return it reversed, ready to be unpacked."""
+    """Hooks on one value return its replacement. Hooks on several take them as a tuple, and return
+    it reversed, ready to be unpacked."""
     for name, hook in hooks.items():
         # `object + x` calls the hook. Unlike a call, that is the same bytecode in every Python.
         _hooks[name] = type("Hook", (), {"__add__": staticmethod(hook)})()
@@ -56,6 +56,7 @@ def rewrite(code: CodeType, nested: Callable[[CodeType], CodeType]) -> CodeType:
     bytecode = Bytecode.from_code(code)
     rewritten: list[Any] = []
     keyword_names: list[Instr] = []
+    previous = None
     for item in bytecode:
         if not isinstance(item, Instr):
             rewritten.append(item)
@@ -64,7 +65,8 @@ def rewrite(code: CodeType, nested: Callable[[CodeType], CodeType]) -> CodeType:
         else:
             if isinstance(item.arg, CodeType):
                 item.arg = nested(item.arg)
-            before, instead = list(_prelude(item)), _without_shortcuts(item)
+            before = [] if _is_implicit_call(item, previous) else list(_prelude(item))
+            instead, previous = _without_shortcuts(item), item
             rewritten += [Instr(*op, location=item.location) for op in before]
             rewritten += keyword_names
             rewritten += [Instr(*op, location=item.location) for op in instead] or [item]
@@ -73,13 +75,24 @@ def rewrite(code: CodeType, nested: Callable[[CodeType], CodeType]) -> CodeType:
     return bytecode.to_code()
 
 
+def _is_implicit_call(call: Instr, previous: Instr | None) -> bool:
+    """Before 3.13, a comprehension or a decorator has its argument where other calls have their
+    callee. A decorator is known by standing above what it decorates."""
+    if _SELF_SLOT or previous is None or (call.name, call.arg) != (_CALL, 0):
+        return False
+    last_line = call.location.end_lineno if call.location else None
+    return previous.name in ("GET_ITER", "GET_AITER") or (last_line or 0) < (previous.lineno or 0)
+
+
 def _prelude(instruction: Instr) -> Iterator[tuple[Any, ...]]:
     name = instruction.name
     arg: Any = instruction.arg
     if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and BinaryOp(arg).name == "SUBSCR"):
         yield from _on_group("subscript", 2)
     elif name == "BINARY_OP":
-        yield from _on_group("arithmetic", 2)
+        yield from _on_group("update" if "INPLACE" in BinaryOp(arg).name else "arithmetic", 2)
+    elif name == "GET_ITER":
+        yield from _on_slot("iterable", 1)
     elif name in ("COMPARE_OP", "CONTAINS_OP"):
         yield from _on_group("comparison", 2)
     elif name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):

@@ -12,7 +12,7 @@ import numpy as np
 
 from pyjdiff._errors import name_of
 from pyjdiff._tracing.session import check_plain
-from pyjdiff._tracing.tape import CURRENT, Node, cast, refuse
+from pyjdiff._tracing.tape import CURRENT, Node, bind, cast, refuse, specialise
 from pyjdiff._tracing.tracer import (
     Tracer,
     freeze,
@@ -113,6 +113,22 @@ def run_plain(f: Function, *args: Any, **kwargs: Any) -> Any:
 RAISED = "catches an error that NumPy raised"
 
 
+def guard_finite(result: Any) -> None:
+    """For an operation that raises instead of giving NaN or infinity, which a replay would not."""
+    for tracer in tracers_in(result):
+        node = node_of(tracer)
+        if node.tape.replayed and node.dtype.kind == "f":
+            finite = bind("less", (bind("absolute", (node,)), node.dtype.type(np.inf)))
+            if not specialise(finite).all():
+                node.tape.unrepeatable = "computes NaN or infinity where that may raise an error"
+
+
+def honour_errstate(result: Any) -> Any:
+    if CURRENT.tape is not None and CURRENT.tape.replayed and "raise" in np.geterr().values():
+        guard_finite(result)
+    return result
+
+
 def dispatch(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`f(*args, **kwargs)`, recorded."""
     args, kwargs = lift_all(args), lift_all(kwargs)
@@ -133,6 +149,7 @@ def dispatch(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
                 result = _adopt(handler(*args, **options), expected)
     except NoRule as reason:
         return call_without_rule(f, f"{name_of(f)} with {reason}", args, kwargs)
+    honour_errstate(result)
     return result if out is None else store_output(out, result)
 
 
@@ -190,11 +207,16 @@ def call_without_rule(f: Function, name: str, args: tuple[Any, ...], kwargs: dic
     """Call `f` on plain values, provided that this loses no gradient."""
     if not _is_differentiated((args, kwargs)):
         args, kwargs = map_tracers(lambda tracer: freeze(tracer, name), (args, kwargs))
-        return run_plain(f, *args, **kwargs)
-    if f not in _DISCRETE:
+    elif f in _DISCRETE:
+        args, kwargs = map_tracers(freeze_ignoring_gradient, (args, kwargs))
+    else:
         refuse_function(name)
-    args, kwargs = map_tracers(freeze_ignoring_gradient, (args, kwargs))
-    return run_plain(f, *args, **kwargs)
+    try:
+        return run_plain(f, *args, **kwargs)
+    except ValueError as error:
+        if "read-only" not in str(error):  # frozen copies are, so that no write is lost
+            raise
+    refuse(f"{name} writes into a traced array, which is not supported.", "Assign by indexing.")
 
 
 #: Functions without a handler whose results are integers or booleans.

@@ -74,7 +74,7 @@ def _entries(key: Any, ndim: int) -> list[Any]:
     for entry in key if isinstance(key, tuple) else (key,):
         if entry is None or entry is Ellipsis or type(entry) in (int, slice):
             entries.append(entry)
-        elif isinstance(entry, np.integer):
+        elif issubclass(type(entry), np.integer):
             entries.append(int(entry))
         else:
             value = operand(entry)

@@ -23,6 +23,7 @@ from pyjdiff._tracing.tracer import (
     lift,
     node_of,
     peek,
+    value_for_text,
     wrap,
 )
 
@@ -38,7 +39,7 @@ def _special(name: str, method: Function) -> None:
 
 # Operators
 
-_OPERANDS = (Tracer, float, int, complex, np.ndarray, np.generic, list, tuple)
+_OPERANDS = (Tracer, float, int, complex, np.ndarray, np.generic, list, tuple, range)
 
 
 def _operate(function: Function, ufunc: np.ufunc, *args: Any) -> Any:
@@ -117,9 +118,9 @@ _special("iter", _iterate)
 
 # Leaving the trace. Text, truth and integers have no gradient to lose; floats do.
 
-_special("repr", lambda self: repr(peek(self)))
-_special("str", lambda self: str(peek(self)))
-_special("format", lambda self, spec: format(peek(self), spec))
+_special("repr", lambda self: repr(value_for_text(self)))
+_special("str", lambda self: str(value_for_text(self)))
+_special("format", lambda self, spec: format(value_for_text(self), spec))
 
 
 def _escape(self: Tracer, conversion: str) -> Any:
@@ -273,6 +274,8 @@ def _other_attribute(self: Tracer, name: str) -> Any:
     attribute = getattr(peek(self), name)
     if not is_live(self) or name in ("strides", "flags", "device"):
         return attribute
+    if name in ("resize", "setflags"):  # these would succeed on a frozen copy
+        refuse(f"ndarray.{name} cannot change a traced array.", "Make a new array instead.")
     if not callable(attribute):
         return getattr(freeze(self, f"The attribute {name}"), name)
 

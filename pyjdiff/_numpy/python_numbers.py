@@ -6,14 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._numpy.dispatch import Array, holds_tracer, lift_all, run_plain
-from pyjdiff._tracing.tape import Node, cast
-from pyjdiff._tracing.tracer import PYTHON_NUMBER, Tracer, is_live, lift, node_of, peek, wrap
+from pyjdiff._numpy.dispatch import Array, guard_finite, holds_tracer, lift_all, run_plain
+from pyjdiff._tracing.tape import CURRENT, Node, cast, refuse
+from pyjdiff._tracing.tracer import (
+    PYTHON_NUMBER,
+    freeze_ignoring_gradient,
+    is_live,
+    lift,
+    node_of,
+    peek,
+    wrap,
+)
 
 Function = Callable[..., Any]
 
-#: What the user's code calls in place of a built-in function, by the id of that function.
-REPLACEMENTS: dict[int, Function] = {}
+#: For each function of `math`, one that also takes tracers.
+MATH: dict[Function, Function] = {}
 
 
 def as_python_number(x: Array, dtype: Any = None) -> Array:
@@ -23,7 +31,16 @@ def as_python_number(x: Array, dtype: Any = None) -> Array:
     return wrap(cast(node_of(scalar), np.dtype(dtype)), PYTHON_NUMBER)
 
 
-def _float(*args: Any) -> Any:
+def to_float(*args: Any) -> Any:
+    """`float`"""
+    if args and type(args[0]) is str and (tape := CURRENT.tape) is not None and tape.showed_floats:
+        number = float(*args)
+        if math.isfinite(number):
+            refuse(
+                "A float is read from text after a traced one was written as text, which would "
+                "drop its gradient.",
+                "Round with np.round, or parse the text before the function is called.",
+            )
     if len(args) != 1 or not is_live(x := lift(args[0])):
         return float(*args)
     float(peek(x))
@@ -32,18 +49,19 @@ def _float(*args: Any) -> Any:
 
 def guard_python_arithmetic(ufunc: np.ufunc, args: tuple[Any, ...], result: Any) -> None:
     """Python raises, or grows its integers, where a compiled program would carry on."""
-    if type(result) is not Tracer or not node_of(result).tape.replayed:
+    if not node_of(result).tape.replayed:
         return
     if ufunc in (np.divide, np.floor_divide, np.remainder):
         bool(args[1] == 0)
     elif ufunc is np.power and result.dtype.kind == "f":
-        bool(np.isfinite(result))
+        guard_finite(result)
     elif ufunc in (np.multiply, np.power) and result.dtype.kind == "i":
         bool(abs(ufunc(*[arg * 1.0 for arg in args])) < 2.0**53)
-    else:
-        return
-    if result.dtype.kind == "f" and not math.isfinite(peek(result)):
-        node_of(result).tape.unrepeatable = "computes a Python float that is not finite"
+
+
+def _with_value(result: Any, value: float) -> Any:
+    node = node_of(result)
+    return wrap(Node(node.tape, node.id, np.float64(value), node.regions), PYTHON_NUMBER)
 
 
 def _replace_math(function: Function, equivalent: Function) -> None:
@@ -53,15 +71,13 @@ def _replace_math(function: Function, equivalent: Function) -> None:
             return function(*args, **kwargs)
         expected = run_plain(function, *map(peek, args))
         with np.errstate(all="ignore"):
-            result = equivalent(*map(_float, args))
+            result = equivalent(*map(to_float, args))
         if type(expected) is bool:
             return bool(result)
-        node = node_of(result)
-        if not np.isfinite(result):  # the guard: `math` raises where NumPy gives NaN
-            node.tape.unrepeatable = "computes a Python float that is not finite"
-        return wrap(Node(node.tape, node.id, np.float64(expected), node.regions), PYTHON_NUMBER)
+        guard_finite(result)  # `math` raises where NumPy gives NaN
+        return _with_value(result, expected)
 
-    REPLACEMENTS[id(function)] = replacement
+    MATH[function] = replacement
 
 
 for _name in "exp exp2 expm1 log1p log2 log10 sqrt cbrt sin cos tan sinh cosh tanh fabs".split():
@@ -76,11 +92,13 @@ _replace_math(
 _replace_math(math.hypot, lambda *sides: np.sqrt(sum(side * side for side in sides)))
 
 
-def _type(*args: Any, **kwargs: Any) -> Any:
-    return type(peek(args[0])) if len(args) == 1 else type(*args, **kwargs)
+def _fsum(values: Any) -> Any:
+    values = [lift(value) for value in lift(values)]
+    exact = math.fsum(map(peek, values))
+    return _with_value(sum(map(to_float, values)), exact) if holds_tracer(values) else exact
 
 
-REPLACEMENTS[id(float)] = _float
-REPLACEMENTS[id(type)] = _type
-REPLACEMENTS[id(isinstance)] = lambda value, kinds: isinstance(peek(value), kinds)
-REPLACEMENTS[id(sum)] = lambda items, /, start=0: sum(map(lift, lift(items)), lift(start))
+MATH[math.fsum] = _fsum
+MATH[math.isclose] = lambda a, b, **tolerances: math.isclose(
+    freeze_ignoring_gradient(a), freeze_ignoring_gradient(b), **tolerances
+)

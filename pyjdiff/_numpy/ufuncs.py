@@ -14,6 +14,7 @@ from pyjdiff._numpy.dispatch import (
     call_without_rule,
     dispatch,
     holds_tracer,
+    honour_errstate,
     lift_all,
     peek_all,
     run_plain,
@@ -56,7 +57,7 @@ def record(ufunc: np.ufunc, compute: Callable[..., Any], args: tuple[Any, ...]) 
         node = bind_known(_SWAPPED[ufunc], values[::-1], value)
     else:
         node = bind_known(_OPS[ufunc], values, value)
-    return wrap(node, kind_of(result))
+    return honour_errstate(wrap(node, kind_of(result)))
 
 
 def _simple(arg: Any) -> Any:

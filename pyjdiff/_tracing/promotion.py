@@ -4,7 +4,6 @@ From the first such write, a tracer stands for the array's memory, and `lift` sw
 view of that memory. The plain elements that it overwrites hold poison until the trace ends.
 """
 
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,7 @@ class Promotion:
     def __init__(self, tape: Tape, owner: Any) -> None:
         self.owner = owner
         self.memory = _row_major(owner)
-        self.original = self.memory.copy()
-        self.base = Tracer(tape.input(self.original))
+        self.base = Tracer(tape.input(self.memory.copy()))
         self.base._mirror = self.memory
         self._views: dict[int, tuple[Any, Any, Any]] = {}
 
@@ -81,6 +79,7 @@ def promote(tape: Tape, array: Any) -> Tracer:
         _refuse_layout()
     owner = owner_of(array)
     if id(owner) not in tape.promotions:
+        before_write(tape, array)
         tape.promotions[id(owner)] = Promotion(tape, owner)
     return tape.promotions[id(owner)].tracer_for(array)
 
@@ -94,9 +93,18 @@ def check_promotions(tape: Tape) -> None:
         )
 
 
-def settle_promotions(tape: Tape, protected: Collection[int]) -> None:
-    """Give each plain array its final values; those with a `protected` owner, their first ones."""
-    for key, promotion in tape.promotions.items():
-        final = promotion.base._node.value
-        promotion.memory[...] = promotion.original if key in protected else final
+def before_write(tape: Tape, target: Any) -> None:
+    """If `target` (an array, or a tuple of them) is the caller's, keep what it holds now."""
+    for array in target if type(target) is tuple else (target,):
+        if type(array) is np.ndarray and tape.arguments:
+            arguments = tape.arguments.pop(id(owner_of(array)), ())
+            tape.backups += [(a, a.copy()) for a in arguments if a.flags.writeable]
+
+
+def settle_writes(tape: Tape) -> None:
+    """Give each plain array its final values, and each of the caller's its first ones."""
+    for promotion in tape.promotions.values():
+        promotion.memory[...] = promotion.base._node.value
         promotion.base._mirror = None
+    for array, contents in tape.backups:
+        array[...] = contents

@@ -9,7 +9,7 @@ import numpy as np
 from pyjdiff._ir import DTYPES
 from pyjdiff._structure import Structure, flatten
 from pyjdiff._tracing.memory import owner_of
-from pyjdiff._tracing.promotion import check_promotions, settle_promotions
+from pyjdiff._tracing.promotion import check_promotions, settle_writes
 from pyjdiff._tracing.tape import CURRENT, Tape, Value, bind, refuse
 from pyjdiff._tracing.tracer import Tracer, node_of
 
@@ -18,8 +18,11 @@ _PLAIN_ARRAYS = (np.ndarray, np.memmap)
 
 @contextmanager
 def tracing(replayed: bool, arguments: Any) -> Iterator[Tape]:
-    """Make a new tape current. Traced writes into the arrays in `arguments` are undone after it."""
+    """Make a new tape current. Writes into the arrays in `arguments` are undone after it."""
     tape, outer = Tape(replayed), CURRENT.tape
+    for leaf in flatten(arguments)[0]:
+        if type(leaf) is np.ndarray:
+            tape.arguments.setdefault(id(owner_of(leaf)), []).append(leaf)
     CURRENT.tape = tape
     try:
         try:
@@ -34,9 +37,7 @@ def tracing(replayed: bool, arguments: Any) -> Iterator[Tape]:
         check_promotions(tape)
     finally:
         CURRENT.tape = outer
-        if tape.promotions:
-            arrays = [leaf for leaf in flatten(arguments)[0] if isinstance(leaf, np.ndarray)]
-            settle_promotions(tape, {id(owner_of(array)) for array in arrays})
+        settle_writes(tape)
         tape.close()
 
 
@@ -61,7 +62,7 @@ def plain_array(value: Any) -> Any:
 
 
 def check_plain(value: Any) -> None:
-    if isinstance(value, np.ndarray) and type(value) not in _PLAIN_ARRAYS:
+    if issubclass(type(value), np.ndarray) and type(value) not in _PLAIN_ARRAYS:
         refuse(
             f"A {type(value).__name__} has arithmetic of its own, which pyjdiff does not follow.",
             "Convert it with np.asarray.",

@@ -80,12 +80,17 @@ class Tape:
         self.scratch: dict[int, Any] = {}
         #: Plain arrays that have been written into, by the id of the memory's owner.
         self.promotions: dict[int, Any] = {}
+        #: The caller's arrays, by the id of their owner; and the old contents of those written to.
+        self.arguments: dict[int, list[Any]] = {}
+        self.backups: list[tuple[Any, Any]] = []
         #: The first refusal. It is raised again at the end, should anyone catch or replace it.
         self.refusal: DifferentiationError | None = None
         #: Why the program must not be run again, if it must not.
         self.unrepeatable: str | None = None
         #: Whether floats were used as constants under a guard, which hides them from gradients.
         self.froze_floats = False
+        #: Whether a traced float was turned into text, from which it could be read back.
+        self.showed_floats = False
 
     def record(self, op: str, nodes: Sequence[Node], params: tuple[Any, ...], value: Any) -> Node:
         regions = 0
@@ -190,6 +195,7 @@ class Tape:
         self.live = False
         self.statements, self.inputs, self._constants = [], {}, {}
         self.scratch, self.promotions, self.refusal = {}, {}, None
+        self.arguments, self.backups = {}, []
 
 
 def _is_plain_number(number: float) -> bool:

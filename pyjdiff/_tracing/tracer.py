@@ -57,6 +57,11 @@ class Tracer:
         #: The plain array that this base has taken over from.
         self._mirror: Any = None
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `match` and libraries see the type that it stands for. We test `type(x)`."""
+        return type(as_kind(self._node.value, self._kind))
+
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
@@ -92,6 +97,8 @@ def wrap(value: Value, kind: Kind = ARRAY) -> Any:
     if value.dtype.kind != "f" and not value.tape.replayed:
         # No gradient passes through it and it is never computed again, so it can be plain.
         return as_kind(value.value, kind)
+    if kind is PYTHON_NUMBER and value.dtype == bool:  # only the real thing `is True`
+        return bool(specialise(value))
     return Tracer(value, kind)
 
 
@@ -173,6 +180,15 @@ def freeze_ignoring_gradient(tracer: Any) -> Any:
     if not is_live(tracer):
         return peek(tracer)
     return _read_only_copy(specialise(bind("stop_gradient", (node_of(tracer),))), tracer._kind)
+
+
+def value_for_text(tracer: Any) -> Any:
+    """Floats are shown as they are now. Integers also make names and keys, so they are guarded."""
+    if is_live(tracer) and tracer.dtype.kind != "f":
+        return freeze(tracer, "Text")
+    if is_live(tracer):
+        tracer._node.tape.showed_floats = True
+    return peek(tracer)
 
 
 def _read_only_copy(value: Any, kind: Kind) -> Any:
