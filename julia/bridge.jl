@@ -32,6 +32,7 @@ end
 function configure(message::JsonObject)
     OBJECT_HEADER[] = message["object_header"]
     message["blas_threads"] === nothing || BLAS.set_num_threads(message["blas_threads"]::Int)
+    THREADS[] = BLAS.get_num_threads()
     return nothing
 end
 
@@ -50,11 +51,12 @@ loaded_of(message::JsonObject) = LOADED[message["handle"]::Int]
 "What the most recently used plan of a program consists of."
 function plan_statistics(message::JsonObject)
     plan = loaded_of(message).plan::Plan
-    kernels = Kernel[step.kernel for step in plan.steps if step isa TiledLoop]
+    kernels = Kernel[(s isa ParallelLoop ? s.loop : s).kernel for s in plan.steps if !(s isa Routine)]
     return JsonObject(
         "steps" => length(plan.steps),
         "loops" => length(kernels),
         "compiled_loops" => count(kernel -> kernel.compiled != C_NULL, kernels),
+        "parallel_loops" => count(step -> step isa ParallelLoop, plan.steps),
         "arena_bytes" => plan.arena_bytes,
     )
 end

@@ -88,6 +88,16 @@ end
 
 if ccall(:jl_generating_output, Cint, ()) == 1
     send(JsonObject("request" => "configure", "object_header" => 0, "blas_threads" => nothing))
+    THREADS[] = 2  # planned for, but no thread is started in this process
+    for dtype in (Float64, Float32)
+        builder = Builder()
+        x = input(builder, ArrayType(dtype, [200_000]))
+        shifted = add_slice(add_slice(zeros_like(x, [200_001]), x, [0], [1]), x, [1], [1])
+        Plan(finish(make_tuple(builder, [shifted, reduce_sum(x, [0]), reduce_max(x, [0])])), [[sizeof(dtype)]])
+    end
+    THREADS[] = 1
+    precompile(serve, (Ptr{Cvoid},))
+    precompile(Tuple{Share,Address})
     for dtype in COMMON_DTYPES
         rehearse_elementwise(dtype)
         rehearse_arrays(dtype)

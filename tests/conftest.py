@@ -21,5 +21,17 @@ def compiled_tier():
     _executable.load.cache_clear()
 
 
+@pytest.fixture
+def threaded():
+    """Every loop of more than one tile is shared among three threads, if its stores allow it."""
+    settings = "PyJDiff.THREADS[], PyJDiff.ELEMENTS_PER_THREAD[]"
+    usual = julia(settings)
+    julia(f"{settings} = 3, 1")
+    _executable.load.cache_clear()
+    yield
+    julia(f"{settings} = {usual}")
+    _executable.load.cache_clear()
+
+
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=300, help="how many random programs to test")

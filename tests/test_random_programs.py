@@ -52,3 +52,8 @@ def test_random_programs(part, request):
 def test_random_programs_compiled(compiled_tier, request):
     for seed in range(request.config.getoption("programs") // 20):
         check_program(seed)
+
+
+def test_random_programs_threaded(threaded, request):
+    for seed in range(request.config.getoption("programs") // 2):
+        check_program(seed)

@@ -12,6 +12,7 @@ function vector_loop(body::Expr, wide_dtype::Union{Nothing,DataType})
     hints = Expr(:loopinfo, Symbol("julia.ivdep"))
     if wide_dtype !== nothing
         push!(hints.args, (Symbol("llvm.loop.vectorize.width"), 64 ÷ item_size(wide_dtype)))
+        push!(hints.args, (Symbol("llvm.loop.interleave.count"), 2))  # hides the polynomials' latency
     end
     return :(
         for i in 1:count

@@ -96,8 +96,10 @@ end
 "Longer float32 sums are accumulated in float64, to be as accurate as NumPy's pairwise sums."
 const LONG_SUM = 1024
 
-for (op, combine, neutral) in
-    ((:reduce_sum, :add, zero), (:reduce_max, :maximum, typemin), (:reduce_min, :minimum, typemax))
+const NEUTRALS = Dict{Symbol,Function}(:add => zero, :maximum => typemin, :minimum => typemax)
+
+for (op, combine) in (:reduce_sum => :add, :reduce_max => :maximum, :reduce_min => :minimum)
+    neutral = NEUTRALS[combine]
     lowers(op) do lowering, type, x, axes
         element_count(x) == 0 && return broadcast_view(constant(lowering, neutral(x.dtype)), type.shape)
         widen = combine === :add && x.dtype === Float32 && prod(x.shape[axes.+1]) > LONG_SUM

@@ -1,6 +1,6 @@
-"A program made ready to run on inputs with particular strides. Running it allocates nothing."
+"A program made ready to run on inputs with particular strides. Running it allocates no array."
 struct Plan
-    steps::Vector{Union{TiledLoop,Routine}}
+    steps::Vector{Union{TiledLoop,ParallelLoop,Routine}}
     constants::Vector{UInt64}
     arena_bytes::Int
 end
@@ -23,7 +23,9 @@ function Plan(program::Program, strides::Vector{Ints})
         push!(scheduled, item)
         foreach(b -> max(b.last_read, b.last_write) == position && release!(arena, b), buffers)
     end
-    steps = Union{TiledLoop,Routine}[item isa Routine ? item : TiledLoop(item...) for item in scheduled]
+    steps = Union{TiledLoop,ParallelLoop,Routine}[
+        item isa Routine ? item : parallelise(TiledLoop(item...), item...) for item in scheduled
+    ]
     return Plan(steps, lowering.constants, arena.bytes)
 end
 
@@ -69,7 +71,7 @@ function execute!(plan::Plan, bases::Vector{Address})
         scratch = ensure_size!(WORKSPACE, SCRATCH_BYTES + plan.arena_bytes)
         bases[ARENA], bases[CONSTANTS] = scratch + SCRATCH_BYTES, pointer(plan.constants)
         for step in plan.steps
-            step isa TiledLoop ? run_loop(step, bases, scratch) : run_routine(step, bases)
+            step isa Routine ? run_routine(step, bases) : run_loop(step, bases, scratch)
         end
     end
     return nothing

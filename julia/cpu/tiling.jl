@@ -1,4 +1,4 @@
-# Running a fused loop tile by tile. Arrays that are contiguous across a tile go to the kernel as
+# Cutting a fused loop into tiles. Arrays that are contiguous across a tile go to the kernel as
 # they are; the others are packed into scratch blocks before it, or unpacked from them after it.
 
 "Rows at least this long make a tile by themselves, so that slices of them need no packing."
@@ -40,6 +40,7 @@ struct TiledLoop
     direct::Vector{Tuple{Int,Int}}
     packs::Vector{Move}
     unpacks::Vector{Move}
+    tiles::Int
     cost::Int
 end
 
@@ -161,62 +162,7 @@ function TiledLoop(shape::Ints, flow::Dataflow)
     end
 
     outer_strides = isempty(geometry.outer) ? Ints[] : Ints[v.strides[axes[1:end-2]] for v in views]
-    tiles = cld(prod(shape), geometry.tile_rows * geometry.tile_columns)
+    tiles = prod(geometry.outer) * cld(geometry.rows, geometry.tile_rows) * cld(geometry.columns, geometry.tile_columns)
     kernel, cost = kernel_for(KernelBody(nodes, results)), prod(shape) + CALL_COST * tiles
-    return TiledLoop(kernel, geometry, cursors, outer_strides, direct, packs, unpacks, cost)
-end
-
-# Each assignment has up to three operands and a result, and may need a temporary for each.
-const MAX_CURSORS = 4 * MAX_ASSIGNMENTS
-const MAX_SLOTS = 2 * MAX_CURSORS
-
-"The memory that `run_loop` works in: a table of origins, a table of slots, and the blocks."
-const SCRATCH_BYTES = 8 * (MAX_CURSORS + MAX_SLOTS) + MAX_SLOTS * BLOCK_BYTES
-
-function run_loop(loop::TiledLoop, bases::Vector{Address}, scratch::Address)
-    (; kernel, geometry, cursors) = loop
-    warm!(kernel, loop.cost)
-    origins = Ptr{Address}(scratch)
-    slots = origins + 8 * MAX_CURSORS
-    blocks = Address(slots + 8 * MAX_SLOTS)
-    for slot in 1:kernel.slots
-        unsafe_store!(slots, blocks + (slot - 1) * BLOCK_BYTES, slot)
-    end
-    for index in 0:prod(geometry.outer)-1
-        for (k, cursor) in enumerate(cursors)
-            shift = index == 0 ? 0 : offset_of(index, geometry.outer, loop.outer_strides[k])
-            unsafe_store!(origins, bases[cursor.base] + cursor.offset + shift, k)
-        end
-        row = 0
-        while row < geometry.rows
-            column = 0
-            while column < geometry.columns
-                run_tile(loop, origins, slots, row, column)
-                column += geometry.tile_columns
-            end
-            row += geometry.tile_rows
-        end
-    end
-end
-
-@inline function run_tile(loop::TiledLoop, origins::Ptr{Address}, slots::Ptr{Address}, row::Int, column::Int)
-    (; geometry, cursors) = loop
-    rows = min(geometry.tile_rows, geometry.rows - row)
-    columns = min(geometry.tile_columns, geometry.columns - column)
-    @inline function in_memory(k::Int)
-        cursor = @inbounds cursors[k]
-        at = unsafe_load(origins, k) + row * cursor.row + column * cursor.column
-        return Tile(at, cursor.row, cursor.column)
-    end
-    @inline in_block(move::Move) = Tile(unsafe_load(slots, move.port), columns * move.item_size, move.item_size)
-    for (port, cursor) in loop.direct
-        unsafe_store!(slots, in_memory(cursor).at, port)
-    end
-    for move in loop.packs
-        call_transfer(move.code, in_block(move), in_memory(move.cursor), rows, columns)
-    end
-    run_kernel(loop.kernel, rows * columns, slots)
-    for move in loop.unpacks
-        call_transfer(move.code, in_memory(move.cursor), in_block(move), rows, columns)
-    end
+    return TiledLoop(kernel, geometry, cursors, outer_strides, direct, packs, unpacks, tiles, cost)
 end

@@ -62,8 +62,9 @@ end
 end
 
 @inline function fold_block(f, ::Type{T}, at::Address, count::Int) where {T}
-    total = load(T, at)
-    @simd for j in 2:count
+    # From the first element again, not the second, so that a full block leaves no remainder.
+    total = f === numpy_add ? zero(T) : load(T, at)
+    @simd for j in 1:count
         total = f(total, load(T, at, j))
     end
     return total

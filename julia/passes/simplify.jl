@@ -76,6 +76,13 @@ rewrite(:reduce_sum, :reduce_max, :reduce_min) do _, args, _, type
     count > 0 && count == prod(type.shape) ? reshape(args[1], type.shape) : nothing
 end
 
+rewrite(:reduce_sum) do builder, args, params, _
+    x = args[1]
+    op_of(x) === :negative || return nothing
+    # Subtracting from zero keeps the sign of a zero sum.
+    0 .- emit(builder, :reduce_sum, [operand(x, 1)], params)
+end
+
 is_whole(x::Traced, region::IRType, step::Ints) = x.type == region && all(==(1), step)
 
 rewrite(:slice) do _, args, params, type
