@@ -16,7 +16,14 @@ function rehearse(f, types::IRType...)
     end
     y = record(:identity, [record(:call, inputs, Any[program])], Any[])
     gradients = record(:pullback, [y; inputs], Any[program, length(inputs)])
-    whole = finish(make_tuple(builder, [y, gradients]))
+    results = [y, gradients]
+    if all(type -> type isa ArrayType, types)
+        for count in eachindex(inputs)
+            stacked = Traced[i <= count ? repeat_over_batch(x, 2) : x for (i, x) in enumerate(inputs)]
+            push!(results, record(:batch, stacked, Any[program, count, 2]))
+        end
+    end
+    whole = finish(make_tuple(builder, results))
     send(JsonObject("request" => "load", "handle" => 0, "release" => Any[0], "program" => encode(whole)))
     run_on_ones(LOADED[0])
 end

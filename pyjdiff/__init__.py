@@ -5,17 +5,23 @@ from pyjdiff import tree
 from pyjdiff._check import check_grads
 from pyjdiff._errors import DifferentiationError
 from pyjdiff._gradients import grad, stop_gradient, value_and_grad, vjp
+from pyjdiff._jacobians import hessian, jacobian, jvp
 from pyjdiff._jit import jit
 from pyjdiff._program import trace
+from pyjdiff._vmap import vmap
 
 __all__ = [
     "DifferentiationError",
     "check_grads",
     "grad",
+    "hessian",
+    "jacobian",
     "jit",
+    "jvp",
     "stop_gradient",
     "trace",
     "tree",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyjdiff._errors import explain
-from pyjdiff._gradients import check_callable, grad
+from pyjdiff._errors import check_callable, explain
+from pyjdiff._gradients import grad
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._structure import flatten, paths, unflatten
 from pyjdiff._tracing.tracer import as_kind, kind_of, lift

@@ -22,3 +22,9 @@ def name_of(function: object) -> str:
     if name is None:
         return type(function).__name__
     return f"{module.split('._')[0]}.{name}" if module.startswith(("numpy", "scipy")) else name
+
+
+def check_callable(f: object, transform: str) -> None:
+    if not callable(f):
+        cause = f"{transform} takes a function, not a {type(f).__name__}."
+        raise TypeError(explain(cause, f"Pass the function itself, as in {transform}(f)."))

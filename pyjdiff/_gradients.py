@@ -2,14 +2,13 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from pyjdiff._errors import explain, name_of
+from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._executable import bind_subprogram
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import IR, TupleType, leaf_types
@@ -24,8 +23,18 @@ from pyjdiff._structure import (
     unflatten,
 )
 from pyjdiff._tracing.memory import POISON
-from pyjdiff._tracing.session import check_plain, is_numeric, leaf_value, pack, tracing, unpack
-from pyjdiff._tracing.tape import CURRENT, Node, Tape, Value, bind, cast, refuse_dtype
+from pyjdiff._tracing.session import (
+    check_plain,
+    current_or_new_tape,
+    is_numeric,
+    leaf_value,
+    output_value,
+    pack,
+    plain_results,
+    replace_tracers,
+    unpack,
+)
+from pyjdiff._tracing.tape import Node, Value, bind, cast
 from pyjdiff._tracing.tracer import Kind, Tracer, kind_of, lift, node_of, peek, wrap
 
 Function = Callable[..., Any]
@@ -51,16 +60,7 @@ class _Pullback:
         return unflatten(self.arguments, map(wrap, unpack(self.arguments, packed), self.kinds))
 
 
-@contextmanager
-def _tape_for(arguments: Any) -> Iterator[Tape]:
-    if CURRENT.tape is not None:
-        yield CURRENT.tape
-    else:
-        with tracing(replayed=False, arguments=arguments) as tape:
-            yield tape
-
-
-def _linearise(
+def _trace(
     f: Function,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
@@ -76,8 +76,7 @@ def _linearise(
     if extras := extra_attributes(structure):
         cause = f"{extras[0]} is not a field, and if it was derived from one its gradient is lost."
         raise TypeError(explain(cause, "Make it a property, or a field of the dataclass."))
-    outermost = CURRENT.tape is None
-    with _tape_for((args, kwargs)) as tape:
+    with current_or_new_tape((args, kwargs)) as (tape, outermost):
         values = map(_own_value, leaves)
         operands = [pack(child, values) for child in structure[2]]
         if not outermost:
@@ -90,10 +89,10 @@ def _linearise(
                 traced[position] = unflatten(child, map(wrap, unpack(child, node), remaining))
             result = intercept(f)(*traced, **kwargs)
             outputs, output_structure = flatten(differentiated(result))
-            output = tape.read(pack(output_structure, (_output_value(f, x) for x in outputs)))
+            output = tape.read(pack(output_structure, (output_value(f, x) for x in outputs)))
             program, captures = tape.extract(region, output)
         if outermost:
-            result = _replace_tracers(result, _final_value)
+            result = plain_results(result)
     return result, output_structure, _Pullback(program, [*operands, *captures], structure, kinds)
 
 
@@ -107,34 +106,9 @@ def _own_value(leaf: Any) -> Value:
     return value.tape.detached(value) if type(value) is Node else np.array(value, order="K")
 
 
-def _replace_tracers(tree: Any, replace: Function) -> Any:
-    """A tree without tracers is returned itself, since the user may rely on its identity."""
-    leaves, structure = flatten(tree)
-    lifted = [lift(leaf) for leaf in leaves]
-    if not any(type(leaf) is Tracer for leaf in (*leaves, *lifted)):
-        return tree
-    return unflatten(structure, (replace(x) if type(x) is Tracer else x for x in lifted))
-
-
 def _shielded(argument: Any) -> Any:
     """An argument whose traced arrays can be written to without the caller seeing it."""
-    return _replace_tracers(argument, lambda tracer: wrap(node_of(tracer), tracer._kind))
-
-
-def _final_value(tracer: Tracer) -> Any:
-    value = peek(tracer)
-    return value.copy(order="K") if isinstance(value, np.ndarray) else value
-
-
-def _output_value(f: Function, leaf: Any) -> Value:
-    leaf = lift(leaf)
-    if is_numeric(leaf):
-        return leaf_value(leaf)
-    if isinstance(leaf, (np.ndarray, np.generic, complex)):
-        check_plain(leaf)
-        refuse_dtype(_dtype(leaf))
-    cause = f"{name_of(f)} returned a {type(leaf).__name__}, which cannot be differentiated."
-    raise TypeError(explain(cause, "Return arrays and numbers, or tuples, lists or dicts of them."))
+    return replace_tracers(argument, lambda tracer: wrap(node_of(tracer), tracer._kind))
 
 
 def _reject_leaves(f: Function, args: tuple[Any, ...], positions: Sequence[int]) -> None:
@@ -155,7 +129,7 @@ def _reject_leaves(f: Function, args: tuple[Any, ...], positions: Sequence[int])
             raise TypeError(explain(cause, way_out))
 
 
-def _positions(f: Function, argnums: Argnums, count: int) -> list[int]:
+def positions_of(f: Function, argnums: Argnums, count: int) -> list[int]:
     numbers = argnums if isinstance(argnums, Sequence) else [argnums]
     positions = [operator.index(number) for number in numbers]
     if not all(-count <= position < count for position in positions):
@@ -188,12 +162,6 @@ def _scalar_loss(f: Function, has_aux: bool, result: Any) -> Any:
     raise TypeError(explain(cause, way_out))
 
 
-def check_callable(f: Any, transform: str) -> None:
-    if not callable(f):
-        cause = f"{transform} takes a function, not a {type(f).__name__}."
-        raise TypeError(explain(cause, f"Pass the function itself, as in {transform}(f)."))
-
-
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """A function that returns `(f(*args), gradient)`, with the gradient as in `grad`.
 
@@ -204,8 +172,8 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
 
     @functools.wraps(f, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        positions = _positions(f, argnums, len(args))
-        result, _, pullback = _linearise(f, args, kwargs, positions, loss_of)
+        positions = positions_of(f, argnums, len(args))
+        result, _, pullback = _trace(f, args, kwargs, positions, loss_of)
         (loss_type,) = leaf_types(pullback.program.output_type)
         gradients = pullback(loss_type.dtype.type(1))
         return result, gradients if isinstance(argnums, Sequence) else gradients[0]
@@ -239,7 +207,14 @@ def vjp(f: Function, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]
     each argument. It may be called any number of times.
     """
     check_callable(f, "vjp")
-    result, structure, linear = _linearise(f, args, {}, range(len(args)), lambda result: result)
+    return linearise(f, args, {}, range(len(args)))
+
+
+def linearise(
+    f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], positions: Sequence[int]
+) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """`vjp` for the arguments at `positions`."""
+    result, structure, linear = _trace(f, args, kwargs, positions, lambda result: result)
     types = list(leaf_types(linear.program.output_type))
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
@@ -265,4 +240,4 @@ def stop_gradient(x: Any) -> Any:
     def stop(tracer: Tracer) -> Any:
         return wrap(bind("stop_gradient", (node_of(tracer),)), tracer._kind)
 
-    return _replace_tracers(x, stop)
+    return replace_tracers(x, stop)

@@ -7,9 +7,8 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from pyjdiff._errors import GuardFailed, name_of
+from pyjdiff._errors import GuardFailed, check_callable, name_of
 from pyjdiff._executable import Executable, load
-from pyjdiff._gradients import check_callable
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._intercept.randomness import DRAWS
 from pyjdiff._snapshot import Call, Snapshot, take_snapshot

@@ -3,6 +3,7 @@
 Types and derivatives are in `julia/rules`. Sub-programs are run by `_executable`.
 """
 
+import importlib
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -108,7 +109,18 @@ def _chain_matmul(a: Array, b: Array) -> Array:
     return product
 
 
+def _special(name: str) -> Callable[..., Array]:
+    """Only SciPy's handlers emit these, so SciPy is there when one is called."""
+
+    def evaluate(*operands: Array) -> Array:
+        function = getattr(importlib.import_module("scipy.special"), name)
+        return function(*operands).astype(operands[-1].dtype)
+
+    return evaluate
+
+
 PRIMITIVES: dict[str, Callable[..., Any]] = {
+    **{op: _special(op) for op in ("erf", "erfc", "gammaln", "polygamma")},
     **UFUNCS,
     **{op: _on_a_copy(update) for op, update in IN_PLACE.items()},
     "literal": lambda dtype, value: dtype.type(value),

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from pyjdiff._errors import DifferentiationError, GuardFailed, explain, name_of
+from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
 from pyjdiff._executable import bind_subprogram, load
-from pyjdiff._gradients import check_callable
 from pyjdiff._ir import ArrayType, Type
 from pyjdiff._snapshot import Call, input_structures, take_snapshot
 from pyjdiff._structure import flatten, sketch, unflatten

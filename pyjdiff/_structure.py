@@ -133,15 +133,15 @@ def paths(structure: Structure, prefix: str = "") -> list[str]:
     return [path for label, child in zip(labels, children) for path in paths(child, prefix + label)]
 
 
-def matches(a: Structure, b: Structure) -> bool:
-    """Whether two trees have the same containers, whatever the order of their dicts' keys."""
+def same_container(a: Structure, b: Structure) -> bool:
+    """Whether the roots of two trees are alike, whatever the order of a dict's keys."""
     if a is None or b is None:
         return a is b
-    return (
-        a[0] is b[0]
-        and _labels(a[0], a[1], len(a[2])) == _labels(b[0], b[1], len(b[2]))
-        and all(map(matches, a[2], b[2]))
-    )
+    return a[0] is b[0] and _labels(a[0], a[1], len(a[2])) == _labels(b[0], b[1], len(b[2]))
+
+
+def matches(a: Structure, b: Structure) -> bool:
+    return same_container(a, b) and (a is None or b is None or all(map(matches, a[2], b[2])))
 
 
 class _Verbatim(str):

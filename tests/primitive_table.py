@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 import pyjdiff as pjd
 from pyjdiff._primitives import UFUNCS
@@ -97,6 +98,14 @@ def add_to_region(x, v):
 TABLE = {op: ufunc_row(op, ufunc) for op, ufunc in UFUNCS.items()} | {
     "chain_multiply": primitive("chain_multiply", np.multiply, [matrix(), row_vector()]),
     "chain_divide": primitive("chain_divide", np.divide, [matrix(), DIVISOR]),
+    "erf": primitive("erf", special.erf, [matrix()]),
+    "erfc": primitive("erfc", special.erfc, [matrix()]),
+    "gammaln": primitive("gammaln", special.gammaln, [matrix(0.2, 9.0)]),
+    "polygamma": Row(
+        lambda n, x: bind("polygamma", (bind("floor", (n,)), x)),
+        lambda n, x: special.polygamma(np.floor(n), x).astype(x.dtype),
+        (row_vector(0.0, 3.0), matrix(0.5, 9.0)),
+    ),
     "where": primitive("where", np.where, [matrix(0, 2, np.bool_), matrix(), row_vector()]),
     "cast": Row(
         lambda x: bind("cast", (x,), np.dtype("f8")), lambda x: x.astype("f8"), (matrix(),)
@@ -122,6 +131,11 @@ TABLE = {op: ufunc_row(op, ufunc) for op, ufunc in UFUNCS.items()} | {
         through_tracers(lambda x, c: pjd.vjp(np.sin, x)[1](c)),
         lambda x, c: (c * np.cos(x),),
         (matrix(), matrix()),
+    ),
+    "batch": Row(
+        through_tracers(lambda a, b: pjd.vmap(np.dot, (0, None))(a, b)),
+        lambda a, b: a @ b,
+        (matrix(), row_vector()),
     ),
     "reshape": Row(
         lambda x: bind("reshape", (x,), (2, 2 * x.shape[1], 5)),

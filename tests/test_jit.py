@@ -76,9 +76,9 @@ def test_captured_state_is_a_snapshot():
 
 
 def test_data_may_go_through_functions_without_a_rule():
-    f = pjd.jit(pjd.grad(lambda w, y: w * np.sum(scipy.special.gammaln(y)) * len(np.unique(y))))
+    f = pjd.jit(pjd.grad(lambda w, y: w * np.sum(scipy.special.j0(y)) * len(np.unique(y))))
     for y in (np.array([3.0, 4.0]), np.array([5.0, 5.0])):
-        assert f(1.0, y) == pytest.approx(scipy.special.gammaln(y).sum() * len(set(y)))
+        assert f(1.0, y) == pytest.approx(scipy.special.j0(y).sum() * len(set(y)))
 
 
 def test_index_out_of_range_is_numpys_error():

@@ -81,13 +81,17 @@ def test_function(expression):
     assert_differentiates(loss, x, other)
 
 
+def numpy_handlers():
+    return [f for f, handler in HANDLERS.items() if "_scipy" not in handler.__module__]
+
+
 def supported_names():
-    return {f.__name__ for f in (*HANDLERS, *UFUNCS.values(), np.greater, np.greater_equal)}
+    return {f.__name__ for f in (*numpy_handlers(), *UFUNCS.values(), np.greater, np.greater_equal)}
 
 
 def test_every_handler_is_tested():
     tested = set(re.findall(r"np\.(?:linalg\.)?(\w+)\(", EXPRESSIONS)) | WRITERS | {"bool"}
-    assert {f.__name__ for f in HANDLERS} <= tested
+    assert {f.__name__ for f in numpy_handlers()} <= tested
 
 
 def test_the_manual_lists_what_is_supported():

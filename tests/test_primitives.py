@@ -1,5 +1,7 @@
 """Every primitive against NumPy, and every rule against finite differences."""
 
+import itertools
+
 import numpy as np
 import pytest
 from helpers import assert_same, executables, finite_differences, julia
@@ -131,10 +133,23 @@ def test_rules_can_be_differentiated(op):
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("op", sorted(set(TABLE) - {"call", "guard", "iota", "true_positions"}))
+def test_batches_equal_loops(op):
+    arrays = operands_for(op, np.float64, "dense")
+    batches = [np.stack([x, np.flip(x) if x.dtype.kind != "f" else x * 0.9]) for x in arrays]
+    for axes in itertools.product((0, None), repeat=len(arrays)):
+        if 0 in axes:
+            args = [x[0] if axis is None else x for x, axis in zip(batches, axes)]
+            members = [[x if a is None else x[i] for x, a in zip(args, axes)] for i in range(2)]
+            results = [TABLE[op].numpy(*member) for member in members]
+            expected = pjd.tree.map(lambda *ys: np.stack(ys), *results)
+            assert_same(pjd.jit(pjd.vmap(traced(op), axes))(*args), expected)
+
+
 def test_every_primitive_has_a_row():
     in_julia = set(julia("join(keys(PyJDiff.PRIMITIVES), ' ')").split())
     assert set(TABLE) == in_julia
-    assert set(PRIMITIVES) == in_julia - {"call", "pullback"}
+    assert set(PRIMITIVES) == in_julia - {"call", "pullback", "batch"}
 
 
 RULE_TOOLS = """

@@ -23,6 +23,8 @@ def check_program(seed):
             assert_close(result, f(point))
             assert_close(compiled(point), (result, gradient))
         direction = rng.normal(size=x.shape)
+        tangent = pjd.jvp(lambda x: f(x)[0], (nearby,), (direction,))[1]
+        assert_close(tangent, np.sum(gradient * direction))
         errors = []
         for step in (1e-5, 1e-7, 1e-9):  # a large step may cross a branch
             above, below = nearby.copy(order="K"), nearby.copy(order="K")

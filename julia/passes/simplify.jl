@@ -46,6 +46,10 @@ rewrite(:pullback) do builder, args, params, _
     pullback!(builder, params[1]::Program, params[2]::Int, args[1], args[2:end])
 end
 
+rewrite(:batch) do builder, args, params, _
+    batch!(builder, params[1]::Program, params[2]::Int, params[3]::Int, args)
+end
+
 rewrite(:getindex) do _, args, params, _
     op_of(args[1]) === :tuple ? operand(args[1], params[1]::Int + 1) : nothing
 end

@@ -49,3 +49,13 @@ function pullback_type(operands::Vector{IRType}, params::Vector{Any})
     return TupleType(operands[2:count+1])
 end
 declare(:pullback, pullback!, pullback_type, VARIADIC, Program, Int)
+
+# `batch(inputs...; program, count, size)` runs `program` along the first axis of `count` inputs.
+function batch! end
+function batch_type(operands::Vector{IRType}, params::Vector{Any})
+    program, count, size = params[1]::Program, params[2]::Int, params[3]::Int
+    expected = IRType[i <= count ? batched_type(t, size) : t for (i, t) in enumerate(input_types(program))]
+    @expect size >= 0 && 0 <= count <= length(operands) && operands == expected "a batch has the wrong types"
+    return batched_type(program.output_type, size)
+end
+declare(:batch, batch!, batch_type, VARIADIC, Program, Int, Int)

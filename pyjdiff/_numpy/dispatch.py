@@ -4,7 +4,9 @@ NumPy itself always runs first, on the plain values, so errors, dtypes and value
 A handler then says the same thing in primitives, and may take its arguments to be valid.
 """
 
+import importlib
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, TypeVar
 
@@ -12,7 +14,7 @@ import numpy as np
 
 from pyjdiff._errors import name_of
 from pyjdiff._tracing.session import check_plain
-from pyjdiff._tracing.tape import CURRENT, Node, bind, cast, refuse, specialise
+from pyjdiff._tracing.tape import CURRENT, Node, bind, bind_known, cast, refuse
 from pyjdiff._tracing.tracer import (
     Tracer,
     freeze,
@@ -119,7 +121,8 @@ def guard_finite(result: Any) -> None:
         node = node_of(tracer)
         if node.tape.replayed and node.dtype.kind == "f":
             finite = bind("less", (bind("absolute", (node,)), node.dtype.type(np.inf)))
-            if not specialise(finite).all():
+            bind_known("guard", (finite, finite.value), ())
+            if not finite.value.all():
                 node.tape.unrepeatable = "computes NaN or infinity where that may raise an error"
 
 
@@ -129,12 +132,19 @@ def honour_errstate(result: Any) -> Any:
     return result
 
 
+def _scipy_handler(f: Function) -> Function | None:
+    for name in ("special", "stats"):
+        if f"scipy.{name}" in sys.modules:
+            importlib.import_module(f"pyjdiff._scipy.{name}")
+    return HANDLERS.get(f)
+
+
 def dispatch(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`f(*args, **kwargs)`, recorded."""
     args, kwargs = lift_all(args), lift_all(kwargs)
     if not holds_tracer((args, kwargs)):
         return f(*args, **kwargs)
-    handler = HANDLERS.get(f)
+    handler = HANDLERS.get(f) or _scipy_handler(f)
     if handler is None:
         return call_without_rule(f, name_of(f), args, kwargs)
     options = {name: value for name, value in kwargs.items() if name != "out"}

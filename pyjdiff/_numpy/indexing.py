@@ -26,6 +26,7 @@ from pyjdiff._tracing.tape import (
     bind,
     broadcast_to,
     cast,
+    check_not_mapped,
     refuse,
     refuse_dtype,
     refuse_foreign,
@@ -58,6 +59,7 @@ class Selection(NamedTuple):
 
 def nonzero(mask: Value) -> list[Value]:
     """The indices of the true elements, one vector for each axis."""
+    check_not_mapped(mask)
     count = int(np.count_nonzero(value_of(mask)))
     positions = bind("true_positions", (reshape(mask, (value_of(mask).size,)),), count)
     indices = []

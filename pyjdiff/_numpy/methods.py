@@ -151,7 +151,7 @@ def _define_discrete(name: str, convert: Function, decides: Function) -> None:
 
     def method(self: Tracer) -> Any:
         result = run_plain(convert, peek(self))
-        if is_live(self) and self._node.tape.replayed:
+        if is_live(self) and (self._node.tape.replayed or self._node.is_mapped):
             freeze(self if self.dtype.kind != "f" else decides(self), name)
         return result
 

@@ -51,11 +51,12 @@ def guard_python_arithmetic(ufunc: np.ufunc, args: tuple[Any, ...], result: Any)
     """Python raises, or grows its integers, where a compiled program would carry on."""
     if not node_of(result).tape.replayed:
         return
-    if ufunc in (np.divide, np.floor_divide, np.remainder):
+    if result.dtype.kind == "f":
+        if ufunc in (np.divide, np.floor_divide, np.remainder, np.power):
+            guard_finite(result)
+    elif ufunc in (np.floor_divide, np.remainder):
         bool(args[1] == 0)
-    elif ufunc is np.power and result.dtype.kind == "f":
-        guard_finite(result)
-    elif ufunc in (np.multiply, np.power) and result.dtype.kind == "i":
+    elif ufunc in (np.multiply, np.power):
         bool(abs(ufunc(*[arg * 1.0 for arg in args])) < 2.0**53)
 
 

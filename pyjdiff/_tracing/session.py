@@ -1,17 +1,18 @@
 """Starting and ending a trace, and passing trees into and out of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from pyjdiff._errors import explain, name_of
 from pyjdiff._ir import DTYPES
-from pyjdiff._structure import Structure, flatten
+from pyjdiff._structure import Structure, flatten, unflatten
 from pyjdiff._tracing.memory import owner_of
 from pyjdiff._tracing.promotion import check_promotions, settle_writes
-from pyjdiff._tracing.tape import CURRENT, Tape, Value, bind, refuse
-from pyjdiff._tracing.tracer import Tracer, node_of
+from pyjdiff._tracing.tape import CURRENT, Tape, Value, bind, refuse, refuse_dtype
+from pyjdiff._tracing.tracer import Tracer, lift, node_of, peek
 
 _PLAIN_ARRAYS = (np.ndarray, np.memmap)
 
@@ -39,6 +40,16 @@ def tracing(replayed: bool, arguments: Any) -> Iterator[Tape]:
         CURRENT.tape = outer
         settle_writes(tape)
         tape.close()
+
+
+@contextmanager
+def current_or_new_tape(arguments: Any) -> Iterator[tuple[Tape, bool]]:
+    """The tape for a transform that runs at once, and whether it is the outermost one."""
+    if CURRENT.tape is not None:
+        yield CURRENT.tape, False
+    else:
+        with tracing(replayed=False, arguments=arguments) as tape:
+            yield tape, True
 
 
 def is_numeric(leaf: Any) -> bool:
@@ -90,3 +101,33 @@ def unpack(structure: Structure, value: Value) -> Iterator[Value]:
     else:
         for index, child in enumerate(structure[2]):
             yield from unpack(child, bind("getindex", (value,), index))
+
+
+def replace_tracers(tree: Any, replace: Callable[..., Any]) -> Any:
+    """A tree without tracers is returned itself, since the user may rely on its identity."""
+    leaves, structure = flatten(tree)
+    lifted = [lift(leaf) for leaf in leaves]
+    if not any(type(leaf) is Tracer for leaf in (*leaves, *lifted)):
+        return tree
+    return unflatten(structure, (replace(x) if type(x) is Tracer else x for x in lifted))
+
+
+def plain_results(tree: Any) -> Any:
+    """What the outermost transform returns."""
+    return replace_tracers(tree, _final_value)
+
+
+def _final_value(tracer: Tracer) -> Any:
+    value = peek(tracer)
+    return value.copy(order="K") if isinstance(value, np.ndarray) else value
+
+
+def output_value(f: Callable[..., Any], leaf: Any) -> Value:
+    leaf = lift(leaf)
+    if is_numeric(leaf):
+        return leaf_value(leaf)
+    if isinstance(leaf, (np.ndarray, np.generic, complex)):
+        check_plain(leaf)
+        refuse_dtype(np.asarray(leaf).dtype)
+    cause = f"{name_of(f)} returned a {type(leaf).__name__}, which cannot be traced."
+    raise TypeError(explain(cause, "Return arrays and numbers, or tuples, lists or dicts of them."))

@@ -47,7 +47,12 @@ class Node:
 
     @property
     def is_differentiated(self) -> bool:
-        return bool(self.regions & self.tape.open_regions)
+        return bool(self.regions & self.tape.open_regions & ~self.tape.mapped_regions)
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether it is one member of a batch, so that its value says nothing of the others."""
+        return bool(self.regions & self.tape.mapped_regions)
 
 
 #: A node, or a constant: an ndarray, a NumPy scalar, or a tuple of constants.
@@ -74,6 +79,7 @@ class Tape:
         self.inputs: dict[int, Node] = {}
         self.regions: list[Region] = []
         self.open_regions = 0
+        self.mapped_regions = 0
         self._regions_opened = 0
         self._constants: dict[Any, Node] = {}
         #: Arrays that traced writes overwrite in place, by id.
@@ -103,7 +109,7 @@ class Tape:
                 refuse_dtype(value.dtype)
             type_ = ArrayType(value.dtype, value.shape)
             if value.dtype.kind != "f" or op == "stop_gradient":
-                regions = 0
+                regions &= self.mapped_regions
         args = tuple([node.id for node in nodes])
         self.statements.append(Statement(op, args, params, type_, user_source()))
         return Node(self, len(self.statements) - 1, value, regions)
@@ -113,6 +119,8 @@ class Tape:
         node = value if type(value) is Node else self._constant(value)
         if node.tape is not self:
             refuse_foreign()
+        if node.regions & self.mapped_regions & ~self.open_regions:
+            refuse_stored_member()
         for region in reversed(self.regions):
             if node.id >= region.start:
                 break
@@ -150,8 +158,8 @@ class Tape:
         return node
 
     @contextmanager
-    def region(self, operands: Sequence[Value]) -> Iterator[Region]:
-        """Open a region that is differentiated, with an input for each of `operands`."""
+    def region(self, operands: Sequence[Value], mapped: bool = False) -> Iterator[Region]:
+        """Open a region that is differentiated or `mapped`, with an input for each operand."""
         outermost = not self.statements and not self.replayed
         nodes = [] if outermost else [self.read(operand) for operand in operands]
         region = Region(len(self.statements), 1 << self._regions_opened)
@@ -162,6 +170,7 @@ class Tape:
             node.regions |= region.bit
         self.regions.append(region)
         self.open_regions |= region.bit
+        self.mapped_regions |= region.bit * mapped
         try:
             yield region
         finally:
@@ -264,9 +273,19 @@ def specialise(value: Value) -> Any:
     """The value of a node, for use as a constant. A replayed program checks that it is the same."""
     if type(value) is not Node:
         return value
+    check_not_mapped(value)
     if value.tape.replayed:
         bind_known("guard", (value, value.value), ())
     return value.value
+
+
+def check_not_mapped(value: Value) -> None:
+    if type(value) is Node and value.is_mapped:
+        refuse(
+            "Under vmap a value differs from member to member, so Python cannot branch on it, take "
+            "a size from it, or pass it to a function without a rule.",
+            "Select with np.where, or leave that argument unmapped with in_axes=None.",
+        )
 
 
 def refuse(cause: str, way_out: str) -> NoReturn:
@@ -287,6 +306,13 @@ def refuse_foreign() -> NoReturn:
     refuse(
         "A traced value is used outside the trace that made it, such as in another thread.",
         "Pass it as an argument, and compute with it in the thread that called the function.",
+    )
+
+
+def refuse_stored_member() -> NoReturn:
+    refuse(
+        "A value from inside vmap is used after it, but holds only one member of the batch.",
+        "Return it from the mapped function.",
     )
 
 

@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyjdiff._tracing.memory import POISON, owner_of
-from pyjdiff._tracing.tape import CURRENT, Node, Value, bind, refuse, specialise
+from pyjdiff._tracing.tape import (
+    CURRENT,
+    Node,
+    Value,
+    bind,
+    refuse,
+    refuse_stored_member,
+    specialise,
+)
 from pyjdiff._tracing.views import Step, read_through, untraced, write_through
 
 
@@ -79,6 +87,8 @@ def peek(value: Any) -> Any:
     """The plain value behind a tracer. Nothing is recorded, so it must not affect the result."""
     if type(value) is not Tracer:
         return value
+    if not value._node.tape.live and value._node.is_mapped:
+        refuse_stored_member()
     base = value._base
     if base is not None and base._node is not value._base_node:
         return as_kind(read_through(base._node.value, untraced(value._steps)), value._kind)

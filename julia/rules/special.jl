@@ -1,0 +1,14 @@
+erf_slope(x::Traced) = (2 / sqrt(pi)) .* exp.(negative.(x .* x))
+
+elementwise(:erf, erf, 1)
+@diffrule erf(x) x dy .* erf_slope(x)
+
+elementwise(:erfc, erfc, 1)
+@diffrule erfc(x) x negative.(dy .* erf_slope(x))
+
+elementwise(:gammaln, gammaln, 1)
+@diffrule gammaln(x) x dy .* polygamma.(0, x)
+
+elementwise(:polygamma, polygamma, 2)
+@nodiff polygamma(n, x) n
+@diffrule polygamma(n, x) x dy .* polygamma.(n .+ 1, x)

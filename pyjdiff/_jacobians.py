@@ -1,0 +1,133 @@
+"""Forward mode and whole Jacobians, built from pullbacks.
+
+A pullback is linear in its cotangent, so its own pullback is the forward derivative. One table of
+rules thus serves both modes.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._errors import check_callable, explain
+from pyjdiff._gradients import Argnums, linearise, positions_of, vjp
+from pyjdiff._structure import flatten, matches, paths, sketch, unflatten
+from pyjdiff._tracing.tracer import as_kind, kind_of, peek
+from pyjdiff._vmap import vmap
+
+Function = Callable[..., Any]
+#: A linear map from one list of arrays to another.
+Linear = Callable[[list[Any]], list[Any]]
+
+
+def _zeros_like(leaf: Any) -> Any:
+    return as_kind(np.zeros_like(peek(leaf)), kind_of(leaf))
+
+
+def _is_float(leaf: Any) -> bool:
+    return np.result_type(peek(leaf)).kind == "f"
+
+
+def _backward(pullback: Function, result: Any) -> Linear:
+    """`pullback` from the float leaves of `result` to the leaves of the arguments."""
+    leaves, structure = flatten(result)
+
+    def backward(cotangents: list[Any]) -> list[Any]:
+        given = iter(cotangents)
+        filled = [next(given) if _is_float(leaf) else _zeros_like(leaf) for leaf in leaves]
+        return flatten(pullback(unflatten(structure, iter(filled))))[0]
+
+    return backward
+
+
+def _transpose(linear: Linear, like: list[Any]) -> Linear:
+    pullback = vjp(linear, [_zeros_like(leaf) for leaf in like])[1]
+    return lambda tangents: pullback(tangents)[0]
+
+
+def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    """`f(*primals)`, and its derivative in the direction of `tangents`, as a tree like it."""
+    check_callable(f, "jvp")
+    if not all(isinstance(x, (tuple, list)) for x in (primals, tangents)):
+        cause = "jvp takes a tuple of arguments and a tuple of tangents."
+        raise TypeError(explain(cause, "Call it as jvp(f, (x,), (dx,))."))
+    (points, structure), (directions, given) = flatten(tuple(primals)), flatten(tuple(tangents))
+    if not matches(structure, given):
+        cause = f"The tangents are {sketch(given)}, but the arguments are {sketch(structure)}."
+        raise TypeError(explain(cause, "Give one tangent for each array."))
+    for point, direction, name in zip(points, directions, paths(structure, "tangents")):
+        if np.shape(point) != np.shape(direction):
+            cause = f"{name} has the shape {np.shape(direction)}."
+            raise ValueError(explain(cause, f"Give its argument's, {np.shape(point)}."))
+    result, pullback = vjp(f, *primals)
+    outputs, result_structure = flatten(result)
+    forward = _transpose(_backward(pullback, result), list(filter(_is_float, outputs)))
+    changes = iter(forward(directions))
+    leaves = [next(changes) if _is_float(leaf) else _zeros_like(leaf) for leaf in outputs]
+    return result, unflatten(result_structure, iter(leaves))
+
+
+def _matrix_blocks(linear: Linear, like: list[Any]) -> list[list[Any]]:
+    """`blocks[i][j]` is result `j` of `linear` for each unit vector in its argument `i`."""
+    shapes = [np.shape(leaf) for leaf in like]
+    stops = list(itertools.accumulate(map(math.prod, shapes)))
+    spans = list(zip([0, *stops], stops))
+    units = [
+        np.eye(stops[-1], stop - start, -start, np.result_type(peek(leaf))).reshape(
+            stops[-1], *shape
+        )
+        for leaf, shape, (start, stop) in zip(like, shapes, spans)
+    ]
+    stacked = vmap(linear)(units) if like else []
+    return [
+        [rows[start:stop].reshape(shape + rows.shape[1:]) for rows in stacked]
+        for shape, (start, stop) in zip(shapes, spans)
+    ]
+
+
+def jacobian(f: Function, argnums: Argnums = 0) -> Function:
+    """A function that returns the Jacobian of `f` for `args[argnums]`.
+
+    For arrays it has the shape `result.shape + argument.shape`, and the argument's dtype. For
+    trees, each leaf of the result becomes a tree like the argument. It is one batched program, in
+    forward mode if the argument has fewer elements than the result and in reverse mode otherwise.
+    """
+    check_callable(f, "jacobian")
+
+    @functools.wraps(f, updated=())
+    def jacobian_of_f(*args: Any, **kwargs: Any) -> Any:
+        positions = positions_of(f, argnums, len(args))
+        result, pullback = linearise(f, args, kwargs, positions)
+        outputs, result_structure = flatten(result)
+        if not all(map(_is_float, outputs)):
+            cause = "A Jacobian needs a result of floats, but it holds integers or booleans."
+            raise TypeError(explain(cause, "Return only the floats."))
+        chosen = tuple(args[position] for position in positions)
+        inputs, structure = flatten(chosen if isinstance(argnums, Sequence) else chosen[0])
+        backward = _backward(pullback, result)
+        if sum(map(np.size, inputs)) < sum(map(np.size, outputs)):
+            columns = _matrix_blocks(_transpose(backward, outputs), inputs)
+            blocks = [
+                [_input_axes_last(column[j], x) for column, x in zip(columns, inputs)]
+                for j in range(len(outputs))
+            ]
+        else:
+            blocks = _matrix_blocks(backward, outputs)
+        rows = (unflatten(structure, (b if b.ndim else b[()] for b in row)) for row in blocks)
+        return unflatten(result_structure, rows)
+
+    return jacobian_of_f
+
+
+def _input_axes_last(block: Any, x: Any) -> Any:
+    axes = [*range(np.ndim(x), block.ndim), *range(np.ndim(x))]
+    return block.transpose(axes).astype(np.result_type(peek(x)), order="C")
+
+
+def hessian(f: Function, argnums: Argnums = 0) -> Function:
+    """A function that returns the Jacobian of the Jacobian of `f` for `args[argnums]`."""
+    check_callable(f, "hessian")
+    return jacobian(jacobian(f, argnums), argnums)

@@ -1,0 +1,1 @@
+"""SciPy in terms of primitives. SciPy is optional, so `dispatch` imports these modules late."""
