@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from composite_expressions import COMPOSITES, compile_expression, split_expressions
 from helpers import ROOT, assert_differentiates, assert_same
 
 import pyjdiff as pjd
@@ -59,21 +60,14 @@ t[:, [[0], [2]], [1, 3]]; t[:, m > 0]; t[t > 0]; m[True]; m[[], :]; t[:, None, 1
 t[:, [0], ..., [1]]; m[np.int8(1), -1]; v[np.argmax(v)]; m[np.argsort(v)[:2] % 3, np.argmin(v)]
 m[:, np.array(2)]; s[...]; s[None]
 """
-CASES = [text.strip() for text in re.split("[;\n]", EXPRESSIONS) if text.strip()]
+EXPRESSIONS += COMPOSITES
+CASES = split_expressions(EXPRESSIONS)
 WRITERS = {"copyto", "fill_diagonal"}  # in test_interception.py
 
 
 @pytest.mark.parametrize("expression", CASES)
 def test_function(expression):
-    f = eval(f"lambda s, v, m, t: ({expression})")
-
-    def of_vector(x):
-        return f(x[0], x[1:5], x[5:17].reshape(3, 4), x[17:].reshape(2, 3, 4))
-
-    def loss(x):
-        parts = [np.ravel(leaf) * 1.0 for leaf in pjd.tree.leaves(of_vector(x))]
-        return sum(np.sum(np.sin(part + np.arange(part.size))) for part in parts)
-
+    of_vector, loss = compile_expression(expression)
     x, other = np.random.default_rng(1).normal(size=(2, 41))
     compiled = pjd.jit(of_vector)
     for point in (x, other):
@@ -86,7 +80,7 @@ def supported_names():
 
 
 def test_every_handler_is_tested():
-    tested = set(re.findall(r"np\.(?:linalg\.)?(\w+)\(", EXPRESSIONS)) | WRITERS | {"bool"}
+    tested = set(re.findall(r"np\.(?:\w+\.)*(\w+)\(", EXPRESSIONS)) | WRITERS | {"bool"}
     assert {f.__name__ for f in HANDLERS} <= tested
 
 

@@ -30,7 +30,9 @@ _FRAME_READERS = {id(f) for f in (super, locals, globals, vars, dir, eval, exec,
 _FRAME_READERS |= {id(f) for f in (sys._getframe, inspect.currentframe, warnings.warn)}
 
 #: Names of NumPy's functions and methods that write into their first argument.
-_WRITERS = frozenset("at copyto fill fill_diagonal partition place put putmask sort".split())
+_WRITERS = frozenset(
+    "at copyto fill fill_diagonal partition place put put_along_axis putmask sort".split()
+)
 
 #: Library code that passes arrays around without looking at their elements.
 _CARRIERS = frozenset(("pyjdiff", "copy.copy", "dataclasses.replace", "dataclasses.fields"))

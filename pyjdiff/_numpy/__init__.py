@@ -1,5 +1,21 @@
 """NumPy in terms of primitives. Importing each module registers its functions."""
 
-from pyjdiff._numpy import creation, elementwise, methods, products, reductions, selection, shapes
-
-__all__ = ["creation", "elementwise", "methods", "products", "reductions", "selection", "shapes"]
+from pyjdiff._numpy import (  # noqa: F401
+    creation,
+    elementwise,
+    iteration,
+    layouts,
+    methods,
+    nan_reductions,
+    piecewise,
+    polynomials,
+    products,
+    reductions,
+    sampled,
+    searching,
+    selection,
+    shapes,
+    statistics,
+    vector_products,
+    writing,
+)

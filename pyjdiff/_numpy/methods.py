@@ -202,7 +202,7 @@ def _forward(name: str, function: Function) -> None:
 
 for _name in """
     all any argmax argmin argsort clip conj conjugate cumprod cumsum diagonal dot max mean min
-    nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+    nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """.split():
     _forward(_name, getattr(np, _name))
 
@@ -229,6 +229,9 @@ def _tolist(self: Any) -> Any:
 
 METHODS.update(
     astype=_astype,
+    compress=lambda self, condition, *args, **kwargs: dispatch(
+        np.compress, (condition, self, *args), kwargs
+    ),
     copy=lambda self, order="C": np.copy(self, order) if self._kind is ARRAY else self,
     fill=lambda self, value: indexing.setitem(self, ..., value),
     flatten=lambda self, order="C": np.copy(np.ravel(self, order)),

@@ -39,20 +39,51 @@ def _total_dtype(a: Array, dtype: Any) -> np.dtype[Any]:
     return a.dtype if a.dtype.kind == "f" else np.dtype("u8" if a.dtype.kind == "u" else "i8")
 
 
+def _masked(a: Array, where: Any, neutral: Any) -> Array:
+    return a if where is True else np.where(as_mask(where), a, a.dtype.type(neutral))
+
+
 @implements(np.sum)
-def _sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Array:
+def _sum(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    a = _masked(as_array(a), where, 0)
+    total = _reduce("reduce_sum", a, axis, keepdims, _total_dtype(a, dtype))
+    return total if initial is None else total + as_array(initial).astype(total.dtype)
+
+
+def _extreme(op: str, a: Any, axis: Any, keepdims: Any, initial: Any, where: Any) -> Array:
+    if initial is None:
+        return _reduce(op, a, axis, keepdims)
     a = as_array(a)
-    return _reduce("reduce_sum", a, axis, keepdims, _total_dtype(a, dtype))
+    rows, shape = as_rows(a, axis, keepdims)
+    start = np.broadcast_to(as_array(initial).astype(a.dtype), (1, *rows.shape[1:]))
+    if where is not True:
+        # Copies of `initial` would take too large a share of the gradient at a tie.
+        neutral = start if a.dtype.kind != "f" else -np.inf if op == "reduce_max" else np.inf
+        mask, _ = as_rows(np.broadcast_to(as_mask(where), a.shape), axis, keepdims)
+        rows = np.where(mask, rows, neutral)
+    return reshaped(_reduce(op, concatenate([start, rows]), 0, False), shape)
 
 
 @implements(np.max, np.amax)
-def _max(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
-    return _reduce("reduce_max", a, axis, keepdims)
+def _max(
+    a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True
+) -> Array:
+    return _extreme("reduce_max", a, axis, keepdims, initial, where)
 
 
 @implements(np.min, np.amin)
-def _min(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
-    return _reduce("reduce_min", a, axis, keepdims)
+def _min(
+    a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True
+) -> Array:
+    return _extreme("reduce_min", a, axis, keepdims, initial, where)
 
 
 @implements(np.count_nonzero)
@@ -61,38 +92,66 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
 
 
 @implements(np.any)
-def _any(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
-    return _count_nonzero(a, axis, keepdims=keepdims) > 0
+def _any(a: Any, axis: Any = None, *, keepdims: Any = False, where: Any = True) -> Array:
+    return _sum(as_mask(a), axis, keepdims=keepdims, where=where) > 0
 
 
 @implements(np.all)
-def _all(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
-    return _count_nonzero(~as_mask(a), axis, keepdims=keepdims) == 0
+def _all(a: Any, axis: Any = None, *, keepdims: Any = False, where: Any = True) -> Array:
+    return _sum(~as_mask(a), axis, keepdims=keepdims, where=where) == 0
 
 
-def _count(a: Array, axis: Any) -> int:
-    return math.prod(a.shape[i] for i in _axes(a.ndim, axis))
+def _count(a: Array, axis: Any, keepdims: Any = False, where: Any = True) -> Array:
+    if where is True:
+        return math.prod(a.shape[i] for i in _axes(a.ndim, axis))
+    return _sum(np.broadcast_to(as_mask(where), a.shape), axis, keepdims=keepdims).astype(a.dtype)
 
 
 @implements(np.mean)
-def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Array:
+def _mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True
+) -> Array:
     a = as_float(a)
-    return _sum(a, axis, dtype, keepdims=keepdims) / _count(a, axis)
+    return _sum(a, axis, dtype, keepdims=keepdims, where=where) / _count(a, axis, keepdims, where)
 
 
 @implements(np.var)
-def _var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Array:
+def _var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    where: Any = True,
+    correction: Any = None,
+) -> Array:
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        raise NoRule(f"dtype={np.dtype(dtype)}")
     a = as_float(a)
-    centred = a - _mean(a, axis, keepdims=True)
-    return _sum(centred * centred, axis, keepdims=keepdims) / max(_count(a, axis) - static(ddof), 0)
+    centred = _masked(a - _mean(a, axis, dtype, keepdims=True, where=where), where, 0)
+    freedom = _count(a, axis, keepdims, where) - static(ddof if correction is None else correction)
+    freedom = max(freedom, 0) if where is True else np.maximum(freedom, 0)
+    return _sum(centred * centred, axis, dtype, keepdims=keepdims) / freedom
 
 
 @implements(np.std)
-def _std(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Array:
-    return np.sqrt(_var(a, axis, ddof=ddof, keepdims=keepdims))
+def _std(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    where: Any = True,
+    correction: Any = None,
+) -> Array:
+    return np.sqrt(
+        _var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, correction=correction)
+    )
 
 
-def _rows(a: Array, axis: Any, keepdims: Any) -> tuple[Array, Shape]:
+def as_rows(a: Array, axis: Any, keepdims: Any) -> tuple[Array, Shape]:
     """`a` with the reduced axes merged into its first, and the shape of the reduction."""
     axes = _axes(a.ndim, axis)
     rest = [i for i in range(a.ndim) if i not in axes]
@@ -102,10 +161,21 @@ def _rows(a: Array, axis: Any, keepdims: Any) -> tuple[Array, Shape]:
 
 
 @implements(np.prod)
-def _prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Array:
+def _prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
     # A tree of products has the right derivatives at zeros, where dividing by a factor has not.
-    a = as_array(a)
-    rows, shape = _rows(a.astype(_total_dtype(a, dtype)), axis, keepdims)
+    a = _masked(as_array(a), where, 1)
+    rows, shape = as_rows(a.astype(_total_dtype(a, dtype)), axis, keepdims)
+    if initial is not None:
+        start = np.broadcast_to(as_array(initial), (1, *rows.shape[1:]))
+        rows = concatenate([start, rows], dtype=rows.dtype)
     while len(rows) > 1:
         half = len(rows) // 2
         products = rows[:half] * rows[half : 2 * half]
@@ -115,7 +185,7 @@ def _prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False)
 
 @implements(np.median)
 def _median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
-    rows, shape = _rows(as_float(a), axis, keepdims)
+    rows, shape = as_rows(as_float(a), axis, keepdims)
     if not len(rows):
         return None
     rows = np.sort(rows, axis=0)
@@ -137,6 +207,22 @@ def _cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Array:
         products = a[along(axis, slice(reach, None))] * a[along(axis, slice(-reach))]
         a, reach = concatenate([a[along(axis, slice(reach))], products], axis), 2 * reach
     return a
+
+
+def _define_cumulative(f: Any, accumulate: Any, neutral: int) -> None:
+    def handler(
+        x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: Any = False
+    ) -> Array:
+        x, axis = with_axis(x, axis)
+        totals = accumulate(x, axis, dtype)
+        start = np.full(_kept_shape(x.shape, (axis,)), neutral, totals.dtype)
+        return concatenate([start, totals], axis) if include_initial else totals
+
+    implements(f)(handler)
+
+
+_define_cumulative(np.cumulative_sum, _cumsum, 0)
+_define_cumulative(np.cumulative_prod, _cumprod, 1)
 
 
 @implements(np.trace)

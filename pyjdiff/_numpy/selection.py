@@ -23,10 +23,20 @@ def with_axis(a: Any, axis: Any) -> tuple[Array, int]:
     return a, normalize_axis_index(static(axis), a.ndim)
 
 
+def bounded(indices: Any, size: int, mode: Any) -> Array:
+    """`indices` into an axis of `size`, with those out of range treated as `mode` says."""
+    indices = as_array(indices).astype(np.int64)
+    if mode == "raise":
+        return indices
+    if mode not in ("wrap", "clip"):
+        raise NoRule(f"mode={mode!r}")
+    return as_array(indices % size if mode == "wrap" else np.clip(indices, 0, size - 1))
+
+
 @implements(np.take)
-def _take(a: Any, indices: Any, axis: Any = None) -> Array:
+def _take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Array:
     a, axis = with_axis(a, axis)
-    return getitem(a, along(axis, as_array(indices).astype(np.int64)))
+    return getitem(a, along(axis, bounded(indices, a.shape[axis], mode)))
 
 
 @implements(np.take_along_axis)

@@ -189,9 +189,13 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Array:
 
 
 @implements(np.diff)
-def _diff(a: Any, n: int = 1, axis: int = -1) -> Array:
+def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     a = as_array(a)
     axis = normalize_axis_index(static(axis), a.ndim)
+    parts = [as_array(part) for part in (prepend, a, append) if part is not None]
+    if n and len(parts) > 1:
+        edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+        a = concatenate([part if part.ndim else _broadcast_to(part, edge) for part in parts], axis)
     for _ in range(n):
         later, earlier = a[along(axis, slice(1, None))], a[along(axis, slice(-1))]
         a = later != earlier if a.dtype == bool else later - earlier

@@ -1,0 +1,24 @@
+"""Preparing and checking the arguments of composite functions."""
+
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._numpy.creation import as_array
+from pyjdiff._numpy.dispatch import Array, NoRule, peek_all
+
+
+def promoted(*values: Any) -> list[Array]:
+    """`values` as arrays of their common dtype, in which Python's numbers have no say."""
+    dtype = np.result_type(*[v if np.isscalar(v) else np.asarray(v) for v in peek_all(values)])
+    arrays = [as_array(value) for value in values]
+    return [a if a.dtype == dtype else a.astype(dtype) for a in arrays]
+
+
+def require(condition: Array, otherwise: str) -> None:
+    """Go on only if `condition` holds throughout, which a replayed program then guards.
+
+    Where NumPy raises for other values, the failed guard lets it do so.
+    """
+    if not np.all(condition):
+        raise NoRule(otherwise)

@@ -1,0 +1,82 @@
+"""Elementwise functions that are defined by cases."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._numpy.arguments import promoted, require
+from pyjdiff._numpy.creation import as_array
+from pyjdiff._numpy.dispatch import Array, implements
+from pyjdiff._numpy.elementwise import as_float
+from pyjdiff._numpy.selection import bounded
+
+#: sin(y) / y in powers of y**2, highest first: enough for float64 up to |y| = 1.
+_SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11))]
+
+
+@implements(np.sinc)
+def _sinc(x: Any) -> Array:
+    # Near zero, the derivatives of the quotient cancel to noise.
+    y = math.pi * as_float(x)
+    is_small = abs(y) < 1
+    square, large = np.where(is_small, y, 0) ** 2, np.where(is_small, 1, y)
+    series: Array = _SINC_SERIES[0]
+    for coefficient in _SINC_SERIES[1:]:
+        series = series * square + coefficient
+    return np.where(is_small, series, np.sin(large) / large)
+
+
+@implements(np.logaddexp2)
+def _logaddexp2(x1: Any, x2: Any) -> Array:
+    a, b = promoted(x1, x2)
+    return np.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2)
+
+
+def _nan_replaced_by_other(x1: Any, x2: Any) -> tuple[Array, Array]:
+    a, b = promoted(x1, x2)
+    return np.where(np.isnan(a), b, a), np.where(np.isnan(b), a, b)
+
+
+implements(np.fmax)(lambda x1, x2: np.maximum(*_nan_replaced_by_other(x1, x2)))
+implements(np.fmin)(lambda x1, x2: np.minimum(*_nan_replaced_by_other(x1, x2)))
+
+
+@implements(np.fmod)
+def _fmod(x1: Any, x2: Any) -> Array:
+    a, b = promoted(x1, x2)
+    # A remainder has the sign of its divisor, and this one has that of the dividend.
+    return np.remainder(a, np.where(a < 0, -abs(b), abs(b)))
+
+
+@implements(np.heaviside)
+def _heaviside(x1: Any, x2: Any) -> Array:
+    x, at_zero = promoted(x1, x2)
+    return np.where(x == 0, at_zero, np.maximum(np.sign(x), 0))
+
+
+@implements(np.nan_to_num)
+def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+    x = as_array(x)
+    if x.dtype.kind != "f":
+        return x
+    largest = np.finfo(x.dtype).max
+    result = np.where(np.isnan(x), nan, x)
+    result = np.where(x == np.inf, largest if posinf is None else posinf, result)
+    return np.where(x == -np.inf, -largest if neginf is None else neginf, result)
+
+
+@implements(np.select)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
+    *choices, result = promoted(*choicelist, default)
+    for condition, choice in reversed(list(zip(condlist, choices))):
+        result = np.where(as_array(condition), choice, result)
+    return result
+
+
+@implements(np.choose)
+def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Array:
+    index = bounded(a, len(choices), mode)
+    require((index >= 0) & (index < len(choices)), "an index out of range")
+    index, *options = np.broadcast_arrays(index, *promoted(*choices))
+    return np.take_along_axis(np.stack(options), index[None], 0)[0]

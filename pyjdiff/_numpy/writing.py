@@ -1,0 +1,63 @@
+"""Functions that write into their first argument, at positions or under a mask."""
+
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._numpy.arguments import require
+from pyjdiff._numpy.creation import as_array, operand
+from pyjdiff._numpy.dispatch import Array, NoRule, implements, peek_all, run_plain
+from pyjdiff._numpy.elementwise import as_mask
+from pyjdiff._numpy.indexing import getitem, setitem
+from pyjdiff._numpy.layouts import resize
+from pyjdiff._numpy.selection import bounded
+from pyjdiff._numpy.shapes import reshaped, static
+from pyjdiff._tracing.tape import bind
+from pyjdiff._tracing.tracer import wrap
+
+
+def _rehearse(f: Any, target: Any, *args: Any) -> None:
+    """Let NumPy raise its errors, on a copy."""
+    plain = peek_all(target)
+    run_plain(f, plain.copy() if isinstance(plain, np.ndarray) else plain, *peek_all(args))
+
+
+def _flat_values(values: Any, target: Array) -> Array:
+    return np.ravel(as_array(values)).astype(target.dtype)
+
+
+@implements(np.put, direct=True)
+def _put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
+    _rehearse(np.put, a, ind, v, mode)
+    positions, values = np.ravel(bounded(ind, a.size, mode)), _flat_values(v, a)
+    if positions.size and values.size:
+        indices, cycled = bind("tuple", [operand(positions)]), resize(values, positions.size)
+        updated = bind("scatter", (operand(np.ravel(a)), indices, operand(cycled)))
+        setitem(a, ..., reshaped(wrap(updated), a.shape))
+
+
+@implements(np.putmask, direct=True)
+def _putmask(a: Array, /, mask: Any, values: Any) -> None:
+    _rehearse(np.putmask, a, mask, values)
+    values = _flat_values(values, a)
+    if values.size:
+        setitem(a, ..., np.where(reshaped(as_mask(mask), a.shape), resize(values, a.shape), a))
+
+
+@implements(np.place, direct=True)
+def _place(arr: Array, mask: Any, vals: Any) -> None:
+    _rehearse(np.place, arr, mask, vals)
+    mask, values = np.ravel(as_mask(mask)), _flat_values(vals, arr)
+    if not values.size:
+        return require(~mask, "no values")
+    _putmask(arr, mask, getitem(values, (np.cumsum(mask) - 1) % values.size))
+
+
+@implements(np.put_along_axis, direct=True)
+def _put_along_axis(arr: Array, indices: Array, values: Any, axis: Any) -> None:
+    if axis is None:
+        raise NoRule("axis=None")
+    _rehearse(np.put_along_axis, arr, indices, values, axis)
+    key = list(np.indices(arr.shape, sparse=True))
+    key[static(axis)] = indices
+    setitem(arr, tuple(key), values)
