@@ -73,6 +73,15 @@ np.apply_along_axis(np.sum, 0, m); [value * i for (i, j), value in np.ndenumerat
 ((y := np.zeros((2, 2))).put(np.argsort(v) + 2, v, mode="clip"), y)[1]
 (np.putmask((y := m * 1).T, m.T > 0, v), y)[1]; (np.place(y := np.ones((3, 4)), m > 0, v), y)[1]
 (np.put_along_axis(y := m * 1, np.argsort(m)[:, :2], v[:2], 1), y)[1]
+np.maximum.accumulate(m, 1); np.minimum.accumulate(m); np.logaddexp.accumulate(t, axis=-1)
+np.logaddexp.reduce(m); np.logaddexp.reduce(t, 1, keepdims=True); np.logaddexp.reduce(v + 800)
+np.linspace(s, v, 3, retstep=True); np.polyadd(v, [s, 1]); np.polysub(s, v); np.polyint(v, 2)
+np.poly1d([1, 2, 3])(v); np.polyval(np.poly1d([1, 2]), s); np.polynomial.Polynomial([1, 2, 3])(m)
+np.polynomial.Chebyshev([1, 2, 3], domain=[-4, 6])(s); np.piecewise(v, v > 0, [np.sin])
+np.piecewise(m, [m < 0, m > 1], [lambda y, k: y * k, s, lambda y, k: y - y.mean()], s)
+np.piecewise(s, [s < 0, s >= 0], [-1, np.exp]); np.vectorize(lambda a: a * a if a > 0 else a)(v)
+np.vectorize(lambda a, b: (max(a, b), float(a) * s), otypes="dd")(m, b=v)
+np.vectorize(lambda a, k: 9 * a if k else 0)(s, [0, 1]); np.vectorize(np.sin)(s)
 """
 
 

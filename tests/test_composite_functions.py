@@ -37,6 +37,7 @@ np.interp(x, [0, 1, 1, 2, 2], [1, 2, 4, 8, 9]); np.interp([0, 0.5, 1, 2.5, 3], [
 np.gradient(x); np.gradient(x, [0, 1, 2, 3]); np.gradient(x, [0, 1, 3, 4]); np.unwrap(x)
 np.searchsorted(np.sort(x), x); np.searchsorted(np.sort(x), x, "right")
 np.max(x, where=x < 1, initial=-5); np.polyval([1, 2], x); np.vander(x)
+np.maximum.accumulate(x); np.logaddexp.reduce(x); np.logaddexp.accumulate(x)
 np.convolve([1, 2, 3, 4, 5], x); np.correlate(x, [1, 2], "same")
 """
 
@@ -125,3 +126,24 @@ def test_layouts_that_are_views_see_later_writes():
         return sum(np.sum(np.sin(view)) for view in views)
 
     assert_differentiates(f, np.arange(6.0).reshape(2, 3))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.piecewise(x, [x > 0], [np.sin, np.exp]),
+        lambda x: np.extract(x > 0, x),
+        lambda x: np.bincount((x > 0) * 2, x),
+    ],
+)
+def test_selection_that_was_empty_when_traced(f):
+    assert_differentiates(lambda x: np.sum(f(x) ** 2), -np.ones(2), np.array([-1.0, 2.0]))
+
+
+def test_writers_leave_the_callers_array_alone():
+    def f(x):
+        np.put_along_axis(x, np.array([0]), x[1] ** 2, 0)
+        np.put(x, 1, x[0] * x[2])
+        return np.sum(x**2)
+
+    assert_differentiates(f, np.array([1.0, 2.0, 3.0]))

@@ -16,7 +16,7 @@ from pyjdiff._intercept import builtins, operands, randomness
 from pyjdiff._intercept.functions import hooked, is_users, wraps_users
 from pyjdiff._intercept.objects import class_member, hidden_arrays
 from pyjdiff._intercept.rewriting import install_hooks
-from pyjdiff._numpy import dispatch
+from pyjdiff._numpy import dispatch, iteration, polynomials
 from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.ufuncs import call_ufunc
 from pyjdiff._tracing.promotion import before_write
@@ -86,6 +86,10 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
         return builtins.REPLACEMENTS[id(f)]
     if id(f) in builtins.APPLIERS:
         return functools.partial(builtins.APPLIERS[id(f)], intercept)
+    if type(f) in polynomials.EVALUATORS:
+        return functools.partial(polynomials.call_polynomial, f)
+    if type(f) is np.vectorize and callable(f.pyfunc):
+        return functools.partial(iteration.call_vectorized, f, intercept(f.pyfunc))
     if tape.replayed:
         randomness.note_callee(tape, f)
     owner, module = getattr(f, "__self__", None), _module_of(f)

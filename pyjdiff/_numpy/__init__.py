@@ -11,6 +11,7 @@ from pyjdiff._numpy import (  # noqa: F401
     polynomials,
     products,
     reductions,
+    running,
     sampled,
     searching,
     selection,

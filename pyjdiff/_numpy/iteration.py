@@ -1,4 +1,4 @@
-"""Functions that loop over an array in Python."""
+"""Functions that hand the parts of an array to Python code."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,7 +7,17 @@ import numpy as np
 
 from pyjdiff._ir import Shape
 from pyjdiff._numpy.creation import as_array
-from pyjdiff._numpy.dispatch import Array, implements, lift_all
+from pyjdiff._numpy.dispatch import (
+    Array,
+    NoRule,
+    holds_tracer,
+    implements,
+    lift_all,
+    peek_all,
+    refuse_function,
+)
+from pyjdiff._numpy.elementwise import as_mask
+from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.selection import with_axis
 from pyjdiff._numpy.shapes import reshaped
 
@@ -34,3 +44,50 @@ def _apply_along_axis(
 def _ndenumerate(arr: Any) -> Iterator[tuple[Shape, Array]]:
     a = as_array(arr)
     return ((index, a[index]) for index in np.ndindex(a.shape))
+
+
+@implements(np.piecewise, direct=True)
+def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
+    x, masks = as_array(x), as_mask(condlist)
+    masks = masks[None] if masks.shape == x.shape else masks
+    if masks.shape[1:] != x.shape or len(funclist) - len(masks) not in (0, 1):
+        raise NoRule("these conditions")
+    masks = reshaped(masks, (len(masks), x.size))
+    result = np.zeros(x.size, x.dtype)
+    for mask, piece in zip([*masks, ~np.any(masks, 0)], funclist):
+        if callable(piece):
+            chosen = getitem(np.ravel(x), mask)
+            if not chosen.size:
+                continue
+            piece = piece(chosen, *args, **kw)
+        values = np.ravel(as_array(lift_all(piece))).astype(x.dtype)
+        if values.size != 1:
+            values = np.broadcast_to(values, int(np.sum(mask)))
+            values = getitem(values, np.cumsum(mask) - 1) if values.size else result
+        result = np.where(mask, values, result)
+    return reshaped(result, x.shape)
+
+
+def call_vectorized(f: Any, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`f(*args, **kwargs)` for an `np.vectorize` object, with `body` in place of its function."""
+    args, kwargs = lift_all((args, kwargs))
+    if not holds_tracer((args, kwargs)):
+        return f(*args, **kwargs)
+    if f.signature is not None or f.excluded or f.cache:
+        refuse_function("numpy.vectorize with signature=, excluded= or cache=")
+    arrays = np.broadcast_arrays(*map(as_array, (*args, *kwargs.values())))
+    if not arrays[0].size:
+        return f(*peek_all(args), **peek_all(kwargs))
+
+    def outputs(elements: list[Any]) -> list[Array]:
+        result = lift_all(body(*elements[: len(args)], **dict(zip(kwargs, elements[len(args) :]))))
+        return [as_array(part) for part in (result if type(result) is tuple else (result,))]
+
+    # As in NumPy, a trial call with NumPy's scalars settles the dtypes; the rest get Python's.
+    dtypes = f.otypes or [part.dtype for part in outputs([np.ravel(a)[0] for a in arrays])]
+    rows = [outputs(list(row)) for row in zip(*[np.ravel(a).tolist() for a in arrays])]
+    results = [
+        np.reshape(np.stack([part.astype(dtype) for part in column]), arrays[0].shape)
+        for column, dtype in zip(zip(*rows, strict=True), dtypes, strict=True)
+    ]
+    return tuple(results) if len(results) > 1 else results[0]

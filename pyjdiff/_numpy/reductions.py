@@ -202,9 +202,14 @@ def _cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Array:
 @implements(np.cumprod)
 def _cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Array:
     a, axis = with_axis(a, axis)
-    a, reach = a.astype(_total_dtype(a, dtype)), 1
-    while reach < a.shape[axis]:  # each round doubles the run of factors in every element
-        products = a[along(axis, slice(reach, None))] * a[along(axis, slice(-reach))]
+    return accumulated(np.multiply, a.astype(_total_dtype(a, dtype)), axis)
+
+
+def accumulated(ufunc: np.ufunc, a: Array, axis: int) -> Array:
+    """`ufunc.accumulate`, for an associative `ufunc`."""
+    reach = 1
+    while reach < a.shape[axis]:  # each round doubles the run of terms in every element
+        products = ufunc(a[along(axis, slice(reach, None))], a[along(axis, slice(-reach))])
         a, reach = concatenate([a[along(axis, slice(reach))], products], axis), 2 * reach
     return a
 

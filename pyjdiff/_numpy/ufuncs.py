@@ -110,6 +110,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> An
     equivalent = {"reduce": _REDUCE, "accumulate": _ACCUMULATE}.get(method, {}).get(ufunc)
     if equivalent is not None:
         return dispatch(equivalent, args, kwargs if len(args) > 1 else {"axis": 0, **kwargs})
+    if method in ("reduce", "accumulate") and getattr(ufunc, method) in HANDLERS:
+        return dispatch(getattr(ufunc, method), args, kwargs)
     if method == "outer" and len(args) == 2:
         a, b = map(as_array, args)
         return call_ufunc(ufunc, "__call__", a.reshape(a.shape + (1,) * b.ndim), b, **kwargs)
