@@ -4,7 +4,7 @@ The Julia side of pyjdiff: the IR, the differentiation rules, the passes and the
 """
 module PyJDiff
 
-using LinearAlgebra: BLAS
+using LinearAlgebra: BLAS, LAPACK
 
 export @diffrule, @nodiff, ZeroTangent
 
@@ -30,6 +30,7 @@ include("rules/shapes.jl")
 include("rules/indexing.jl")
 include("rules/reductions.jl")
 include("rules/products.jl")
+include("rules/linalg.jl")
 
 include("passes/simplify.jl")
 include("passes/optimise.jl")
@@ -40,6 +41,7 @@ include("cpu/routines.jl")
 include("cpu/matmul.jl")
 include("cpu/lowering.jl")
 include("cpu/lower_primitives.jl")
+include("cpu/linalg.jl")
 include("cpu/fusion.jl")
 include("cpu/call_tables.jl")
 include("cpu/blocks.jl")

@@ -86,12 +86,20 @@ function rehearse_arrays(dtype::DataType)
     end
 end
 
+function rehearse_linalg(dtype::DataType)
+    rehearse(ArrayType(dtype, [2, 2])) do x
+        a = x .+ cast(on_diagonal(x), dtype)
+        make_tuple(x.builder, [solve(a, x, GENERAL), cholesky(a), slogdet(a), det(a), eigh(a, LOWER)])
+    end
+end
+
 if ccall(:jl_generating_output, Cint, ()) == 1
     send(JsonObject("request" => "configure", "object_header" => 0, "blas_threads" => nothing))
     for dtype in COMMON_DTYPES
         rehearse_elementwise(dtype)
         rehearse_arrays(dtype)
     end
+    foreach(rehearse_linalg, (Float64, Float32))
     foreach(name -> send(JsonObject("request" => name, "handle" => 0)), ("print", "fetch", "statistics"))
     foreach(kernel -> kernel_expression(kernel.body), values(KERNELS))
     failure_reply(ProgramError(:guard, "sample", Source("sample.py", 1)))

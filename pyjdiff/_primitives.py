@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._errors import GuardFailed
+from pyjdiff._errors import DifferentiationError, GuardFailed
 from pyjdiff._ir import Shape
 
 Array = Any
@@ -108,6 +108,34 @@ def _chain_matmul(a: Array, b: Array) -> Array:
     return product
 
 
+#: Which entries of a matrix `solve` and `eigh` read.
+LOWER, GENERAL, UPPER = -1, 0, 1
+
+
+def _solve(a: Array, b: Array, structure: int) -> Array:
+    if structure != GENERAL:
+        a = np.tril(a) if structure == LOWER else np.triu(a)
+    return np.linalg.solve(a, b)
+
+
+def _chain_solve(a: Array, b: Array, structure: int) -> Array:
+    return np.where(b.any(axis=-2, keepdims=True), _solve(a, b, structure), 0)
+
+
+def _cofactors(a: Array) -> Array:
+    result = np.empty_like(a)
+    for row, column in np.ndindex(a.shape[-2:]):
+        minor = np.delete(np.delete(a, row, axis=-2), column, axis=-1)
+        result[..., row, column] = (-1) ** (row + column) * np.linalg.det(minor)
+    return result
+
+
+def _check_defined(x: Array, fails: Array, reason: int) -> Array:
+    if fails.any():
+        raise DifferentiationError("the gradient does not exist at these values")
+    return x
+
+
 PRIMITIVES: dict[str, Callable[..., Any]] = {
     **UFUNCS,
     **{op: _on_a_copy(update) for op, update in IN_PLACE.items()},
@@ -137,4 +165,15 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "cumulative_sum": lambda x, axis: np.add.accumulate(x, axis, x.dtype),
     "matmul": np.matmul,
     "chain_matmul": _chain_matmul,
+    # Where these raise LinAlgError, the executor gives NaN.
+    "solve": _solve,
+    "chain_solve": _chain_solve,
+    "cholesky": np.linalg.cholesky,
+    "det": np.linalg.det,
+    "slogdet": lambda a: tuple(np.linalg.slogdet(a)),
+    "cofactors": _cofactors,
+    "eigh": lambda a, triangle: tuple(np.linalg.eigh(a, "L" if triangle == LOWER else "U")),
+    "svd": lambda a: tuple(np.linalg.svd(a, full_matrices=False)),
+    "qr": lambda a: tuple(np.linalg.qr(a)),
+    "check_defined": _check_defined,
 }

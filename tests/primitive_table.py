@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import pyjdiff as pjd
-from pyjdiff._primitives import UFUNCS
+from pyjdiff._primitives import GENERAL, LOWER, UFUNCS, UPPER
 from pyjdiff._tracing.tape import CURRENT, bind
 from pyjdiff._tracing.tracer import node_of, wrap
 
@@ -94,6 +94,28 @@ def add_to_region(x, v):
     x[3::-2, :, 2] += v
 
 
+SQUARES = Operand(lambda n: (2, n, n))
+TALL = Operand(lambda n: (2, 4, n))
+SYSTEMS = (SQUARES, Operand(lambda n: (2, n, 2)))
+
+
+def dominant(a):
+    """What makes `a` well conditioned, and positive definite, when it is added."""
+    return 7 * np.eye(a.shape[-1], dtype=a.dtype)
+
+
+def conditioned(op, numpy, operands, *params):
+    return Row(
+        lambda a, *rest: bind(op, (bind("add", (a, dominant(a))), *rest), *params),
+        lambda a, *rest: numpy(a + dominant(a), *rest),
+        tuple(operands),
+    )
+
+
+def factors(op, numpy, operand, *params):
+    return Row(lambda a: parts(bind(op, (a,), *params)), lambda a: tuple(numpy(a)), (operand,))
+
+
 TABLE = {op: ufunc_row(op, ufunc) for op, ufunc in UFUNCS.items()} | {
     "chain_multiply": primitive("chain_multiply", np.multiply, [matrix(), row_vector()]),
     "chain_divide": primitive("chain_divide", np.divide, [matrix(), DIVISOR]),
@@ -176,4 +198,20 @@ TABLE = {op: ufunc_row(op, ufunc) for op, ufunc in UFUNCS.items()} | {
     "cumulative_sum": primitive("cumulative_sum", lambda x: x.cumsum(1), [CUBE], 1),
     "matmul": primitive("matmul", np.matmul, BATCH),
     "chain_matmul": primitive("chain_matmul", np.matmul, BATCH),
+    "solve": conditioned("solve", np.linalg.solve, SYSTEMS, GENERAL),
+    "chain_solve": conditioned(
+        "chain_solve", lambda a, b: np.linalg.solve(np.triu(a), b), SYSTEMS, UPPER
+    ),
+    "cholesky": conditioned("cholesky", np.linalg.cholesky, [SQUARES]),
+    "det": primitive("det", np.linalg.det, [SQUARES]),
+    "slogdet": factors("slogdet", np.linalg.slogdet, SQUARES),
+    "cofactors": primitive(
+        "cofactors", lambda a: np.linalg.det(a)[:, None, None] * np.linalg.inv(a).mT, [SQUARES]
+    ),
+    "eigh": factors("eigh", np.linalg.eigh, SQUARES, LOWER),
+    "svd": factors("svd", lambda a: np.linalg.svd(a, full_matrices=False), TALL),
+    "qr": factors("qr", np.linalg.qr, TALL),
+    "check_defined": Row(
+        lambda x: bind("check_defined", (x, np.zeros(2, bool)), 1), lambda x: x, (matrix(),)
+    ),
 }

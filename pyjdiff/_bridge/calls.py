@@ -11,6 +11,7 @@ from pyjdiff._errors import DifferentiationError, GuardFailed, explain
 
 _EXCEPTIONS: dict[str, type[Exception]] = {
     "no_rule": DifferentiationError,
+    "undefined": DifferentiationError,
     "guard": GuardFailed,
     "index": IndexError,
     "memory": MemoryError,

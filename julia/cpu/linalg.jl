@@ -1,0 +1,187 @@
+# Linear algebra through LAPACK. As in NumPy, each matrix is copied to column-major float64 whatever
+# its dtype, and goes to the same routine, so that pivots and signs are chosen in the same way.
+
+const Dense = Matrix{Float64}
+
+"""
+A routine that calls `compute(matrices, option)` on copies of each matrix of its inputs. That returns
+an array for each of `results`, which are parts of the routine's output, or `nothing` to give NaN.
+"""
+struct EachMatrix <: Function
+    compute::Function
+    option::Int
+    "Each has the shape `[matrices, rows, columns]`."
+    results::Vector{View}
+end
+
+function (each::EachMatrix)(routine::Routine, bases::Vector{Address}, ::Type{T}) where {T}
+    matrix(view::View, index::Int) = MatrixAt{T}(view, address(bases, view), index)
+    copies = Dense[Dense(undef, x.shape[end-1], x.shape[end]) for x in routine.inputs]
+    for index in 0:first(each.results).shape[1]-1
+        for (copy, x) in zip(copies, routine.inputs)
+            read_matrix!(copy, matrix(x, index))
+        end
+        computed = each.compute(copies, each.option)::Union{Nothing,Vector{Dense}}
+        for (position, view) in enumerate(each.results)
+            target = matrix(view, index)
+            write_matrix!(target, computed === nothing ? fill(NaN, target.rows, target.columns) : computed[position])
+        end
+    end
+end
+
+function read_matrix!(to::Dense, from::MatrixAt{T}) where {T}
+    for j in 1:from.columns, i in 1:from.rows
+        to[i, j] = load(T, entry(from, i - 1, j - 1))
+    end
+end
+
+function write_matrix!(to::MatrixAt{T}, from::Dense) where {T}
+    for i in 1:to.rows, j in 1:to.columns
+        store!(entry(to, i - 1, j - 1), T(from[i, j]))
+    end
+end
+
+"Zero what lies outside the `LOWER` or `UPPER` triangle."
+function keep_triangle!(a::Dense, triangle::Int)
+    for j in axes(a, 2), i in axes(a, 1)
+        sign(j - i) == -triangle && (a[i, j] = 0)
+    end
+    return a
+end
+
+triangle_flag(triangle::Int) = triangle == LOWER ? 'L' : 'U'
+column_of(values::Vector{Float64}) = Float64[value for value in values, _ in 1:1]
+has_zero_pivot(a::Dense) = any(i -> a[i, i] == 0, axes(a, 1))
+
+function solve_system((a, b)::Vector{Dense}, structure::Int)
+    if structure == GENERAL
+        _, pivots, _ = LAPACK.getrf!(a; check=false)
+        return has_zero_pivot(a) ? nothing : Dense[LAPACK.getrs!('N', a, pivots, b)]
+    end
+    return has_zero_pivot(a) ? nothing : Dense[BLAS.trsm!('L', triangle_flag(structure), 'N', 'N', 1.0, a, b)]
+end
+
+function chain_solve_system(matrices::Vector{Dense}, structure::Int)
+    b = matrices[2]
+    is_zero = Bool[all(i -> b[i, j] == 0, axes(b, 1)) for j in axes(b, 2)]
+    solve_system(matrices, structure) === nothing && fill!(b, NaN)
+    for j in axes(b, 2), i in axes(b, 1)
+        is_zero[j] && (b[i, j] = 0)
+    end
+    return Dense[b]
+end
+
+function factor_cholesky((a,)::Vector{Dense}, ::Int)
+    _, failure = LAPACK.potrf!('L', a)
+    return failure == 0 ? Dense[keep_triangle!(a, LOWER)] : nothing
+end
+
+"Overwrite `a` by its LU factors. Returns its determinant's sign and logarithm, and the pivots."
+function factor_determinant!(a::Dense)
+    _, pivots, _ = LAPACK.getrf!(a; check=false)
+    has_zero_pivot(a) && return 0.0, -Inf, pivots
+    parity, logarithm = 1.0, 0.0
+    for i in axes(a, 1)
+        (a[i, i] < 0) == (pivots[i] != i) || (parity = -parity)
+        logarithm += log(abs(a[i, i]))
+    end
+    return parity, logarithm, pivots
+end
+
+function log_determinant((a,)::Vector{Dense}, ::Int)
+    parity, logarithm, _ = factor_determinant!(a)
+    return Dense[fill(parity, 1, 1), fill(logarithm, 1, 1)]
+end
+
+function determinant((a,)::Vector{Dense}, ::Int)
+    parity, logarithm, _ = factor_determinant!(a)
+    return Dense[fill(parity * exp(logarithm), 1, 1)]
+end
+
+function cofactor_matrix((a,)::Vector{Dense}, ::Int)
+    all(isfinite, a) || return nothing
+    factors = copy(a)
+    parity, logarithm, pivots = factor_determinant!(factors)
+    value = parity * exp(logarithm)
+    if abs(value) >= floatmin(Float64)
+        # The small pivots of a nearly singular matrix cancel, as both come from one factorisation.
+        scaled_identity = Float64[i == j ? value : 0.0 for i in axes(a, 1), j in axes(a, 2)]
+        result = LAPACK.getrs!('T', factors, pivots, scaled_identity)
+        all(isfinite, result) && return Dense[result]
+    end
+    return Dense[cofactors_by_svd!(a)]
+end
+
+"The cofactors of a product are the product of the cofactors, which for these factors need no division."
+function cofactors_by_svd!(a::Dense)
+    u, s, vh = LAPACK.gesdd!('S', a)
+    parity = factor_determinant!(copy(u))[1] * factor_determinant!(copy(vh))[1]
+    for j in eachindex(s)
+        others = exp(sum(i -> i == j ? 0.0 : log(s[i]), eachindex(s)))
+        foreach(i -> u[i, j] *= parity * others, axes(u, 1))
+    end
+    return BLAS.gemm!('N', 'N', 1.0, u, vh, 0.0, a)
+end
+
+function factor_eigh((a,)::Vector{Dense}, triangle::Int)
+    all(isfinite, keep_triangle!(a, triangle)) || return nothing
+    values, vectors = LAPACK.syevd!('V', triangle_flag(triangle), a)
+    return Dense[column_of(values), vectors]
+end
+
+function factor_svd((a,)::Vector{Dense}, ::Int)
+    all(isfinite, a) || return nothing
+    u, s, vh = LAPACK.gesdd!('S', a)
+    return Dense[u, column_of(s), vh]
+end
+
+function factor_qr((a,)::Vector{Dense}, ::Int)
+    _, reflectors = LAPACK.geqrf!(a)
+    r = Float64[i <= j ? a[i, j] : 0.0 for i in axes(a, 2), j in axes(a, 2)]
+    return Dense[LAPACK.orgqr!(a, reflectors), r]
+end
+
+"A routine has one output, so the arrays of a tuple lie end to end in one buffer."
+function lower_each_matrix(lowering::Lowering, compute::Function, type::IRType, inputs::Vector{View}, option::Int)
+    (; dtype, shape), types = first(inputs), leaf_types(type)
+    batch_rank = length(shape) - 2
+    whole = new_array(dtype, Int[sum(t -> prod(t.shape), types)])
+    parts, results, offset = Any[], View[], 0
+    for t in types
+        sizes = Int[t.shape[batch_rank+1:end]; 1; 1]
+        stacked = Int[prod(shape[1:batch_rank]), sizes[1], sizes[2]]
+        push!(parts, restride(whole, t.shape, dense_strides(t.shape, dtype), offset))
+        push!(results, restride(whole, stacked, dense_strides(stacked, dtype), offset))
+        offset += prod(t.shape) * item_size(dtype)
+    end
+    offset == 0 || call!(lowering, EachMatrix(compute, option, results), dtype, inputs, whole)
+    return type isa TupleType ? parts : only(parts)
+end
+
+for (op, compute) in (
+    :solve => solve_system, :chain_solve => chain_solve_system, :cholesky => factor_cholesky,
+    :slogdet => log_determinant, :det => determinant, :cofactors => cofactor_matrix,
+    :eigh => factor_eigh, :svd => factor_svd, :qr => factor_qr,
+)
+    lowers(op) do lowering, type, arguments...
+        inputs, params = View[x for x in arguments if x isa View], current(lowering).params
+        lower_each_matrix(lowering, compute, type, inputs, isempty(params) ? 0 : only(params)::Int)
+    end
+end
+
+"A routine that raises if any element of its dense input is true."
+struct RefuseIfAny <: Function
+    message::String
+end
+
+function (refusal::RefuseIfAny)(routine::Routine, bases::Vector{Address}, ::Type{Bool})
+    fails = only(routine.inputs)
+    from = address(bases, fails)
+    any(i -> load(Bool, from, i), 1:element_count(fails)) || return nothing
+    throw(ProgramError(:undefined, refusal.message, routine.source))
+end
+
+lowers(:check_defined) do lowering, _, x, fails, reason
+    call!(lowering, RefuseIfAny(UNDEFINED_GRADIENTS[reason]), Bool, [dense(lowering, fails)], nothing)
+    x
+end
