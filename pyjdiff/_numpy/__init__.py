@@ -1,5 +1,23 @@
 """NumPy in terms of primitives. Importing each module registers its functions."""
 
-from pyjdiff._numpy import creation, elementwise, methods, products, reductions, selection, shapes
+from pyjdiff._numpy import (
+    creation,
+    elementwise,
+    linalg,
+    methods,
+    products,
+    reductions,
+    selection,
+    shapes,
+)
 
-__all__ = ["creation", "elementwise", "methods", "products", "reductions", "selection", "shapes"]
+__all__ = [
+    "creation",
+    "elementwise",
+    "linalg",
+    "methods",
+    "products",
+    "reductions",
+    "selection",
+    "shapes",
+]
