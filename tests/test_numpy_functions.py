@@ -76,7 +76,9 @@ def test_function(expression):
 
 
 def numpy_handlers():
-    return [f for f, handler in HANDLERS.items() if "_scipy" not in handler.__module__]
+    """SciPy and linear algebra have tests, and sections of the manual, of their own."""
+    elsewhere = ("pyjdiff._scipy", "pyjdiff._numpy.linalg")
+    return [f for f, handler in HANDLERS.items() if not handler.__module__.startswith(elsewhere)]
 
 
 def supported_names():
@@ -84,8 +86,8 @@ def supported_names():
 
 
 def test_every_handler_is_tested():
-    assert {f.__name__ for f in numpy_handlers()} <= tested
     tested = set(re.findall(r"np\.(?:\w+\.)*(\w+)\(", EXPRESSIONS)) | WRITERS | {"bool"}
+    assert {f.__name__ for f in numpy_handlers()} <= tested
 
 
 def test_the_manual_lists_what_is_supported():

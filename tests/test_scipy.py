@@ -1,9 +1,9 @@
-"""`scipy.special` and `scipy.stats`: SciPy's values, and the gradients of finite differences."""
+"""SciPy's values, and the gradients of finite differences."""
 
 import numpy as np
 import pytest
 from helpers import ROOT, assert_differentiates, assert_same, run_python
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 import pyjdiff as pjd
 from pyjdiff._numpy.dispatch import HANDLERS
@@ -22,9 +22,19 @@ stats.laplace.logpdf(m, a, b); stats.expon.logpdf(a, scale=b); stats.t.logpdf(m,
 stats.t.logpdf(m, df=np.inf); stats.lognorm.logpdf(a, b, scale=p); stats.gamma.pdf(m, a, scale=b)
 stats.beta.logpdf(p, a, b=b); stats.poisson.logpmf(k, a); stats.binom.logpmf(k, 5, p)
 stats.bernoulli.pmf(k, p)
+linalg.solve(square(m, a), b); linalg.solve(square(m, a), m.T, assume_a="pos")
+linalg.inv(square(m, a))
+linalg.solve_triangular(square(m, a), b, lower=True); linalg.cholesky(square(m, a))
+linalg.solve_triangular(square(m, a), m.T, "T", False, True); linalg.cho_factor(square(m, a))[0]
+linalg.cho_solve(linalg.cho_factor(square(m, a), lower=True), b); np.linalg.norm(m, "nuc")
 """
 CASES = [text.strip() for text in EXPRESSIONS.replace("\n", ";").split(";") if text.strip()]
 COUNTS = np.array([0, 1, 4])
+
+
+def square(m, a):
+    """Not symmetric, but either triangle is that of a positive definite matrix."""
+    return np.diag(a * a + 4) + np.tanh(np.outer(m[0], m[1]))
 
 
 def function_of(expression):
@@ -81,6 +91,15 @@ def test_zeros_and_infinities(mode):
     extreme = np.array([-np.inf, 1e4, 1e4])
     assert_same(mode(pjd.grad(special.logsumexp))(extreme), np.array([0, 0.5, 0.5]))
     assert_same(mode(pjd.grad(lambda v: np.sum(special.expit(v))))(extreme), np.zeros(3))
+
+
+def test_linear_algebra_raises_as_scipy_does():
+    f = pjd.jit(lambda a: linalg.solve_triangular(a, np.ones(2)))
+    f(np.eye(2))
+    with pytest.raises(np.linalg.LinAlgError):
+        f(np.diag([1.0, 0.0]))
+    with pytest.raises(ValueError, match="infs or NaNs"):
+        f(np.array([[1.0, 0.0], [np.nan, 1.0]]))
 
 
 def test_float32_stays_float32(mode):

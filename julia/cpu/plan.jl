@@ -1,4 +1,4 @@
-"A program made ready to run on inputs with particular strides. Running it allocates no array."
+"A program made ready to run on inputs with particular strides. Its buffers have fixed places."
 struct Plan
     steps::Vector{Union{TiledLoop,ParallelLoop,Routine}}
     constants::Vector{UInt64}

@@ -5,6 +5,7 @@ from pyjdiff._numpy import (  # noqa: F401
     elementwise,
     iteration,
     layouts,
+    linalg,
     methods,
     nan_reductions,
     piecewise,

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._numpy.creation import as_array
+from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import Array, NoRule, peek_all
+from pyjdiff._tracing.tape import guard
 
 
 def promoted(*values: Any) -> list[Array]:
@@ -20,5 +21,5 @@ def require(condition: Array, otherwise: str) -> None:
 
     Where NumPy raises for other values, the failed guard lets it do so.
     """
-    if not np.all(condition):
+    if not guard(operand(np.all(condition))):
         raise NoRule(otherwise)

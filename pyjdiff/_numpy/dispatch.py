@@ -7,14 +7,14 @@ A handler then says the same thing in primitives, and may take its arguments to 
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from pyjdiff._errors import name_of
 from pyjdiff._tracing.session import check_plain
-from pyjdiff._tracing.tape import CURRENT, Node, bind, bind_known, cast, refuse
+from pyjdiff._tracing.tape import CURRENT, Node, bind, cast, guard, refuse
 from pyjdiff._tracing.tracer import (
     Tracer,
     freeze,
@@ -121,8 +121,7 @@ def guard_finite(result: Any) -> None:
         node = node_of(tracer)
         if node.tape.replayed and node.dtype.kind == "f":
             finite = bind("less", (bind("absolute", (node,)), node.dtype.type(np.inf)))
-            bind_known("guard", (finite, finite.value), ())
-            if not finite.value.all():
+            if not guard(finite).all():
                 node.tape.unrepeatable = "computes NaN or infinity where that may raise an error"
 
 
@@ -133,7 +132,7 @@ def honour_errstate(result: Any) -> Any:
 
 
 def _scipy_handler(f: Function) -> Function | None:
-    for name in ("special", "stats"):
+    for name in ("special", "stats", "linalg"):
         if f"scipy.{name}" in sys.modules:
             importlib.import_module(f"pyjdiff._scipy.{name}")
     return HANDLERS.get(f)
@@ -144,7 +143,7 @@ def dispatch(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     args, kwargs = lift_all(args), lift_all(kwargs)
     if not holds_tracer((args, kwargs)):
         return f(*args, **kwargs)
-    handler = HANDLERS.get(f) or _scipy_handler(f)
+    handler = (HANDLERS.get(f) or _scipy_handler(f)) if isinstance(f, Hashable) else None
     if handler is None:
         return call_without_rule(f, name_of(f), args, kwargs)
     options = {name: value for name, value in kwargs.items() if name != "out"}
@@ -217,7 +216,7 @@ def call_without_rule(f: Function, name: str, args: tuple[Any, ...], kwargs: dic
     """Call `f` on plain values, provided that this loses no gradient."""
     if not _is_differentiated((args, kwargs)):
         args, kwargs = map_tracers(lambda tracer: freeze(tracer, name), (args, kwargs))
-    elif f in _DISCRETE:
+    elif isinstance(f, Hashable) and f in _DISCRETE:
         args, kwargs = map_tracers(freeze_ignoring_gradient, (args, kwargs))
     else:
         refuse_function(name)

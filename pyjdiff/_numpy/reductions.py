@@ -241,6 +241,8 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
     of_vectors = len(_axes(x.ndim, axis)) == 1
     if ord is None or ord == (2 if of_vectors else "fro"):
         return np.sqrt(_sum(x * x, axis, keepdims=keepdims))
+    if not of_vectors and x.ndim == 2 and axis is None:
+        return np.linalg.matrix_norm(x, ord=ord, keepdims=keepdims)
     if not of_vectors or ord == 0 or x.size == 0:
         raise NoRule(f"ord={ord!r}")
     if math.isinf(ord):

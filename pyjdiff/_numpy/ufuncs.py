@@ -23,7 +23,7 @@ from pyjdiff._numpy.dispatch import (
 from pyjdiff._numpy.indexing import add_at
 from pyjdiff._primitives import UFUNCS
 from pyjdiff._tracing.session import check_plain, plain_array
-from pyjdiff._tracing.tape import Node, Value, bind, bind_known, cast, refuse_dtype
+from pyjdiff._tracing.tape import Node, Value, bind, bind_known, cast, guard, refuse_dtype
 from pyjdiff._tracing.tracer import Tracer, kind_of, node_of, peek, wrap
 
 _OPS = {ufunc: op for op, ufunc in UFUNCS.items()}
@@ -84,8 +84,7 @@ def _operand_as(arg: Any, dtype: np.dtype[Any]) -> Value:
 
 def _power(base: Value, exponent: Value, value: Any) -> Value:
     if type(exponent) is Node and exponent.dtype.kind == "i":  # NumPy refuses negative ones
-        negative = bind("less", (exponent, exponent.dtype.type(0)))
-        bind_known("guard", (negative, negative.value), ())
+        guard(bind("less", (exponent, exponent.dtype.type(0))))
     elif type(exponent) is not Node and exponent.ndim == 0:
         if exponent == 2:
             return bind_known("multiply", (base, base), value)

@@ -269,14 +269,17 @@ def broadcast_to(value: Value, shape: tuple[int, ...]) -> Value:
     return value if value.shape == shape else bind("broadcast_to", (value,), shape)
 
 
-def specialise(value: Value) -> Any:
-    """The value of a node, for use as a constant. A replayed program checks that it is the same."""
-    if type(value) is not Node:
-        return value
-    check_not_mapped(value)
-    if value.tape.replayed:
+def guard(value: Value) -> Any:
+    """The plain `value`. A replayed program stops if it differs, for any member of a batch."""
+    if type(value) is Node and value.tape.replayed:
         bind_known("guard", (value, value.value), ())
-    return value.value
+    return value_of(value)
+
+
+def specialise(value: Value) -> Any:
+    """`guard` for a value that may well differ, and that is then used as a constant."""
+    check_not_mapped(value)
+    return guard(value)
 
 
 def check_not_mapped(value: Value) -> None:
