@@ -24,14 +24,17 @@ function rehearse(f, types::IRType...)
         end
     end
     whole = finish(make_tuple(builder, results))
-    send(JsonObject("request" => "load", "handle" => 0, "release" => Any[0], "program" => encode(whole)))
-    run_on_ones(LOADED[0])
+    message = JsonObject("request" => "load", "handle" => 0, "release" => Any[], "program" => encode(whole))
+    send(message) && run_on_ones(LOADED[0])
 end
 
+"Whether the request succeeded. A missing rule is for its user to hear of, not a broken package."
 function send(message::JsonObject)
     text = json_text(message)
     reply = GC.@preserve text unsafe_string(request(Cstring(pointer(text))))
-    startswith(reply, "{\"result\"") || error(reply)
+    failure = get(parse_json(reply), "error", nothing)
+    failure in (nothing, "no_rule") || error(reply)
+    return failure === nothing
 end
 
 function run_on_ones(loaded::Loaded)
