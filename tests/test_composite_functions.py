@@ -147,3 +147,8 @@ def test_writers_leave_the_callers_array_alone():
         return np.sum(x**2)
 
     assert_differentiates(f, np.array([1.0, 2.0, 3.0]))
+
+
+def test_quantile_has_a_slope_at_both_ends(mode):
+    slope = mode(pjd.grad(lambda q: np.quantile(np.array([10.0, 20.0, 50.0]), q)))
+    assert [slope(0.0), slope(1.0)] == [20, 60]

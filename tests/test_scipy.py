@@ -19,9 +19,9 @@ special.logsumexp(m); special.logsumexp(m, 1, keepdims=True); special.logsumexp(
 special.logsumexp([a[0], b[0]]); special.softmax(m, axis=0); special.log_softmax(m)
 stats.norm.logpdf(m, a, b); stats.norm.pdf(m, scale=b); stats.cauchy.logpdf(m, loc=a)
 stats.laplace.logpdf(m, a, b); stats.expon.logpdf(a, scale=b); stats.t.logpdf(m, a, p, b)
-stats.t.logpdf(m, df=np.inf); stats.lognorm.logpdf(a, b, scale=p); stats.gamma.pdf(m, a, scale=b)
+stats.t.logpdf(m, df=np.inf); stats.lognorm.logpdf(a, b, scale=p); stats.gamma.logpdf(a, b, 0, p)
 stats.beta.logpdf(p, a, b=b); stats.poisson.logpmf(k, a); stats.binom.logpmf(k, 5, p)
-stats.bernoulli.pmf(k, p)
+stats.bernoulli.logpmf(k > 0, p); special.betaln(a, 90 * b)
 linalg.solve(square(m, a), b); linalg.solve(square(m, a), m.T, assume_a="pos")
 linalg.inv(square(m, a))
 linalg.solve_triangular(square(m, a), b, lower=True); linalg.cholesky(square(m, a))
@@ -73,7 +73,8 @@ def test_edges_of_the_domain_when_compiled(expression):
             a, b = abs(a) + 0.5, abs(b) + 0.5
         if "laplace" in expression:
             m = m / 10  # SciPy takes the log of a density that underflows
-        assert_same(compiled(m, a, b, p, k), f(m, a, b, p, k), 1e-11)
+        args = m, a, b, p, k
+        np.testing.assert_allclose(compiled(*args), f(*args), 1e-11, 1e-14, strict=True)
 
 
 def test_polygamma_is_scipys():
@@ -91,6 +92,21 @@ def test_zeros_and_infinities(mode):
     extreme = np.array([-np.inf, 1e4, 1e4])
     assert_same(mode(pjd.grad(special.logsumexp))(extreme), np.array([0, 0.5, 0.5]))
     assert_same(mode(pjd.grad(lambda v: np.sum(special.expit(v))))(extreme), np.zeros(3))
+
+
+def test_large_arguments_do_not_cancel():
+    large = np.array([30.0, 1e7, 1e13, 1e100])
+    assert_same(
+        pjd.vmap(lambda df: stats.t.logpdf(1.0, df))(large), stats.t.logpdf(1.0, large), 1e-8
+    )
+    assert abs(pjd.grad(lambda log_df: stats.t.logpdf(1.0, np.exp(log_df)))(35.0)) < 1e-12
+    slope = pjd.grad(lambda a: special.betaln(a, 0.5))(np.float32(1e6))
+    assert slope == pytest.approx(-0.5e-6, rel=1e-5)
+
+
+def test_density_that_vanishes_at_an_edge_is_refused():
+    with pytest.raises(pjd.DifferentiationError, match="pmf has no"):
+        pjd.grad(lambda rate: stats.poisson.pmf(1, rate))(0.0)
 
 
 def test_linear_algebra_raises_as_scipy_does():

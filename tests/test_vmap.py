@@ -7,6 +7,7 @@ from helpers import assert_differentiates, assert_same
 from random_programs import random_program
 
 import pyjdiff as pjd
+from pyjdiff._ir import leaf_types
 
 M = np.random.default_rng(0).normal(size=(4, 3))
 TABLE = np.arange(6.0).reshape(3, 2)
@@ -98,6 +99,26 @@ def stores_a_member(x):
 def test_what_could_differ_between_members_is_refused(f, cause, mode):
     with pytest.raises(pjd.DifferentiationError, match=cause):
         mode(pjd.vmap(f))(M)
+
+
+def test_writes_of_one_member_do_not_pass_for_all():
+    totals = np.zeros(3)
+    pjd.vmap(lambda row: totals[:2].fill(row[0]) or row)(M)
+    assert_same(totals, np.array([np.nan, np.nan, 0]))
+
+
+def test_shared_operands_are_not_repeated():
+    table, matrix = np.arange(500.0), np.eye(20) * 2
+    lookups = pjd.grad(lambda t, i: np.sum(pjd.vmap(lambda k: t[k] ** 2)(i)))
+    solves = pjd.jacobian(lambda b: np.linalg.solve(matrix, b))
+    for f, args, expected in (
+        (lookups, (table, np.arange(500)), 2 * table),
+        (solves, (np.ones(20),), np.eye(20) / 2),
+    ):
+        program = pjd.trace(f, *args)
+        assert_same(program(*args), expected)
+        statements = program._executable.optimised().statements
+        assert max(math.prod(t.shape) for s in statements for t in leaf_types(s.type)) <= 500
 
 
 def test_stored_member_is_refused_after_the_call():

@@ -55,8 +55,9 @@ function batch_broadcast(::Builder, (; statement, size, args)::Batching)
     return broadcast_to(aligned(args[1], length(shape)), [size; shape])
 end
 
-"The position in the batch becomes one more index."
+"The position in the batch becomes one more index, unless all members read one array."
 function batch_indexing(builder::Builder, batching::Batching)
+    batching.statement.op === :gather && !batching.batched[1] && return emit(builder, :gather, batching.args)
     args = all_batched(batching)
     indices = elements_of(args[2])
     shape = shape_of(first(indices))
@@ -80,9 +81,22 @@ function batch_product(builder::Builder, batching::Batching)
     return transpose_matrices(times_shared(transpose_matrices(b), transpose_matrices(a)))
 end
 
+"A shared matrix is factorised once, for the right-hand sides of all members side by side."
+function batch_solve(builder::Builder, batching::Batching)
+    (; statement, size, batched), (a, b) = batching, batching.args
+    batched[1] && return emit(builder, statement.op, all_batched(batching), statement.params)
+    shape = shape_of(b)
+    rank = length(shape)
+    beside = permute(b, [1:rank-2; 0; rank - 1])
+    columns = reshape(beside, [shape[2:end-1]; size * shape[end]])
+    solved = emit(builder, statement.op, [a, columns], statement.params)
+    return permute(reshape(solved, shape_of(beside)), [rank - 2; 0:rank-3; rank - 1])
+end
+
 const BATCH_RULES = Dict{Symbol,Function}(
     :broadcast_to => batch_broadcast,
     :matmul => batch_product, :chain_matmul => batch_product,
+    :solve => batch_solve, :chain_solve => batch_solve,
     :gather => batch_indexing, :scatter => batch_indexing, :scatter_add => batch_indexing,
 )
 

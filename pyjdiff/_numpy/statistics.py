@@ -81,8 +81,8 @@ def _corrcoef(x: Any, y: Any = None, rowvar: Any = True) -> Array:
 _ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
 
 
-def _at_position(ordered: Array, position: Array, method: str) -> Array:
-    """The values at fractional positions along the first axis."""
+def _at_position(ordered: Array, position: Array, last: Array, method: str) -> Array:
+    """The values at fractional positions, from 0 to `last`, along the first axis."""
 
     def at(rounding: Any) -> Array:
         return np.take_along_axis(ordered, rounding(position).astype(np.int64), 0)
@@ -93,10 +93,11 @@ def _at_position(ordered: Array, position: Array, method: str) -> Array:
         return (as_float(at(np.floor)) + at(np.ceil)) / 2
     if method != "linear":
         raise NoRule(f"method={method!r}")
-    below = as_float(at(np.floor))
-    above = as_float(at(lambda p: np.minimum(np.floor(p) + 1, len(ordered) - 1)))
-    above = np.where(np.isnan(above), below, above)  # past the last number of a lane with NaN
-    share, gap = position - np.floor(position), above - below
+    # The last position ends an interval, so that it has that interval's slope.
+    start = np.minimum(np.floor(position), np.maximum(last - 1, 0))
+    below = as_float(at(lambda _: start))
+    above = as_float(at(lambda _: np.minimum(start + 1, last)))
+    share, gap = position - start, above - below
     return np.where(share < 0.5, below + gap * share, above - gap * (1 - share))
 
 
@@ -118,7 +119,9 @@ def _quantile(
     require((q >= 0) & (q <= 1), "a quantile out of range")
     ordered = np.sort(rows, axis=0)  # NaN comes last
     last = np.maximum(np.sum(~np.isnan(rows), 0) - 1, 0) if skips_nan else len(rows) - 1
-    result = _at_position(ordered, reshaped(q, (q.size, *[1] * (rows.ndim - 1))) * last, method)
+    result = _at_position(
+        ordered, reshaped(q, (q.size, *[1] * (rows.ndim - 1))) * last, last, method
+    )
     if not skips_nan:
         result = np.where(np.isnan(ordered[-1]), ordered[-1], result)
     return reshaped(result, (*q.shape, *shape))

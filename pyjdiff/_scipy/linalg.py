@@ -33,7 +33,7 @@ def _solve(a: Any, b: Any, *, check_finite: Any = True, assume_a: Any = "general
     a, b = _matrix(a, check_finite), _matrix(b, check_finite)
     if assume_a in ("pos", "positive definite"):
         return _cho_solve((_cholesky(a), False), b)
-    if assume_a not in ("gen", "general") or a.ndim < 2 or b.ndim < 1:
+    if assume_a not in ("gen", "general") or a.ndim < 2 or b.shape[:1] != a.shape[:1]:
         raise NoRule(f"assume_a={assume_a!r}, or these shapes,")
     return _solved(a, b, GENERAL)
 

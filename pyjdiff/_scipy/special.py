@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from pyjdiff._numpy.arguments import promoted
 from pyjdiff._numpy.creation import operand
 from pyjdiff._numpy.dispatch import Array, implements
 from pyjdiff._numpy.elementwise import as_float
@@ -31,15 +32,26 @@ implements(special.expm1)(lambda x: np.expm1(as_float(x)))
 implements(special.log1p)(lambda x: np.log1p(as_float(x)))
 
 
+def _stirling_remainder(x: Array) -> Array:
+    """`gammaln(x)` less Stirling's formula, to rounding for x >= 20."""
+    u = 1 / (x * x)
+    return (1 / 12 - u * (1 / 360 - u * (1 / 1260 - u * (1 / 1680 - u / 1188)))) / x
+
+
 @implements(special.betaln)
 def _betaln(a: Any, b: Any) -> Array:
-    a, b = as_float(a), as_float(b)
-    return special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b)
+    a, b = as_float(a).astype(np.float64), as_float(b).astype(np.float64)
+    small, large, total = np.where(a < b, a, b), np.where(a < b, b, a), a + b
+    # For large arguments the two gammaln terms cancel, so their difference is taken by hand.
+    series = small * (1 - np.log(total)) - (large - 0.5) * np.log1p(small / large)
+    series = series + _stirling_remainder(large) - _stirling_remainder(total)
+    direct = special.gammaln(large) - special.gammaln(total)
+    return special.gammaln(small) + np.where((large >= 20) & (total >= 20), series, direct)
 
 
 def _times_log(x: Any, y: Any, log: np.ufunc) -> Array:
     """0 where `x` is, unless `y` is NaN. A `where` would lose the derivative for `x` there."""
-    y = as_float(y)
+    x, y = map(as_float, promoted(x, y))
     return np.where(np.isnan(y), y, _primitive("chain_multiply", x, log(y)))
 
 
@@ -56,7 +68,8 @@ def _shifted(a: Array, axis: Any, counts: Any = True) -> tuple[Array, Array]:
 
 @implements(special.logsumexp)
 def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Array:
-    a, weights = np.atleast_1d(as_float(a)), None if b is None else as_float(b)
+    a, weights = (as_float(a), None) if b is None else map(as_float, promoted(a, b))
+    a = np.atleast_1d(a)
     if a.size == 0:
         return None
     shifted, peak = _shifted(a, axis, True if weights is None else weights != 0)

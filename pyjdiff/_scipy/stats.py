@@ -43,7 +43,7 @@ def _poisson(k: Array, mu: Array) -> tuple[Array, Array]:
 
 
 def _binomial(k: Array, n: Array, p: Array) -> tuple[Array, Array]:
-    ways = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+    ways = -np.log1p(n) - betaln(k + 1, n - k + 1)
     mass = _within(_is_count(k) & (k <= n), k, ways + xlogy(k, p) + xlog1py(n - k, -p))
     return mass, _is_count(n) & (p >= 0) & (p <= 1)
 
@@ -73,7 +73,7 @@ _DISCRETE: dict[Any, Formula] = {
 }
 
 
-def _define(distribution: Any, formula: Formula, log_method: Any, method: Any) -> None:
+def _define(distribution: Any, formula: Formula, method: Any) -> None:
     shapes = distribution.shapes.split(", ") if distribution.shapes else []
 
     def log_density(x: Any, *args: Any, **kwargs: Any) -> Array:
@@ -85,11 +85,13 @@ def _define(distribution: Any, formula: Formula, log_method: Any, method: Any) -
         density, is_valid = formula((x - loc) / scale, *parameters)
         return np.where(is_valid & (scale > 0), density - np.log(scale), np.nan)
 
-    implements(log_method)(log_density)
-    implements(method)(lambda x, *args, **kwargs: np.exp(log_density(x, *args, **kwargs)))
+    implements(method)(log_density)
+    # Where a density reaches 0 at the edge of its support, exp(log) would lose its slope.
+    if distribution in (stats.norm, stats.cauchy, stats.laplace, stats.t):
+        implements(distribution.pdf)(lambda *args, **kwargs: np.exp(log_density(*args, **kwargs)))
 
 
 for _distribution, _formula in _CONTINUOUS.items():
-    _define(_distribution, _formula, _distribution.logpdf, _distribution.pdf)
+    _define(_distribution, _formula, _distribution.logpdf)
 for _distribution, _formula in _DISCRETE.items():
-    _define(_distribution, _formula, _distribution.logpmf, _distribution.pmf)
+    _define(_distribution, _formula, _distribution.logpmf)

@@ -104,7 +104,11 @@ def before_write(tape: Tape, target: Any) -> None:
 def settle_writes(tape: Tape) -> None:
     """Give each plain array its final values, and each of the caller's its first ones."""
     for promotion in tape.promotions.values():
-        promotion.memory[...] = promotion.base._node.value
+        node, memory = promotion.base._node, promotion.memory
+        # Under vmap the writes were those of one member, which must not pass for the batch's.
+        memory[...] = (
+            np.where(np.isnan(memory), np.nan, node.value) if node.is_mapped else node.value
+        )
         promotion.base._mirror = None
     for array, contents in tape.backups:
         array[...] = contents
