@@ -36,6 +36,5 @@ def _vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Array:
     return np.sum(a * b, -1)
 
 
-if hasattr(np, "matvec"):  # from NumPy 2.2
-    implements(np.matvec)(lambda x1, x2: (as_array(x1) @ as_array(x2)[..., None])[..., 0])
-    implements(np.vecmat)(lambda x1, x2: (as_array(x1)[..., None, :] @ as_array(x2))[..., 0, :])
+implements(np.matvec)(lambda x1, x2: (as_array(x1) @ as_array(x2)[..., None])[..., 0])
+implements(np.vecmat)(lambda x1, x2: (as_array(x1)[..., None, :] @ as_array(x2))[..., 0, :])

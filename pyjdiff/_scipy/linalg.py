@@ -70,11 +70,12 @@ def _cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Array:
 
 @implements(linalg.cho_factor)
 def _cho_factor(a: Any, lower: Any = False, *, check_finite: Any = True) -> tuple[Array, Any]:
-    # The other triangle is unspecified; LAPACK leaves it as it was.
     a = np.atleast_2d(as_float(a))
-    return _cholesky(a, lower, check_finite=check_finite) + (
-        np.triu(a, 1) if lower else np.tril(a, -1)
-    ), None
+    factor = _cholesky(a, lower, check_finite=check_finite)
+    # Older SciPy leaves the other triangle as it was, and newer clears it.
+    if linalg.cho_factor(np.array([[2.0, 1.0], [1.0, 2.0]]))[0][1, 0]:
+        factor = factor + (np.triu(a, 1) if lower else np.tril(a, -1))
+    return factor, None
 
 
 @implements(linalg.inv)
