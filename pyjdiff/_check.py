@@ -9,6 +9,7 @@ from pyjdiff._errors import check_callable, explain
 from pyjdiff._gradients import grad
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._structure import flatten, paths, unflatten
+from pyjdiff._tracing.session import is_float
 from pyjdiff._tracing.tracer import as_kind, kind_of, lift
 
 #: Beyond this many elements, an array is checked along a random direction and at a sample of them.
@@ -34,10 +35,10 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], order: int = 1) -> N
         cause = "check_grads takes a tuple of arguments, and an order of at least 1."
         raise TypeError(explain(cause, "Call it as check_grads(f, (x,))."))
     leaves, structure = flatten(tuple(args))
-    varied = [i for i, leaf in enumerate(leaves) if _is_float(leaf)]
+    varied = [i for i, leaf in enumerate(leaves) if is_float(leaf)]
     if not varied:
         raise TypeError(explain("There are no floats in args.", "Convert them with np.asarray."))
-    names = [paths(structure, "args")[i] for i in varied]
+    names = [name for name, leaf in zip(paths(structure, "args"), leaves) if is_float(leaf)]
 
     def of_floats(floats: list[Any]) -> Any:
         replaced = dict(zip(varied, floats))
@@ -57,10 +58,6 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], order: int = 1) -> N
             raise AssertionError(f"derivative of order {level} is wrong for {worst.message}")
 
 
-def _is_float(leaf: Any) -> bool:
-    return isinstance(leaf, float) or getattr(leaf, "dtype", np.dtype(bool)).kind == "f"
-
-
 def _widened(point: list[Any]) -> list[Any]:
     """Copies in float64, in which differences are accurate and which `f` may write into."""
     return [as_kind(np.array(leaf, np.float64), kind_of(leaf)) for leaf in point]
@@ -68,14 +65,14 @@ def _widened(point: list[Any]) -> list[Any]:
 
 def _projected(f: Callable[[list[Any]], Any], point: list[Any], rng: Any) -> tuple[Scalar, float]:
     """A random weighted sum of the outputs of `f`, and the precision that it is computed in."""
-    outputs = [leaf for leaf in flatten(f(_widened(point)))[0] if _is_float(leaf)]
+    outputs = [leaf for leaf in flatten(f(_widened(point)))[0] if is_float(leaf)]
     if not outputs:
         raise TypeError(explain("The function returned no floats.", "There is nothing to check."))
     is_scalar = len(outputs) == 1 and np.ndim(outputs[0]) == 0
     weights = [1.0 if is_scalar else rng.uniform(0.5, 1.5, np.shape(leaf)) for leaf in outputs]
 
     def scalar(floats: list[Any]) -> Any:
-        results = [leaf for leaf in map(lift, flatten(f(floats))[0]) if _is_float(leaf)]
+        results = [leaf for leaf in map(lift, flatten(f(floats))[0]) if is_float(leaf)]
         return sum(np.sum(np.multiply(w, leaf)) for w, leaf in zip(weights, results))
 
     return scalar, max(float(np.finfo(np.result_type(leaf)).eps) for leaf in outputs)

@@ -15,6 +15,7 @@ import numpy as np
 from pyjdiff._errors import check_callable, explain
 from pyjdiff._gradients import Argnums, linearise, positions_of, vjp
 from pyjdiff._structure import flatten, matches, paths, sketch, unflatten
+from pyjdiff._tracing.session import is_float
 from pyjdiff._tracing.tracer import as_kind, kind_of, peek
 from pyjdiff._vmap import vmap
 
@@ -27,17 +28,13 @@ def _zeros_like(leaf: Any) -> Any:
     return as_kind(np.zeros_like(peek(leaf)), kind_of(leaf))
 
 
-def _is_float(leaf: Any) -> bool:
-    return np.result_type(peek(leaf)).kind == "f"
-
-
 def _backward(pullback: Function, result: Any) -> Linear:
     """`pullback` from the float leaves of `result` to the leaves of the arguments."""
     leaves, structure = flatten(result)
 
     def backward(cotangents: list[Any]) -> list[Any]:
         given = iter(cotangents)
-        filled = [next(given) if _is_float(leaf) else _zeros_like(leaf) for leaf in leaves]
+        filled = [next(given) if is_float(leaf) else _zeros_like(leaf) for leaf in leaves]
         return flatten(pullback(unflatten(structure, iter(filled))))[0]
 
     return backward
@@ -64,9 +61,9 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
             raise ValueError(explain(cause, f"Give its argument's, {np.shape(point)}."))
     result, pullback = vjp(f, *primals)
     outputs, result_structure = flatten(result)
-    forward = _transpose(_backward(pullback, result), list(filter(_is_float, outputs)))
+    forward = _transpose(_backward(pullback, result), list(filter(is_float, outputs)))
     changes = iter(forward(directions))
-    leaves = [next(changes) if _is_float(leaf) else _zeros_like(leaf) for leaf in outputs]
+    leaves = [next(changes) if is_float(leaf) else _zeros_like(leaf) for leaf in outputs]
     return result, unflatten(result_structure, iter(leaves))
 
 
@@ -102,7 +99,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
         positions = positions_of(f, argnums, len(args))
         result, pullback = linearise(f, args, kwargs, positions)
         outputs, result_structure = flatten(result)
-        if not all(map(_is_float, outputs)):
+        if not all(map(is_float, outputs)):
             cause = "A Jacobian needs a result of floats, but it holds integers or booleans."
             raise TypeError(explain(cause, "Return only the floats."))
         chosen = tuple(args[position] for position in positions)

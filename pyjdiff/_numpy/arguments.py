@@ -9,9 +9,14 @@ from pyjdiff._numpy.dispatch import Array, NoRule, peek_all
 from pyjdiff._tracing.tape import guard
 
 
+def common_dtype(*values: Any) -> np.dtype[Any]:
+    """The dtype that `values` promote to, in which Python's numbers have no say."""
+    return np.result_type(*[v if np.isscalar(v) else np.asarray(v) for v in peek_all(values)])
+
+
 def promoted(*values: Any) -> list[Array]:
-    """`values` as arrays of their common dtype, in which Python's numbers have no say."""
-    dtype = np.result_type(*[v if np.isscalar(v) else np.asarray(v) for v in peek_all(values)])
+    """`values` as arrays of their common dtype."""
+    dtype = common_dtype(*values)
     arrays = [as_array(value) for value in values]
     return [a if a.dtype == dtype else a.astype(dtype) for a in arrays]
 

@@ -44,7 +44,7 @@ def as_array(x: Any) -> Array:
     return x if type(x) is Tracer and x._kind is ARRAY else wrap(operand(x))
 
 
-@implements(np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)
+@implements(np.array, np.asarray, np.asanyarray)
 def _array(
     object: Any,
     dtype: Any = None,

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._numpy.arguments import common_dtype
 from pyjdiff._numpy.creation import as_array, operand
-from pyjdiff._numpy.dispatch import Array, NoRule, implements, peek_all
+from pyjdiff._numpy.dispatch import Array, NoRule, implements
 from pyjdiff._numpy.indexing import nonzero
 from pyjdiff._tracing.tape import bind, cast
 from pyjdiff._tracing.tracer import wrap
@@ -69,7 +70,7 @@ def _where(condition: Any, *choices: Any) -> Any:
     mask = operand(as_mask(condition))
     if not choices:
         return tuple(wrap(index) for index in nonzero(mask))
-    dtype = np.result_type(*[c if np.isscalar(c) else np.asarray(c) for c in peek_all(choices)])
+    dtype = common_dtype(*choices)
     return wrap(bind("where", (mask, *[cast(operand(choice), dtype) for choice in choices])))
 
 

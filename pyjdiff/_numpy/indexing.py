@@ -8,6 +8,7 @@ import numpy as np
 from pyjdiff._ir import DTYPES, Shape
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import (
+    RAISED,
     Array,
     NoRule,
     holds_tracer,
@@ -274,7 +275,7 @@ def _spread(value: Value, shape: Shape) -> Value:
     kept = value.shape[extra:] if extra > 0 and set(value.shape[:extra]) == {1} else value.shape
     if len(kept) > len(shape) or any(a not in (1, b) for a, b in zip(kept[::-1], shape[::-1])):
         if CURRENT.tape is not None:
-            CURRENT.tape.unrepeatable = "catches an error that NumPy raised"
+            CURRENT.tape.unrepeatable = RAISED
         raise ValueError(
             f"could not broadcast input array from shape {value.shape} into shape {shape}"
         )

@@ -254,9 +254,7 @@ def _vecdot(x1: Any, x2: Any, *, axis: Any = -1) -> Array:
 
 @implements(np.linalg.cross)
 def _cross(x1: Any, x2: Any, *, axis: Any = -1) -> Array:
-    a, b = (np.moveaxis(as_array(x), axis, -1) for x in (x1, x2))
-    parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return np.stack(parts, axis)
+    return np.cross(as_array(x1), as_array(x2), axis=axis)
 
 
 @implements(np.linalg.vector_norm)

@@ -62,6 +62,10 @@ def is_numeric(leaf: Any) -> bool:
     return is_array and leaf.dtype.newbyteorder("=") in DTYPES
 
 
+def is_float(leaf: Any) -> bool:
+    return isinstance(leaf, float) or getattr(leaf, "dtype", np.dtype(bool)).kind == "f"
+
+
 def plain_array(value: Any) -> Any:
     """An untraced operand as an ndarray or a NumPy scalar, in native byte order."""
     if type(value) is not np.ndarray:
