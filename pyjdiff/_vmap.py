@@ -49,7 +49,7 @@ def _batch_size(batches: list[Any], names: list[str]) -> int:
 def _first_member(batch: Value) -> Value:
     rank, shape = batch.ndim, batch.shape[1:]
     if batch.shape[0] == 0:
-        return np.full(shape, batch.dtype.kind == "f", batch.dtype)  # ones, or the index 0
+        return np.full(shape, batch.dtype.kind in "fc", batch.dtype)  # ones, or the index 0
     return Slice((0,) * rank, (0, *[1] * (rank - 1)), shape).read(batch)
 
 

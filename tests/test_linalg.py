@@ -334,6 +334,5 @@ def test_writing_to_one_factor_leaves_the_others():
 def test_every_function_is_tested_and_documented():
     names = {name for name in la.__all__ if getattr(la, name) in HANDLERS} - {"norm"}
     assert names == set(re.findall(r"\bla\.(\w+)\(", STACKABLE + SINGLE))
-    manual = (ROOT / "docs/numpy.md").read_text()
-    section = manual.split("## Linear algebra")[1].split("\n## ")[0]
+    section = (ROOT / "docs/linalg.md").read_text()
     assert names <= set(re.findall(r"`(\w+)`", section))

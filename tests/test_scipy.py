@@ -126,7 +126,7 @@ def test_float32_stays_float32(mode):
 
 def test_every_handler_is_tested_and_in_the_manual():
     pjd.grad(lambda x: stats.norm.logpdf(special.erf(x)))(0.0)
-    page = (ROOT / "docs/numpy.md").read_text()
+    page = (ROOT / "docs/scipy.md").read_text()
     for f in [f for f, handler in HANDLERS.items() if "_scipy" in handler.__module__]:
         name = getattr(getattr(f, "__self__", None), "name", f.__name__).replace("psi", "digamma")
         assert f"`{name}`" in page and (f".{name}(" in EXPRESSIONS or f".{name}." in EXPRESSIONS)

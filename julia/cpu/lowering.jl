@@ -104,10 +104,10 @@ function call!(lowering::Lowering, func::Function, dtype::DataType, inputs::Vect
     return output
 end
 
-function constant(lowering::Lowering, @nospecialize(value::Real))
-    push!(lowering.constants, 0)
-    slot = length(lowering.constants)
+function constant(lowering::Lowering, @nospecialize(value::Number))
     constants = lowering.constants
+    slot = length(constants) + 1
+    foreach(_ -> push!(constants, 0), 1:cld(sizeof(value), 8))
     GC.@preserve constants store!(Address(pointer(constants, slot)), value)
     return View(Buffer(; base=CONSTANTS), typeof(value), 8 * (slot - 1), Int[], Int[])
 end

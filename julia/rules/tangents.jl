@@ -47,3 +47,13 @@ function from_tangent(builder::Builder, tangent::TupleTangent, type::TupleType)
     ]
     return make_tuple(builder, parts)
 end
+
+"Give a rule's result the shape and dtype of its argument, undoing any broadcast."
+function project(gradient::Traced, type::ArrayType)
+    shape = broadcast_shapes(shape_of(gradient), type.shape)
+    extra = length(shape) - length(type.shape)
+    axes = Int[i - 1 for i in eachindex(shape) if i <= extra || shape[i] != type.shape[i-extra]]
+    gradient = broadcast_to(gradient, shape)
+    isempty(axes) || (gradient = reshape(reduce_sum(gradient, axes), type.shape))
+    return cast(gradient, type.dtype)
+end

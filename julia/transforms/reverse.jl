@@ -57,13 +57,3 @@ function missing_rule(statement::Statement, index::Int, args::Vector{Traced})
               "Define one in Julia with @diffrule, or pass that argument through stop_gradient."
     return ProgramError(:no_rule, message, statement.source)
 end
-
-"Give a rule's result the shape and dtype of its argument, undoing any broadcast."
-function project(gradient::Traced, type::ArrayType)
-    shape = broadcast_shapes(shape_of(gradient), type.shape)
-    extra = length(shape) - length(type.shape)
-    axes = Int[i - 1 for i in eachindex(shape) if i <= extra || shape[i] != type.shape[i-extra]]
-    gradient = broadcast_to(gradient, shape)
-    isempty(axes) || (gradient = reshape(reduce_sum(gradient, axes), type.shape))
-    return cast(gradient, type.dtype)
-end

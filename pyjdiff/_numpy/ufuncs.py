@@ -20,7 +20,7 @@ from pyjdiff._numpy.dispatch import (
     run_plain,
     store_output,
 )
-from pyjdiff._numpy.indexing import add_at
+from pyjdiff._numpy.ufunc_methods import call_method
 from pyjdiff._primitives import UFUNCS
 from pyjdiff._tracing.session import check_plain, plain_array
 from pyjdiff._tracing.tape import Node, Value, bind, bind_known, cast, guard, refuse_dtype
@@ -29,10 +29,6 @@ from pyjdiff._tracing.tracer import Tracer, kind_of, node_of, peek, wrap
 _OPS = {ufunc: op for op, ufunc in UFUNCS.items()}
 _SWAPPED = {np.greater: "less", np.greater_equal: "less_equal"}
 _COMPARISONS = frozenset((np.less, np.less_equal, np.equal, np.not_equal, *_SWAPPED))
-
-_REDUCE: dict[Any, Any] = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max}
-_REDUCE |= {np.minimum: np.min, np.logical_and: np.all, np.logical_or: np.any}
-_ACCUMULATE: dict[Any, Any] = {np.add: np.cumsum, np.multiply: np.cumprod}
 
 
 def is_primitive(ufunc: np.ufunc) -> bool:
@@ -106,20 +102,11 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> An
             return _apply_with_options(ufunc, args[: ufunc.nin], *args[ufunc.nin :], **kwargs)
     if type(kwargs.get("out")) is tuple and len(kwargs["out"]) == 1:
         kwargs = {**kwargs, "out": kwargs["out"][0]}
-    equivalent = {"reduce": _REDUCE, "accumulate": _ACCUMULATE}.get(method, {}).get(ufunc)
-    if equivalent is not None:
-        return dispatch(equivalent, args, kwargs if len(args) > 1 else {"axis": 0, **kwargs})
-    if method in ("reduce", "accumulate") and getattr(ufunc, method) in HANDLERS:
-        return dispatch(getattr(ufunc, method), args, kwargs)
-    if method == "outer" and len(args) == 2:
-        a, b = map(as_array, args)
-        return call_ufunc(ufunc, "__call__", a.reshape(a.shape + (1,) * b.ndim), b, **kwargs)
-    if method == "at" and ufunc in (np.add, np.subtract) and len(args) == 3:
-        return add_at(args[0], args[1], args[2] if ufunc is np.add else -as_array(args[2]))
-    if method == "__call__" and ufunc in HANDLERS:
+    if method != "__call__":
+        return call_method(ufunc, method, args, kwargs)
+    if ufunc in HANDLERS:
         return dispatch(ufunc, args, kwargs)
-    name = name_of(ufunc) + ("" if method == "__call__" else f".{method}")
-    return call_without_rule(getattr(ufunc, method), name, args, kwargs)
+    return call_without_rule(ufunc, name_of(ufunc), args, kwargs)
 
 
 def _apply(ufunc: np.ufunc, args: tuple[Any, ...]) -> Array:

@@ -56,6 +56,8 @@ def is_numeric(leaf: Any) -> bool:
     """Whether a leaf can be a value of the IR."""
     if type(leaf) in (Tracer, float, bool):
         return True
+    if type(leaf) is complex:
+        return np.dtype(complex) in DTYPES
     if type(leaf) is int:
         return abs(leaf) < 2**53
     is_array = type(leaf) in _PLAIN_ARRAYS or isinstance(leaf, np.generic)
@@ -63,7 +65,10 @@ def is_numeric(leaf: Any) -> bool:
 
 
 def is_float(leaf: Any) -> bool:
-    return isinstance(leaf, float) or getattr(leaf, "dtype", np.dtype(bool)).kind == "f"
+    """Whether a leaf can carry a gradient: it is of real or complex floats."""
+    if isinstance(leaf, (float, complex)):
+        return True
+    return getattr(leaf, "dtype", np.dtype(bool)).kind in "fc"
 
 
 def plain_array(value: Any) -> Any:

@@ -108,7 +108,7 @@ class Tape:
             if value.dtype not in DTYPES:
                 refuse_dtype(value.dtype)
             type_ = ArrayType(value.dtype, value.shape)
-            if value.dtype.kind != "f" or op == "stop_gradient":
+            if value.dtype.kind not in "fc" or op == "stop_gradient":
                 regions &= self.mapped_regions
         args = tuple([node.id for node in nodes])
         self.statements.append(Statement(op, args, params, type_, user_source()))
@@ -207,8 +207,10 @@ class Tape:
         self.arguments, self.backups = {}, []
 
 
-def _is_plain_number(number: float) -> bool:
+def _is_plain_number(number: float | complex) -> bool:
     """NaN and -0.0 are not: programs are compared with `==`, which gets both wrong."""
+    if isinstance(number, complex):
+        return False
     return number == number and (number != 0 or math.copysign(1, number) > 0)
 
 
@@ -301,7 +303,7 @@ def refuse(cause: str, way_out: str) -> NoReturn:
 def refuse_dtype(dtype: np.dtype[Any]) -> NoReturn:
     refuse(
         f"A traced value cannot have the dtype {dtype}.",
-        "Compute in float32 or float64, and hold complex numbers as pairs of real arrays.",
+        "Compute in float32, float64, complex64 or complex128.",
     )
 
 

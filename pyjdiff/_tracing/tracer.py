@@ -104,7 +104,7 @@ def wrap(value: Value, kind: Kind = ARRAY) -> Any:
     if type(value) is not Node:
         return as_kind(value, kind)
     value = value.tape.detached(value)
-    if value.dtype.kind != "f" and not value.tape.replayed:
+    if value.dtype.kind not in "fc" and not value.tape.replayed:
         # No gradient passes through it and it is never computed again, so it can be plain.
         return as_kind(value.value, kind)
     if kind is PYTHON_NUMBER and value.dtype == bool:  # only the real thing `is True`
@@ -181,7 +181,7 @@ def freeze(tracer: Any, consumer: str) -> Any:
             "Write this step with NumPy functions that pyjdiff supports or, if no gradient "
             "should flow through it, pass the value through pjd.stop_gradient.",
         )
-    node.tape.froze_floats |= node.dtype.kind == "f"
+    node.tape.froze_floats |= node.dtype.kind in "fc"
     return _read_only_copy(specialise(node), tracer._kind)
 
 
@@ -194,7 +194,7 @@ def freeze_ignoring_gradient(tracer: Any) -> Any:
 
 def value_for_text(tracer: Any) -> Any:
     """Floats are shown as they are now. Integers also make names and keys, so they are guarded."""
-    if is_live(tracer) and tracer.dtype.kind != "f":
+    if is_live(tracer) and tracer.dtype.kind not in "fc":
         return freeze(tracer, "Text")
     if is_live(tracer):
         tracer._node.tape.showed_floats = True
