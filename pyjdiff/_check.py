@@ -59,8 +59,15 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], order: int = 1) -> N
 
 
 def _widened(point: list[Any]) -> list[Any]:
-    """Copies in float64, in which differences are accurate and which `f` may write into."""
-    return [as_kind(np.array(leaf, np.float64), kind_of(leaf)) for leaf in point]
+    """Copies in double precision, where differences are accurate, that `f` may write into."""
+    return [
+        as_kind(np.array(leaf, np.result_type(leaf, np.float64)), kind_of(leaf)) for leaf in point
+    ]
+
+
+def _units(leaf: Any) -> tuple[complex, ...]:
+    """The directions in which an element of `leaf` can move."""
+    return (1, 1j) if np.iscomplexobj(leaf) else (1,)
 
 
 def _projected(f: Callable[[list[Any]], Any], point: list[Any], rng: Any) -> tuple[Scalar, float]:
@@ -68,12 +75,16 @@ def _projected(f: Callable[[list[Any]], Any], point: list[Any], rng: Any) -> tup
     outputs = [leaf for leaf in flatten(f(_widened(point)))[0] if is_float(leaf)]
     if not outputs:
         raise TypeError(explain("The function returned no floats.", "There is nothing to check."))
-    is_scalar = len(outputs) == 1 and np.ndim(outputs[0]) == 0
-    weights = [1.0 if is_scalar else rng.uniform(0.5, 1.5, np.shape(leaf)) for leaf in outputs]
+    is_scalar = len(outputs) == 1 and np.ndim(outputs[0]) == 0 and np.isrealobj(outputs[0])
+
+    def weight(leaf: Any) -> Any:
+        return sum(unit * rng.uniform(0.5, 1.5, np.shape(leaf)) for unit in _units(leaf))
+
+    weights = [1.0 if is_scalar else weight(leaf) for leaf in outputs]
 
     def scalar(floats: list[Any]) -> Any:
         results = [leaf for leaf in map(lift, flatten(f(floats))[0]) if is_float(leaf)]
-        return sum(np.sum(np.multiply(w, leaf)) for w, leaf in zip(weights, results))
+        return sum(np.sum(np.multiply(w, leaf)).real for w, leaf in zip(weights, results))
 
     return scalar, max(float(np.finfo(np.result_type(leaf)).eps) for leaf in outputs)
 
@@ -81,7 +92,7 @@ def _projected(f: Callable[[list[Any]], Any], point: list[Any], rng: Any) -> tup
 def _check_leaf(
     f: Scalar, point: list[Any], which: int, gradient: Any, name: str, epsilon: float, rng: Any
 ) -> _Mismatch:
-    x, gradient = np.asarray(point[which], np.float64), np.asarray(gradient)
+    x, gradient = np.asarray(_widened(point)[which]), np.asarray(gradient)
     precision = max(epsilon, *[float(np.finfo(np.result_type(leaf)).eps) for leaf in point])
     largest = np.max(np.abs(gradient), initial=0, where=np.isfinite(gradient))
 
@@ -91,7 +102,7 @@ def _check_leaf(
             shifted[which] = as_kind(np.asarray(x + distance * direction), kind_of(point[which]))
             return float(f(shifted))
 
-        claimed = float(np.sum(gradient * direction, where=direction != 0))
+        claimed = float(np.sum((gradient * direction.conj()).real, where=direction != 0))
         size = float(np.max(np.abs(x), where=direction != 0, initial=0))
         slack = 100 * precision * largest
         excess, estimate = min(
@@ -106,11 +117,14 @@ def _check_leaf(
     with np.errstate(all="ignore"):
         for flat in rng.permutation(x.size)[:MAX_ELEMENTS]:
             index = [int(i) for i in np.unravel_index(flat, x.shape)] if x.ndim else []
-            direction = np.zeros(x.shape)
-            direction[*index] = 1
-            found.append(compare(direction, f"{name}{index or ''}"))
+            for unit in _units(x):
+                direction = np.zeros_like(x)
+                direction[*index] = unit
+                part = "" if np.isrealobj(x) else ".real" if unit == 1 else ".imag"
+                found.append(compare(direction, f"{name}{index or ''}{part}"))
         if x.size > MAX_ELEMENTS and max(found).excess <= 1:
-            found.append(compare(rng.normal(size=x.shape), f"{name}, along a random direction"))
+            direction = np.sum([unit * rng.normal(size=x.shape) for unit in _units(x)], axis=0)
+            found.append(compare(direction, f"{name}, along a random direction"))
     return max(found)
 
 

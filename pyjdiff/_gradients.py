@@ -71,7 +71,7 @@ def _trace(
     leaves, structure = flatten(tuple(args[position] for position in positions))
     leaves = [lift(leaf) for leaf in leaves]
     assert structure is not None
-    if not all(is_numeric(leaf) and _dtype(leaf).kind == "f" for leaf in leaves):
+    if not all(is_numeric(leaf) and _dtype(leaf).kind in "fc" for leaf in leaves):
         _reject_leaves(f, args, positions)
     if extras := extra_attributes(structure):
         cause = f"{extras[0]} is not a field, and if it was derived from one its gradient is lost."
@@ -123,7 +123,7 @@ def _reject_leaves(f: Function, args: tuple[Any, ...], positions: Sequence[int])
             what = type(leaf).__name__ if dtype is None or type(leaf) is int else dtype
             cause = (
                 f"Argument {position}{path} of {name_of(f)} is of type {what}; "
-                "gradients are taken with respect to float32 and float64."
+                "gradients are taken with respect to float32, float64, complex64 and complex128."
             )
             way_out = "Convert it with np.asarray(x, dtype=float), or leave it out of argnums."
             raise TypeError(explain(cause, way_out))
@@ -149,8 +149,11 @@ def _scalar_loss(f: Function, has_aux: bool, result: Any) -> Any:
         result = result[0]
     plain = peek(result)
     if isinstance(plain, (np.ndarray, np.generic, int, float, complex)):
-        if np.shape(plain) == () and _dtype(plain).kind in "fc":
+        if np.shape(plain) == () and _dtype(plain).kind == "f":
             return result
+        if np.shape(plain) == () and _dtype(plain).kind == "c":
+            cause = f"A gradient needs a real result, but {name_of(f)} returned a complex number."
+            raise TypeError(explain(cause, "Return its .real or its abs, or use pjd.jacobian."))
         # `return 0` on one branch is a constant; a NumPy integer is a mistake.
         if type(plain) is int:
             return result * 1.0
@@ -186,6 +189,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
 
     The gradient is a tree shaped and typed like that argument; a tuple of `argnums` gives a tuple
     of gradients. With `has_aux`, `f` returns `(value, aux)` and this returns `(gradient, aux)`.
+    The gradient for a complex `z` is `d/d(z.real) + 1j * d/d(z.imag)`.
 
     `f` is traced on every call, so it may depend on any Python state. For speed, use `jit`.
     """
@@ -225,9 +229,12 @@ def linearise(
         values = []
         for leaf, type_, path in zip(leaves, types, paths(structure)):
             value = operand(lift(leaf))
-            if value.shape != type_.shape or value.dtype.kind not in "fiub":
+            kinds, numbers = (
+                ("fiubc", "numbers") if type_.dtype.kind == "c" else ("fiub", "real numbers")
+            )
+            if value.shape != type_.shape or value.dtype.kind not in kinds:
                 cause = f"cotangent{path} is a {value.dtype} array of shape {value.shape}."
-                raise ValueError(explain(cause, f"Give real numbers of shape {type_.shape}."))
+                raise ValueError(explain(cause, f"Give {numbers} of shape {type_.shape}."))
             values.append(cast(value, type_.dtype))
         return linear(pack(structure, iter(values)))
 

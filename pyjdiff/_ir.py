@@ -13,7 +13,7 @@ from pyjdiff._source import Source
 
 Shape = tuple[int, ...]
 
-DTYPES = frozenset(np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split())
+DTYPES = frozenset(np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split())
 
 #: In place of a statement, as an element of a tuple or as the output: a symbolic zero.
 ZERO = -1

@@ -14,6 +14,8 @@ import numpy as np
 
 from pyjdiff._errors import check_callable, explain
 from pyjdiff._gradients import Argnums, linearise, positions_of, vjp
+from pyjdiff._numpy.dispatch import holds_complex
+from pyjdiff._numpy.elementwise import from_parts
 from pyjdiff._structure import flatten, matches, paths, sketch, unflatten
 from pyjdiff._tracing.session import is_float
 from pyjdiff._tracing.tracer import as_kind, kind_of, peek
@@ -68,7 +70,10 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
 
 
 def _matrix_blocks(linear: Linear, like: list[Any]) -> list[list[Any]]:
-    """`blocks[i][j]` is result `j` of `linear` for each unit vector in its argument `i`."""
+    """`blocks[i][j]` is result `j` of `linear` for each unit vector in its argument `i`.
+
+    For a complex argument, the results for the imaginary units are the blocks' imaginary parts.
+    """
     shapes = [np.shape(leaf) for leaf in like]
     stops = list(itertools.accumulate(map(math.prod, shapes)))
     spans = list(zip([0, *stops], stops))
@@ -79,9 +84,15 @@ def _matrix_blocks(linear: Linear, like: list[Any]) -> list[list[Any]]:
         for leaf, shape, (start, stop) in zip(like, shapes, spans)
     ]
     stacked = vmap(linear)(units) if like else []
+    if holds_complex(like):
+        turned = vmap(linear)([1j * unit if holds_complex(unit) else unit for unit in units])
+        joined = list(map(from_parts, stacked, turned))
     return [
-        [rows[start:stop].reshape(shape + rows.shape[1:]) for rows in stacked]
-        for shape, (start, stop) in zip(shapes, spans)
+        [
+            rows[start:stop].reshape(shape + rows.shape[1:])
+            for rows in (joined if holds_complex(leaf) else stacked)
+        ]
+        for leaf, shape, (start, stop) in zip(like, shapes, spans)
     ]
 
 
@@ -91,6 +102,9 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     For arrays it has the shape `result.shape + argument.shape`, and the argument's dtype. For
     trees, each leaf of the result becomes a tree like the argument. It is one batched program, in
     forward mode if the argument has fewer elements than the result and in reverse mode otherwise.
+
+    It is complex if the result is, or if the argument is: then each row is a gradient as in `grad`.
+    They cannot both be complex.
     """
     check_callable(f, "jacobian")
 
@@ -104,6 +118,10 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
             raise TypeError(explain(cause, "Return only the floats."))
         chosen = tuple(args[position] for position in positions)
         inputs, structure = flatten(chosen if isinstance(argnums, Sequence) else chosen[0])
+        if holds_complex(inputs) and holds_complex(outputs):
+            cause = "One complex Jacobian cannot describe a complex function of complex numbers."
+            way_out = "Pass the real and imaginary parts as real arguments, or use pjd.jvp."
+            raise TypeError(explain(cause, way_out))
         backward = _backward(pullback, result)
         if sum(map(np.size, inputs)) < sum(map(np.size, outputs)):
             columns = _matrix_blocks(_transpose(backward, outputs), inputs)
@@ -121,7 +139,8 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
 
 def _input_axes_last(block: Any, x: Any) -> Any:
     axes = [*range(np.ndim(x), block.ndim), *range(np.ndim(x))]
-    return block.transpose(axes).astype(np.result_type(peek(x)), order="C")
+    dtype = np.result_type(np.result_type(peek(x)), 1j if holds_complex(block) else 1.0)
+    return block.transpose(axes).astype(dtype, order="C")
 
 
 def hessian(f: Function, argnums: Argnums = 0) -> Function:

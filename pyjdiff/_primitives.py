@@ -90,6 +90,24 @@ def _split_axis(x: Array, axis: int, sizes: Shape) -> tuple[Array, ...]:
     return tuple(np.split(x, list(itertools.accumulate(sizes[:-1])), axis))
 
 
+def _cast(x: Array, dtype: np.dtype[Any]) -> Array:
+    """Whoever drops an imaginary part has warned of it already."""
+    return (x.real if dtype.kind in "fiu" else x).astype(dtype)
+
+
+def _complex(real: Array, imag: Array) -> Array:
+    dtype = np.promote_types(real.dtype, np.complex64)
+    z = np.empty(np.broadcast_shapes(real.shape, imag.shape), dtype)
+    z.real, z.imag = real, imag
+    return z
+
+
+def _fft(z: Array, sign: int) -> Array:
+    if not z.size:
+        return z
+    return np.fft.fft(z) if sign < 0 else np.fft.ifft(z, norm="forward")
+
+
 def _chain_multiply(a: Array, b: Array) -> Array:
     with np.errstate(invalid="ignore"):
         return np.where((a == 0) | (b == 0), 0, a * b)
@@ -141,6 +159,22 @@ def _cofactors(a: Array) -> Array:
     return result
 
 
+def _eig(a: Array) -> tuple[Array, ...]:
+    return tuple(part.astype(np.promote_types(a.dtype, np.complex64)) for part in np.linalg.eig(a))
+
+
+#: The factorisations that `complement` can complete.
+OF_QR, OF_SVD = 0, 1
+
+
+def _complement(a: Array, factorisation: int) -> Array:
+    rows, columns = a.shape[-2:]
+    if factorisation == OF_QR:
+        return np.linalg.qr(a, "complete").Q[..., columns:]
+    u, _, vh = np.linalg.svd(a)
+    return u[..., columns:] if rows > columns else vh.mT[..., rows:].conj()
+
+
 def _check_defined(x: Array, fails: Array, reason: int) -> Array:
     if fails.any():
         raise DifferentiationError("the gradient does not exist at these values")
@@ -157,7 +191,12 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "identity": lambda x: x,
     "stop_gradient": lambda x: x,
     "guard": _guard,
-    "cast": lambda x, dtype: x.astype(dtype),
+    "cast": _cast,
+    "complex": _complex,
+    "real": np.real,
+    "imag": np.imag,
+    "conjugate": np.conjugate,
+    "fft": _fft,
     "where": np.where,
     "chain_multiply": _chain_multiply,
     "chain_divide": _chain_divide,
@@ -187,5 +226,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "eigh": lambda a, triangle: tuple(np.linalg.eigh(a, "L" if triangle == LOWER else "U")),
     "svd": lambda a: tuple(np.linalg.svd(a, full_matrices=False)),
     "qr": lambda a: tuple(np.linalg.qr(a)),
+    "eig": _eig,
+    "complement": _complement,
     "check_defined": _check_defined,
 }

@@ -40,7 +40,8 @@ def map(f: _abc.Callable[..., _typing.Any], tree: _Tree, *rest: _Tree) -> _Tree:
 def ravel(tree: _Tree) -> tuple[_typing.Any, _abc.Callable[[_typing.Any], _Tree]]:
     """All the numbers in `tree` as one vector, and a function that turns such a vector back.
 
-    Both work inside a traced function, so optimisers that want a vector can fit a tree.
+    Both work inside a traced function, so optimisers that want a vector can fit a tree. The
+    vector is complex if any leaf is, and real leaves are then read from its real part.
     """
     found, structure = _structure.flatten(tree)
     arrays = [_creation.as_array(_tracer.lift(leaf)) for leaf in found]
@@ -56,7 +57,8 @@ def ravel(tree: _Tree) -> tuple[_typing.Any, _abc.Callable[[_typing.Any], _Tree]
         pieces, start = [], 0
         for (shape, dtype), scalar in zip(layout, is_scalar):
             stop = start + _math.prod(shape)
-            piece = vector[start:stop].reshape(shape).astype(dtype)
+            piece = vector[start:stop].reshape(shape)
+            piece = (piece if dtype.kind == "c" else piece.real).astype(dtype)
             pieces.append(piece[()] if scalar else piece)
             start = stop
         return _structure.unflatten(structure, iter(pieces))

@@ -1,5 +1,6 @@
 """Oracles and tools shared by the tests."""
 
+import itertools
 import subprocess
 import sys
 import textwrap
@@ -24,14 +25,15 @@ def run_python(source):
 
 
 def finite_differences(f, x, step=1e-5):
-    """The gradient of the scalar `f` at the array `x`, by plain NumPy in float64."""
-    x = np.array(x, dtype=np.float64)
-    gradient = np.zeros(x.shape)
-    for index in np.ndindex(x.shape):
+    """The gradient of the scalar `f` at the array `x`, by plain NumPy in double precision."""
+    x = np.array(x, dtype=complex if np.iscomplexobj(x) else float)
+    gradient = np.zeros(x.shape, x.dtype)
+    units = (1, 1j) if np.iscomplexobj(x) else (1,)
+    for index, unit in itertools.product(np.ndindex(x.shape), units):
         above, below = x.copy(), x.copy()
-        above[index] += step
-        below[index] -= step
-        gradient[index] = (f(above) - f(below)) / (2 * step)
+        above[index] += unit * step
+        below[index] -= unit * step
+        gradient[index] += unit * (f(above) - f(below)) / (2 * step)
     return gradient
 
 
@@ -42,7 +44,7 @@ def assert_same(actual, expected, rtol=None):
         assert type(a) is type(b)
         a, b = np.asarray(a), np.asarray(b)
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
-        if b.dtype.kind != "f":
+        if b.dtype.kind not in "fc":
             return np.testing.assert_array_equal(a, b)
         tolerance = rtol or 64 * np.finfo(b.dtype).eps
         scale = np.max(np.abs(b), where=np.isfinite(b), initial=0)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 import pyjdiff as pjd
-from pyjdiff._primitives import GENERAL, LOWER, UFUNCS, UPPER
+from pyjdiff._primitives import GENERAL, LOWER, OF_SVD, UFUNCS, UPPER
 from pyjdiff._tracing.tape import CURRENT, bind
 from pyjdiff._tracing.tracer import node_of, wrap
 
@@ -115,6 +115,36 @@ def conditioned(op, numpy, operands, *params):
 
 def factors(op, numpy, operand, *params):
     return Row(lambda a: parts(bind(op, (a,), *params)), lambda a: tuple(numpy(a)), (operand,))
+
+
+def on_parts(op, numpy, *params):
+    """A primitive of complex numbers, as a function from real parts to real parts."""
+
+    def apply(real, imag):
+        return split(bind(op, (bind("complex", (real, imag)),), *params))
+
+    return Row(apply, lambda real, imag: split(numpy(real + 1j * imag)), (matrix(), matrix()))
+
+
+def split(z):
+    return (bind("real", (z,)), bind("imag", (z,))) if z.dtype.kind == "c" else (z,)
+
+
+def spread(a):
+    """What keeps the eigenvalues of `a` apart, and so in one order, when it is added."""
+    return np.diag(9 * np.arange(a.shape[-1], dtype=a.dtype))
+
+
+def eig_row():
+    def apply(a):
+        values, vectors = parts(bind("eig", (bind("add", (a, spread(a))),)))
+        return *split(values), bind("absolute", (vectors,))
+
+    def numpy(a):
+        values, vectors = np.linalg.eig(a + spread(a))
+        return values.real, values.imag, abs(vectors)
+
+    return Row(apply, numpy, (SQUARES,))
 
 
 TABLE = {op: ufunc_row(op, ufunc) for op, ufunc in UFUNCS.items()} | {
@@ -225,6 +255,18 @@ TABLE = {op: ufunc_row(op, ufunc) for op, ufunc in UFUNCS.items()} | {
     "eigh": factors("eigh", np.linalg.eigh, SQUARES, LOWER),
     "svd": factors("svd", lambda a: np.linalg.svd(a, full_matrices=False), TALL),
     "qr": factors("qr", np.linalg.qr, TALL),
+    "eig": eig_row(),
+    "complement": primitive(
+        "complement",
+        lambda a: np.linalg.svd(a).U[..., 3:],
+        [Operand(lambda n: (n, 4, 3))],
+        OF_SVD,
+    ),
+    "complex": on_parts("negative", np.negative),
+    "real": on_parts("real", np.real),
+    "imag": on_parts("imag", np.imag),
+    "conjugate": on_parts("conjugate", np.conjugate),
+    "fft": on_parts("fft", np.fft.fft, -1),
     "check_defined": Row(
         lambda x: bind("check_defined", (x, np.zeros(2, bool)), 1), lambda x: x, (matrix(),)
     ),

@@ -50,9 +50,8 @@ def test_function_without_a_rule(f, cause, mode):
 @pytest.mark.parametrize(
     ("f", "cause"),
     [
-        (lambda x: abs(x[0] * 1j), "dtype complex128"),
         (lambda x: x.astype(np.float16)[0], "dtype float16"),
-        (lambda x: np.zeros(3, complex).fill(x[0]), "dtype complex128"),
+        (lambda x: np.zeros(3, np.float16).fill(x[0]), "dtype float16"),
         (lambda x: np.sum(x * np.ma.masked_less(X, 1)), "MaskedArray"),
         (lambda x: ThreadPoolExecutor(1).submit(np.sum, x).result(), "another thread"),
         (lambda x: float(f"{x[0]:.3f}"), "read from text"),

@@ -24,14 +24,20 @@ la.matrix_power(a, 1); la.matrix_power(a / 2, 5); la.matrix_power(p, -2); la.mat
 la.trace(t, offset=-1); la.diagonal(t, offset=1); la.matrix_transpose(t); la.vecdot(t, v)
 la.cross(t, v); la.vector_norm(t, axis=(-1, -2), keepdims=True, ord=3); la.matrix_norm(t)
 la.matrix_norm(t, ord="nuc"); la.matrix_norm(t, ord=2, keepdims=True); la.matrix_norm(t, ord=-1)
-la.matrix_norm(t, ord=np.inf); la.tensordot(t, v, axes=1)
+la.matrix_norm(t, ord=np.inf); la.tensordot(t, v, axes=1); la.svd(t); la.svd(t.mT).Vh
+la.qr(t, "complete"); la.svd(t[..., :2]).U[..., :2]; la.svd(a, hermitian=True); la.cond(t, -2)
+la.pinv(a, hermitian=True); la.cond(a, "fro"); la.matrix_rank(t) * la.norm(t, 1, (-1, -2))
+la.eig(a); la.eigvals(p + SPIN); la.eig(p + SPIN)
 """
 SINGLE = """
 la.lstsq(t, t[:, 0] ** 2); la.lstsq(t.mT, a); la.lstsq(a, v, rcond=-1); la.lstsq(FIXED, v)[0]
 la.multi_dot([v, a, t.mT, t, v]); la.multi_dot([t, a, v]); la.multi_dot((t, a)); la.outer(v, v)
 la.vector_norm(t); la.solve([[v[0], 1], [2, v[1] + 5]], [1, 2]); la.solve(a, np.stack([a.T, p]))
+la.tensorsolve(a[:, None], v, axes=(0, 1)); la.tensorinv(p[None]); np.poly(a / 3); np.poly(v)
+np.roots([1, v[0], 9 + v[1]]); np.roots([1, 5 + v[0], 2 + v[1], 0])
 """
 FIXED = np.array([[3, 1, 0], [-1, 4, 1], [0, 2, 5]], np.float32)
+SPIN = np.array([[0, 9, 0], [-9, 0, 0], [0, 0, 9]], np.float32)
 SIZE = 9 + 9 + 12
 
 
@@ -55,7 +61,8 @@ def function_of(expression):
 
 def loss_of(f):
     def loss(x):
-        parts = [np.ravel(leaf) for leaf in pjd.tree.leaves(f(x)) if leaf.dtype.kind == "f"]
+        leaves = [np.ravel(leaf) for leaf in pjd.tree.leaves(f(x)) if leaf.dtype.kind in "fc"]
+        parts = [leaf.real + 2 * leaf.imag if np.iscomplexobj(leaf) else leaf for leaf in leaves]
         waves = [np.sin(part / 3 + np.arange(part.size, dtype=part.dtype)) for part in parts]
         return sum(np.sum(wave) for wave in waves)
 
@@ -181,8 +188,14 @@ RANK_TWO = np.arange(1, 10).reshape(3, 3) / 10
         (lambda a: pjd.grad(la.det)(a)[0, 0], RANK_TWO, "second derivative of det"),
         (lambda a: la.pinv(a)[0, 0], RANK_TWO, "less than full rank"),
         (lambda a: la.lstsq(a, a[0])[0][0], RANK_TWO, "less than full rank"),
-        (lambda a: la.svd(a[:2]).S[0], RANK_TWO, "full_matrices=True"),
-        (lambda a: la.qr(a[:, :2], "complete").R[0, 0], RANK_TWO, "mode='complete'"),
+        (lambda a: la.svd(a[:1]).Vh[2, 0], RANK_TWO, "arbitrary basis"),
+        (lambda a: la.qr(a[:, :1], "complete").Q[0, 1], RANK_TWO, "arbitrary basis"),
+        (lambda a: np.sum(la.eigvals(a) ** 2), np.tri(2), "defective"),
+        (lambda a: abs(la.eigvals(a)[0]), ROTATION @ np.tri(3) @ ROTATION.T, "defective"),
+        (lambda a: la.eig(a).eigenvectors[0, 1], np.eye(2), "eigenvalues are repeated"),
+        (lambda a: la.eigh(a)[1][1, 1].imag, np.diag([1, 2 + 0j]), "phase"),
+        (lambda a: np.roots(a[1])[0], np.eye(3), "leading coefficient of zero"),
+        (lambda a: la.cond(a, 1), np.ones((2, 2)), "singular matrix"),
     ],
 )
 def test_missing_gradients_are_refused(f, a, message, mode):
@@ -212,6 +225,7 @@ def test_repeated_values_that_do_have_gradients(mode):
     assert_same(gradient(lambda a: la.eigvalsh(a)[-1], identity), identity / 3)
     assert_same(gradient(lambda a: np.sum(la.svdvals(a)), ROTATION), ROTATION)
     assert_same(gradient(lambda a: np.sum(la.svdvals(a)), 0 * identity), 0 * identity)
+    assert_same(gradient(lambda a: np.sum(la.eigvals(a) ** 2), identity), 2 * identity)
     assert_same(gradient(lambda a: np.trace(la.pinv(a)), identity), -identity)
 
 
@@ -261,6 +275,56 @@ def test_signs_in_a_trace_that_jit_cannot_keep(monkeypatch):
     assert not executables(assert_differentiates(f, FIXED + RANK_TWO))
 
 
+def test_the_gradient_follows_the_order_of_numpys_eigenvalues(monkeypatch, mode):
+    original = la._umath_linalg.eig
+
+    def rolled(*args, **kwargs):
+        values, vectors = original(*args, **kwargs)
+        return np.roll(values, 1, -1), -np.roll(vectors, 1, -1)
+
+    monkeypatch.setattr(la._umath_linalg, "eig", rolled)
+    loss, a = loss_of(la.eig), FIXED + RANK_TWO + SPIN
+    np.testing.assert_allclose(mode(pjd.grad(loss))(a), finite_differences(loss, a), 1e-6, 1e-8)
+
+
+def test_eigenvalues_turn_complex():
+    symmetric, compiled = FIXED + FIXED.T + np.eye(3), pjd.jit(la.eigvals)
+    matrices = np.stack([symmetric, symmetric + SPIN, 2 * symmetric])
+    for a in matrices:
+        assert_same(compiled(a), la.eigvals(a), rtol=1e-12)
+    assert_same(pjd.vmap(la.eigvals)(matrices), la.eigvals(matrices), rtol=1e-12)
+
+
+def test_a_root_at_zero_moves():
+    """The roots of x**2 + b * x + c are near -b + c / b and -c / b."""
+    jacobian = pjd.jacobian(np.roots)(np.array([1.0, 2.0, 0.0]))
+    assert_same(jacobian, np.array([[2, -1, 0.5], [0, 0, -0.5]]))
+
+
+def test_phases_that_jump_do_not_matter_to_a_projector(mode):
+    def f(a):
+        vector = la.eigh(a).eigenvectors[:, 1]
+        return np.outer(vector, vector.conj())[1, 2].imag
+
+    a = np.array([[9, 0, 0], [0, 1, 0], [0, 1 + 2j, 3]])
+    assert_same(mode(pjd.grad(f))(a), finite_differences(f, a), rtol=1e-7)
+
+
+def test_forward_mode_gives_an_arbitrary_basis_no_number():
+    _, change = pjd.jvp(lambda a: la.svd(a).U, (RANK_TWO[:, :1],), (np.ones((3, 1)),))
+    assert np.isfinite(change[:, 0]).all() and np.isnan(change[:, 1:]).all()
+
+
+def test_batches_with_bad_members():
+    stack = np.stack([np.full((3, 3), np.nan), FIXED, np.ones((3, 3))])
+    for members in (stack[:2], stack[1::-1]):
+        assert_same(pjd.vmap(la.inv)(members), la.inv(members))
+        assert_same(pjd.vmap(la.solve, (None, 0))(stack[1], members), la.solve(stack[1], members))
+    with pytest.raises(pjd.DifferentiationError, match="would raise an error for a member"):
+        pjd.vmap(la.inv)(stack[1:])
+    assert_same(pjd.vmap(la.matrix_rank)(stack[1:]), np.array([3, 1]))
+
+
 def test_constant_eigenvectors_are_those_of_the_value():
     """Rounding picks the basis for a repeated eigenvalue, and Julia's `exp` rounds its own way."""
     seen = []
@@ -282,6 +346,7 @@ def test_constant_eigenvectors_are_those_of_the_value():
         (lambda a: la.solve(a, np.zeros((2, 0))), np.ones((2, 2))),
         (la.cholesky, np.diag([1.0, -1.0])),
         (la.svdvals, np.full((2, 2), np.nan)),
+        (la.eigvals, np.full((2, 2), np.nan)),
     ],
 )
 def test_numpy_raises_from_a_compiled_run(f, bad):
@@ -332,7 +397,7 @@ def test_writing_to_one_factor_leaves_the_others():
 
 
 def test_every_function_is_tested_and_documented():
-    names = {name for name in la.__all__ if getattr(la, name) in HANDLERS} - {"norm"}
+    names = {name for name in la.__all__ if getattr(la, name) in HANDLERS}
     assert names == set(re.findall(r"\bla\.(\w+)\(", STACKABLE + SINGLE))
     section = (ROOT / "docs/linalg.md").read_text()
     assert names <= set(re.findall(r"`(\w+)`", section))

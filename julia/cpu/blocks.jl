@@ -34,11 +34,14 @@ struct Block{F,Operands} end
     return :($loop; return nothing)
 end
 
-"The function that computes one element of `op` with a result of `dtype`."
-scalar_function(op::Symbol, dtype::DataType) = op === :cast ? Cast{dtype}() : PRIMITIVES[op].scalar
+"The function that computes one element of `op` with a result of `dtype`, from these `operands`."
+function scalar_function(op::Symbol, dtype::DataType, operands::Vector{DataType})
+    op === :cast && return Cast{dtype}()
+    return last(operands) <: Complex ? get(COMPLEX_SCALARS, op, PRIMITIVES[op].scalar) : PRIMITIVES[op].scalar
+end
 
 block_for(op::Symbol, dtype::DataType, operands::Vector{DataType}) =
-    Block{typeof(scalar_function(op, dtype)),Tuple{operands...}}()
+    Block{typeof(scalar_function(op, dtype, operands)),Tuple{operands...}}()
 
 function common_blocks()
     blocks = Any[block_for(:cast, to, [from]) for to in COMMON_DTYPES for from in COMMON_DTYPES if to != from]

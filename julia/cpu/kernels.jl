@@ -4,7 +4,7 @@
 
 "The most elements that a kernel takes at once. Its blocks should stay in the L1 cache."
 const BLOCK = 512
-const BLOCK_BYTES = 8 * BLOCK + 64  # padded, so that blocks do not share cache sets
+const BLOCK_BYTES = sizeof(ComplexF64) * BLOCK + 64  # padded, so that blocks do not share cache sets
 
 """
 Work, in element operations, after which a kernel is compiled: about as long as compiling takes.
@@ -20,7 +20,13 @@ const VECTORISED = Set([
     :load, :uniform, :cast, :where, :add, :subtract, :negative, :multiply, :divide, :chain_multiply,
     :chain_divide, :sqrt, :exp, :expm1, :log, :log1p, :tanh, :logaddexp, :absolute, :maximum, :minimum,
     :sign, :floor, :ceil, :trunc, :rint, :less, :less_equal, :equal, :not_equal, :bitwise_and,
-    :bitwise_or, :bitwise_xor, :invert,
+    :bitwise_or, :bitwise_xor, :invert, :complex,
+])
+
+"The same for complex operands."
+const VECTORISED_COMPLEX = Set([
+    :cast, :where, :add, :subtract, :negative, :multiply, :chain_multiply, :real, :imag, :conjugate,
+    :equal, :not_equal,
 ])
 
 "What starting one interpreted operation costs, in element operations."
@@ -37,6 +43,11 @@ struct Node
 end
 
 is_load(node::Node) = node.op === :load || node.op === :uniform
+
+operand_dtypes(node::Node, nodes::Vector{Node}) = DataType[nodes[arg].dtype for arg in node.args if arg != 0]
+
+is_vectorised(node::Node, nodes::Vector{Node}) =
+    node.op in (any(dtype -> dtype <: Complex, operand_dtypes(node, nodes)) ? VECTORISED_COMPLEX : VECTORISED)
 
 "A kernel takes one address (a port) for each of its loads, and then one for each of its `results`."
 struct KernelBody
@@ -88,13 +99,13 @@ function interpreted_kernel(body::KernelBody)
             code = transfer_code(:set, node.dtype, node.dtype)
             Instruction(code, item_size(node.dtype), slot_of[id], (port, port, port))
         else
-            dtypes = DataType[nodes[arg].dtype for arg in node.args if arg != 0]
+            dtypes = operand_dtypes(node, nodes)
             operands = map(arg -> arg == 0 ? 1 : slot_of[arg], node.args)
             Instruction(code_of(BLOCKS, block_for(node.op, node.dtype, dtypes)), 0, slot_of[id], operands)
         end
         push!(instructions, instruction)
     end
-    is_worth_compiling = length(instructions) > 1 && all(node -> node.op in VECTORISED, nodes)
+    is_worth_compiling = length(instructions) > 1 && all(node -> is_vectorised(node, nodes), nodes)
     return Kernel(body, instructions, slots, is_worth_compiling, 0, C_NULL)
 end
 
@@ -125,6 +136,7 @@ end
 function kernel_expression(body::KernelBody)
     name = gensym(:kernel)
     value(id::Int) = Symbol(:value, id)
+    scalar(node::Node) = scalar_function(node.op, node.dtype, operand_dtypes(node, body.nodes))
     setup, loop, ports = Expr(:block), Expr(:block), 0
     function next_port()
         port = Symbol(:port, ports += 1)
@@ -134,11 +146,12 @@ function kernel_expression(body::KernelBody)
     for (id, (; op, dtype, args)) in enumerate(body.nodes)
         computed = op === :uniform ? :(load($dtype, $(next_port()))) :
                    op === :load ? :(load($dtype, $(next_port()), i)) :
-                   Expr(:call, scalar_function(op, dtype), Symbol[value(a) for a in args if a != 0]...)
+                   Expr(:call, scalar(body.nodes[id]), Symbol[value(a) for a in args if a != 0]...)
         push!((op === :uniform ? setup : loop).args, :($(value(id)) = $computed))
     end
     foreach(id -> push!(loop.args, :(store!($(next_port()), $(value(id)), i))), body.results)
-    heavy = findfirst(n -> !is_load(n) && scalar_function(n.op, n.dtype) in COMPUTE_BOUND, body.nodes)
+    heavy = findfirst(n -> !is_load(n) && scalar(n) in COMPUTE_BOUND, body.nodes)
+    any(node -> node.dtype <: Complex, body.nodes) && (heavy = nothing)  # LLVM may be unable to comply
     definition = :(function $name(count::Int, slots::Ptr{Address})
         $setup
         $(vector_loop(loop, heavy === nothing ? nothing : body.nodes[heavy].dtype))

@@ -1,7 +1,5 @@
-# Linear algebra through LAPACK. As in NumPy, each matrix is copied to column-major float64 whatever
-# its dtype, and goes to the same routine, so that pivots and signs are chosen in the same way.
-
-const Dense = Matrix{Float64}
+# Linear algebra through LAPACK. As in NumPy, each matrix is copied to column-major double precision
+# whatever its dtype, and goes to the same routine, so that pivots and signs are chosen in the same way.
 
 """
 A routine that calls `compute(matrices, option)` on copies of each matrix of its inputs. That returns
@@ -16,33 +14,34 @@ end
 
 function (each::EachMatrix)(routine::Routine, bases::Vector{Address}, ::Type{T}) where {T}
     matrix(view::View, index::Int) = MatrixAt{T}(view, address(bases, view), index)
-    copies = Dense[Dense(undef, x.shape[end-1], x.shape[end]) for x in routine.inputs]
+    Wide = promote_type(T, Float64)
+    copies = Matrix{Wide}[Matrix{Wide}(undef, x.shape[end-1], x.shape[end]) for x in routine.inputs]
     for index in 0:first(each.results).shape[1]-1
         for (copy, x) in zip(copies, routine.inputs)
             read_matrix!(copy, matrix(x, index))
         end
-        computed = each.compute(copies, each.option)::Union{Nothing,Vector{Dense}}
+        computed = each.compute(copies, each.option)::Union{Nothing,Vector{Matrix{Wide}}}
         for (position, view) in enumerate(each.results)
             target = matrix(view, index)
-            write_matrix!(target, computed === nothing ? fill(NaN, target.rows, target.columns) : computed[position])
+            write_matrix!(target, computed === nothing ? fill(Wide(NaN), target.rows, target.columns) : computed[position])
         end
     end
 end
 
-function read_matrix!(to::Dense, from::MatrixAt{T}) where {T}
+function read_matrix!(to::Matrix, from::MatrixAt{T}) where {T}
     for j in 1:from.columns, i in 1:from.rows
         to[i, j] = load(T, entry(from, i - 1, j - 1))
     end
 end
 
-function write_matrix!(to::MatrixAt{T}, from::Dense) where {T}
+function write_matrix!(to::MatrixAt{T}, from::Matrix) where {T}
     for i in 1:to.rows, j in 1:to.columns
         store!(entry(to, i - 1, j - 1), T(from[i, j]))
     end
 end
 
 "Zero what lies outside the `LOWER` or `UPPER` triangle."
-function keep_triangle!(a::Dense, triangle::Int)
+function keep_triangle!(a::Matrix, triangle::Int)
     for j in axes(a, 2), i in axes(a, 1)
         sign(j - i) == -triangle && (a[i, j] = 0)
     end
@@ -50,103 +49,136 @@ function keep_triangle!(a::Dense, triangle::Int)
 end
 
 triangle_flag(triangle::Int) = triangle == LOWER ? 'L' : 'U'
-column_of(values::Vector{Float64}) = Float64[value for value in values, _ in 1:1]
-has_zero_pivot(a::Dense) = any(i -> a[i, i] == 0, axes(a, 1))
+column_of(::Type{T}, values::Vector) where {T} = T[value for value in values, _ in 1:1]
+has_zero_pivot(a::Matrix) = any(i -> a[i, i] == 0, axes(a, 1))
 
-function solve_system((a, b)::Vector{Dense}, structure::Int)
+function solve_system((a, b)::Vector{Matrix{T}}, structure::Int) where {T}
     if structure == GENERAL
         _, pivots, _ = LAPACK.getrf!(a; check=false)
-        return has_zero_pivot(a) ? nothing : Dense[LAPACK.getrs!('N', a, pivots, b)]
+        return has_zero_pivot(a) ? nothing : [LAPACK.getrs!('N', a, pivots, b)]
     end
-    return has_zero_pivot(a) ? nothing : Dense[BLAS.trsm!('L', triangle_flag(structure), 'N', 'N', 1.0, a, b)]
+    return has_zero_pivot(a) ? nothing : [BLAS.trsm!('L', triangle_flag(structure), 'N', 'N', one(T), a, b)]
 end
 
-function chain_solve_system(matrices::Vector{Dense}, structure::Int)
+function chain_solve_system(matrices::Vector{Matrix{T}}, structure::Int) where {T}
     b = matrices[2]
     is_zero = Bool[all(i -> b[i, j] == 0, axes(b, 1)) for j in axes(b, 2)]
     solve_system(matrices, structure) === nothing && fill!(b, NaN)
     for j in axes(b, 2), i in axes(b, 1)
         is_zero[j] && (b[i, j] = 0)
     end
-    return Dense[b]
+    return [b]
 end
 
-function factor_cholesky((a,)::Vector{Dense}, ::Int)
+function factor_cholesky((a,)::Vector{Matrix{T}}, ::Int) where {T}
     _, failure = LAPACK.potrf!('L', a)
-    return failure == 0 ? Dense[keep_triangle!(a, LOWER)] : nothing
+    return failure == 0 ? [keep_triangle!(a, LOWER)] : nothing
 end
 
 "Overwrite `a` by its LU factors. Returns its determinant's sign and logarithm, and the pivots."
-function factor_determinant!(a::Dense)
+function factor_determinant!(a::Matrix{T}) where {T}
     _, pivots, _ = LAPACK.getrf!(a; check=false)
-    has_zero_pivot(a) && return 0.0, -Inf, pivots
-    parity, logarithm = 1.0, 0.0
+    has_zero_pivot(a) && return zero(T), -Inf, pivots
+    parity, logarithm = one(T), 0.0
     for i in axes(a, 1)
-        (a[i, i] < 0) == (pivots[i] != i) || (parity = -parity)
+        parity *= T <: Complex ? sign(a[i, i]) : a[i, i] < 0 ? -1 : 1
+        pivots[i] == i || (parity = -parity)
         logarithm += log(abs(a[i, i]))
     end
     return parity, logarithm, pivots
 end
 
-function log_determinant((a,)::Vector{Dense}, ::Int)
+function log_determinant((a,)::Vector{Matrix{T}}, ::Int) where {T}
     parity, logarithm, _ = factor_determinant!(a)
-    return Dense[fill(parity, 1, 1), fill(logarithm, 1, 1)]
+    return [fill(parity, 1, 1), fill(T(logarithm), 1, 1)]
 end
 
-function determinant((a,)::Vector{Dense}, ::Int)
+function determinant((a,)::Vector{Matrix{T}}, ::Int) where {T}
     parity, logarithm, _ = factor_determinant!(a)
-    return Dense[fill(parity * exp(logarithm), 1, 1)]
+    return [fill(parity * exp(logarithm), 1, 1)]
 end
 
-function cofactor_matrix((a,)::Vector{Dense}, ::Int)
+function cofactor_matrix((a,)::Vector{Matrix{T}}, ::Int) where {T}
     all(isfinite, a) || return nothing
     factors = copy(a)
     parity, logarithm, pivots = factor_determinant!(factors)
     value = parity * exp(logarithm)
     if abs(value) >= floatmin(Float64)
         # The small pivots of a nearly singular matrix cancel, as both come from one factorisation.
-        scaled_identity = Float64[i == j ? value : 0.0 for i in axes(a, 1), j in axes(a, 2)]
+        scaled_identity = T[i == j ? value : zero(T) for i in axes(a, 1), j in axes(a, 2)]
         result = LAPACK.getrs!('T', factors, pivots, scaled_identity)
-        all(isfinite, result) && return Dense[result]
+        all(isfinite, result) && return [result]
     end
-    return Dense[cofactors_by_svd!(a)]
+    return [cofactors_by_svd!(a)]
 end
 
 "The cofactors of a product are the product of the cofactors, which for these factors need no division."
-function cofactors_by_svd!(a::Dense)
+function cofactors_by_svd!(a::Matrix{T}) where {T}
     u, s, vh = LAPACK.gesdd!('S', a)
     parity = factor_determinant!(copy(u))[1] * factor_determinant!(copy(vh))[1]
     for j in eachindex(s)
         others = exp(sum(i -> i == j ? 0.0 : log(s[i]), eachindex(s)))
-        foreach(i -> u[i, j] *= parity * others, axes(u, 1))
+        foreach(i -> u[i, j] *= conj(parity) * others, axes(u, 1))
     end
-    return BLAS.gemm!('N', 'N', 1.0, u, vh, 0.0, a)
+    return conj!(BLAS.gemm!('N', 'N', one(T), u, vh, zero(T), a))
 end
 
-function factor_eigh((a,)::Vector{Dense}, triangle::Int)
+function factor_eigh((a,)::Vector{Matrix{T}}, triangle::Int) where {T}
     all(isfinite, keep_triangle!(a, triangle)) || return nothing
     values, vectors = LAPACK.syevd!('V', triangle_flag(triangle), a)
-    return Dense[column_of(values), vectors]
+    return [column_of(T, values), vectors]
 end
 
-function factor_svd((a,)::Vector{Dense}, ::Int)
+function factor_complex_eig((a,)::Vector{Matrix{ComplexF64}}, ::Int)
+    all(isfinite, a) || return nothing
+    values, _, vectors = LAPACK.geev!('N', 'V', a)
+    return [column_of(ComplexF64, values), vectors]
+end
+
+"The real routine keeps conjugate pairs exact. It gives the two parts of a pair's vectors as two columns."
+function factor_real_eig((a,)::Vector{Matrix{ComplexF64}}, ::Int)
+    all(isfinite, a) || return nothing
+    reals, imaginaries, _, parts = LAPACK.geev!('N', 'V', Float64[z.re for z in a])
+    for j in axes(a, 2), i in axes(a, 1)
+        a[i, j] = imaginaries[j] > 0 ? complex(parts[i, j], parts[i, j+1]) :
+                  imaginaries[j] < 0 ? conj(a[i, j-1]) : parts[i, j]
+    end
+    return [ComplexF64[complex(reals[i], imaginaries[i]) for i in axes(a, 1), _ in 1:1], a]
+end
+
+function factor_svd((a,)::Vector{Matrix{T}}, ::Int) where {T}
     all(isfinite, a) || return nothing
     u, s, vh = LAPACK.gesdd!('S', a)
-    return Dense[u, column_of(s), vh]
+    return [u, column_of(T, s), vh]
 end
 
-function factor_qr((a,)::Vector{Dense}, ::Int)
+function factor_qr((a,)::Vector{Matrix{T}}, ::Int) where {T}
     _, reflectors = LAPACK.geqrf!(a)
-    r = Float64[i <= j ? a[i, j] : 0.0 for i in axes(a, 2), j in axes(a, 2)]
-    return Dense[LAPACK.orgqr!(a, reflectors), r]
+    r = T[i <= j ? a[i, j] : zero(T) for i in axes(a, 2), j in axes(a, 2)]
+    return [LAPACK.orgqr!(a, reflectors), r]
 end
 
-"A routine has one output, so the arrays of a tuple lie end to end in one buffer."
+function complete_basis((a,)::Vector{Matrix{T}}, factorisation::Int) where {T}
+    rows, columns = size(a)
+    if factorisation == OF_QR
+        _, reflectors = LAPACK.geqrf!(a)
+        units = T[i == j for i in 1:rows, j in columns+1:rows]
+        return [LAPACK.ormqr!('L', 'N', a, reflectors, units)]
+    end
+    all(isfinite, a) || return nothing
+    u, _, vh = LAPACK.gesdd!('A', a)
+    return [rows > columns ? u[:, columns+1:end] : T[conj(vh[j, i]) for i in 1:columns, j in rows+1:columns]]
+end
+
+"""
+A routine has one output, so the arrays of a tuple lie end to end in one buffer, in the dtype of the
+inputs. Those that are real, of complex matrices, are cast afterwards.
+"""
 function lower_each_matrix(lowering::Lowering, compute::Function, type::IRType, inputs::Vector{View}, option::Int)
     (; dtype, shape), types = first(inputs), leaf_types(type)
     batch_rank = length(shape) - 2
     whole = new_array(dtype, Int[sum(t -> prod(t.shape), types)])
-    parts, results, offset = Any[], View[], 0
+    parts, results, offset = View[], View[], 0
     for t in types
         sizes = Int[t.shape[batch_rank+1:end]; 1; 1]
         stacked = Int[prod(shape[1:batch_rank]), sizes[1], sizes[2]]
@@ -155,18 +187,24 @@ function lower_each_matrix(lowering::Lowering, compute::Function, type::IRType, 
         offset += prod(t.shape) * item_size(dtype)
     end
     offset == 0 || call!(lowering, EachMatrix(compute, option, results), dtype, inputs, whole)
-    return type isa TupleType ? parts : only(parts)
+    values = Any[cast_view(lowering, parts[i], types[i].dtype) for i in eachindex(types)]
+    return type isa TupleType ? values : only(values)
 end
 
 for (op, compute) in (
     :solve => solve_system, :chain_solve => chain_solve_system, :cholesky => factor_cholesky,
     :slogdet => log_determinant, :det => determinant, :cofactors => cofactor_matrix,
-    :eigh => factor_eigh, :svd => factor_svd, :qr => factor_qr,
+    :eigh => factor_eigh, :svd => factor_svd, :qr => factor_qr, :complement => complete_basis,
 )
     lowers(op) do lowering, type, arguments...
         inputs, params = View[x for x in arguments if x isa View], current(lowering).params
         lower_each_matrix(lowering, compute, type, inputs, isempty(params) ? 0 : only(params)::Int)
     end
+end
+
+lowers(:eig) do lowering, type, a
+    compute = a.dtype <: Complex ? factor_complex_eig : factor_real_eig
+    lower_each_matrix(lowering, compute, type, [cast_view(lowering, a, complex_dtype(a.dtype))], 0)
 end
 
 "A routine that raises if any element of its dense input is true."

@@ -9,6 +9,13 @@ function tuple_views(lowering::Lowering, elements::Vector{Any}, position::Int)
     return View[element === nothing ? zeros_of(types[i]) : element for (i, element) in enumerate(elements)]
 end
 
+function cast_view(lowering::Lowering, x::View, dtype::DataType)
+    x.dtype === dtype && return x
+    result = new_array(dtype, x.shape)
+    assign!(lowering, :cast, [x], result)
+    return result
+end
+
 lowers((lowering, _, _, value) -> constant(lowering, value), :literal)
 lowers((_, _, elements, index) -> elements[index+1], :getindex)
 lowers((_, _, x) -> x, :stop_gradient)
@@ -96,20 +103,20 @@ end
 "Longer float32 sums are accumulated in float64, to be as accurate as NumPy's pairwise sums."
 const LONG_SUM = 1024
 
-const NEUTRALS = Dict{Symbol,Function}(:add => zero, :maximum => typemin, :minimum => typemax)
+lowest(dtype::DataType) = dtype <: Complex ? dtype(-Inf, -Inf) : typemin(dtype)
+highest(dtype::DataType) = dtype <: Complex ? dtype(Inf, Inf) : typemax(dtype)
+
+const NEUTRALS = Dict{Symbol,Function}(:add => zero, :maximum => lowest, :minimum => highest)
 
 for (op, combine) in (:reduce_sum => :add, :reduce_max => :maximum, :reduce_min => :minimum)
     neutral = NEUTRALS[combine]
     lowers(op) do lowering, type, x, axes
         element_count(x) == 0 && return broadcast_view(constant(lowering, neutral(x.dtype)), type.shape)
-        widen = combine === :add && x.dtype === Float32 && prod(x.shape[axes.+1]) > LONG_SUM
-        total = filled_array(constant(lowering, neutral(widen ? Float64 : x.dtype)), type.shape)
+        widen = combine === :add && widened(x.dtype) !== x.dtype && prod(x.shape[axes.+1]) > LONG_SUM
+        total = filled_array(constant(lowering, neutral(widen ? widened(x.dtype) : x.dtype)), type.shape)
         target = broadcast_view(reshape_view(total, kept_shape(x.shape, axes)), x.shape)
         assign!(lowering, :copy, [x], target, combine)
-        widen || return total
-        result = new_array(x.dtype, type.shape)
-        assign!(lowering, :cast, [total], result)
-        result
+        cast_view(lowering, total, x.dtype)
     end
 end
 

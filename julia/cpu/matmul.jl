@@ -31,13 +31,16 @@ end
 is_blas_readable(m::MatrixAt) = row_spacing(m) > 0 || row_spacing(transposed(m)) > 0
 is_blas_readable(view::View) = is_blas_readable(MatrixAt{view.dtype}(view, Address(0), 0))::Bool
 
-uses_blas(dtype::DataType, multiplications::Int) = dtype <: Float && multiplications >= SMALL_PRODUCT
+uses_blas(dtype::DataType, multiplications::Int) = dtype <: Inexact && multiplications >= SMALL_PRODUCT
 
 "BLAS is column-major, so it sees a row-major matrix as its transpose. Returns `(flag, spacing)`."
 blas_transpose_of(m::MatrixAt) =
     row_spacing(m) > 0 ? (UInt8('N'), row_spacing(m)) : (UInt8('T'), row_spacing(transposed(m)))
 
-for (T, gemm, gemv) in ((Float32, :sgemm_, :sgemv_), (Float64, :dgemm_, :dgemv_))
+for (T, gemm, gemv) in (
+    (Float32, :sgemm_, :sgemv_), (Float64, :dgemm_, :dgemv_),
+    (ComplexF32, :cgemm_, :cgemv_), (ComplexF64, :zgemm_, :zgemv_),
+)
     Flag, Size = Ref{UInt8}, Ref{BLAS.BlasInt}
     @eval function blas_matrix_matrix!(c::MatrixAt{$T}, a::MatrixAt{$T}, b::MatrixAt{$T})
         (a_flag, a_spacing), (b_flag, b_spacing) = blas_transpose_of(a), blas_transpose_of(b)
@@ -66,7 +69,7 @@ end
 end
 
 function multiply_matrix!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}) where {T}
-    if !(T <: Float && uses_blas(T, c.rows * c.columns * a.columns))
+    if !(T <: Inexact && uses_blas(T, c.rows * c.columns * a.columns))
         for i in 0:c.rows-1, j in 0:c.columns-1
             store!(entry(c, i, j), inner_product(*, a, b, i, j))
         end

@@ -113,7 +113,7 @@ function sort_rows(routine::Routine, bases::Vector{Address}, ::Type{T}) where {T
     for before in 0:max(width, 1):element_count(x)-1
         # Adding zero turns -0.0 into 0.0, which NumPy sorts as equals.
         foreach(i -> keys[i] = numpy_add(load(T, from, before + i), zero(T)), 1:width)
-        sortperm!(order, keys; alg=MergeSort)
+        sortperm!(order, keys; alg=MergeSort, lt=sorts_before)
         foreach(i -> store!(to, order[i] - 1, before + i), 1:width)
     end
 end

@@ -40,6 +40,7 @@ end
 shape_of(x::Traced) = (x.type::ArrayType).shape
 dtype_of(x::Traced) = (x.type::ArrayType).dtype
 rank_of(x::Traced) = length(shape_of(x))
+is_complex(x::Traced) = real_dtype(dtype_of(x)) !== dtype_of(x)
 element_types(x::Traced) = (x.type::TupleType).elements
 
 op_of(x::Traced) = x.id == ZERO ? :zero : x.builder.statements[x.id].op
@@ -57,8 +58,10 @@ function input(builder::Builder, type::IRType)
     return Traced(builder, length(builder.statements), type)
 end
 
-literal(builder::Builder, dtype::DataType, value::Real) =
-    emit(builder, :literal, Traced[], Any[dtype, convert(dtype, value)])
+function literal(builder::Builder, dtype::DataType, value::Real)
+    real_dtype(dtype) === dtype || return cast(literal(builder, real_dtype(dtype), value), dtype)
+    return emit(builder, :literal, Traced[], Any[dtype, convert(dtype, value)])
+end
 
 symbolic_zero(builder::Builder, type::IRType) = Traced(builder, ZERO, type)
 zeros_like(x::Traced, shape::Ints=shape_of(x)) =

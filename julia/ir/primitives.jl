@@ -15,6 +15,9 @@ const VARIADIC = -1
 const PRIMITIVES = Dict{Symbol,Primitive}()
 const ELEMENTWISE_NAMES = IdDict{Function,Symbol}()
 
+"The elementwise primitives that take complex operands too, with their `scalar` for those."
+const COMPLEX_SCALARS = Dict{Symbol,Function}()
+
 is_elementwise(op::Symbol) = op === :cast || (op !== :input && PRIMITIVES[op].scalar !== nothing)
 
 function result_type(op::Symbol, operands::Vector{IRType}, params::Vector{Any})::IRType
@@ -55,7 +58,8 @@ end
 
 Declare the elementwise primitive `name`, which is written `func.(...)` in rules and computed by
 `scalar`. Operands broadcast, and share one dtype out of `dtypes`, which is also the result's
-unless `result` names another. With `condition`, the first operand is boolean instead.
+unless `result` names another, or is a function that gives it. With `condition`, the first operand
+is boolean instead.
 """
 function elementwise(
     name::Symbol, func::Function, arity::Int;
@@ -70,13 +74,14 @@ end
 struct ElementwiseType <: Function
     name::Symbol
     dtypes::Type
-    result::Union{Nothing,DataType}
+    result::Union{Nothing,DataType,Function}
     condition::Bool
 end
 
 function (rule::ElementwiseType)(operands::Vector{IRType}, ::Vector{Any})
     model = last(operands)::ArrayType
-    @expect model.dtype <: rule.dtypes "$(rule.name) is not defined on $model"
+    is_defined = model.dtype <: rule.dtypes || (model.dtype <: Complex && haskey(COMPLEX_SCALARS, rule.name))
+    @expect is_defined "$(rule.name) is not defined on $model"
     shape = model.shape
     for (position, operand::ArrayType) in enumerate(operands)
         dtype = rule.condition && position == 1 ? Bool : model.dtype
@@ -85,5 +90,6 @@ function (rule::ElementwiseType)(operands::Vector{IRType}, ::Vector{Any})
         shape = broadcast_shapes(shape, operand.shape)
     end
     rule.result === nothing && shape === model.shape && return model
-    return ArrayType(something(rule.result, model.dtype), shape, model.device)
+    result = rule.result isa Function ? rule.result(model.dtype) : something(rule.result, model.dtype)
+    return ArrayType(result::DataType, shape, model.device)
 end

@@ -70,6 +70,7 @@ function decode_params(op::Symbol, params::Vector{Any})
     @expect length(params) == length(types) "$op has the wrong number of parameters"
     decoded = Any[decode_param(param) for param in params]
     @expect all(i -> decoded[i] isa types[i], eachindex(types)) "$op has a parameter of a wrong type"
+    @expect op !== :literal || decoded[1] <: Real "a literal is complex"
     op === :literal && (decoded[2] = convert(decoded[1]::DataType, decoded[2]))
     return decoded
 end

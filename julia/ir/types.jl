@@ -6,10 +6,20 @@ const DTYPES = Dict{String,DataType}(
     "int8" => Int8, "int16" => Int16, "int32" => Int32, "int64" => Int64,
     "uint8" => UInt8, "uint16" => UInt16, "uint32" => UInt32, "uint64" => UInt64,
     "float32" => Float32, "float64" => Float64,
+    "complex64" => ComplexF32, "complex128" => ComplexF64,
 )
 const DTYPE_NAMES = IdDict{DataType,String}(dtype => name for (name, dtype) in DTYPES)
 
 const Float = Union{Float32,Float64}
+const ComplexFloat = Union{ComplexF32,ComplexF64}
+const Inexact = Union{Float,ComplexFloat}
+
+"The dtype in which a long sum of `dtype` is accumulated."
+widened(dtype::DataType) = dtype === Float32 ? Float64 : dtype === ComplexF32 ? ComplexF64 : dtype
+
+"The dtype of the parts of a complex dtype. Any other is its own."
+real_dtype(dtype::DataType) = dtype === ComplexF64 ? Float64 : dtype === ComplexF32 ? Float32 : dtype
+complex_dtype(dtype::DataType) = real_dtype(dtype) === Float32 ? ComplexF32 : ComplexF64
 
 # IR nodes are `mutable` with `const` fields: immutable, but shared by reference and not copied.
 mutable struct ArrayType
@@ -37,7 +47,7 @@ with_shape(t::ArrayType, shape::Ints) = ArrayType(t.dtype, shape, t.device)
 with_dtype(t::ArrayType, dtype::DataType) = ArrayType(dtype, t.shape, t.device)
 
 "Whether a value of this type can carry a gradient."
-holds_floats(t::ArrayType) = t.dtype === Float64 || t.dtype === Float32
+holds_floats(t::ArrayType) = real_dtype(t.dtype) === Float64 || real_dtype(t.dtype) === Float32
 holds_floats(t::TupleType) = any(holds_floats, t.elements)
 
 "The arrays in a value of type `t`, depth first."

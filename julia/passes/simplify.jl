@@ -36,6 +36,12 @@ function float_fill(x::Traced)
     return value isa Float64 ? value : value isa Float32 ? Float64(value) : NaN
 end
 
+"Whether `x` is known to hold floats, real or complex, that are all zero."
+function is_zeros(x::Traced)
+    source = unbroadcast(x)
+    return float_fill(op_of(source) === :cast && is_complex(x) ? operand(source, 1) : source) === 0.0
+end
+
 rewrite((_, args, _, _) -> only(args), :identity)
 
 rewrite(:call) do builder, args, params, _
@@ -43,7 +49,7 @@ rewrite(:call) do builder, args, params, _
 end
 
 rewrite(:pullback) do builder, args, params, _
-    pullback!(builder, params[1]::Program, params[2]::Int, args[1], args[2:end])
+    conjugated(pullback!(builder, params[1]::Program, params[2]::Int, conjugated(args[1]), args[2:end]))
 end
 
 rewrite(:batch) do builder, args, params, _
@@ -109,7 +115,7 @@ end
 rewrite(:add) do builder, args, _, type
     for (total, addend) in ((args[1], args[2]), (args[2], args[1]))
         op_of(addend) in (:add_slice, :scatter_add) && total.type == addend.type || continue
-        float_fill(operand(addend, 1)) === 0.0 || continue
+        is_zeros(operand(addend, 1)) || continue
         rest = Traced[operand(addend, i) for i in 2:PRIMITIVES[op_of(addend)].arity]
         return emit(builder, op_of(addend), pushfirst!(rest, total), params_of(addend))
     end
@@ -117,6 +123,17 @@ end
 
 rewrite(:multiply, :chain_multiply) do _, args, _, _
     float_fill(args[1]) == 1 ? args[2] : float_fill(args[2]) == 1 ? args[1] : nothing
+end
+
+rewrite((_, args, _, _) -> op_of(args[1]) === :conjugate ? operand(args[1], 1) : nothing, :conjugate)
+
+# The square of a complex magnitude needs no root, and without one it has no kink at zero.
+rewrite(:multiply) do builder, args, _, _
+    args[1].id == args[2].id && op_of(args[1]) === :absolute || return nothing
+    z = operand(args[1], 1)
+    is_complex(z) || return nothing
+    square(x::Traced) = emit(builder, :multiply, [x, x])
+    square(real.(z)) .+ square(imag.(z))
 end
 
 # Against a finite, nonzero factor, the products of the chain rule are the ordinary ones.

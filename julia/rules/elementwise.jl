@@ -17,7 +17,7 @@ elementwise(:subtract, -, 2; dtypes=Numeric)
 @diffrule -(a, b) a dy
 @diffrule -(a, b) b negative.(dy)
 
-@inline negative(x::Real) = -x
+@inline negative(x::Number) = -x
 elementwise(:negative, negative, 1; dtypes=Numeric)
 @diffrule negative(x) x negative.(dy)
 
@@ -95,11 +95,13 @@ elementwise(:cos, cos, 1; scalar=NanOutside(cos, isinf))
 elementwise(:tan, tan, 1; scalar=NanOutside(tan, isinf))
 @diffrule tan(x) x dy .* (1 .+ y .* y)
 
+# On a complex branch cut, only the result of an inverse function tells which side it was taken from.
+
 elementwise(:arcsin, asin, 1; scalar=NanOutside(asin, is_beyond_one))
-@diffrule asin(x) x dy ./ sqrt.((1 .- x) .* (1 .+ x))
+@diffrule asin(x) x dy ./ (is_complex(x) ? cos.(y) : sqrt.((1 .- x) .* (1 .+ x)))
 
 elementwise(:arccos, acos, 1; scalar=NanOutside(acos, is_beyond_one))
-@diffrule acos(x) x negative.(dy ./ sqrt.((1 .- x) .* (1 .+ x)))
+@diffrule acos(x) x negative.(dy ./ (is_complex(x) ? sin.(y) : sqrt.((1 .- x) .* (1 .+ x))))
 
 elementwise(:arctan, atan, 1)
 @diffrule atan(x) x dy ./ (1 .+ x .* x)
@@ -119,18 +121,18 @@ elementwise(:tanh, tanh, 1; scalar=vector_tanh)
 @diffrule tanh(x) x dy .* (1 .- y .* y)
 
 elementwise(:arcsinh, asinh, 1)
-@diffrule asinh(x) x dy ./ hypot.(x, 1)
+@diffrule asinh(x) x dy ./ (is_complex(x) ? cosh.(y) : hypot.(x, 1))
 
 elementwise(:arccosh, acosh, 1; scalar=NanOutside(acosh, is_below_one))
-@diffrule acosh(x) x dy ./ (sqrt.(x .- 1) .* sqrt.(x .+ 1))
+@diffrule acosh(x) x dy ./ (is_complex(x) ? sinh.(y) : sqrt.(x .- 1) .* sqrt.(x .+ 1))
 
 elementwise(:arctanh, atanh, 1; scalar=NanOutside(atanh, is_beyond_one))
 @diffrule atanh(x) x dy ./ ((1 .- x) .* (1 .+ x))
 
 # Kinks
 
-elementwise(:absolute, abs, 1; dtypes=Real)
-@diffrule abs(x) x dy .* sign.(x)
+elementwise(:absolute, abs, 1; dtypes=Real, result=real_dtype)
+@diffrule abs(x) x dy .* conjugated(sign.(x))
 
 "1 where `a` is what gets chosen (`wins`, or it is NaN), and a half at a tie."
 tie_share(a::Traced, b::Traced, wins::Traced) =
@@ -147,7 +149,7 @@ elementwise(:minimum, min, 2; scalar=numpy_minimum, dtypes=Real)
 # Steps
 
 elementwise(:sign, sign, 1; scalar=numpy_sign, dtypes=Numeric)
-@nodiff sign(x) x
+@diffrule sign(x) x is_complex(x) ? complex.(0, imag.(dy .* y)) ./ x : ZeroTangent()
 
 elementwise(:floor, floor, 1; dtypes=Real)
 @nodiff floor(x) x

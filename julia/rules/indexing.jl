@@ -21,7 +21,7 @@ index_count(indices::Traced) = prod((first(element_types(indices))::ArrayType).s
 @primitive gather(x::ArrayType, indices::TupleType) = gathered_type(x, indices)
 @diffrule gather(x, indices) x begin
     # Every contribution may land on one element, and that many float32 additions drift.
-    wide = index_count(indices) > LONG_SCATTER ? cast(dy, Float64) : dy
+    wide = index_count(indices) > LONG_SCATTER ? cast(dy, widened(dtype_of(dy))) : dy
     scatter_add(zeros_like(wide, shape_of(x)), indices, wide)
 end
 

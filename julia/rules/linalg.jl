@@ -1,5 +1,7 @@
 # Linear systems and factorisations, of each matrix in the last two axes. A matrix that cannot be
 # factorised gives NaN; whoever must raise instead guards the result.
+# The gradients of complex matrices are conjugated (see complex.jl), so the rules of factorisations
+# that are not holomorphic are the usual ones, applied to conjugated factors.
 
 function check_matrices(a::ArrayType)
     @expect holds_floats(a) && length(a.shape) >= 2 "$a does not hold matrices of floats"
@@ -13,6 +15,8 @@ end
 
 "The type that has an array of `shape` for each matrix of `a`."
 per_matrix(a::ArrayType, shape::Int...) = with_shape(a, Int[a.shape[1:end-2]..., shape...])
+
+real_type(t::ArrayType) = with_dtype(t, real_dtype(t.dtype))
 
 matrix_axes(a::Traced) = [rank_of(a) - 2, rank_of(a) - 1]
 as_rows(v::Traced) = reshape(v, Int[shape_of(v)[1:end-1]..., 1, last(shape_of(v))])
@@ -31,14 +35,15 @@ function on_diagonal(a::Traced)
     return row .== column
 end
 
-"The lower triangle with its diagonal halved: what, added to its transpose, makes a symmetric `a`."
+"The lower triangle with its diagonal halved: what, added to its adjoint, makes a Hermitian `a`."
 function lower_half(a::Traced)
     row, column = entry_positions(a)
     return ifelse.(column .< row, a, ifelse.(column .== row, 0.5 .* a, 0))
 end
 
-plus_transpose(a::Traced) = a .+ transpose_matrices(a)
-minus_transpose(a::Traced) = a .- transpose_matrices(a)
+adjoints(a::Traced) = conjugated(transpose_matrices(a))
+plus_adjoint(a::Traced) = a .+ adjoints(a)
+minus_adjoint(a::Traced) = a .- adjoints(a)
 
 "The gradient of one element of a tuple, as a value even if it is zero."
 part_or_zeros(dy::TupleTangent, y::Traced, index::Int) =
@@ -59,8 +64,15 @@ const UNDEFINED_GRADIENTS = [
     "separate them, or pass the vectors through stop_gradient.",
     "qr, lstsq and pinv have no gradient at a matrix whose columns are dependent, to within " *
     "rounding. Drop the dependent columns, or regularise the matrix.",
+    "The result depends on the phase of a complex eigenvector or singular vector, which jumps at this " *
+    "matrix. Use the vectors in a way that does not, such as through abs or an outer product.",
+    "Eigenvalues have no gradient that can be computed at a matrix that is defective or nearly so. " *
+    "Separate the eigenvalues or, if the matrix is Hermitian, use eigh.",
+    "The extra vectors of svd with full_matrices=True, or of qr with mode='complete', are an arbitrary " *
+    "basis and have no gradient. Use only the leading vectors, or pass the others through stop_gradient.",
 ]
-const SINGULAR_LOGDET, SINGULAR_COFACTORS, TIED_EIGENVALUES, TIED_SINGULAR_VALUES, DEPENDENT_COLUMNS = 1:5
+const SINGULAR_LOGDET, SINGULAR_COFACTORS, TIED_EIGENVALUES, TIED_SINGULAR_VALUES, DEPENDENT_COLUMNS,
+    ARBITRARY_PHASE, DEFECTIVE_MATRIX, ARBITRARY_BASIS = 1:8
 
 "`x`, unless any element of `fails` is true: that is an error. It is dead code if `x` is."
 @primitive check_defined(x::ArrayType, fails::ArrayType, reason::Int) = begin
@@ -69,8 +81,10 @@ const SINGULAR_LOGDET, SINGULAR_COFACTORS, TIED_EIGENVALUES, TIED_SINGULAR_VALUE
 end
 @diffrule check_defined(x, fails, reason) x check_defined(dy, fails, reason)
 
+rounding_of(x::Traced) = Float64(eps(real_dtype(dtype_of(x))))::Float64
+
 "Dividing by a relative gap smaller than this leaves less than a third of the digits."
-smallest_gap(x::Traced) = Float64(eps(dtype_of(x)))^(2 / 3)
+smallest_gap(x::Traced) = rounding_of(x)^(2 / 3)
 
 # Linear systems
 
@@ -104,19 +118,22 @@ end
 inverse_transposed(a::Traced) =
     solve_transposed(a, broadcast_to(cast(on_diagonal(a), dtype_of(a)), shape_of(a)), GENERAL)
 
-"The lower factor of the symmetric matrix whose lower triangle is that of `a`."
+"The lower factor of the Hermitian matrix whose lower triangle is that of `a`."
 @primitive cholesky(a::ArrayType) = square_type(a)
 @diffrule cholesky(a) a begin
     left = solve_transposed(y, lower_half(matmul(transpose_matrices(y), dy)), LOWER)
-    lower_half(plus_transpose(solve_transposed(y, transpose_matrices(left), LOWER)))
+    lower_half(plus_adjoint(solve_transposed(y, adjoints(left), LOWER)))
 end
 
 # Determinants
 
 "The sign of the determinant, and the logarithm of its magnitude."
-@primitive slogdet(a::ArrayType) = TupleType(IRType[per_matrix(square_type(a)), per_matrix(a)])
+@primitive slogdet(a::ArrayType) = TupleType(IRType[per_matrix(square_type(a)), real_type(per_matrix(a))])
 @diffrule slogdet(a) a begin
     weight = part(dy, 1)
+    if is_complex(a)  # the sign's angle is the imaginary part of the logarithm
+        weight = complex.(part_or_zeros(dy, y, 1), imag.(part_or_zeros(dy, y, 0) .* getindex(y, 0)))
+    end
     weight isa ZeroTangent && return weight
     fails = (getindex(y, 0) .== 0) .& (weight .!= 0)
     check_defined(as_matrices(weight) .* inverse_transposed(a), fails, SINGULAR_LOGDET)
@@ -137,74 +154,7 @@ end
     check_defined(da, (~).(accurate), SINGULAR_COFACTORS)
 end
 
-# Spectra
-
-"`gradient`, shared equally among equal `values`, so that it is the same in any basis of theirs."
-function share_among_equals(gradient::Traced, values::Traced)
-    equal = as_columns(values) .== as_rows(values)
-    equal = cast(equal .| on_diagonal(equal), dtype_of(values))
-    axis = [rank_of(values)]
-    return reduce_sum(equal .* as_rows(gradient), axis) ./ reduce_sum(equal, axis)
-end
-
-"""
-`a[i, j] / (values[j] - values[i])`, with zeros on the diagonal. A tie is refused even where `a`
-is zero: 0 / 0 may stand for any number, as it does in the logarithm of the identity matrix.
-"""
-function divide_by_gaps(a::Traced, values::Traced, reason::Int)
-    gaps, diagonal = as_rows(values) .- as_columns(values), on_diagonal(a)
-    tied = (abs.(gaps) .<= smallest_gap(a) .* largest_entries(as_rows(values))) .& (~).(diagonal)
-    return check_defined(ifelse.(diagonal, 0, a) ./ ifelse.(diagonal, 1, gaps), tied, reason)
-end
-
-"Ascending eigenvalues, and eigenvectors, of the symmetric matrix given by a `triangle` of `a`."
-@primitive eigh(a::ArrayType, triangle::Int) = begin
-    @expect triangle in (LOWER, UPPER) "$triangle is not a triangle"
-    TupleType(IRType[per_matrix(square_type(a), a.shape[end]), a])
-end
-@diffrule eigh(a, triangle) a begin
-    0 in shape_of(a) && return ZeroTangent()
-    w, v = getindex(y, 0), getindex(y, 1)
-    left = v .* as_rows(share_among_equals(part_or_zeros(dy, y, 0), w))
-    dv = part(dy, 1)
-    if dv isa Traced
-        left = left .+ matmul(v, divide_by_gaps(matmul(transpose_matrices(v), dv), w, TIED_EIGENVALUES))
-    end
-    da = lower_half(plus_transpose(matmul(left, transpose_matrices(v))))
-    triangle == LOWER ? da : transpose_matrices(da)
-end
-
-"What the singular vectors of `a`, with the gradients `du` and `dv`, add to its gradient."
-function gradient_of_singular_vectors(u::Traced, s::Traced, v::Traced, du::Traced, dv::Traced)
-    # A singular value that passes through zero flips one of its two vectors.
-    vanishes = as_rows(s) .<= smallest_gap(s) .* largest_entries(as_rows(s))
-    u_turn, v_turn = matmul(transpose_matrices(u), du), matmul(transpose_matrices(v), dv)
-    turns = minus_transpose(u_turn) .* as_rows(s) .+ as_columns(s) .* minus_transpose(v_turn)
-    left = matmul(u, divide_by_gaps(turns ./ (as_rows(s) .+ as_columns(s)), s, TIED_SINGULAR_VALUES))
-    # The vectors of the longer side may also leave the space that they span.
-    is_tall(x::Traced) = shape_of(x)[end-1] > shape_of(x)[end]
-    is_tall(u) && (left = left .+ (du .- matmul(u, u_turn)) ./ as_rows(s))
-    da = matmul(left, transpose_matrices(v))
-    is_tall(v) && (da = da .+ matmul(u ./ as_rows(s), transpose_matrices(dv .- matmul(v, v_turn))))
-    return check_defined(da, vanishes, TIED_SINGULAR_VALUES)
-end
-
-"The thin singular value decomposition `(u, s, vh)`."
-@primitive svd(a::ArrayType) = begin
-    check_matrices(a)
-    rows, columns = a.shape[end-1], a.shape[end]
-    count = min(rows, columns)
-    TupleType(IRType[per_matrix(a, rows, count), per_matrix(a, count), per_matrix(a, count, columns)])
-end
-@diffrule svd(a) a begin
-    0 in shape_of(a) && return ZeroTangent()
-    u, s, vh = getindex(y, 0), getindex(y, 1), getindex(y, 2)
-    # At zero a singular value has the kink of `abs`.
-    da = matmul(u .* as_rows(share_among_equals(part_or_zeros(dy, y, 1), s) .* sign.(s)), vh)
-    part(dy, 0) isa ZeroTangent && part(dy, 2) isa ZeroTangent && return da
-    du, dv = part_or_zeros(dy, y, 0), transpose_matrices(part_or_zeros(dy, y, 2))
-    da .+ gradient_of_singular_vectors(u, s, transpose_matrices(vh), du, dv)
-end
+# Orthogonal factors
 
 "The thin factors `(q, r)` of matrices that have no more columns than rows."
 @primitive qr(a::ArrayType) = begin
@@ -214,11 +164,40 @@ end
 end
 @diffrule qr(a) a begin
     0 in shape_of(a) && return ZeroTangent()
-    q, r, dq, dr = getindex(y, 0), getindex(y, 1), part_or_zeros(dy, y, 0), part_or_zeros(dy, y, 1)
-    mixing = matmul(r, transpose_matrices(dr)) .- matmul(transpose_matrices(dq), q)
-    scaled = dq .+ matmul(q, plus_transpose(lower_half(mixing)))
+    q, r = conjugated(getindex(y, 0)), conjugated(getindex(y, 1))
+    dq, dr = part_or_zeros(dy, y, 0), part_or_zeros(dy, y, 1)
+    mixing = matmul(r, adjoints(dr)) .- matmul(adjoints(dq), q)
+    scaled = dq .+ matmul(q, plus_adjoint(lower_half(mixing)))
+    check_defined(adjoints(chain_solve(r, adjoints(scaled), UPPER)), are_dependent(r), DEPENDENT_COLUMNS)
+end
+
+"True on the diagonal of a triangular factor, for each column that depends on those before it."
+function are_dependent(r::Traced)
     column_sizes = as_rows(reduce_max(abs.(r), [rank_of(r) - 2]))
-    dependent = on_diagonal(r) .& (abs.(r) .<= smallest_gap(r) .* column_sizes)
-    da = transpose_matrices(chain_solve(r, transpose_matrices(scaled), UPPER))
-    check_defined(da, dependent, DEPENDENT_COLUMNS)
+    return on_diagonal(r) .& (abs.(r) .<= smallest_gap(r) .* column_sizes)
+end
+
+"The factorisations that `complement` can complete."
+const OF_QR, OF_SVD = 0, 1
+
+"The orthonormal columns that make the longer factor of `a` square: `q`, `u`, or the adjoint of `vh`."
+@primitive complement(a::ArrayType, factorisation::Int) = begin
+    check_matrices(a)
+    rows, columns = a.shape[end-1], a.shape[end]
+    fits = factorisation == OF_SVD || (factorisation == OF_QR && rows >= columns)
+    @expect fits && min(rows, columns) > 0 "$a has no such complement"
+    per_matrix(a, max(rows, columns), abs(rows - columns))
+end
+@diffrule complement(a, factorisation) a begin
+    if is_complex(a) || last(shape_of(y)) != 1
+        # Forward mode, which sees no cotangent to refuse, gets NaN for these columns.
+        return check_defined(NaN .* as_matrices(reduce_sum(dy, matrix_axes(y))), dy .!= 0, ARBITRARY_BASIS)
+    end
+    # A single real column is determined up to its sign.
+    is_wide = shape_of(a)[end-1] < shape_of(a)[end]
+    factors = qr(is_wide ? transpose_matrices(a) : a)
+    q, r = getindex(factors, 0), getindex(factors, 1)
+    da = negative.(matmul(y, transpose_matrices(chain_solve(r, matmul(transpose_matrices(q), dy), UPPER))))
+    fails = are_dependent(r) .& (largest_entries(dy) .!= 0)
+    check_defined(is_wide ? transpose_matrices(da) : da, fails, DEPENDENT_COLUMNS)
 end

@@ -1,8 +1,11 @@
 """NumPy in terms of primitives. Importing each module registers its functions."""
 
 from pyjdiff._numpy import (  # noqa: F401
+    complex_numbers,
     creation,
+    eigenvalues,
     elementwise,
+    fft,
     iteration,
     layouts,
     linalg,

@@ -16,7 +16,8 @@ from pyjdiff._numpy.dispatch import (
 )
 from pyjdiff._tracing.session import plain_array
 from pyjdiff._tracing.tape import Value, bind, bind_known, cast, reshape
-from pyjdiff._tracing.tracer import ARRAY, Tracer, node_of, peek, wrap
+from pyjdiff._tracing.tracer import ARRAY, Tracer, node_of, peek, view_of, wrap
+from pyjdiff._tracing.views import Part
 
 
 def operand(x: Any) -> Value:
@@ -64,10 +65,17 @@ implements(np.ascontiguousarray, np.asfortranarray)(lambda a, dtype=None: _array
 implements(np.copy)(lambda a, order="K", subok=False: as_array(a))
 implements(np.astype)(lambda x, dtype, *, copy=True: x)
 implements(np.ndarray.astype)(lambda a, dtype, order="K", casting=None, subok=True, copy=True: a)
-implements(np.real)(lambda val: as_array(val))
-implements(np.imag)(lambda val: None)
 
-_SCALAR_TYPES = (np.float32, np.float64, np.bool_, np.int32, np.int64)
+
+def _part(name: str, val: Any, of_reals: Array) -> Array:
+    val = as_array(val)
+    return view_of(val, [Part(name)]) if val.dtype.kind == "c" else of_reals
+
+
+implements(np.real)(lambda val: _part("real", val, as_array(val)))
+implements(np.imag)(lambda val: _part("imag", val, None))
+
+_SCALAR_TYPES = (np.float32, np.float64, np.complex64, np.complex128, np.bool_, np.int32, np.int64)
 implements(*_SCALAR_TYPES)(lambda value: as_array(value))
 
 

@@ -4,8 +4,10 @@ NumPy itself always runs first, on the plain values, so errors, dtypes and value
 A handler then says the same thing in primitives, and may take its arguments to be valid.
 """
 
+import functools
 import importlib
 import inspect
+import pkgutil
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn, TypeVar
@@ -34,6 +36,9 @@ F = TypeVar("F", bound=Function)
 HANDLERS: dict[Any, Function] = {}
 #: Handlers that write, or that are too common to run twice; they raise NumPy's errors themselves.
 _DIRECT: set[Any] = set()
+#: Functions whose handlers are right for complex numbers, and those that have another for them.
+COMPLEX_SAFE: set[Any] = set()
+COMPLEX_HANDLERS: dict[Any, Function] = {}
 
 _NESTING = (list, tuple, dict)
 _PLAIN_ATOMS = frozenset((int, float, bool, str, type(None)))
@@ -43,10 +48,21 @@ class NoRule(Exception):
     """Raised by a handler for options that it does not cover."""
 
 
-def implements(*functions: Any, direct: bool = False) -> Callable[[F], F]:
+def implements(*functions: Any, direct: bool = False, complex: bool = False) -> Callable[[F], F]:
     def register(handler: F) -> F:
         HANDLERS.update(dict.fromkeys(functions, handler))
         _DIRECT.update(functions if direct else ())
+        COMPLEX_SAFE.update(functions if complex else ())
+        return handler
+
+    return register
+
+
+def implements_complex(f: Any) -> Callable[[F], F]:
+    """The handler to use in place of the usual one when an operand is complex."""
+
+    def register(handler: F) -> F:
+        COMPLEX_HANDLERS[f] = handler
         return handler
 
     return register
@@ -97,6 +113,14 @@ def holds_tracer(value: Any) -> bool:
     return next(tracers_in(value), None) is not None
 
 
+def holds_complex(value: Any) -> bool:
+    if isinstance(value, _NESTING):
+        return any(map(holds_complex, value.values() if isinstance(value, dict) else value))
+    if type(value) is Tracer or isinstance(value, (np.ndarray, np.generic)):
+        return value.dtype.kind == "c"
+    return isinstance(value, complex)
+
+
 def _is_differentiated(value: Any) -> bool:
     return any(node_of(tracer).is_differentiated for tracer in tracers_in(value))
 
@@ -119,8 +143,9 @@ def guard_finite(result: Any) -> None:
     """For an operation that raises instead of giving NaN or infinity, which a replay would not."""
     for tracer in tracers_in(result):
         node = node_of(tracer)
-        if node.tape.replayed and node.dtype.kind == "f":
-            finite = bind("less", (bind("absolute", (node,)), node.dtype.type(np.inf)))
+        if node.tape.replayed and node.dtype.kind in "fc":
+            size = bind("absolute", (node,))
+            finite = bind("less", (size, size.dtype.type(np.inf)))
             if not guard(finite).all():
                 node.tape.unrepeatable = "computes NaN or infinity where that may raise an error"
 
@@ -131,8 +156,14 @@ def honour_errstate(result: Any) -> Any:
     return result
 
 
+@functools.cache
+def _scipy_modules() -> list[str]:
+    package = importlib.import_module("pyjdiff._scipy")
+    return [module.name for module in pkgutil.iter_modules(package.__path__)]
+
+
 def _scipy_handler(f: Function) -> Function | None:
-    for name in ("special", "stats", "linalg"):
+    for name in _scipy_modules():
         if f"scipy.{name}" in sys.modules:
             importlib.import_module(f"pyjdiff._scipy.{name}")
     return HANDLERS.get(f)
@@ -149,11 +180,18 @@ def dispatch(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     options = {name: value for name, value in kwargs.items() if name != "out"}
     out = kwargs.get("out")
     try:
+        takes_complex = f in COMPLEX_SAFE
+        if not takes_complex and holds_complex((args, options)):
+            if f not in COMPLEX_HANDLERS:
+                raise NoRule("complex numbers")
+            handler, takes_complex = COMPLEX_HANDLERS[f], True
         _check_options(handler, args, options)
         if f in _DIRECT:
             result = handler(*args, **options)
         else:
             expected = run_plain(f, *peek_all(args), **peek_all(options))
+            if not takes_complex and holds_complex(expected):
+                raise NoRule("a complex result")
             with np.errstate(all="ignore"):  # NumPy has warned already
                 result = _adopt(handler(*args, **options), expected)
     except NoRule as reason:
@@ -233,9 +271,9 @@ _DISCRETE = frozenset(
     getattr(np, name)
     for name in """
         searchsorted digitize lexsort argpartition nanargmax nanargmin array_equiv isin signbit
-        isposinf isneginf iscomplex isreal
+        isposinf isneginf
     """.split()
-) | {np.linalg.matrix_rank}
+)
 
 
 def refuse_function(name: str) -> NoReturn:

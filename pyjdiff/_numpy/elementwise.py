@@ -14,8 +14,23 @@ from pyjdiff._tracing.tracer import wrap
 
 
 def as_float(x: Any) -> Array:
+    """`x` as an array of real or complex floats."""
     x = as_array(x)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
+    return x if x.dtype.kind in "fc" else x.astype(np.float64)
+
+
+def is_complex(x: Array) -> bool:
+    return x.dtype.kind == "c"
+
+
+def from_parts(real: Any, imag: Any) -> Array:
+    """Unlike `real + 1j * imag`, it keeps infinities and the signs of zeros."""
+    dtype = np.promote_types(common_dtype(real, imag), np.float32)
+    return wrap(bind("complex", [cast(operand(part), dtype) for part in (real, imag)]))
+
+
+def squared_magnitude(x: Array) -> Array:
+    return x.real * x.real + x.imag * x.imag if is_complex(x) else x * x
 
 
 def as_mask(x: Any) -> Array:
@@ -23,18 +38,22 @@ def as_mask(x: Any) -> Array:
     return x if x.dtype == bool else as_array(x != 0)
 
 
+def _of_parts(test: Any, combine: np.ufunc, x: Array) -> Array:
+    return combine(test(x.real), test(x.imag)) if is_complex(x) else test(as_float(x))
+
+
 def _unary(ufunc: Any, formula: Any) -> None:
     implements(ufunc)(lambda x: formula(as_array(x)))
 
 
 _unary(np.positive, lambda x: x)
-_unary(np.conjugate, lambda x: x)
+_unary(np.conjugate, lambda x: wrap(bind("conjugate", (operand(x),))) if is_complex(x) else x)
 _unary(np.square, lambda x: x * x)
 _unary(np.fabs, lambda x: np.absolute(as_float(x)))
 _unary(np.exp2, lambda x: 2 ** as_float(x))
 _unary(np.isnan, lambda x: x != x)
-_unary(np.isinf, lambda x: np.absolute(as_float(x)) == np.inf)
-_unary(np.isfinite, lambda x: np.absolute(as_float(x)) < np.inf)
+_unary(np.isinf, lambda x: _of_parts(lambda part: abs(part) == np.inf, np.logical_or, x))
+_unary(np.isfinite, lambda x: _of_parts(lambda part: abs(part) < np.inf, np.logical_and, x))
 _unary(np.logical_not, lambda x: x == 0)
 implements(np.deg2rad, np.radians)(lambda x: as_array(x) * (math.pi / 180))
 implements(np.rad2deg, np.degrees)(lambda x: as_array(x) * (180 / math.pi))
@@ -42,13 +61,15 @@ implements(np.rad2deg, np.degrees)(lambda x: as_array(x) * (180 / math.pi))
 implements(np.logical_and)(lambda a, b: as_mask(a) & as_mask(b))
 implements(np.logical_or)(lambda a, b: as_mask(a) | as_mask(b))
 implements(np.logical_xor)(lambda a, b: as_mask(a) ^ as_mask(b))
-implements(np.float_power)(lambda a, b: as_array(a).astype(np.float64) ** as_array(b))
+implements(np.float_power)(
+    lambda a, b: as_array(a).astype(common_dtype(a, np.float64(0))) ** as_array(b)
+)
 implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)))
 
 
 @implements(np.reciprocal)
 def _reciprocal(x: Array) -> Array:
-    if as_array(x).dtype.kind != "f":
+    if as_array(x).dtype.kind not in "fc":
         raise NoRule("integers")
     return 1 / as_array(x)
 
@@ -80,7 +101,7 @@ def _clip(
 ) -> Array:
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
     a = as_array(a)
-    if a.dtype.kind != "f" and any(type(bound) is int for bound in (low, high)):
+    if a.dtype.kind not in "fc" and any(type(bound) is int for bound in (low, high)):
         a = a.astype(np.int64)  # a bound need not fit the dtype
     a = a if low is None else np.maximum(a, as_array(low) if isinstance(low, list) else low)
     return a if high is None else np.minimum(a, as_array(high) if isinstance(high, list) else high)
@@ -91,7 +112,7 @@ def _round(a: Any, decimals: int = 0) -> Array:
     a, decimals = as_array(a), int(decimals)
     if decimals < 0:
         return np.rint(a / 10.0**-decimals) * 10.0**-decimals
-    return np.rint(a * 10.0**decimals) / 10.0**decimals if a.dtype.kind == "f" else a
+    return np.rint(a * 10.0**decimals) / 10.0**decimals if a.dtype.kind in "fc" else a
 
 
 @implements(np.isclose)

@@ -262,7 +262,12 @@ def _overlap_is_undefined(x: Any, key: Any, region: Any, source: Any) -> bool:
 
 
 def _fit(value: Any, dtype: np.dtype[Any]) -> Value:
-    return cast(operand(value), dtype) if holds_tracer(value) else _plain_as(value, dtype)
+    if not holds_tracer(value):
+        return _plain_as(value, dtype)
+    fitted = operand(value)
+    if fitted.dtype.kind == "c" and dtype.kind != "c":  # NumPy warns, or raises for Python's own
+        run_plain(operator.setitem, np.empty(fitted.shape, dtype), ..., peek_all(value))
+    return cast(fitted, dtype)
 
 
 def _plain_as(value: Any, dtype: np.dtype[Any]) -> Value:

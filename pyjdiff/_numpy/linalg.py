@@ -1,4 +1,4 @@
-"""`numpy.linalg`, for real matrices and stacks of them."""
+"""`numpy.linalg`, for real and complex matrices and stacks of them. `eig` is in `eigenvalues`."""
 
 import functools
 import math
@@ -6,27 +6,38 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._numpy import dispatch
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.creation import as_array, operand
-from pyjdiff._numpy.dispatch import Array, NoRule, guard_finite, implements
-from pyjdiff._numpy.elementwise import as_float
+from pyjdiff._numpy.dispatch import Array, NoRule, guard_finite
+from pyjdiff._numpy.elementwise import as_float, squared_magnitude
 from pyjdiff._numpy.shapes import reshaped, static
-from pyjdiff._primitives import GENERAL, LOWER, UPPER
-from pyjdiff._tracing.tape import Value, bind, bind_known, broadcast_to, cast
+from pyjdiff._primitives import GENERAL, LOWER, OF_QR, OF_SVD, UPPER
+from pyjdiff._tracing.tape import Value, bind, bind_known, broadcast_to, cast, guard
 from pyjdiff._tracing.tracer import Tracer, node_of, peek, wrap
 
+implements = functools.partial(dispatch.implements, complex=True)
 
-def _elements(node: Value, count: int) -> list[Array]:
+
+def elements(node: Value, count: int) -> list[Array]:
     return [wrap(bind("getindex", (node,), index)) for index in range(count)]
 
 
-def _is_replayed(x: Array) -> bool:
+def is_replayed(x: Array) -> bool:
     return type(x) is Tracer and node_of(x).tape.replayed
+
+
+def _adjoint(a: Array) -> Array:
+    return a.mT.conj()
+
+
+def _constant(x: Array) -> Array:
+    return wrap(bind("stop_gradient", (operand(x),)))
 
 
 def _guard_success(result: Array, rank: int = 2) -> Array:
     """Where NumPy raises, a primitive fills that matrix's result with NaN: one element tells."""
-    if _is_replayed(result):
+    if is_replayed(result):
         guard_finite(result[..., *[slice(-1, None)] * rank])
     return result
 
@@ -44,6 +55,18 @@ def solve_matrices(a: Array, b: Array, structure: int = GENERAL) -> Array:
     return wrap(bind("solve", operands, structure))
 
 
+def _checked_solution(a: Array, b: Array) -> Array:
+    x = solve_matrices(a, b)
+    if not is_replayed(x) or not (tape := node_of(x).tape).mapped_regions & tape.open_regions:
+        return _guard_success(x)
+    # A batch cannot be left to NumPy, so it must tell a singular matrix from a NaN that was given.
+    finite = np.all(np.isfinite(a), (-2, -1), keepdims=True) & np.all(
+        np.isfinite(b), (-2, -1), keepdims=True
+    )
+    guard(operand(np.any(np.isnan(x[..., -1:, -1:]) & finite)))
+    return x
+
+
 @implements(np.linalg.solve)
 def _solve(a: Any, b: Any) -> Array:
     a, b = as_float(a), as_float(b)
@@ -51,13 +74,31 @@ def _solve(a: Any, b: Any) -> Array:
         return _solve(a, b[:, None])[..., 0]
     if b.shape[-1] == 0:  # an empty result could not show that `a` is singular
         _inv(a)
-    return _guard_success(solve_matrices(a, b))
+    return _checked_solution(a, b)
 
 
 @implements(np.linalg.inv)
 def _inv(a: Any) -> Array:
     a = as_float(a)
-    return _guard_success(solve_matrices(a, np.eye(a.shape[-1], dtype=a.dtype)))
+    return _checked_solution(a, np.eye(a.shape[-1], dtype=a.dtype))
+
+
+@implements(np.linalg.tensorsolve)
+def _tensorsolve(a: Any, b: Any, axes: Any = None) -> Array:
+    a, b = as_float(a), as_float(b)
+    order = list(range(a.ndim))
+    for axis in () if axes is None else static(axes):
+        order.append(order.pop(order.index(axis)))
+    a = np.transpose(a, order)
+    shape = a.shape[b.ndim - a.ndim :]
+    return reshaped(_solve(reshaped(a, (math.prod(shape),) * 2), np.ravel(b)), shape)
+
+
+@implements(np.linalg.tensorinv)
+def _tensorinv(a: Any, ind: Any = 2) -> Array:
+    a, ind = as_float(a), static(ind)
+    inverse = _inv(reshaped(a, (math.prod(a.shape[ind:]),) * 2))
+    return reshaped(inverse, a.shape[ind:] + a.shape[:ind])
 
 
 @implements(np.linalg.det)
@@ -67,7 +108,7 @@ def _det(a: Any) -> Array:
 
 @implements(np.linalg.slogdet)
 def _slogdet(a: Any) -> list[Array]:
-    return _elements(bind("slogdet", (operand(as_float(a)),)), 2)
+    return elements(bind("slogdet", (operand(as_float(a)),)), 2)
 
 
 # Factorisations
@@ -81,8 +122,8 @@ def _cholesky(a: Any, *, upper: Any = False) -> Array:
     return _guard_success(wrap(bind("cholesky", (operand(a),))))
 
 
-def _as_traced(columns: Array, *rows: Array) -> list[Array]:
-    """Factors that are unique only up to the signs of `columns`, which `rows` share.
+def as_traced(columns: Array, *rows: Array) -> list[Array]:
+    """Factors that are unique only up to the signs or phases of `columns`, which `rows` share.
 
     The traced value is NumPy's but the gradient factorises again, and may choose other signs, or
     another basis for a repeated value. This ties it to NumPy's choice.
@@ -90,24 +131,34 @@ def _as_traced(columns: Array, *rows: Array) -> list[Array]:
     if type(columns) is not Tracer:
         return [columns, *rows]
     traced = peek(columns)
-    signs = np.sign(np.sum(columns * traced, axis=-2, keepdims=True))
-    if _is_replayed(columns):
+    overlaps = np.sum(_constant(columns).conj() * traced, axis=-2, keepdims=True)
+    if is_replayed(columns):
         # A run on other matrices takes value and gradient from one factorisation, and keeps its
         # signs. The trace's own results are returned too, when it cannot be run again.
+        signs = np.sign(overlaps.real)
         distance = np.sum(abs(columns * signs - traced), axis=-2, keepdims=True)
         signs = np.where(distance < np.sqrt(np.finfo(traced.dtype).eps), signs, 1)
         return [columns * signs, *[signs.mT * factor for factor in rows]]
 
     def pinned(factor: Array, signs: Array) -> Array:
-        change = factor - wrap(bind("stop_gradient", (node_of(factor),)))
-        return peek(factor) + signs * change
+        return peek(factor) + signs * (factor - _constant(factor))
 
-    return [pinned(columns, signs), *[pinned(factor, signs.mT) for factor in rows]]
+    signs = np.sign(overlaps)
+    return [pinned(columns, signs), *[pinned(factor, _adjoint(signs)) for factor in rows]]
+
+
+def _completed(columns: Array, a: Array, factorisation: int, square: Any) -> Array:
+    """The thin factor `columns` of `a` with the rest of `square`, which is NumPy's full one."""
+    known = square[..., columns.shape[-1] :]
+    if not a.size or type(a) is not Tracer:
+        return square
+    (extra,) = as_traced(wrap(bind_known("complement", (operand(a),), known, factorisation)))
+    return np.concatenate([columns, extra], axis=-1)
 
 
 def _eigenpairs(a: Any, UPLO: str) -> tuple[Array, Array]:
     triangle = LOWER if UPLO.upper() == "L" else UPPER
-    values, vectors = _elements(bind("eigh", (operand(as_float(a)),), triangle), 2)
+    values, vectors = elements(bind("eigh", (operand(as_float(a)),), triangle), 2)
     return _guard_success(values, rank=1), vectors
 
 
@@ -119,26 +170,39 @@ def _eigvalsh(a: Any, UPLO: str = "L") -> Array:
 @implements(np.linalg.eigh)
 def _eigh(a: Any, UPLO: str = "L") -> list[Array]:
     values, vectors = _eigenpairs(a, UPLO)
-    return [values, *_as_traced(vectors)]
+    return [values, *as_traced(vectors)]
 
 
 @implements(np.linalg.svdvals)
 def _svdvals(x: Any) -> Array:
-    return _guard_success(_elements(bind("svd", (operand(as_float(x)),)), 2)[1], rank=1)
+    return _guard_success(elements(bind("svd", (operand(as_float(x)),)), 2)[1], rank=1)
+
+
+def _hermitian_svd(a: Array, compute_uv: bool) -> Any:
+    if not compute_uv:
+        return np.sort(abs(_eigvalsh(a)))[..., ::-1]
+    values, vectors = _eigh(a)
+    order = np.argsort(abs(values))[..., ::-1]
+    values = np.take_along_axis(values, order, -1)
+    u = np.take_along_axis(vectors, order[..., None, :], -1)
+    return u, abs(values), _adjoint(np.where(values[..., None, :] < 0, -u, u))
 
 
 @implements(np.linalg.svd)
 def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
-    a, full_matrices = as_float(a), static(full_matrices)
+    a, full_matrices, compute_uv = as_float(a), static(full_matrices), static(compute_uv)
     if static(hermitian):
-        raise NoRule("hermitian=True")
-    if not static(compute_uv):
+        return _hermitian_svd(a, compute_uv)
+    if not compute_uv:
         return _svdvals(a)
-    if full_matrices and a.shape[-2] != a.shape[-1]:
-        raise NoRule("full_matrices=True, of a matrix that is not square,")
-    known = tuple(np.linalg.svd(peek(a), full_matrices))
-    u, s, vh = _elements(bind_known("svd", (operand(a),), known), 3)
-    u, vh = _as_traced(u, vh)
+    known, count = np.linalg.svd(peek(a), full_matrices), min(a.shape[-2:])
+    thin = known.U[..., :count], known.S, known.Vh[..., :count, :]
+    u, s, vh = elements(bind_known("svd", (operand(a),), thin), 3)
+    u, vh = as_traced(u, vh)
+    if known.U.shape != u.shape:
+        u = _completed(u, a, OF_SVD, known.U)
+    if known.Vh.shape != vh.shape:
+        vh = _adjoint(_completed(_adjoint(vh), a, OF_SVD, _adjoint(known.Vh)))
     return u, _guard_success(s, rank=1), vh
 
 
@@ -146,15 +210,42 @@ def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: A
 def _qr(a: Any, mode: str = "reduced") -> Any:
     a = as_float(a)
     rows, columns = a.shape[-2:]
-    if mode not in ("reduced", "r") and not (mode == "complete" and rows <= columns):
+    if mode not in ("reduced", "r", "complete"):
         raise NoRule(f"mode={mode!r}")
     q, r = np.linalg.qr(peek(a))
     # The columns of a wide matrix beyond its first square have no part in `q`.
     node = bind_known("qr", (operand(a[..., :rows]),), (q, r[..., :rows]))
-    q, r = _as_traced(*_elements(node, 2))
+    q, r = as_traced(*elements(node, 2))
     if columns > rows:
-        r = np.concatenate([r, q.mT @ a[..., rows:]], axis=-1)
+        r = np.concatenate([r, _adjoint(q) @ a[..., rows:]], axis=-1)
+    if columns < rows and mode == "complete":
+        q = _completed(q, a, OF_QR, np.linalg.qr(peek(a), "complete").Q)
+        r = np.concatenate([r, np.zeros_like(a[..., columns:, :])], axis=-2)
     return r if mode == "r" else (q, r)
+
+
+@implements(np.linalg.cond)
+def _cond(x: Any, p: Any = None) -> Array:
+    x, p = as_float(x), static(p)
+    if p in (None, 2, -2):
+        values = _svdvals(x)
+        largest, smallest = values[..., 0], values[..., -1]
+        ratio = smallest / largest if p == -2 else largest / smallest
+        return np.where(np.isnan(ratio), np.inf, ratio)
+    require(_slogdet(x)[0] != 0, "a singular matrix")
+    return _matrix_norm(x, ord=p) * _matrix_norm(_inv(x), ord=p)
+
+
+@implements(np.linalg.matrix_rank)
+def _matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = None) -> Array:
+    a = as_float(A)
+    if a.ndim < 2:
+        return np.any(a != 0).astype(np.int64)
+    values = _svd(a, compute_uv=False, hermitian=hermitian)
+    if tol is None:
+        rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
+        tol = np.max(values, -1, initial=0) * as_array(rtol)
+    return np.count_nonzero(values > as_array(tol)[..., None], -1)
 
 
 # Least squares
@@ -171,17 +262,20 @@ def _full_rank_values(a: Array, cutoff: Any) -> Array:
 def _least_squares(a: Array, b: Array | None) -> Array:
     """`pinv(a) @ b`, or `pinv(a)`. By QR, whose gradient allows repeated singular values."""
     is_tall = a.shape[-2] >= a.shape[-1]
-    q, r = _elements(bind("qr", (operand(a if is_tall else a.mT),)), 2)
+    q, r = elements(bind("qr", (operand(a if is_tall else _adjoint(a)),)), 2)
     if is_tall:
-        return solve_matrices(r, q.mT if b is None else q.mT @ b, UPPER)
-    return solve_matrices(r, q.mT, UPPER).mT if b is None else q @ solve_matrices(r.mT, b, LOWER)
+        return solve_matrices(r, _adjoint(q) if b is None else _adjoint(q) @ b, UPPER)
+    if b is None:
+        return _adjoint(solve_matrices(r, _adjoint(q), UPPER))
+    return q @ solve_matrices(_adjoint(r), b, LOWER)
 
 
 @implements(np.linalg.pinv)
 def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = 1e-15) -> Array:
     a, cutoff = as_float(a), static(rtol if rcond is None else rcond)
     if static(hermitian):
-        raise NoRule("hermitian=True")
+        below = np.tril(a, -1)
+        a = np.where(np.eye(a.shape[-1], dtype=bool), a.real, below + _adjoint(below))
     _full_rank_values(a, max(a.shape[-2:]) * np.finfo(a.dtype).eps if cutoff is None else cutoff)
     return _least_squares(a, None)
 
@@ -195,7 +289,7 @@ def _lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Array, ...]:
     values = _full_rank_values(a, cutoff)
     columns = b[:, None] if b.ndim == 1 else b
     x = _least_squares(a, columns)
-    residuals = np.sum((columns - a @ x) ** 2, axis=0) if a.shape[0] > a.shape[1] else None
+    residuals = np.sum(squared_magnitude(columns - a @ x), 0) if a.shape[0] > a.shape[1] else None
     return x[:, 0] if b.ndim == 1 else x, residuals, None, values
 
 
@@ -244,12 +338,6 @@ def _multi_dot(arrays: Any) -> Array:
 
 
 # The names of the array API
-
-
-@implements(np.linalg.vecdot)
-def _vecdot(x1: Any, x2: Any, *, axis: Any = -1) -> Array:
-    a, b = (np.moveaxis(as_array(x), axis, -1) for x in (x1, x2))
-    return (a[..., None, :] @ b[..., None])[..., 0, 0]
 
 
 @implements(np.linalg.cross)

@@ -152,14 +152,14 @@ def _define_discrete(name: str, convert: Function, decides: Function) -> None:
     def method(self: Tracer) -> Any:
         result = run_plain(convert, peek(self))
         if is_live(self) and (self._node.tape.replayed or self._node.is_mapped):
-            freeze(self if self.dtype.kind != "f" else decides(self), name)
+            freeze(self if self.dtype.kind not in "fc" else decides(self), name)
         return result
 
     _special(name, method)
 
 
 def _whole(rounding: Function) -> Function:
-    return lambda x: rounding(x).astype(np.int64)
+    return lambda x: rounding(x.real).astype(np.int64)
 
 
 _special("hash", _hash)
@@ -201,7 +201,7 @@ def _forward(name: str, function: Function) -> None:
 
 
 for _name in """
-    all any argmax argmin argsort clip conj conjugate cumprod cumsum diagonal dot max mean min
+    all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min
     nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """.split():
     _forward(_name, getattr(np, _name))
@@ -223,6 +223,12 @@ def _item(self: Any, *index: Any) -> Any:
     return as_python_number(self.ravel()[key] if np.isscalar(peek(key)) else self[key])
 
 
+def _conjugate(self: Any) -> Array:
+    if self.dtype.kind != "c":
+        return self  # not a copy, as in NumPy
+    return wrap(node_of(np.conjugate(self)), kind_of(self))
+
+
 def _tolist(self: Any) -> Any:
     return [_tolist(row) for row in self] if self.ndim else as_python_number(self)
 
@@ -232,6 +238,8 @@ METHODS.update(
     compress=lambda self, condition, *args, **kwargs: dispatch(
         np.compress, (condition, self, *args), kwargs
     ),
+    conj=_conjugate,
+    conjugate=_conjugate,
     copy=lambda self, order="C": np.copy(self, order) if self._kind is ARRAY else self,
     fill=lambda self, value: indexing.setitem(self, ..., value),
     flatten=lambda self, order="C": np.copy(np.ravel(self, order)),
@@ -267,8 +275,19 @@ for _name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes"):
     _define_property(_name, operator.attrgetter(f"_node.value.{_name}"))
 _define_property("T", np.transpose)
 _define_property("mT", np.matrix_transpose)
-_define_property("real", np.real)
-_define_property("imag", np.imag)
+
+
+def _define_part(name: str, part: Function) -> None:
+    def assign(self: Tracer, value: Any) -> None:
+        sample = np.zeros(0, self.dtype) if self._kind is ARRAY else peek(self)
+        setattr(sample, name, 0)  # raises for a scalar, and for the imaginary part of reals
+        indexing.setitem(part(self), ..., value)
+
+    setattr(Tracer, name, property(part, assign))
+
+
+_define_part("real", np.real)
+_define_part("imag", np.imag)
 
 
 def _other_attribute(self: Tracer, name: str) -> Any:

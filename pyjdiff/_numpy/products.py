@@ -138,5 +138,5 @@ def _inner(a: Any, b: Any) -> Array:
     return a * b if a.ndim == 0 or b.ndim == 0 else _tensordot(a, b, (-1, -1))
 
 
-implements(np.vdot)(lambda a, b: np.ravel(as_array(a)) @ np.ravel(as_array(b)))
+implements(np.vdot)(lambda a, b: np.ravel(as_array(a)).conj() @ np.ravel(as_array(b)))
 implements(np.outer)(lambda a, b: np.ravel(as_array(a))[:, None] * np.ravel(as_array(b)))

@@ -1,12 +1,22 @@
-"""Python's own numbers: `float()`, the `math` module, and arithmetic between them."""
+"""Python's own numbers: `float()`, `complex()`, `math`, `cmath`, and arithmetic between them."""
 
+import cmath
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from pyjdiff._numpy.dispatch import Array, guard_finite, holds_tracer, lift_all, run_plain
+from pyjdiff._numpy.dispatch import (
+    Array,
+    guard_finite,
+    holds_complex,
+    holds_tracer,
+    lift_all,
+    peek_all,
+    run_plain,
+)
+from pyjdiff._numpy.elementwise import from_parts
 from pyjdiff._tracing.tape import CURRENT, Node, cast, refuse
 from pyjdiff._tracing.tracer import (
     PYTHON_NUMBER,
@@ -20,59 +30,83 @@ from pyjdiff._tracing.tracer import (
 
 Function = Callable[..., Any]
 
-#: For each function of `math`, one that also takes tracers.
+#: For `complex` and each function of `math` and `cmath`, one that also takes tracers.
 MATH: dict[Function, Function] = {}
 
 
 def as_python_number(x: Array, dtype: Any = None) -> Array:
     """`x.item()`, for a live tracer with one element."""
-    dtype = dtype or {"f": np.float64, "b": np.bool_}.get(x.dtype.kind, np.int64)
+    dtype = dtype or {"f": float, "c": complex, "b": bool}.get(x.dtype.kind, np.int64)
     scalar = x.reshape(()) if x.ndim else x
     return wrap(cast(node_of(scalar), np.dtype(dtype)), PYTHON_NUMBER)
 
 
-def to_float(*args: Any) -> Any:
-    """`float`"""
+def _check_not_parsed(convert: Function, args: tuple[Any, ...]) -> None:
     if args and type(args[0]) is str and (tape := CURRENT.tape) is not None and tape.showed_floats:
-        number = float(*args)
-        if math.isfinite(number):
+        number = convert(*args)
+        if cmath.isfinite(number):
             refuse(
                 "A float is read from text after a traced one was written as text, which would "
                 "drop its gradient.",
                 "Round with np.round, or parse the text before the function is called.",
             )
+
+
+def to_float(*args: Any) -> Any:
+    """`float`"""
+    _check_not_parsed(float, args)
     if len(args) != 1 or not is_live(x := lift(args[0])):
         return float(*args)
     float(peek(x))
     return as_python_number(x, np.float64)
 
 
+def to_complex(*args: Any, **kwargs: Any) -> Any:
+    """`complex`"""
+    _check_not_parsed(complex, args)
+    args, kwargs = lift_all((args, kwargs))
+    expected = complex(*peek_all(args), **peek_all(kwargs))
+    if not holds_tracer((args, kwargs)):
+        return expected
+    given = dict(zip(("real", "imag"), args), **kwargs)
+    a, b = [given.get(name, 0.0) for name in ("real", "imag")]
+    a, b = [x if is_live(x) else complex(x) if np.iscomplexobj(x) else float(x) for x in (a, b)]
+    real, imag = to_float(a.real), to_float(b.real)
+    if np.iscomplexobj(b):
+        real = real - to_float(b.imag)
+    if np.iscomplexobj(a):
+        imag = imag + to_float(a.imag) if "imag" in given else to_float(a.imag)
+    return _with_value(from_parts(real, imag), expected)
+
+
 def guard_python_arithmetic(ufunc: np.ufunc, args: tuple[Any, ...], result: Any) -> None:
     """Python raises, or grows its integers, where a compiled program would carry on."""
     if not node_of(result).tape.replayed:
         return
-    if result.dtype.kind == "f":
+    if result.dtype.kind in "fc":
         if ufunc in (np.divide, np.floor_divide, np.remainder, np.power):
             guard_finite(result)
+        if holds_complex(result) and not holds_complex(args):  # only while this holds is it complex
+            bool(args[0] < 0 and args[1] % 1 != 0)
     elif ufunc in (np.floor_divide, np.remainder):
         bool(args[1] == 0)
     elif ufunc in (np.multiply, np.power):
         bool(abs(ufunc(*[arg * 1.0 for arg in args])) < 2.0**53)
 
 
-def _with_value(result: Any, value: float) -> Any:
+def _with_value(result: Any, value: complex) -> Any:
     node = node_of(result)
-    return wrap(Node(node.tape, node.id, np.float64(value), node.regions), PYTHON_NUMBER)
+    return wrap(Node(node.tape, node.id, node.dtype.type(value), node.regions), PYTHON_NUMBER)
 
 
-def _replace_math(function: Function, equivalent: Function) -> None:
+def _replace_math(function: Function, equivalent: Function, convert: Function = to_float) -> None:
     def replacement(*args: Any, **kwargs: Any) -> Any:
         args = lift_all(args)
         if kwargs or not holds_tracer(args) or not all(np.ndim(peek(a)) == 0 for a in args):
             return function(*args, **kwargs)
         expected = run_plain(function, *map(peek, args))
         with np.errstate(all="ignore"):
-            result = equivalent(*map(to_float, args))
+            result = equivalent(*map(convert, args))
         if type(expected) is bool:
             return bool(result)
         guard_finite(result)  # `math` raises where NumPy gives NaN
@@ -81,15 +115,23 @@ def _replace_math(function: Function, equivalent: Function) -> None:
     MATH[function] = replacement
 
 
+def _logarithm(x: Any, base: Any = None) -> Any:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
 for _name in "exp exp2 expm1 log1p log2 log10 sqrt cbrt sin cos tan sinh cosh tanh fabs".split():
     _replace_math(getattr(math, _name), getattr(np, _name))
 for _name in "asin acos atan atan2 asinh acosh atanh pow copysign degrees radians".split():
     _replace_math(getattr(math, _name), getattr(np, _name))
 for _name in "isnan isinf isfinite".split():
     _replace_math(getattr(math, _name), getattr(np, _name))
-_replace_math(
-    math.log, lambda x, base=None: np.log(x) if base is None else np.log(x) / np.log(base)
-)
+    _replace_math(getattr(cmath, _name), getattr(np, _name), to_complex)
+for _name in "exp log10 sqrt sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh".split():
+    _replace_math(getattr(cmath, _name), getattr(np, _name), to_complex)
+_replace_math(math.log, _logarithm)
+_replace_math(cmath.log, _logarithm, to_complex)
+_replace_math(cmath.phase, np.angle, to_complex)
+_replace_math(cmath.rect, lambda r, phi: from_parts(r * np.cos(phi), r * np.sin(phi)))
 _replace_math(math.hypot, lambda *sides: np.sqrt(sum(side * side for side in sides)))
 
 
@@ -100,6 +142,9 @@ def _fsum(values: Any) -> Any:
 
 
 MATH[math.fsum] = _fsum
-MATH[math.isclose] = lambda a, b, **tolerances: math.isclose(
-    freeze_ignoring_gradient(a), freeze_ignoring_gradient(b), **tolerances
-)
+MATH[complex] = to_complex
+MATH[cmath.polar] = lambda z: (abs(to_complex(z)), MATH[cmath.phase](z))
+for _isclose in (math.isclose, cmath.isclose):
+    MATH[_isclose] = lambda a, b, _isclose=_isclose, **tolerances: _isclose(
+        freeze_ignoring_gradient(a), freeze_ignoring_gradient(b), **tolerances
+    )

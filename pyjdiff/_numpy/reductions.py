@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from pyjdiff._ir import Shape
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import Array, NoRule, implements
-from pyjdiff._numpy.elementwise import as_float, as_mask
+from pyjdiff._numpy.elementwise import as_float, as_mask, squared_magnitude
 from pyjdiff._numpy.selection import diagonal, with_axis
 from pyjdiff._numpy.shapes import along, concatenate, permuted, reshaped, static
 from pyjdiff._tracing.tape import bind, cast, reshape
@@ -36,7 +36,7 @@ def _reduce(op: str, a: Any, axis: Any, keepdims: Any, dtype: Any = None) -> Arr
 def _total_dtype(a: Array, dtype: Any) -> np.dtype[Any]:
     if dtype is not None:
         return np.dtype(dtype)
-    return a.dtype if a.dtype.kind == "f" else np.dtype("u8" if a.dtype.kind == "u" else "i8")
+    return a.dtype if a.dtype.kind in "fc" else np.dtype("u8" if a.dtype.kind == "u" else "i8")
 
 
 def _masked(a: Array, where: Any, neutral: Any) -> Array:
@@ -104,7 +104,8 @@ def _all(a: Any, axis: Any = None, *, keepdims: Any = False, where: Any = True) 
 def _count(a: Array, axis: Any, keepdims: Any = False, where: Any = True) -> Array:
     if where is True:
         return math.prod(a.shape[i] for i in _axes(a.ndim, axis))
-    return _sum(np.broadcast_to(as_mask(where), a.shape), axis, keepdims=keepdims).astype(a.dtype)
+    count = _sum(np.broadcast_to(as_mask(where), a.shape), axis, keepdims=keepdims)
+    return count.astype(np.finfo(a.dtype).dtype)
 
 
 @implements(np.mean)
@@ -132,7 +133,7 @@ def _var(
     centred = _masked(a - _mean(a, axis, dtype, keepdims=True, where=where), where, 0)
     freedom = _count(a, axis, keepdims, where) - static(ddof if correction is None else correction)
     freedom = max(freedom, 0) if where is True else np.maximum(freedom, 0)
-    return _sum(centred * centred, axis, dtype, keepdims=keepdims) / freedom
+    return _sum(squared_magnitude(centred), axis, dtype, keepdims=keepdims) / freedom
 
 
 @implements(np.std)
@@ -235,16 +236,20 @@ def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     return _sum(diagonal(a, offset, axis1, axis2), -1)
 
 
-@implements(np.linalg.norm)
+@implements(np.linalg.norm, complex=True)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Array:
     x, ord = as_float(x), static(ord)
     of_vectors = len(_axes(x.ndim, axis)) == 1
     if ord is None or ord == (2 if of_vectors else "fro"):
-        return np.sqrt(_sum(x * x, axis, keepdims=keepdims))
-    if not of_vectors and x.ndim == 2 and axis is None:
-        return np.linalg.matrix_norm(x, ord=ord, keepdims=keepdims)
-    if not of_vectors or ord == 0 or x.size == 0:
-        raise NoRule(f"ord={ord!r}")
+        return np.sqrt(_sum(squared_magnitude(x), axis, keepdims=keepdims))
+    if x.size == 0:
+        return None
+    if not of_vectors:
+        axes = (0, 1) if axis is None else static(axis)
+        norms = as_array(np.linalg.matrix_norm(np.moveaxis(x, axes, (-2, -1)), ord=ord))
+        return reshaped(norms, _kept_shape(x.shape, _axes(x.ndim, axes))) if keepdims else norms
+    if ord == 0:
+        return _sum(x != 0, axis, np.finfo(x.dtype).dtype, keepdims=keepdims)
     if math.isinf(ord):
         return (_max if ord > 0 else _min)(abs(x), axis, keepdims=keepdims)
     if ord == 1:

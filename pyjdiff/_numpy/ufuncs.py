@@ -28,6 +28,7 @@ from pyjdiff._tracing.tracer import Tracer, kind_of, node_of, peek, wrap
 
 _OPS = {ufunc: op for op, ufunc in UFUNCS.items()}
 _SWAPPED = {np.greater: "less", np.greater_equal: "less_equal"}
+_PYTHON_NUMBERS = (float, int, bool, complex)
 _COMPARISONS = frozenset((np.less, np.less_equal, np.equal, np.not_equal, *_SWAPPED))
 
 
@@ -42,6 +43,8 @@ def record(ufunc: np.ufunc, compute: Callable[..., Any], args: tuple[Any, ...]) 
     result = run_plain(compute, *plain)
     value = plain_array(result)
     dtype = _compared_dtype(plain) if ufunc in _COMPARISONS else value.dtype
+    if ufunc is np.absolute:  # which is real for a complex operand
+        dtype = np.result_type(plain[0])
     if dtype not in DTYPES:
         if not any(type(arg) is Tracer and node_of(arg).is_differentiated for arg in args):
             return call_without_rule(compute, name_of(ufunc), args, {})
@@ -57,7 +60,7 @@ def record(ufunc: np.ufunc, compute: Callable[..., Any], args: tuple[Any, ...]) 
 
 
 def _simple(arg: Any) -> Any:
-    if type(arg) in (Tracer, float, int, bool) or isinstance(arg, np.generic):
+    if type(arg) in (Tracer, *_PYTHON_NUMBERS) or isinstance(arg, np.generic):
         return arg
     check_plain(arg)
     return as_array(arg)
@@ -75,7 +78,7 @@ def _compared_dtype(values: list[Any]) -> np.dtype[Any]:
 
 
 def _operand_as(arg: Any, dtype: np.dtype[Any]) -> Value:
-    return dtype.type(arg) if type(arg) in (float, int, bool) else cast(operand(arg), dtype)
+    return dtype.type(arg) if type(arg) in _PYTHON_NUMBERS else cast(operand(arg), dtype)
 
 
 def _power(base: Value, exponent: Value, value: Any) -> Value:
@@ -121,7 +124,9 @@ def _apply_with_options(
     out = out[0] if type(out) is tuple else out
     if dtype is not None:
         run_plain(ufunc, *peek_all(args), dtype=dtype)
-        if ufunc not in _COMPARISONS:
+        if ufunc is np.absolute and np.iscomplexobj(args[0]):
+            dtype = np.promote_types(dtype, np.complex64)
+        if np.dtype(dtype) != bool:  # that is the dtype of a test's result, not of its operands
             args = tuple(as_array(arg).astype(dtype) for arg in args)
     if where is True:
         result = _apply(ufunc, args)

@@ -30,11 +30,11 @@ def _kron(a: Any, b: Any) -> Array:
     return reshaped(as_array(blocks * within), [outer * inner for outer, inner in sizes])
 
 
-@implements(np.vecdot)
+@implements(np.vecdot, np.linalg.vecdot, complex=True)
 def _vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Array:
     a, b = [np.moveaxis(as_array(x), static(axis), -1) for x in (x1, x2)]
-    return np.sum(a * b, -1)
+    return np.sum(a.conj() * b, -1)
 
 
 implements(np.matvec)(lambda x1, x2: (as_array(x1) @ as_array(x2)[..., None])[..., 0])
-implements(np.vecmat)(lambda x1, x2: (as_array(x1)[..., None, :] @ as_array(x2))[..., 0, :])
+implements(np.vecmat)(lambda x1, x2: (as_array(x1).conj()[..., None, :] @ as_array(x2))[..., 0, :])

@@ -13,6 +13,15 @@ POISON = {
     np.dtype("f8"): np.array(0x7FFA_5A5A_4000_0000, "u8").view("f8"),
     np.dtype("f4"): np.array(0x7FD2_D2D2, "u4").view("f4"),
 }
+POISON |= {
+    np.promote_types(dtype, "c8"): np.tile(mark, 2).view(np.promote_types(dtype, "c8")).reshape(())
+    for dtype, mark in POISON.items()
+}
+
+
+def real_parts(array: Array) -> tuple[Array, ...]:
+    """The real and imaginary parts of a complex array, and any other array itself."""
+    return (array.real, array.imag) if array.dtype.kind == "c" else (array,)
 
 
 def owner_of(array: Array) -> Array:
@@ -30,10 +39,13 @@ def address_of(array: Array) -> int:
 
 
 def same_bits(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "c":
+        return same_bits(a.real, b.real) & same_bits(a.imag, b.imag)
     unsigned = f"u{a.dtype.itemsize}"
     return a.view(unsigned) == b.view(unsigned)
 
 
 def has_poison(array: Array) -> bool:
-    poison = POISON.get(array.dtype)
-    return poison is not None and bool(same_bits(np.abs(array), poison).any())
+    return array.dtype in POISON and any(
+        same_bits(np.abs(part), POISON[part.dtype]).any() for part in real_parts(array)
+    )

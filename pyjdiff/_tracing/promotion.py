@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._tracing.memory import POISON, address_of, owner_of, same_bits
+from pyjdiff._tracing.memory import POISON, address_of, owner_of, real_parts, same_bits
 from pyjdiff._tracing.tape import Tape, refuse
 from pyjdiff._tracing.tracer import Tracer, view_of
-from pyjdiff._tracing.views import steps_from_strides
+from pyjdiff._tracing.views import Part, Step, steps_from_strides
 
 
 class Promotion:
@@ -32,7 +32,16 @@ class Promotion:
     def _locate(self, array: Any) -> Any:
         memory, size = self.memory, self.memory.itemsize
         offset = address_of(array) - address_of(memory)
-        if array.dtype != memory.dtype or any(n % size for n in (offset, *array.strides)):
+        part: list[Step] = []
+        if _is_part(array, memory):  # a view such as `z.imag`
+            is_imaginary = offset % size == array.itemsize
+            part, offset = (
+                [Part("imag" if is_imaginary else "real")],
+                offset - is_imaginary * size // 2,
+            )
+        elif array.dtype != memory.dtype:
+            _refuse_layout()
+        if any(n % size for n in (offset, *array.strides)):
             _refuse_layout()
         if array.size == 0:
             return Tracer(self.base._node.tape.read(array))
@@ -41,11 +50,17 @@ class Promotion:
         else:
             strides = tuple(stride // size for stride in array.strides)
             steps = steps_from_strides(memory.shape, offset // size, array.shape, strides)
-        return view_of(self.base, steps, array.flags.writeable)
+        return view_of(self.base, steps + part, array.flags.writeable)
 
     def missed_a_write(self) -> bool:
-        poisoned = np.isnan(self.memory)
-        return not (poisoned | same_bits(self.memory, self.base._node.value)).all()
+        pairs = zip(real_parts(self.memory), real_parts(self.base._node.value))
+        return not all(
+            (np.isnan(plain) | same_bits(plain, traced)).all() for plain, traced in pairs
+        )
+
+
+def _is_part(array: Any, owner: Any) -> bool:
+    return owner.dtype.kind == "c" and array.dtype == owner.real.dtype
 
 
 def _row_major(owner: Any) -> Any:
@@ -65,7 +80,7 @@ def can_promote(array: Any) -> bool:
     return (
         type(array) is np.ndarray
         and array.dtype in POISON
-        and owner.dtype == array.dtype
+        and (owner.dtype == array.dtype or _is_part(array, owner))
         and owner.flags.writeable
         and _row_major(owner).flags.c_contiguous
     )
@@ -106,9 +121,8 @@ def settle_writes(tape: Tape) -> None:
     for promotion in tape.promotions.values():
         node, memory = promotion.base._node, promotion.memory
         # Under vmap the writes were those of one member, which must not pass for the batch's.
-        memory[...] = (
-            np.where(np.isnan(memory), np.nan, node.value) if node.is_mapped else node.value
-        )
+        for plain, final in zip(real_parts(memory), real_parts(node.value)):
+            plain[...] = np.where(np.isnan(plain), np.nan, final) if node.is_mapped else final
         promotion.base._mirror = None
     for array, contents in tape.backups:
         array[...] = contents

@@ -77,6 +77,20 @@ class ScatterAdd(Gather):
         return bind("scatter_add", (parent, bind("tuple", self.indices), child), in_place=True)
 
 
+class Part(NamedTuple):
+    """The `real` or the `imag` part of complex numbers."""
+
+    name: str
+
+    def read(self, parent: Value) -> Value:
+        return bind(self.name, (parent,))
+
+    def write(self, parent: Value, child: Value) -> Value:
+        if self.name == "real":
+            return bind("complex", (child, bind("imag", (parent,))))
+        return bind("complex", (bind("real", (parent,)), child))
+
+
 def read_through(base: Value, steps: Sequence[Step]) -> Value:
     for step in steps:
         base = step.read(base)
@@ -84,6 +98,9 @@ def read_through(base: Value, steps: Sequence[Step]) -> Value:
 
 
 def write_through(base: Value, steps: Sequence[Step], value: Value) -> Value:
+    if base.dtype.kind == "c" and not any(isinstance(step, ScatterAdd) for step in steps):
+        # A part is taken last, so that writing to some of it does not rebuild the whole array.
+        steps = sorted(steps, key=lambda step: isinstance(step, Part))
     parents = [base]
     for step in steps[:-1]:
         parents.append(step.read(parents[-1]))
