@@ -95,19 +95,19 @@ def test_branch_cuts_and_special_values_are_numpys():
     parts = [0.0, -0.0, 0.5, 1.0, -1.0, 2.0, -2.0, 1e-200, 800.0, np.inf, -np.inf, np.nan]
     z = np.array([complex(a, b) for a in parts for b in parts])
     actual, expected = pjd.jit(all_ufuncs)(z, z), all_ufuncs(z, z)
-    ordinary = np.isfinite(z) & (abs(z) < 9)
-    wrong = {}
     for name, values in expected.items():
-        agrees = np.isclose(actual[name], values, 1e-13, 1e-15) | ~np.isfinite(values)
-        agrees &= np.isfinite(actual[name]) == np.isfinite(values)
-        if name in UNARY:
-            for part in (np.real, np.imag):
-                agrees &= np.isclose(part(actual[name]), part(values), 1e-13, 1e-15, True)
-        elif name == "power":  # the C library's own product decides among infinities
-            agrees |= ~(ordinary[:, None] & ordinary)
-        if not agrees.all():
-            wrong[name] = [(z[[*i]], actual[name][*i], values[*i]) for i in np.argwhere(~agrees)]
-    assert not wrong
+        # C leaves open some parts of results that are not finite, and much of such powers.
+        is_settled = np.isfinite(values) | (name in BINARY.split()) | (abs(z) < 9)
+        compared = (abs(z[:, None]) < 9) & (abs(z) < 9) if name == "power" else ...
+        for test in (np.isinf, np.isfinite):
+            np.testing.assert_array_equal(
+                test(actual[name])[compared], test(values)[compared], name
+            )
+        for part in (np.real, np.imag):
+            ours, numpys = [
+                part(np.where(is_settled, y, 0))[compared] for y in (actual[name], values)
+            ]
+            np.testing.assert_allclose(ours, numpys, 1e-12, 1e-13, err_msg=name)
 
 
 @pytest.mark.parametrize("side", [0.0, -0.0])

@@ -227,6 +227,8 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
 @implements(np.linalg.cond)
 def _cond(x: Any, p: Any = None) -> Array:
     x, p = as_float(x), static(p)
+    if x.size == 0:
+        return None
     if p in (None, 2, -2):
         values = _svdvals(x)
         largest, smallest = values[..., 0], values[..., -1]
