@@ -36,8 +36,16 @@ include("rules/linalg.jl")
 
 include("passes/simplify.jl")
 include("passes/optimise.jl")
+include("control/subprograms.jl")
+include("passes/settle.jl")
 include("transforms/reverse.jl")
 include("transforms/batch.jl")
+
+include("control/scan.jl")
+include("control/cond.jl")
+include("control/while_loop.jl")
+include("control/checkpoint.jl")
+include("control/custom_vjp.jl")
 
 include("cpu/memory.jl")
 include("cpu/routines.jl")
@@ -56,8 +64,10 @@ include("cpu/arena.jl")
 include("cpu/workers.jl")
 include("cpu/parallel.jl")
 include("cpu/plan.jl")
+include("cpu/control.jl")
 
 include("bridge.jl")
+include("precompile_control.jl")
 include("precompile.jl")
 
 end

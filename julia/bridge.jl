@@ -38,7 +38,7 @@ end
 
 function load_program(message::JsonObject)
     foreach(handle -> delete!(LOADED, handle), message["release"]::Vector{Any})
-    program = optimise(decode_program(message["program"]::JsonObject))
+    program = executable_form(decode_program(message["program"]::JsonObject))
     inputs, zeros = leaf_types(TupleType(input_types(program))), zero_outputs(program)
     outputs = count(!, zeros)
     bases = Vector{Address}(undef, CONSTANTS + length(inputs) + outputs)
@@ -51,7 +51,7 @@ loaded_of(message::JsonObject) = LOADED[message["handle"]::Int]
 "What the most recently used plan of a program consists of."
 function plan_statistics(message::JsonObject)
     plan = loaded_of(message).plan::Plan
-    kernels = Kernel[(s isa ParallelLoop ? s.loop : s).kernel for s in plan.steps if !(s isa Routine)]
+    kernels = Kernel[(s isa ParallelLoop ? s.loop : s).kernel for s in plan.steps if s isa Union{TiledLoop,ParallelLoop}]
     return JsonObject(
         "steps" => length(plan.steps),
         "loops" => length(kernels),

@@ -3,25 +3,36 @@
 from pyjdiff import _numpy as _numpy  # registers NumPy's functions with the tracer
 from pyjdiff import tree
 from pyjdiff._check import check_grads
+from pyjdiff._control.checkpoint import checkpoint
+from pyjdiff._control.cond import cond
+from pyjdiff._control.custom_vjp import custom_vjp
+from pyjdiff._control.loops import scan, while_loop
 from pyjdiff._errors import DifferentiationError
 from pyjdiff._gradients import grad, stop_gradient, value_and_grad, vjp
 from pyjdiff._jacobians import hessian, jacobian, jvp
 from pyjdiff._jit import jit
+from pyjdiff._nans import debug_nans
 from pyjdiff._program import trace
 from pyjdiff._vmap import vmap
 
 __all__ = [
     "DifferentiationError",
     "check_grads",
+    "checkpoint",
+    "cond",
+    "custom_vjp",
+    "debug_nans",
     "grad",
     "hessian",
     "jacobian",
     "jit",
     "jvp",
+    "scan",
     "stop_gradient",
     "trace",
     "tree",
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]

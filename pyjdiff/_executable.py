@@ -13,9 +13,10 @@ import numpy as np
 
 from pyjdiff._bridge import calls
 from pyjdiff._ir import IR, Statement, Type, leaf_types, leaf_values, nest, type_of
+from pyjdiff._nans import DEBUGGING, find_nan, holds_nan
 from pyjdiff._serialisation import decode, encode
 from pyjdiff._source import Source
-from pyjdiff._tracing.tape import Value, bind_known, value_of
+from pyjdiff._tracing.tape import CURRENT, Value, bind_known, value_of
 
 _handles = itertools.count()
 #: Handles that Julia drops at the next load; a finaliser may run at any time, so it cannot call.
@@ -46,6 +47,8 @@ class Executable:
         outputs = [make(shape, dtype) for make, shape, dtype in self._outputs]
         computed = itertools.compress(outputs, self._computed)
         calls.run(self._handle, self._pack(*map(id, arrays), *map(id, computed)))
+        if DEBUGGING.get() and _is_final() and holds_nan(outputs):
+            raise find_nan(self.optimised(), arrays)
         return outputs
 
     def __call__(self, *inputs: Any) -> Any:
@@ -62,6 +65,11 @@ class Executable:
     def statistics(self) -> dict[str, int]:
         """Counts of the steps, loops and memory in the plan of the latest run."""
         return calls.ask("statistics", handle=self._handle)
+
+
+def _is_final() -> bool:
+    """Whether a result goes to the user now. Inside a transform, a NaN may yet be discarded."""
+    return CURRENT.tape is None or not (CURRENT.tape.regions or CURRENT.tape.replayed)
 
 
 @functools.lru_cache(maxsize=128)

@@ -12,6 +12,7 @@ from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._executable import bind_subprogram
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import IR, TupleType, leaf_types
+from pyjdiff._nans import DEBUGGING
 from pyjdiff._numpy.creation import operand
 from pyjdiff._structure import (
     Structure,
@@ -51,12 +52,15 @@ class _Pullback:
     arguments: Structure
     kinds: list[Kind]
 
+    def live_inputs(self) -> list[Value]:
+        return [x.value if type(x) is Node and not x.tape.live else x for x in self.inputs]
+
     def __call__(self, cotangent: Value) -> tuple[Any, ...]:
         assert self.arguments is not None
         count = len(self.arguments[2])
         result = TupleType(tuple(s.type for s in self.program.statements[:count]))
-        inputs = [x.value if type(x) is Node and not x.tape.live else x for x in self.inputs]
-        packed = bind_subprogram("pullback", [cotangent, *inputs], result, self.program, count)
+        operands = [cotangent, *self.live_inputs()]
+        packed = bind_subprogram("pullback", operands, result, self.program, count)
         return unflatten(self.arguments, map(wrap, unpack(self.arguments, packed), self.kinds))
 
 
@@ -93,7 +97,10 @@ def _trace(
             program, captures = tape.extract(region, output)
         if outermost:
             result = plain_results(result)
-    return result, output_structure, _Pullback(program, [*operands, *captures], structure, kinds)
+    pullback = _Pullback(program, [*operands, *captures], structure, kinds)
+    if outermost and DEBUGGING.get():  # NumPy computed the value, so no program has checked it
+        bind_subprogram("call", pullback.live_inputs(), program.output_type, program)
+    return result, output_structure, pullback
 
 
 def _dtype(leaf: Any) -> np.dtype[Any]:
@@ -207,13 +214,13 @@ def vjp(f: Function, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]
     each argument. It may be called any number of times.
     """
     check_callable(f, "vjp")
-    return linearise(f, args, {}, range(len(args)))
+    return linearise(f, args, {}, range(len(args)))[:2]
 
 
 def linearise(
     f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], positions: Sequence[int]
-) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """`vjp` for the arguments at `positions`."""
+) -> tuple[Any, Callable[[Any], tuple[Any, ...]], IR]:
+    """`vjp` for the arguments at `positions`, and the program of `f`."""
     result, structure, linear = _trace(f, args, kwargs, positions, lambda result: result)
     types = list(leaf_types(linear.program.output_type))
 
@@ -231,7 +238,7 @@ def linearise(
             values.append(cast(value, type_.dtype))
         return linear(pack(structure, iter(values)))
 
-    return result, pullback
+    return result, pullback, linear.program
 
 
 def stop_gradient(x: Any) -> Any:

@@ -24,6 +24,9 @@ class ArrayType(NamedTuple):
     shape: Shape
     device: str = "cpu"
 
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
 
 class TupleType(NamedTuple):
     elements: tuple[Type, ...]
@@ -40,6 +43,10 @@ class Statement(NamedTuple):
     params: tuple[Any, ...]
     type: Type
     source: Source
+
+
+#: A statement that does nothing, to stand where one has been taken out.
+NOTHING = Statement("tuple", (), (), TupleType(()), ("", 0))
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._errors import check_callable, explain
+from pyjdiff._control.linearity import nonlinear_rule
+from pyjdiff._errors import DifferentiationError, check_callable, explain
 from pyjdiff._gradients import Argnums, linearise, positions_of, vjp
+from pyjdiff._source import describe
 from pyjdiff._structure import flatten, matches, paths, sketch, unflatten
 from pyjdiff._tracing.session import is_float
 from pyjdiff._tracing.tracer import as_kind, kind_of, peek
@@ -59,7 +61,13 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
         if np.shape(point) != np.shape(direction):
             cause = f"{name} has the shape {np.shape(direction)}."
             raise ValueError(explain(cause, f"Give its argument's, {np.shape(point)}."))
-    result, pullback = vjp(f, *primals)
+    result, pullback, program = linearise(f, tuple(primals), {}, range(len(primals)))
+    if (statement := nonlinear_rule(program)) is not None:
+        raise DifferentiationError(
+            "Forward mode is derived from the backward function of a custom_vjp, and this one is "
+            f"not linear in its cotangent, as far as its operations show.\n"
+            f"{describe(statement.source)}\nUse vjp, grad or jacobian."
+        )
     outputs, result_structure = flatten(result)
     forward = _transpose(_backward(pullback, result), list(filter(is_float, outputs)))
     changes = iter(forward(directions))
@@ -97,7 +105,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     @functools.wraps(f, updated=())
     def jacobian_of_f(*args: Any, **kwargs: Any) -> Any:
         positions = positions_of(f, argnums, len(args))
-        result, pullback = linearise(f, args, kwargs, positions)
+        result, pullback, program = linearise(f, args, kwargs, positions)
         outputs, result_structure = flatten(result)
         if not all(map(is_float, outputs)):
             cause = "A Jacobian needs a result of floats, but it holds integers or booleans."
@@ -105,7 +113,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
         chosen = tuple(args[position] for position in positions)
         inputs, structure = flatten(chosen if isinstance(argnums, Sequence) else chosen[0])
         backward = _backward(pullback, result)
-        if sum(map(np.size, inputs)) < sum(map(np.size, outputs)):
+        if sum(map(np.size, inputs)) < sum(map(np.size, outputs)) and not nonlinear_rule(program):
             columns = _matrix_blocks(_transpose(backward, outputs), inputs)
             blocks = [
                 [_input_axes_last(column[j], x) for column, x in zip(columns, inputs)]

@@ -1,6 +1,7 @@
 """The value of each primitive, in NumPy: `PRIMITIVES[op](*operands, *params)`.
 
-Types and derivatives are in `julia/rules`. Sub-programs are run by `_executable`.
+Types and derivatives are in `julia/rules`. Sub-programs are run by `_executable`, or
+by `_interpreter`.
 """
 
 import importlib
@@ -156,6 +157,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "getindex": lambda elements, index: elements[index],
     "identity": lambda x: x,
     "stop_gradient": lambda x: x,
+    "barrier": lambda x, name: x,
     "guard": _guard,
     "cast": lambda x, dtype: x.astype(dtype),
     "where": np.where,

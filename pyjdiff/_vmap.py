@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from pyjdiff._control.bodies import any_values
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
 from pyjdiff._executable import bind_subprogram
 from pyjdiff._intercept.callees import intercept
@@ -15,9 +16,9 @@ from pyjdiff._ir import TupleType, leaf_types
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._structure import Structure, flatten, paths, same_container, sketch, unflatten
 from pyjdiff._tracing.session import current_or_new_tape, output_value, plain_results
-from pyjdiff._tracing.tape import Node, Tape, Value, bind, refuse
+from pyjdiff._tracing.tape import Node, Tape, bind
 from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, lift, wrap
-from pyjdiff._tracing.views import Slice
+from pyjdiff._tracing.views import sample_row
 
 Function = Callable[..., Any]
 
@@ -46,34 +47,17 @@ def _batch_size(batches: list[Any], names: list[str]) -> int:
     return next(iter(sizes))
 
 
-def _first_member(batch: Value) -> Value:
-    rank, shape = batch.ndim, batch.shape[1:]
-    if batch.shape[0] == 0:
-        return np.full(shape, batch.dtype.kind in "fc", batch.dtype)  # ones, or the index 0
-    return Slice((0,) * rank, (0, *[1] * (rank - 1)), shape).read(batch)
-
-
 def _map_over(
     tape: Tape, f: Function, batches: list[Node], size: int
 ) -> tuple[list[Any], list[bool], Structure]:
     """The leaves of `f(members)` for the whole batch, which of them vary, and their structure."""
-    replayed, unrepeatable = tape.replayed, tape.unrepeatable
-    # The program runs on the other members too, so nothing may be decided from this one alone.
-    tape.replayed, tape.unrepeatable = True, None
-    try:
-        with tape.region([_first_member(batch) for batch in batches], mapped=True) as region:
-            members = [wrap(x, ARRAY if x.ndim else NUMPY_SCALAR) for x in region.inputs]
-            leaves, structure = flatten(f(members))
-            nodes = [tape.read(output_value(f, leaf)) for leaf in leaves]
-            varies = [bool(node.regions & region.bit) for node in nodes]
-            program, captures = tape.extract(region, tape.read(bind("tuple", nodes)))
-            if tape.unrepeatable is not None:
-                refuse(
-                    f"vmap cannot repeat {name_of(f)} for each member: it {tape.unrepeatable}.",
-                    "Do that outside, and pass the outcome as a mapped argument.",
-                )
-    finally:
-        tape.replayed, tape.unrepeatable = replayed, unrepeatable
+    firsts = [sample_row(batch, 0) for batch in batches]
+    with any_values(tape, f, "vmap"), tape.region(firsts, mapped=True) as region:
+        members = [wrap(x, ARRAY if x.ndim else NUMPY_SCALAR) for x in region.inputs]
+        leaves, structure = flatten(f(members))
+        nodes = [tape.read(output_value(f, leaf)) for leaf in leaves]
+        varies = [bool(node.regions & region.bit) for node in nodes]
+        program, captures = tape.extract(region, tape.read(bind("tuple", nodes)))
     types = [t._replace(shape=(size, *t.shape)) for t in leaf_types(program.output_type)]
     try:
         inputs, result = [*batches, *captures], TupleType(tuple(types))
@@ -100,7 +84,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     means that the argument is shared. An entry may be a tree of axes. Keyword arguments are mapped
     along axis 0. `out_axes` likewise says where the batch axis goes in the result.
 
-    `f` cannot branch on a mapped value, since members could disagree: use `np.where`.
+    `f` cannot branch on a mapped value, since members could disagree: use `cond` or `np.where`.
     """
     check_callable(f, "vmap")
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes

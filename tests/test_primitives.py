@@ -148,6 +148,7 @@ def test_batches_equal_loops(op):
 
 def test_every_primitive_has_a_row():
     in_julia = set(julia("join(keys(PyJDiff.PRIMITIVES), ' ')").split())
+    in_julia -= set(julia("join(keys(PyJDiff.CONTROL_RULES), ' ')").split())  # tested by themselves
     assert set(TABLE) == in_julia
     assert set(PRIMITIVES) == in_julia - {"call", "pullback", "batch"}
 

@@ -93,7 +93,7 @@ def stores_a_member(x):
         (lambda row: max(row[0], row[1]), "member to member"),
         (lambda row: row * np.random.default_rng().normal(), "draws random numbers"),
         (lambda row: math.log(row[0]), "raise an error for a member"),
-        (stores_a_member, "only one member"),
+        (stores_a_member, "used after it"),
     ],
 )
 def test_what_could_differ_between_members_is_refused(f, cause, mode):
@@ -124,7 +124,7 @@ def test_shared_operands_are_not_repeated():
 def test_stored_member_is_refused_after_the_call():
     kept = []
     pjd.vmap(lambda row: kept.append(row) or row)(M)
-    with pytest.raises(pjd.DifferentiationError, match="only one member"):
+    with pytest.raises(pjd.DifferentiationError, match="used after it"):
         np.asarray(kept[0])
 
 

@@ -23,6 +23,11 @@ function each_access(f, routine::Routine)
     routine.output === nothing || f(routine.output, true)
 end
 
+function each_access(f, control::Control)
+    foreach(view -> f(view, false), control.reads)
+    foreach(view -> f(view, true), control.writes)
+end
+
 "Leaves each buffer's `last_read` and `last_write` as positions in the result."
 function merge_loops(steps::Vector{Step}, window::Int)
     for step in steps

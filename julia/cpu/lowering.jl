@@ -19,7 +19,14 @@ struct Loop
     assignments::Vector{Assignment}
 end
 
-const Step = Union{Loop,Routine}
+"A step that runs other plans, by `run(bases, scratch)`."
+struct Control
+    run::Function
+    reads::Vector{View}
+    writes::Vector{View}
+end
+
+const Step = Union{Loop,Routine,Control}
 
 "The value of a statement: a `View`, a vector of values for a tuple, or `nothing` for a zero."
 const Value = Union{View,Vector{Any},Nothing}

@@ -1,6 +1,8 @@
+const PlannedStep = Union{TiledLoop,ParallelLoop,Routine,Control}
+
 "A program made ready to run on inputs with particular strides. Its buffers have fixed places."
 struct Plan
-    steps::Vector{Union{TiledLoop,ParallelLoop,Routine}}
+    steps::Vector{PlannedStep}
     constants::Vector{UInt64}
     arena_bytes::Int
 end
@@ -11,7 +13,7 @@ function Plan(program::Program, strides::Vector{Ints})
         @expect type.device === :cpu "the CPU executor was given an array on $(type.device)"
     end
     lowering = lower(program, strides)
-    scheduled = Union{Tuple{Ints,Dataflow},Routine}[]
+    scheduled = Union{Tuple{Ints,Dataflow},Routine,Control}[]
     arena = Arena()
     for (position, step) in enumerate(fuse(lowering.steps))
         item = step isa Loop ? (step.shape, dataflow(step, position)) : step
@@ -23,9 +25,7 @@ function Plan(program::Program, strides::Vector{Ints})
         push!(scheduled, item)
         foreach(b -> max(b.last_read, b.last_write) == position && release!(arena, b), buffers)
     end
-    steps = Union{TiledLoop,ParallelLoop,Routine}[
-        item isa Routine ? item : parallelise(TiledLoop(item...), item...) for item in scheduled
-    ]
+    steps = PlannedStep[item isa Step ? item : parallelise(TiledLoop(item...), item...) for item in scheduled]
     return Plan(steps, lowering.constants, arena.bytes)
 end
 
@@ -34,9 +34,9 @@ function buffers_of((_, flow)::Tuple{Ints,Dataflow})
     return append!(buffers, (assignment.output.buffer for (_, assignment) in flow.stores))
 end
 
-function buffers_of(routine::Routine)
+function buffers_of(step::Union{Routine,Control})
     buffers = Buffer[]
-    each_access((view, _) -> push!(buffers, view.buffer), routine)
+    each_access((view, _) -> push!(buffers, view.buffer), step)
     return buffers
 end
 
@@ -67,12 +67,19 @@ Run `plan`. After its first two entries, which are filled in here, `bases` holds
 the input arrays and then of the outputs, which are dense and do not include symbolic zeros.
 """
 function execute!(plan::Plan, bases::Vector{Address})
-    @lock WORKSPACE.lock GC.@preserve plan begin
+    @lock WORKSPACE.lock begin
         scratch = ensure_size!(WORKSPACE, SCRATCH_BYTES + plan.arena_bytes)
-        bases[ARENA], bases[CONSTANTS] = scratch + SCRATCH_BYTES, pointer(plan.constants)
-        for step in plan.steps
-            step isa Routine ? run_routine(step, bases) : run_loop(step, bases, scratch)
-        end
+        bases[ARENA] = scratch + SCRATCH_BYTES
+        run_steps(plan, bases, scratch)
+    end
+    return nothing
+end
+
+function run_steps(plan::Plan, bases::Vector{Address}, scratch::Address)
+    bases[CONSTANTS] = pointer(plan.constants)
+    GC.@preserve plan for step in plan.steps
+        step isa Routine ? run_routine(step, bases) :
+        step isa Control ? step.run(bases, scratch) : run_loop(step, bases, scratch)
     end
     return nothing
 end

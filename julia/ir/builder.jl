@@ -5,7 +5,14 @@ struct Computation
     params::Vector{Any}
 end
 
-same_param(a, b) = a isa Ints && b isa Ints ? a == b : a === b
+same_param(a, b) = a isa Ints && b isa Ints ? a == b : a isa Program && b isa Program ? same_program(a, b) : a === b
+
+function same_program(a::Program, b::Program)
+    same(s::Statement, t::Statement) =
+        s.type == t.type && isequal(Computation(s.op, s.args, s.params), Computation(t.op, t.args, t.params))
+    return a === b || (a.output == b.output && length(a.statements) == length(b.statements) &&
+                       all(i -> same(a.statements[i], b.statements[i]), eachindex(a.statements)))
+end
 
 function Base.isequal(a::Computation, b::Computation)
     a.op === b.op && a.args == b.args || return false
@@ -15,7 +22,8 @@ end
 function Base.hash(c::Computation, seed::UInt)
     seed = hash_ints(c.args, hash(c.op, seed))
     for param in c.params
-        seed = param isa Ints ? hash_ints(param, seed) : hash(objectid(param), seed)
+        seed = param isa Ints ? hash_ints(param, seed) :
+               param isa Program ? hash(length(param.statements), seed) : hash(objectid(param), seed)
     end
     return seed
 end

@@ -8,7 +8,12 @@ function optimise(program::Program; keep_guards::Bool=true)
     return finish(inline!(builder, program, inputs); keep_guards)
 end
 
-is_guard(statement::Statement) = statement.op in (:guard, :true_positions)
+"Whether a statement checks something, and so must run even if its result is not used."
+function is_guard((; op, params)::Statement)
+    op in (:guard, :true_positions) && return true
+    op in (:scan, :cond, :while_loop, :call, :batch) || return false
+    return any(param -> param isa Program && any(is_guard, param.statements), params)
+end
 
 "The program that computes `output`, without dead code."
 function finish(output::Traced; keep_guards::Bool=true)

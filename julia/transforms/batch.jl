@@ -26,8 +26,6 @@ end
 batched_type(t::ArrayType, size::Int) = with_shape(t, [size; t.shape])
 batched_type(t::TupleType, size::Int) = TupleType(IRType[batched_type(e, size) for e in t.elements])
 
-elements_of(t::Traced) = Traced[getindex(t, i - 1) for i in eachindex(element_types(t))]
-
 "`x`, which lacks the batch axis, repeated along it."
 function repeat_over_batch(x::Traced, size::Int)::Traced
     x.id == ZERO && return symbolic_zero(x.builder, batched_type(x.type, size))
@@ -35,8 +33,11 @@ function repeat_over_batch(x::Traced, size::Int)::Traced
     return make_tuple(x.builder, Traced[repeat_over_batch(e, size) for e in elements_of(x)])
 end
 
-all_batched((; size, args, batched)::Batching) =
-    Traced[batched[i] ? args[i] : repeat_over_batch(args[i], size) for i in eachindex(args)]
+"`values`, of which those that are `batched` have the batch axis, with it wherever it is `needed`."
+widened(values::Vector{Traced}, batched::Mask, needed::Mask, size::Int) =
+    Traced[needed[i] && !batched[i] ? repeat_over_batch(x, size) : x for (i, x) in enumerate(values)]
+
+all_batched((; size, args, batched)::Batching) = widened(args, batched, fill(true, length(args)), size)
 
 "A batched `x` with axes of size 1 after the batch axis, to broadcast as an array of `rank` would."
 function aligned(x::Traced, rank::Int)
@@ -105,6 +106,8 @@ function batch_statement(builder::Builder, batching::Batching)
     (; op, params, type, source) = batching.statement
     result = if is_elementwise(op)
         batch_elementwise(builder, batching)
+    elseif is_control(batching.statement)
+        CONTROL_RULES[op].batch(builder, batching)::Traced
     elseif haskey(BATCH_RULES, op)
         BATCH_RULES[op](builder, batching)::Traced
     else
@@ -116,24 +119,42 @@ function batch_statement(builder::Builder, batching::Batching)
     return result
 end
 
-"""
-Add `program` for a batch of `size`, along the first axis of its first `count` inputs. Guards on
-values that the whole batch shares are left to whoever traced the program.
-"""
-function batch!(builder::Builder, program::Program, count::Int, size::Int, inputs::Vector{Traced})
-    program, caller = optimise(program), builder.source
-    values, batched = similar(inputs, length(program.statements)), falses(length(program.statements))
+"Add the statements of an optimised `program`, with the batch axis on those that are `batched`."
+function batch_statements!(
+    builder::Builder, program::Program, batched::Mask, size::Int, inputs::Vector{Traced}; keep_shared_guards::Bool,
+)
+    values, caller = similar(inputs, length(program.statements)), builder.source
     for (position, statement) in enumerate(program.statements)
         builder.source = statement.source
-        flags = Bool[id != ZERO && batched[id] for id in statement.args]
-        batched[position] = position <= count || any(flags)  # `optimise` puts the inputs first
-        statement.op === :guard && !batched[position] && continue
-        args = operands(builder, statement, values)
+        statement.op === :guard && !batched[position] && !keep_shared_guards && continue
+        args, flags = operands(builder, statement, values), Bool[id != ZERO && batched[id] for id in statement.args]
         values[position] = statement.op === :input ? inputs[position] :
                            batched[position] ? batch_statement(builder, Batching(statement, size, args, flags)) :
                            emit(builder, statement.op, args, statement.params)
     end
     builder.source = caller
+    return values
+end
+
+"""
+Add `program` for a batch of `size`, along the first axis of its first `count` inputs. Guards on
+values that the whole batch shares are left to whoever traced the program.
+"""
+function batch!(builder::Builder, program::Program, count::Int, size::Int, inputs::Vector{Traced})
+    program = optimise(program)
+    batched = dependent_statements(program, Bool[i <= count for i in eachindex(inputs)], false)
+    values = batch_statements!(builder, program, batched, size, inputs; keep_shared_guards=false)
     program.output == ZERO && return symbolic_zero(builder, batched_type(program.output_type, size))
     return batched[program.output] ? values[program.output] : repeat_over_batch(values[program.output], size)
+end
+
+"The program of a control statement, with the batch axis on the inputs and the outputs that vary."
+function batched_subprogram(program::Program, inputs_vary::Mask, outputs_vary::Mask, size::Int)
+    program = optimise(program)
+    batched, output = dependent_statements(program, inputs_vary, false), program.statements[program.output]
+    types = IRType[inputs_vary[i] ? batched_type(t, size) : t for (i, t) in enumerate(input_types(program))]
+    return subprogram(types, output.source) do builder, inputs
+        values = batch_statements!(builder, program, batched, size, inputs; keep_shared_guards=true)
+        widened(operands(builder, output, values), Bool[id != ZERO && batched[id] for id in output.args], outputs_vary, size)
+    end
 end

@@ -1,43 +1,46 @@
-"""
-Add the reverse pass of `program` at `inputs`, and return the tuple of gradients for its first
-`count` inputs. Guards are left to whoever computes the program's value.
-"""
+"Add the reverse pass of `program` at `inputs`, and return the tuple of gradients for its first `count` inputs."
 function pullback!(
     builder::Builder, program::Program, count::Int, cotangent::Traced, inputs::Vector{Traced},
 )
+    tangents = gradients!(builder, program, Bool[i <= count for i in eachindex(inputs)], to_tangent(cotangent), inputs)
+    return make_tuple(builder, Traced[from_tangent(builder, tangents[i], inputs[i].type) for i in 1:count])
+end
+
+"""
+Add the reverse pass of `program` at `inputs`, and return a tangent for each; it is zero unless the
+input is `wanted`. Guards are left to whoever computes the program's value.
+"""
+function gradients!(builder::Builder, program::Program, wanted::Mask, cotangent::Tangent, inputs::Vector{Traced})
     program = optimise(program; keep_guards=false)
     statements, caller = program.statements, builder.source
     values = replay!(builder, program, inputs)
-    active = active_statements(program, count)
+    active = dependent_statements(program, wanted, true)
     tangents = Tangent[ZeroTangent() for _ in statements]
-    program.output == ZERO || (tangents[program.output] = to_tangent(cotangent))
+    program.output == ZERO || !active[program.output] || (tangents[program.output] = cotangent)
     for position in reverse(eachindex(statements))
         statement, dy = statements[position], tangents[position]
-        active[position] && !(dy isa ZeroTangent) || continue
+        dy isa ZeroTangent && continue
         builder.source = statement.source
+        jointly = is_control(statement) ? control_gradients(builder, statement, dy, values, active) : nothing
         # Last operand first: the gradient of a write reads its region before clearing it, which
         # lets the executor clear it in place.
         for index in reverse(eachindex(statement.args))
             id = statement.args[index]
             id != ZERO && active[id] || continue
-            gradient = statement.op === :tuple ? part(dy::TupleTangent, index - 1) :
+            gradient = jointly !== nothing ? jointly[index] :
+                       statement.op === :tuple ? part(dy::TupleTangent, index - 1) :
                        apply_rule(builder, statement, index, dy, values[position], values)
             tangents[id] = accumulate_tangent!(tangents[id], gradient)
         end
     end
     builder.source = caller
-    # `optimise` puts the inputs first.
-    return make_tuple(builder, Traced[from_tangent(builder, tangents[i], inputs[i].type) for i in 1:count])
+    return tangents[eachindex(inputs)]  # `optimise` puts the inputs first
 end
 
-"Which statements hold floats that depend on the first `count` inputs."
-function active_statements(program::Program, count::Int)
-    active = falses(length(program.statements))
-    for (position, statement) in enumerate(program.statements)
-        depends = position <= count || any(id -> id != ZERO && active[id], statement.args)
-        active[position] = depends && holds_floats(statement.type)
-    end
-    return active
+"A statement that holds programs gives the gradients of all its operands in one pass."
+function control_gradients(builder::Builder, statement::Statement, dy::TupleTangent, values::Vector{Traced}, active::Mask)
+    args = operands(builder, statement, values)
+    return CONTROL_RULES[statement.op].gradients(builder, args, statement.params, active[statement.args], dy)::Vector{Tangent}
 end
 
 function apply_rule(

@@ -20,7 +20,13 @@ class Promotion:
         self.memory = _row_major(owner)
         self.base = Tracer(tape.input(self.memory.copy()))
         self.base._mirror = self.memory
+        self._first = self.base._node
         self._views: dict[int, tuple[Any, Any, Any]] = {}
+
+    @property
+    def is_written(self) -> bool:
+        """It is not, if it was promoted for a view at a traced index."""
+        return self.base._node is not self._first
 
     def tracer_for(self, array: Any) -> Any:
         layout = array.shape, array.strides, array.flags.writeable
@@ -42,6 +48,14 @@ class Promotion:
             strides = tuple(stride // size for stride in array.strides)
             steps = steps_from_strides(memory.shape, offset // size, array.shape, strides)
         return view_of(self.base, steps, array.flags.writeable)
+
+    def settle(self) -> None:
+        node, memory = self.base._node, self.memory
+        # Under vmap the writes were those of one member, which must not pass for the batch's.
+        memory[...] = (
+            np.where(np.isnan(memory), np.nan, node.value) if node.is_mapped else node.value
+        )
+        self.base._mirror = None
 
     def missed_a_write(self) -> bool:
         poisoned = np.isnan(self.memory)
@@ -104,11 +118,6 @@ def before_write(tape: Tape, target: Any) -> None:
 def settle_writes(tape: Tape) -> None:
     """Give each plain array its final values, and each of the caller's its first ones."""
     for promotion in tape.promotions.values():
-        node, memory = promotion.base._node, promotion.memory
-        # Under vmap the writes were those of one member, which must not pass for the batch's.
-        memory[...] = (
-            np.where(np.isnan(memory), np.nan, node.value) if node.is_mapped else node.value
-        )
-        promotion.base._mirror = None
+        promotion.settle()
     for array, contents in tape.backups:
         array[...] = contents

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._errors import explain, name_of
-from pyjdiff._ir import DTYPES
+from pyjdiff._ir import DTYPES, ArrayType, Type
 from pyjdiff._structure import Structure, flatten, unflatten
 from pyjdiff._tracing.memory import owner_of
 from pyjdiff._tracing.promotion import check_promotions, settle_writes
@@ -110,6 +110,14 @@ def unpack(structure: Structure, value: Value) -> Iterator[Value]:
     else:
         for index, child in enumerate(structure[2]):
             yield from unpack(child, bind("getindex", (value,), index))
+
+
+def leaves_of(type_: Type, value: Value) -> list[Value]:
+    """The arrays in a value of the IR."""
+    if isinstance(type_, ArrayType):
+        return [value]
+    parts = [leaves_of(t, bind("getindex", (value,), i)) for i, t in enumerate(type_.elements)]
+    return [leaf for part in parts for leaf in part]
 
 
 def replace_tracers(tree: Any, replace: Callable[..., Any]) -> Any:

@@ -47,11 +47,11 @@ class Node:
 
     @property
     def is_differentiated(self) -> bool:
-        return bool(self.regions & self.tape.open_regions & ~self.tape.mapped_regions)
+        return bool(self.regions & self.tape.differentiated_regions)
 
     @property
     def is_mapped(self) -> bool:
-        """Whether it is one member of a batch, so that its value says nothing of the others."""
+        """Whether it is one of many, as in a batch or a loop, and says nothing of the others."""
         return bool(self.regions & self.tape.mapped_regions)
 
 
@@ -81,6 +81,12 @@ class Tape:
         self.open_regions = 0
         self.mapped_regions = 0
         self._regions_opened = 0
+        #: Stands for the innermost open body of a control statement.
+        self.scope: object = None
+        #: The statements of closed bodies. They ran once, where the program runs them any times.
+        self.expired: set[int] = set()
+        #: Whether this code runs on values that would not reach it, and whether it need not run.
+        self.speculative = self.may_give_up = False
         self._constants: dict[Any, Node] = {}
         #: Arrays that traced writes overwrite in place, by id.
         self.scratch: dict[int, Any] = {}
@@ -97,6 +103,10 @@ class Tape:
         self.froze_floats = False
         #: Whether a traced float was turned into text, from which it could be read back.
         self.showed_floats = False
+
+    @property
+    def differentiated_regions(self) -> int:
+        return self.open_regions & ~self.mapped_regions
 
     def record(self, op: str, nodes: Sequence[Node], params: tuple[Any, ...], value: Any) -> Node:
         regions = 0
@@ -119,7 +129,7 @@ class Tape:
         node = value if type(value) is Node else self._constant(value)
         if node.tape is not self:
             refuse_foreign()
-        if node.regions & self.mapped_regions & ~self.open_regions:
+        if node.regions & self.mapped_regions & ~self.open_regions or node.id in self.expired:
             refuse_stored_member()
         for region in reversed(self.regions):
             if node.id >= region.start:
@@ -158,12 +168,14 @@ class Tape:
         return node
 
     @contextmanager
-    def region(self, operands: Sequence[Value], mapped: bool = False) -> Iterator[Region]:
-        """Open a region that is differentiated or `mapped`, with an input for each operand."""
+    def region(
+        self, operands: Sequence[Value], mapped: bool = False, differentiated: bool = True
+    ) -> Iterator[Region]:
+        """Open a region (`mapped`, `differentiated` or neither) with an input per operand."""
         outermost = not self.statements and not self.replayed
         nodes = [] if outermost else [self.read(operand) for operand in operands]
-        region = Region(len(self.statements), 1 << self._regions_opened)
-        self._regions_opened += 1
+        region = Region(len(self.statements), (mapped or differentiated) << self._regions_opened)
+        self._regions_opened += bool(region.bit)
         region.inputs += [self.input(operand) for operand in operands] if outermost else []
         region.inputs += [self.record("identity", [node], (), node.value) for node in nodes]
         for node in region.inputs:
@@ -204,7 +216,7 @@ class Tape:
         self.live = False
         self.statements, self.inputs, self._constants = [], {}, {}
         self.scratch, self.promotions, self.refusal = {}, {}, None
-        self.arguments, self.backups = {}, []
+        self.arguments, self.backups, self.expired = {}, [], set()
 
 
 def _is_plain_number(number: float | complex) -> bool:
@@ -281,15 +293,22 @@ def guard(value: Value) -> Any:
 def specialise(value: Value) -> Any:
     """`guard` for a value that may well differ, and that is then used as a constant."""
     check_not_mapped(value)
+    if type(value) is Node and value.tape.may_give_up:
+        raise GiveUp
     return guard(value)
+
+
+class GiveUp(BaseException):
+    """Ends the trace of a branch that is not taken, before it loops on values not meant for it."""
 
 
 def check_not_mapped(value: Value) -> None:
     if type(value) is Node and value.is_mapped:
         refuse(
-            "Under vmap a value differs from member to member, so Python cannot branch on it, take "
-            "a size from it, or pass it to a function without a rule.",
-            "Select with np.where, or leave that argument unmapped with in_axes=None.",
+            "This value stands for many: the members of a vmap, the steps of a loop, or any value "
+            "of its shape. So Python cannot branch on it, take a size from it, or pass it to a "
+            "function without a rule.",
+            "Branch with pjd.cond or np.where, and loop with pjd.while_loop.",
         )
 
 
@@ -316,8 +335,17 @@ def refuse_foreign() -> NoReturn:
 
 def refuse_stored_member() -> NoReturn:
     refuse(
-        "A value from inside vmap is used after it, but holds only one member of the batch.",
-        "Return it from the mapped function.",
+        "A value from inside vmap, scan, cond, while_loop or custom_vjp is used after it, but "
+        "holds only what the function computed while it was traced.",
+        "Return it from that function.",
+    )
+
+
+def refuse_outside_write() -> NoReturn:
+    refuse(
+        "The function given to scan, cond, while_loop or custom_vjp writes into an array that "
+        "outlives it.",
+        "Write into a copy and return that; in a loop, make the array part of the carry.",
     )
 
 

@@ -18,6 +18,7 @@ from pyjdiff._tracing.tape import (
     Value,
     bind,
     refuse,
+    refuse_outside_write,
     refuse_stored_member,
     specialise,
 )
@@ -52,11 +53,21 @@ def as_kind(value: Any, kind: Kind) -> Any:
 class Tracer:
     """Either a base, which holds its latest node, or a view that reads through `_steps` of one."""
 
-    __slots__ = ("_base", "_base_node", "_kind", "_mirror", "_node", "_steps", "_writeable")
+    __slots__ = (
+        "_base",
+        "_base_node",
+        "_kind",
+        "_mirror",
+        "_node",
+        "_scope",
+        "_steps",
+        "_writeable",
+    )
 
     def __init__(self, node: Node, kind: Kind = ARRAY) -> None:
         self._node = node
         self._kind = kind
+        self._scope = node.tape.scope
         self._writeable = True
         self._base: Tracer | None = None
         #: The base's node when `_node` was read from it.
@@ -78,7 +89,9 @@ class Tracer:
 def node_of(tracer: Tracer) -> Node:
     """What a live tracer holds now, after any writes to its base."""
     base = tracer._base
-    if base is not None and base._node is not tracer._base_node:
+    if base is not None and (
+        base._node is not tracer._base_node or tracer._node.id in base._node.tape.expired
+    ):
         tracer._node, tracer._base_node = read_through(base._node, tracer._steps), base._node
     return tracer._node
 
@@ -107,8 +120,8 @@ def wrap(value: Value, kind: Kind = ARRAY) -> Any:
     if value.dtype.kind not in "fc" and not value.tape.replayed:
         # No gradient passes through it and it is never computed again, so it can be plain.
         return as_kind(value.value, kind)
-    if kind is PYTHON_NUMBER and value.dtype == bool:  # only the real thing `is True`
-        return bool(specialise(value))
+    if kind is PYTHON_NUMBER and value.dtype == bool and not value.is_mapped:
+        return bool(specialise(value))  # only the real thing `is True`
     return Tracer(value, kind)
 
 
@@ -136,6 +149,8 @@ def write(target: Tracer, steps: Sequence[Step], value: Value) -> None:
         raise ValueError("assignment destination is read-only")
     base = target if target._base is None else target._base
     steps, node, tape = (*target._steps, *steps), base._node, base._node.tape
+    if base._scope is not tape.scope:
+        refuse_outside_write()
     if steps and not (type(node.value) is np.ndarray and id(owner_of(node.value)) in tape.scratch):
         node = Node(tape, node.id, np.array(node.value, order="K"), node.regions)
         tape.scratch[id(node.value)] = node.value

@@ -77,6 +77,14 @@ class ScatterAdd(Gather):
         return bind("scatter_add", (parent, bind("tuple", self.indices), child), in_place=True)
 
 
+def sample_row(rows: Value, index: int) -> Value:
+    """The row that a function of each row is traced on. If there is none, a stand-in."""
+    rank, shape = rows.ndim, rows.shape[1:]
+    if rows.shape[0] == 0:
+        return np.full(shape, rows.dtype.kind in "fc", rows.dtype)  # ones, or the index 0
+    return Slice((index, *[0] * (rank - 1)), (0, *[1] * (rank - 1)), shape).read(rows)
+
+
 def read_through(base: Value, steps: Sequence[Step]) -> Value:
     for step in steps:
         base = step.read(base)

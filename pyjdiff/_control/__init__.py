@@ -1,0 +1,1 @@
+"""Transforms that put a program inside a statement: loops, branches and custom gradients."""

@@ -1,0 +1,206 @@
+"""Tracing a function once, as the body of a statement that may run it many times or never."""
+
+import gc
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._errors import explain, name_of
+from pyjdiff._ir import IR, NOTHING, ArrayType, Statement, TupleType, Type, leaf_types
+from pyjdiff._structure import Structure, flatten, matches, paths, sketch
+from pyjdiff._tracing.promotion import check_promotions
+from pyjdiff._tracing.session import leaves_of, output_value
+from pyjdiff._tracing.tape import Node, Region, Tape, Value, bind, refuse, refuse_outside_write
+from pyjdiff._tracing.tracer import PYTHON_NUMBER, Kind, kind_of, lift, wrap
+
+Function = Callable[..., Any]
+
+
+@dataclass
+class Body:
+    """A program whose inputs are `own` arrays and then `captures`, and that returns arrays."""
+
+    program: IR
+    own: int
+    captures: list[Node]
+    structure: Structure
+    kinds: list[Kind]
+    #: What it returned when it was traced.
+    samples: list[Any]
+
+    @property
+    def types(self) -> list[ArrayType]:
+        return list(leaf_types(self.program.output_type))
+
+
+def trace_body(
+    tape: Tape,
+    f: Function,
+    samples: Sequence[Value],
+    kinds: Sequence[Kind],
+    transform: str,
+    regions: Sequence[int] = (),
+) -> Body:
+    """`f(values)`, for values that are like `samples` but that nothing may be decided from.
+
+    `regions` has, for the leading values, the regions that they may come to depend on.
+    """
+    with any_values(tape, f, transform), sealed(tape), tape.region(samples, mapped=True) as region:
+        for node, bits in zip(region.inputs, regions):
+            node.regions |= bits * (node.dtype.kind in "fc")
+        try:
+            leaves, structure = flatten(f(list(map(wrap, region.inputs, kinds))))
+            kinds = [kind_of(lift(leaf)) for leaf in leaves]
+            nodes = [tape.detached(tape.read(output_value(f, leaf))) for leaf in leaves]
+            del leaves  # `sealed` tells the body's own arrays by their being gone
+            program, captures = tape.extract(region, tape.read(bind("tuple", nodes)))
+        finally:
+            shared = _withdraw_private_statements(tape, region)
+        program = without_guards(program, {i - len(tape.statements) for i in shared})
+    return Body(program, len(samples), captures, structure, kinds, [node.value for node in nodes])
+
+
+@contextmanager
+def any_values(tape: Tape, f: Function, transform: str) -> Iterator[None]:
+    """What is traced here will run on other values too, so it must not rely on these."""
+    replayed, unrepeatable = tape.replayed, tape.unrepeatable
+    tape.replayed, tape.unrepeatable = True, None
+    try:
+        yield
+        if tape.unrepeatable is not None:
+            refuse(
+                f"{transform} cannot make one program of {name_of(f)}: it {tape.unrepeatable}.",
+                "Do that outside, and pass the outcome in as an array.",
+            )
+    finally:
+        tape.replayed, tape.unrepeatable = replayed, unrepeatable
+
+
+@contextmanager
+def sealed(tape: Tape) -> Iterator[None]:
+    """Code in here cannot write into arrays from outside, and its values cannot be used after."""
+    start, scope, promoted = len(tape.statements), tape.scope, set(tape.promotions)
+    tape.scope = object()
+    try:
+        yield
+        _release_own_arrays(tape, written_since(tape, promoted))
+    finally:
+        tape.scope = scope
+        for key in tape.promotions.keys() - promoted:
+            tape.promotions[key].base._scope = scope
+        made = enumerate(tape.statements[start:], start)
+        tape.expired.update(i for i, statement in made if statement.op not in ("input", "literal"))
+
+
+def written_since(tape: Tape, promoted: set[int]) -> list[int]:
+    """The plain arrays that have been written into, apart from those `promoted` before."""
+    return [key for key in tape.promotions.keys() - promoted if tape.promotions[key].is_written]
+
+
+def _release_own_arrays(tape: Tape, keys: list[int]) -> None:
+    """Plain arrays that were written into are the body's own if nothing else still holds them."""
+    if not keys:
+        return
+    check_promotions(tape)
+    owners = [weakref.ref(tape.promotions[key].owner) for key in keys]
+    for key in keys:
+        tape.promotions.pop(key).settle()
+    if any(owner() is not None for owner in owners):
+        gc.collect()
+        if any(owner() is not None for owner in owners):
+            refuse_outside_write()
+
+
+def _withdraw_private_statements(tape: Tape, region: Region) -> list[int]:
+    """Take what depends on varying values off the tape, and return the other statements.
+
+    Those stay, so that their guards are checked once and where they were computed.
+    """
+    private = {node.id for node in (*region.inputs, *region.captures.values()) if node.is_mapped}
+    shared = []
+    for i in range(region.start, len(tape.statements)):
+        if i in private or not private.isdisjoint(tape.statements[i].args):
+            private.add(i)
+            tape.statements[i] = NOTHING
+        else:
+            shared.append(i)
+    return shared
+
+
+def without_guards(program: IR, positions: set[int] | None = None) -> IR:
+    """`program` without its guards, or without those at `positions`, counted from its end."""
+    statements = tuple(
+        NOTHING if statement.op == "guard" and (positions is None or i in positions) else statement
+        for i, statement in enumerate(program.statements, -len(program.statements))
+    )
+    return replace(program, statements=statements)
+
+
+def over_shared_operands(*bodies: Body) -> tuple[list[IR], list[Value]]:
+    """The programs, each taking its own inputs and then the arrays that any of them captured."""
+    captures = {node.id: node for body in bodies for node in body.captures}
+    types = {id_: node.tape.statements[id_].type for id_, node in captures.items()}
+    operands = [leaf for id_, node in captures.items() for leaf in leaves_of(types[id_], node)]
+    return [_taking(body, types) for body in bodies], operands
+
+
+def _taking(body: Body, captured: dict[int, Type]) -> IR:
+    old = body.program.statements
+    statements = list(old[: body.own])
+
+    def add_input(type_: Type) -> int:
+        if isinstance(type_, TupleType):
+            args = tuple(map(add_input, type_.elements))
+            statements.append(NOTHING._replace(args=args, type=type_))
+        else:
+            statements.append(NOTHING._replace(op="input", type=type_))
+        return len(statements) - 1
+
+    places = {id_: add_input(type_) for id_, type_ in captured.items()}
+    remaining, positions = iter(body.captures), list(range(body.own))
+    for statement in old[body.own :]:
+        if statement.op == "input":
+            positions.append(places[next(remaining).id])
+        else:
+            positions.append(len(statements))
+            statements.append(statement._replace(args=tuple(positions[i] for i in statement.args)))
+    return IR(tuple(statements), positions[body.program.output], body.program.output_type)
+
+
+def adapts(kind: Kind, given: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
+    """Whether a value takes on the dtype `wanted`, as a Python number does in arithmetic."""
+    return kind is PYTHON_NUMBER and np.result_type(given.type(0).item(), wanted) == wanted
+
+
+def conformed(body: Body, types: Sequence[ArrayType], names: Sequence[str], rule: str) -> Body:
+    """`body` with leading outputs of the given `types`. `rule` says why they must be."""
+    statements, output = list(body.program.statements), body.program.statements[body.program.output]
+    args, samples = list(output.args), list(body.samples)
+    for i, (found, wanted, name) in enumerate(zip(body.types, types, names)):
+        if found == wanted:
+            continue
+        if found.shape != wanted.shape or not adapts(body.kinds[i], found.dtype, wanted.dtype):
+            cause = f"{rule}, but {name} is a {wanted} in one and a {found} in the other."
+            raise TypeError(explain(cause, "Give them the same shape and dtype."))
+        statements.append(Statement("cast", (args[i],), (wanted.dtype,), wanted, output.source))
+        args[i], samples[i] = len(statements) - 1, samples[i].astype(wanted.dtype)
+    type_ = TupleType(tuple(statements[i].type for i in args))
+    statements.append(output._replace(args=tuple(args), type=type_))
+    return replace(body, program=IR(tuple(statements), len(statements) - 1, type_), samples=samples)
+
+
+def check_same_tree(first: Structure, second: Structure, rule: str, name: str) -> list[str]:
+    """The paths of the leaves of two trees that must be alike."""
+    if not matches(first, second):
+        cause = f"{rule}, but one is {sketch(first)} and the other {sketch(second)}."
+        raise TypeError(explain(cause, "Give them the same structure."))
+    return paths(first, name)
+
+
+def results_of(packed: Value, kinds: Sequence[Kind]) -> Iterator[Any]:
+    """The elements of a control statement's tuple, for the user's code."""
+    return (wrap(bind("getindex", (packed,), i), kind) for i, kind in enumerate(kinds))

@@ -1,0 +1,75 @@
+"""`cond`: a branch that is part of the program."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._control.bodies import (
+    Body,
+    Function,
+    adapts,
+    check_same_tree,
+    conformed,
+    over_shared_operands,
+    results_of,
+    trace_body,
+)
+from pyjdiff._control.speculation import speculate
+from pyjdiff._errors import check_callable, explain, name_of
+from pyjdiff._intercept.callees import intercept
+from pyjdiff._numpy.creation import operand
+from pyjdiff._structure import unflatten
+from pyjdiff._tracing.session import is_numeric
+from pyjdiff._tracing.tape import Node, Value, bind_known, cast, specialise, value_of
+from pyjdiff._tracing.tracer import PYTHON_NUMBER, lift, peek
+
+_RULE = "The branches of cond must return alike"
+
+
+def truth_of(value: Any, name: str) -> Value:
+    """A number, traced or not, as one boolean."""
+    value = lift(value)
+    if not is_numeric(value) or np.ndim(peek(value)) != 0:
+        shape = np.shape(peek(value)) if is_numeric(value) else None
+        found = f"an array of shape {shape}" if shape else f"a {type(value).__name__}"
+        way_out = "Reduce an array with np.any or np.all, or choose elementwise with np.where."
+        raise TypeError(explain(f"{name} must be one boolean, but it is {found}.", way_out))
+    return cast(operand(value), np.dtype(bool))
+
+
+def cond(p: Any, on_true: Function, on_false: Function, *args: Any) -> Any:
+    """`on_true(*args) if p else on_false(*args)`, as one program that holds both.
+
+    Unlike `if`, it works on the values inside `vmap`, `scan` and `while_loop`, and under `jit` it
+    needs no second trace. Both functions must be pure, and return the same shapes and dtypes.
+    """
+    check_callable(on_true, "cond")
+    check_callable(on_false, "cond")
+    chosen = truth_of(p, "The first argument of cond")
+    taken, other = (on_true, on_false) if value_of(chosen) else (on_false, on_true)
+    if type(chosen) is not Node or not chosen.tape.replayed:
+        return intercept(taken)(*args)
+    tape = chosen.tape
+
+    def trace(branch: Function) -> Body:
+        run = functools.wraps(branch, updated=())(lambda _: intercept(branch)(*args))
+        return trace_body(tape, run, (), (), "cond")
+
+    what = f"The branch {name_of(other)} of cond"
+    unused = speculate(tape, lambda: trace(other), what, optional=not chosen.is_mapped)
+    if unused is None:
+        specialise(chosen)
+        return intercept(taken)(*args)
+    used = trace(taken)
+    names = check_same_tree(used.structure, unused.structure, _RULE, "the result")
+    types = [
+        b if adapts(kind, a.dtype, b.dtype) else a
+        for kind, a, b in zip(used.kinds, used.types, unused.types)
+    ]
+    used, unused = (conformed(body, types, names, _RULE) for body in (used, unused))
+    bodies = (used, unused) if value_of(chosen) else (unused, used)
+    programs, shared = over_shared_operands(*bodies)
+    packed = bind_known("cond", [chosen, *shared], tuple(used.samples), *programs)
+    kinds = [b if a is PYTHON_NUMBER else a for a, b in zip(bodies[0].kinds, bodies[1].kinds)]
+    return unflatten(used.structure, results_of(packed, kinds))

@@ -1,0 +1,32 @@
+"""Tracing code that the values at hand would not reach, such as the other branch of a `cond`."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pyjdiff._control.bodies import Body, written_since
+from pyjdiff._errors import DifferentiationError, explain
+from pyjdiff._tracing.tape import GiveUp, Tape
+
+
+def speculate(tape: Tape, trace: Callable[[], Body], what: str, optional: bool) -> Body | None:
+    """`trace()`. If that fails and it is `optional`, None: the caller then guards its decision."""
+    before, promoted = (tape.speculative, tape.may_give_up), set(tape.promotions)
+    tape.speculative, tape.may_give_up = True, tape.may_give_up or optional
+    try:
+        with np.errstate(all="ignore"):
+            return trace()
+    except (Exception, GiveUp) as error:
+        if tape.refusal is not None:
+            raise
+        # A plain array that it wrote into cannot be put back as it was.
+        if not written_since(tape, promoted):
+            if optional:
+                return None
+            if before[1]:
+                raise
+        cause = f"{what} has to be traced on values that would not reach it, and raised {error!r}."
+        way_out = "Make it valid for any values, such as by clipping an index with np.clip."
+        raise DifferentiationError(explain(cause, way_out)) from error
+    finally:
+        tape.speculative, tape.may_give_up = before
