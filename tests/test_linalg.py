@@ -322,6 +322,8 @@ def test_batches_with_bad_members():
         assert_same(pjd.vmap(la.solve, (None, 0))(stack[1], members), la.solve(stack[1], members))
     with pytest.raises(pjd.DifferentiationError, match="would raise an error for a member"):
         pjd.vmap(la.inv)(stack[1:])
+    for f in (la.inv, la.cholesky):
+        assert_same(pjd.vmap(f)(stack[:0]), stack[:0])
     assert_same(pjd.vmap(la.matrix_rank)(stack[1:]), np.array([3, 1]))
 
 

@@ -91,6 +91,18 @@ class Part(NamedTuple):
         return bind("complex", (bind("real", (parent,)), child))
 
 
+def sample_row(rows: Value, index: int) -> Value:
+    """The row that a function of each row is traced on. If there is none, a stand-in."""
+    rank, shape = rows.ndim, rows.shape[1:]
+    if rows.shape[0] == 0:
+        if rows.dtype.kind not in "fc":
+            return np.zeros(shape, rows.dtype)  # a valid index
+        # Positive, and as a matrix positive definite, so that no function has reason to raise.
+        diagonal = np.eye(*shape[-2:], dtype=bool) if len(shape) > 1 else True
+        return np.full(shape, np.where(diagonal, 1, 0.5), rows.dtype)
+    return Slice((index, *[0] * (rank - 1)), (0, *[1] * (rank - 1)), shape).read(rows)
+
+
 def read_through(base: Value, steps: Sequence[Step]) -> Value:
     for step in steps:
         base = step.read(base)
