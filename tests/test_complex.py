@@ -213,6 +213,16 @@ def test_programs(f):
     assert_differentiates(loss_of(f), X, OTHER.real.copy())
 
 
+def test_control_flow():
+    def f(z):
+        last, states = pjd.scan(lambda c, row: (np.sin(c * row) + c.conj(), c * 1j), z[0], z)
+        chosen = pjd.cond(z[0].real > 0, np.exp, np.conj, last)
+        _, grown = pjd.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] * z), (0, z))
+        return states, pjd.checkpoint(np.square)(chosen), grown
+
+    assert_differentiates(loss_of(f), Z, -Z)
+
+
 def test_a_python_power_changes_type_with_its_base():
     compiled = pjd.jit(lambda x: x**0.5)
     for x in (-4.0, 4.0, -9.0):

@@ -85,8 +85,8 @@ def _interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Array:
     def of_part(part: Any) -> Array:
-        values, *ends = [v if v is None else part(as_array(v)) for v in (fp, left, right)]
-        return np.interp(x, xp, values, *ends, period=period)
+        low, high = [end if end is None else part(as_array(end)) for end in (left, right)]
+        return np.interp(x, xp, part(as_array(fp)), low, high, period)
 
     return from_parts(of_part(np.real), of_part(np.imag))
 

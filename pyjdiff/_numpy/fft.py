@@ -73,7 +73,8 @@ def _transform_axes(kind: str, a: Any, s: Any, axes: Any, norm: Any) -> Array:
             a = _along(_ifft, a, *step, norm)
         return _along(_irfft, a, *steps[-1], norm)
     if kind == "rfft":
-        a = _along(_rfft, a, *steps.pop(), norm)
+        n, axis = steps.pop()
+        a = _along(_rfft, a, n, axis, norm)
     for step in reversed(steps):
         a = _along(_ifft if kind == "ifft" else _fft, a, *step, norm)
     return a

@@ -9,13 +9,13 @@ Array = Any
 #: A NaN with a payload of our own, which arithmetic passes on. It marks the elements of a plain
 #: array whose true value is traced, so that a read that the tracer misses cannot go unnoticed.
 #: The float32 payload is what the float64 one becomes in a cast.
-POISON = {
+POISON: dict[np.dtype[Any], Array] = {
     np.dtype("f8"): np.array(0x7FFA_5A5A_4000_0000, "u8").view("f8"),
     np.dtype("f4"): np.array(0x7FD2_D2D2, "u4").view("f4"),
 }
 POISON |= {
-    np.promote_types(dtype, "c8"): np.tile(mark, 2).view(np.promote_types(dtype, "c8")).reshape(())
-    for dtype, mark in POISON.items()
+    np.dtype(whole): np.tile(POISON[np.dtype(part)], 2).view(whole).reshape(())
+    for whole, part in (("c16", "f8"), ("c8", "f4"))
 }
 
 

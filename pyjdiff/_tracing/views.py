@@ -98,7 +98,7 @@ def sample_row(rows: Value, index: int) -> Value:
         if rows.dtype.kind not in "fc":
             return np.zeros(shape, rows.dtype)  # a valid index
         # Positive, and as a matrix positive definite, so that no function has reason to raise.
-        diagonal = np.eye(*shape[-2:], dtype=bool) if len(shape) > 1 else True
+        diagonal = np.eye(shape[-2], shape[-1]) if len(shape) > 1 else True
         return np.full(shape, np.where(diagonal, 1, 0.5), rows.dtype)
     return Slice((index, *[0] * (rank - 1)), (0, *[1] * (rank - 1)), shape).read(rows)
 
