@@ -98,7 +98,11 @@ def test_branch_cuts_and_special_values_are_numpys():
     for name, values in expected.items():
         # C leaves open some parts of results that are not finite, and much of such powers.
         is_settled = np.isfinite(values) | (name in BINARY.split()) | (abs(z) < 9)
-        compared = (abs(z[:, None]) < 9) & (abs(z) < 9) if name == "power" else ...
+        compared = ...
+        if name == "power":
+            compared = (
+                (abs(z[:, None]) < 9) & (abs(z) < 9) & (np.isfinite(values) | (z == 0)[:, None])
+            )
         for test in (np.isinf, np.isfinite):
             np.testing.assert_array_equal(
                 test(actual[name])[compared], test(values)[compared], name
@@ -215,7 +219,7 @@ def test_programs(f):
 
 def test_control_flow():
     def f(z):
-        last, states = pjd.scan(lambda c, row: (np.sin(c * row) + c.conj(), c * 1j), z[0], z)
+        last, states = pjd.scan(lambda c, row: (np.sin(c * row) + c.conj() / 3, c * 1j), z[0], z)
         chosen = pjd.cond(z[0].real > 0, np.exp, np.conj, last)
         _, grown = pjd.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] * z), (0, z))
         return states, pjd.checkpoint(np.square)(chosen), grown

@@ -69,14 +69,15 @@ def _transform_axes(kind: str, a: Any, s: Any, axes: Any, norm: Any) -> Array:
     axes = range(-(a.ndim if s is None else len(s)), 0) if axes is None else axes
     steps = [(a.shape[i] if n == -1 else n, i) for n, i in zip(s or [None] * len(axes), axes)]
     if kind == "irfft":
-        for step in steps[:-1]:
-            a = _along(_ifft, a, *step, norm)
-        return _along(_irfft, a, *steps[-1], norm)
+        for n, axis in steps[:-1]:
+            a = _along(_ifft, a, n, axis, norm)
+        n, axis = steps[-1]
+        return _along(_irfft, a, n, axis, norm)
     if kind == "rfft":
         n, axis = steps.pop()
         a = _along(_rfft, a, n, axis, norm)
-    for step in reversed(steps):
-        a = _along(_ifft if kind == "ifft" else _fft, a, *step, norm)
+    for n, axis in reversed(steps):
+        a = _along(_ifft if kind == "ifft" else _fft, a, n, axis, norm)
     return a
 
 
