@@ -10,15 +10,23 @@ from typing import Any
 from pyjdiff._errors import GuardFailed, check_callable, name_of
 from pyjdiff._executable import Executable, load
 from pyjdiff._intercept.callees import intercept
-from pyjdiff._intercept.randomness import DRAWS
+from pyjdiff._intercept.draws import DRAWS, DRAWS_FROM_NEW_GENERATOR, Recorder
 from pyjdiff._snapshot import Call, Snapshot, take_snapshot
 from pyjdiff._tracing.tape import CURRENT
 
 MAX_SIGNATURES = 64
 MAX_PATHS = 16
+MAX_GENERATORS = 256
 
 #: The programs for one signature, one for each path through the function, latest first.
 Paths = tuple[tuple[Snapshot, Executable], ...]
+
+
+def _put(cache: dict[Hashable, Any], signature: Hashable, entry: Any) -> None:
+    cache.pop(signature, None)
+    cache[signature] = entry
+    if len(cache) > MAX_SIGNATURES:
+        del cache[next(iter(cache))]
 
 
 class Compiled:
@@ -28,6 +36,8 @@ class Compiled:
         self.programs: dict[Hashable, Paths] = {}
         self._lock = threading.Lock()
         self._misses = 0
+        #: By signature, the generators other than arguments that the latest traces drew from.
+        self._captured: dict[Hashable, list[Any]] = {}
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if CURRENT.tape is not None:  # the enclosing transform compiles the whole
@@ -50,14 +60,26 @@ class Compiled:
     def _trace(
         self, call: Call, paths: Paths, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        known = self._captured.get(call.signature, [])
+        recorder = Recorder(known)
         try:
-            snapshot = take_snapshot(self.f, call, bool(kwargs))
+            snapshot = take_snapshot(self.f, call, bool(kwargs), recorder)
         except GuardFailed:  # Julia and NumPy rounded to different sides of a comparison
+            recorder.rewind()
             return self.f(*args, **kwargs)
         outputs, snapshot.first_outputs = snapshot.first_outputs, []
         self._misses += 1
-        if snapshot.unrepeatable == DRAWS:
-            self._warn(f"it {DRAWS}. Draw them outside it, and pass them in as an array.")
+        if recorder.captured:
+            generators = {id(generator): generator for generator in known} | recorder.captured
+            with self._lock:
+                _put(self._captured, call.signature, list(generators.values())[-MAX_GENERATORS:])
+        reason = snapshot.unrepeatable
+        # The first traces may be setting something up.
+        if reason in (DRAWS, DRAWS_FROM_NEW_GENERATOR) and self._misses > 2:
+            self._warn(
+                f"it {reason}. Pass a numpy.random.Generator as an argument and call its methods, "
+                "or pass the numbers as an array."
+            )
         elif self._misses == MAX_PATHS and paths:
             self._warn(
                 "its path depends on values that keep changing. Use np.where for branches, "
@@ -67,18 +89,15 @@ class Compiled:
             executable = load(snapshot.program)
             self._keep(call, (snapshot, executable), paths)
             try:
-                return snapshot.run(executable, call)  # to round as every later call will
+                return snapshot.run_as_traced(executable, call)  # to round as later calls will
             except (GuardFailed, IndexError):
                 pass
-        return snapshot.result(outputs)
+        return snapshot.result(call, outputs)
 
     def _keep(self, call: Call, path: tuple[Snapshot, Executable], paths: Paths) -> None:
+        others = [other for other in paths if other is not path]
         with self._lock:
-            self.programs.pop(call.signature, None)
-            others = [other for other in paths if other is not path]
-            self.programs[call.signature] = (path, *others[: MAX_PATHS - 1])
-            if len(self.programs) > MAX_SIGNATURES:
-                del self.programs[next(iter(self.programs))]
+            _put(self.programs, call.signature, (path, *others[: MAX_PATHS - 1]))
 
     def _warn(self, reason: str) -> None:
         message = f"jit({name_of(self.f)}) is traced anew on every call, which is slow: {reason}"
@@ -94,6 +113,7 @@ def jit(f: Callable[..., Any], static_argnums: int | Sequence[int] = ()) -> Call
     are not seen, and side effects such as `print` happen only while tracing.
 
     Branches on traced values are checked on every call, and each path is traced once and kept.
+    Random numbers are drawn afresh on every call, the same ones as without `jit`.
     """
     check_callable(f, "jit")
     numbers = static_argnums if isinstance(static_argnums, Sequence) else [static_argnums]

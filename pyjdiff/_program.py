@@ -21,8 +21,9 @@ class Program:
         self._name, self._signature = name_of(f), _signature(call)
         self._snapshot = take_snapshot(f, call, keywords=False)
         self._snapshot.first_outputs = []
-        if self._snapshot.unrepeatable is not None:
-            cause = f"{self._name} {self._snapshot.unrepeatable}, so it is not one fixed program."
+        reason = "draws random numbers" if self._snapshot.draws else self._snapshot.unrepeatable
+        if reason is not None:
+            cause = f"{self._name} {reason}, so it is not one fixed program."
             raise DifferentiationError(explain(cause, "Use pjd.jit, which traces it when it must."))
         self._executable = load(self._snapshot.program)
 
@@ -56,7 +57,7 @@ class Program:
         inputs = [*[pack(s, values) for s in input_structures(call)], *snapshot.constants]
         program = snapshot.program
         output = bind_subprogram("call", inputs, program.output_type, program)
-        return snapshot.result(_leaves_of(program.output_type, output), wrap)
+        return snapshot.result(call, _leaves_of(program.output_type, output), wrap)
 
 
 def _leaves_of(type_: Type, value: Value) -> list[Value]:

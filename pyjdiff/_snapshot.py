@@ -1,16 +1,19 @@
 """Tracing a function once, to run it again on other arguments of the same signature."""
 
 import enum
+import random
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from pyjdiff._errors import explain, name_of
 from pyjdiff._executable import Executable
-from pyjdiff._intercept import randomness
 from pyjdiff._intercept.callees import intercept
+from pyjdiff._intercept.draws import DRAWS, Draws, Recorder, set_state, state_of
+from pyjdiff._intercept.text import shows_a_number
 from pyjdiff._ir import DTYPES, IR
 from pyjdiff._structure import Structure, flatten, flatten_into, unflatten
 from pyjdiff._tracing.session import check_plain, is_numeric, leaf_value, pack, tracing, unpack
@@ -46,6 +49,9 @@ class Call:
     def _key(self, leaf: Any, is_static: bool) -> tuple[Any, ...]:
         if type(leaf) is np.ndarray and leaf.dtype in DTYPES and not is_static:
             array = leaf
+        elif type(leaf) is Generator:  # any other would do, since its draws are made again
+            self.traced.append(False)
+            return (Generator,)
         elif is_static or type(leaf) is bool or not is_numeric(leaf):
             self.traced.append(False)
             return _static_key(leaf)
@@ -73,11 +79,19 @@ def _static_key(leaf: Any) -> tuple[Any, ...]:
     )  # 0.0 == -0.0
 
 
+class _Argument(NamedTuple):
+    """A generator that is returned, by its position among the leaves of the arguments."""
+
+    position: int
+
+
 @dataclass
 class Snapshot:
     program: IR
     #: The arrays that the function captured, which follow the arguments as inputs.
     constants: list[Any]
+    #: How to replace those of the constants that are random numbers.
+    draws: Draws | None
     structure: Structure
     #: For each leaf of the result, its kind if the program computes it, or else the leaf.
     results: list[Any]
@@ -86,19 +100,45 @@ class Snapshot:
     #: The result of the traced call itself, until someone takes it.
     first_outputs: list[Any]
 
-    def result(self, outputs: list[Any], convert: Callable[[Any, Kind], Any] = as_kind) -> Any:
+    def result(
+        self, call: Call, outputs: list[Any], convert: Callable[[Any, Kind], Any] = as_kind
+    ) -> Any:
         computed = iter(outputs)
-        leaves = [convert(next(computed), r) if type(r) is Kind else r for r in self.results]
+        leaves = [
+            convert(next(computed), r)
+            if type(r) is Kind
+            else (call.leaves[r.position] if type(r) is _Argument else r)
+            for r in self.results
+        ]
         return unflatten(self.structure, iter(leaves))
 
+    def run_as_traced(self, executable: Executable, call: Call) -> Any:
+        return self.result(call, executable.run(call.arrays + self.constants))
+
     def run(self, executable: Executable, call: Call) -> Any:
-        return self.result(executable.run(call.arrays + self.constants))
+        """With new draws. If the program stops, the generators are left as they were."""
+        if self.draws is None:
+            return self.result(call, executable.run(call.arrays + self.constants))
+        generators = self.draws.generators(call.leaves)
+        states = list(map(state_of, generators))
+        try:
+            outputs = executable.run(call.arrays + self.draws.redo(generators, self.constants))
+        except Exception:
+            for generator, state in zip(generators, states):
+                set_state(generator, state)
+            raise
+        return self.result(call, outputs)
 
 
-def take_snapshot(f: Callable[..., Any], call: Call, keywords: bool) -> Snapshot:
-    random_state = randomness.global_state()
-    with tracing(replayed=True, arguments=()) as tape:
-        leaves = _trace_arguments(tape, call)
+def take_snapshot(
+    f: Callable[..., Any], call: Call, keywords: bool, recorder: Recorder | None = None
+) -> Snapshot:
+    recorder, random_state = recorder or Recorder(), random.getstate()
+    with tracing(replayed=True, arguments=()) as tape, recorder.recording(tape):
+        leaves = [
+            recorder.stand_in(leaf, position) if type(leaf) is Generator else leaf
+            for position, leaf in enumerate(_trace_arguments(tape, call))
+        ]
         arguments = [(leaf, leaf._node) for leaf in leaves if type(leaf) is Tracer]
         remaining = iter(leaves)
         given = [unflatten(structure, remaining) for structure in call.structure]
@@ -111,15 +151,20 @@ def take_snapshot(f: Callable[..., Any], call: Call, keywords: bool) -> Snapshot
                 "Work on a copy, and return it.",
             )
         outputs = [lift(leaf) for leaf in outputs]
-        results = [kind_of(leaf) if is_numeric(leaf) else _fixed(f, leaf) for leaf in outputs]
+        results = [
+            kind_of(leaf) if is_numeric(leaf) else _fixed(f, leaf, recorder) for leaf in outputs
+        ]
         values = [tape.read(leaf_value(leaf)) for leaf in outputs if is_numeric(leaf)]
         output = tape.read(pack(_pruned(structure, map(is_numeric, outputs)), iter(values)))
-        randomness.note_arguments(tape, call.leaves)
-        if random_state != randomness.global_state():
-            tape.unrepeatable = randomness.DRAWS
+        draws = recorder.finish(tape, list(tape.inputs)[inputs:])
+        if random_state != random.getstate():
+            tape.unrepeatable = DRAWS
+        if tape.showed_floats and shows_a_number(results):
+            tape.unrepeatable = "returns text that may show a traced float"
         return Snapshot(
             program=tape.program(output),
             constants=[node.value for node in tape.inputs.values()][inputs:],
+            draws=draws,
             structure=structure,
             results=results,
             unrepeatable=tape.unrepeatable,
@@ -160,7 +205,9 @@ def _pruned(structure: Structure, kept: Any) -> Structure:
     return tuple, None, tuple([_pruned(child, kept) for child in structure[2]])
 
 
-def _fixed(f: Callable[..., Any], leaf: Any) -> Any:
+def _fixed(f: Callable[..., Any], leaf: Any, recorder: Recorder) -> Any:
+    if id(leaf) in recorder.positions:
+        return _Argument(recorder.positions[id(leaf)])
     if not isinstance(leaf, (str, bytes, int, enum.Enum, np.dtype, type)):
         what = f"{leaf.dtype} array" if isinstance(leaf, np.ndarray) else type(leaf).__name__
         cause = f"{name_of(f)} returned a {what}, which a compiled function cannot make again."

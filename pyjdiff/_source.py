@@ -21,6 +21,10 @@ _LIBRARIES = frozenset(
 )
 
 
+def is_our_file(filename: str) -> bool:
+    return filename.startswith(_PACKAGE)
+
+
 @functools.cache
 def is_library_file(filename: str) -> bool:
     if filename.startswith((_PACKAGE, "<frozen ")):
@@ -47,7 +51,7 @@ def library_caller() -> str | None:
     frame: FrameType | None = sys._getframe(1)
     name = None
     while frame is not None and is_library_file(frame.f_code.co_filename):
-        if not frame.f_code.co_filename.startswith(_PACKAGE):
+        if not is_our_file(frame.f_code.co_filename):
             package = str(frame.f_globals.get("__name__")).split("._")[0]
             name = f"{package}.{frame.f_code.co_qualname}"
         frame = frame.f_back

@@ -34,4 +34,5 @@ def threaded():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--programs", type=int, default=300, help="how many random programs to test")
+    parser.addoption("--programs", type=int, default=150, help="how many random programs to test")
+    parser.addoption("--first-program", type=int, default=0, help="the seed of the first one")

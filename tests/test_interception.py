@@ -15,6 +15,8 @@ from numpy import array, zeros
 
 import pyjdiff as pjd
 
+pytestmark = pytest.mark.filterwarnings("error:.*traced anew")
+
 X = np.array([0.7, 1.3, 2.1])
 A = np.arange(9.0).reshape(3, 3) / 7
 PROGRAMS = []
@@ -96,6 +98,16 @@ def writes_through_views(x):
     first, _ = np.split(y, [1])
     first -= x**3
     return np.sum(y**2) + flat[3]
+
+
+@program
+def views_of_views_that_are_not_slices(x):
+    y = np.outer(x, x)
+    windows = np.lib.stride_tricks.sliding_window_view(y, 2, 0).T
+    views = [y.diagonal(), y.diagonal(1).reshape(1, 2), windows, np.einsum("ii->i", y).T]
+    y[np.argmax(x)].reshape(3, 1)[1] = x[0] ** 3
+    y[:2] *= x
+    return sum(np.sum(np.sin(view)) for view in views) + np.sum(y**2)
 
 
 @program

@@ -1,18 +1,14 @@
-import itertools
 import math
-import random
 
 import numpy as np
 import pytest
 import scipy.special
-import scipy.stats
 from helpers import assert_same, executables
 
 import pyjdiff as pjd
 from pyjdiff import _jit
 
 X = np.array([0.5, -1.5, 2.0])
-BATCHES = (rng.normal() for rng in itertools.repeat(np.random.default_rng(0)))
 
 
 def counted(f):
@@ -31,6 +27,16 @@ def test_one_trace_for_each_signature():
     for x, k in [(X, 2), (X + 1, 3), (X[:2], 2), (X.astype("f4"), 2), (X, 2.5), (X, 4)]:
         assert_same(f(x, k), x * k)
     assert len(traces) == 4
+
+
+def test_dtypes_and_memory_orders_that_change():
+    def f(w, data):
+        return np.sum(w * data.ravel("K")[:3] ** 2)
+
+    compiled, table = pjd.jit(pjd.grad(f)), np.arange(9).reshape(3, 3)
+    for data in (table, table.astype("f4"), table[::-1].T.copy("F"), table > 1, table[:1], table):
+        for w in (X, X.astype("f4")):
+            assert_same(compiled(w, data), (data.ravel("K")[:3] ** 2).astype(w.dtype))
 
 
 def test_each_side_of_a_branch_is_traced_once():
@@ -118,31 +124,6 @@ def test_caught_exception_that_comes_and_goes(risky, bad, error, bad_first):
 def test_python_integers_do_not_wrap():
     f = pjd.jit(lambda n: n * n > 0)
     assert f(3) is True and f(2**32) is True
-
-
-@pytest.mark.parametrize(
-    "draw",
-    [
-        lambda rng: rng.normal(),
-        lambda rng: np.random.normal(),
-        lambda rng: random.random(),
-        lambda rng: next(BATCHES),
-        lambda rng: scipy.stats.norm.rvs(random_state=rng),
-        lambda rng: scipy.stats.qmc.Sobol(1).random(1)[0, 0],
-    ],
-)
-def test_random_numbers_are_not_frozen(draw):
-    rng = np.random.default_rng(0)
-    f = pjd.jit(pjd.grad(lambda x: x * draw(rng)))
-    with pytest.warns(RuntimeWarning, match="draws random numbers"):
-        assert len({f(1.0) for _ in range(3)}) == 3
-
-
-def test_generator_argument_gives_the_same_draws():
-    f = pjd.grad(lambda x, rng: np.sum(x * rng.normal(size=3)))
-    a, b, compiled = np.random.default_rng(1), np.random.default_rng(1), pjd.jit(f)
-    with pytest.warns(RuntimeWarning):
-        assert_same([compiled(X, a), compiled(X, a)], [f(X, b), f(X, b)])
 
 
 def test_cache_is_bounded():

@@ -2,21 +2,33 @@
 
 import copy
 import functools
+import json
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from pyjdiff._intercept.objects import hidden_arrays
-from pyjdiff._intercept.operands import attribute, iterable
+from pyjdiff._intercept.functions import hooked, is_users
+from pyjdiff._intercept.hooks import attribute, iterable, operand
+from pyjdiff._intercept.objects import class_member, hidden_arrays
+from pyjdiff._intercept.text import check_parsed
+from pyjdiff._numpy.dispatch import lift_all, map_tracers
 from pyjdiff._numpy.python_numbers import MATH, to_float
-from pyjdiff._tracing.tracer import lift, peek
+from pyjdiff._tracing.tape import CURRENT
+from pyjdiff._tracing.tracer import lift, peek, value_for_text
 
 Function = Callable[..., Any]
 
 
 def _items(values: Any) -> Any:
-    return map(lift, iterable(values))
+    return map(operand, iterable(values))
+
+
+def _float(*args: Any) -> Any:
+    if args and is_users(method := class_member(args[0], "__float__")):
+        return to_float(hooked(method)(*args))
+    number, tape = to_float(*args), CURRENT.tape
+    return check_parsed(tape, float, args, number) if tape and tape.showed_floats else number
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:
@@ -36,12 +48,21 @@ def _deepcopy(value: Any, memo: Any = None) -> Any:
     return copy.deepcopy(value, memo)
 
 
+def _showing(write: Function) -> Function:
+    def stand_in(obj: Any, *args: Any, **kwargs: Any) -> Any:
+        return write(map_tracers(value_for_text, lift_all(obj)), *args, **kwargs)
+
+    return stand_in
+
+
 _STAND_INS: dict[Any, Function] = {
     **MATH,
-    float: to_float,
+    float: _float,
     type: _type,
     getattr: _getattr,
     copy.deepcopy: _deepcopy,
+    json.dump: _showing(json.dump),
+    json.dumps: _showing(json.dumps),
     isinstance: lambda value, kinds: isinstance(peek(value), kinds),
     hasattr: lambda value, name: hasattr(attribute(peek(value)), name),
     sum: lambda values, /, start=0: sum(_items(values), lift(start)),
@@ -64,7 +85,7 @@ def _applying(builtin: Function) -> Function:
 
 def _ordering(builtin: Function) -> Function:
     def stand_in(intercept: Function, *values: Any, key: Any = None, **options: Any) -> Any:
-        lifted = map(_items if len(values) == 1 else lift, values)
+        lifted = map(_items if len(values) == 1 else operand, values)
         return builtin(*lifted, key=intercept(key), **options)
 
     return stand_in

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import logging
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -12,16 +13,18 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._errors import name_of
-from pyjdiff._intercept import builtins, operands, randomness
+from pyjdiff._intercept import builtins, logged, randomness, sampling, special_methods, text
 from pyjdiff._intercept.functions import hooked, is_users, wraps_users
+from pyjdiff._intercept.hooks import HOOKS
 from pyjdiff._intercept.objects import class_member, hidden_arrays
 from pyjdiff._intercept.rewriting import install_hooks
+from pyjdiff._intercept.watching import call_watched, notice
 from pyjdiff._numpy import dispatch, iteration, polynomials
 from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.ufuncs import call_ufunc
 from pyjdiff._tracing.promotion import before_write
 from pyjdiff._tracing.tape import CURRENT, Tape, refuse_stale_read
-from pyjdiff._tracing.tracer import lift, peek
+from pyjdiff._tracing.tracer import lift, peek, value_for_text
 
 Function = Callable[..., Any]
 
@@ -35,7 +38,7 @@ _WRITERS = frozenset(
 )
 
 #: Library code that passes arrays around without looking at their elements.
-_CARRIERS = frozenset(("pyjdiff", "copy.copy", "dataclasses.replace", "dataclasses.fields"))
+_CARRIERS = frozenset(("copy.copy", "dataclasses.replace", "dataclasses.fields"))
 
 
 def intercept(f: Any) -> Any:
@@ -63,7 +66,7 @@ def intercept(f: Any) -> Any:
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     plain = cls.__new__ is object.__new__
-    instance = object.__new__(cls) if plain else cls.__new__(cls, *args, **kwargs)
+    instance = object.__new__(cls) if plain else hooked(cls.__new__)(cls, *args, **kwargs)
     if isinstance(instance, cls):
         intercept(instance.__init__)(*args, **kwargs)
     return instance
@@ -90,20 +93,67 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
         return functools.partial(polynomials.call_polynomial, f)
     if type(f) is np.vectorize and callable(f.pyfunc):
         return functools.partial(iteration.call_vectorized, f, intercept(f.pyfunc))
-    if tape.replayed:
-        randomness.note_callee(tape, f)
     owner, module = getattr(f, "__self__", None), _module_of(f)
+    if issubclass(type(owner), randomness.NUMPY_GENERATORS):
+        return functools.partial(sampling.call_method, tape, f)
+    if f is np.random.default_rng:
+        return _default_rng
+    if logged.is_append(f, owner):
+        return functools.partial(logged.append, owner)
+    if id(f) in special_methods.BUILTINS:
+        return functools.partial(_call_special, f)
+    if f is eval and tape.showed_floats:
+        return functools.partial(text.evaluate, tape)
+    if tape.replayed:
+        randomness.note_callee(tape, f, module)
     if type(owner) is np.ndarray:
         return functools.partial(_call_array_method, f)
     if isinstance(f, np.ufunc) or isinstance(owner, np.ufunc):
         return functools.partial(_call_ufunc, f)
     if isinstance(owner, logging.Logger) or module.startswith(("logging", "numpy.testing")):
         return functools.partial(_call_observer, f)
-    if module.partition(".")[0] in ("numpy", "scipy"):
+    package = module.partition(".")[0]
+    if package == "numpy":
         return functools.partial(_call_numpy, f)
-    if (tape.promotions or tape.replayed) and id(f) not in _FRAME_READERS:
-        return functools.partial(_call_other, f)
-    return f
+    if package == "scipy":
+        return functools.partial(call_watched, _call_numpy, f)
+    if package == "pyjdiff":  # which intercepts whatever it calls
+        return functools.partial(_call_lifted, f)
+    if id(f) in _FRAME_READERS:
+        return f
+    is_builtin = module in ("builtins", "None") and f is not memoryview
+    if tape.promotions or tape.replayed or tape.showed_floats:
+        notice(owner)
+        if is_builtin:
+            return functools.partial(_call_other, f)
+        return functools.partial(call_watched, _call_other, f)
+    return f if is_builtin or _is_python(f) else functools.partial(_call_other, f)
+
+
+def _is_python(f: Any) -> bool:
+    return type(f.__func__ if type(f) is MethodType else f) is FunctionType
+
+
+def _default_rng(seed: Any = None) -> Any:
+    if type(seed) is np.random.Generator:
+        return seed
+    return _call_numpy(np.random.default_rng, seed)
+
+
+def _call_special(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    _note_arguments(None, args, kwargs)
+    return special_methods.calling(f, *map(lift, args), **kwargs)
+
+
+def _call_lifted(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return f(*map(lift, args), **{name: lift(value) for name, value in kwargs.items()})
+
+
+def _checked_for_text(f: Function, args: tuple[Any, ...], result: Any) -> Any:
+    tape = CURRENT.tape
+    if tape is not None and tape.showed_floats and args:
+        text.check_parsed(tape, f, args[0], result)
+    return result
 
 
 def _note_arguments(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -111,6 +161,10 @@ def _note_arguments(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> No
         return
     if tape.replayed:
         randomness.note_arguments(tape, (*args, *kwargs.values()))
+    for value in args:
+        notice(value)
+    for value in kwargs.values():
+        notice(value)
     if "out" in kwargs:
         before_write(tape, kwargs["out"])
     name = getattr(f, "__name__", None)
@@ -120,7 +174,14 @@ def _note_arguments(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> No
 
 def _call_numpy(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     _note_arguments(f, args, kwargs)
-    return dispatch.dispatch(f, tuple(map(hooked, args)), kwargs)
+    result = dispatch.dispatch(f, tuple(map(hooked, args)), _hooked_values(kwargs))
+    if type(result) is str and dispatch.holds_tracer(shown := dispatch.lift_all(args)):
+        dispatch.map_tracers(value_for_text, shown)  # np.array2string and its kin
+    return _checked_for_text(f, args, result)
+
+
+def _hooked_values(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return kwargs and {name: hooked(value) for name, value in kwargs.items()}
 
 
 def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -135,7 +196,7 @@ def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     _note_arguments(method, (method.__self__,), kwargs)
     array, args, kwargs = lift(method.__self__), dispatch.lift_all(args), dispatch.lift_all(kwargs)
     if not dispatch.holds_tracer((array, args, kwargs)):
-        return method(*args, **kwargs)
+        return _checked_for_text(method, (array,), method(*args, **kwargs))
     if method.__name__ in METHODS:
         return METHODS[method.__name__](array, *args, **kwargs)
     unbound = getattr(np.ndarray, method.__name__)
@@ -149,23 +210,19 @@ def _call_observer(f: Function, /, *args: Any, **kwargs: Any) -> Any:
 def _call_other(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     _note_arguments(None, args, kwargs)
     args, kwargs = tuple(map(lift, args)), {name: lift(value) for name, value in kwargs.items()}
-    if type(f) in (FunctionType, MethodType):
-        module = _module_of(f)
-        if _CARRIERS.isdisjoint((module.partition(".")[0], f"{module}.{f.__name__}")):
-            if hidden_arrays((args, kwargs)):
-                refuse_stale_read()
-            args = tuple(map(hooked, args))
-    return f(*args, **kwargs)
+    module = _module_of(f)
+    if (_is_python(f) and f"{module}.{f.__name__}" not in _CARRIERS) or module == "_pickle":
+        if hidden_arrays((args, kwargs)):
+            refuse_stale_read()
+        if module != "_pickle":
+            args, kwargs = tuple(map(hooked, args)), _hooked_values(kwargs)
+    try:
+        return _checked_for_text(f, args, f(*args, **kwargs))
+    except TypeError as error:
+        wants_real_thing = not _is_python(f) and re.search("Tracer|buffer API", str(error))
+        if not (wants_real_thing and dispatch.holds_tracer((args, kwargs))):
+            raise
+    return dispatch.call_without_rule(f, name_of(f), args, kwargs)
 
 
-install_hooks(
-    operand=lift,
-    iterable=operands.iterable,
-    attribute=operands.attribute,
-    arithmetic=operands.arithmetic,
-    update=operands.update,
-    comparison=operands.binary,
-    subscript=operands.subscript,
-    store=operands.store,
-    callee=intercept,
-)
+install_hooks(**HOOKS, callee=intercept)

@@ -1,30 +1,37 @@
-"""Noticing random draws, which a replayed program must not freeze."""
+"""Noticing random draws that cannot be redone, which a replayed program must not freeze."""
 
-import pickle
+import _random
+import os
 import random
-import sys
 from collections.abc import Iterable
 from types import GeneratorType
 from typing import Any
 
-import numpy as np
+from numpy.random import BitGenerator, Generator, RandomState, SeedSequence
 
+from pyjdiff._intercept.draws import DRAWS
 from pyjdiff._intercept.functions import runs_unhooked
 from pyjdiff._tracing.tape import Tape
 
-DRAWS = "draws random numbers, or from a generator made outside it"
+#: Names of functions that draw from a generator of their own, perhaps in compiled code.
+_SAMPLERS = ("rvs", "random", "sample", "rand", "randn", "randint", "urandom", "getrandom")
 
-#: Names of library functions that draw from a generator of their own.
-_SAMPLERS = ("rvs", "random", "sample", "resample")
+NUMPY_GENERATORS = (Generator, RandomState)
+SOURCES = (*NUMPY_GENERATORS, BitGenerator, SeedSequence, _random.Random)
+
+#: Every method by which one of the `SOURCES` may be drawn from.
+METHOD_NAMES = frozenset(
+    name
+    for kind in (*SOURCES, random.Random)
+    for name in dir(kind)
+    if callable(getattr(kind, name)) and not name.startswith("_")
+) - {"getstate", "seed"}
 
 
 def _may_draw(value: Any) -> bool:
     if type(value) is GeneratorType:
         return runs_unhooked(value.gi_code)
-    # np.random is imported lazily; until then nothing can be one of its generators.
-    module = sys.modules.get("numpy.random")
-    kinds = () if module is None else (module.Generator, module.RandomState, module.BitGenerator)
-    return isinstance(value, (random.Random, *kinds))
+    return issubclass(type(value), SOURCES)
 
 
 def note_arguments(tape: Tape, values: Iterable[Any]) -> None:
@@ -32,11 +39,15 @@ def note_arguments(tape: Tape, values: Iterable[Any]) -> None:
         tape.unrepeatable = DRAWS
 
 
-def note_callee(tape: Tape, f: Any) -> None:
-    if _may_draw(getattr(f, "__self__", None)) or getattr(f, "__name__", None) in _SAMPLERS:
+def note_callee(tape: Tape, f: Any, module: str) -> None:
+    if (
+        _may_draw(getattr(f, "__self__", None))
+        or getattr(f, "__name__", None) in _SAMPLERS
+        or module.startswith("numpy.random")
+    ):
         tape.unrepeatable = DRAWS
 
 
-def global_state() -> Any:
-    """Libraries draw from the global generators without any hook seeing it."""
-    return pickle.dumps(np.random.get_state(legacy=False)), random.getstate()
+def is_compiled_draw(f: Any) -> bool:
+    is_method = issubclass(type(getattr(f, "__self__", None)), _random.Random)
+    return f is os.urandom or (is_method and f.__name__ != "getstate")

@@ -21,21 +21,23 @@ _hooks: dict[str, object] = {}
 _READERS = {
     **dict.fromkeys(
         """
-        UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT GET_YIELD_FROM_ITER UNPACK_SEQUENCE
-        UNPACK_EX LIST_EXTEND CONVERT_VALUE FORMAT_SIMPLE TO_BOOL
+        GET_YIELD_FROM_ITER UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND CONVERT_VALUE FORMAT_SIMPLE
+        JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP BEFORE_WITH LOAD_SPECIAL
         """.split(),
         1,
     ),
     "FORMAT_WITH_SPEC": 2,
 }
+
+#: Instructions that call a special method of the top of the stack, and leave only its result.
+_CONSUMERS = {"UNARY_POSITIVE", "UNARY_NEGATIVE", "UNARY_INVERT", "TO_BOOL"}
 if _VERSION < (3, 13):  # later versions put TO_BOOL before these
-    _READERS |= dict.fromkeys(
+    _CONSUMERS.update(
         """
-        UNARY_NOT POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP
+        UNARY_NOT POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE
         POP_JUMP_FORWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE
         POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_FALSE
-        """.split(),
-        1,
+        """.split()
     )
 
 _CALL = "PRECALL" if _VERSION == (3, 11) else "CALL"
@@ -94,9 +96,13 @@ def _prelude(instruction: Instr) -> Iterator[tuple[Any, ...]]:
     elif name == "GET_ITER":
         yield from _on_slot("iterable", 1)
     elif name in ("COMPARE_OP", "CONTAINS_OP"):
-        yield from _on_group("comparison", 2)
-    elif name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
+        yield from _on_group("comparison" if name == "COMPARE_OP" else "membership", 2)
+    elif name in ("LOAD_ATTR", "LOAD_METHOD"):
         yield from _on_slot("attribute", 1)
+    elif name == "STORE_ATTR":
+        yield from (("LOAD_CONST", arg), *_on_group("store_attribute", 3), ("POP_TOP",))
+    elif name == "STORE_GLOBAL":
+        yield from (("LOAD_CONST", arg), *_on_group("store_global", 2), ("POP_TOP",))
     elif name in ("STORE_SUBSCR", "STORE_SLICE"):
         if name == "STORE_SLICE":
             yield "BUILD_SLICE", 2
@@ -108,8 +114,10 @@ def _prelude(instruction: Instr) -> Iterator[tuple[Any, ...]]:
         yield from _on_slot("operand", _READERS[name])
     elif name == "FORMAT_VALUE":
         yield from _on_slot("operand", 2 if arg & 4 else 1)
-    elif name == "CALL_INTRINSIC_1" and arg.name == "INTRINSIC_UNARY_POSITIVE":
-        yield from _on_slot("operand", 1)
+    elif name in _CONSUMERS or (
+        name == "CALL_INTRINSIC_1" and arg.name == "INTRINSIC_UNARY_POSITIVE"
+    ):
+        yield from _on_slot("consumed", 1)
     elif name in (_CALL, "CALL_KW"):
         yield from _on_slot("callee", arg + 1 + _SELF_SLOT + (name == "CALL_KW"))
     elif name == "CALL_FUNCTION_EX":

@@ -97,6 +97,8 @@ class Tape:
         self.froze_floats = False
         #: Whether a traced float was turned into text, from which it could be read back.
         self.showed_floats = False
+        #: Called once the trace has ended.
+        self.on_close: list[Any] = []
 
     def record(self, op: str, nodes: Sequence[Node], params: tuple[Any, ...], value: Any) -> Node:
         regions = 0

@@ -1,0 +1,73 @@
+"""The hook for each kind of instruction: that of `operands`, and what else sees the values."""
+
+from typing import Any
+
+from numpy.random import BitGenerator
+
+from pyjdiff._intercept import logged, operands, special_methods
+from pyjdiff._intercept.draws import forbid_replay
+from pyjdiff._intercept.watching import notice, notice_owner
+from pyjdiff._tracing.tape import CURRENT
+from pyjdiff._tracing.tracer import Tracer, lift
+
+Pair = tuple[Any, Any]
+
+
+def operand(value: Any) -> Any:
+    return lift(notice(value))
+
+
+def consumed(value: Any) -> Any:
+    return special_methods.as_operand(operand(value))
+
+
+def iterable(values: Any) -> Any:
+    return operands.iterable(notice(values))
+
+
+def attribute(owner: Any) -> Any:
+    if type(owner) is Tracer:
+        return operands.attribute(owner)
+    if issubclass(type(owner), BitGenerator) and CURRENT.tape is not None:
+        forbid_replay(CURRENT.tape)  # its state may be read or set
+    notice_owner(owner, "__getattribute__")
+    return special_methods.as_owner(owner, operands.attribute(owner))
+
+
+def store_attribute(triple: tuple[Any, Any, str]) -> tuple[str, Any, Any]:
+    value, owner, name = triple
+    logged.note_attribute(owner, name, value)
+    notice_owner(owner, "__setattr__")
+    return name, attribute(owner), value
+
+
+def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+    value, container, key = triple
+    logged.note_item(container, key, value)
+    return operands.store(triple)
+
+
+def comparison(pair: Pair) -> Pair:
+    right, left = operands.binary((notice(pair[0]), notice(pair[1])))
+    return right, special_methods.as_left_of_comparison(left, right)
+
+
+def membership(pair: Pair) -> Pair:
+    container, item = operands.binary((notice(pair[0]), notice(pair[1])))
+    return special_methods.as_operand(container), item
+
+
+HOOKS = {
+    "operand": operand,
+    "consumed": consumed,
+    "iterable": iterable,
+    "attribute": attribute,
+    "arithmetic": operands.arithmetic,
+    "update": operands.update,
+    "comparison": comparison,
+    "membership": membership,
+    "subscript": operands.subscript,
+    "store": store,
+    "store_attribute": store_attribute,
+    "store_global": logged.store_global,
+}
