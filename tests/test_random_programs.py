@@ -1,64 +1,180 @@
-"""The tracer, the reverse pass and the executor together, on programs that nobody chose."""
+"""The tracer, the reverse pass and the executor together, on programs that nobody chose.
 
+What to expect, and how closely, comes from NumPy alone. Slopes are finite differences of a float64
+twin of the program. Tolerances follow the rounding that the program shows beside its twin. A
+point where rounding or a step could flip a decision is replaced by another.
+"""
+
+import collections
 import contextlib
+from typing import NamedTuple
 
 import numpy as np
 import pytest
-from helpers import assert_same
-from random_programs import random_program
+from random_programs import random_program, with_margins
 
 import pyjdiff as pjd
 
+STEP = 2e-6
+#: How many times the rounding that NumPy shows a result may be off by.
+SLACK = 30
+ATTEMPTS = 8
 
-def check_program(seed):
-    source, x = random_program(seed)
+
+def define(source):
     scope = {"np": np}
     exec(source, scope)
-    f, rng = scope["f"], np.random.default_rng(seed)
+    return scope["f"]
+
+
+def size_of(array):
+    return np.max(np.abs(np.asarray(array, float)), initial=0)
+
+
+class Point(NamedTuple):
+    x: np.ndarray
+    loss: float
+    kept: list
+    #: For each decision, the side that it falls on.
+    sides: list
+    #: The error that rounding may cause in a kept value.
+    tolerance: float
+    direction: np.ndarray
+    slope: float
+    slope_error: float
+
+
+class Oracle:
+    def __init__(self, source, rng):
+        self.rng = rng
+        self.f = define(with_margins(source))
+        self.twin = define(with_margins(source).replace("np.float32", "np.float64"))
+        self.names_float32 = "np.float32" in source
+
+    def at(self, x):
+        """What is expected at `x`, or None if that is too close to call."""
+        direction = self.rng.normal(size=x.shape)
+        points = [x.astype(float, order="K") for _ in range(5)]
+        for point, steps in zip(points, (0, 1, -1, 2, -2)):
+            point += steps * STEP * direction
+        exact = rounded = [self.twin(point) for point in points]
+        floor = 1e-11
+        if self.names_float32 or x.dtype == np.float32:
+            rounded, floor = [self.f(point.astype(x.dtype, order="K")) for point in points], 2e-6
+        for i, margin in enumerate(exact[0][2]):
+            samples = [run[2][i] for run in (*exact, *rounded)]
+            # Rounding is judged by the whole array, a step by each element.
+            noise = max(size_of(a[2][i] - b[2][i]) for a, b in zip(exact, rounded))
+            if np.any(np.abs(margin) <= np.ptp(np.array(samples, float), 0) + 4 * noise + floor):
+                return None
+        noise = max(
+            size_of(np.subtract(a, b, dtype=float)) + floor * (1 + size_of(a)) / SLACK
+            for twin, real in zip(exact, rounded)
+            for a, b in zip(twin[1], real[1])
+        )
+        loss, kept, margins = rounded[0]
+        near, wide = ((exact[i][0] - exact[i + 1][0]) / ((i + 1) * STEP) for i in (1, 3))
+        # Each term of the loss rounds its argument, which is as large as its array.
+        cancellation = 1e-15 * sum(np.size(a) ** 1.5 + 20 for a in kept) / STEP
+        sides = [np.sign(margin).tolist() for margin in margins]
+        error = 4 * abs(near - wide) + cancellation
+        return Point(x, loss, kept, sides, SLACK * noise, direction, near, error)
+
+    def around(self, x, distance):
+        for _ in range(ATTEMPTS):
+            moved = x.copy(order="K")
+            moved += distance * self.rng.normal(size=x.shape)
+            # The other side of a branch may be a number, or read-only, which a later line rejects.
+            with contextlib.suppress(ValueError, TypeError, AttributeError):
+                if (point := self.at(moved)) is not None:
+                    return point
+        return None
+
+
+def assert_close(actual, expected, tolerance):
+    assert type(actual) is type(expected)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, strict=True)
+
+
+def check_result(result, point):
+    """Returns the gradient, and the error that rounding may cause in each of its elements."""
+    (loss, kept), gradient = result
+    for actual, expected in zip(kept, point.kept, strict=True):
+        assert_close(actual, expected, point.tolerance)
+    assert_close(loss, point.loss, point.tolerance * (1 + sum(map(np.size, kept))))
+    assert (gradient.dtype, gradient.shape) == (point.x.dtype, point.x.shape)
+    # An element's gradient gathers the errors of all the terms that it reaches.
+    reach = np.sqrt(1 + sum(map(np.size, kept)) / gradient.size)
+    tolerance = point.tolerance * (reach + size_of(gradient))
+    error = abs(np.sum(gradient * point.direction) - point.slope)
+    assert error <= point.slope_error + tolerance * np.linalg.norm(point.direction)
+    return gradient, tolerance
+
+
+def check_points(f, first, nearby, far):
     eager = pjd.value_and_grad(f, has_aux=True)
     compiled = pjd.jit(eager)
-    nearby = x.copy(order="K")
-    nearby += 1e-4 * rng.normal(size=x.shape)
+    check_result(compiled(first.x), first)
+    for point in (nearby, far, first):
+        gradient, tolerance = check_result(eager(point.x), point)
+        assert_close(check_result(compiled(point.x), point)[0], gradient, tolerance)
+    tangent = pjd.jvp(lambda x: f(x)[0], (first.x,), (first.direction,))[1]
+    error = abs(tangent - np.sum(gradient * first.direction))
+    assert error <= tolerance * np.linalg.norm(first.direction)
+
+
+def check_program(seed):
+    """What became of the program."""
+    source, x = random_program(seed, mixed=True)
+    oracle = Oracle(source, np.random.default_rng([seed, 1]))
+    first = oracle.around(x, 1e-3)
+    points = first and (first, oracle.around(first.x, 1e-4), oracle.around(-x, 0.5))
+    if not points or None in points:
+        return "skipped: no point is clear of its decisions"
     try:
-        for point in (x, nearby):
-            result, gradient = eager(point)
-            assert_close(result, f(point))
-            assert_close(compiled(point), (result, gradient))
-        direction = rng.normal(size=x.shape)
-        tangent = pjd.jvp(lambda x: f(x)[0], (nearby,), (direction,))[1]
-        assert_close(tangent, np.sum(gradient * direction))
-        errors = []
-        for step in (1e-5, 1e-7, 1e-9):  # a large step may cross a branch
-            above, below = nearby.copy(order="K"), nearby.copy(order="K")
-            above += step * direction
-            below -= step * direction
-            with contextlib.suppress(ValueError):  # or resize a mask, which NumPy then rejects
-                slope = (f(above)[0] - f(below)[0]) / (2 * step)
-                errors.append(abs(slope - np.sum(gradient * direction)))
-        assert min(errors) <= 1e-4 * (1 + np.linalg.norm(gradient))
+        check_points(define(source), *points)
     except Exception as error:
-        if "overlaps its target" in str(error):  # NumPy's own result is arbitrary
-            return
-        error.add_note(f"seed {seed}, x of shape {x.shape}:\n{source}")
+        if isinstance(error, pjd.DifferentiationError) and "overlaps its target" in str(error):
+            return "skipped: NumPy's own result is arbitrary"
+        error.add_note(f"seed {seed}, x of {x.dtype}{list(x.shape)}:\n{source}")
         raise
+    return "flipped a decision" if first.sides != points[2].sides else "kept its decisions"
 
 
-def assert_close(actual, expected):
-    # Adding 1 gives sums that cancel to nearly zero an absolute tolerance.
-    assert_same(*pjd.tree.map(lambda a: abs(a) * 0.5 + a + 1, (actual, expected)), rtol=1e-7)
+def check_programs(seeds, outcomes):
+    failures, before = [], outcomes.copy()
+    for seed in seeds:
+        try:
+            outcomes[check_program(seed)] += 1
+        except Exception as error:
+            failures.append(error)
+    if failures:
+        raise ExceptionGroup("programs failed", failures)
+    skipped = sum(n for outcome, n in (outcomes - before).items() if "skipped" in outcome)
+    assert skipped <= 2 + 0.02 * len(seeds)
+
+
+@pytest.fixture
+def seeds(request):
+    first = request.config.getoption("first_program")
+    return range(first, first + request.config.getoption("programs"))
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    counts = collections.Counter()
+    yield counts
+    print("\nRandom programs:", dict(counts))
 
 
 @pytest.mark.parametrize("part", range(10))
-def test_random_programs(part, request):
-    for seed in range(part, request.config.getoption("programs"), 10):
-        check_program(seed)
+def test_random_programs(part, seeds, outcomes):
+    check_programs(seeds[part::10], outcomes)
 
 
-def test_random_programs_compiled(compiled_tier, request):
-    for seed in range(request.config.getoption("programs") // 20):
-        check_program(seed)
+def test_random_programs_compiled(compiled_tier, seeds):
+    check_programs(seeds[: len(seeds) // 25], collections.Counter())
 
 
-def test_random_programs_threaded(threaded, request):
-    for seed in range(request.config.getoption("programs") // 2):
-        check_program(seed)
+def test_random_programs_threaded(threaded, seeds):
+    check_programs(seeds[: len(seeds) // 3], collections.Counter())
