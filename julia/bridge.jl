@@ -69,9 +69,15 @@ function evaluate(message::JsonObject)
     end
 end
 
+function infer_type(message::JsonObject)
+    op, operands = Symbol(message["op"]::String), IRType[decode_type(t) for t in message["types"]::Vector{Any}]
+    return encode(result_type(op, operands, decode_params(op, message["params"]::Vector{Any})))
+end
+
 const REQUESTS = Dict{String,Function}(
     "configure" => configure,
     "load" => load_program,
+    "infer" => infer_type,
     "print" => message -> string(loaded_of(message).program),
     "fetch" => message -> encode(loaded_of(message).program),
     "statistics" => plan_statistics,

@@ -1,5 +1,6 @@
 "Loops and branches, differentiated and batched."
 function rehearse_control()
+    send(JsonObject("request" => "infer", "op" => "iota", "types" => Any[], "params" => Any[1]))
     vector, scalar = ArrayType(Float64, [3]), ArrayType(Float64, Int[])
     rehearse(vector, scalar) do xs, start
         builder, types = xs.builder, IRType[scalar, scalar]

@@ -8,6 +8,7 @@ from pyjdiff._control.cond import cond
 from pyjdiff._control.custom_vjp import custom_vjp
 from pyjdiff._control.loops import scan, while_loop
 from pyjdiff._errors import DifferentiationError
+from pyjdiff._eval_shape import eval_shape
 from pyjdiff._gradients import grad, stop_gradient, value_and_grad, vjp
 from pyjdiff._jacobians import hessian, jacobian, jvp
 from pyjdiff._jit import jit
@@ -22,6 +23,7 @@ __all__ = [
     "cond",
     "custom_vjp",
     "debug_nans",
+    "eval_shape",
     "grad",
     "hessian",
     "jacobian",

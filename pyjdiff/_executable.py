@@ -79,6 +79,8 @@ def load(program: IR) -> Executable:
 
 def bind_subprogram(op: str, operands: Sequence[Value], result: Type, *params: Any) -> Value:
     """`bind` for a primitive that holds a program, and so takes Julia to compute."""
+    if CURRENT.tape is not None and CURRENT.tape.shapes_only:
+        return bind_known(op, operands, CURRENT.tape.shapes_only.of_type(result), *params)
     values = [value_of(operand) for operand in operands]
     nowhere: Source = ("", 0)
     statements = [Statement("input", (), (), type_of(value), nowhere) for value in values]

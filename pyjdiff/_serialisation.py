@@ -17,7 +17,7 @@ def encode(program: IR) -> dict[str, Any]:
         (
             op,
             args,
-            [_encode_param(param) for param in params],
+            [encode_param(param) for param in params],
             types.setdefault(type_, len(types)),
             sources.setdefault(source, len(sources)),
         )
@@ -26,7 +26,7 @@ def encode(program: IR) -> dict[str, Any]:
     output = program.output, types.setdefault(program.output_type, len(types))
     return {
         "version": FORMAT_VERSION,
-        "types": [_encode_type(type_) for type_ in types],
+        "types": [encode_type(type_) for type_ in types],
         "sources": list(sources),
         "statements": statements,
         "output": output,
@@ -36,7 +36,7 @@ def encode(program: IR) -> dict[str, Any]:
 def decode(document: dict[str, Any]) -> IR:
     if document.get("version") != FORMAT_VERSION:
         raise ValueError(f"the program has format {document.get('version')}, not {FORMAT_VERSION}")
-    types = [_decode_type(type_) for type_ in document["types"]]
+    types = [decode_type(type_) for type_ in document["types"]]
     sources = [(filename, line) for filename, line in document["sources"]]
     statements = tuple(
         Statement(op, tuple(args), tuple(map(_decode_param, params)), types[type_], sources[source])
@@ -46,19 +46,19 @@ def decode(document: dict[str, Any]) -> IR:
     return IR(statements, output, types[output_type])
 
 
-def _encode_type(type_: Type) -> Any:
+def encode_type(type_: Type) -> Any:
     if isinstance(type_, TupleType):
-        return [_encode_type(element) for element in type_.elements]
+        return [encode_type(element) for element in type_.elements]
     return {"dtype": type_.dtype.name, "shape": type_.shape, "device": type_.device}
 
 
-def _decode_type(encoded: Any) -> Type:
+def decode_type(encoded: Any) -> Type:
     if isinstance(encoded, list):
-        return TupleType(tuple(map(_decode_type, encoded)))
+        return TupleType(tuple(map(decode_type, encoded)))
     return ArrayType(np.dtype(encoded["dtype"]), tuple(encoded["shape"]), encoded["device"])
 
 
-def _encode_param(param: Any) -> Any:
+def encode_param(param: Any) -> Any:
     if isinstance(param, IR):
         return encode(param)
     return param.name if isinstance(param, np.dtype) else param

@@ -152,6 +152,12 @@ def test_a_rule_that_calls_its_own_function(mode):
     assert_same(mode(curvature(loss(solve)))(X), curvature(loss(np.linalg.solve))(X), rtol=1e-10)
 
 
+def test_complex_rules_follow_the_convention_for_gradients(mode):
+    square = with_rule(np.square, lambda z: (z * z, z), lambda z, g: (2 * np.conj(z) * g,))
+    loss = lambda f: lambda z: np.abs(f(z) - 1j) ** 2
+    assert_same(mode(pjd.grad(loss(square)))(1 + 2j), pjd.grad(loss(np.square))(1 + 2j))
+
+
 def test_a_pullback_as_the_residual():
     f = with_rule(np.sin, lambda x: pjd.vjp(np.sin, x), lambda pullback, g: pullback(2 * g))
     assert_same(pjd.jvp(f, (X,), (X,))[1], 2 * np.cos(X) * X)

@@ -141,6 +141,11 @@ def while_in_branch(c, x):
     return c.cond(x[0] > 0, halve, lambda: x[0] * x[2]) * x[1]
 
 
+def complex_carry(c, x):
+    z = c.scan(lambda z, v: (z * np.exp(1j * v) + v, None), 1j, x)[0]
+    return c.while_loop(lambda z: abs(z) < 4, lambda z: z * (1.5 + 1j * x[0]), z).imag
+
+
 def gradient_inside(c, x):
     energy = lambda v: np.sum(np.cos(v * x))
     return np.sum(c.scan(lambda v, _: (v - 0.1 * pjd.grad(energy)(v), None), x, length=3)[0] ** 2)
@@ -162,7 +167,7 @@ PROGRAMS = [
     recurrence, backwards, swapped_carries, writes, nested_scans, branch, constant_branch,
     branch_in_scan, scan_in_branch, indexing_branch, newton, counted_while, sometimes_never,
     while_in_while, while_in_scan_and_back, while_in_branch, gradient_inside, batch_inside,
-    factorisation,
+    factorisation, complex_carry,
 ]  # fmt: skip
 POINTS = np.array([[0.7, -0.4, 0.9], [-0.3, -0.8, -0.5], [0.2, 0.6, -0.7]])
 

@@ -22,7 +22,8 @@ function custom_gradients(builder::Builder, args::Vector{Traced}, params::Vector
         "function inside all of the transforms, not only its pullback.", builder.source))
     taken = length(input_ids(backward))
     cotangents = parts_at(builder, dy, collect(1:results), types_of(args))
-    gradients = outputs_of(builder, backward, [cotangents; args[results+1:taken]])
+    # The user's rule follows the public convention for complex gradients.
+    gradients = map(conjugated, outputs_of(builder, backward, [map(conjugated, cotangents); args[results+1:taken]]))
     return spread_tangents(length(args), collect(taken+1:length(args)), gradients)
 end
 

@@ -68,17 +68,17 @@ def implements_complex(f: Any) -> Callable[[F], F]:
     return register
 
 
-def _map_nested(f: Function, value: Any) -> Any:
+def map_arrays(f: Function, value: Any) -> Any:
     """Containers in which nothing changes are returned as they are."""
     kind = type(value)
     if kind is Tracer or kind is np.ndarray:
         return f(value)
     if kind is slice:
-        return slice(*_map_nested(f, (value.start, value.stop, value.step)))
+        return slice(*map_arrays(f, (value.start, value.stop, value.step)))
     if not isinstance(value, _NESTING):
         return value
     old = value.values() if isinstance(value, dict) else value
-    new = [_map_nested(f, item) for item in old]
+    new = [map_arrays(f, item) for item in old]
     if all(a is b for a, b in zip(old, new)):
         return value
     if isinstance(value, dict):
@@ -87,15 +87,15 @@ def _map_nested(f: Function, value: Any) -> Any:
 
 
 def map_tracers(f: Function, value: Any) -> Any:
-    return _map_nested(lambda leaf: f(leaf) if type(leaf) is Tracer else leaf, value)
+    return map_arrays(lambda leaf: f(leaf) if type(leaf) is Tracer else leaf, value)
 
 
 def lift_all(value: Any) -> Any:
-    return _map_nested(lift, value)
+    return map_arrays(lift, value)
 
 
 def peek_all(value: Any) -> Any:
-    return _map_nested(peek, value)
+    return map_arrays(peek, value)
 
 
 def tracers_in(value: Any) -> Iterator[Tracer]:
@@ -127,6 +127,12 @@ def _is_differentiated(value: Any) -> bool:
 
 def run_plain(f: Function, *args: Any, **kwargs: Any) -> Any:
     """Run NumPy's own code on plain values during a trace."""
+    if CURRENT.tape is not None and CURRENT.tape.shapes_only:
+        return CURRENT.tape.shapes_only.of_call(f, args, kwargs, exact=True)
+    return _run_noting_errors(f, args, kwargs)
+
+
+def _run_noting_errors(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     try:
         return f(*args, **kwargs)
     except Exception:
@@ -188,6 +194,10 @@ def dispatch(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         _check_options(handler, args, options)
         if f in _DIRECT:
             result = handler(*args, **options)
+        elif CURRENT.tape is not None and (shapes := CURRENT.tape.shapes_only):
+            trial = shapes.of_call(f, peek_all(args), peek_all(options), exact=False)
+            result = handler(*args, **options)
+            result = _adopt(result, shapes.like(result, trial))
         else:
             expected = run_plain(f, *peek_all(args), **peek_all(options))
             if not takes_complex and holds_complex(expected):
@@ -259,7 +269,7 @@ def call_without_rule(f: Function, name: str, args: tuple[Any, ...], kwargs: dic
     else:
         refuse_function(name)
     try:
-        return run_plain(f, *args, **kwargs)
+        return _run_noting_errors(f, args, kwargs)
     except ValueError as error:
         if "read-only" not in str(error):  # frozen copies are, so that no write is lost
             raise

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pyjdiff._errors import DifferentiationError, explain
-from pyjdiff._ir import DTYPES, IR, ArrayType, Statement, type_of
+from pyjdiff._ir import DTYPES, IR, NOTHING, ArrayType, Statement, type_of
 from pyjdiff._primitives import IN_PLACE, PRIMITIVES
 from pyjdiff._source import user_source
 from pyjdiff._tracing.memory import has_poison, owner_of, same_bits
@@ -87,6 +87,8 @@ class Tape:
         self.expired: set[int] = set()
         #: Whether this code runs on values that would not reach it, and whether it need not run.
         self.speculative = self.may_give_up = False
+        #: Under `eval_shape`, what gives stand-ins for the values that are not computed.
+        self.shapes_only: Any = None
         self._constants: dict[Any, Node] = {}
         #: Arrays that traced writes overwrite in place, by id.
         self.scratch: dict[int, Any] = {}
@@ -109,7 +111,7 @@ class Tape:
         return self.open_regions & ~self.mapped_regions
 
     def record(self, op: str, nodes: Sequence[Node], params: tuple[Any, ...], value: Any) -> Node:
-        regions = 0
+        regions = self.shapes_only.bit if self.shapes_only and nodes else 0
         for node in nodes:
             regions |= node.regions
         if type(value) is tuple:
@@ -156,6 +158,8 @@ class Tape:
             return self.record("tuple", [self.read(element) for element in value], (), value)
         if self.promotions and has_poison(value):
             refuse_stale_read()
+        if self.shapes_only:
+            return self.input(value)
         small = value.nbytes <= _SMALL_CONSTANT
         key = (value.dtype, value.shape, value.tobytes() if small else id(value))
         node = self._constants.get(key)
@@ -211,6 +215,13 @@ class Tape:
                 captures.append(self.inputs[id_])
         return IR(tuple(statements), position[output.id], self.statements[output.id].type), captures
 
+    def forget(self, start: int) -> None:
+        """Blank the statements from `start` on. They must include no shared constant."""
+        for id_ in range(start, len(self.statements)):
+            self.statements[id_] = NOTHING
+            self.inputs.pop(id_, None)
+            self.expired.add(id_)
+
     def close(self) -> None:
         """Let go of everything, since a stored tracer keeps its tape alive."""
         self.live = False
@@ -255,7 +266,10 @@ def bind(op: str, operands: Sequence[Value], *params: Any, in_place: bool = Fals
     if tape is None:
         return evaluate(*operands, *params)
     nodes = [tape.read(operand) for operand in operands]
-    return tape.record(op, nodes, params, evaluate(*[node.value for node in nodes], *params))
+    values = [node.value for node in nodes]
+    if tape.shapes_only:
+        return tape.record(op, nodes, params, tape.shapes_only.of_primitive(op, values, params))
+    return tape.record(op, nodes, params, evaluate(*values, *params))
 
 
 def bind_known(op: str, operands: Sequence[Value], value: Any, *params: Any) -> Value:

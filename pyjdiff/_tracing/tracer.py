@@ -149,6 +149,10 @@ def write(target: Tracer, steps: Sequence[Step], value: Value) -> None:
         raise ValueError("assignment destination is read-only")
     base = target if target._base is None else target._base
     steps, node, tape = (*target._steps, *steps), base._node, base._node.tape
+    if tape.shapes_only:  # a write changes no shape, but the contents are unknown from here on
+        tape.shapes_only.written.append((base, node))
+        base._node = tape.record("identity", [tape.read(node)], (), node.value)
+        return
     if base._scope is not tape.scope:
         refuse_outside_write()
     if steps and not (type(node.value) is np.ndarray and id(owner_of(node.value)) in tape.scratch):
