@@ -1,11 +1,13 @@
 """Properties and special methods of the user's classes, which Python calls with no call in sight.
 
 A hook leaves a stand-in on the stack for the one instruction that follows, and the stand-in runs
-the hooked copy of the method.
+the hooked copy of the method. For SciPy's sparse matrices and frozen distributions, it runs a
+replacement.
 """
 
 import functools
 import gc
+import importlib
 import operator
 import sys
 from collections import deque
@@ -38,13 +40,30 @@ def class_member(target: Any, name: str) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
+def _replacements(cls: type) -> dict[str, Any]:
+    package = str(cls.__module__).partition("._")[0]
+    if package not in ("scipy.sparse", "scipy.stats"):
+        return {}
+    return importlib.import_module(f"pyjdiff._{package}").methods_of(cls)
+
+
+@functools.lru_cache(maxsize=1024)
 def _hookable(cls: type) -> frozenset[str]:
     members = {name: m for base in reversed(cls.__mro__) for name, m in vars(base).items()}
-    return frozenset(name for name, member in members.items() if _is_hookable(name, member))
+    users = [name for name, member in members.items() if _is_hookable(name, member)]
+    return frozenset((*users, *_replacements(cls)))
+
+
+def _replacement(target: Any, name: str) -> Any:
+    cls: Any = type(target)
+    method = _replacements(cls).get(name)
+    return method and functools.partial(method, target)
 
 
 def _call(target: Any, name: str, *args: Any) -> Any:
     """Call a special method; one that the class lacks gives NotImplemented."""
+    if replacement := _replacement(target, name):
+        return replacement(*args)
     method = hooked(class_member(target, name))
     if method is None:
         return NotImplemented
@@ -69,7 +88,7 @@ class _StandIn:
                 return target.__getattr__(name)
         if type(member) is functools.cached_property and name not in vars(target):
             vars(target)[name] = hooked(member.func)(target)
-        return getattr(target, name)
+        return _replacement(target, name) or getattr(target, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         target = _target(self)

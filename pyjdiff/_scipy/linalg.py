@@ -1,83 +1,188 @@
-"""`scipy.linalg`: linear systems and Cholesky factors of single real matrices."""
+"""`scipy.linalg`: spectra, least squares and special matrices, and by import the rest."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from pyjdiff._numpy.dispatch import Array, NoRule, guard_finite, implements
-from pyjdiff._numpy.elementwise import as_float
+from pyjdiff._numpy.arguments import require
+from pyjdiff._numpy.dispatch import Array, NoRule, implements, peek_all
 from pyjdiff._numpy.linalg import solve_matrices
 from pyjdiff._numpy.shapes import static
-from pyjdiff._primitives import GENERAL, LOWER, UPPER
+from pyjdiff._primitives import LOWER, UPPER
+from pyjdiff._scipy import matrix_exponential  # noqa: F401
+from pyjdiff._scipy.arrays import constant, rearranged, stopped
+from pyjdiff._scipy.linear_systems import checked, for_each_matrix, symmetric
+from pyjdiff._tracing.tracer import node_of, peek
+
+implements(linalg.det)(lambda a, *, check_finite=True: np.linalg.det(checked(a, check_finite)))
+implements(linalg.block_diag)(functools.partial(rearranged, linalg.block_diag))
+implements(linalg.circulant)(lambda c: rearranged(linalg.circulant, c))
 
 
-def _matrix(a: Any, check_finite: Any) -> Array:
-    """SciPy raises for NaN and infinity, even where it does not read them."""
-    a = as_float(a)
-    if a.ndim > 2:
-        raise NoRule("a stack of matrices")
-    if check_finite:
-        guard_finite(a)
-    return a
+def _define_by_edges(f: Any) -> None:
+    implements(f)(lambda c, r=None: rearranged(f, c) if r is None else rearranged(f, c, r))
 
 
-def _solved(a: Array, b: Array, structure: int) -> Array:
-    x = solve_matrices(a, b[:, None] if b.ndim == 1 else b, structure)
-    guard_finite(x)  # a singular matrix raises
-    return x[:, 0] if b.ndim == 1 else x
+_define_by_edges(linalg.toeplitz)
+_define_by_edges(linalg.hankel)
 
 
-@implements(linalg.solve)
-def _solve(a: Any, b: Any, *, check_finite: Any = True, assume_a: Any = "general") -> Array:
-    a, b = _matrix(a, check_finite), _matrix(b, check_finite)
-    if assume_a in ("pos", "positive definite"):
-        return _cho_solve((_cholesky(a), False), b)
-    if assume_a not in ("gen", "general") or a.ndim < 2 or b.shape[:1] != a.shape[:1]:
-        raise NoRule(f"assume_a={assume_a!r}, or these shapes,")
-    return _solved(a, b, GENERAL)
+@implements(linalg.norm)
+def _norm(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True
+) -> Array:
+    a, ord = checked(a, check_finite), constant(ord, "ord")
+    if a.ndim == 1 and a.size and ord in (None, 2) and axis is None and not keepdims:
+        largest = stopped(np.max(abs(a)))  # here SciPy's squares do not overflow
+        scale = np.where((largest > 0) & (largest < np.inf), largest, 1)
+        return scale * np.linalg.norm(a / scale)
+    return np.linalg.norm(a, ord, static(axis), static(keepdims))
 
 
-@implements(linalg.solve_triangular)
-def _solve_triangular(
+# Factors that are unique only up to signs
+
+
+def _signs(factor: Array, scipys: Any, axis: int) -> Any:
+    """What turns each vector of NumPy's `factor`, along `axis`, into SciPy's."""
+    agreement = np.sum(peek(factor) * scipys, axis, keepdims=True)
+    return np.where(agreement < 0, -1, 1).astype(scipys.dtype)
+
+
+def _tied(factor: Array, scipys: Any) -> Array:
+    """A repeated value has many bases. A gradient must be taken at the one that is returned."""
+    return factor if node_of(factor).tape.replayed else scipys + (factor - stopped(factor))
+
+
+@implements(linalg.eigh)
+def _eigh(
     a: Any,
-    b: Any,
-    trans: Any = 0,
-    lower: Any = False,
-    unit_diagonal: Any = False,
+    b: Any = None,
+    *,
+    lower: Any = True,
+    eigvals_only: Any = False,
+    type: Any = 1,
+    check_finite: Any = True,
+    subset_by_index: Any = None,
+    driver: Any = None,
+) -> Any:
+    lower, kind, subset = static((lower, type, subset_by_index))
+    reduced = symmetric(checked(a, check_finite), lower)
+    if b is not None:
+        root = np.linalg.cholesky(symmetric(checked(b, check_finite), lower))
+        if kind == 1:
+            reduced = solve_matrices(root, solve_matrices(root, reduced, LOWER).mT, LOWER)
+        else:
+            reduced = root.mT @ reduced @ root
+    chosen = slice(None) if subset is None else slice(int(subset[0]), int(subset[1]) + 1)
+    if eigvals_only:
+        return np.linalg.eigvalsh(reduced)[..., chosen]
+    values, vectors = (part[..., chosen] for part in np.linalg.eigh(reduced))
+    if b is not None:
+        vectors = root @ vectors if kind == 3 else solve_matrices(root.mT, vectors, UPPER)
+    options = {"lower": lower, "type": kind, "subset_by_index": subset, "driver": driver}
+    scipys = linalg.eigh(*peek_all((a, b)), check_finite=False, **options)[1]
+    return values, _tied(vectors * _signs(vectors, scipys, -2), scipys)
+
+
+@implements(linalg.eigvalsh)
+def _eigvalsh(
+    a: Any,
+    b: Any = None,
+    *,
+    lower: Any = True,
+    type: Any = 1,
+    check_finite: Any = True,
+    subset_by_index: Any = None,
+    driver: Any = None,
+) -> Array:
+    options = {"lower": lower, "type": type, "subset_by_index": subset_by_index, "driver": driver}
+    return _eigh(a, b, eigvals_only=True, check_finite=check_finite, **options)
+
+
+@implements(linalg.svdvals)
+def _svdvals(a: Any, *, check_finite: Any = True) -> Array:
+    return np.linalg.svdvals(checked(a, check_finite))
+
+
+@implements(linalg.svd)
+def _svd(
+    a: Any,
+    full_matrices: Any = True,
+    compute_uv: Any = True,
     *,
     check_finite: Any = True,
-) -> Array:
-    a, b = _matrix(a, check_finite), _matrix(b, check_finite)
-    if unit_diagonal:
-        a = np.where(np.eye(len(a), dtype=bool), 1, a)
-    if static(trans) not in (0, "N"):
-        a, lower = a.T, not lower
-    return _solved(a, b, LOWER if lower else UPPER)
+    lapack_driver: Any = "gesdd",
+) -> Any:
+    if not compute_uv:
+        return _svdvals(a, check_finite=check_finite)
+    a = checked(a, check_finite)
+    if full_matrices and a.shape[-2] != a.shape[-1]:
+        raise NoRule("full_matrices=True, of a matrix that is not square,")
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    left, _, right = linalg.svd(peek(a), False, check_finite=False, lapack_driver=lapack_driver)
+    signs = _signs(u, left, -2)
+    return _tied(u * signs, left), s, _tied(signs.mT * vh, right)
 
 
-@implements(linalg.cholesky)
-def _cholesky(a: Any, lower: Any = False, *, check_finite: Any = True) -> Array:
-    return np.linalg.cholesky(np.atleast_2d(_matrix(a, check_finite)), upper=not lower)
+@implements(linalg.qr)
+def _qr(a: Any, *, mode: Any = "full", pivoting: Any = False, check_finite: Any = True) -> Any:
+    a = checked(a, check_finite)
+    spare_rows = max(a.shape[-2] - a.shape[-1], 0)
+    if pivoting:
+        raise NoRule("pivoting=True")
+    if mode not in ("economic", "r") and (mode == "raw" or spare_rows):
+        raise NoRule(f"mode={mode!r}, of a matrix of this shape,")
+    q, r = np.linalg.qr(a)
+    left, right = linalg.qr(peek(a), mode="economic", check_finite=False)
+    signs = _signs(q, left, -2)
+    q, r = _tied(q * signs, left), _tied(signs.mT * r, right)
+    if mode != "r":
+        return q, r
+    r = np.pad(r, [*[(0, 0)] * (a.ndim - 2), (0, spare_rows), (0, 0)])
+    return (r,) if a.ndim == 2 else r
 
 
-@implements(linalg.cho_solve)
-def _cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Array:
-    factor, b = _matrix(c_and_lower[0], check_finite), _matrix(b, check_finite)
-    factor = factor if c_and_lower[1] else factor.T
-    return _solved(factor.T, _solved(factor, b, LOWER), UPPER)
+# Least squares
 
 
-@implements(linalg.cho_factor)
-def _cho_factor(a: Any, lower: Any = False, *, check_finite: Any = True) -> tuple[Array, Any]:
-    a = np.atleast_2d(as_float(a))
-    factor = _cholesky(a, lower, check_finite=check_finite)
-    # Older SciPy leaves the other triangle as it was, and newer clears it.
-    if linalg.cho_factor(np.array([[2.0, 1.0], [1.0, 2.0]]))[0][1, 0]:
-        factor = factor + (np.triu(a, 1) if lower else np.tril(a, -1))
-    return factor, None
+def _require_full_rank(a: Array, absolute: Any, relative: Any) -> None:
+    if not a.size:
+        raise NoRule("an empty matrix")
+    values = np.linalg.svdvals(a)
+    require(
+        values[..., -1] > absolute + relative * values[..., 0], "a matrix of less than full rank"
+    )
 
 
-@implements(linalg.inv)
-def _inv(a: Any, *, check_finite: Any = True) -> Array:
-    return np.linalg.inv(_matrix(a, check_finite))
+@implements(linalg.pinv)
+def _pinv(
+    a: Any,
+    *,
+    atol: Any = None,
+    rtol: Any = None,
+    return_rank: Any = False,
+    check_finite: Any = True,
+) -> Any:
+    a, atol, rtol = checked(a, check_finite), constant(atol, "atol"), constant(rtol, "rtol")
+    usual = max(a.shape[-2:]) * np.finfo(a.dtype).eps
+    _require_full_rank(a, atol or 0, usual if rtol is None else rtol)
+    inverse = np.linalg.pinv(a, 0)
+    return (inverse, None) if return_rank else inverse
+
+
+@implements(linalg.lstsq)
+def _lstsq(
+    a: Any, b: Any, cond: Any = None, *, check_finite: Any = True, lapack_driver: Any = None
+) -> tuple[Array, ...]:
+    a, b, cond = checked(a, check_finite), checked(b, check_finite), constant(cond, "cond")
+    rounding = np.finfo(np.result_type(a.dtype, b.dtype)).eps
+    _require_full_rank(a, 0, rounding if cond is None or not 0 < cond < 1 else cond)
+
+    def solve(a: Array, b: Array) -> tuple[Array, ...]:
+        x, residuals, _, values = np.linalg.lstsq(a, b, np.finfo(np.float64).tiny)
+        return x, residuals.reshape(b.shape[1:]) if residuals.size else residuals, values
+
+    x, residuals, values = for_each_matrix(solve, (a, 2), (b, min(b.ndim, 2)))
+    return (x, None, None, None) if lapack_driver == "gelsy" else (x, residuals, None, values)

@@ -1,88 +1,130 @@
-"""`scipy.special`"""
+"""`scipy.special`: the functions made of exponentials and logarithms, and by import the rest."""
 
-import math
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from pyjdiff._numpy.arguments import promoted
-from pyjdiff._numpy.creation import operand
 from pyjdiff._numpy.dispatch import Array, implements
 from pyjdiff._numpy.elementwise import as_float
-from pyjdiff._tracing.tape import bind, cast
-from pyjdiff._tracing.tracer import wrap
+from pyjdiff._scipy import error_functions, gamma_functions  # noqa: F401
+from pyjdiff._scipy.arrays import as_double, primitive, stopped, times
 
-
-def _primitive(op: str, *operands: Any) -> Array:
-    values = [operand(as_float(x)) for x in operands]
-    dtype = np.result_type(*[value.dtype for value in values])
-    return wrap(bind(op, [cast(value, dtype) for value in values]))
-
-
-implements(special.erf)(lambda x: _primitive("erf", x))
-implements(special.erfc)(lambda x: _primitive("erfc", x))
-implements(special.gammaln)(lambda x: _primitive("gammaln", x))
-implements(special.digamma)(lambda x: _primitive("polygamma", np.float32(0), x))
-implements(special.ndtr)(lambda x: special.erfc(as_float(x) * -math.sqrt(0.5)) / 2)
 implements(special.logit)(lambda p: np.log(as_float(p)) - np.log1p(-as_float(p)))
 implements(special.log_expit)(lambda x: -np.logaddexp(0, -as_float(x)))
 implements(special.expit)(lambda x: 1 / (1 + np.exp(-as_float(x))))
 implements(special.expm1)(lambda x: np.expm1(as_float(x)))
 implements(special.log1p)(lambda x: np.log1p(as_float(x)))
+if hasattr(special, "softplus"):  # from SciPy 1.15 on
+    implements(special.softplus)(lambda x: np.logaddexp(0, as_float(x)))
 
 
-def _stirling_remainder(x: Array) -> Array:
-    """`gammaln(x)` less Stirling's formula, to rounding for x >= 20."""
-    u = 1 / (x * x)
-    return (1 / 12 - u * (1 / 360 - u * (1 / 1260 - u * (1 / 1680 - u / 1188)))) / x
-
-
-@implements(special.betaln)
-def _betaln(a: Any, b: Any) -> Array:
-    a, b = as_float(a).astype(np.float64), as_float(b).astype(np.float64)
-    small, large, total = np.where(a < b, a, b), np.where(a < b, b, a), a + b
-    # For large arguments the two gammaln terms cancel, so their difference is taken by hand.
-    series = small * (1 - np.log(total)) - (large - 0.5) * np.log1p(small / large)
-    series = series + _stirling_remainder(large) - _stirling_remainder(total)
-    direct = special.gammaln(large) - special.gammaln(total)
-    return special.gammaln(small) + np.where((large >= 20) & (total >= 20), series, direct)
+# Entropies and losses
 
 
 def _times_log(x: Any, y: Any, log: np.ufunc) -> Array:
-    """0 where `x` is, unless `y` is NaN. A `where` would lose the derivative for `x` there."""
+    """0 where `x` is, unless `y` is NaN."""
     x, y = map(as_float, promoted(x, y))
-    return np.where(np.isnan(y), y, _primitive("chain_multiply", x, log(y)))
+    return np.where(np.isnan(y), y, times(x, log(y)))
 
 
 implements(special.xlogy)(lambda x, y: _times_log(x, y, np.log))
 implements(special.xlog1py)(lambda x, y: _times_log(x, y, np.log1p))
+implements(special.entr)(lambda x: np.where(as_float(x) < 0, -np.inf, -_times_log(x, x, np.log)))
+
+
+def _divergence(x: Any, y: Any, with_masses: bool) -> Array:
+    x, y = as_double(x), as_double(y)
+    is_near = (x < 2 * y) & (y < 2 * x)
+    value = times(x, np.where(is_near, np.log1p((x - y) / y), np.log(x) - np.log(y)))
+    value = np.where((x < 0) | (y < 0), np.inf, value + (y - x) if with_masses else value)
+    return np.where(np.isnan(x) | np.isnan(y), np.nan, value)
+
+
+implements(special.rel_entr)(lambda x, y: _divergence(x, y, with_masses=False))
+implements(special.kl_div)(lambda x, y: _divergence(x, y, with_masses=True))
+
+
+@implements(special.huber)
+def _huber(delta: Any, r: Any) -> Array:
+    delta, r = map(as_float, promoted(delta, r))
+    loss = np.where(abs(r) <= delta, r * r / 2, delta * (abs(r) - delta / 2))
+    return np.where(delta < 0, np.inf, loss)
+
+
+@implements(special.pseudo_huber)
+def _pseudo_huber(delta: Any, r: Any) -> Array:
+    delta, r = map(as_float, promoted(delta, r))
+    share = np.where(
+        np.isinf(r), np.sign(r), primitive("chain_divide", r, np.hypot(delta, r) + delta)
+    )
+    return np.where(delta < 0, np.inf, times(delta, r * share))
+
+
+# Quotients that are 0 / 0 at zero
+
+#: Below this a series stands in, since the derivatives of the quotient cancel.
+_NEAR_ZERO = 0.1
+
+
+def _exprel_series(x: Array) -> Array:
+    total = 1.0
+    for k in range(13, 1, -1):
+        total = 1 + x / k * total
+    return total
+
+
+@implements(special.exprel)
+def _exprel(x: Any) -> Array:
+    x = as_double(x)
+    quotient = np.where(x == np.inf, x, np.expm1(x) / x)
+    return np.where(abs(x) < _NEAR_ZERO, _exprel_series(x), quotient)
+
+
+def _box_cox(base: Array, logarithm: Array, power: Array) -> Array:
+    exponent = times(power, logarithm)
+    rise = np.where(base == 0, base**power - 1, np.expm1(exponent))  # a slope at zero needs `**`
+    value = np.where(abs(exponent) < _NEAR_ZERO, logarithm * _exprel_series(exponent), rise / power)
+    return np.where(np.isnan(power), power, value)
+
+
+implements(special.boxcox)(lambda x, k: _box_cox(as_double(x), np.log(as_double(x)), as_double(k)))
+implements(special.boxcox1p)(
+    lambda x, k: _box_cox(1 + as_double(x), np.log1p(as_double(x)), as_double(k))
+)
+
+
+# Sums of exponentials
 
 
 def _shifted(a: Array, axis: Any, counts: Any = True) -> tuple[Array, Array]:
     """`a` less its largest element that `counts`, and that element, which no result depends on."""
     peak = np.max(np.where(counts, a, -np.inf), axis, keepdims=True)
-    peak = wrap(bind("stop_gradient", (operand(np.where(np.isfinite(peak), peak, 0)),)))
+    peak = stopped(np.where(np.isfinite(peak), peak, 0))
     return a - peak, peak
 
 
 @implements(special.logsumexp)
-def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Array:
+def _logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
+) -> Any:
     a, weights = (as_float(a), None) if b is None else map(as_float, promoted(a, b))
     a = np.atleast_1d(a)
     if a.size == 0:
-        return None
+        return (None, None) if return_sign else None
     shifted, peak = _shifted(a, axis, True if weights is None else weights != 0)
-    terms = np.exp(shifted)
-    if weights is not None:
-        terms = _primitive("chain_multiply", weights, terms)
-    total = np.log(np.sum(terms, axis, keepdims=True)) + peak
-    return total if keepdims else np.squeeze(total, axis)
+    terms = np.exp(shifted) if weights is None else times(weights, np.exp(shifted))
+    total = np.sum(terms, axis, keepdims=True)
+    results = [np.log(abs(total)) + peak, np.sign(total)] if return_sign else [np.log(total) + peak]
+    results = [result if keepdims else np.squeeze(result, axis) for result in results]
+    return results if return_sign else results[0]
 
 
 @implements(special.softmax)
 def _softmax(x: Any, axis: Any = None) -> Array:
-    weights = np.exp(_shifted(as_float(x), axis)[0])
+    x = as_float(x)
+    weights = np.exp(x - stopped(np.max(x, axis, keepdims=True)))
     return weights / np.sum(weights, axis, keepdims=True)
 
 

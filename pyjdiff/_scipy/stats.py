@@ -1,97 +1,85 @@
-"""Log-densities of `scipy.stats` distributions, called directly and not frozen."""
+"""`scipy.stats`: the methods of distributions, called directly or frozen."""
 
-import math
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import stats
-from scipy.special import betaln, gammaln, xlog1py, xlogy
+from scipy import special, stats
 
-from pyjdiff._numpy.creation import as_array
-from pyjdiff._numpy.dispatch import Array, implements
+from pyjdiff._numpy.dispatch import HANDLERS, Array, dispatch, holds_tracer, implements, lift_all
+from pyjdiff._scipy import multivariate  # noqa: F401
+from pyjdiff._scipy.arrays import as_double
+from pyjdiff._scipy.densities import DENSITIES
 
-#: (standardised variable, *shapes) -> (log-density, whether the shapes are valid).
+#: (standardised variable, scale, *shapes) -> (result, whether the shapes are valid).
 Formula = Callable[..., tuple[Array, Array]]
 
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
-
-def _student(z: Array, df: Array) -> tuple[Array, Array]:
-    normal = np.isinf(df)
-    df = np.where(normal, 1, df)
-    finite = -betaln(df / 2, 0.5) - np.log(df) / 2 - (df + 1) / 2 * np.log1p(z * z / df)
-    return np.where(normal, -z * z / 2 - _LOG_ROOT_TWO_PI, finite), df > 0
-
-
-def _lognormal(z: Array, s: Array) -> tuple[Array, Array]:
-    density = -((np.log(z) / s) ** 2) / 2 - np.log(s * z) - _LOG_ROOT_TWO_PI
-    return _within(z > 0, z, density), s > 0
-
-
-def _gamma(z: Array, a: Array) -> tuple[Array, Array]:
-    return _within(z >= 0, z, xlogy(a - 1, z) - z - gammaln(a)), a > 0
-
-
-def _beta(z: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    density = xlogy(a - 1, z) + xlog1py(b - 1, -z) - betaln(a, b)
-    return _within((z >= 0) & (z <= 1), z, density), (a > 0) & (b > 0)
-
-
-def _poisson(k: Array, mu: Array) -> tuple[Array, Array]:
-    return _within(_is_count(k), k, xlogy(k, mu) - mu - gammaln(k + 1)), mu >= 0
-
-
-def _binomial(k: Array, n: Array, p: Array) -> tuple[Array, Array]:
-    ways = -np.log1p(n) - betaln(k + 1, n - k + 1)
-    mass = _within(_is_count(k) & (k <= n), k, ways + xlogy(k, p) + xlog1py(n - k, -p))
-    return mass, _is_count(n) & (p >= 0) & (p <= 1)
-
-
-def _is_count(k: Array) -> Array:
-    return (k >= 0) & (k == np.floor(k))
-
-
-def _within(support: Array, z: Array, density: Array) -> Array:
-    return np.where(support | np.isnan(z), density, -np.inf)
-
-
-_CONTINUOUS: dict[Any, Formula] = {
-    stats.norm: lambda z: (-z * z / 2 - _LOG_ROOT_TWO_PI, True),
-    stats.cauchy: lambda z: (-np.log1p(z * z) - math.log(math.pi), True),
-    stats.laplace: lambda z: (-abs(z) - math.log(2), True),
-    stats.expon: lambda z: (_within(z >= 0, z, -z), True),
-    stats.t: _student,
-    stats.lognorm: _lognormal,
-    stats.gamma: _gamma,
-    stats.beta: _beta,
-}
-_DISCRETE: dict[Any, Formula] = {
-    stats.poisson: _poisson,
-    stats.binom: _binomial,
-    stats.bernoulli: lambda k, p: _binomial(k, np.float64(1), p),
-}
-
-
-def _define(distribution: Any, formula: Formula, method: Any) -> None:
+def _define(method: Any, formula: Formula) -> None:
+    distribution = method.__self__
     shapes = distribution.shapes.split(", ") if distribution.shapes else []
+    variable = "k" if isinstance(distribution, stats.rv_discrete) else "x"
+    names = [variable, *shapes, "loc", "scale"]
 
-    def log_density(x: Any, *args: Any, **kwargs: Any) -> Array:
-        given = {"loc": 0, "scale": 1} | dict(zip([*shapes, "loc", "scale"], args)) | kwargs
-        x, loc, scale, *parameters = [
-            as_array(value).astype(np.float64)
-            for value in (x, given["loc"], given["scale"], *[given[name] for name in shapes])
-        ]
-        density, is_valid = formula((x - loc) / scale, *parameters)
-        return np.where(is_valid & (scale > 0), density - np.log(scale), np.nan)
-
-    implements(method)(log_density)
-    # Where a density reaches 0 at the edge of its support, exp(log) would lose its slope.
-    if distribution in (stats.norm, stats.cauchy, stats.laplace, stats.t):
-        implements(distribution.pdf)(lambda *args, **kwargs: np.exp(log_density(*args, **kwargs)))
+    @implements(method)
+    def handler(*args: Any, **kwargs: Any) -> Array:
+        given = {"loc": 0, "scale": 1} | dict(zip(names, args)) | kwargs
+        x, *parameters, loc, scale = [as_double(given[name]) for name in names]
+        z = (x - loc) / scale
+        result, is_valid = formula(z, scale, *parameters)
+        return np.where(is_valid & (scale > 0) & ~np.isnan(z), result, np.nan)
 
 
-for _distribution, _formula in _CONTINUOUS.items():
-    _define(_distribution, _formula, _distribution.logpdf)
-for _distribution, _formula in _DISCRETE.items():
-    _define(_distribution, _formula, _distribution.logpmf)
+def _define_density(distribution: Any) -> None:
+    def value(z: Array, scale: Array, *shapes: Array) -> tuple[Array, Array]:
+        density = DENSITIES[distribution](z, *shapes)
+        return density.value() / scale, density.valid
+
+    def logarithm(z: Array, scale: Array, *shapes: Array) -> tuple[Array, Array]:
+        density = DENSITIES[distribution](z, *shapes)
+        return density.logarithm() - np.log(scale), density.valid
+
+    name = "pmf" if isinstance(distribution, stats.rv_discrete) else "pdf"
+    _define(getattr(distribution, name), value)
+    _define(getattr(distribution, f"log{name}"), logarithm)
+    # The frozen object only keeps its parameters, so they may as well be traced.
+    implements(distribution, direct=True)(lambda *args, **kwargs: distribution(*args, **kwargs))
+
+
+for _distribution in DENSITIES:
+    _define_density(_distribution)
+_define(stats.norm.cdf, lambda z, _: (special.ndtr(z), True))
+_define(stats.norm.sf, lambda z, _: (special.ndtr(-z), True))
+_define(stats.norm.logcdf, lambda z, _: (special.log_ndtr(z), True))
+_define(stats.norm.logsf, lambda z, _: (special.log_ndtr(-z), True))
+
+
+# Frozen distributions
+
+_METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf")
+_FROZEN = (type(stats.norm()), type(stats.poisson(1)))
+#: A frozen distribution holds a copy of the public one.
+_PUBLIC = {(type(d), d.a, d.b): d for d in DENSITIES}
+
+
+def _call_unfrozen(name: str, frozen: Any, /, *args: Any, **kwargs: Any) -> Any:
+    own = frozen.dist
+    if not holds_tracer(lift_all((args, kwargs, frozen.args, frozen.kwds))):
+        return getattr(frozen, name)(*args, **kwargs)
+    method = getattr(_PUBLIC.get((type(own), own.a, own.b), own), name)
+    return dispatch(method, (*args, *kwargs.values(), *frozen.args), frozen.kwds)
+
+
+def _call_unbound(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return dispatch(method, args, kwargs)
+
+
+def methods_of(cls: type) -> dict[str, Callable[..., Any]]:
+    """What the user's code calls in place of the methods of a class of `scipy.stats`."""
+    methods = {name: getattr(cls, name) for name in _METHODS if hasattr(cls, name)}
+    if cls in _FROZEN:
+        return {name: functools.partial(_call_unfrozen, name) for name in methods}
+    return {
+        name: functools.partial(_call_unbound, m) for name, m in methods.items() if m in HANDLERS
+    }
