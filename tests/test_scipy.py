@@ -2,79 +2,149 @@
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_differentiates, assert_same, run_python
-from scipy import linalg, special, stats
+import scipy_expressions
+from helpers import ROOT, assert_same, executables, run_python
+from scipy import linalg, ndimage, signal, spatial, special, stats
+from scipy.spatial import distance
+from scipy_expressions import ELEMENTWISE, OTHERS, function_of, split
 
 import pyjdiff as pjd
 from pyjdiff._numpy.dispatch import HANDLERS
 from pyjdiff._tracing.tape import bind
 from pyjdiff._tracing.tracer import node_of, wrap
 
-# `m` is a real matrix, `a` and `b` are positive vectors, `p` a vector in (0, 1) and `k` counts.
-EXPRESSIONS = """
-special.erf(m); special.erfc(m); special.ndtr(m); special.gammaln(m); special.digamma(m)
-special.expit(m); special.log_expit(m); special.logit(p); special.expm1(m); special.log1p(a)
-special.betaln(a, b); special.xlogy(m, a); special.xlogy(k, a); special.xlog1py(m, a)
-special.logsumexp(m); special.logsumexp(m, 1, keepdims=True); special.logsumexp(m, axis=1, b=a * k)
-special.logsumexp([a[0], b[0]]); special.softmax(m, axis=0); special.log_softmax(m)
-stats.norm.logpdf(m, a, b); stats.norm.pdf(m, scale=b); stats.cauchy.logpdf(m, loc=a)
-stats.laplace.logpdf(m, a, b); stats.expon.logpdf(a, scale=b); stats.t.logpdf(m, a, p, b)
-stats.t.logpdf(m, df=np.inf); stats.lognorm.logpdf(a, b, scale=p); stats.gamma.logpdf(a, b, 0, p)
-stats.beta.logpdf(p, a, b=b); stats.poisson.logpmf(k, a); stats.binom.logpmf(k, 5, p)
-stats.bernoulli.logpmf(k > 0, p); special.betaln(a, 90 * b)
-linalg.solve(square(m, a), b); linalg.solve(square(m, a), m.T, assume_a="pos")
-linalg.inv(square(m, a))
-linalg.solve_triangular(square(m, a), b, lower=True); linalg.cholesky(square(m, a))
-linalg.solve_triangular(square(m, a), m.T, "T", False, True); linalg.cho_factor(square(m, a))[0]
-linalg.cho_solve(linalg.cho_factor(square(m, a), lower=True), b); np.linalg.norm(m, "nuc")
-"""
-CASES = [text.strip() for text in EXPRESSIONS.replace("\n", ";").split(";") if text.strip()]
 COUNTS = np.array([0, 1, 4])
 
 
-def square(m, a):
-    """Not symmetric, but either triangle is that of a positive definite matrix."""
-    return np.diag(a * a + 4) + np.tanh(np.outer(m[0], m[1]))
-
-
-def function_of(expression):
-    return eval(f"lambda m, a, b, p, k: {expression}")
-
-
-@pytest.mark.parametrize("expression", CASES)
+@pytest.mark.parametrize("expression", ELEMENTWISE + OTHERS)
 def test_function(expression):
     f = function_of(expression)
 
     def loss(x):
-        return np.sum(np.sin(f(x[:2], np.exp(x[2]), np.exp(x[3]), 0.5 + np.sin(x[4]) / 3, COUNTS)))
+        y = f(x[:2], np.exp(x[2]), np.exp(x[3]), 0.5 + np.sin(x[4]) / 3, COUNTS)
+        return np.sum(np.sin(y + np.arange(len(y))))  # each place counts differently
 
-    x, other = np.random.default_rng(3).uniform(-0.9, 0.9, (2, 5, 3))
+    points = x, other = np.random.default_rng(3).uniform(-0.9, 0.9, (2, 5, 3))
     x[:2] += np.sign(x[:2]) * 1.05  # away from the poles of the gamma function
     other[:2] = abs(other[:2]) + 0.3
-    assert_differentiates(loss, x, other)
-    pjd.check_grads(loss, (other,), order=2)
+    directions = np.random.default_rng(4).normal(size=(3, 5, 3))
+
+    def slopes(g, point):
+        return [(g(point + 1e-6 * d) - g(point - 1e-6 * d)) / 2e-6 for d in directions]
+
+    compiled = pjd.jit(pjd.value_and_grad(loss))
+    results = [pjd.value_and_grad(loss)(x), compiled(x), compiled(other)]
+    for point, (value, gradient) in zip((x, x, other), results):
+        assert_same(value, loss(point), 1e-10)
+        assert_close(np.tensordot(directions, gradient), slopes(loss, point))
+    assert len(executables(compiled)) == 1
+    assert_same(pjd.vmap(loss)(points), np.array([loss(x), loss(other)]), 1e-10)
+    bend = pjd.grad(lambda v: np.sum(pjd.grad(loss)(v) * directions[0]))(other)
+    assert_close(bend, slopes(lambda v: compiled(v)[1], other)[0])
+
+
+def assert_close(actual, expected):
+    scale = max(1, np.max(np.abs(expected)))
+    np.testing.assert_allclose(actual, expected, 1e-5, 1e-6 * scale, equal_nan=False)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("expression", CASES)
+@pytest.mark.parametrize("expression", [e for e in ELEMENTWISE if "multigammaln" not in e])
 def test_edges_of_the_domain_when_compiled(expression):
     f = function_of(expression)
     compiled = pjd.jit(f)
     compiled(np.ones((2, 3)), np.ones(3), np.ones(3), np.full(3, 0.5), np.ones(3))
     rng = np.random.default_rng(0)
     for _ in range(20):
-        m, (a, b, p, k) = (
-            rng.choice([-30.5, 0.0, 2.0, 1e3], (2, 3)),
-            rng.choice([-1, 0, 0.5, 1, 3], (4, 3)),
-        )
-        if "b=a * k" in expression:
-            a, k = abs(a) + 1, abs(k) + np.array([1, 0, 0])
-        if "betaln" in expression:
-            a, b = abs(a) + 0.5, abs(b) + 0.5
+        m = rng.choice([-30.5, -2.0, 0.0, 2.0, 1e3], (2, 3))
+        a, b, p, k = rng.choice([-1, 0, 0.5, 1, 3], (4, 3))
+        if "logsumexp" in expression:  # without any weight, SciPy's own sum overflows
+            a, k = abs(a) + 1.25, abs(k) + np.array([1, 0, 0])
         if "laplace" in expression:
             m = m / 10  # SciPy takes the log of a density that underflows
         args = m, a, b, p, k
         np.testing.assert_allclose(compiled(*args), f(*args), 1e-11, 1e-14, strict=True)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "expression",
+    split("""
+    special.gamma(x); special.rgamma(x); special.gammasgn(x); special.loggamma(x); special.erfcx(x)
+    special.factorial(x); special.log_ndtr(x); special.entr(x); special.exprel(x); special.ndtri(x)
+    special.erfinv(x); special.erfcinv(x); special.softplus(x); special.huber(1, x)
+    special.boxcox(x, 0.5); special.boxcox1p(x, 0); special.rel_entr(x, 2); special.betaln(x, 0)
+    special.softmax(np.stack([x, -x, np.ones_like(x)]), 0); stats.cauchy.logpdf(x)
+    stats.norm.logcdf(x); stats.logistic.logpdf(x); stats.uniform.pdf(x); stats.expon.logpdf(x)
+    stats.lognorm.logpdf(x, 1); stats.invgamma.logpdf(x, 2); stats.norm.logpdf(1, 0, x)
+    """),
+)
+def test_extremes_when_compiled(expression):
+    f = eval(f"lambda x: {expression}")
+    sizes = [0, 1e-300, 1e-20, 0.09, 0.11, 0.49, 0.51, 1 - 1e-15, 1, 1.99, 4.9, 5.1, 7, 25.5, 150.5]
+    x = np.array([*sizes, 1e200, np.inf, np.nan])
+    x, compiled = np.concatenate([x, -x]), pjd.jit(f)
+    compiled(np.full_like(x, 0.5))
+    np.testing.assert_allclose(
+        compiled(x), f(x), 1e-12, 1e-16 if "loggamma" in expression else 1e-305
+    )
+
+
+def test_derivatives_in_the_tails(mode):
+    z = np.array([-30.0, -6.0, -0.1, 0.0, 3.0])
+    slope = mode(pjd.vmap(pjd.grad(special.ndtri)))(special.ndtr(z))
+    np.testing.assert_allclose(slope, 1 / stats.norm.pdf(z), 1e-11)
+    assert mode(pjd.grad(special.log_ndtr))(-1e8) == pytest.approx(1e8, rel=1e-14)
+    assert mode(pjd.grad(pjd.grad(special.log_ndtr)))(-1e8) == pytest.approx(-1, rel=1e-14)
+    third = mode(pjd.grad(pjd.grad(pjd.grad(special.erfinv))))(0.0)
+    assert third == pytest.approx(np.pi**1.5 / 4, rel=1e-13)
+
+
+def test_slopes_through_zeros(mode):
+    def f(v):
+        masses = stats.poisson.pmf(1, v[0]) + stats.binom.pmf(0, 4, v[1]) + stats.gamma.pdf(v[2], 2)
+        return masses + special.rgamma(v[3] - 3) + special.exprel(v[4]) + special.boxcox(v[5], 1)
+
+    assert_same(mode(pjd.grad(f))(np.zeros(6)), np.array([1, -4, 1, -6, 0.5, 1]))
+
+
+def test_whole_numbers_stay_whole_when_compiled():
+    f = pjd.jit(lambda n: (special.factorial(n), special.comb(n, 3)))
+    assert [f(n) for n in (4, 5, 12)] == [(24, 4), (120, 10), (479001600, 220)]
+
+
+def test_frozen_distributions_and_later_writes(mode):
+    def f(v):
+        mean = np.zeros(2)  # SciPy's distributions keep the array itself
+        univariate = stats.norm(mean)
+        mean[0] = v
+        multivariate = stats.multivariate_normal(mean, np.eye(2), False, 0)
+        mean[1] = v
+        densities = np.sum(univariate.logpdf(1.0)) + multivariate.logpdf([1.0, 5.0])
+        return densities + v * stats.norm(2.0).mean()
+
+    assert f(0.25) == pytest.approx(mode(pjd.value_and_grad(f))(0.25)[0])
+    assert mode(pjd.grad(f))(0.25) == pytest.approx(2 * 0.75 + (0.75 + 4.75) + 2)
+
+
+@pytest.mark.parametrize(
+    ("expression", "bad"),
+    [
+        ("stats.multivariate_normal.logpdf([0, 0], [0, 1], x)", [1, 1e-12]),
+        ("stats.dirichlet.logpdf(x, [1, 2])", [0.5, 0.6]),
+        ("special.multigammaln(x + 1, 2)", [-0.7, 1]),
+        ("distance.cityblock([0, 1], [1, 0], x)", [-1, 1]),
+        ("distance.squareform(x * (1 - np.eye(2)))", [1, 2]),
+        ("signal.lfilter([1], x, [1, 2])", [0, 1]),
+        ("linalg.solve(np.diag(x), [1, 1], assume_a='pos')", [1, -1]),
+        ("linalg.norm(x)", [np.inf, 1]),
+    ],
+)
+def test_raises_as_scipy_does_when_compiled(expression, bad):
+    compiled = pjd.jit(eval(f"lambda x: {expression}", vars(scipy_expressions)))
+    compiled(np.array([0.5, 0.5]))
+    with pytest.raises(ValueError):
+        compiled(np.array(bad, float))
 
 
 def test_polygamma_is_scipys():
@@ -104,11 +174,6 @@ def test_large_arguments_do_not_cancel():
     assert slope == pytest.approx(-0.5e-6, rel=1e-5)
 
 
-def test_density_that_vanishes_at_an_edge_is_refused():
-    with pytest.raises(pjd.DifferentiationError, match="pmf has no"):
-        pjd.grad(lambda rate: stats.poisson.pmf(1, rate))(0.0)
-
-
 def test_linear_algebra_raises_as_scipy_does():
     f = pjd.jit(lambda a: linalg.solve_triangular(a, np.ones(2)))
     f(np.eye(2))
@@ -126,10 +191,11 @@ def test_float32_stays_float32(mode):
 
 def test_every_handler_is_tested_and_in_the_manual():
     pjd.grad(lambda x: stats.norm.logpdf(special.erf(x)))(0.0)
-    page = (ROOT / "docs/scipy.md").read_text()
-    for f in [f for f, handler in HANDLERS.items() if "_scipy" in handler.__module__]:
-        name = getattr(getattr(f, "__self__", None), "name", f.__name__).replace("psi", "digamma")
-        assert f"`{name}`" in page and (f".{name}(" in EXPRESSIONS or f".{name}." in EXPRESSIONS)
+    page, tested = (ROOT / "docs/scipy.md").read_text(), " ".join(ELEMENTWISE + OTHERS)
+    for module in (special, stats, linalg, signal, ndimage, spatial, distance):
+        members = {name: vars(module).get(name) for name in module.__all__ if name != "psi"}
+        for name in [name for name, f in members.items() if callable(f) and f in HANDLERS]:
+            assert f"`{name}`" in page and (f".{name}(" in tested or f".{name}." in tested), name
 
 
 def test_scipy_is_not_imported_unless_the_user_does():

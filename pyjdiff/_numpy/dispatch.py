@@ -132,7 +132,7 @@ def honour_errstate(result: Any) -> Any:
 
 
 def _scipy_handler(f: Function) -> Function | None:
-    for name in ("special", "stats", "linalg"):
+    for name in ("special", "stats", "linalg", "signal", "ndimage", "spatial"):
         if f"scipy.{name}" in sys.modules:
             importlib.import_module(f"pyjdiff._scipy.{name}")
     return HANDLERS.get(f)

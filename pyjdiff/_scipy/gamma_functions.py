@@ -35,7 +35,8 @@ def _polygamma(n: Any, x: Any) -> Array:
     n = np.asarray(constant(n, "n"), np.float64)
     if not np.all(_is_whole(n) & (n >= 0) & (n <= _HIGHEST_ORDER)):
         raise NoRule(f"an order other than 0 to {_HIGHEST_ORDER}")
-    return primitive("polygamma", n, x)
+    x = as_double(x)
+    return np.where((n > 0) & _is_pole(x), -_alternating(n) * np.inf, primitive("polygamma", n, x))
 
 
 @implements(special.gammasgn)
@@ -92,29 +93,29 @@ def log_beta(a: Array, b: Array) -> Array:
 
 
 def _off_the_poles(a: Any, b: Any) -> tuple[Array, Array, Array]:
-    """Arguments of the same beta, and a sign, where the poles of gamma(a) and gamma(a + b) cancel.
-
-    The smaller argument comes first.
-    """
+    """Where two poles of gamma cancel, other arguments of the same beta, and a sign."""
     a, b = as_double(a), as_double(b)
     small, large = np.where(a < b, a, b), np.where(a < b, b, a)
-    cancels = _is_pole(small) & _is_pole(a + b) & (large > 0)
+    cancels = _is_pole(small) & _is_pole(a + b) & (large > 0) & (small > -np.inf)
     return np.where(cancels, 1 - a - b, small), large, np.where(cancels, _alternating(large), 1)
 
 
 @implements(special.betaln)
 def _betaln(a: Any, b: Any) -> Array:
     a, b, _ = _off_the_poles(a, b)
-    return np.where(_is_pole(a) | _is_pole(b), np.inf, log_beta(a, b))
+    value = np.where(b == np.inf, -np.inf * np.sign(a), log_beta(a, b))
+    return np.where(_is_pole(a) | _is_pole(b), np.inf, np.where(a == np.inf, np.nan, value))
 
 
 @implements(special.beta)
 def _beta(a: Any, b: Any) -> Array:
+    a, b = as_double(a), as_double(b)
+    at_pole = np.where(_is_pole(a) & _is_pole(b) & (b % 2 == 1), -np.inf, np.inf)
     a, b, sign = _off_the_poles(a, b)
     factor, logarithm = _reciprocal_gamma(a + b)
     logarithm = logarithm + special.gammaln(a) + special.gammaln(b)
-    value = np.where(a + b < 0.5, factor * np.exp(logarithm), np.exp(log_beta(a, b)))
-    return np.where(_is_pole(a) | _is_pole(b), np.inf, sign * _gammasgn(a) * _gammasgn(b) * value)
+    value = np.where(a + b < 0.5, factor * np.exp(logarithm), np.exp(_betaln(a, b)))
+    return np.where(_is_pole(a) | _is_pole(b), at_pole, sign * _gammasgn(a) * _gammasgn(b) * value)
 
 
 @implements(special.binom)

@@ -1,6 +1,5 @@
 """`scipy.linalg`: spectra, least squares and special matrices, and by import the rest."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from pyjdiff._scipy.linear_systems import checked, for_each_matrix, symmetric
 from pyjdiff._tracing.tracer import node_of, peek
 
 implements(linalg.det)(lambda a, *, check_finite=True: np.linalg.det(checked(a, check_finite)))
-implements(linalg.block_diag)(functools.partial(rearranged, linalg.block_diag))
+implements(linalg.block_diag)(lambda *arrs: rearranged(linalg.block_diag, *arrs))
 implements(linalg.circulant)(lambda c: rearranged(linalg.circulant, c))
 
 

@@ -1,6 +1,6 @@
 """The distributions of `scipy.stats` whose variable is a vector."""
 
-import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +9,7 @@ from scipy import stats
 from scipy.special import gammaln
 
 from pyjdiff._numpy.arguments import require
+from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import (
     HANDLERS,
     Array,
@@ -136,28 +137,31 @@ def _multinomial(is_log: bool, x: Any, n: Any, p: Any) -> Array:
 class _Frozen:
     """A distribution with traced parameters, which SciPy's own frozen classes would convert."""
 
-    def __init__(self, distribution: Any, /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, distribution: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         run_plain(distribution, *peek_all(args), **peek_all(kwargs))
-        # Later writes into the parameters must not reach it.
-        self._args = tuple(map(_copied, args))
-        self._kwargs = {name: _copied(value) for name, value in kwargs.items()}
+        given = inspect.signature(distribution).bind(*args, **kwargs).arguments
         self._distribution = distribution
+        self._parameters = {name: _as_kept(name, value) for name, value in given.items()}
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         method = getattr(self._distribution, name, None)
-        if method not in HANDLERS:
+        if method is None or method not in HANDLERS:
             title = f"The {name} of a frozen distribution"
-            return getattr(
-                call_without_rule(self._distribution, title, self._args, self._kwargs), name
-            )
-        parameters = {k: v for k, v in self._kwargs.items() if k not in ("seed", "allow_singular")}
-        return lambda x: dispatch(method, (x, *self._args), parameters)
+            return getattr(call_without_rule(self._distribution, title, (), self._parameters), name)
+        accepted = inspect.signature(method).parameters
+        parameters = {key: value for key, value in self._parameters.items() if key in accepted}
+        return lambda x: dispatch(method, (x,), parameters)
 
 
-def _copied(value: Any) -> Any:
-    return as_float(value).copy() if isinstance(value, (np.ndarray, list)) else value
+def _as_kept(name: str, value: Any) -> Any:
+    """SciPy keeps a location or `alpha` of float64 itself, and so sees later writes into it."""
+    if not isinstance(value, (np.ndarray, list)):
+        return value
+    array = as_array(value)
+    is_shared = name == "alpha" or (name in ("mean", "loc") and array.dtype == np.float64)
+    return array if is_shared and isinstance(value, np.ndarray) else array.copy()
 
 
 def _define(
@@ -167,10 +171,15 @@ def _define(
     density: Callable[..., Array],
     frozen_density: Callable[..., Array],
 ) -> None:
-    implements(distribution, direct=True)(functools.partial(_Frozen, distribution))
+    def register(method: Any, handler: Callable[..., Array], is_log: bool) -> None:
+        implements(method)(lambda *args, **kwargs: handler(is_log, *args, **kwargs))
+
+    implements(distribution, direct=True)(
+        lambda *args, **kwargs: _Frozen(distribution, args, kwargs)
+    )
     for is_log, method in ((False, name), (True, f"log{name}")):
-        implements(getattr(distribution, method))(functools.partial(density, is_log))
-        implements(getattr(type(example), method))(functools.partial(frozen_density, is_log))
+        register(getattr(distribution, method), density, is_log)
+        register(getattr(type(example), method), frozen_density, is_log)
 
 
 _define(stats.multivariate_normal(), stats.multivariate_normal, "pdf", _normal, _frozen_normal)

@@ -1,0 +1,57 @@
+"""What has no rule in SciPy is refused on the user's line, and never loses a gradient."""
+
+import numpy as np
+import pytest
+import scipy
+from scipy_expressions import split
+
+import pyjdiff as pjd
+
+A, T = scipy.sparse.csr_array(np.eye(3) + np.eye(3, k=1)), np.arange(3.0)
+
+
+def with_traced_entries(x):
+    a = A.copy()
+    a.data[:3] = x
+    return a
+
+
+REFUSED = """
+optimize.minimize(lambda y: np.sum((y - x) ** 2), T).x; optimize.brentq(lambda y: y - x[0], 0, 9)
+optimize.fsolve(lambda y: y - x, T); optimize.least_squares(lambda y: y - x, T).x
+optimize.minimize_scalar(lambda y: (y - x[0]) ** 2).x; optimize.nnls(np.eye(3), x)[0]
+optimize.curve_fit(lambda t, c: c * t, T, x)[0]; optimize.bisect(lambda y: y - x[0], 0, 9)
+optimize.root_scalar(lambda y: y - x[0], x0=1.0).root
+optimize.fixed_point(lambda y: y / 2 + x, T)
+integrate.quad(lambda t: t * x[0], 0, 1)[0]; integrate.quad(np.sin, 0, x[0])[0]
+integrate.solve_ivp(lambda t, y: x * y, (0, 1), T).y; integrate.odeint(lambda y, t: x * y, T, T)
+integrate.simpson(x); integrate.cumulative_trapezoid(x); interpolate.CubicSpline(T, x)(0.5)
+interpolate.CubicSpline(T, T)(x); interpolate.interp1d(T, x)(0.5); interpolate.interp1d(T, T)(x)
+interpolate.RegularGridInterpolator([T], x)([0.5]); stats.gamma.cdf(x, 2); stats.gamma(x).cdf(1)
+stats.norm(x).mean(); stats.norm(0, x).entropy(); stats.norm(x).ppf(0.3); stats.norm(x).interval(0.9)
+stats.norm(x[0]).expect(); stats.skewnorm(x).pdf(1); stats.skewnorm(1).pdf(x); stats.zscore(x)
+stats.norm.fit(x); stats.entropy(x); stats.gaussian_kde(T)(x); stats.pearsonr(x, T)[0]
+stats.multivariate_normal(x).cdf(T); stats.multivariate_normal(T).cdf(x); stats.Normal(mu=x).pdf(1)
+stats.multivariate_normal.logpdf(T, x, np.ones((3, 3)), True); ndimage.median_filter(x, 2)
+ndimage.zoom(x, 2); ndimage.map_coordinates(T, [x]); ndimage.gaussian_filter(T, x[0])
+ndimage.gaussian_filter(x, 1, output=np.ones(3)); ndimage.correlate([1, 2, 3], x); signal.detrend(x)
+signal.savgol_filter(x, 3, 1); special.polygamma(4 * x, 2.0); special.gammainc(x, 1)
+spatial.KDTree(T[:, None]).query(x[:, None])[0]; spatial.distance.pdist(x[:, None], "canberra")
+spatial.distance.pdist(T[:, None], lambda u, v: x[0]); spatial.distance.minkowski(T, -T, x[0])
+spatial.transform.Rotation.from_rotvec(x).as_matrix(); linalg.sqrtm(np.diag(x))
+linalg.solve(np.diag(x), T, overwrite_a=True); linalg.qr(np.diag(x), pivoting=True)[1]
+linalg.pinv(np.outer(x, x)); sparse.linalg.spsolve(A, x); sparse.linalg.cg(A.T @ A, x)[0]
+sparse.linalg.aslinearoperator(A) @ x; sparse.diags(x) @ T
+sparse.linalg.expm_multiply(A, x); sparse.csr_array((x, ([0, 1, 2], [0, 1, 2]))) @ T
+(A * x) @ T; (x[0] * A) @ T; (A / x[0]) @ T; A + np.diag(x); A.multiply(x) @ T; A.dot(x[0]) @ T
+(sparse.csr_matrix(A) * x[0]) @ T; with_traced_entries(x) @ T; with_traced_entries(x) @ x
+"""
+
+
+@pytest.mark.parametrize("expression", split(REFUSED))
+def test_refused(expression):
+    names = "optimize integrate interpolate stats ndimage signal special spatial linalg sparse"
+    modules = {name: getattr(scipy, name) for name in names.split()}
+    f = eval(compile(f"lambda x: np.sum({expression})", "model.py", "eval"), globals() | modules)
+    with pytest.raises(pjd.DifferentiationError, match=r"at model\.py:1"):
+        pjd.grad(f)(np.array([0.5, 1.5, 1.25]))
