@@ -36,7 +36,7 @@ stats.norm.cdf(m, a, b), stats.norm.sf(m, a), stats.norm.logcdf(m, a, b), stats.
 stats.norm(a, scale=b).logpdf(m), stats.binom(5, p).pmf(k=k), stats.norm(a).sf(m), GAMMA.pdf(a)
 """
 MULTIVARIATE = """
-stats.multivariate_normal.logpdf(m, b, square(m, a)), stats.multivariate_normal.pdf(b, cov=a, mean=p)
+stats.multivariate_normal.logpdf(m, b, square(m, a)), stats.multivariate_normal.pdf(b, p, cov=a)
 stats.multivariate_normal.pdf(b, a[0], a[1]), stats.multivariate_normal(p, a[0]).logpdf(b)
 stats.multivariate_t.logpdf(m, b, square(m, a), p[0]), stats.multivariate_t(b, a, df=4).pdf(m)
 stats.dirichlet.logpdf(p / p.sum(), a), stats.dirichlet(a).pdf(np.outer(p[:2], p) / 2)
@@ -45,7 +45,8 @@ NORMAL.logpdf(m), NORMAL.pdf(a), STUDENT.logpdf(m), DIRICHLET.logpdf(p / p.sum()
 stats.multivariate_normal.logpdf(m, a, stats.Covariance.from_diagonal([1, 2, 3]))
 """
 LINALG = """
-linalg.solve(square(m, a), b); linalg.solve(stack(m, a), m.T, transposed=True); linalg.solve(a[0], b)
+linalg.solve(square(m, a), b); linalg.solve(stack(m, a), m.T, transposed=True)
+linalg.solve(a[0], b)
 [linalg.solve(square(m, a), b, True, assume_a=s, transposed=True) for s in STRUCTURES]
 [linalg.solve(square(m, a), m.T, assume_a=s) for s in STRUCTURES]; linalg.inv(stack(m, a))
 linalg.inv(square(m, a), assume_a="pos"), linalg.inv(square(m, a), assume_a="upper triangular")
@@ -88,7 +89,8 @@ distance.cosine(a, m[0], p), distance.correlation(a, b, p), distance.mahalanobis
 [distance.pdist(tall(m, a, b)[:, :2], name) for name in ("mahalanobis", "seuclidean", "cosine")]
 [distance.cdist(m, [a, b], name, w=p) for name in METRICS[:-2]]
 distance.pdist(m, "minkowski", p=1.5), distance.cdist(m, [b], "seuclidean", V=p)
-distance.squareform(a), distance.squareform(distance.cdist(m.T, m.T)), spatial.distance_matrix(m, m, 3)
+distance.squareform(a), distance.squareform(distance.cdist(m.T, m.T))
+spatial.distance_matrix(m, m, 3)
 """
 SPARSE = """
 SPARSE_MATRIX @ a, m[:, :2] @ SPARSE_MATRIX, SPARSE_MATRIX.dot(m.T), SPARSE_MATRIX.T * [a[0], 1.0]

@@ -14,6 +14,7 @@ from pyjdiff._tracing.tape import bind
 from pyjdiff._tracing.tracer import node_of, wrap
 
 COUNTS = np.array([0, 1, 4])
+POSITIVE = [[0.7, 1.3, 2.2], [1.9, 0.6, 1.1], [0.3, 0.55, 0.7]]
 
 
 @pytest.mark.parametrize("expression", ELEMENTWISE + OTHERS)
@@ -41,6 +42,16 @@ def test_function(expression):
     assert_same(pjd.vmap(loss)(points), np.array([loss(x), loss(other)]), 1e-10)
     bend = pjd.grad(lambda v: np.sum(pjd.grad(loss)(v) * directions[0]))(other)
     assert_close(bend, slopes(lambda v: compiled(v)[1], other)[0])
+
+
+@pytest.mark.parametrize("expression", ELEMENTWISE + OTHERS)
+def test_float32_beside_constants(expression):
+    f = function_of(expression)
+    m, (a, b, p) = np.float32([[1.2, -1.7, 0.4], [0.3, 2.1, -0.6]]), np.float32(POSITIVE)
+    if "p.sum()" in expression:
+        p = np.float32([0.25, 0.125, 0.625])  # SciPy wants a sum of exactly 1
+    for g, x in (lambda m: f(m, a, b, p, COUNTS), m), (lambda a: f(m, a, b, p, COUNTS), a):
+        assert_same(pjd.jit(g)(x), g(x), 1e-4)
 
 
 def assert_close(actual, expected):

@@ -28,7 +28,8 @@ integrate.solve_ivp(lambda t, y: x * y, (0, 1), T).y; integrate.odeint(lambda y,
 integrate.simpson(x); integrate.cumulative_trapezoid(x); interpolate.CubicSpline(T, x)(0.5)
 interpolate.CubicSpline(T, T)(x); interpolate.interp1d(T, x)(0.5); interpolate.interp1d(T, T)(x)
 interpolate.RegularGridInterpolator([T], x)([0.5]); stats.gamma.cdf(x, 2); stats.gamma(x).cdf(1)
-stats.norm(x).mean(); stats.norm(0, x).entropy(); stats.norm(x).ppf(0.3); stats.norm(x).interval(0.9)
+stats.norm(x).mean(); stats.norm(0, x).entropy(); stats.norm(x).ppf(0.3)
+stats.norm(x).interval(0.9)
 stats.norm(x[0]).expect(); stats.skewnorm(x).pdf(1); stats.skewnorm(1).pdf(x); stats.zscore(x)
 stats.norm.fit(x); stats.entropy(x); stats.gaussian_kde(T)(x); stats.pearsonr(x, T)[0]
 stats.multivariate_normal(x).cdf(T); stats.multivariate_normal(T).cdf(x); stats.Normal(mu=x).pdf(1)

@@ -43,7 +43,8 @@ class Density(NamedTuple):
 
     def value(self) -> Array:
         # Where a base is zero the density may still have a slope, which exp(log) would lose.
-        total, factor = self.log_rest, 1.0
+        total = self.log_rest
+        factor: Array = 1.0
         for base, log_base, exponent in self.powers:
             total = total + np.where(base == 0, 0, exponent * log_base)
             factor = factor * np.where(base == 0, base**exponent, 1)

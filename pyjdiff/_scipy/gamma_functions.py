@@ -82,9 +82,13 @@ def _stirling_remainder(x: Array) -> Array:
     return (1 / 12 - u * (1 / 360 - u * (1 / 1260 - u * (1 / 1680 - u / 1188)))) / x
 
 
+def _ordered(a: Array, b: Array) -> tuple[Array, Array]:
+    return np.where(a < b, a, b), np.where(a < b, b, a)
+
+
 def log_beta(a: Array, b: Array) -> Array:
     """`betaln`, away from the poles of gamma."""
-    small, large, total = np.where(a < b, a, b), np.where(a < b, b, a), a + b
+    (small, large), total = _ordered(a, b), a + b
     # For large arguments the two gammaln terms cancel, so their difference is taken by hand.
     series = small * (1 - np.log(total)) - (large - 0.5) * np.log1p(small / large)
     series = series + _stirling_remainder(large) - _stirling_remainder(total)
@@ -95,7 +99,7 @@ def log_beta(a: Array, b: Array) -> Array:
 def _off_the_poles(a: Any, b: Any) -> tuple[Array, Array, Array]:
     """Where two poles of gamma cancel, other arguments of the same beta, and a sign."""
     a, b = as_double(a), as_double(b)
-    small, large = np.where(a < b, a, b), np.where(a < b, b, a)
+    small, large = _ordered(a, b)
     cancels = _is_pole(small) & _is_pole(a + b) & (large > 0) & (small > -np.inf)
     return np.where(cancels, 1 - a - b, small), large, np.where(cancels, _alternating(large), 1)
 

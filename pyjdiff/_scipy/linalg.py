@@ -13,7 +13,7 @@ from pyjdiff._primitives import LOWER, UPPER
 from pyjdiff._scipy import matrix_exponential  # noqa: F401
 from pyjdiff._scipy.arrays import constant, rearranged, stopped
 from pyjdiff._scipy.linear_systems import checked, for_each_matrix, symmetric
-from pyjdiff._tracing.tracer import node_of, peek
+from pyjdiff._tracing.tracer import Tracer, node_of, peek
 
 implements(linalg.det)(lambda a, *, check_finite=True: np.linalg.det(checked(a, check_finite)))
 implements(linalg.block_diag)(lambda *arrs: rearranged(linalg.block_diag, *arrs))
@@ -51,7 +51,9 @@ def _signs(factor: Array, scipys: Any, axis: int) -> Any:
 
 def _tied(factor: Array, scipys: Any) -> Array:
     """A repeated value has many bases. A gradient must be taken at the one that is returned."""
-    return factor if node_of(factor).tape.replayed else scipys + (factor - stopped(factor))
+    if type(factor) is not Tracer or node_of(factor).tape.replayed:
+        return factor
+    return scipys + (factor - stopped(factor))
 
 
 @implements(linalg.eigh)

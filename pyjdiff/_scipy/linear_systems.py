@@ -186,7 +186,7 @@ def _eliminate(a: Array) -> tuple[Array, Array, Array]:
     return packed, np.concatenate([pivots, half + later_pivots]), getitem(order, reorder)
 
 
-# Direct: where candidates for a pivot tie to rounding, SciPy's factors may not go with these pivots.
+# Direct: where two pivots tie to rounding, SciPy's factors may not go with the one chosen here.
 @implements(linalg.lu_factor, direct=True)
 def _lu_factor(a: Any, *, check_finite: Any = True) -> tuple[Array, Array]:
     expected = run_plain(linalg.lu_factor, peek_all(a), check_finite=bool(check_finite))

@@ -124,7 +124,7 @@ def _dirichlet(is_log: bool, x: Any, alpha: Any) -> Array:
 
 
 def _multinomial(is_log: bool, x: Any, n: Any, p: Any) -> Array:
-    tolerance = np.sqrt(np.finfo(as_float(p).dtype).eps)
+    tolerance = 256 * np.finfo(as_float(p).dtype).eps
     x, n, p = as_double(x), np.trunc(as_double(n)), as_double(p)
     # What SciPy does with these differs from version to version.
     require(~(abs(np.sum(p, -1) - 1) > tolerance), "probabilities that do not sum to 1")

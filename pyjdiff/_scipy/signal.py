@@ -41,7 +41,7 @@ def _convolved(
     fill: Any = 0,
     rounds_up: bool = False,
 ) -> Array:
-    """Without a `boundary`, zeros lie beyond the edges. `rounds_up` centres an even kernel later."""
+    """Without a `boundary`, zeros lie all around. `rounds_up` centres an even kernel later."""
     spans = {}  # of the full convolution
     for axis in axes:
         n, k = x.shape[axis], kernel.shape[axis]

@@ -1,4 +1,4 @@
-"""`scipy.spatial`: distances. A metric takes points along the last axis, and broadcasts the rest."""
+"""`scipy.spatial`: distances. A metric takes points along the last axis, and broadcasts others."""
 
 import functools
 from collections.abc import Callable
