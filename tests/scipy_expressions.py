@@ -73,6 +73,7 @@ FILTERS = """
 signal.convolve(m, tall(m, a, b), "same"), signal.correlate(a, b[:2]), signal.convolve(a[0], b[0])
 signal.fftconvolve(m, m**2, axes=1), signal.oaconvolve(a, m.ravel(), "valid")
 signal.correlate(wave(a, 50), wave(b, 40), "same") / 9; signal.lfilter(b, a[0], m, 0)
+signal.fftconvolve(wave(a, 300), wave(b, 290), "valid") / 99
 signal.convolve2d(tall(m, a, b), m, "same", "symm"), signal.correlate2d(m, m, fillvalue=a[0])
 signal.lfilter(b[:2], [a[0] + 2, p[0], p[1]], m, zi=m[:, :2] ** 2)
 signal.lfilter([1], [1, -p[0]], wave(p, 300))[::50]

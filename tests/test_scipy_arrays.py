@@ -91,7 +91,9 @@ def test_gradient_has_scipys_signs(factors, mode):
 SHAPES = [((5, 6), (2, 3)), ((2, 3), (4, 4)), ((3, 8), (4, 1)), ((9, 8), (7, 6))]
 
 
-@pytest.mark.parametrize(("first", "second"), [*SHAPES, ((45,), (70,)), ((4, 5, 4), (3, 4, 3))])
+@pytest.mark.parametrize(
+    ("first", "second"), [*SHAPES, ((45,), (70,)), ((17, 18), (20, 21)), ((4, 5, 4), (3, 4, 3))]
+)
 def test_modes_of_convolution(first, second):
     fits = all(np.less_equal(first, second)) or all(np.less_equal(second, first))
     modes = ["full", "same", "valid"][: 2 + fits]
@@ -107,13 +109,14 @@ def test_modes_of_convolution(first, second):
     assert_replays(f, normal(*first), normal(*second, seed=1))
 
 
-def test_convolution_broadcasts_other_axes():
+@pytest.mark.parametrize("length", [40, 300])
+def test_convolution_broadcasts_other_axes(length):
     def f(x, y):
         pairs = [(x, y), (x[:1], y), (x, y[:1]), (x[:, :3], y[:1])]
         modes = ("full", "same", "valid")
         return [signal.fftconvolve(*pair, mode, axes=-1) for pair in pairs for mode in modes]
 
-    assert_replays(f, normal(2, 50), normal(2, 40, seed=1))
+    assert_replays(f, normal(2, length + 10), normal(2, length, seed=1))
 
 
 @pytest.mark.parametrize("boundary", ["reflect", "mirror", "nearest", "wrap", "constant"])

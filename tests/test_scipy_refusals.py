@@ -41,6 +41,7 @@ spatial.KDTree(T[:, None]).query(x[:, None])[0]; spatial.distance.pdist(x[:, Non
 spatial.distance.pdist(T[:, None], lambda u, v: x[0]); spatial.distance.minkowski(T, -T, x[0])
 spatial.transform.Rotation.from_rotvec(x).as_matrix(); linalg.sqrtm(np.diag(x))
 linalg.solve(np.diag(x), T, overwrite_a=True); linalg.qr(np.diag(x), pivoting=True)[1]
+abs(signal.convolve(1j * x, T)); abs(special.gamma(1j * x)); abs((1j * A) @ x)
 linalg.pinv(np.outer(x, x)); sparse.linalg.spsolve(A, x); sparse.linalg.cg(A.T @ A, x)[0]
 sparse.linalg.aslinearoperator(A) @ x; sparse.diags(x) @ T
 sparse.linalg.expm_multiply(A, x); sparse.csr_array((x, ([0, 1, 2], [0, 1, 2]))) @ T

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
-from scipy import signal
+from scipy import fft, signal
 
 from pyjdiff._numpy.arguments import promoted, require
 from pyjdiff._numpy.creation import as_array
@@ -23,6 +23,8 @@ _BOUNDARIES = {
     **dict.fromkeys(("wrap", "circular"), "wrap"),
     **dict.fromkeys(("symm", "symmetric"), "symmetric"),
 }
+#: Where SciPy uses Fourier transforms, so do we for kernels of more elements than this.
+_FOURIER_KERNEL = 256
 
 
 def _operands(in1: Any, in2: Any) -> list[Array]:
@@ -30,6 +32,13 @@ def _operands(in1: Any, in2: Any) -> list[Array]:
     if x.dtype.kind != "f" or not x.size or not y.size:
         raise NoRule("integers, or an empty array,")
     return [x, y]
+
+
+def _by_transforms(x: Array, kernel: Array, axes: list[int]) -> Array:
+    """The full convolution, followed by zeros."""
+    sizes = [fft.next_fast_len(x.shape[i] + kernel.shape[i] - 1, real=True) for i in axes]
+    spectrum = np.fft.rfftn(x, sizes, axes) * np.fft.rfftn(kernel, sizes, axes)
+    return np.fft.irfftn(spectrum, sizes, axes)
 
 
 def _convolved(
@@ -40,6 +49,7 @@ def _convolved(
     boundary: str | None = None,
     fill: Any = 0,
     rounds_up: bool = False,
+    may_transform: bool = False,
 ) -> Array:
     """Without a `boundary`, zeros lie all around. `rounds_up` centres an even kernel later."""
     spans = {}  # of the full convolution
@@ -51,6 +61,9 @@ def _convolved(
             "valid": (min(n, k) - 1, max(n, k)),
         }[mode]
     x_size, kernel_size = (math.prod(a.shape[axis] for axis in axes) for a in (x, kernel))
+    if may_transform and min(x_size, kernel_size) > _FOURIER_KERNEL:
+        full = _by_transforms(x, kernel, list(axes))
+        return full[tuple(slice(*spans.get(axis, (None,))) for axis in range(x.ndim))]
     if kernel_size > x_size and (boundary is None or mode == "valid"):
         x, kernel = kernel, x
     margins = {
@@ -87,7 +100,7 @@ def _fftconvolve(in1: Any, in2: Any, mode: Any = "full", axes: Any = None) -> Ar
     chosen = range(x.ndim) if axes is None else normalize_axis_tuple(static(axes), x.ndim)
     # Broadcasting is a convolution with one element, and "same" cuts it likewise.
     axes = [i for i in range(x.ndim) if i in chosen or (mode == "same" and x.shape[i] == 1)]
-    return _convolved(x, kernel, mode, axes)
+    return _convolved(x, kernel, mode, axes, may_transform=True)
 
 
 def _define_planar(f: Any, is_correlation: bool) -> None:
