@@ -12,6 +12,7 @@ from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._executable import bind_subprogram
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import IR, TupleType, leaf_types
+from pyjdiff._nans import DEBUGGING
 from pyjdiff._numpy.creation import operand
 from pyjdiff._structure import (
     Structure,
@@ -51,12 +52,15 @@ class _Pullback:
     arguments: Structure
     kinds: list[Kind]
 
+    def live_inputs(self) -> list[Value]:
+        return [x.value if type(x) is Node and not x.tape.live else x for x in self.inputs]
+
     def __call__(self, cotangent: Value) -> tuple[Any, ...]:
         assert self.arguments is not None
         count = len(self.arguments[2])
         result = TupleType(tuple(s.type for s in self.program.statements[:count]))
-        inputs = [x.value if type(x) is Node and not x.tape.live else x for x in self.inputs]
-        packed = bind_subprogram("pullback", [cotangent, *inputs], result, self.program, count)
+        operands = [cotangent, *self.live_inputs()]
+        packed = bind_subprogram("pullback", operands, result, self.program, count)
         return unflatten(self.arguments, map(wrap, unpack(self.arguments, packed), self.kinds))
 
 
@@ -71,7 +75,7 @@ def _trace(
     leaves, structure = flatten(tuple(args[position] for position in positions))
     leaves = [lift(leaf) for leaf in leaves]
     assert structure is not None
-    if not all(is_numeric(leaf) and _dtype(leaf).kind == "f" for leaf in leaves):
+    if not all(is_numeric(leaf) and _dtype(leaf).kind in "fc" for leaf in leaves):
         _reject_leaves(f, args, positions)
     if extras := extra_attributes(structure):
         cause = f"{extras[0]} is not a field, and if it was derived from one its gradient is lost."
@@ -93,7 +97,10 @@ def _trace(
             program, captures = tape.extract(region, output)
         if outermost:
             result = plain_results(result)
-    return result, output_structure, _Pullback(program, [*operands, *captures], structure, kinds)
+    pullback = _Pullback(program, [*operands, *captures], structure, kinds)
+    if outermost and DEBUGGING.get():  # NumPy computed the value, so no program has checked it
+        bind_subprogram("call", pullback.live_inputs(), program.output_type, program)
+    return result, output_structure, pullback
 
 
 def _dtype(leaf: Any) -> np.dtype[Any]:
@@ -123,7 +130,7 @@ def _reject_leaves(f: Function, args: tuple[Any, ...], positions: Sequence[int])
             what = type(leaf).__name__ if dtype is None or type(leaf) is int else dtype
             cause = (
                 f"Argument {position}{path} of {name_of(f)} is of type {what}; "
-                "gradients are taken with respect to float32 and float64."
+                "gradients are taken with respect to float32, float64, complex64 and complex128."
             )
             way_out = "Convert it with np.asarray(x, dtype=float), or leave it out of argnums."
             raise TypeError(explain(cause, way_out))
@@ -149,8 +156,11 @@ def _scalar_loss(f: Function, has_aux: bool, result: Any) -> Any:
         result = result[0]
     plain = peek(result)
     if isinstance(plain, (np.ndarray, np.generic, int, float, complex)):
-        if np.shape(plain) == () and _dtype(plain).kind in "fc":
+        if np.shape(plain) == () and _dtype(plain).kind == "f":
             return result
+        if np.shape(plain) == () and _dtype(plain).kind == "c":
+            cause = f"A gradient needs a real result, but {name_of(f)} returned a complex number."
+            raise TypeError(explain(cause, "Return its .real or its abs, or use pjd.jacobian."))
         # `return 0` on one branch is a constant; a NumPy integer is a mistake.
         if type(plain) is int:
             return result * 1.0
@@ -186,6 +196,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
 
     The gradient is a tree shaped and typed like that argument; a tuple of `argnums` gives a tuple
     of gradients. With `has_aux`, `f` returns `(value, aux)` and this returns `(gradient, aux)`.
+    The gradient for a complex `z` is `d/d(z.real) + 1j * d/d(z.imag)`.
 
     `f` is traced on every call, so it may depend on any Python state. For speed, use `jit`.
     """
@@ -207,13 +218,13 @@ def vjp(f: Function, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]
     each argument. It may be called any number of times.
     """
     check_callable(f, "vjp")
-    return linearise(f, args, {}, range(len(args)))
+    return linearise(f, args, {}, range(len(args)))[:2]
 
 
 def linearise(
     f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], positions: Sequence[int]
-) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """`vjp` for the arguments at `positions`."""
+) -> tuple[Any, Callable[[Any], tuple[Any, ...]], IR]:
+    """`vjp` for the arguments at `positions`, and the program of `f`."""
     result, structure, linear = _trace(f, args, kwargs, positions, lambda result: result)
     types = list(leaf_types(linear.program.output_type))
 
@@ -225,13 +236,16 @@ def linearise(
         values = []
         for leaf, type_, path in zip(leaves, types, paths(structure)):
             value = operand(lift(leaf))
-            if value.shape != type_.shape or value.dtype.kind not in "fiub":
+            kinds, numbers = (
+                ("fiubc", "numbers") if type_.dtype.kind == "c" else ("fiub", "real numbers")
+            )
+            if value.shape != type_.shape or value.dtype.kind not in kinds:
                 cause = f"cotangent{path} is a {value.dtype} array of shape {value.shape}."
-                raise ValueError(explain(cause, f"Give real numbers of shape {type_.shape}."))
+                raise ValueError(explain(cause, f"Give {numbers} of shape {type_.shape}."))
             values.append(cast(value, type_.dtype))
         return linear(pack(structure, iter(values)))
 
-    return result, pullback
+    return result, pullback, linear.program
 
 
 def stop_gradient(x: Any) -> Any:

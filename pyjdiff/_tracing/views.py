@@ -77,6 +77,32 @@ class ScatterAdd(Gather):
         return bind("scatter_add", (parent, bind("tuple", self.indices), child), in_place=True)
 
 
+class Part(NamedTuple):
+    """The `real` or the `imag` part of complex numbers."""
+
+    name: str
+
+    def read(self, parent: Value) -> Value:
+        return bind(self.name, (parent,))
+
+    def write(self, parent: Value, child: Value) -> Value:
+        if self.name == "real":
+            return bind("complex", (child, bind("imag", (parent,))))
+        return bind("complex", (bind("real", (parent,)), child))
+
+
+def sample_row(rows: Value, index: int) -> Value:
+    """The row that a function of each row is traced on. If there is none, a stand-in."""
+    rank, shape = rows.ndim, rows.shape[1:]
+    if rows.shape[0] == 0:
+        if rows.dtype.kind not in "fc":
+            return np.zeros(shape, rows.dtype)  # a valid index
+        # Positive, and as a matrix positive definite, so that no function has reason to raise.
+        diagonal = np.eye(shape[-2], shape[-1]) if len(shape) > 1 else True
+        return np.full(shape, np.where(diagonal, 1, 0.5), rows.dtype)
+    return Slice((index, *[0] * (rank - 1)), (0, *[1] * (rank - 1)), shape).read(rows)
+
+
 def read_through(base: Value, steps: Sequence[Step]) -> Value:
     for step in steps:
         base = step.read(base)
@@ -84,6 +110,9 @@ def read_through(base: Value, steps: Sequence[Step]) -> Value:
 
 
 def write_through(base: Value, steps: Sequence[Step], value: Value) -> Value:
+    if base.dtype.kind == "c" and not any(isinstance(step, ScatterAdd) for step in steps):
+        # A part is taken last, so that writing to some of it does not rebuild the whole array.
+        steps = sorted(steps, key=lambda step: isinstance(step, Part))
     parents = [base]
     for step in steps[:-1]:
         parents.append(step.read(parents[-1]))
