@@ -63,6 +63,8 @@ def overwritten(x, rng):
         lambda x, rng: pjd.vmap(np.multiply)(x, rng.random(3)) + rng.random(),
         lambda x, rng: pjd.jit(lambda r: r.random())(rng),
         lambda x, rng: x,
+        lambda x, rng: pjd.tree.map(rng.normal, [x, 2 * x]),
+        lambda x, rng: pjd.grad(pjd.checkpoint(lambda y: np.sum(rng.normal(y) ** 2)))(x),
         shuffled,
         overwritten,
     ],
@@ -221,10 +223,16 @@ def test_draws_that_cannot_be_redone_are_traced_again(f):
 
 
 BATCHES = (rng.normal() for rng in itertools.repeat(default_rng(0)))
+CAPTURED = default_rng(0)
 FROZEN = scipy.stats.norm()
 FROZEN.random_state = default_rng(0)
 SERIES = pd.Series(np.arange(1e5))
 OPTIONS = {"maxiter": 1, "popsize": 2, "polish": False}
+
+
+@np.vectorize
+def jittered(value):
+    return value + CAPTURED.normal()
 
 
 @pytest.mark.parametrize(
@@ -240,6 +248,10 @@ OPTIONS = {"maxiter": 1, "popsize": 2, "polish": False}
         lambda: uuid.uuid4().int % 2**40,
         lambda: scipy.stats.norm.rvs(),
         lambda: FROZEN.rvs(),
+        lambda: next(iter(CAPTURED.random, None)),
+        lambda: np.vectorize(CAPTURED.normal)(X)[0],
+        lambda: jittered(X)[0],
+        lambda: np.apply_along_axis(CAPTURED.normal, 0, X)[0],
         lambda: scipy.stats.qmc.Sobol(1).random(1)[0, 0],
         lambda: scipy.stats.qmc.discrepancy(scipy.stats.qmc.Halton(1).integers(2**30) / 2**30),
         lambda: scipy.optimize.differential_evolution(np.sum, [(0, 1)], **OPTIONS).fun,
@@ -298,6 +310,14 @@ def test_reparameterisation(draw, make):
     np.testing.assert_equal(draws, f(X, make(0))[1])
     assert_same(slope, finite_differences(lambda x: f(x, make(0))[0], X, 1e-7), rtol=1e-5)
     compare_with_numpy(gradient, make, [X, X / 2, X / 3])
+
+
+def test_draws_cannot_serve_a_loop(mode):
+    def f(x, rng):
+        return pjd.scan(lambda total, v: (total + v * rng.normal(), v), 0.0, x)[0]
+
+    with pytest.raises(pjd.DifferentiationError, match="draws random numbers"):
+        mode(f)(X, default_rng(0))
 
 
 def test_reparameterisation_of_the_global_generator():

@@ -35,6 +35,11 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     return type(peek(args[0])) if len(args) == 1 else type(*args, **kwargs)
 
 
+def _iter(values: Any, *sentinel: Any) -> Any:
+    items = iterable(values)  # also for a function, which may draw or run without hooks
+    return iter(values, *sentinel) if sentinel else iter(items)
+
+
 def _getattr(value: Any, name: str, *default: Any) -> Any:
     if default and peek(value) is not value and not hasattr(peek(value), name):
         return default[0]
@@ -68,7 +73,7 @@ _STAND_INS: dict[Any, Function] = {
     sum: lambda values, /, start=0: sum(_items(values), lift(start)),
     any: lambda values: any(_items(values)),
     all: lambda values: all(_items(values)),
-    iter: lambda values, *sentinel: iter(values, *sentinel) if sentinel else iter(iterable(values)),
+    iter: _iter,
     reversed: lambda v: iter(iterable(v[::-1])) if type(v) is np.ndarray else reversed(v),
     enumerate: lambda values, start=0: enumerate(iterable(values), start),
     zip: lambda *columns, **options: zip(*map(iterable, columns), **options),

@@ -92,6 +92,7 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
     if type(f) in polynomials.EVALUATORS:
         return functools.partial(polynomials.call_polynomial, f)
     if type(f) is np.vectorize and callable(f.pyfunc):
+        _note_arguments(None, (f.pyfunc,), {})  # on plain arrays, NumPy calls it without hooks
         return functools.partial(iteration.call_vectorized, f, intercept(f.pyfunc))
     owner, module = getattr(f, "__self__", None), _module_of(f)
     if issubclass(type(owner), randomness.NUMPY_GENERATORS):
@@ -117,6 +118,8 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
         return functools.partial(_call_numpy, f)
     if package == "scipy":
         return functools.partial(call_watched, _call_numpy, f)
+    if module == "pyjdiff.tree" and f.__name__ == "map":
+        return functools.partial(_map_tree, f)
     if package == "pyjdiff":  # which intercepts whatever it calls
         return functools.partial(_call_lifted, f)
     if id(f) in _FRAME_READERS:
@@ -143,6 +146,10 @@ def _default_rng(seed: Any = None) -> Any:
 def _call_special(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     _note_arguments(None, args, kwargs)
     return special_methods.calling(f, *map(lift, args), **kwargs)
+
+
+def _map_tree(tree_map: Function, /, f: Any, *trees: Any, **named: Any) -> Any:
+    return _call_lifted(tree_map, lambda *xs: intercept(f)(*map(lift, xs)), *trees, **named)
 
 
 def _call_lifted(f: Function, /, *args: Any, **kwargs: Any) -> Any:

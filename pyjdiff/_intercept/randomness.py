@@ -4,7 +4,7 @@ import _random
 import os
 import random
 from collections.abc import Iterable
-from types import GeneratorType
+from types import BuiltinMethodType, GeneratorType, MethodType
 from typing import Any
 
 from numpy.random import BitGenerator, Generator, RandomState, SeedSequence
@@ -31,6 +31,8 @@ METHOD_NAMES = frozenset(
 def _may_draw(value: Any) -> bool:
     if type(value) is GeneratorType:
         return runs_unhooked(value.gi_code)
+    if type(value) in (MethodType, BuiltinMethodType):
+        value = value.__self__
     return issubclass(type(value), SOURCES)
 
 
