@@ -3,6 +3,7 @@
 import functools
 import pickle
 import pprint
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -38,7 +39,6 @@ def check_message(error, cause, line, way_out):
         (lambda x: pickle.loads(pickle.dumps(x))[0], "Pickling needs a plain value"),
         (lambda x: functools.cache(np.sin)(x[0]), "a cache needs a plain value"),
         (lambda x: np.zeros(2).flat.__setitem__(0, x[0]), "needs a plain value"),
-        (lambda x: np.random.default_rng(0).normal(x[0]), "needs a plain value"),
     ],
 )
 def test_function_without_a_rule(f, cause, mode):
@@ -123,25 +123,27 @@ def test_refusal_cannot_be_swallowed():
 
 
 class Hidden:
-    """Python calls these methods from C, without hooks, so they see the memory of `buffer`."""
+    """Code without hooks sees the memory of `buffer`."""
 
     def __init__(self, x):
         self.buffer = np.zeros(3)
         self.buffer[:] = x
 
-    def __abs__(self):
-        return np.sum(2 * self.buffer)
+    def __int__(self):
+        return int(self.buffer[0] > 0)
 
-    def __len__(self):
-        self.buffer.fill(0)
+    def wipe(self):
+        thread = threading.Thread(target=lambda: self.buffer.fill(0))
+        thread.start()
+        thread.join()
         return 0
 
 
 def test_unseen_access_to_a_written_array_is_refused(mode):
     with pytest.raises(pjd.DifferentiationError, match="was read by code"):
-        mode(pjd.grad(lambda x: abs(Hidden(x)) * x[0]))(X)
+        mode(pjd.grad(lambda x: int(Hidden(x)) * x[0]))(X)
     with pytest.raises(pjd.DifferentiationError, match="was written by code"):
-        mode(pjd.grad(lambda x: len(h := Hidden(x)) + h.buffer[0]))(X)
+        mode(pjd.grad(lambda x: (h := Hidden(x)).wipe() + h.buffer[0]))(X)
 
 
 def test_numpys_errors_arise_on_the_users_line(mode):

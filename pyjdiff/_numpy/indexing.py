@@ -48,7 +48,16 @@ from pyjdiff._tracing.tracer import (
     wrap,
     write,
 )
-from pyjdiff._tracing.views import Gather, Permute, Reshape, ScatterAdd, Slice, Step, read_through
+from pyjdiff._tracing.views import (
+    Gather,
+    Permute,
+    Reshape,
+    ScatterAdd,
+    Slice,
+    Step,
+    StridedGather,
+    read_through,
+)
 
 _INDEX = np.dtype(np.int64)
 
@@ -177,7 +186,7 @@ def getitem(x: Any, key: Any) -> Array:
     if type(expected) is not np.ndarray:
         return wrap(read_through(node_of(x), steps), NUMPY_SCALAR)
     if is_view:
-        return view_of(x, steps)
+        return view_of(x, [StridedGather(*s) if type(s) is Gather else s for s in steps])
     node = read_through(node_of(x), steps)
     return wrap(Node(node.tape, node.id, expected, node.regions))
 

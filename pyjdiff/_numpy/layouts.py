@@ -11,7 +11,7 @@ from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.selection import with_axis
 from pyjdiff._numpy.shapes import along, concatenate, reshaped, static
 from pyjdiff._tracing.tracer import view_of
-from pyjdiff._tracing.views import Gather
+from pyjdiff._tracing.views import StridedGather
 
 
 def _numbered(a: Array, start: int = 0) -> Array:
@@ -77,4 +77,4 @@ def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
     if not x.ndim:
         raise NoRule("a scalar")
     sources = sliding_window_view(_numbered(x), static(window_shape), static(axis))
-    return view_of(x, [Gather(np.unravel_index(sources, x.shape))], writeable=False)
+    return view_of(x, [StridedGather(np.unravel_index(sources, x.shape))], writeable=False)

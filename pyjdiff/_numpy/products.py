@@ -13,7 +13,7 @@ from pyjdiff._numpy.shapes import permuted, reshaped, static
 from pyjdiff._tracing.session import check_plain
 from pyjdiff._tracing.tape import bind_known, broadcast_to, cast, reshape
 from pyjdiff._tracing.tracer import kind_of, view_of, wrap
-from pyjdiff._tracing.views import Gather
+from pyjdiff._tracing.views import StridedGather
 
 #: An array, and a label for each of its axes.
 Term = tuple[Array, list[Any]]
@@ -66,7 +66,7 @@ def _take_diagonals(x: Array, labels: list[Any]) -> Term:
             same = [axis for axis, other in enumerate(labels) if other == label]
             rest = [axis for axis in range(x.ndim) if axis not in same]
             index = np.arange(x.shape[same[0]], dtype=np.int64)
-            x = view_of(permuted(x, same + rest), [Gather((index,) * count)])
+            x = view_of(permuted(x, same + rest), [StridedGather((index,) * count)])
             labels = [label, *[labels[axis] for axis in rest]]
     return x, labels
 

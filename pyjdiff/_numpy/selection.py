@@ -12,7 +12,7 @@ from pyjdiff._numpy.indexing import getitem, nonzero
 from pyjdiff._numpy.shapes import along, concatenate, reshaped, static
 from pyjdiff._tracing.tape import bind
 from pyjdiff._tracing.tracer import view_of, wrap
-from pyjdiff._tracing.views import Gather
+from pyjdiff._tracing.views import StridedGather
 
 
 def with_axis(a: Any, axis: Any) -> tuple[Array, int]:
@@ -81,7 +81,7 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     a = np.moveaxis(as_array(a), (axis1, axis2), (0, 1))
     rows, columns = np.indices(a.shape[:2], np.int64, sparse=True)
     indices = tuple(np.diagonal(i, static(offset)) for i in np.broadcast_arrays(rows, columns))
-    return np.moveaxis(view_of(a, [Gather(indices)], writeable=False), 0, -1)
+    return np.moveaxis(view_of(a, [StridedGather(indices)], writeable=False), 0, -1)
 
 
 @implements(np.diag)

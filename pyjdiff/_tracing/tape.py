@@ -230,6 +230,8 @@ class Tape:
         self.statements, self.inputs, self._constants = [], {}, {}
         self.scratch, self.promotions, self.refusal = {}, {}, None
         self.arguments, self.backups, self.expired = {}, [], set()
+        while self.on_close:
+            self.on_close.pop()()
 
 
 def _is_plain_number(number: float | complex) -> bool:

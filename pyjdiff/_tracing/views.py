@@ -1,12 +1,13 @@
 """A view is a chain of steps from its base. It is read forwards, and written backwards."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from pyjdiff._ir import Shape
-from pyjdiff._tracing.tape import Value, bind, broadcast_to, reshape, value_of
+from pyjdiff._tracing.tape import Value, bind, bind_known, broadcast_to, reshape, value_of
 
 
 class Step(Protocol):
@@ -103,6 +104,24 @@ def sample_row(rows: Value, index: int) -> Value:
     return Slice((index, *[0] * (rank - 1)), (0, *[1] * (rank - 1)), shape).read(rows)
 
 
+class StridedGather(Gather):
+    """Evenly spaced indices. Its value is a real view, so NumPy sees the layout that it expects."""
+
+    def read(self, parent: Value) -> Value:
+        array, indices = np.asarray(value_of(parent)), value_of(self.indices)
+        shape = indices[0].shape
+        if 0 in shape:
+            return super().read(parent)
+        corner: Any = (*[int(index.flat[0]) for index in indices], ...)
+        first = array[corner]
+        offsets = np.asarray(sum(index * stride for index, stride in zip(indices, array.strides)))
+        strides = [
+            int(np.diff(offsets, axis=i).flat[0]) if n > 1 else 0 for i, n in enumerate(shape)
+        ]
+        view = as_strided(first, shape + first.shape, (*strides, *first.strides))
+        return bind_known("gather", (parent, bind("tuple", self.indices)), view)
+
+
 def read_through(base: Value, steps: Sequence[Step]) -> Value:
     for step in steps:
         base = step.read(base)
@@ -142,7 +161,7 @@ def steps_from_strides(base: Shape, offset: int, shape: Shape, strides: Shape) -
                 break
         else:
             offsets = sum(i * stride for i, stride in zip(np.indices(shape, np.int64), strides))
-            return [Reshape((int(np.prod(base)),)), Gather((offset + offsets,))]
+            return [Reshape((int(np.prod(base)),)), StridedGather((offset + offsets,))]
     kept = sorted(order)
     return [
         Slice(tuple(start), tuple(step), tuple(counts[axis] for axis in kept)),
