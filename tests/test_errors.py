@@ -31,7 +31,7 @@ def check_message(error, cause, line, way_out):
     [
         (lambda x: np.sum(np.i0(x)), "numpy.i0 has no differentiation rule"),
         (lambda x: np.sum(scipy.special.j0(x)), "j0 has no differentiation rule"),
-        (lambda x: scipy.linalg.expm(np.diag(x))[0, 0], "scipy.linalg.expm has no"),
+        (lambda x: scipy.linalg.logm(np.diag(x))[0, 0], "scipy.linalg.logm has no"),
         (lambda x: np.pad(x, 1, "maximum", stat_length=1)[0], "numpy.pad with stat_length= has no"),
         (lambda x: np.hypot.reduce(x), "hypot.reduce has no"),
         (lambda x: x.view(np.int64)[0] * 1.0, "ndarray.view has no"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy_expressions
 from helpers import ROOT, assert_same, executables, run_python
-from scipy import linalg, ndimage, signal, spatial, special, stats
+from scipy import linalg, ndimage, optimize, signal, spatial, special, stats
 from scipy.spatial import distance
 from scipy_expressions import ELEMENTWISE, OTHERS, function_of, split
 
@@ -122,6 +122,20 @@ def test_slopes_through_zeros(mode):
 def test_whole_numbers_stay_whole_when_compiled():
     f = pjd.jit(lambda n: (special.factorial(n), special.comb(n, 3)))
     assert [f(n) for n in (4, 5, 12)] == [(24, 4), (120, 10), (479001600, 220)]
+
+
+def test_methods_bound_outside(mode):
+    assert mode(pjd.grad(stats.norm(1, 2).logpdf))(3.0) == pytest.approx(-0.5)
+    product = scipy_expressions.SPARSE_MATRIX.dot
+    assert_same(mode(pjd.jacobian(product))(np.ones(3)), product(np.eye(3)))
+
+
+def test_solvers_run_on_constants(mode):
+    def f(v):
+        slope = optimize.curve_fit(lambda t, c: c * t, [1, 2], [2, 4])[0][0]
+        return v * slope * optimize.brentq(lambda y: y - 3, 0, 9)
+
+    assert mode(pjd.grad(f))(1.0) == pytest.approx(6)
 
 
 def test_frozen_distributions_and_later_writes(mode):

@@ -23,6 +23,8 @@ optimize.minimize_scalar(lambda y: (y - x[0]) ** 2).x; optimize.nnls(np.eye(3), 
 optimize.curve_fit(lambda t, c: c * t, T, x)[0]; optimize.bisect(lambda y: y - x[0], 0, 9)
 optimize.root_scalar(lambda y: y - x[0], x0=1.0).root
 optimize.fixed_point(lambda y: y / 2 + x, T)
+optimize.golden(lambda y: (y - x[0]) ** 2); optimize.brent(func=lambda y: (y - x[0]) ** 2)
+optimize.fminbound(lambda y: (y - x[0]) ** 2, 0, 9); optimize.newton(lambda y: y * y - x[0], 1.0)
 integrate.quad(lambda t: t * x[0], 0, 1)[0]; integrate.quad(np.sin, 0, x[0])[0]
 integrate.solve_ivp(lambda t, y: x * y, (0, 1), T).y; integrate.odeint(lambda y, t: x * y, T, T)
 integrate.simpson(x); integrate.cumulative_trapezoid(x); interpolate.CubicSpline(T, x)(0.5)

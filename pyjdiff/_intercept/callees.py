@@ -1,5 +1,6 @@
 """What is called in place of each callee of the user's code. Nothing global is ever changed."""
 
+import contextlib
 import functools
 import inspect
 import logging
@@ -16,7 +17,7 @@ from pyjdiff._errors import name_of
 from pyjdiff._intercept import builtins, logged, randomness, sampling, special_methods, text
 from pyjdiff._intercept.functions import hooked, is_users, wraps_users
 from pyjdiff._intercept.hooks import HOOKS
-from pyjdiff._intercept.objects import class_member, hidden_arrays
+from pyjdiff._intercept.objects import class_member, hidden_arrays, replacement
 from pyjdiff._intercept.rewriting import install_hooks
 from pyjdiff._intercept.watching import call_watched, notice
 from pyjdiff._numpy import dispatch, iteration, polynomials
@@ -24,7 +25,7 @@ from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.ufuncs import call_ufunc
 from pyjdiff._tracing.promotion import before_write
 from pyjdiff._tracing.tape import CURRENT, Tape, refuse_stale_read
-from pyjdiff._tracing.tracer import lift, peek, value_for_text
+from pyjdiff._tracing.tracer import lift, node_of, peek, value_for_text
 
 Function = Callable[..., Any]
 
@@ -113,6 +114,10 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
         return functools.partial(_call_ufunc, f)
     if isinstance(owner, logging.Logger) or module.startswith(("logging", "numpy.testing")):
         return functools.partial(_call_observer, f)
+    if type(f) is MethodType and (method := replacement(owner, getattr(f, "__name__", ""))):
+        return method  # bound outside the user's function, where no hook saw it
+    if type(f) is FunctionType and module.startswith("scipy.optimize"):
+        return functools.partial(call_watched, _call_solver, f)
     package = module.partition(".")[0]
     if package == "numpy":
         return functools.partial(_call_numpy, f)
@@ -189,6 +194,27 @@ def _call_numpy(f: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def _hooked_values(kwargs: dict[str, Any]) -> dict[str, Any]:
     return kwargs and {name: hooked(value) for name, value in kwargs.items()}
+
+
+def _call_solver(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A solver that only compares its objective's values would return a gradient of zero."""
+
+    def watched(objective: Any) -> Any:
+        if not callable(objective):
+            return objective
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            result = dispatch.lift_all(intercept(objective)(*args, **kwargs))
+            if any(node_of(tracer).is_differentiated for tracer in dispatch.tracers_in(result)):
+                dispatch.refuse_function(name_of(f))
+            return result
+
+        with contextlib.suppress(ValueError):  # curve_fit counts the parameters
+            call.__signature__ = inspect.signature(objective)  # type: ignore[attr-defined]
+        return call
+
+    kwargs = {k: watched(v) if k in ("f", "fun", "func") else v for k, v in kwargs.items()}
+    return _call_numpy(f, *map(watched, args[:1]), *args[1:], **kwargs)
 
 
 def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:

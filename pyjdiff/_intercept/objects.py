@@ -54,7 +54,7 @@ def _hookable(cls: type) -> frozenset[str]:
     return frozenset((*users, *_replacements(cls)))
 
 
-def _replacement(target: Any, name: str) -> Any:
+def replacement(target: Any, name: str) -> Any:
     cls: Any = type(target)
     method = _replacements(cls).get(name)
     return method and functools.partial(method, target)
@@ -62,8 +62,8 @@ def _replacement(target: Any, name: str) -> Any:
 
 def _call(target: Any, name: str, *args: Any) -> Any:
     """Call a special method; one that the class lacks gives NotImplemented."""
-    if replacement := _replacement(target, name):
-        return replacement(*args)
+    if replaced := replacement(target, name):
+        return replaced(*args)
     method = hooked(class_member(target, name))
     if method is None:
         return NotImplemented
@@ -88,7 +88,7 @@ class _StandIn:
                 return target.__getattr__(name)
         if type(member) is functools.cached_property and name not in vars(target):
             vars(target)[name] = hooked(member.func)(target)
-        return _replacement(target, name) or getattr(target, name)
+        return replacement(target, name) or getattr(target, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         target = _target(self)
