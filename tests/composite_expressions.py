@@ -82,6 +82,86 @@ np.piecewise(m, [m < 0, m > 1], [lambda y, k: y * k, s, lambda y, k: y - y.mean(
 np.piecewise(s, [s < 0, s >= 0], [-1, np.exp]); np.vectorize(lambda a: a * a if a > 0 else a)(v)
 np.vectorize(lambda a, b: (max(a, b), float(a) * s), otypes="dd")(m, b=v)
 np.vectorize(lambda a, k: 9 * a if k else 0)(s, [0, 1]); np.vectorize(np.sin)(s)
+np.vectorize(lambda p, a, k: p[k] * a, excluded=[0, "k"])(m, v, k=(0, 1))
+np.unique(m); np.unique(np.r_[v, v[:2], s], True, True, True); np.unique_values(v)
+np.unique(np.c_[np.rint(v), v][[0, 1, 2, 1, 3]], False, True, True, 0); np.unique_all(m[[0, 1, 0]])
+np.unique_counts(np.rint(m)); np.unique_inverse(np.r_[v, v]); np.unique_counts(v[[0, 0, 1]])
+np.union1d(v, [0, v[0]]); np.intersect1d(m, np.r_[v, m[1]], return_indices=True)
+np.intersect1d(m[:2], m[1:], True); np.setxor1d(m[:2], m[1:]); np.setdiff1d(m, m[:, 1])
+np.setdiff1d(v, [], True); np.isin(m, m[0]); np.isin(np.rint(v), [0, 1], invert=True)
+np.lexsort((v, v > 0)); np.lexsort(np.rint(t), 0); np.partition(m, 1)[:, 1]
+np.sort(np.partition(t, (3, 9), None)[4:9]); np.sort(np.argpartition(m, 1)[:, :2])
+np.histogram(m, 3); np.histogram(t, 4, (-1, 1 + s * s), True, t * t)
+np.histogram(m, np.sort(v), weights=m); np.histogram(v, "sturges", density=True)
+np.histogram_bin_edges(m, 2); np.histogram2d(m[0], m[1], (2, [-9, s, 9]), density=True)
+np.histogram2d(m[0], v, [-9, 0, 9], weights=v); np.histogramdd(m.T, 2, weights=v * v, density=True)
+np.histogramdd([v, m[0]], (1, 3), [None, (-1, 1)]); np.trim_zeros(np.r_[0, 0, v, 0, s, 0])
+np.trim_zeros(np.maximum(v, 0), "b"); np.trim_zeros(np.pad(m, 1)); np.frexp(9 * m)
+np.ldexp(m, [1, -2, 0, 3]); np.ldexp(v, np.argsort(v)); np.nextafter(m, v); np.spacing(m)
+np.signbit(m); np.fix(3 * m); np.isposinf(m); np.isneginf(m); np.i0(2 * m); np.log(np.i0(30 * v))
+np.kaiser(5, 4 * s); np.arange(s, s + 2.5); np.arange(1, 4.5, 1 + s * s / 9); np.arange(9 * s * s)
+np.linspace(v, s, 3, dtype=float, axis=-1); np.linspace(0, 9 * s, 4, dtype=int)
+np.logspace(s, v, 3, axis=1); np.geomspace(s * s, 1 + v * v, 3, dtype=float, axis=1)
+np.apply_over_axes(np.sum, t, (0, -1)); np.apply_over_axes(lambda a, i: a.max(i) * s, m, 1)
+np.fromfunction(lambda i, j, k: np.sin(i * k + j * s), (2, 3), k=s); np.fromiter(v, float, 3)
+np.fromiter([v, 2 * v], (float, 4)); np.require(m.T, float, "CW"); np.asarray_chkfinite([s, 1])
+np.from_dlpack(m); np.ix_(v, [s, 1]); m[np.ix_([0, 2], v > 0)]; np.array_equiv(v, [v, v])
+np.unravel_index(np.argmax(t), t.shape); np.unravel_index(np.argsort(v), (2, 2), "F")
+np.ravel_multi_index((np.argsort(v), 5), (4, 3), ("raise", "wrap")); np.diag_indices_from(m @ m.T)
+np.tril_indices_from(m, -1); np.triu_indices_from(m); np.can_cast(v, np.float32); np.isfortran(m.T)
+np.common_type(v) is np.float64; len(np.einsum_path("ij,j", m, v)); np.min_scalar_type(s).itemsize
+bool(np.array_repr(v) + np.format_float_positional(s) + np.format_float_scientific(s))
+np.shares_memory(m[:, ::2], m[:, 1::2]); np.shares_memory(m.T, m[1]); np.shares_memory(m, m + 0)
+np.may_share_memory(m[:, ::2], m[:, 1::2]); np.may_share_memory(m[0], m[1])
+np.pad(m, (2, 1), "linear_ramp", end_values=(s, 1)); np.pad(m, 1, "maximum", stat_length=2)
+np.pad(v, 2, "minimum"); np.pad(m, (1, 0), "mean", stat_length=((1, 2), (3, 9)))
+np.pad(m, 1, "median"); np.pad(v, (11, 8), "reflect", reflect_type="odd")
+np.pad(m[:1, :3], (4, 10), "symmetric", reflect_type="odd"); np.pad(v, 1, "empty")[1:-1]
+np.pad(m, 1, lambda lane, width, axis, k: lane.put(0, lane[axis + 1] * k["by"]), by=s)
+np.quantile(m, [0, 0.25, 0.3, 1], method="inverted_cdf"); np.quantile(m, 0.3, 0, method="weibull")
+np.quantile(m, [0, 0.25, 0.3, 1], method="averaged_inverted_cdf")
+np.quantile(v, np.arange(9) / 8, method="closest_observation")
+np.quantile(v, np.sin(m) ** 2, method="interpolated_inverted_cdf")
+np.nanpercentile(gaps(m), [1, 40, 99], 1, method="hazen")
+np.quantile(v, np.sin(s) ** 2, method="median_unbiased")
+np.quantile(v, 0.4, method="normal_unbiased")
+np.quantile(m, [0, 0.4, 1], 1, method="inverted_cdf", weights=[0, 1, 2, 1])
+np.nanpercentile(gaps(m), 55, method="inverted_cdf", weights=m * m)
+np.nanmax(gaps(m), 1, initial=s, where=v > 0); np.nanstd(gaps(m), 1, correction=1)
+np.cov(m, dtype=float); np.corrcoef(m, dtype=float); np.vstack([m, v], dtype=float)
+np.hstack([v, s], dtype=float); np.meshgrid(v, m[0], sparse=True); np.meshgrid(v, v, copy=False)
+np.searchsorted(v, m, sorter=np.argsort(v)); np.digitize(m, np.sort(v)[::-1]); np.row_stack([v, m])
+(np.nan_to_num(y := gaps(m), False, s), y); (np.fill_diagonal(y := m * 1, s), y)[1]
+(np.fill_diagonal(y := np.zeros((7, 2)), v[:3], wrap=True), y)[1]
+(np.fill_diagonal(y := t[:, :2, :2] * 1, v), y)[1]
+(np.copyto(y := np.zeros((3, 4)), v, where=m > 0), y)[1]; np.trapz(m, v); np.in1d(m, m[0])
+np.frombuffer(m, m.dtype, 5, 16); np.info(v) is None; np.isreal(m); np.iscomplex(m)
+np.hypot.reduce(t, (0, 2), keepdims=True); np.hypot.reduce(m, 1, where=m > 0, initial=s)
+np.subtract.reduce(m, 1, None, None, True, s, v > 0); np.arctan2.reduce(v); np.fmax.reduce(gaps(m))
+np.logaddexp2.reduce(m, None); np.logaddexp.reduce(m, initial=s, where=v > 0)
+np.logical_xor.reduce(m > 0); np.logical_and.reduce(np.rint(m), 1); np.maximum.reduce(m, 0, float)
+np.divide.accumulate(2 + m * m, 1); np.hypot.accumulate(v); np.fmin.accumulate(gaps(v)[::-1])
+np.logical_or.accumulate(m > 1, 1); np.add.accumulate(m, 1)
+np.add.reduceat(t.ravel(), [0, 5, 3, 9])
+np.maximum.reduceat(m, [0, 1, 3], 1); np.subtract.reduceat(v, np.sort(np.argsort(v)[:2]))
+np.hypot.outer(v, m); (np.multiply.at(y := v * 1, [0, 2, 0, 0], m[0]), y)[1]
+(np.maximum.at(y := np.zeros((2, 4)), np.argsort(v)[:3] % 2, m), y)[1]
+(np.arctan2.at(y := m * 1, ([0, 0, 1], [1, 1, 2]), s), y)[1]; (np.sin.at(y := v * 1, [1, 1]), y)[1]
+np.polymul(v, [2, s]); np.polymul([0, 2, 1], v)
+np.polydiv(m.ravel()[:6], [2, s, 1]); np.polydiv([s], v)
+np.polyint(v, 2, [s, 1]); np.polyfit(v + np.arange(4), m.T, 1, w=2 + v * v, cov=True)
+np.polyfit(np.arange(12), m.ravel(), 2, full=True)[:4]; np.polyfit(v, m[0], 1, cov="unscaled")
+np.poly1d(v)(s); (np.poly1d(v) * np.poly1d([s, 1])).deriv()(0.5)
+np.polynomial.Polynomial(v)(0.5); np.polynomial.Chebyshev([s, 1, 2], [-4, 6])(v)
+np.polynomial.Hermite(v)(s); np.polynomial.HermiteE(v)(s); np.polynomial.Legendre(v)(s)
+np.polynomial.Laguerre(v).coef; np.polynomial.polynomial.polyvalfromroots(v, m)
+np.polynomial.polynomial.polyval2d(v, v * v, m); np.polynomial.chebyshev.chebval3d(s, 0.5, s, t)
+np.polynomial.legendre.leggrid2d(v, [s, 1], m); np.polynomial.laguerre.laggrid3d(v, s, [0, 1], t)
+np.polynomial.hermite.hermvander2d(v, m[0], [1, 2]); np.polynomial.legendre.legder(m, 2, s, 1)
+np.polynomial.hermite_e.hermevander3d(v, v, m[0], [1, 2, 1]); np.polynomial.polynomial.polyder(v, 5)
+np.polynomial.chebyshev.chebint(m, 2, [s], v[0], v[1]); np.polynomial.laguerre.lagint(s, k=1)
+np.polynomial.polynomial.polyfit(v + np.arange(4), m.T, [2, 0], w=2 + v * v)
+np.polynomial.chebyshev.chebfit(np.linspace(-1, 1, 12), m.ravel(), 3, full=True)[1][0]
 """
 
 
@@ -90,7 +170,13 @@ def gaps(a):
 
 
 def split_expressions(text):
-    return [expression.strip() for expression in re.split("[;\n]", text) if expression.strip()]
+    """Those that name a function which the installed NumPy lacks are left out."""
+    expressions = [part.strip() for part in re.split("[;\n]", text) if part.strip()]
+    return [e for e in expressions if all(hasattr(np, n) for n in re.findall(r"np\.(\w+)", e))]
+
+
+def parts_of(x):
+    return x[0], x[1:5], x[5:17].reshape(3, 4), x[17:].reshape(2, 3, 4)
 
 
 def compile_expression(expression):
@@ -98,7 +184,7 @@ def compile_expression(expression):
     f = eval(f"lambda s, v, m, t: ({expression})")
 
     def of_vector(x):
-        return f(x[0], x[1:5], x[5:17].reshape(3, 4), x[17:].reshape(2, 3, 4))
+        return f(*parts_of(x))
 
     def loss(x):
         parts = [np.ravel(leaf) * 1.0 for leaf in pjd.tree.leaves(of_vector(x))]

@@ -2,23 +2,13 @@
 
 import numpy as np
 import pytest
+import scipy.special
 from composite_expressions import COMPOSITES, compile_expression, split_expressions
-from helpers import assert_differentiates, assert_same, finite_differences
+from helpers import assert_differentiates, assert_same, executables, finite_differences
 
 import pyjdiff as pjd
 
 NAN, INF = np.nan, np.inf
-
-
-@pytest.mark.parametrize("expression", split_expressions(COMPOSITES))
-def test_second_derivative(expression):
-    _, loss = compile_expression(expression)
-    x, direction = np.random.default_rng(2).normal(size=(2, 41))
-    gradient, step = pjd.grad(loss), 1e-6
-    expected = (gradient(x + step * direction) - gradient(x - step * direction)) / (2 * step)
-    actual = pjd.grad(lambda x: gradient(x) @ direction)(x)
-    scale = max(1, np.max(np.abs(expected)))
-    np.testing.assert_allclose(actual, expected, atol=1e-5 * scale, equal_nan=False)
 
 
 @pytest.mark.parametrize("expression", split_expressions(COMPOSITES))
@@ -39,6 +29,12 @@ np.searchsorted(np.sort(x), x); np.searchsorted(np.sort(x), x, "right")
 np.max(x, where=x < 1, initial=-5); np.polyval([1, 2], x); np.vander(x)
 np.maximum.accumulate(x); np.logaddexp.reduce(x); np.logaddexp.accumulate(x)
 np.convolve([1, 2, 3, 4, 5], x); np.correlate(x, [1, 2], "same")
+np.unique(x, True, True, True); np.unique_counts(x); np.isin(x, x[:2]); np.setxor1d(x, [1, 2])
+np.intersect1d(x, x[1:]); np.setdiff1d(x, [1]); np.lexsort([x]); np.partition(x, 2)[2]; np.i0(x)
+np.histogram(x, [0, 1, 1, 2, 2]); np.histogramdd([x], [[0, 1, 2, 2]]); np.signbit(-x); np.fix(x)
+np.fmax.reduce(x); np.hypot.reduce(x); np.logaddexp2.reduce(x); np.nanmin(x, initial=0.5)
+np.nanquantile(x, [0, 0.5], method="inverted_cdf", weights=[1, 2, 0, 1]); np.trim_zeros(x)
+np.polynomial.polynomial.polyder(x)
 """
 
 
@@ -62,6 +58,11 @@ def test_program_gives_numpys_value_at_special_points(expression):
         (lambda x: np.choose(x.astype(int), [x, x]), ValueError),
         (lambda x: np.bincount(x.astype(int), x), ValueError),
         (lambda x: np.nanargmax(np.where(x[1] < 0, NAN, x)), ValueError),
+        (lambda x: np.asarray_chkfinite(np.where(x < 0, NAN, x)), ValueError),
+        (lambda x: np.histogram([0.3], x), ValueError),
+        (lambda x: np.histogram([0.3], 2, (x[0], x[1])), ValueError),
+        (lambda x: np.unravel_index(x.astype(int), (2, 2)), ValueError),
+        (lambda x: np.quantile([1, 2], 0.5, method="inverted_cdf", weights=x), ValueError),
         (lambda x: (np.put(y := x * 1, 5 * x.astype(int), 0), y), IndexError),
     ],
 )
@@ -75,9 +76,17 @@ def test_program_raises_where_numpy_does(f, error):
 @pytest.mark.parametrize(
     ("f", "cause"),
     [
-        (lambda x: np.quantile(x, 0.5, method="hazen"), "method='hazen'"),
+        (lambda x: np.ravel(x, "K")[0], "order='K'"),
         (lambda x: np.interp(0.5, x[::-1], x), "do not increase"),
-        (lambda x: np.nan_to_num(x, copy=False)[0], "copy="),
+        (lambda x: np.frombuffer(x, np.float32)[0], "another dtype"),
+        (lambda x: np.polymul(x, [1, 2])[0], "leading coefficient of zero"),
+        (lambda x: np.polydiv([1, 1, 1, 2], x + 1 - x)[1][0], "leading coefficient of zero"),
+        (lambda x: np.poly1d(x)(2), "leading coefficient of zero"),
+        (lambda x: (np.poly1d(x + 1) - np.poly1d([1, 0, 0]))(2), "leading coefficient of zero"),
+        (lambda x: np.polynomial.polynomial.polyint(x[0])[0], "a single zero"),
+        (lambda x: np.polynomial.Polynomial(x).deriv()(2), "needs a plain value"),
+        (lambda x: (np.polynomial.Polynomial(x) * 2)(2), "needs a plain value"),
+        (lambda x: np.polynomial.Polynomial([1, 2], x[1:])(2), "traced domain"),
         (lambda x: np.var(x, dtype=int) * 1.0, "dtype=int"),
     ],
 )
@@ -152,3 +161,77 @@ def test_writers_leave_the_callers_array_alone():
 def test_quantile_has_a_slope_at_both_ends(mode):
     slope = mode(pjd.grad(lambda q: np.quantile(np.array([10.0, 20.0, 50.0]), q)))
     assert [slope(0.0), slope(1.0)] == [20, 60]
+
+
+DISCRETE = """
+np.isin(m, np.rint(v)); np.lexsort(np.rint(m)); np.sort(np.argpartition(v, 1)[:2]); np.signbit(m)
+np.searchsorted(v, m, sorter=np.argsort(v)); np.digitize(m, -np.cumsum(v * v)); np.isposinf(m)
+np.unravel_index(np.argmax(m), m.shape); np.histogram(t, 5); np.histogram2d(v, m[0], 3)
+np.partition(m, 2)[:, 2]; np.frexp(m); np.quantile(m, 0.5, method="inverted_cdf", weights=m * m)
+"""
+
+
+@pytest.mark.parametrize("expression", split_expressions(DISCRETE))
+def test_one_program_serves_all_values(expression):
+    f, _ = compile_expression(expression)
+    compiled, points = pjd.jit(f), np.random.default_rng(4).normal(size=(5, 41))
+    expected = [f(point) for point in points]
+    assert_same([compiled(point) for point in points], expected)
+    assert len(executables(compiled)) == 1
+    assert_same(pjd.vmap(f)(points), pjd.tree.map(lambda *parts: np.stack(parts), *expected))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        np.unique,
+        np.trim_zeros,
+        lambda x: np.intersect1d(x, [0, 2]),
+        lambda x: np.arange(x[0], 3.25, 0.5),
+        lambda x: np.histogram_bin_edges(x**4, "fd"),
+    ],
+)
+def test_size_follows_the_values(f):
+    compiled = pjd.jit(f)
+    for point in np.array([[1.0, 2, 3, 4], [0, 2, 2, 0], [2, 1, 1, 9], [0, 0, 0, 0], [4, 3, 2, 1]]):
+        assert_same(compiled(point), f(point))
+
+
+def test_partition_has_numpys_order_and_the_gradient_of_that():
+    x, other, weights = np.random.default_rng(5).normal(size=(3, 2000))
+    value, gradient = pjd.value_and_grad(lambda x: np.partition(x, 700) @ weights)(x)
+    assert_same([value, gradient @ x], [np.partition(x, 700) @ weights] * 2, rtol=1e-12)
+    compiled = pjd.jit(lambda x: np.partition(x, 700))
+    assert_same(compiled(x), np.partition(x, 700))
+    replayed = compiled(other)
+    assert_same(np.sort(replayed), np.sort(other))
+    assert replayed[:700].max() < replayed[700] < replayed[701:].min()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_parts_of_floats_are_exact(dtype):
+    def f(x):
+        exponents = np.array([-3000, -1074, -140, -1, 0, 130, 1030, 2090])
+        return (
+            *np.frexp(x),
+            np.spacing(x),
+            np.nextafter(x, x[:, None]),
+            np.ldexp.outer(x, exponents),
+        )
+
+    info = np.finfo(dtype)
+    x = np.array([0, info.smallest_subnormal, info.tiny, 0.3, 1, 4, info.max, INF, NAN], dtype)
+    x, compiled = np.concatenate([x, -x]), pjd.jit(f)
+    compiled(np.ones_like(x))
+    for actual, expected in zip(compiled(x), f(x)):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_i0_is_accurate_to_rounding_in_two_derivatives():
+    x = np.array([0, 1e-9, -0.5, 3, 8, 15, 19.999, -20, 20.001, 35, 600])
+    slope = pjd.grad(lambda x: np.sum(np.i0(x)))
+    compiled = pjd.jit(lambda x: (np.i0(x), slope(x), pjd.grad(lambda x: np.sum(slope(x)))(x)))
+    compiled(np.ones_like(x))
+    for order, actual in enumerate(compiled(x)):
+        np.testing.assert_allclose(actual, scipy.special.ivp(0, x, order), rtol=1e-14)

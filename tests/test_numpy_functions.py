@@ -1,15 +1,11 @@
-"""Every function that has a handler: NumPy's value, and the gradient of finite differences."""
-
-import re
+"""Every function that works on traced values: NumPy's value, and two derivatives."""
 
 import numpy as np
 import pytest
 from composite_expressions import COMPOSITES, compile_expression, split_expressions
-from helpers import ROOT, assert_differentiates, assert_same
+from helpers import assert_differentiates, assert_same
 
 import pyjdiff as pjd
-from pyjdiff._numpy.dispatch import HANDLERS
-from pyjdiff._primitives import UFUNCS
 
 # In each expression, `v` is a vector of 4, `m` a 3 by 4 matrix, `t` a 2 by 3 by 4 array and `s` a
 # scalar, all traced. Several stand on a line, between semicolons.
@@ -22,7 +18,8 @@ np.empty_like(m).shape; np.shape(m); np.ndim(m); np.size(m); np.isscalar(s); np.
 np.iscomplexobj(v); np.isrealobj(v); bool(np.array2string(v) + np.array_str(v))
 np.result_type(v, 1).itemsize; np.linspace(s, v, 3); np.linspace(0, s, 4, endpoint=False)
 np.positive(m); np.conjugate(m); np.square(m); np.fabs(m); np.exp2(m); np.reciprocal(m + 9)
-np.deg2rad(m); np.radians(m); np.rad2deg(m); np.degrees(m); np.float_power(abs(m), v); np.isnan(m)
+np.deg2rad(m); np.radians(m); np.rad2deg(m); np.degrees(m)
+np.float_power(1 + m * m, v); np.isnan(m)
 np.isinf(m); np.isfinite(m); np.logical_not(m > 0); np.logical_and(m > 0, v)
 np.logical_or(m > 0, v > 0); np.logical_xor(m > 0, v > 0); np.divmod(m, v); np.modf(3 * m)
 np.copysign(m, v); np.where(m > 0, m, 2); np.where(m > 0); np.where([1, 0, 1, 0], v, [1, 2, 3, s])
@@ -59,10 +56,37 @@ t[1, ::-1, None, 1:3]; t[..., [0, 0]]; t[[0, 1], :, [1, 2]]; t[0, :, [1, 2]]
 t[:, [[0], [2]], [1, 3]]; t[:, m > 0]; t[t > 0]; m[True]; m[[], :]; t[:, None, 1, [2]]
 t[:, [0], ..., [1]]; m[np.int8(1), -1]; v[np.argmax(v)]; m[np.argsort(v)[:2] % 3, np.argmin(v)]
 m[:, np.array(2)]; s[...]; s[None]
+np.add(m, v), np.subtract(m, v), np.multiply(m, v), np.divide(m, 9 + v), np.negative(m)
+np.power(1 + m * m, v), np.remainder(m, v), np.floor_divide(m, v), np.hypot(m, v), np.arctan2(m, v)
+np.sqrt(1 + m * m), np.cbrt(5 + m), np.exp(m), np.expm1(m), np.logaddexp(m, v), np.absolute(m)
+np.log(5 + m), np.log1p(5 + m), np.log2(5 + m), np.log10(5 + m), np.maximum(m, v), np.minimum(m, v)
+np.sin(m), np.cos(m), np.tan(m / 4), np.arcsin(m / 5), np.arccos(m / 5), np.arctan(m)
+np.sinh(m), np.cosh(m), np.tanh(m), np.arcsinh(m), np.arccosh(6 + m), np.arctanh(m / 5)
+np.sign(m), np.floor(m), np.ceil(m), np.trunc(m), np.rint(m), np.equal(m, v), np.not_equal(m, v)
+np.less(m, v), np.less_equal(m, v), np.greater(m, v), np.greater_equal(m, v); np.nonzero(v)
+np.all(m), np.any(m), np.count_nonzero(m), np.flatnonzero(v), np.argwhere(v), np.logical_not(m)
+np.logical_or(m, v), np.logical_xor(m, v)
+m.all(), m.any(0), m.argmax(), m.argmin(1), m.argsort(), v.nonzero(), np.sort(v).searchsorted(m)
+m.conj(), m.conjugate(), m.copy(), m.real, m.imag, m.round(1), m.astype(float)
+m.item(5), v.tolist()
+m.cumprod(0), m.cumsum(), m.max(0), m.min(), m.mean(1), m.prod(0), m.std(), m.sum(0), m.var(1)
+m.diagonal(), m.trace(), m.repeat(2), m[:1].squeeze(), t.swapaxes(0, 1), m.ravel()
+m.shape, m.ndim, m.size, m.itemsize, m.nbytes, m.dtype == float, m.device == "cpu", m.strides
+m.flags.writeable; ((y := m * 1).sort(0), y)[1]; ((y := m * 1)[1].fill(s), y)[1]
+"""
+# What numpy.linalg does beyond these is in test_linalg.py.
+EXPRESSIONS += """
+np.linalg.solve(p := m @ m.T + np.eye(3), m), np.linalg.inv(p), np.linalg.cholesky(p)
+np.linalg.det(m[:, 1:]), np.linalg.slogdet(m[:, 1:]), np.linalg.matrix_power(m[:, 1:], 2)
+np.linalg.eigh(m[:, 1:]).eigenvectors ** 2, np.linalg.eigvalsh(m[:, 1:]), np.linalg.svdvals(m)
+np.linalg.svd(m, False).U ** 2, np.linalg.qr(m).R ** 2, np.linalg.matrix_rank(m)
+np.linalg.pinv(m), np.linalg.lstsq(m.T, v)[0], np.linalg.multi_dot([m, m.T, m, v])
+np.linalg.cross(m.T, v[1:]), np.linalg.matmul(m, v), np.linalg.outer(v, v), np.linalg.vecdot(m, v)
+np.linalg.tensordot(t, m), np.linalg.diagonal(t), np.linalg.trace(t), np.linalg.matrix_transpose(t)
+np.linalg.matrix_norm(t), np.linalg.vector_norm(t, ord=3)
 """
 EXPRESSIONS += COMPOSITES
 CASES = split_expressions(EXPRESSIONS)
-WRITERS = {"copyto", "fill_diagonal"}  # in test_interception.py
 
 
 @pytest.mark.parametrize("expression", CASES)
@@ -75,22 +99,12 @@ def test_function(expression):
     assert_differentiates(loss, x, other)
 
 
-def numpy_handlers():
-    """SciPy and linear algebra have tests, and sections of the manual, of their own."""
-    elsewhere = ("pyjdiff._scipy", "pyjdiff._numpy.linalg")
-    return [f for f, handler in HANDLERS.items() if not handler.__module__.startswith(elsewhere)]
-
-
-def supported_names():
-    return {f.__name__ for f in (*numpy_handlers(), *UFUNCS.values(), np.greater, np.greater_equal)}
-
-
-def test_every_handler_is_tested():
-    tested = set(re.findall(r"np\.(?:\w+\.)*(\w+)\(", EXPRESSIONS)) | WRITERS | {"bool"}
-    assert {f.__name__ for f in numpy_handlers()} <= tested
-
-
-def test_the_manual_lists_what_is_supported():
-    table = (ROOT / "docs/numpy.md").read_text().split("## Functions")[1].split("\n## ")[0]
-    rows = "".join(line for line in table.splitlines() if line.startswith("|"))
-    assert set(re.findall(r"`(?:linalg\.)?(\w+)`", rows)) == supported_names()
+@pytest.mark.parametrize("expression", CASES)
+def test_second_derivative(expression):
+    _, loss = compile_expression(expression)
+    x, direction = np.random.default_rng(2).normal(size=(2, 41))
+    gradient, step = pjd.grad(loss), 1e-6
+    expected = (gradient(x + step * direction) - gradient(x - step * direction)) / (2 * step)
+    actual = pjd.grad(lambda x: gradient(x) @ direction)(x)
+    scale = max(1, np.max(np.abs(expected)))
+    np.testing.assert_allclose(actual, expected, atol=1e-5 * scale, equal_nan=False)

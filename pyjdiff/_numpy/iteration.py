@@ -1,5 +1,7 @@
 """Functions that hand the parts of an array to Python code."""
 
+import itertools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,8 +20,9 @@ from pyjdiff._numpy.dispatch import (
 )
 from pyjdiff._numpy.elementwise import as_mask
 from pyjdiff._numpy.indexing import getitem
+from pyjdiff._numpy.rehearsal import rehearsed
 from pyjdiff._numpy.selection import with_axis
-from pyjdiff._numpy.shapes import reshaped
+from pyjdiff._numpy.shapes import reshaped, static
 
 
 @implements(np.apply_along_axis, direct=True)  # `func1d` must run only once on each lane
@@ -38,6 +41,38 @@ def _apply_along_axis(
     stacked = np.stack([np.broadcast_to(r.astype(first.dtype), first.shape) for r in results])
     gathered = reshaped(stacked, lanes.shape[:-1] + first.shape)
     return np.moveaxis(gathered, range(-first.ndim, 0), range(axis, axis + first.ndim))
+
+
+@implements(np.apply_over_axes, direct=True)
+def _apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Array:
+    ndim = a.ndim
+    for axis in np.atleast_1d(static(axes)).tolist():
+        axis += ndim * (axis < 0)
+        a = lift_all(func(a, axis))
+        a = a if a.ndim == ndim else np.expand_dims(a, axis)
+        if a.ndim != ndim:
+            raise ValueError("function is not returning an array of the correct shape")
+    return a
+
+
+@implements(np.fromfunction, direct=True)
+def _fromfunction(
+    function: Callable[..., Any], shape: Any, *, dtype: Any = float, **kwargs: Any
+) -> Any:
+    return function(*np.indices(static(shape), dtype), **kwargs)
+
+
+@implements(np.fromiter, direct=True)
+def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Array:
+    count = operator.index(count)
+    items = lift_all(list(itertools.islice(iter, None if count < 0 else count)))
+    if not holds_tracer(items) or np.dtype(dtype) == object:
+        return np.fromiter(items, dtype, count)
+
+    def stacked(items: list[Any], dtype: Any, count: int) -> Array:
+        return np.stack([np.broadcast_to(as_array(x), np.dtype(dtype).shape) for x in items])
+
+    return rehearsed(np.fromiter, stacked, (items, dtype, count), {})
 
 
 @implements(np.ndenumerate, direct=True)
@@ -73,14 +108,20 @@ def call_vectorized(f: Any, body: Callable[..., Any], /, *args: Any, **kwargs: A
     args, kwargs = lift_all((args, kwargs))
     if not holds_tracer((args, kwargs)):
         return f(*args, **kwargs)
-    if f.signature is not None or f.excluded or f.cache:
-        refuse_function("numpy.vectorize with signature=, excluded= or cache=")
-    arrays = np.broadcast_arrays(*map(as_array, (*args, *kwargs.values())))
+    if f.signature is not None or f.cache:
+        refuse_function("numpy.vectorize with signature= or cache=")
+    given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+    mapped = [key for key in given if key not in f.excluded]
+    if not mapped:
+        return body(*args, **kwargs)
+    arrays = np.broadcast_arrays(*[as_array(given[key]) for key in mapped])
     if not arrays[0].size:
         return f(*peek_all(args), **peek_all(kwargs))
 
     def outputs(elements: list[Any]) -> list[Array]:
-        result = lift_all(body(*elements[: len(args)], **dict(zip(kwargs, elements[len(args) :]))))
+        values = given | dict(zip(mapped, elements))
+        positional = [values.pop(i) for i in range(len(args))]
+        result = lift_all(body(*positional, **values))
         return [as_array(part) for part in (result if type(result) is tuple else (result,))]
 
     # As in NumPy, a trial call with NumPy's scalars settles the dtypes; the rest get Python's.

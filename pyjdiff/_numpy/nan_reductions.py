@@ -1,4 +1,4 @@
-"""Reductions that skip NaN. Their quantiles are with the others, in `statistics`."""
+"""Reductions that skip NaN. Their quantiles are with the others, in `quantiles`."""
 
 from typing import Any
 
@@ -29,12 +29,18 @@ _define_total(np.nancumprod, np.cumprod, 1)
 
 
 def _define_extreme(f: Any, arg_f: Any, extreme: Any, arg_extreme: Any, neutral: float) -> None:
-    def value(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+    def value(
+        a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True
+    ) -> Array:
         a = as_array(a)
-        result = extreme(_filled(a, neutral), axis, keepdims=keepdims)
+        start = None if initial is None else _filled(initial, neutral)
+        reduce = HANDLERS[extreme]
+        result = reduce(_filled(a, neutral), axis, keepdims=keepdims, initial=start, where=where)
         if a.dtype.kind != "f":
             return result
-        return np.where(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, result)
+        is_missing = ~np.any(_present(a, where), axis, keepdims=keepdims)
+        is_missing = is_missing if initial is None else is_missing & np.isnan(initial)
+        return np.where(is_missing, np.nan, result)
 
     def position(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
         require(np.any(~np.isnan(as_array(a)), axis), "nothing but NaN")
@@ -69,10 +75,14 @@ def _define_spread(f: Any, spread: Any) -> None:
         ddof: Any = 0,
         keepdims: Any = False,
         where: Any = True,
+        mean: Any = None,
+        correction: Any = None,
     ) -> Array:
-        a = as_array(a)
+        a, ddof = as_array(a), ddof if correction is None else correction
         present = _present(a, where)
-        result = HANDLERS[spread](a, axis, dtype, ddof=ddof, keepdims=keepdims, where=present)
+        options = {"ddof": ddof, "keepdims": keepdims, "where": present}
+        options |= {} if mean is None else {"mean": mean}
+        result = HANDLERS[spread](a, axis, dtype, **options)
         if a.dtype.kind != "f":
             return result
         return np.where(np.sum(present, axis, keepdims=keepdims) > ddof, result, np.nan)

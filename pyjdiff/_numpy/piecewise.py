@@ -9,7 +9,10 @@ from pyjdiff._numpy.arguments import promoted, require
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import Array, implements
 from pyjdiff._numpy.elementwise import as_float
+from pyjdiff._numpy.indexing import setitem
+from pyjdiff._numpy.rehearsal import rehearsed
 from pyjdiff._numpy.selection import bounded
+from pyjdiff._tracing.tracer import ARRAY, kind_of, lift
 
 #: sin(y) / y in powers of y**2, highest first: enough for float64 up to |y| = 1.
 _SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(11))]
@@ -55,8 +58,18 @@ def _heaviside(x1: Any, x2: Any) -> Array:
     return np.where(x == 0, at_zero, np.maximum(np.sign(x), 0))
 
 
-@implements(np.nan_to_num)
-def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+@implements(np.nan_to_num, direct=True)
+def _nan_to_num(x: Any, copy: Any = True, *args: Any, **kwargs: Any) -> Array:
+    result = rehearsed(np.nan_to_num, _made_finite, (x, True, *args), kwargs)
+    if copy or kind_of(x) is not ARRAY:
+        return result
+    setitem(x, ..., result)
+    return lift(x) if x.ndim else result
+
+
+def _made_finite(
+    x: Any, copy: bool, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Array:
     x = as_array(x)
     if x.dtype.kind != "f":
         return x

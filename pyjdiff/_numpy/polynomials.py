@@ -1,15 +1,16 @@
-"""Evaluating polynomials, and series in the bases of `np.polynomial`."""
+"""Polynomials with the highest power first, as `np.polyval` and `np.poly1d` take them."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial
 
+from pyjdiff._numpy.arguments import promoted
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import Array, NoRule, dispatch, holds_tracer, implements, lift_all
 from pyjdiff._numpy.elementwise import as_float
-from pyjdiff._numpy.shapes import concatenate, reshaped, static
+from pyjdiff._numpy.layouts import check_dropped_coefficients, leading_zeros
+from pyjdiff._numpy.shapes import concatenate, static
 
 #: For `x` and a degree `k`, the `a` and `b` of `P[k + 1] = a * P[k] - b * P[k - 1]`.
 Recurrence = Callable[[Array, int], tuple[Array, float]]
@@ -40,11 +41,70 @@ implements(np.polysub)(lambda a1, a2: np.subtract(*_aligned(a1, a2)))
 
 
 @implements(np.polyint)
-def _polyint(p: Any, m: int = 1) -> Array:
-    p = _array_not_poly1d(p)
-    for _ in range(int(m)):
-        p = concatenate([p / np.arange(len(p), 0, -1), np.zeros(1)])
+def _polyint(p: Any, m: int = 1, k: Any = None) -> Array:
+    p, constants = _array_not_poly1d(p), np.atleast_1d(as_array(0.0 if k is None else k))
+    for i in range(int(m)):
+        p = concatenate([p / np.arange(len(p), 0, -1), constants[i % len(constants), None]])
     return p
+
+
+def _without_leading_zeros(p: Array) -> Array:
+    start = min(leading_zeros(p), len(p) - 1)
+    if start:
+        check_dropped_coefficients(p)
+    return p[start:]
+
+
+@implements(np.polymul)
+def _polymul(a1: Any, a2: Any) -> Array:
+    factors = np.atleast_1d(_array_not_poly1d(a1), _array_not_poly1d(a2))
+    return np.convolve(*map(_without_leading_zeros, factors)) if all(map(len, factors)) else None
+
+
+@implements(np.polydiv)
+def _polydiv(u: Any, v: Any) -> tuple[Array, Array]:
+    rest, divisor = promoted(*[np.atleast_1d(as_float(_array_not_poly1d(p))) for p in (u, v)])
+    count, quotient, cancelled = len(rest) - len(divisor) + 1, [], []
+    for _ in range(count):
+        quotient.append(1 / divisor[0] * rest[0])
+        head = rest[: len(divisor)] - quotient[-1] * divisor
+        cancelled.append(head[:1])
+        rest = concatenate([head[1:], rest[len(divisor) :]])
+    # NumPy keeps a term that should have cancelled if rounding leaves enough of it.
+    remainder = concatenate([*cancelled, rest])
+    start = min(leading_zeros(~np.isclose(remainder, 0)), len(remainder) - 1)
+    if start > len(cancelled):
+        check_dropped_coefficients(remainder)
+    return np.stack(quotient) if quotient else None, remainder[start:]
+
+
+def fit(basis: Array, y: Any, rcond: Any, weights: Any) -> tuple[Array, list[Array], Array, Array]:
+    """The coefficients, what else `lstsq` gives, its matrix, and the scales of the columns."""
+    y = as_float(y)
+    if weights is not None:
+        weights = as_float(weights)
+        basis, y = basis * weights[:, None], (y.T * weights).T
+    scale = np.linalg.norm(basis, axis=0)
+    solution, *details = np.linalg.lstsq(basis / scale, y, static(rcond))
+    return (solution.T / scale).T, [*details, None], basis / scale, scale
+
+
+def fit_cutoff(rcond: Any, x: Array) -> Any:
+    return len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
+
+
+@implements(np.polyfit)
+def _polyfit(
+    x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: Any = None, cov: Any = False
+) -> Any:
+    x = as_float(x)
+    coefficients, details, basis, scale = fit(_vander(x, int(deg) + 1), y, fit_cutoff(rcond, x), w)
+    if full or not cov:
+        return (coefficients, *details) if full else coefficients
+    covariance = np.linalg.inv(basis.T @ basis) / np.outer(scale, scale)
+    covariance = covariance if coefficients.ndim == 1 else covariance[..., None]
+    variance = 1 if cov == "unscaled" else details[0] / (len(x) - len(scale))
+    return coefficients, covariance * variance
 
 
 @implements(np.polyder)
@@ -55,7 +115,7 @@ def _polyder(p: Any, m: int = 1) -> Array:
     return p
 
 
-def _basis(recurrence: Recurrence, x: Array, count: int) -> Array:
+def basis_values(recurrence: Recurrence, x: Array, count: int) -> Array:
     """The first `count` polynomials at `x`, along a new last axis."""
     columns = [np.ones_like(x)]
     for degree in range(count - 1):
@@ -64,7 +124,7 @@ def _basis(recurrence: Recurrence, x: Array, count: int) -> Array:
     return np.stack(columns, -1)[..., :count]
 
 
-def _powers(x: Array, degree: int) -> tuple[Array, float]:
+def power_recurrence(x: Array, degree: int) -> tuple[Array, float]:
     return x, 0
 
 
@@ -72,46 +132,17 @@ def _powers(x: Array, degree: int) -> tuple[Array, float]:
 def _vander(x: Any, N: Any = None, increasing: Any = False) -> Array:
     x = as_array(x)
     x = x.astype(np.promote_types(x.dtype, np.int64))
-    powers = _basis(_powers, x, len(x) if N is None else static(N))
+    powers = basis_values(power_recurrence, x, len(x) if N is None else static(N))
     return powers if increasing else powers[:, ::-1]
 
 
-def _define_family(evaluate: Any, vander: Any, recurrence: Recurrence) -> None:
-    def series(x: Any, c: Any, tensor: Any = True) -> Array:
-        x, c = as_float(x), np.atleast_1d(as_float(c))
-        c = reshaped(c, c.shape + (1,) * x.ndim) if tensor else c
-        total, previous = c[-1] + np.zeros_like(x), 0
-        for degree in reversed(range(len(c) - 1)):  # Clenshaw's algorithm
-            a, b = recurrence(x, degree)[0], recurrence(0.0, degree + 1)[1]
-            term = c[degree] - b * previous if b else c[degree]
-            total, previous = term + a * total, total
-        return total
-
-    implements(evaluate)(series)
-    implements(vander)(lambda x, deg: _basis(recurrence, np.atleast_1d(as_float(x)), int(deg) + 1))
+@implements(np.poly1d, direct=True)
+def _poly1d(c_or_r: Any, r: Any = False, variable: Any = None) -> Any:
+    return np.poly1d(as_array(c_or_r), r, variable)  # it calls only functions that have handlers
 
 
-_define_family(polynomial.polyval, polynomial.polyvander, _powers)
-_define_family(chebyshev.chebval, chebyshev.chebvander, lambda x, k: (2 * x if k else x, 1))
-_define_family(hermite.hermval, hermite.hermvander, lambda x, k: (2 * x, 2 * k))
-_define_family(hermite_e.hermeval, hermite_e.hermevander, lambda x, k: (x, k))
-_define_family(
-    legendre.legval, legendre.legvander, lambda x, k: ((2 * k + 1) / (k + 1) * x, k / (k + 1))
-)
-_define_family(
-    laguerre.lagval, laguerre.lagvander, lambda x, k: ((2 * k + 1 - x) / (k + 1), k / (k + 1))
-)
-
-#: The function that evaluates each class of polynomial objects.
-EVALUATORS: dict[type, Any] = {
-    np.poly1d: np.polyval,
-    polynomial.Polynomial: polynomial.polyval,
-    chebyshev.Chebyshev: chebyshev.chebval,
-    hermite.Hermite: hermite.hermval,
-    hermite_e.HermiteE: hermite_e.hermeval,
-    legendre.Legendre: legendre.legval,
-    laguerre.Laguerre: laguerre.lagval,
-}
+#: The function that evaluates each class of polynomial objects. `series` adds its own.
+EVALUATORS: dict[type, Any] = {np.poly1d: np.polyval}
 
 
 def call_polynomial(p: Any, x: Any) -> Any:
@@ -119,7 +150,7 @@ def call_polynomial(p: Any, x: Any) -> Any:
     if type(p) is np.poly1d:
         return dispatch(np.polyval, (p.coeffs, x), {})
     x, coefficients = lift_all((x, p.coef))
-    if not holds_tracer((x, coefficients)):
+    if not holds_tracer((x, coefficients)) or isinstance(x, tuple(EVALUATORS)):
         return p(x)
     offset, scale = p.mapparms()
     return dispatch(EVALUATORS[type(p)], (offset + scale * as_array(x), coefficients), {})

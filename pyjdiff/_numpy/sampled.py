@@ -1,4 +1,4 @@
-"""Functions known at sample points: grids, interpolation, calculus and convolution."""
+"""Functions known at sample points: interpolation, calculus and convolution."""
 
 import math
 from typing import Any
@@ -13,22 +13,6 @@ from pyjdiff._numpy.elementwise import as_float
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.searching import insertion_points
 from pyjdiff._numpy.shapes import concatenate, static
-
-
-@implements(np.logspace)
-def _logspace(start: Any, stop: Any, num: int = 50, endpoint: Any = True, base: Any = 10) -> Array:
-    start, stop, base = np.broadcast_arrays(as_float(start), as_float(stop), as_float(base))
-    return base ** np.linspace(start, stop, int(num), bool(endpoint))
-
-
-@implements(np.geomspace)
-def _geomspace(start: Any, stop: Any, num: int = 50, endpoint: Any = True) -> Array:
-    start, stop = np.broadcast_arrays(as_float(start), as_float(stop))
-    require((start != 0) & (stop != 0), "an end of zero")
-    shares = np.linspace(0, 1, int(num), bool(endpoint)).reshape(-1, *[1] * start.ndim)
-    # The ends are exact, and no ratio of them is formed, which could overflow.
-    sign = np.sign(start)
-    return sign * (sign * start) ** (1 - shares) * (sign * stop) ** shares
 
 
 @implements(np.interp)
@@ -71,6 +55,10 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     lanes = np.moveaxis(y, axis, 0)
     heights = np.moveaxis(lanes[1:] + lanes[:-1], 0, axis)
     return np.sum((dx if np.isscalar(dx) else as_array(dx)) * heights / 2.0, axis)
+
+
+if hasattr(np, "trapz"):
+    implements(np.trapz)(_trapezoid)
 
 
 @implements(np.gradient)

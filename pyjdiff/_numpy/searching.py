@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._numpy.arguments import promoted, require
-from pyjdiff._numpy.creation import as_array
+from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import Array, implements
 from pyjdiff._numpy.indexing import getitem
+from pyjdiff._tracing.tape import guard
 
 
 def _sorts_before(a: Array, b: Array) -> Array:
@@ -25,12 +26,18 @@ def insertion_points(ordered: Array, values: Array, side: str) -> Array:
 
 
 @implements(np.searchsorted)
-def _searchsorted(a: Any, v: Any, side: str = "left") -> Array:
+def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
     a, v = promoted(as_array(a), as_array(v))
+    if sorter is not None:
+        require(as_array(sorter) >= 0, "a negative sorter")
+        a = getitem(a, as_array(sorter))
     require(~_sorts_before(a[1:], a[:-1]), "an array that is not sorted")
     return insertion_points(a, v, side)
 
 
 @implements(np.digitize)
 def _digitize(x: Any, bins: Any, right: Any = False) -> Array:
-    return _searchsorted(bins, x, "left" if right else "right")
+    bins, side = as_array(bins), "left" if right else "right"
+    if len(bins) and guard(operand(bins[0] > bins[-1])):
+        return len(bins) - _searchsorted(bins[::-1], x, side)
+    return _searchsorted(bins, x, side)

@@ -40,7 +40,7 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Arr
 
 
 @implements(np.take_along_axis)
-def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
+def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
     a, axis = with_axis(arr, axis)
     key = list(np.indices(a.shape, sparse=True))
     key[axis] = indices
@@ -57,23 +57,6 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     a, axis = with_axis(arr, axis)
     return _take(a, np.delete(np.arange(a.shape[axis]), static(obj)), axis)
-
-
-@implements(np.pad)
-def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Array:
-    a = as_array(array)
-    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap") or type(pad_width) is dict:
-        raise NoRule(f"mode={mode!r}" if type(pad_width) is not dict else "a dict of widths")
-    widths = np.broadcast_to(static(pad_width), (a.ndim, 2))
-    values = np.broadcast_to(as_array(constant_values).astype(a.dtype), (a.ndim, 2))
-    for axis, width in enumerate(widths):
-        if mode == "constant":
-            shapes = [(*a.shape[:axis], n, *a.shape[axis + 1 :]) for n in width]
-            before, after = [np.broadcast_to(values[axis, i], shapes[i]) for i in (0, 1)]
-            a = concatenate([before, a, after], axis)
-        else:
-            a = _take(a, np.pad(np.arange(a.shape[axis]), width, mode), axis)
-    return a
 
 
 @implements(np.diagonal)
@@ -115,7 +98,7 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
 @implements(np.sort)
 def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
     a, axis = with_axis(a, axis)
-    return _take_along_axis(a, _argsort(a, axis), axis)
+    return take_along_axis(a, _argsort(a, axis), axis)
 
 
 @implements(np.nonzero)

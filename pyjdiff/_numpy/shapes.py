@@ -43,7 +43,8 @@ def along(axis: int, key: Any) -> tuple[Any, ...]:
 def _reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Array:
     a = as_array(a)
     target = np.empty(a.shape, "V0").reshape(static(shape)).shape
-    if order not in ("C", "F"):
+    order = (order or "C").upper()
+    if order not in ("C", "F"):  # the others follow the memory layout, which a program does not fix
         raise NoRule(f"order={order!r}")
     return reshaped(a, target) if order == "C" else reshaped(a.T, target[::-1]).T
 
@@ -125,12 +126,16 @@ def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Array:
 
 
 @implements(np.hstack)
-def _hstack(tup: Any) -> Array:
+def _hstack(tup: Any, *, dtype: Any = None) -> Array:
     parts = [np.atleast_1d(as_array(a)) for a in tup]
-    return concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
 
 
-implements(np.vstack)(lambda tup: concatenate([np.atleast_2d(as_array(a)) for a in tup], 0))
+@implements(np.vstack, getattr(np, "row_stack", np.vstack))
+def _vstack(tup: Any, *, dtype: Any = None) -> Array:
+    return concatenate([np.atleast_2d(as_array(a)) for a in tup], 0, dtype=dtype)
+
+
 implements(np.dstack)(lambda tup: concatenate([np.atleast_3d(as_array(a)) for a in tup], 2))
 implements(np.append)(lambda arr, values, axis=None: concatenate([arr, values], axis))
 
@@ -203,7 +208,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
 
 
 @implements(np.meshgrid)
-def _meshgrid(*xi: Any, indexing: str = "xy") -> list[Array]:
+def _meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: str = "xy") -> list[Array]:
     vectors = [np.ravel(as_array(x)) for x in xi]
     axes = list(range(len(vectors)))
     if indexing == "xy":
@@ -212,4 +217,4 @@ def _meshgrid(*xi: Any, indexing: str = "xy") -> list[Array]:
         reshaped(vector, [vector.size if i == axis else 1 for i in range(len(axes))])
         for vector, axis in zip(vectors, axes)
     ]
-    return _broadcast_arrays(*spread)
+    return spread if sparse else _broadcast_arrays(*spread)

@@ -1,29 +1,165 @@
-"""`reduce`, `accumulate`, `outer` and `at` of ufuncs."""
+"""`reduce`, `accumulate`, `reduceat`, `outer` and `at` of ufuncs."""
 
+import functools
+import itertools
 from typing import Any
 
 import numpy as np
 
 from pyjdiff._errors import name_of
-from pyjdiff._numpy.creation import as_array
-from pyjdiff._numpy.dispatch import HANDLERS, call_without_rule, dispatch
-from pyjdiff._numpy.indexing import add_at
+from pyjdiff._ir import DTYPES
+from pyjdiff._numpy.creation import as_array, operand
+from pyjdiff._numpy.dispatch import (
+    HANDLERS,
+    Array,
+    NoRule,
+    call_without_rule,
+    dispatch,
+    peek_all,
+    run_plain,
+)
+from pyjdiff._numpy.elementwise import as_mask
+from pyjdiff._numpy.indexing import add_at, getitem, setitem
+from pyjdiff._numpy.layouts import numbered
+from pyjdiff._numpy.reductions import accumulated, as_rows
+from pyjdiff._numpy.selection import with_axis
+from pyjdiff._numpy.shapes import concatenate, reshaped, static
+from pyjdiff._tracing.tape import bind
+from pyjdiff._tracing.tracer import wrap
 
-_REDUCE: dict[Any, Any] = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max}
-_REDUCE |= {np.minimum: np.min, np.logical_and: np.all, np.logical_or: np.any}
-_ACCUMULATE: dict[Any, Any] = {np.add: np.cumsum, np.multiply: np.cumprod}
+#: Ufuncs whose reductions are functions of their own.
+_REDUCTIONS: dict[Any, Any] = {
+    np.add: np.sum,
+    np.multiply: np.prod,
+    np.maximum: np.max,
+    np.minimum: np.min,
+    np.fmax: np.nanmax,
+    np.fmin: np.nanmin,
+}
+_LOGICAL = {np.logical_and, np.logical_or, np.logical_xor}
+#: Those whose operands may be regrouped. The others take one step for each element.
+_ASSOCIATIVE = {*_REDUCTIONS, *_LOGICAL, np.hypot, np.logaddexp, np.logaddexp2}
+_ASSOCIATIVE |= {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
+
+#: The default of `initial`, since None means to start from the first element.
+_IDENTITY: Any = object()
+
+
+def _in_working_dtype(ufunc: np.ufunc, array: Any, dtype: Any) -> Array:
+    a = as_array(array)
+    dtype = ufunc.reduce(np.ones(1, a.dtype), dtype=dtype, keepdims=True).dtype
+    if dtype not in DTYPES or (dtype.kind not in "fc" and ufunc not in _ASSOCIATIVE):
+        raise NoRule(f"the dtype {dtype}")
+    return a if a.dtype == dtype else a.astype(dtype)
+
+
+def _reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    keepdims: Any = False,
+    initial: Any = _IDENTITY,
+    where: Any = True,
+) -> Array:
+    a = _in_working_dtype(ufunc, array, dtype)
+    if ufunc in _REDUCTIONS:
+        start = None if initial is _IDENTITY else initial
+        return HANDLERS[_REDUCTIONS[ufunc]](a, axis, keepdims=keepdims, initial=start, where=where)
+    rows, shape = as_rows(a, axis, keepdims)
+    mask, _ = as_rows(np.broadcast_to(as_mask(where), a.shape), axis, keepdims)
+    initial = ufunc.identity if initial is _IDENTITY else initial
+    if where is not True and ufunc in _ASSOCIATIVE:
+        rows = np.where(mask, rows, np.array(ufunc.identity).astype(a.dtype))
+    if initial is not None:
+        start = np.broadcast_to(as_array(initial).astype(a.dtype), (1, *rows.shape[1:]))
+        rows = concatenate([start, rows])
+    if ufunc is np.logaddexp:
+        total = _log_sum_exp(rows)
+    elif ufunc in _ASSOCIATIVE:
+        total = _reduce_in_pairs(ufunc, rows)
+    else:
+        total = rows[0]
+        for i, row in enumerate(rows[1:]):
+            total = (
+                ufunc(total, row) if where is True else np.where(mask[i], ufunc(total, row), total)
+            )
+    return reshaped(as_array(total), shape)
+
+
+def _reduce_in_pairs(ufunc: np.ufunc, rows: Array) -> Array:
+    while len(rows) > 1:
+        half = len(rows) // 2
+        rows = concatenate([ufunc(rows[:half], rows[half : 2 * half]), rows[2 * half :]])
+    return rows[0]
+
+
+def _log_sum_exp(rows: Array) -> Array:
+    largest = np.max(rows, 0)
+    shift = wrap(bind("stop_gradient", (operand(np.where(np.isfinite(largest), largest, 0)),)))
+    return np.log(np.sum(np.exp(rows - shift), 0)) + shift
+
+
+def _accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Array:
+    a, axis = with_axis(_in_working_dtype(ufunc, array, dtype), axis)
+    if ufunc is np.add:
+        return np.cumsum(a, axis, a.dtype)
+    if ufunc in _ASSOCIATIVE or not a.size:
+        return accumulated(ufunc, a, axis)
+    return np.stack(list(itertools.accumulate(np.moveaxis(a, axis, 0), ufunc)), axis)
+
+
+def _reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: Any = None) -> Array:
+    a, axis = with_axis(_in_working_dtype(ufunc, array, dtype), axis)
+    rows, starts = np.moveaxis(a, axis, 0), np.asarray(static(indices), np.int64)
+    if not starts.size:
+        return None
+    lengths = np.maximum(np.diff(starts, append=len(rows)), 1)
+    totals = []
+    for length in np.unique(lengths):  # runs of one length are reduced together
+        runs = getitem(rows, starts[lengths == length] + np.arange(length)[:, None])
+        totals.append(_reduce(ufunc, runs, initial=None))
+    order = np.argsort(np.argsort(lengths, stable=True))
+    return np.moveaxis(getitem(concatenate(totals), order), 0, axis)
+
+
+def _at(ufunc: np.ufunc, a: Any, key: Any, *operands: Any) -> None:
+    run_plain(ufunc.at, np.array(peek_all(a)), peek_all(key), *peek_all(operands))
+    a = a if a.ndim else a[None]
+    targets = numbered(a)[static(key)]
+    order = np.argsort(targets, None, stable=True)
+    others = [np.ravel(np.broadcast_to(as_array(b), targets.shape))[order] for b in operands]
+    targets = np.ravel(targets)[order]
+    distinct, starts, counts = np.unique(targets, return_index=True, return_counts=True)
+    if ufunc in _ASSOCIATIVE - _LOGICAL and targets.size and others[0].dtype == a.dtype:
+        targets, others = distinct, [_reduceat(ufunc, others[0], starts, dtype=a.dtype)]
+        starts, counts = np.arange(len(distinct)), np.ones_like(counts)
+    for repeat in range(counts.max(initial=0)):  # no element is updated twice in one round
+        chosen = starts[counts > repeat] + repeat
+        index = np.unravel_index(targets[chosen], a.shape)
+        setitem(a, index, ufunc(getitem(a, index), *[b[chosen] for b in others]))
+
+
+#: The handler of each method that reduces, and the names of the method's parameters.
+_REDUCERS: dict[str, tuple[Any, list[str]]] = {
+    "reduce": (_reduce, "array axis dtype out keepdims initial where".split()),
+    "accumulate": (_accumulate, "array axis dtype out".split()),
+    "reduceat": (_reduceat, "array indices axis dtype out".split()),
+}
 
 
 def call_method(ufunc: np.ufunc, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`method` of `ufunc`, for lifted arguments among which is a tracer."""
-    equivalent = {"reduce": _REDUCE, "accumulate": _ACCUMULATE}.get(method, {}).get(ufunc)
-    if equivalent is not None:
-        return dispatch(equivalent, args, kwargs if len(args) > 1 else {"axis": 0, **kwargs})
-    if method in ("reduce", "accumulate") and getattr(ufunc, method) in HANDLERS:
-        return dispatch(getattr(ufunc, method), args, kwargs)
+    f = getattr(ufunc, method)
+    if method in _REDUCERS:
+        handler, names = _REDUCERS[method]
+        HANDLERS.setdefault(f, functools.partial(handler, ufunc))
+        return dispatch(f, args[:1], {**dict(zip(names[1:], args[1:])), **kwargs})
     if method == "outer" and len(args) == 2:
         a, b = map(as_array, args)
         return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **kwargs)
     if method == "at" and ufunc in (np.add, np.subtract) and len(args) == 3:
         return add_at(args[0], args[1], args[2] if ufunc is np.add else -as_array(args[2]))
-    return call_without_rule(getattr(ufunc, method), f"{name_of(ufunc)}.{method}", args, kwargs)
+    if method == "at" and isinstance(peek_all(args[0]), np.ndarray):
+        return _at(ufunc, *args, **kwargs)
+    return call_without_rule(f, f"{name_of(ufunc)}.{method}", args, kwargs)

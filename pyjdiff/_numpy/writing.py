@@ -36,6 +36,16 @@ def _put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
         setitem(a, ..., reshaped(wrap(updated), a.shape))
 
 
+@implements(np.fill_diagonal, direct=True)
+def _fill_diagonal(a: Array, val: Any, wrap: Any = False) -> None:
+    _rehearse(np.fill_diagonal, a, val, wrap)
+    is_diagonal = np.zeros(a.shape, bool)
+    np.fill_diagonal(is_diagonal, True, wrap)
+    index, values = np.nonzero(is_diagonal), _flat_values(val, a)
+    if values.size:
+        setitem(a, index, values if values.size == 1 else resize(values, len(index[0])))
+
+
 @implements(np.putmask, direct=True)
 def _putmask(a: Array, /, mask: Any, values: Any) -> None:
     _rehearse(np.putmask, a, mask, values)
@@ -55,7 +65,7 @@ def _place(arr: Array, mask: Any, vals: Any) -> None:
 
 @implements(np.put_along_axis, direct=True)
 def _put_along_axis(arr: Array, indices: Array, values: Any, axis: Any) -> None:
-    if axis is None:
+    if axis is None:  # whether NumPy writes into `arr` or into a copy depends on its version
         raise NoRule("axis=None")
     _rehearse(np.put_along_axis, arr, indices, values, axis)
     key = list(np.indices(arr.shape, sparse=True))
