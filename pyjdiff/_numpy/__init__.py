@@ -2,8 +2,11 @@
 
 from pyjdiff._numpy import (  # noqa: F401
     bessel,
+    complex_numbers,
     creation,
+    eigenvalues,
     elementwise,
+    fft,
     float_parts,
     histograms,
     inspection,
