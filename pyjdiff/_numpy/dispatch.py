@@ -6,7 +6,6 @@ A handler then says the same thing in primitives, and may take its arguments to 
 
 import functools
 import importlib
-import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Hashable, Iterator
@@ -15,6 +14,8 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from pyjdiff._errors import name_of
+from pyjdiff._numpy.options import NoRule as NoRule
+from pyjdiff._numpy.options import name_surplus, options_for
 from pyjdiff._tracing.session import check_plain
 from pyjdiff._tracing.tape import CURRENT, Node, bind, cast, guard, refuse
 from pyjdiff._tracing.tracer import (
@@ -36,6 +37,8 @@ F = TypeVar("F", bound=Function)
 HANDLERS: dict[Any, Function] = {}
 #: Handlers that write, or that are too common to run twice; they raise NumPy's errors themselves.
 _DIRECT: set[Any] = set()
+#: The ids of those that run with no tracer among the arguments, since an iterator may yield one.
+_ALWAYS: set[int] = set()
 #: Functions whose handlers are right for complex numbers, and those that have another for them.
 COMPLEX_SAFE: set[Any] = set()
 COMPLEX_HANDLERS: dict[Any, Function] = {}
@@ -44,14 +47,13 @@ _NESTING = (list, tuple, dict)
 _PLAIN_ATOMS = frozenset((int, float, bool, str, type(None)))
 
 
-class NoRule(Exception):
-    """Raised by a handler for options that it does not cover."""
-
-
-def implements(*functions: Any, direct: bool = False, complex: bool = False) -> Callable[[F], F]:
+def implements(
+    *functions: Any, direct: bool = False, always: bool = False, complex: bool = False
+) -> Callable[[F], F]:
     def register(handler: F) -> F:
         HANDLERS.update(dict.fromkeys(functions, handler))
         _DIRECT.update(functions if direct else ())
+        _ALWAYS.update(map(id, functions if always else ()))
         COMPLEX_SAFE.update(functions if complex else ())
         return handler
 
@@ -172,12 +174,16 @@ def _scipy_handler(f: Function) -> Function | None:
 def dispatch(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`f(*args, **kwargs)`, recorded."""
     args, kwargs = lift_all(args), lift_all(kwargs)
-    if not holds_tracer((args, kwargs)):
+    if type(kwargs.get("like")) is Tracer:  # it asks for an ndarray, which is the default
+        kwargs = {name: value for name, value in kwargs.items() if name != "like"}
+    if not holds_tracer((args, kwargs)) and (id(f) not in _ALWAYS or CURRENT.tape is None):
         return f(*args, **kwargs)
     handler = (HANDLERS.get(f) or _scipy_handler(f)) if isinstance(f, Hashable) else None
     if handler is None:
         return call_without_rule(f, name_of(f), args, kwargs)
-    options = {name: value for name, value in kwargs.items() if name != "out"}
+    args, kwargs = name_surplus(f, handler, args, kwargs)
+    # `overwrite_input` only allows a write, and NumPy's own run must not make it.
+    options = {k: value for k, value in kwargs.items() if k not in ("out", "overwrite_input")}
     out = kwargs.get("out")
     try:
         takes_complex = f in COMPLEX_SAFE
@@ -185,15 +191,15 @@ def dispatch(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if f not in COMPLEX_HANDLERS:
                 raise NoRule("complex numbers")
             handler, takes_complex = COMPLEX_HANDLERS[f], True
-        _check_options(handler, args, options)
+        taken = options_for(f, handler, len(args), options)
         if f in _DIRECT:
-            result = handler(*args, **options)
+            result = handler(*args, **taken)
         else:
             expected = run_plain(f, *peek_all(args), **peek_all(options))
             if not takes_complex and holds_complex(expected):
                 raise NoRule("a complex result")
             with np.errstate(all="ignore"):  # NumPy has warned already
-                result = _adopt(handler(*args, **options), expected)
+                result = _adopt(handler(*args, **taken), expected)
     except NoRule as reason:
         return call_without_rule(f, f"{name_of(f)} with {reason}", args, kwargs)
     honour_errstate(result)
@@ -211,19 +217,11 @@ def store_output(out: Array, result: Array) -> Array:
     return lift(out)
 
 
-_accepted: set[tuple[Any, ...]] = set()
-
-
-def _check_options(handler: Function, args: tuple[Any, ...], options: dict[str, Any]) -> None:
-    form = (handler, len(args), *options)
-    if form not in _accepted:
-        signature = inspect.signature(handler)
-        try:
-            signature.bind(*args, **options)
-        except TypeError:
-            unknown = [f"{name}=" for name in options if name not in signature.parameters]
-            raise NoRule(", ".join(unknown) or "these arguments") from None
-        _accepted.add(form)
+def rehearsed(f: Function, handler: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For a direct handler that does want NumPy's `f` to run first."""
+    expected = run_plain(f, *peek_all(args), **peek_all(kwargs))
+    with np.errstate(all="ignore"):
+        return _adopt(handler(*args, **kwargs), expected)
 
 
 def _adopt(result: Any, expected: Any) -> Any:

@@ -17,12 +17,13 @@ from pyjdiff._numpy.dispatch import (
     lift_all,
     peek_all,
     refuse_function,
+    rehearsed,
 )
 from pyjdiff._numpy.elementwise import as_mask
 from pyjdiff._numpy.indexing import getitem
-from pyjdiff._numpy.rehearsal import rehearsed
 from pyjdiff._numpy.selection import with_axis
 from pyjdiff._numpy.shapes import reshaped, static
+from pyjdiff._tracing.tracer import ARRAY, kind_of
 
 
 @implements(np.apply_along_axis, direct=True)  # `func1d` must run only once on each lane
@@ -43,7 +44,7 @@ def _apply_along_axis(
     return np.moveaxis(gathered, range(-first.ndim, 0), range(axis, axis + first.ndim))
 
 
-@implements(np.apply_over_axes, direct=True)
+@implements(np.apply_over_axes, direct=True, complex=True)
 def _apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Array:
     ndim = a.ndim
     for axis in np.atleast_1d(static(axes)).tolist():
@@ -55,17 +56,20 @@ def _apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Array:
     return a
 
 
-@implements(np.fromfunction, direct=True)
+@implements(np.fromfunction, direct=True, complex=True)
 def _fromfunction(
     function: Callable[..., Any], shape: Any, *, dtype: Any = float, **kwargs: Any
 ) -> Any:
     return function(*np.indices(static(shape), dtype), **kwargs)
 
 
-@implements(np.fromiter, direct=True)
+@implements(np.fromiter, direct=True, always=True, complex=True)
 def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Array:
     count = operator.index(count)
-    items = lift_all(list(itertools.islice(iter, None if count < 0 else count)))
+    items = [
+        np.copy(item) if kind_of(item) is ARRAY else item  # the iterator may reuse a buffer
+        for item in map(lift_all, itertools.islice(iter, None if count < 0 else count))
+    ]
     if not holds_tracer(items) or np.dtype(dtype) == object:
         return np.fromiter(items, dtype, count)
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._numpy.creation import as_array
-from pyjdiff._numpy.dispatch import Array, NoRule, implements
+from pyjdiff._numpy.dispatch import Array, NoRule, implements, rehearsed
 from pyjdiff._numpy.indexing import getitem
-from pyjdiff._numpy.rehearsal import rehearsed
 from pyjdiff._numpy.shapes import concatenate, static
 
 _STATISTICS: dict[str, Any] = {

@@ -7,10 +7,9 @@ import numpy as np
 
 from pyjdiff._numpy.arguments import promoted, require
 from pyjdiff._numpy.creation import as_array
-from pyjdiff._numpy.dispatch import Array, implements
+from pyjdiff._numpy.dispatch import Array, implements, rehearsed
 from pyjdiff._numpy.elementwise import as_float
 from pyjdiff._numpy.indexing import setitem
-from pyjdiff._numpy.rehearsal import rehearsed
 from pyjdiff._numpy.selection import bounded
 from pyjdiff._tracing.tracer import ARRAY, kind_of, lift
 
