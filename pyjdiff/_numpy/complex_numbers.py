@@ -91,12 +91,6 @@ def _interp(
     return from_parts(of_part(np.real), of_part(np.imag))
 
 
-@implements_complex(np.nan_to_num)
-def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
-    parts = as_array(x).real, as_array(x).imag
-    return from_parts(*[np.nan_to_num(p, nan=nan, posinf=posinf, neginf=neginf) for p in parts])
-
-
 def _define_total(f: Any, total: Any, neutral: int) -> None:
     def handler(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
         a = as_array(a)

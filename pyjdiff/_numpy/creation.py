@@ -106,16 +106,6 @@ for _f in (np.iscomplexobj, np.isrealobj, np.iterable, np.array2string, np.array
 implements(np.result_type, direct=True)(lambda *args: np.result_type(*map(peek, args)))
 
 
-@implements(np.linspace)
-def _linspace(
-    start: Array, stop: Array, num: int = 50, endpoint: bool = True, retstep: bool = False
-) -> Any:
-    start, stop = as_array(start), as_array(stop)
-    fractions, share = np.linspace(0, 1, int(num), bool(endpoint), retstep=True)
-    points = start + fractions.reshape(-1, *[1] * max(start.ndim, stop.ndim)) * (stop - start)
-    return (points, None if np.isnan(share) else share * (stop - start)) if retstep else points
-
-
 class Concatenator:
     """`np.r_` or `np.c_`, for keys that may hold tracers."""
 

@@ -10,7 +10,6 @@ from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import (
     RAISED,
     Array,
-    NoRule,
     holds_tracer,
     implements,
     lift_all,
@@ -308,11 +307,3 @@ def _copyto(dst: Array, src: Array, casting: Any = "same_kind", where: Array = T
     sample = plain if np.isscalar(plain) else np.empty(0, np.asarray(plain).dtype)
     np.copyto(np.empty(0, dst.dtype), sample, casting)
     setitem(dst, ..., src if where is True else np.where(as_array(where), as_array(src), dst))
-
-
-@implements(np.fill_diagonal, direct=True)
-def _fill_diagonal(a: Array, val: Array) -> None:
-    if a.ndim != 2 or np.size(peek_all(val)) not in (1, min(a.shape)):
-        raise NoRule("these shapes")
-    index = np.arange(min(a.shape))
-    setitem(a, (index, index), np.ravel(as_array(val)))

@@ -13,14 +13,14 @@ from pyjdiff._tracing.tracer import Tracer, freeze_ignoring_gradient, value_for_
 from pyjdiff._tracing.views import Gather, read_through
 
 
-@implements(np.asarray_chkfinite)
+@implements(np.asarray_chkfinite, complex=True)
 def _asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Array:
     a = as_array(a)
     require(np.isfinite(a if dtype is None else a.astype(dtype)), "values that are not finite")
     return a
 
 
-implements(np.require)(lambda a, dtype=None, requirements=None: as_array(a))
+implements(np.require, complex=True)(lambda a, dtype=None, requirements=None: as_array(a))
 implements(np.from_dlpack)(lambda x, *, copy=None: x[...])
 
 
@@ -32,7 +32,7 @@ def _frombuffer(buffer: Any, dtype: Any = float, count: Any = -1, offset: Any = 
     return np.ravel(buffer)[start : None if count < 0 else start + int(count)]
 
 
-@implements(np.array_equiv)
+@implements(np.array_equiv, complex=True)
 def _array_equiv(a1: Any, a2: Any) -> Array:
     a, b = as_array(a1), as_array(a2)
     if any(m != n and 1 not in (m, n) for m, n in zip(a.shape[::-1], b.shape[::-1])):
@@ -46,11 +46,11 @@ def _on_plain_values(convert: Any, f: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _define(convert: Any, *functions: Any) -> None:
     for f in functions:
-        implements(f, direct=True)(functools.partial(_on_plain_values, convert, f))
+        implements(f, direct=True, complex=True)(functools.partial(_on_plain_values, convert, f))
 
 
 def _describe_triangle(f: Any) -> None:
-    implements(f, direct=True)(lambda arr, k=0: f(peek_all(arr), int(k)))
+    implements(f, direct=True, complex=True)(lambda arr, k=0: f(peek_all(arr), int(k)))
 
 
 _define(peek_all, np.can_cast, np.common_type, np.diag_indices_from, np.einsum_path, np.isfortran)

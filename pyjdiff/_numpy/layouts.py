@@ -75,7 +75,7 @@ def _compress(condition: Any, a: Any, axis: Any = None) -> Array:
 implements(np.extract)(lambda condition, arr: _compress(condition, arr))
 
 
-@implements(np.trim_zeros)
+@implements(np.trim_zeros, complex=True)
 def _trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
     a = as_array(filt)
     key = [slice(None)] * a.ndim

@@ -11,7 +11,7 @@ from pyjdiff._numpy.shapes import static
 from pyjdiff._tracing.tracer import peek
 
 
-@implements(np.lexsort)
+@implements(np.lexsort, complex=True)
 def lexsort(keys: Any, axis: Any = -1) -> Array:
     first, *others = [as_array(key) for key in keys]
     if not first.ndim:

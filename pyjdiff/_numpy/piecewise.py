@@ -8,7 +8,7 @@ import numpy as np
 from pyjdiff._numpy.arguments import promoted, require
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import Array, implements, rehearsed
-from pyjdiff._numpy.elementwise import as_float
+from pyjdiff._numpy.elementwise import as_float, from_parts, is_complex
 from pyjdiff._numpy.indexing import setitem
 from pyjdiff._numpy.selection import bounded
 from pyjdiff._tracing.tracer import ARRAY, kind_of, lift
@@ -57,7 +57,7 @@ def _heaviside(x1: Any, x2: Any) -> Array:
     return np.where(x == 0, at_zero, np.maximum(np.sign(x), 0))
 
 
-@implements(np.nan_to_num, direct=True)
+@implements(np.nan_to_num, direct=True, complex=True)
 def _nan_to_num(x: Any, copy: Any = True, *args: Any, **kwargs: Any) -> Array:
     result = rehearsed(np.nan_to_num, _made_finite, (x, True, *args), kwargs)
     if copy or kind_of(x) is not ARRAY:
@@ -70,6 +70,8 @@ def _made_finite(
     x: Any, copy: bool, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Array:
     x = as_array(x)
+    if is_complex(x):
+        return from_parts(*[_made_finite(p, copy, nan, posinf, neginf) for p in (x.real, x.imag)])
     if x.dtype.kind != "f":
         return x
     largest = np.finfo(x.dtype).max

@@ -55,13 +55,13 @@ def _without_leading_zeros(p: Array) -> Array:
     return p[start:]
 
 
-@implements(np.polymul)
+@implements(np.polymul, complex=True)
 def _polymul(a1: Any, a2: Any) -> Array:
     factors = np.atleast_1d(_array_not_poly1d(a1), _array_not_poly1d(a2))
     return np.convolve(*map(_without_leading_zeros, factors)) if all(map(len, factors)) else None
 
 
-@implements(np.polydiv)
+@implements(np.polydiv, complex=True)
 def _polydiv(u: Any, v: Any) -> tuple[Array, Array]:
     rest, divisor = promoted(*[np.atleast_1d(as_float(_array_not_poly1d(p))) for p in (u, v)])
     count, quotient, cancelled = len(rest) - len(divisor) + 1, [], []
@@ -136,7 +136,7 @@ def _vander(x: Any, N: Any = None, increasing: Any = False) -> Array:
     return powers if increasing else powers[:, ::-1]
 
 
-@implements(np.poly1d, direct=True)
+@implements(np.poly1d, direct=True, complex=True)
 def _poly1d(c_or_r: Any, r: Any = False, variable: Any = None) -> Any:
     return np.poly1d(as_array(c_or_r), r, variable)  # it calls only functions that have handlers
 

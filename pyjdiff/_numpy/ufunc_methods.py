@@ -15,6 +15,7 @@ from pyjdiff._numpy.dispatch import (
     NoRule,
     call_without_rule,
     dispatch,
+    implements,
     peek_all,
     run_plain,
 )
@@ -153,7 +154,11 @@ def call_method(ufunc: np.ufunc, method: str, args: tuple[Any, ...], kwargs: dic
     f = getattr(ufunc, method)
     if method in _REDUCERS:
         handler, names = _REDUCERS[method]
-        HANDLERS.setdefault(f, functools.partial(handler, ufunc))
+        if f not in HANDLERS:
+            # The NaN-skipping reductions are written for real numbers.
+            implements(f, complex=ufunc not in (np.fmax, np.fmin))(
+                functools.partial(handler, ufunc)
+            )
         return dispatch(f, args[:1], {**dict(zip(names[1:], args[1:])), **kwargs})
     if method == "outer" and len(args) == 2:
         a, b = map(as_array, args)
