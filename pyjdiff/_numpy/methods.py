@@ -1,5 +1,6 @@
 """The face that a tracer shows to the user's code: that of the array or number it stands for."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -8,7 +9,17 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._numpy import indexing
-from pyjdiff._numpy.dispatch import Array, call_without_rule, dispatch, run_plain, store_output
+from pyjdiff._numpy.dispatch import (
+    Array,
+    NoRule,
+    call_without_rule,
+    dispatch,
+    implements,
+    peek_all,
+    run_plain,
+    store_output,
+)
+from pyjdiff._numpy.flat import FlatIterator
 from pyjdiff._numpy.python_numbers import as_python_number, guard_python_arithmetic
 from pyjdiff._numpy.ufuncs import call_ufunc, is_primitive, record
 from pyjdiff._source import library_caller
@@ -201,16 +212,17 @@ def _forward(name: str, function: Function) -> None:
 
 
 for _name in """
-    all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min
+    all any argmax argmin argpartition argsort clip cumprod cumsum diagonal dot max mean min
     nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """.split():
     _forward(_name, getattr(np, _name))
 
 
-def _astype(self: Any, dtype: Any, *args: Any, **kwargs: Any) -> Array:
+def _call_unbound(f: Function, self: Any, *args: Any, **kwargs: Any) -> Array:
+    """A method of ndarray that has a handler of its own. NumPy's scalars have it too."""
     if kind_of(self) is not ARRAY:
-        return _astype(wrap(node_of(self)), dtype, *args, **kwargs)[()]
-    return dispatch(np.ndarray.astype, (self, dtype, *args), kwargs)
+        return _call_unbound(f, wrap(node_of(self)), *args, **kwargs)[()]
+    return dispatch(f, (self, *args), kwargs)
 
 
 def _spread_or_single(values: tuple[Any, ...]) -> Any:
@@ -229,12 +241,45 @@ def _conjugate(self: Any) -> Array:
     return wrap(node_of(np.conjugate(self)), kind_of(self))
 
 
+def _choose(self: Any, *choices: Any, **kwargs: Any) -> Array:
+    return dispatch(np.choose, (self, _spread_or_single(choices)), kwargs)
+
+
+def _define_in_place(f: Function) -> None:
+    def method(self: Any, *args: Any, **kwargs: Any) -> None:
+        run_plain(getattr(np.copy(peek(self)), f.__name__), *peek_all(args), **peek_all(kwargs))
+        indexing.setitem(self, ..., dispatch(f, (self, *args), kwargs))
+
+    METHODS[f.__name__] = method
+
+
+_define_in_place(np.sort)
+_define_in_place(np.partition)
+
+
+@implements(np.ndarray.view, np.ndarray.getfield, direct=True, complex=True)
+def _same_elements(self: Any, dtype: Any = None, offset: Any = 0) -> Array:
+    if offset or not (dtype is None or dtype is np.ndarray or np.dtype(dtype) == self.dtype):
+        raise NoRule("another dtype")
+    return self[...]
+
+
+def _setfield(self: Any, val: Any, dtype: Any, offset: Any = 0) -> None:
+    indexing.setitem(_call_unbound(np.ndarray.getfield, self, dtype, offset), ..., val)
+
+
+def _to_device(self: Any, *args: Any, **kwargs: Any) -> Array:
+    peek(self).to_device(*args, **kwargs)
+    return self
+
+
 def _tolist(self: Any) -> Any:
     return [_tolist(row) for row in self] if self.ndim else as_python_number(self)
 
 
 METHODS.update(
-    astype=_astype,
+    astype=functools.partial(_call_unbound, np.ndarray.astype),
+    choose=_choose,
     compress=lambda self, condition, *args, **kwargs: dispatch(
         np.compress, (condition, self, *args), kwargs
     ),
@@ -243,11 +288,14 @@ METHODS.update(
     copy=lambda self, order="C": np.copy(self, order) if self._kind is ARRAY else self,
     fill=lambda self, value: indexing.setitem(self, ..., value),
     flatten=lambda self, order="C": np.copy(np.ravel(self, order)),
+    getfield=functools.partial(_call_unbound, np.ndarray.getfield),
     item=_item,
     reshape=lambda self, *shape, **kwargs: np.reshape(self, _spread_or_single(shape), **kwargs),
-    sort=lambda self, *args, **kwargs: indexing.setitem(self, ..., np.sort(self, *args, **kwargs)),
+    setfield=_setfield,
+    to_device=_to_device,
     tolist=_tolist,
     transpose=lambda self, *axes: np.transpose(self, _spread_or_single(axes) if axes else None),
+    view=functools.partial(_call_unbound, np.ndarray.view),
 )
 
 
@@ -288,6 +336,17 @@ def _define_part(name: str, part: Function) -> None:
 
 _define_part("real", np.real)
 _define_part("imag", np.imag)
+
+
+def _flat(self: Tracer) -> Any:
+    return FlatIterator(self) if is_live(self) else peek(self).flat
+
+
+def _fill_flat(self: Tracer, values: Any) -> None:
+    _flat(self)[:] = values
+
+
+Tracer.flat = property(_flat, _fill_flat)  # type: ignore[attr-defined]
 
 
 def _other_attribute(self: Tracer, name: str) -> Any:
