@@ -85,7 +85,9 @@ def _full(shape: Any, fill_value: Array, dtype: Any = None, order: Any = "C") ->
 
 
 @implements(np.full_like)
-def _full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:
+def _full_like(
+    a: Array, fill_value: Array, dtype: Any = None, order: Any = "K", *, shape: Any = None
+) -> Array:
     return _full(np.shape(peek_all(a)) if shape is None else shape, fill_value)
 
 

@@ -97,10 +97,16 @@ def _where(condition: Any, *choices: Any) -> Any:
 
 @implements(np.clip)
 def _clip(
-    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+    dtype: Any = None,
 ) -> Array:
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
-    a = as_array(a)
+    a = as_array(a) if dtype is None else as_array(a).astype(dtype)
     if a.dtype.kind not in "fc" and any(type(bound) is int for bound in (low, high)):
         a = a.astype(np.int64)  # a bound need not fit the dtype
     a = a if low is None else np.maximum(a, as_array(low) if isinstance(low, list) else low)
@@ -128,6 +134,8 @@ def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: boo
 
 
 @implements(np.array_equal)
-def _array_equal(a1: Any, a2: Any) -> Array:
+def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Array:
     a1, a2 = as_array(a1), as_array(a2)
-    return np.all(a1 == a2) if a1.shape == a2.shape else False
+    if a1.shape != a2.shape:
+        return False
+    return np.all((a1 == a2) | (np.isnan(a1) & np.isnan(a2)) if equal_nan else a1 == a2)

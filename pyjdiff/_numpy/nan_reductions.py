@@ -80,8 +80,7 @@ def _define_spread(f: Any, spread: Any) -> None:
     ) -> Array:
         a, ddof = as_array(a), ddof if correction is None else correction
         present = _present(a, where)
-        options = {"ddof": ddof, "keepdims": keepdims, "where": present}
-        options |= {} if mean is None else {"mean": mean}
+        options = {"ddof": ddof, "keepdims": keepdims, "where": present, "mean": mean}
         result = HANDLERS[spread](a, axis, dtype, **options)
         if a.dtype.kind != "f":
             return result

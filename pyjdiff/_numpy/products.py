@@ -1,6 +1,7 @@
 """Matrix products and contractions, all in terms of one batched `matmul`."""
 
 import math
+import string
 from collections import Counter
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from pyjdiff._numpy.creation import as_array, operand
-from pyjdiff._numpy.dispatch import Array, NoRule, implements, peek_all, run_plain
+from pyjdiff._numpy.dispatch import Array, implements, peek_all, run_plain
 from pyjdiff._numpy.shapes import permuted, reshaped, static
 from pyjdiff._tracing.session import check_plain
 from pyjdiff._tracing.tape import bind_known, broadcast_to, cast, reshape
@@ -100,10 +101,17 @@ def _labels(text: str, unnamed: int) -> list[Any]:
     return [*before, *(range(-unnamed, 0) if ellipsis else ()), *after]
 
 
+def _spelled(sublist: Any) -> str:
+    letters = string.ascii_uppercase + string.ascii_lowercase  # which sort as their numbers do
+    return "".join("..." if label is ... else letters[label] for label in static(sublist))
+
+
 @implements(np.einsum)
-def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Array:
-    if not isinstance(subscripts, str):
-        raise NoRule("lists of subscripts")
+def _einsum(*args: Any, optimize: Any = False, dtype: Any = None, order: Any = "K") -> Array:
+    subscripts, *operands = args
+    if not isinstance(subscripts, str):  # operands alternate with lists of labels
+        subscripts, operands = ",".join(map(_spelled, args[1::2])), list(args[:-1:2])
+        subscripts += f"->{_spelled(args[-1])}" if len(args) % 2 else ""
     inputs, arrow, result = subscripts.replace(" ", "").partition("->")
     arrays, texts = [as_array(x) for x in operands], inputs.split(",")
     unnamed = [x.ndim - len(text.replace("...", "")) for x, text in zip(arrays, texts)]
@@ -111,7 +119,11 @@ def _einsum(subscripts: Any, *operands: Any, optimize: Any = False) -> Array:
         once = [letter for letter in inputs if letter.isalpha() and inputs.count(letter) == 1]
         result = "..." + "".join(sorted(once))
     terms = [(x, _labels(text, n)) for x, text, n in zip(arrays, texts, unnamed)]
-    return _einsum_terms(terms, _labels(result, max(unnamed)))
+    output = _labels(result, max(unnamed))
+    # What only rearranges one operand is a view of it, whatever the dtype.
+    if dtype is not None and (len(terms) > 1 or set(terms[0][1]) != set(output)):
+        terms = [(x.astype(dtype), labels) for x, labels in terms]
+    return _einsum_terms(terms, output)
 
 
 @implements(np.tensordot)

@@ -125,12 +125,14 @@ def _var(
     ddof: Any = 0,
     keepdims: Any = False,
     where: Any = True,
+    mean: Any = None,
     correction: Any = None,
 ) -> Array:
     if dtype is not None and np.dtype(dtype).kind != "f":
         raise NoRule(f"dtype={np.dtype(dtype)}")
     a = as_float(a)
-    centred = _masked(a - _mean(a, axis, dtype, keepdims=True, where=where), where, 0)
+    mean = _mean(a, axis, dtype, keepdims=True, where=where) if mean is None else as_array(mean)
+    centred = _masked(a - mean, where, 0)
     freedom = _count(a, axis, keepdims, where) - static(ddof if correction is None else correction)
     freedom = max(freedom, 0) if where is True else np.maximum(freedom, 0)
     return _sum(squared_magnitude(centred), axis, dtype, keepdims=keepdims) / freedom
@@ -145,11 +147,11 @@ def _std(
     ddof: Any = 0,
     keepdims: Any = False,
     where: Any = True,
+    mean: Any = None,
     correction: Any = None,
 ) -> Array:
-    return np.sqrt(
-        _var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, correction=correction)
-    )
+    options = {"keepdims": keepdims, "where": where, "mean": mean, "correction": correction}
+    return np.sqrt(_var(a, axis, dtype, ddof=ddof, **options))
 
 
 def as_rows(a: Array, axis: Any, keepdims: Any) -> tuple[Array, Shape]:
@@ -232,8 +234,8 @@ _define_cumulative(np.cumulative_prod, _cumprod, 1)
 
 
 @implements(np.trace)
-def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    return _sum(diagonal(a, offset, axis1, axis2), -1)
+def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+    return _sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
 @implements(np.linalg.norm, complex=True)

@@ -1,5 +1,6 @@
 """Calls to ufuncs and to Python's operators."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,7 @@ from pyjdiff._tracing.tracer import Tracer, kind_of, node_of, peek, wrap
 
 _OPS = {ufunc: op for op, ufunc in UFUNCS.items()}
 _SWAPPED = {np.greater: "less", np.greater_equal: "less_equal"}
+_OPTIONS = {"out", "where", "dtype", "casting", "order", "subok"}
 _PYTHON_NUMBERS = (float, int, bool, complex)
 _COMPARISONS = frozenset((np.less, np.less_equal, np.equal, np.not_equal, *_SWAPPED))
 
@@ -101,8 +103,14 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> An
     if method == "__call__" and ufunc.nout == 1:
         if not kwargs and len(args) == ufunc.nin:
             return _apply(ufunc, args)
-        if kwargs.keys() <= {"out", "where", "dtype"} and len(args) <= ufunc.nin + 1:
+        if kwargs.keys() <= _OPTIONS and len(args) <= ufunc.nin + 1:
             return _apply_with_options(ufunc, args[: ufunc.nin], *args[ufunc.nin :], **kwargs)
+    if method == "__call__" and ufunc.nout > 1 and (len(args) > ufunc.nin or "out" in kwargs):
+        outs = kwargs["out"] if "out" in kwargs else args[ufunc.nin :]
+        options = {name: value for name, value in kwargs.items() if name != "out"}
+        results = call_ufunc(ufunc, method, *args[: ufunc.nin], **options)
+        pairs = itertools.zip_longest(outs, results)
+        return tuple(result if out is None else store_output(out, result) for out, result in pairs)
     if type(kwargs.get("out")) is tuple and len(kwargs["out"]) == 1:
         kwargs = {**kwargs, "out": kwargs["out"][0]}
     if method != "__call__":
@@ -119,11 +127,21 @@ def _apply(ufunc: np.ufunc, args: tuple[Any, ...]) -> Array:
 
 
 def _apply_with_options(
-    ufunc: np.ufunc, args: tuple[Any, ...], out: Any = None, where: Any = True, dtype: Any = None
+    ufunc: np.ufunc,
+    args: tuple[Any, ...],
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: Any = "K",
+    subok: Any = True,
 ) -> Array:
     out = out[0] if type(out) is tuple else out
+    if casting != "same_kind":
+        target = None if out is None else np.empty_like(peek_all(out))
+        run_plain(ufunc, *peek_all(args), out=target, dtype=dtype, casting=casting)
     if dtype is not None:
-        run_plain(ufunc, *peek_all(args), dtype=dtype)
+        run_plain(ufunc, *peek_all(args), dtype=dtype, casting=casting)
         if ufunc is np.absolute and np.iscomplexobj(args[0]):
             dtype = np.promote_types(dtype, np.complex64)
         if np.dtype(dtype) != bool:  # that is the dtype of a test's result, not of its operands
@@ -135,4 +153,6 @@ def _apply_with_options(
             result = _apply(ufunc, args)
         # Without `out`, NumPy leaves the masked elements unspecified.
         result = np.where(as_array(where), result, result if out is None else out)
-    return result if out is None else store_output(out, result)
+    if out is None:
+        return np.copy(result, order) if order in ("C", "F") and np.ndim(result) > 1 else result
+    return store_output(out, result.astype(out.dtype) if casting == "unsafe" else result)

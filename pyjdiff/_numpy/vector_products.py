@@ -31,9 +31,10 @@ def _kron(a: Any, b: Any) -> Array:
 
 
 @implements(np.vecdot, np.linalg.vecdot, complex=True)
-def _vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Array:
+def _vecdot(x1: Any, x2: Any, *, axis: int = -1, keepdims: Any = False) -> Array:
     a, b = [np.moveaxis(as_array(x), static(axis), -1) for x in (x1, x2)]
-    return np.sum(a.conj() * b, -1)
+    products = np.sum(a.conj() * b, -1)
+    return np.expand_dims(products, static(axis)) if keepdims else products
 
 
 implements(np.matvec)(lambda x1, x2: (as_array(x1) @ as_array(x2)[..., None])[..., 0])
