@@ -162,6 +162,26 @@ np.polynomial.hermite_e.hermevander3d(v, v, m[0], [1, 2, 1]); np.polynomial.poly
 np.polynomial.chebyshev.chebint(m, 2, [s], v[0], v[1]); np.polynomial.laguerre.lagint(s, k=1)
 np.polynomial.polynomial.polyfit(v + np.arange(4), m.T, [2, 0], w=2 + v * v)
 np.polynomial.chebyshev.chebfit(np.linspace(-1, 1, 12), m.ravel(), 3, full=True)[1][0]
+np.sum(m, 0, None, np.zeros(4)); m.max(1, None, True); np.std(m, 1, None, y := np.ones(3), 1) + y
+np.clip(m, 0, s, m * 1); np.take(v, [9], None, None, "wrap"); np.sort(m, -1, None, None)
+np.median(y := m * 1, 1, overwrite_input=True); np.quantile(m * 1, 0.3, 0, None, True, "lower")
+np.concatenate([9 * v, [s]], dtype=int, casting="unsafe"); np.asarray(v, device="cpu", like=v)
+np.zeros(4, like=v) + v; np.full_like(m, s, order="F", subok=False); np.trace(t, dtype=float)
+np.var(m, 1, mean=m[:, :1]); np.std(m, mean=s); np.nanvar(gaps(m), 0, mean=v[None])
+np.array_equal(gaps(m), gaps(m), equal_nan=True); np.clip(m, 0, 1, dtype=float)
+np.einsum(m, [0, 30], v, [30]); np.einsum(t, [..., 27, 1], v, [1], [27, ...]); np.einsum(m, [26, 2])
+np.einsum("ij,j,kj", m, v, m, optimize=["einsum_path", (1, 2), (0, 1)], dtype=float, order="C")
+np.einsum("ij->j", m, out=v * 1); np.einsum("ij->ji", m, dtype=float)
+np.vecdot(m, v, keepdims=True); m.argpartition(0)[:, 0]; (setattr(y := m * 1, "flat", v), y)[1]
+np.add(9 * m, v, out=np.zeros((3, 4), int), casting="unsafe"); np.exp(m, order="F", subok=False)
+np.modf(3 * m, y := m * 1) + (y,); np.divmod(m, v, out=(None, y := np.zeros((3, 4)))) + (y,)
+np.fromiter((a * s for a in [1, 2, v[0]]), float); np.fromiter(m.T.flat, float, 5)
+m.T.flat[5], m.flat[::5], m.flat[np.argsort(v)], m.flat.copy(), list(v.flat), m.flat > 0, s.flat[0]
+((y := m * 1).T.flat.__setitem__(slice(1, None, 2), v), y)[1]
+((y := m * 1).flat.__setitem__(np.argmax(v), s), y)[1]; np.argmax(m, 0).choose(m)
+np.array([0, 1, 1, 0]).choose(v, s); ((y := m * 1).partition(1), y[:, 1])[1]
+((y := m * 1).view()[0].fill(s), y, m.view(m.dtype), m.view(np.ndarray), s.view())[1:]
+m.getfield(m.dtype), m.to_device("cpu"); ((y := m * 1).setfield(v, y.dtype), y)[1]
 """
 
 

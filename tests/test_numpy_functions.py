@@ -74,7 +74,7 @@ m.diagonal(), m.trace(), m.repeat(2), m[:1].squeeze(), t.swapaxes(0, 1), m.ravel
 m.shape, m.ndim, m.size, m.itemsize, m.nbytes, m.dtype == float, m.device == "cpu", m.strides
 m.flags.writeable; ((y := m * 1).sort(0), y)[1]; ((y := m * 1)[1].fill(s), y)[1]
 """
-# What numpy.linalg does beyond these is in test_linalg.py.
+# These have more tests in test_linalg.py, test_complex.py and test_fft.py.
 EXPRESSIONS += """
 np.linalg.solve(p := m @ m.T + np.eye(3), m), np.linalg.inv(p), np.linalg.cholesky(p)
 np.linalg.det(m[:, 1:]), np.linalg.slogdet(m[:, 1:]), np.linalg.matrix_power(m[:, 1:], 2)
@@ -83,7 +83,16 @@ np.linalg.svd(m, False).U ** 2, np.linalg.qr(m).R ** 2, np.linalg.matrix_rank(m)
 np.linalg.pinv(m), np.linalg.lstsq(m.T, v)[0], np.linalg.multi_dot([m, m.T, m, v])
 np.linalg.cross(m.T, v[1:]), np.linalg.matmul(m, v), np.linalg.outer(v, v), np.linalg.vecdot(m, v)
 np.linalg.tensordot(t, m), np.linalg.diagonal(t), np.linalg.trace(t), np.linalg.matrix_transpose(t)
-np.linalg.matrix_norm(t), np.linalg.vector_norm(t, ord=3)
+np.linalg.matrix_norm(t), np.linalg.vector_norm(t, ord=3), np.linalg.cond(m)
+np.linalg.tensorsolve(p := m @ m.T + np.eye(3), v[1:]), np.linalg.tensorinv(p, 1)
+np.sum(np.linalg.eigvals(m[:, 1:]) ** 3).real, np.sum(abs(np.linalg.eig(m[:, 1:])[1]), 1)
+np.poly(v), np.sum(np.roots(np.r_[3, v]) ** 2).real, np.sort_complex(v + 1j * m[0]).imag
+np.angle(z := m + 1j * v), np.imag(z), z.imag, np.real_if_close(m + 0j)
+abs(np.fft.fft(m)), abs(np.fft.ifft(v, 5)), abs(np.fft.rfft(m)), np.fft.irfft(m), np.fft.hfft(v)
+abs(np.fft.fft2(m)), abs(np.fft.ifft2(m)), abs(np.fft.rfft2(m)), np.fft.irfft2(m)
+abs(np.fft.fftn(t)), abs(np.fft.ifftn(t)), abs(np.fft.rfftn(t)), np.fft.irfftn(t)
+np.fft.ihfft(v).imag, np.fft.fftshift(m), np.fft.ifftshift(m, 0)
+np.fft.fftfreq(5, 1 + s * s), np.fft.rfftfreq(4, 1 + s * s)
 """
 EXPRESSIONS += COMPOSITES
 CASES = split_expressions(EXPRESSIONS)
