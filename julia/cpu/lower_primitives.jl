@@ -112,8 +112,8 @@ for (op, combine) in (:reduce_sum => :add, :reduce_max => :maximum, :reduce_min 
     neutral = NEUTRALS[combine]
     lowers(op) do lowering, type, x, axes
         element_count(x) == 0 && return broadcast_view(constant(lowering, neutral(x.dtype)), type.shape)
-        widen = combine === :add && widened(x.dtype) !== x.dtype && prod(x.shape[axes.+1]) > LONG_SUM
-        total = filled_array(constant(lowering, neutral(widen ? widened(x.dtype) : x.dtype)), type.shape)
+        widen = combine === :add && sum_dtype(x.dtype) !== x.dtype && prod(x.shape[axes.+1]) > LONG_SUM
+        total = filled_array(constant(lowering, neutral(widen ? sum_dtype(x.dtype) : x.dtype)), type.shape)
         target = broadcast_view(reshape_view(total, kept_shape(x.shape, axes)), x.shape)
         assign!(lowering, :copy, [x], target, combine)
         cast_view(lowering, total, x.dtype)

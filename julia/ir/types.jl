@@ -15,7 +15,7 @@ const ComplexFloat = Union{ComplexF32,ComplexF64}
 const Inexact = Union{Float,ComplexFloat}
 
 "The dtype in which a long sum of `dtype` is accumulated."
-widened(dtype::DataType) = dtype === Float32 ? Float64 : dtype === ComplexF32 ? ComplexF64 : dtype
+sum_dtype(dtype::DataType) = dtype === Float32 ? Float64 : dtype === ComplexF32 ? ComplexF64 : dtype
 
 "The dtype of the parts of a complex dtype. Any other is its own."
 real_dtype(dtype::DataType) = dtype === ComplexF64 ? Float64 : dtype === ComplexF32 ? Float32 : dtype
