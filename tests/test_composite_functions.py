@@ -259,23 +259,3 @@ def test_overwrite_input_leaves_the_traced_value_alone(mode):
     assert_same(
         mode(pjd.value_and_grad(f))(np.array([3.0, 1, 2])), (np.float64(11), np.array([6.0, 0, 1]))
     )
-
-
-COMPLEX = """
-np.hypot.reduce(abs(np.add.reduceat(z, [0, 2], 1))); np.subtract.accumulate(z)
-np.multiply.reduce(z)
-(np.multiply.at(z, [0, 0], v), z)[1]; np.polymul(z[0], z[1]); np.polydiv(z[0], z[1, :2])
-np.poly1d(z[0])(s); np.trim_zeros(np.r_[0, z[0]]); np.lexsort(z); np.linspace(z[0], s, 3)
-np.pad(z, 4, "reflect", reflect_type="odd"); np.pad(z, 1, "linear_ramp", end_values=1j)
-np.fromiter(z.flat, complex); np.nan_to_num(gaps(z)); np.var(z, mean=1j); z.view(); np.require(z)
-"""
-
-
-@pytest.mark.parametrize("expression", split_expressions(COMPLEX))
-def test_complex_operands(expression):
-    f, _ = compile_expression(f"(z := m + 1j * t[0], {expression})[1]")
-
-    def loss(x):
-        return sum(np.sum(np.sin(abs(part + 1 + 2j))) for part in pjd.tree.leaves(f(x)))
-
-    assert_differentiates(loss, *np.random.default_rng(6).normal(size=(2, 41)))

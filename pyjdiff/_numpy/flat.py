@@ -41,7 +41,7 @@ class FlatIterator:
     def _check(self, key: Any) -> Any:
         """`key`, once NumPy has accepted it. Like NumPy's indexing, this restarts the iteration."""
         key, self.index = lift_all(key), 0
-        run_plain(operator.getitem, np.broadcast_to(False, self.base.shape).flat, peek_all(key))
+        run_plain(np.broadcast_to(False, self.base.shape).flat.__getitem__, peek_all(key))
         return key
 
     def __getitem__(self, key: Any) -> Array:

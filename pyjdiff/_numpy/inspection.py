@@ -24,8 +24,11 @@ implements(np.require, complex=True)(lambda a, dtype=None, requirements=None: as
 implements(np.from_dlpack)(lambda x, *, copy=None: x[...])
 
 
-@implements(np.frombuffer)
+@implements(np.frombuffer, direct=True)
 def _frombuffer(buffer: Any, dtype: Any = float, count: Any = -1, offset: Any = 0) -> Array:
+    if type(buffer) is not Tracer or not buffer.flags.c_contiguous:
+        raise NoRule("this buffer")
+    run_plain(np.frombuffer, *peek_all((buffer, dtype, count, offset)))
     start, misalignment = divmod(int(offset), buffer.itemsize)
     if np.dtype(dtype) != buffer.dtype or misalignment:
         raise NoRule("another dtype or alignment")
