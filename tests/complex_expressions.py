@@ -62,6 +62,16 @@ P.polynomial.polyval(m, v), P.polynomial.polyvander(v, 2), P.chebyshev.chebval(x
 P.chebyshev.chebvander(v, 2), P.hermite.hermval(v, x), P.hermite.hermvander(v, 2)
 P.hermite_e.hermeval(v, v), P.hermite_e.hermevander(v, 2), P.legendre.legval(v, v)
 P.legendre.legvander(v, 2), P.laguerre.lagval(v, v), P.laguerre.lagvander(v, 2)
+np.add.reduceat(m, [0, 2], 1), np.subtract.accumulate(m), np.multiply.reduce(m), np.lexsort(m)
+written(np.multiply.at, v, [0, 0], m[0, :2]), np.polymul(v, a[0]), np.polydiv(a[0], a[1, 1:])
+np.poly1d(v)(s), np.trim_zeros(np.r_[0, v]), np.var(m, mean=1j), np.fromiter(m.flat, complex)
+np.pad(m, 4, "reflect", reflect_type="odd"), np.pad(m, 1, "linear_ramp", end_values=1j)
+m.view(), m.getfield(complex), np.require(m), np.asarray_chkfinite(v), np.array_equiv(v, v)
+np.apply_over_axes(np.sum, m, 0), np.fromfunction(lambda i, k: i * k, (2,), k=s), np.isfortran(m)
+np.diag_indices_from(a), np.tril_indices_from(m), np.triu_indices_from(m), np.can_cast(v, float)
+np.common_type(v) is complex, len(np.einsum_path("i,i", v, v)), np.min_scalar_type(v[:0]).itemsize
+bool(np.array_repr(v) + np.format_float_positional(s.real) + np.format_float_scientific(s.real))
+np.info(v) is None, v
 """
 
 TRANSFORMS = """

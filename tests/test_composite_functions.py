@@ -259,3 +259,14 @@ def test_overwrite_input_leaves_the_traced_value_alone(mode):
     assert_same(
         mode(pjd.value_and_grad(f))(np.array([3.0, 1, 2])), (np.float64(11), np.array([6.0, 0, 1]))
     )
+
+
+def test_traced_values_through_the_flat_of_a_plain_array():
+    def f(x):
+        gram, other = np.ones((3, 3)), np.zeros(4)
+        elements = gram.T.flat
+        gram.flat[::4] += x
+        other.flat[1:] = x.flat
+        return np.sum(np.sin(gram)) * elements[4] + other @ other
+
+    assert_differentiates(f, np.array([1.0, 2.0, 3.0]))

@@ -29,13 +29,13 @@ def check_message(error, cause, line, way_out):
 @pytest.mark.parametrize(
     ("f", "cause"),
     [
-        (lambda x: np.sum(np.i0(x)), "numpy.i0 has no differentiation rule"),
+        (lambda x: np.sum(scipy.special.kei(x)), "kei has no differentiation rule"),
         (lambda x: np.sum(scipy.special.j0(x)), "j0 has no differentiation rule"),
         (lambda x: scipy.linalg.logm(np.diag(x))[0, 0], "scipy.linalg.logm has no"),
-        (lambda x: np.pad(x, 1, "maximum", stat_length=1)[0], "numpy.pad with stat_length= has no"),
-        (lambda x: np.hypot.reduce(x), "hypot.reduce has no"),
-        (lambda x: x.view(np.int64)[0] * 1.0, "ndarray.view has no"),
-        (lambda x: x.flat[0], "flat needs a plain value"),
+        (lambda x: np.vecdot(x, x, axes=[0, 0]), "vecdot with axes= has no"),
+        (lambda x: np.frompyfunc(max, 2, 1).reduce(x), "reduce with the dtype object has no"),
+        (lambda x: x.view(np.int64)[0] * 1.0, "ndarray.view with another dtype has no"),
+        (lambda x: x.data[0], "data needs a plain value"),
         (lambda x: pickle.loads(pickle.dumps(x))[0], "Pickling needs a plain value"),
         (lambda x: functools.cache(np.sin)(x[0]), "a cache needs a plain value"),
         (lambda x: np.zeros(2).flat.__setitem__(0, x[0]), "needs a plain value"),
@@ -56,7 +56,7 @@ def test_function_without_a_rule(f, cause, mode):
         (lambda x: ThreadPoolExecutor(1).submit(np.sum, x).result(), "another thread"),
         (lambda x: float(f"{x[0]:.3f}"), "read from text"),
         (lambda x: (x * 1).resize(4, refcheck=False), "cannot change"),
-        (lambda x: pjd.stop_gradient(x).partition(1), "writes into a traced array"),
+        (lambda x: pjd.stop_gradient(x).byteswap(True), "writes into a traced array"),
         (lambda x: pprint.pformat([Hidden(x)]), "was read by code"),
         (lambda x: np.copyto((y := np.tile(x, 2))[::2], y[:3]), "overlaps its target"),
     ],
@@ -114,11 +114,11 @@ def test_misuse():
 def test_refusal_cannot_be_swallowed():
     def f(x):
         try:
-            return np.sum(np.i0(x))
+            return np.sum(scipy.special.kei(x))
         except Exception:
             return 0.0
 
-    with pytest.raises(pjd.DifferentiationError, match="i0"):
+    with pytest.raises(pjd.DifferentiationError, match="kei"):
         pjd.grad(f)(X)
 
 

@@ -5,6 +5,7 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
+import scipy.special
 from helpers import assert_same
 
 import pyjdiff as pjd
@@ -144,8 +145,8 @@ def test_stop_gradient(mode):
 
 
 def test_stopped_value_may_go_anywhere(mode):
-    f = mode(pjd.grad(lambda x: np.sum(x * np.i0(pjd.stop_gradient(x)))))
-    assert_same([f(X), f(2 * X)], [np.i0(X), np.i0(2 * X)])
+    f = mode(pjd.grad(lambda x: np.sum(x * scipy.special.kei(pjd.stop_gradient(x)))))
+    assert_same([f(X), f(2 * X)], [scipy.special.kei(X), scipy.special.kei(2 * X)])
 
 
 def test_grad_follows_changing_state():

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import scipy.special
 from helpers import ROOT, assert_same
 
 import pyjdiff as pjd
@@ -49,7 +50,7 @@ def test_program_checks_its_guards(mode):
 
 
 def test_frozen_result_is_not_differentiated_as_a_constant():
-    program = pjd.trace(lambda x: np.sum(np.i0(x)), X)
+    program = pjd.trace(lambda x: np.sum(scipy.special.kei(x)), X)
     with pytest.raises(pjd.DifferentiationError, match="no rule"):
         pjd.grad(program)(X)
 

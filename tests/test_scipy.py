@@ -226,7 +226,7 @@ def test_every_handler_is_tested_and_in_the_manual():
 def test_scipy_is_not_imported_unless_the_user_does():
     done = run_python("""
         import sys, numpy as np, pyjdiff as pjd
-        pjd.jit(pjd.grad(lambda x, y: x * np.i0(y)))(1.0, 2.0)
+        pjd.jit(pjd.grad(lambda x, y: x * np.hanning(y)[1]))(1.0, 3)
         print("scipy" in sys.modules)
     """)
     assert done.stdout == "False\n"

@@ -3,6 +3,7 @@ import re
 
 import numpy as np
 import pytest
+import scipy.special
 from helpers import assert_differentiates, assert_same
 from random_programs import random_program
 
@@ -89,7 +90,7 @@ def stores_a_member(x):
         (lambda row: row if row[0] > 0 else -row, "member to member"),
         (lambda row: row[row > 0].sum(), "member to member"),
         (lambda row: np.zeros(int(row[0] > 0)), "member to member"),
-        (lambda row: np.i0(row), "member to member"),
+        (lambda row: scipy.special.kei(row), "member to member"),
         (lambda row: max(row[0], row[1]), "member to member"),
         (lambda row: row * np.random.default_rng().normal(), "draws random numbers"),
         (lambda row: math.log(row[0]), "raise an error for a member"),

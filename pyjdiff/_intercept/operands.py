@@ -6,8 +6,10 @@ import numpy as np
 
 from pyjdiff._intercept.objects import left_stand_in, stand_in
 from pyjdiff._intercept.randomness import note_arguments
+from pyjdiff._ir import DTYPES
 from pyjdiff._numpy.creation import Concatenator, as_array
 from pyjdiff._numpy.dispatch import holds_tracer, lift_all, map_tracers
+from pyjdiff._numpy.flat import FlatIterator
 from pyjdiff._numpy.indexing import indexed_by_tracer, store_target
 from pyjdiff._tracing.promotion import before_write
 from pyjdiff._tracing.tape import CURRENT
@@ -69,6 +71,8 @@ def subscript(pair: tuple[Any, Any]) -> tuple[Any, Any]:
             container = indexed_by_tracer(tape, container, key)
     elif container is np.r_ or container is np.c_:
         container = Concatenator(container)
+    elif type(container) is np.flatiter:
+        container = _flat(container, key)
     return key, stand_in(container)
 
 
@@ -77,4 +81,14 @@ def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
     if type(container) is np.ndarray and CURRENT.tape is not None and container.dtype != object:
         before_write(CURRENT.tape, container)
         container, key, value = store_target(CURRENT.tape, lift(container), key, lift_all(value))
+    elif type(container) is np.flatiter and CURRENT.tape is not None:
+        before_write(CURRENT.tape, container.base)
+        container = _flat(container, key, value)
     return key, stand_in(container), value
+
+
+def _flat(elements: Any, *operands: Any) -> Any:
+    """The `flat` of a plain array, which traced values may have been or may be written into."""
+    base = lift(elements.base)
+    is_traced = holds_tracer((base, lift_all(operands))) or FlatIterator in map(type, operands)
+    return FlatIterator(base) if is_traced and base.dtype in DTYPES else elements
