@@ -59,6 +59,9 @@ def test_function_without_a_rule(f, cause, mode):
         (lambda x: pjd.stop_gradient(x).byteswap(True), "writes into a traced array"),
         (lambda x: pprint.pformat([Hidden(x)]), "was read by code"),
         (lambda x: np.copyto((y := np.tile(x, 2))[::2], y[:3]), "overlaps its target"),
+        (lambda x: np.fill_diagonal((y := np.outer(x, x)), y[::-1, 0]), "overlaps its target"),
+        (lambda x: np.place((y := x * 1), [0, 1, 1], y[:2]), "overlaps its target"),
+        (lambda x: (y := x * 1).flat.__setitem__(slice(1, 3), y[:2]), "overlaps its target"),
     ],
 )
 def test_other_refusals(f, cause, mode):

@@ -7,7 +7,7 @@ import numpy as np
 
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import Array, dispatch, lift_all, peek_all, run_plain
-from pyjdiff._numpy.indexing import getitem
+from pyjdiff._numpy.indexing import check_apart, getitem
 from pyjdiff._numpy.layouts import numbered
 from pyjdiff._tracing.tracer import ARRAY, kind_of, lift
 
@@ -49,6 +49,7 @@ class FlatIterator:
 
     def __setitem__(self, key: Any, values: Any) -> None:
         positions = getitem(np.ravel(numbered(self.base)), self._check(key))
+        check_apart(self.base, values.base if type(values) is FlatIterator else values)
         values = values.copy() if type(values) is FlatIterator else lift_all(values)
         if not np.ndim(positions):  # one element takes no sequence
             run_plain(np.empty(1, self.base.dtype).flat.__setitem__, 0, peek_all(values))

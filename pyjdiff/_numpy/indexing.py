@@ -1,7 +1,7 @@
 """Reading and writing `x[key]`, as a chain of view steps."""
 
 import operator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -244,17 +244,28 @@ def setitem(x: Any, key: Any, value: Any) -> None:
         raise TypeError(f"'{type(peek(x)).__name__}' object does not support item assignment")
     region = run_plain(operator.getitem, peek(x), peek_all(key))
     if type(value) is Tracer and _overlap_is_undefined(peek(x), peek_all(key), region, peek(value)):
-        refuse(
-            "The source of this assignment overlaps its target in a way that NumPy does not "
-            "protect against, so the result depends on the order of its loop.",
-            "Assign a .copy() of the source.",
-        )
+        _refuse_overlap()
     fitted = _fit(value, x._node.dtype)
     is_mask = type(key) is Tracer and key.dtype == bool and key.shape == x.shape
     if is_mask and fitted.ndim == 0:  # this holds for any count of true elements
         write(x, [], bind("where", (node_of(key), fitted, node_of(x))))
     else:
         write(x, select(x._node.shape, key).steps, _spread(fitted, region.shape))
+
+
+def _refuse_overlap() -> NoReturn:
+    refuse(
+        "The source of this assignment overlaps its target in a way that NumPy does not "
+        "protect against, so the result depends on the order of its loop.",
+        "Assign a .copy() of the source.",
+    )
+
+
+def check_apart(target: Any, source: Any) -> None:
+    """For the functions of NumPy that write one element at a time, without copying the source."""
+    target, source = peek(lift(target)), peek(lift(source))
+    if type(source) is np.ndarray and source.size > 1 and np.shares_memory(target, source):
+        _refuse_overlap()
 
 
 def _overlap_is_undefined(x: Any, key: Any, region: Any, source: Any) -> bool:

@@ -8,7 +8,7 @@ from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import Array, NoRule, implements, peek_all, run_plain
 from pyjdiff._numpy.elementwise import as_mask
-from pyjdiff._numpy.indexing import getitem, setitem
+from pyjdiff._numpy.indexing import check_apart, getitem, setitem
 from pyjdiff._numpy.layouts import resize
 from pyjdiff._numpy.selection import bounded
 from pyjdiff._numpy.shapes import reshaped, static
@@ -39,6 +39,7 @@ def _put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
 @implements(np.fill_diagonal, direct=True)
 def _fill_diagonal(a: Array, val: Any, wrap: Any = False) -> None:
     _rehearse(np.fill_diagonal, a, val, wrap)
+    check_apart(a, val)
     is_diagonal = np.zeros(a.shape, bool)
     np.fill_diagonal(is_diagonal, True, wrap)
     index, values = np.nonzero(is_diagonal), _flat_values(val, a)
@@ -57,6 +58,7 @@ def _putmask(a: Array, /, mask: Any, values: Any) -> None:
 @implements(np.place, direct=True)
 def _place(arr: Array, mask: Any, vals: Any) -> None:
     _rehearse(np.place, arr, mask, vals)
+    check_apart(arr, vals)
     mask, values = np.ravel(as_mask(mask)), _flat_values(vals, arr)
     if not values.size:
         return require(~mask, "no values")
