@@ -3,6 +3,7 @@
 import functools
 import pickle
 import pprint
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -28,17 +29,16 @@ def check_message(error, cause, line, way_out):
 @pytest.mark.parametrize(
     ("f", "cause"),
     [
-        (lambda x: np.sum(np.i0(x)), "numpy.i0 has no differentiation rule"),
+        (lambda x: np.sum(scipy.special.kei(x)), "kei has no differentiation rule"),
         (lambda x: np.sum(scipy.special.j0(x)), "j0 has no differentiation rule"),
-        (lambda x: scipy.linalg.expm(np.diag(x))[0, 0], "scipy.linalg.expm has no"),
-        (lambda x: np.pad(x, 1, "maximum", stat_length=1)[0], "numpy.pad with stat_length= has no"),
-        (lambda x: np.hypot.reduce(x), "hypot.reduce has no"),
-        (lambda x: x.view(np.int64)[0] * 1.0, "ndarray.view has no"),
-        (lambda x: x.flat[0], "flat needs a plain value"),
+        (lambda x: scipy.linalg.logm(np.diag(x))[0, 0], "scipy.linalg.logm has no"),
+        (lambda x: np.vecdot(x, x, axes=[0, 0]), "vecdot with axes= has no"),
+        (lambda x: np.frompyfunc(max, 2, 1).reduce(x), "reduce with the dtype object has no"),
+        (lambda x: x.view(np.int64)[0] * 1.0, "ndarray.view with another dtype has no"),
+        (lambda x: x.data[0], "data needs a plain value"),
         (lambda x: pickle.loads(pickle.dumps(x))[0], "Pickling needs a plain value"),
         (lambda x: functools.cache(np.sin)(x[0]), "a cache needs a plain value"),
         (lambda x: np.zeros(2).flat.__setitem__(0, x[0]), "needs a plain value"),
-        (lambda x: np.random.default_rng(0).normal(x[0]), "needs a plain value"),
     ],
 )
 def test_function_without_a_rule(f, cause, mode):
@@ -56,9 +56,12 @@ def test_function_without_a_rule(f, cause, mode):
         (lambda x: ThreadPoolExecutor(1).submit(np.sum, x).result(), "another thread"),
         (lambda x: float(f"{x[0]:.3f}"), "read from text"),
         (lambda x: (x * 1).resize(4, refcheck=False), "cannot change"),
-        (lambda x: pjd.stop_gradient(x).partition(1), "writes into a traced array"),
+        (lambda x: pjd.stop_gradient(x).byteswap(True), "writes into a traced array"),
         (lambda x: pprint.pformat([Hidden(x)]), "was read by code"),
         (lambda x: np.copyto((y := np.tile(x, 2))[::2], y[:3]), "overlaps its target"),
+        (lambda x: np.fill_diagonal((y := np.outer(x, x)), y[::-1, 0]), "overlaps its target"),
+        (lambda x: np.place((y := x * 1), [0, 1, 1], y[:2]), "overlaps its target"),
+        (lambda x: (y := x * 1).flat.__setitem__(slice(1, 3), y[:2]), "overlaps its target"),
     ],
 )
 def test_other_refusals(f, cause, mode):
@@ -114,34 +117,36 @@ def test_misuse():
 def test_refusal_cannot_be_swallowed():
     def f(x):
         try:
-            return np.sum(np.i0(x))
+            return np.sum(scipy.special.kei(x))
         except Exception:
             return 0.0
 
-    with pytest.raises(pjd.DifferentiationError, match="i0"):
+    with pytest.raises(pjd.DifferentiationError, match="kei"):
         pjd.grad(f)(X)
 
 
 class Hidden:
-    """Python calls these methods from C, without hooks, so they see the memory of `buffer`."""
+    """Code without hooks sees the memory of `buffer`."""
 
     def __init__(self, x):
         self.buffer = np.zeros(3)
         self.buffer[:] = x
 
-    def __abs__(self):
-        return np.sum(2 * self.buffer)
+    def __int__(self):
+        return int(self.buffer[0] > 0)
 
-    def __len__(self):
-        self.buffer.fill(0)
+    def wipe(self):
+        thread = threading.Thread(target=lambda: self.buffer.fill(0))
+        thread.start()
+        thread.join()
         return 0
 
 
 def test_unseen_access_to_a_written_array_is_refused(mode):
     with pytest.raises(pjd.DifferentiationError, match="was read by code"):
-        mode(pjd.grad(lambda x: abs(Hidden(x)) * x[0]))(X)
+        mode(pjd.grad(lambda x: int(Hidden(x)) * x[0]))(X)
     with pytest.raises(pjd.DifferentiationError, match="was written by code"):
-        mode(pjd.grad(lambda x: len(h := Hidden(x)) + h.buffer[0]))(X)
+        mode(pjd.grad(lambda x: (h := Hidden(x)).wipe() + h.buffer[0]))(X)
 
 
 def test_numpys_errors_arise_on_the_users_line(mode):

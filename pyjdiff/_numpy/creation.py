@@ -85,7 +85,9 @@ def _full(shape: Any, fill_value: Array, dtype: Any = None, order: Any = "C") ->
 
 
 @implements(np.full_like)
-def _full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:
+def _full_like(
+    a: Array, fill_value: Array, dtype: Any = None, order: Any = "K", *, shape: Any = None
+) -> Array:
     return _full(np.shape(peek_all(a)) if shape is None else shape, fill_value)
 
 
@@ -104,16 +106,6 @@ for _f in (np.zeros_like, np.ones_like, np.empty_like, np.shape, np.ndim, np.siz
 for _f in (np.iscomplexobj, np.isrealobj, np.iterable, np.array2string, np.array_str):
     _describes(_f)
 implements(np.result_type, direct=True)(lambda *args: np.result_type(*map(peek, args)))
-
-
-@implements(np.linspace)
-def _linspace(
-    start: Array, stop: Array, num: int = 50, endpoint: bool = True, retstep: bool = False
-) -> Any:
-    start, stop = as_array(start), as_array(stop)
-    fractions, share = np.linspace(0, 1, int(num), bool(endpoint), retstep=True)
-    points = start + fractions.reshape(-1, *[1] * max(start.ndim, stop.ndim)) * (stop - start)
-    return (points, None if np.isnan(share) else share * (stop - start)) if retstep else points
 
 
 class Concatenator:

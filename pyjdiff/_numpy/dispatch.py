@@ -6,7 +6,6 @@ A handler then says the same thing in primitives, and may take its arguments to 
 
 import functools
 import importlib
-import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Hashable, Iterator
@@ -15,6 +14,8 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from pyjdiff._errors import name_of
+from pyjdiff._numpy.options import NoRule as NoRule
+from pyjdiff._numpy.options import name_surplus, options_for
 from pyjdiff._tracing.session import check_plain
 from pyjdiff._tracing.tape import CURRENT, Node, bind, cast, guard, refuse
 from pyjdiff._tracing.tracer import (
@@ -36,6 +37,8 @@ F = TypeVar("F", bound=Function)
 HANDLERS: dict[Any, Function] = {}
 #: Handlers that write, or that are too common to run twice; they raise NumPy's errors themselves.
 _DIRECT: set[Any] = set()
+#: The ids of those that run with no tracer among the arguments, since an iterator may yield one.
+_ALWAYS: set[int] = set()
 #: Functions whose handlers are right for complex numbers, and those that have another for them.
 COMPLEX_SAFE: set[Any] = set()
 COMPLEX_HANDLERS: dict[Any, Function] = {}
@@ -44,14 +47,13 @@ _NESTING = (list, tuple, dict)
 _PLAIN_ATOMS = frozenset((int, float, bool, str, type(None)))
 
 
-class NoRule(Exception):
-    """Raised by a handler for options that it does not cover."""
-
-
-def implements(*functions: Any, direct: bool = False, complex: bool = False) -> Callable[[F], F]:
+def implements(
+    *functions: Any, direct: bool = False, always: bool = False, complex: bool = False
+) -> Callable[[F], F]:
     def register(handler: F) -> F:
         HANDLERS.update(dict.fromkeys(functions, handler))
         _DIRECT.update(functions if direct else ())
+        _ALWAYS.update(map(id, functions if always else ()))
         COMPLEX_SAFE.update(functions if complex else ())
         return handler
 
@@ -68,17 +70,17 @@ def implements_complex(f: Any) -> Callable[[F], F]:
     return register
 
 
-def _map_nested(f: Function, value: Any) -> Any:
+def map_arrays(f: Function, value: Any) -> Any:
     """Containers in which nothing changes are returned as they are."""
     kind = type(value)
     if kind is Tracer or kind is np.ndarray:
         return f(value)
     if kind is slice:
-        return slice(*_map_nested(f, (value.start, value.stop, value.step)))
+        return slice(*map_arrays(f, (value.start, value.stop, value.step)))
     if not isinstance(value, _NESTING):
         return value
     old = value.values() if isinstance(value, dict) else value
-    new = [_map_nested(f, item) for item in old]
+    new = [map_arrays(f, item) for item in old]
     if all(a is b for a, b in zip(old, new)):
         return value
     if isinstance(value, dict):
@@ -87,15 +89,15 @@ def _map_nested(f: Function, value: Any) -> Any:
 
 
 def map_tracers(f: Function, value: Any) -> Any:
-    return _map_nested(lambda leaf: f(leaf) if type(leaf) is Tracer else leaf, value)
+    return map_arrays(lambda leaf: f(leaf) if type(leaf) is Tracer else leaf, value)
 
 
 def lift_all(value: Any) -> Any:
-    return _map_nested(lift, value)
+    return map_arrays(lift, value)
 
 
 def peek_all(value: Any) -> Any:
-    return _map_nested(peek, value)
+    return map_arrays(peek, value)
 
 
 def tracers_in(value: Any) -> Iterator[Tracer]:
@@ -127,6 +129,12 @@ def _is_differentiated(value: Any) -> bool:
 
 def run_plain(f: Function, *args: Any, **kwargs: Any) -> Any:
     """Run NumPy's own code on plain values during a trace."""
+    if CURRENT.tape is not None and CURRENT.tape.shapes_only:
+        return CURRENT.tape.shapes_only.of_call(f, args, kwargs, exact=True)
+    return _run_noting_errors(f, args, kwargs)
+
+
+def _run_noting_errors(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     try:
         return f(*args, **kwargs)
     except Exception:
@@ -172,12 +180,16 @@ def _scipy_handler(f: Function) -> Function | None:
 def dispatch(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`f(*args, **kwargs)`, recorded."""
     args, kwargs = lift_all(args), lift_all(kwargs)
-    if not holds_tracer((args, kwargs)):
+    if type(kwargs.get("like")) is Tracer:  # it asks for an ndarray, which is the default
+        kwargs = {name: value for name, value in kwargs.items() if name != "like"}
+    if not holds_tracer((args, kwargs)) and (id(f) not in _ALWAYS or CURRENT.tape is None):
         return f(*args, **kwargs)
     handler = (HANDLERS.get(f) or _scipy_handler(f)) if isinstance(f, Hashable) else None
     if handler is None:
         return call_without_rule(f, name_of(f), args, kwargs)
-    options = {name: value for name, value in kwargs.items() if name != "out"}
+    args, kwargs = name_surplus(f, handler, args, kwargs)
+    # `overwrite_input` only allows a write, and NumPy's own run must not make it.
+    options = {k: value for k, value in kwargs.items() if k not in ("out", "overwrite_input")}
     out = kwargs.get("out")
     try:
         takes_complex = f in COMPLEX_SAFE
@@ -185,15 +197,19 @@ def dispatch(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if f not in COMPLEX_HANDLERS:
                 raise NoRule("complex numbers")
             handler, takes_complex = COMPLEX_HANDLERS[f], True
-        _check_options(handler, args, options)
+        taken = options_for(f, handler, len(args), options)
         if f in _DIRECT:
-            result = handler(*args, **options)
+            result = handler(*args, **taken)
+        elif CURRENT.tape is not None and (shapes := CURRENT.tape.shapes_only):
+            trial = shapes.of_call(f, peek_all(args), peek_all(options), exact=False)
+            result = handler(*args, **taken)
+            result = _adopt(result, shapes.like(result, trial))
         else:
             expected = run_plain(f, *peek_all(args), **peek_all(options))
             if not takes_complex and holds_complex(expected):
                 raise NoRule("a complex result")
             with np.errstate(all="ignore"):  # NumPy has warned already
-                result = _adopt(handler(*args, **options), expected)
+                result = _adopt(handler(*args, **taken), expected)
     except NoRule as reason:
         return call_without_rule(f, f"{name_of(f)} with {reason}", args, kwargs)
     honour_errstate(result)
@@ -211,19 +227,15 @@ def store_output(out: Array, result: Array) -> Array:
     return lift(out)
 
 
-_accepted: set[tuple[Any, ...]] = set()
-
-
-def _check_options(handler: Function, args: tuple[Any, ...], options: dict[str, Any]) -> None:
-    form = (handler, len(args), *options)
-    if form not in _accepted:
-        signature = inspect.signature(handler)
-        try:
-            signature.bind(*args, **options)
-        except TypeError:
-            unknown = [f"{name}=" for name in options if name not in signature.parameters]
-            raise NoRule(", ".join(unknown) or "these arguments") from None
-        _accepted.add(form)
+def rehearsed(f: Function, handler: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For a direct handler that does want NumPy's `f` to run first."""
+    if CURRENT.tape is not None and (shapes := CURRENT.tape.shapes_only):
+        trial = shapes.of_call(f, peek_all(args), peek_all(kwargs), exact=False)
+        result = handler(*args, **kwargs)
+        return _adopt(result, shapes.like(result, trial))
+    expected = run_plain(f, *peek_all(args), **peek_all(kwargs))
+    with np.errstate(all="ignore"):
+        return _adopt(handler(*args, **kwargs), expected)
 
 
 def _adopt(result: Any, expected: Any) -> Any:
@@ -259,7 +271,7 @@ def call_without_rule(f: Function, name: str, args: tuple[Any, ...], kwargs: dic
     else:
         refuse_function(name)
     try:
-        return run_plain(f, *args, **kwargs)
+        return _run_noting_errors(f, args, kwargs)
     except ValueError as error:
         if "read-only" not in str(error):  # frozen copies are, so that no write is lost
             raise

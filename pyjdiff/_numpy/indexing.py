@@ -1,7 +1,7 @@
 """Reading and writing `x[key]`, as a chain of view steps."""
 
 import operator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import (
     RAISED,
     Array,
-    NoRule,
     holds_tracer,
     implements,
     lift_all,
@@ -48,7 +47,16 @@ from pyjdiff._tracing.tracer import (
     wrap,
     write,
 )
-from pyjdiff._tracing.views import Gather, Permute, Reshape, ScatterAdd, Slice, Step, read_through
+from pyjdiff._tracing.views import (
+    Gather,
+    Permute,
+    Reshape,
+    ScatterAdd,
+    Slice,
+    Step,
+    StridedGather,
+    read_through,
+)
 
 _INDEX = np.dtype(np.int64)
 
@@ -177,7 +185,7 @@ def getitem(x: Any, key: Any) -> Array:
     if type(expected) is not np.ndarray:
         return wrap(read_through(node_of(x), steps), NUMPY_SCALAR)
     if is_view:
-        return view_of(x, steps)
+        return view_of(x, [StridedGather(*s) if type(s) is Gather else s for s in steps])
     node = read_through(node_of(x), steps)
     return wrap(Node(node.tape, node.id, expected, node.regions))
 
@@ -236,17 +244,28 @@ def setitem(x: Any, key: Any, value: Any) -> None:
         raise TypeError(f"'{type(peek(x)).__name__}' object does not support item assignment")
     region = run_plain(operator.getitem, peek(x), peek_all(key))
     if type(value) is Tracer and _overlap_is_undefined(peek(x), peek_all(key), region, peek(value)):
-        refuse(
-            "The source of this assignment overlaps its target in a way that NumPy does not "
-            "protect against, so the result depends on the order of its loop.",
-            "Assign a .copy() of the source.",
-        )
+        _refuse_overlap()
     fitted = _fit(value, x._node.dtype)
     is_mask = type(key) is Tracer and key.dtype == bool and key.shape == x.shape
     if is_mask and fitted.ndim == 0:  # this holds for any count of true elements
         write(x, [], bind("where", (node_of(key), fitted, node_of(x))))
     else:
         write(x, select(x._node.shape, key).steps, _spread(fitted, region.shape))
+
+
+def _refuse_overlap() -> NoReturn:
+    refuse(
+        "The source of this assignment overlaps its target in a way that NumPy does not "
+        "protect against, so the result depends on the order of its loop.",
+        "Assign a .copy() of the source.",
+    )
+
+
+def check_apart(target: Any, source: Any) -> None:
+    """For the functions of NumPy that write one element at a time, without copying the source."""
+    target, source = peek(lift(target)), peek(lift(source))
+    if type(source) is np.ndarray and source.size > 1 and np.shares_memory(target, source):
+        _refuse_overlap()
 
 
 def _overlap_is_undefined(x: Any, key: Any, region: Any, source: Any) -> bool:
@@ -308,11 +327,3 @@ def _copyto(dst: Array, src: Array, casting: Any = "same_kind", where: Array = T
     sample = plain if np.isscalar(plain) else np.empty(0, np.asarray(plain).dtype)
     np.copyto(np.empty(0, dst.dtype), sample, casting)
     setitem(dst, ..., src if where is True else np.where(as_array(where), as_array(src), dst))
-
-
-@implements(np.fill_diagonal, direct=True)
-def _fill_diagonal(a: Array, val: Array) -> None:
-    if a.ndim != 2 or np.size(peek_all(val)) not in (1, min(a.shape)):
-        raise NoRule("these shapes")
-    index = np.arange(min(a.shape))
-    setitem(a, (index, index), np.ravel(as_array(val)))
