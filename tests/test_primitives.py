@@ -163,7 +163,8 @@ end
 rule_method(key) = only(m for m in methods(PyJDiff.gradient_rule) if rule_key(m) == key)
 function delete_rule(key)
     method = rule_method(key)
-    lines = readlines(joinpath(dirname(pathof(PyJDiff)), "rules", basename(string(method.file))))
+    folder, file = splitpath(string(method.file))[end-1:end]
+    lines = readlines(joinpath(dirname(pathof(PyJDiff)), folder, file))
     global deleted_rule = first(Meta.parse(join(lines[method.line:end], '\\n'), 1))
     Base.delete_method(method)
 end
