@@ -197,7 +197,11 @@ def parts_of_a_plain_array(x):
     z[1, 0] = x[0] * 3j
     z.imag *= x
     z.real = z.real[::-1] + 1
-    return z, imag
+    fresh, looped = np.empty(3, complex), np.ones(3, complex)
+    fresh.real, fresh.imag = x, [x[1], 2, x[0]]
+    for i, item in enumerate(looped):
+        looped[(i + 1) % 3] = item * fresh[i]
+    return z, imag, looped
 
 
 def python_numbers(x):

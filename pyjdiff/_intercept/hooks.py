@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.random import BitGenerator
 
 from pyjdiff._intercept import logged, operands, special_methods
@@ -38,6 +39,8 @@ def store_attribute(triple: tuple[Any, Any, str]) -> tuple[str, Any, Any]:
     value, owner, name = triple
     logged.note_attribute(owner, name, value)
     notice_owner(owner, "__setattr__")
+    if type(owner) is np.ndarray and name in ("real", "imag"):  # a write into the array
+        _, owner, value = operands.store((value, owner, ...))
     return name, attribute(owner), value
 
 

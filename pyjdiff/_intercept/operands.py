@@ -38,7 +38,12 @@ def iterable(values: Any) -> Any:
     values, tape = lift(values), CURRENT.tape
     if tape is not None and tape.replayed:
         note_arguments(tape, (values,))
-    if tape is not None and type(values) is np.ndarray and values.ndim and values.dtype.kind == "f":
+    if (
+        tape is not None
+        and type(values) is np.ndarray
+        and values.ndim
+        and values.dtype.kind in "fc"
+    ):
         # The loop's body may write a traced value into an element that is still to come.
         return (lift(values)[i] for i in range(len(values)))
     return stand_in(values)
