@@ -5,11 +5,10 @@ from typing import Any
 
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
 from pyjdiff._executable import bind_subprogram, load
-from pyjdiff._ir import ArrayType, Type
 from pyjdiff._snapshot import Call, input_structures, take_snapshot
 from pyjdiff._structure import flatten, sketch, unflatten
-from pyjdiff._tracing.session import leaf_value, pack
-from pyjdiff._tracing.tape import Value, bind, refuse
+from pyjdiff._tracing.session import leaf_value, leaves_of, pack
+from pyjdiff._tracing.tape import refuse
 from pyjdiff._tracing.tracer import Tracer, lift, node_of, peek, wrap
 
 
@@ -50,21 +49,15 @@ class Program:
             type(leaf) is Tracer and node_of(leaf).is_differentiated for leaf in leaves
         ):
             refuse(
-                f"The program of {self._name} holds the result of a function with no rule.",
-                f"Differentiate {self._name} itself to see which.",
+                f"The program of {self._name} holds the result of a function with no rule, or of "
+                "a custom_vjp without its rule.",
+                f"Differentiate {self._name} itself.",
             )
         values = map(leaf_value, leaves)
         inputs = [*[pack(s, values) for s in input_structures(call)], *snapshot.constants]
         program = snapshot.program
         output = bind_subprogram("call", inputs, program.output_type, program)
-        return snapshot.result(call, _leaves_of(program.output_type, output), wrap)
-
-
-def _leaves_of(type_: Type, value: Value) -> list[Value]:
-    if isinstance(type_, ArrayType):
-        return [value]
-    parts = [_leaves_of(t, bind("getindex", (value,), i)) for i, t in enumerate(type_.elements)]
-    return [leaf for part in parts for leaf in part]
+        return snapshot.result(call, leaves_of(program.output_type, output), wrap)
 
 
 def _plain_call(args: tuple[Any, ...]) -> Call:
