@@ -1,7 +1,7 @@
 """Exact, fast gradients of ordinary NumPy code."""
 
 from pyjdiff import _numpy as _numpy  # registers NumPy's functions with the tracer
-from pyjdiff import tree
+from pyjdiff import nn, tree
 from pyjdiff._check import check_grads
 from pyjdiff._control.checkpoint import checkpoint
 from pyjdiff._control.cond import cond
@@ -29,6 +29,7 @@ __all__ = [
     "jacobian",
     "jit",
     "jvp",
+    "nn",
     "scan",
     "stop_gradient",
     "trace",
