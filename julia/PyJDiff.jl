@@ -24,6 +24,7 @@ include("math/numpy_semantics.jl")
 include("math/special.jl")
 include("math/complex.jl")
 include("math/fourier.jl")
+include("math/vectors.jl")
 
 include("rules/tangents.jl")
 include("rules/macros.jl")
@@ -51,6 +52,9 @@ include("control/while_loop.jl")
 include("control/checkpoint.jl")
 include("control/custom_vjp.jl")
 
+include("rules/convolution.jl")
+include("rules/ctc.jl")
+
 include("cpu/memory.jl")
 include("cpu/routines.jl")
 include("cpu/matmul.jl")
@@ -70,9 +74,13 @@ include("cpu/workers.jl")
 include("cpu/parallel.jl")
 include("cpu/plan.jl")
 include("cpu/control.jl")
+include("cpu/contraction.jl")
+include("cpu/convolution.jl")
+include("cpu/ctc.jl")
 
 include("bridge.jl")
 include("precompile_control.jl")
+include("precompile_vision.jl")
 include("precompile.jl")
 
 end

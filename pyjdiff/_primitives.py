@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff import _convolve, _ctc
 from pyjdiff._errors import DifferentiationError, GuardFailed
 from pyjdiff._ir import Shape
 
@@ -218,6 +219,11 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "cumulative_sum": lambda x, axis: np.add.accumulate(x, axis, x.dtype),
     "matmul": np.matmul,
     "chain_matmul": _chain_matmul,
+    "convolve": _convolve.convolve,
+    "convolve_to_images": _convolve.convolve_to_images,
+    "convolve_to_kernels": _convolve.convolve_to_kernels,
+    "ctc": _ctc.ctc,
+    "ctc_gradient": _ctc.ctc_gradient,
     # Where these raise LinAlgError, the executor gives NaN.
     "solve": _solve,
     "chain_solve": _chain_solve,

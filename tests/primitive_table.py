@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+from vision_oracles import STEPS, aligned, convolved, ctc_by_paths, transposed
 
 import pyjdiff as pjd
 from pyjdiff._primitives import GENERAL, LOWER, OF_SVD, UFUNCS, UPPER
@@ -82,6 +83,8 @@ CUBE = Operand(lambda n: (4, n, 5))
 # With 7 indices into 4 places, some repeat; negative ones count from the end.
 INDEXED = [CUBE, Operand(lambda n: (7,), -4, 4, np.int64), Operand(lambda n: (7, n, 5))]
 REGION = (3, 0, 2), (-2, 1, 0)
+IMAGES, KERNELS = Operand(lambda n: (2, n, 5)), Operand(lambda n: (2, n, 2))
+FEATURES, SCORES = Operand(lambda n: (2, 2, 2)), Operand(lambda n: (n, 4, 3))
 
 
 def indexed(op, numpy, count):
@@ -243,6 +246,15 @@ TABLE = {op: ufunc_row(op, ufunc) for op, ufunc in UFUNCS.items()} | {
     "cumulative_sum": primitive("cumulative_sum", lambda x: x.cumsum(1), [CUBE], 1),
     "matmul": primitive("matmul", np.matmul, BATCH),
     "chain_matmul": primitive("chain_matmul", np.matmul, BATCH),
+    "convolve": primitive("convolve", convolved, [IMAGES, KERNELS], *STEPS, False),
+    "convolve_to_images": primitive(
+        "convolve_to_images", transposed(0), [FEATURES, KERNELS], *STEPS, (5,)
+    ),
+    "convolve_to_kernels": primitive(
+        "convolve_to_kernels", transposed(1), [IMAGES, FEATURES], *STEPS, (2,)
+    ),
+    "ctc": Row(aligned("ctc"), lambda x: ctc_by_paths(x)[0], (SCORES,)),
+    "ctc_gradient": Row(aligned("ctc_gradient"), lambda x: ctc_by_paths(x)[1], (SCORES,)),
     "solve": conditioned("solve", np.linalg.solve, SYSTEMS, GENERAL),
     "chain_solve": conditioned(
         "chain_solve", lambda a, b: np.linalg.solve(np.triu(a), b), SYSTEMS, UPPER

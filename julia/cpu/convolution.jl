@@ -1,0 +1,95 @@
+# Each member of the convolution family is a contraction with a view of the windows of an array.
+
+"Where the axes of a convolution's arrays are. `taps` are the extra ones of a view of windows."
+struct ConvolutionAxes
+    groups::Ints
+    members::Ints  # the filters of kernels
+    channels::Ints  # the filters of features
+    positions::Ints  # the taps of kernels
+    taps::Ints
+end
+
+function ConvolutionAxes(type::ArrayType, stride::Ints)
+    rank = length(type.shape)
+    groups = rank - length(stride) - 2
+    return ConvolutionAxes(1:groups, [groups + 1], [groups + 2], groups+3:rank, rank+1:rank+length(stride))
+end
+
+"`x` with zeros `before` and `after` its last axes."
+function with_margins(lowering::Lowering, x::View, before::Ints, after::Ints)
+    iszero(before) && iszero(after) && return x
+    leading = zeros(Int, length(x.shape) - length(before))
+    result = filled_array(constant(lowering, zero(x.dtype)), x.shape .+ [leading; before .+ after])
+    assign!(lowering, :copy, [x], slice_view(result, [leading; before], one.(x.shape), x.shape))
+    return result
+end
+
+"The view with `x[..., start + position * stride + tap * dilation]` at `[..., position..., tap...]`."
+function windows(x::View, start::Ints, positions::Ints, stride::Ints, taps::Ints, dilation::Ints)
+    leading = 1:length(x.shape)-length(start)
+    steps = x.strides[length(leading)+1:end]
+    shift = sum(start .* steps; init=0)
+    return restride(x, [x.shape[leading]; positions; taps], [x.strides[leading]; steps .* stride; steps .* dilation], shift)
+end
+
+zeros_view(lowering::Lowering, dtype::DataType, shape::Ints) = broadcast_view(constant(lowering, zero(dtype)), shape)
+
+lowers(:convolve) do lowering, type, x::View, w::View, stride::Ints, padding::Ints, dilation::Ints, chain::Bool
+    (0 in type.shape || 0 in w.shape) && return zeros_view(lowering, type.dtype, type.shape)
+    (; groups, members, channels, positions, taps), y = ConvolutionAxes(type, stride), new_array(type.dtype, type.shape)
+    patches = windows(with_margins(lowering, x, padding, padding), zero(stride), y.shape[positions], stride, w.shape[positions], dilation)
+    contract!(lowering,
+        GroupedView(y, groups, channels, [members; positions]),
+        GroupedView(w, groups, members, [channels; positions]),
+        GroupedView(patches, groups, [channels; taps], [members; positions]), chain)
+    y
+end
+
+lowers(:convolve_to_kernels) do lowering, type, x::View, u::View, stride::Ints, padding::Ints, dilation::Ints, sizes::Ints
+    (0 in type.shape || 0 in u.shape) && return zeros_view(lowering, type.dtype, type.shape)
+    (; groups, members, channels, positions, taps), w = ConvolutionAxes(type, stride), new_array(type.dtype, type.shape)
+    patches = windows(with_margins(lowering, x, padding, padding), zero(stride), u.shape[positions], stride, sizes, dilation)
+    # The windows are on the left, so that it is the smaller array that is packed across its grain.
+    contract!(lowering,
+        GroupedView(w, groups, [channels; positions], members),
+        GroupedView(patches, groups, [channels; taps], [members; positions]),
+        GroupedView(u, groups, [members; positions], channels), true)
+    w
+end
+
+# Positions that are a whole stride apart are reached by the same taps, and make one contraction.
+lowers(:convolve_to_images) do lowering, type, u::View, w::View, stride::Ints, padding::Ints, dilation::Ints, sizes::Ints
+    (0 in type.shape || 0 in u.shape) && return zeros_view(lowering, type.dtype, type.shape)
+    (; groups, members, channels, positions, taps), x = ConvolutionAxes(type, stride), new_array(type.dtype, type.shape)
+    kernel, phases, leading = w.shape[positions], min.(stride, sizes), 1:only(channels)
+    tap_step, before, after = zero(stride), zero(stride), zero(stride)
+    for i in eachindex(stride)
+        tap_step[i] = stride[i] ÷ gcd(stride[i], dilation[i])
+        before[i] = max(0, fld((kernel[i] - 1) * dilation[i] - padding[i], stride[i]))
+        after[i] = max(0, (sizes[i] - 1 + padding[i]) ÷ stride[i] + 1 - u.shape[positions[i]])
+    end
+    u = with_margins(lowering, u, before, after)
+    part(view::View, start::Ints, step::Ints, shape::Ints) =
+        slice_view(view, [zero(leading); start], [ones(Int, length(leading)); step], [view.shape[leading]; shape])
+    for number in 0:prod(phases)-1
+        phase, counts, first_tap, tap_counts, start, back = (zero(stride) for _ in 1:6)
+        for i in eachindex(stride)
+            number, phase[i] = divrem(number, phases[i])
+            reach = phase[i] + padding[i]
+            tap = findfirst(tap -> (reach - tap * dilation[i]) % stride[i] == 0, 0:kernel[i]-1)
+            first_tap[i] = tap === nothing ? kernel[i] : tap - 1
+            counts[i], tap_counts[i] = cld(sizes[i] - phase[i], stride[i]), cld(kernel[i] - first_tap[i], tap_step[i])
+            start[i], back[i] = before[i] + (reach - first_tap[i] * dilation[i]) ÷ stride[i], -tap_step[i] * dilation[i] ÷ stride[i]
+        end
+        target = part(x, phase, stride, counts)
+        if 0 in tap_counts
+            assign!(lowering, :copy, [zeros_view(lowering, x.dtype, target.shape)], target)
+            continue
+        end
+        contract!(lowering,
+            GroupedView(target, groups, channels, [members; positions]),
+            GroupedView(part(w, first_tap, tap_step, tap_counts), groups, channels, [members; positions]),
+            GroupedView(windows(u, start, counts, one.(stride), tap_counts, back), groups, [channels; taps], [members; positions]), true)
+    end
+    x
+end
