@@ -1,7 +1,7 @@
 """Exact, fast gradients of ordinary NumPy code."""
 
 from pyjdiff import _numpy as _numpy  # registers NumPy's functions with the tracer
-from pyjdiff import nn, tree
+from pyjdiff import nn, optim, tree
 from pyjdiff._check import check_grads
 from pyjdiff._control.checkpoint import checkpoint
 from pyjdiff._control.cond import cond
@@ -30,6 +30,7 @@ __all__ = [
     "jit",
     "jvp",
     "nn",
+    "optim",
     "scan",
     "stop_gradient",
     "trace",

@@ -1,7 +1,52 @@
 """Neural-network layers as pure functions of a dict of parameters with PyTorch's names."""
 
+from pyjdiff.nn._activations import (
+    LeakyReLU,
+    gelu,
+    log_softmax,
+    relu,
+    sigmoid,
+    silu,
+    softmax,
+    softplus,
+)
+from pyjdiff.nn._basic import Dense, Dropout, Embedding, Flatten
+from pyjdiff.nn._files import load, save
+from pyjdiff.nn._losses import (
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    huber_loss,
+    l1_loss,
+    mse_loss,
+    pinball_loss,
+)
+from pyjdiff.nn._normalisation import BatchNorm, LayerNorm
 from pyjdiff.nn._sequential import Sequential
+from pyjdiff.nn._summary import summary
 
 __all__ = [
+    "BatchNorm",
+    "Dense",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "LayerNorm",
+    "LeakyReLU",
     "Sequential",
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "gelu",
+    "huber_loss",
+    "l1_loss",
+    "load",
+    "log_softmax",
+    "mse_loss",
+    "pinball_loss",
+    "relu",
+    "save",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "summary",
 ]

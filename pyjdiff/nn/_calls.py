@@ -13,7 +13,7 @@ class LayerCall(NamedTuple):
 
     #: Such as "2.0" for the first layer of the third; empty outside a Sequential.
     place: str
-    label: str
+    layer: Any
     params: Any
     x: Any
     y: Any
@@ -65,5 +65,5 @@ def run(layer: object, params: Any, x: Any, compute: Callable[[], Any]) -> Any:
         result = compute()
     y = result[0] if type(result) is tuple else result
     stop = len(tape.statements) if tape else 0
-    observer(LayerCall(STATE.place, repr(layer), params, x, y, tape, range(start, stop)))
+    observer(LayerCall(STATE.place, layer, params, x, y, tape, range(start, stop)))
     return result

@@ -27,6 +27,7 @@ import functools
 import inspect
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
@@ -37,7 +38,7 @@ from pyjdiff._eval_shape import ShapeDtype
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import Shape
 from pyjdiff._numpy.creation import as_array
-from pyjdiff._tracing.tracer import lift
+from pyjdiff._numpy.dispatch import lift_all
 from pyjdiff.nn import _calls
 
 #: A NumPy array, or a tracer that stands for one.
@@ -64,14 +65,16 @@ def filled(shape: Shape, value: float) -> Parameter:
 
 def as_operand(x: Any) -> Array:
     """An array, a number or a nested list of them as one array, traced if any part is."""
-    return as_array(lift(x))
+    return as_array(lift_all(x))
 
 
 def describe(x: Any) -> Any:
     """The `ShapeDtype` of an input; for a list or tuple of arrays, a list of them."""
     if isinstance(x, (list, tuple)) and x and all(getattr(step, "shape", ()) for step in x):
         return [describe(step) for step in x]
-    x = x if hasattr(x, "shape") and hasattr(x, "dtype") else as_operand(x)
+    if isinstance(x, dict):  # for a function that opens a Sequential
+        return {key: describe(value) for key, value in x.items()}
+    x = x if isinstance(getattr(x, "dtype", None), (np.dtype, type)) else as_operand(x)
     return ShapeDtype(x.shape, x.dtype)
 
 
@@ -117,6 +120,9 @@ class Layer:
     """Options, and pure functions of parameters and an input."""
 
     _holds_layers = False
+    #: Matches the parameters that this kind of layer has under any options. One that this layer
+    #: lacks is refused, since ignoring it would quietly compute another model.
+    _parameter_names = "weight|bias"
 
     def init(self, rng: np.random.Generator, x: Any) -> Arrays:
         """New parameters for inputs like `x`, of which only the shape and dtype are read.
@@ -204,6 +210,12 @@ class Layer:
                     f"needs {name!r} of shape {parameter.shape} for an input of shape "
                     f"{shape_of(x)}, and was given one of shape {arrays[name].shape}.",
                     "Make the parameters with this layer's init, on an input like this one.",
+                )
+        for name in params if isinstance(params, Mapping) else ():
+            if name not in arrays and re.fullmatch(self._parameter_names, str(name)):
+                self._fail(
+                    f"has no parameter {name!r}, and was given one.",
+                    "Give the layer the options that these parameters were made for.",
                 )
         return arrays
 

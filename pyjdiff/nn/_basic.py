@@ -1,0 +1,139 @@
+"""Dense, Embedding, Dropout and Flatten."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from pyjdiff._errors import explain
+from pyjdiff._gradients import stop_gradient
+from pyjdiff._intercept.callees import intercept
+from pyjdiff._ir import Shape
+from pyjdiff._numpy.indexing import getitem
+from pyjdiff._tracing.tape import CURRENT
+from pyjdiff.nn._layer import (
+    Array,
+    Arrays,
+    Layer,
+    Parameter,
+    as_operand,
+    check_generator,
+    positive_integer,
+    shape_of,
+    uniform,
+)
+from pyjdiff.nn._operands import as_real, first_invalid, number_within
+
+
+class Dense(Layer):
+    """`x @ weight.T + bias` on the last axis: PyTorch's `Linear`."""
+
+    def __init__(self, out_features: int, bias: bool = True) -> None:
+        self.out_features = positive_integer(self, "out_features", out_features)
+        if not isinstance(bias, (bool, np.bool_)):
+            cause = f"Dense was given bias={bias!r}."
+            way_out = "Pass only the width of the output: init reads that of the input."
+            raise TypeError(explain(cause, way_out))
+        self.bias = bias
+
+    def _parameters(self, x: Any) -> dict[str, Parameter]:
+        if not (shape := shape_of(x)):
+            self._fail("was given an input of shape ().", "Give it a last axis of features.")
+        weight = {"weight": uniform((self.out_features, shape[-1]), shape[-1])}
+        return weight | ({"bias": uniform((self.out_features,), shape[-1])} if self.bias else {})
+
+    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
+        x = as_operand(x)
+        self._check_width(params, "weight", x)
+        arrays = self._arrays(params, x)
+        self._hint_width(self.out_features)
+        *leading, width = x.shape
+        y = x.reshape(math.prod(leading), width) @ arrays["weight"].T  # one product, not a batch
+        return (y + arrays["bias"] if self.bias else y).reshape(*leading, self.out_features)
+
+
+class Embedding(Layer):
+    """The rows of a table, for integers of any shape. Row `padding_idx` gets no gradient."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        dtype: DTypeLike = "float64",
+    ) -> None:
+        self.num_embeddings = positive_integer(self, "num_embeddings", num_embeddings)
+        self.embedding_dim = positive_integer(self, "embedding_dim", embedding_dim)
+        if padding_idx is not None:
+            number_within(self, "padding_idx", padding_idx, -num_embeddings, num_embeddings - 1)
+            padding_idx = operator.index(padding_idx) % num_embeddings
+        self.padding_idx, self.dtype = padding_idx, np.dtype(dtype).name
+        if self.dtype not in ("float32", "float64"):
+            cause = f"Embedding was given dtype={self.dtype}."
+            raise TypeError(explain(cause, "Pass float32 or float64."))
+
+    def _dtype(self, x: Any) -> np.dtype[Any]:
+        return np.dtype(self.dtype)
+
+    def _parameters(self, x: Any) -> dict[str, Parameter]:
+        return {"weight": Parameter((self.num_embeddings, self.embedding_dim), self._draw)}
+
+    def _draw(self, rng: np.random.Generator, shape: Shape) -> Array:
+        table = intercept(rng.standard_normal)(shape)
+        if self.padding_idx is None:
+            return table
+        return np.where(np.arange(shape[0])[:, None] == self.padding_idx, 0, table)
+
+    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
+        x = as_operand(x)
+        table = self._arrays(params, x)["weight"]
+        if x.dtype.kind not in "iu":
+            self._fail(f"was given {x.dtype} indices.", "Pass integers.", TypeError)
+        x = x.astype(np.int64, copy=False)
+        if (outside := first_invalid(x, (x >= 0) & (x < len(table)))) is not None:
+            cause = f"has a table of shape {table.shape}, and was given the index {outside}."
+            self._fail(cause, f"Pass indices from 0 to {len(table) - 1}.", IndexError)
+        self._hint_width(self.embedding_dim)
+        rows = getitem(table, x)
+        if self.padding_idx is None:
+            return rows
+        return np.where((x == self.padding_idx)[..., None], stop_gradient(rows), rows)
+
+
+class Dropout(Layer):
+    """In `train`, zeroes each element with probability `p`, and divides the rest by `1 - p`."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = number_within(self, "p", p, 0, 1)
+
+    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
+        return as_real(self, x)
+
+    def _train(
+        self, params: Arrays, x: Any, buffers: Arrays, rng: np.random.Generator | None
+    ) -> tuple[Array, Arrays]:
+        x = as_real(self, x)
+        if self.p == 0:
+            return x, {}
+        check_generator(self._title(), rng)
+        assert rng is not None
+        if CURRENT.tape is not None and CURRENT.tape.shapes_only:
+            return x, {}
+        kept = intercept(rng.random)(x.shape, np.float32) >= self.p
+        return np.where(kept, x * (1 / (1 - self.p) if self.p < 1 else 0.0), 0), {}
+
+
+class Flatten(Layer):
+    """Joins the axes from `start_axis` on into one."""
+
+    def __init__(self, start_axis: int = 1) -> None:
+        self.start_axis = operator.index(start_axis)
+
+    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
+        x = as_operand(x)
+        if not -x.ndim <= self.start_axis < x.ndim:
+            cause = f"was given an input of shape {x.shape}, which has no axis {self.start_axis}."
+            self._fail(cause, "Add a batch axis, or choose another start_axis.")
+        return x.reshape(*x.shape[: self.start_axis], math.prod(x.shape[self.start_axis :]))

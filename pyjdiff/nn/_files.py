@@ -1,0 +1,234 @@
+"""Trees as safetensors files. `docs/nn.md` describes the format."""
+
+import contextlib
+import copy
+import dataclasses
+import json
+import os
+import shutil
+import uuid
+from collections import OrderedDict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._errors import explain
+from pyjdiff._extras import import_extra
+from pyjdiff._structure import Structure, flatten
+from pyjdiff._tracing.tape import refuse
+from pyjdiff._tracing.tracer import Tracer, lift
+
+VERSION = "1"
+_VERSION_KEY, _TREE_KEY = "pyjdiff.version", "pyjdiff.tree"
+
+_DTYPES = {
+    "BOOL": np.dtype("?"),
+    "C64": np.dtype("<c8"),
+    **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    **{f"{k.upper()}{8 * size}": np.dtype(f"<{k}{size}") for k in "iu" for size in (1, 2, 4, 8)},
+}
+
+Place = tuple[Any, ...]
+
+
+def save(path: str | os.PathLike[str], tree: Any) -> None:
+    """Write a tree of arrays, numbers and strings as a safetensors file.
+
+    The file at `path` is replaced all at once, so an interruption leaves the old one whole. A dict
+    of arrays is stored under its own keys, so PyTorch can load it as a state_dict.
+    """
+    library = import_extra("safetensors.numpy", "pjd.nn.save", "nn")
+    tensors: dict[str, Any] = {}
+    layout = json.dumps(_encode(tree, (), tensors), separators=(",", ":"))
+    _write_atomically(path, library.save(tensors, {_VERSION_KEY: VERSION, _TREE_KEY: layout}))
+
+
+def load(path: str | os.PathLike[str], like: Any = None) -> Any:
+    """The tree that `save` wrote, or the flat dict of arrays in any other safetensors file.
+
+    No code is run, so named tuples and dataclasses come back as dicts of their fields. With
+    `like`, the result has that tree's containers, and the file must have its keys and shapes.
+    """
+    library = import_extra("safetensors", "pjd.nn.load", "nn")
+    contents = Path(path).read_bytes()
+    try:
+        entries = dict(library.deserialize(contents))
+    except library.SafetensorError as error:
+        cause = f"{path} is not a safetensors file, or not a whole one ({error})."
+        raise ValueError(explain(cause, _advice(contents))) from None
+    header = json.loads(contents[8 : 8 + int.from_bytes(contents[:8], "little")])
+    metadata = header.pop("__metadata__", None) or {}
+    tree = tensors = {name: _array(path, name, **entries[name]) for name in header}
+    if _VERSION_KEY in metadata:
+        if metadata[_VERSION_KEY] != VERSION:
+            cause = f"{path} has format version {metadata[_VERSION_KEY]}, not {VERSION}."
+            raise ValueError(explain(cause, "Upgrade pyjdiff."))
+        try:
+            tree = _decode(json.loads(metadata[_TREE_KEY]), tensors)
+            if tensors:
+                raise ValueError(f"it leaves out {sorted(tensors)}")
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            cause = f"The tree that {path} describes does not fit its tensors ({error!r})."
+            way_out = "Save it again; safetensors.numpy.load_file reads the bare tensors."
+            raise ValueError(explain(cause, way_out)) from None
+    return tree if like is None else _fitted(path, tree, like, ())
+
+
+def _write_atomically(path: str | os.PathLike[str], contents: bytes) -> None:
+    target = Path(path).resolve()
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(target, partial)
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, target)
+    except OSError as error:  # named after the user's file, not the temporary one
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def _advice(contents: bytes) -> str:
+    if contents.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x04", b"\x80\x05")):
+        return (
+            "It looks like a zip archive or a pickle, as torch.save and np.savez write. From "
+            "PyTorch, use safetensors.torch.save_file(model.state_dict(), path)."
+        )
+    if contents.startswith(b"version https://git-lfs"):
+        return "It is a Git LFS pointer: fetch the file itself with git lfs pull."
+    return "Check the path, and that the file was copied in full and in binary mode."
+
+
+def _name(place: Place) -> str:
+    return ".".join(map(str, place)) or "value"
+
+
+def _children(tree: Any) -> dict[Any, Any] | None:
+    """By key, field or position. None for a leaf."""
+    if isinstance(tree, Mapping):
+        return dict(tree)
+    if isinstance(tree, (list, tuple)):
+        return dict(zip(getattr(tree, "_fields", range(len(tree))), tree))
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        structure: Structure = flatten(tree)[1]
+        assert structure is not None
+        return {name: getattr(tree, name) for name in structure[1].fields + structure[1].extras}
+    return None
+
+
+def _encode(tree: Any, place: Place, tensors: dict[str, Any]) -> list[Any]:
+    """The layout of `tree`, whose arrays are added to `tensors`."""
+    if type(tree := lift(tree)) is Tracer:
+        refuse("pjd.nn.save was given a traced value.", "Return it, and save it outside.")
+    if tree is None or type(tree) in (bool, int, float, str):
+        return ["value", tree]
+    if (children := _children(tree)) is None:
+        return _encode_array(tree, place, tensors)
+    for key in children:
+        if type(key) not in (str, int):
+            cause = f"pjd.nn.save was given the key {key!r}, of type {type(key).__name__}."
+            raise TypeError(explain(cause, "Use strings or Python integers as keys."))
+    layouts = [[key, _encode(child, (*place, key), tensors)] for key, child in children.items()]
+    if type(tree) in (list, tuple):
+        return [type(tree).__name__, [layout for _, layout in layouts]]
+    return ["dict", layouts]
+
+
+def _encode_array(leaf: Any, place: Place, tensors: dict[str, Any]) -> list[Any]:
+    is_array = hasattr(leaf, "__array__") and not np.ma.isMaskedArray(leaf)
+    array = np.asarray(leaf if is_array or type(leaf) is complex else None)
+    array = array.astype(array.dtype.newbyteorder("<"), order="C", copy=False)
+    if array.dtype not in (*_DTYPES.values(), np.dtype("<c16")):
+        what = f"an array of {array.dtype}" if is_array else f"a {type(leaf).__name__}"
+        way_out = "Save arrays of numbers, numbers and strings"
+        if isinstance(leaf, np.random.Generator):
+            way_out += "; for a generator, rng.bit_generator.state"
+        raise TypeError(explain(f"pjd.nn.save cannot store {_name(place)}, {what}.", way_out + "."))
+    name = _name(place)
+    while name in tensors or name == "__metadata__":  # {"a.b": x} and {"a": {"b": y}} spell alike
+        name += "~"
+    is_complex = array.dtype.kind == "c"
+    tensors[name] = np.stack([array.real, array.imag], axis=-1) if is_complex else array
+    layout = ["complex" if is_complex else "array", name]
+    if type(leaf) is complex:
+        return ["number", layout]
+    return ["scalar", layout] if isinstance(leaf, np.generic) else layout
+
+
+def _array(path: object, name: str, dtype: str, shape: list[int], data: bytearray) -> Any:
+    if dtype == "BF16":  # NumPy has no such type; it is the upper half of a float32
+        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
+    if dtype not in _DTYPES:
+        cause = f"{path} holds {name!r} as {dtype}, which NumPy has no type for."
+        raise ValueError(explain(cause, "Convert it to float32 before saving."))
+    return np.frombuffer(data, _DTYPES[dtype]).reshape(shape).copy()
+
+
+def _decode(layout: Any, tensors: dict[str, Any]) -> Any:
+    """The tree for a layout. Its arrays are taken out of `tensors`."""
+    match layout:
+        case ["value", value]:
+            return value
+        case ["array", name]:
+            return tensors.pop(name)
+        case ["complex", name] if tensors[name].shape[-1:] == (2,):
+            parts = tensors.pop(name)
+            return parts.view(f"c{2 * parts.itemsize}").reshape(parts.shape[:-1])
+        case ["scalar", inner]:
+            return np.asarray(_decode(inner, tensors))[()]
+        case ["number", inner]:
+            return np.asarray(_decode(inner, tensors)).item()
+        case ["list", items]:
+            return [_decode(item, tensors) for item in items]
+        case ["tuple", items]:
+            return tuple(_decode(item, tensors) for item in items)
+        case ["dict", items]:
+            return {key: _decode(item, tensors) for key, item in items}
+    raise ValueError(f"it has an unknown entry, {layout!r:.60}")
+
+
+def _fitted(path: object, tree: Any, like: Any, place: Place) -> Any:
+    """`tree` in the containers of `like`."""
+    found, wanted = _children(tree), _children(like)
+    if found is None or wanted is None:
+        if found is wanted and _shape(tree) == _shape(like):
+            return tree
+        has, needs = _sketch(tree), _sketch(like)
+    elif found.keys() != wanted.keys():
+        has, needs = _keys_beyond(found, wanted), _keys_beyond(wanted, found)
+    else:
+        children = {key: _fitted(path, found[key], wanted[key], (*place, key)) for key in wanted}
+        return _rebuilt(like, children)
+    where = f" at {_name(place)}" if place else ""
+    cause = f"{path} has {has}{where}, where `like` has {needs}."
+    raise ValueError(explain(cause, "Load a file that was saved from the same model."))
+
+
+def _keys_beyond(children: dict[Any, Any], others: dict[Any, Any]) -> str:
+    keys = [key for key in children if key not in others]
+    return f"the keys {keys}" if keys else "fewer keys"
+
+
+def _shape(leaf: Any) -> Any:
+    return None if leaf is None else tuple(getattr(leaf, "shape", ()))
+
+
+def _sketch(tree: Any) -> str:
+    return f"shape {_shape(tree)}" if hasattr(tree, "shape") else f"a {type(tree).__name__}"
+
+
+def _rebuilt(like: Any, children: dict[Any, Any]) -> Any:
+    if isinstance(like, (list, tuple)):
+        return getattr(type(like), "_make", type(like))(children.values())
+    if isinstance(like, Mapping):
+        return OrderedDict(children) if isinstance(like, OrderedDict) else children
+    rebuilt = copy.copy(like)
+    for name, child in children.items():
+        object.__setattr__(rebuilt, name, child)
+    return rebuilt

@@ -1,0 +1,151 @@
+"""Losses. Targets take the dtype of the predictions, and never broadcast against them."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from pyjdiff._errors import explain
+from pyjdiff._ir import Shape
+from pyjdiff._scipy.arrays import times
+from pyjdiff.nn._activations import log_softmax
+from pyjdiff.nn._layer import Array, as_operand
+from pyjdiff.nn._operands import as_real, first_invalid, number_within
+
+
+def mse_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Array:
+    """The squared error. `reduction` is "mean", "sum" or "none", as for every loss."""
+    predictions, targets = _pair("mse_loss", predictions, targets)
+    error = predictions - targets
+    return _reduce(error * error, reduction)
+
+
+def l1_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Array:
+    """The absolute error."""
+    predictions, targets = _pair("l1_loss", predictions, targets)
+    return _reduce(abs(predictions - targets), reduction)
+
+
+def huber_loss(
+    predictions: Any, targets: Any, *, delta: float = 1.0, reduction: str = "mean"
+) -> Array:
+    """Half the squared error up to `delta`, and linear beyond."""
+    delta = number_within("huber_loss", "delta", delta, 0, np.inf)
+    predictions, targets = _pair("huber_loss", predictions, targets)
+    error = predictions - targets
+    clipped = np.where(error > delta, delta, np.where(error < -delta, -delta, error))
+    return _reduce(clipped * (error - 0.5 * clipped), reduction)
+
+
+def pinball_loss(
+    predictions: Any, targets: Any, quantiles: Any, *, reduction: str = "mean"
+) -> Array:
+    """The loss whose minimum is at the `quantiles` of the targets.
+
+    For a sequence of quantiles, `predictions` has a last axis for them, which `targets` lacks.
+    """
+    predictions = as_real("pinball_loss", predictions)
+    quantiles = as_real("pinball_loss", quantiles)
+    if quantiles.ndim > 1 or (quantiles.ndim and predictions.shape[-1:] != quantiles.shape):
+        cause = (
+            f"pinball_loss was given predictions of shape {predictions.shape} and quantiles of "
+            f"shape {quantiles.shape}."
+        )
+        raise ValueError(explain(cause, "Give the predictions a last axis, one for each quantile."))
+    if (outside := first_invalid(quantiles, (quantiles >= 0) & (quantiles <= 1))) is not None:
+        cause = f"pinball_loss was given the quantile {outside}."
+        raise ValueError(explain(cause, "Pass fractions from 0 to 1."))
+    shape = predictions.shape[: predictions.ndim - quantiles.ndim]
+    targets = _targets("pinball_loss", predictions, targets, shape)
+    error = (targets[..., None] if quantiles.ndim else targets) - predictions
+    quantiles = quantiles.astype(error.dtype)
+    return _reduce(np.maximum(quantiles * error, (quantiles - 1) * error), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    logits: Any, targets: Any, *, reduction: str = "mean"
+) -> Array:
+    """The cross-entropy of `sigmoid(logits)` against probabilities, finite for any finite logit."""
+    logits, targets = _pair("binary_cross_entropy_with_logits", logits, targets)
+    positive = logits > 0
+    remainder = np.log1p(np.exp(np.where(positive, -logits, logits)))
+    return _reduce(np.where(positive, 1 - targets, -targets) * logits + remainder, reduction)
+
+
+def cross_entropy(
+    logits: Any,
+    labels: Any,
+    *,
+    axis: int = -1,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> Array:
+    """The cross-entropy of `softmax(logits, axis)`.
+
+    `labels` are integers, shaped like `logits` without `axis`, or probabilities, shaped like
+    `logits`. Labels equal to `ignore_index` have a loss of 0 and do not count towards the mean.
+    """
+    smoothing = number_within("cross_entropy", "label_smoothing", label_smoothing, 0, 1)
+    logits, labels = as_real("cross_entropy", logits), as_operand(labels)
+    surprise = -log_softmax(np.moveaxis(logits, axis, -1))
+    classes, counted = surprise.shape[-1], None
+    if labels.dtype.kind in "iub" and labels.shape == surprise.shape[:-1]:
+        labels = labels.astype(np.int64)
+        counted = None if ignore_index is None else labels != ignore_index
+        _check_labels(labels, classes, counted)
+        losses = np.sum(np.where(labels[..., None] == np.arange(classes), surprise, 0), -1)
+    elif labels.dtype.kind == "f" and labels.shape == logits.shape and ignore_index is None:
+        losses = np.sum(times(np.moveaxis(labels, axis, -1).astype(logits.dtype), surprise), -1)
+    else:
+        cause = (
+            f"cross_entropy was given logits of shape {logits.shape} and {labels.dtype} labels of "
+            f"shape {labels.shape}."
+        )
+        way_out = f"Pass integers of shape {surprise.shape[:-1]}"
+        if ignore_index is None:
+            way_out += f", or floats of shape {logits.shape} as probabilities"
+        raise ValueError(explain(cause, f"{way_out}. The classes are along axis={axis}."))
+    if smoothing:
+        losses = (1 - smoothing) * losses + smoothing * np.mean(surprise, -1)
+    if counted is None:
+        return _reduce(losses, reduction)
+    losses = np.where(counted, losses, 0)
+    if reduction == "mean":
+        return np.sum(losses) / np.maximum(np.sum(counted), 1).astype(losses.dtype)
+    return _reduce(losses, reduction)
+
+
+def _check_labels(labels: Array, classes: int, counted: Array | None) -> None:
+    valid = (labels >= 0) & (labels < classes)
+    outside = first_invalid(labels, valid if counted is None else valid | ~counted)
+    if outside is not None:
+        cause = f"cross_entropy was given the label {outside}, and logits for {classes} classes."
+        way_out = f"Number the classes from 0 to {classes - 1}, and give padding as ignore_index."
+        raise ValueError(explain(cause, way_out))
+
+
+def _pair(name: str, predictions: Any, targets: Any) -> tuple[Array, Array]:
+    predictions = as_real(name, predictions)
+    return predictions, _targets(name, predictions, targets, predictions.shape)
+
+
+def _targets(name: str, predictions: Array, targets: Any, shape: Shape) -> Array:
+    targets = as_real(name, targets)
+    if targets.shape not in (shape, ()):
+        _reject_shapes(name, predictions.shape, targets.shape, shape)
+    return targets.astype(predictions.dtype, copy=False)
+
+
+def _reject_shapes(name: str, predictions: Shape, targets: Shape, expected: Shape) -> NoReturn:
+    cause = f"{name} was given predictions of shape {predictions} and targets of shape {targets}."
+    way_out = f"Pass targets of shape {expected}, with np.broadcast_to if they are to repeat."
+    raise ValueError(explain(cause, way_out))
+
+
+def _reduce(losses: Array, reduction: str) -> Array:
+    if reduction not in ("mean", "sum", "none"):
+        cause = f"A loss was given reduction={reduction!r}."
+        raise ValueError(explain(cause, 'Pass "mean", "sum" or "none".'))
+    if reduction == "none":
+        return losses
+    return np.mean(losses) if reduction == "mean" else np.sum(losses)
