@@ -1,10 +1,13 @@
 """`trace`, and the program that it returns."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
 from pyjdiff._executable import bind_subprogram, load
+from pyjdiff._picture.drawing import Picture
+from pyjdiff._picture.graph import argument_names, graph_of, recording_layers
 from pyjdiff._snapshot import Call, input_structures, take_snapshot
 from pyjdiff._structure import flatten, sketch, unflatten
 from pyjdiff._tracing.session import leaf_value, leaves_of, pack
@@ -18,7 +21,9 @@ class Program:
     def __init__(self, f: Callable[..., Any], args: tuple[Any, ...]) -> None:
         call = _plain_call(args)
         self._name, self._signature = name_of(f), _signature(call)
-        self._snapshot = take_snapshot(f, call, keywords=False)
+        self._arguments = argument_names(f, len(args))
+        with recording_layers() as self._layers:
+            self._snapshot = take_snapshot(f, call, keywords=False)
         self._snapshot.first_outputs = []
         reason = "draws random numbers" if self._snapshot.draws else self._snapshot.unrepeatable
         if reason is not None:
@@ -42,6 +47,18 @@ class Program:
         except GuardFailed as failure:
             cause = f"These arguments take another path through {self._name}: {failure}"
             raise DifferentiationError(f"{cause}\nUse pjd.jit, which traces each path.") from None
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Picture:
+        """Draw the program, with layers as boxes and shapes on the arrows. Needs Matplotlib.
+
+        A notebook shows the result. It is also written to `path`, as PNG, SVG or PDF by the suffix.
+        """
+        # Optimisation dissolves layers, so a program that has any is drawn as it was recorded.
+        program = self._snapshot.program if self._layers else self._executable.optimised()
+        picture = Picture(graph_of(program, self._arguments, self._layers))
+        if path is not None:
+            picture._write(path)
+        return picture
 
     def _call_traced(self, call: Call, leaves: list[Any]) -> Any:
         snapshot = self._snapshot

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from pyjdiff._tracing.tape import CURRENT, Tape
+from pyjdiff._tracing.tape import CURRENT
 
 
 class LayerCall(NamedTuple):
@@ -17,9 +17,12 @@ class LayerCall(NamedTuple):
     params: Any
     x: Any
     y: Any
-    tape: Tape | None
     #: The positions of the statements that it put on the tape.
     statements: range
+
+    @property
+    def title(self) -> str:
+        return f"{self.place}: {self.layer!r}" if self.place else repr(self.layer)
 
 
 class WidthHint(NamedTuple):
@@ -65,5 +68,5 @@ def run(layer: object, params: Any, x: Any, compute: Callable[[], Any]) -> Any:
         result = compute()
     y = result[0] if type(result) is tuple else result
     stop = len(tape.statements) if tape else 0
-    observer(LayerCall(STATE.place, layer, params, x, y, tape, range(start, stop)))
+    observer(LayerCall(STATE.place, layer, params, x, y, range(start, stop)))
     return result

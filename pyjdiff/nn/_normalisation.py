@@ -2,7 +2,6 @@
 
 import math
 import operator
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +9,8 @@ import numpy as np
 
 from pyjdiff._gradients import stop_gradient
 from pyjdiff._ir import Shape
-from pyjdiff._source import user_source
 from pyjdiff._tracing.tape import CURRENT
+from pyjdiff._warnings import warn
 from pyjdiff.nn._layer import (
     Array,
     Arrays,
@@ -24,9 +23,6 @@ from pyjdiff.nn._layer import (
     shape_of,
 )
 from pyjdiff.nn._operands import as_real, number_within
-
-#: Where `warnings` notes the lines that it has shown.
-_WARNED: dict[Any, Any] = {}
 
 
 def _moments(x: Array, axes: Shape) -> tuple[Array, Array, Array, Array]:
@@ -146,14 +142,9 @@ class BatchNorm(Layer):
     def _warn_of_missing_buffers(self) -> None:
         if CURRENT.tape is not None and CURRENT.tape.shapes_only:
             return
-        filename, line = user_source()
-        warnings.warn_explicit(
+        warn(
             f"{self._title()} is evaluated without running statistics, so it takes a mean of 0 "
-            "and a variance of 1. Pass the buffers that train returned.",
-            RuntimeWarning,
-            filename,
-            line,
-            registry=_WARNED,
+            "and a variance of 1. Pass the buffers that train returned."
         )
 
 

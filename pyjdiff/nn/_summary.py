@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from pyjdiff._eval_shape import eval_shape
 from pyjdiff._structure import flatten
 from pyjdiff.nn._calls import LayerCall, setting
@@ -33,10 +35,10 @@ def summary(model: Callable[..., Any], *args: Any) -> str:
 
     def note(call: LayerCall) -> None:
         calls.append(call)  # keeps its parameters alive, and so their ids distinct
-        own = {id(array): math.prod(array.shape) for array in parameters_of(call)}
+        own = {id(array): math.prod(np.shape(array)) for array in parameters_of(call)}
         sizes.update(own)
-        title = f"{call.place}: {call.layer!r}" if call.place else repr(call.layer)
-        rows[(title, _shapes(call.x), _shapes(call.y), f"{sum(own.values()):,}"), tuple(own)] += 1
+        cells = call.title, _shapes(call.x), _shapes(call.y), f"{sum(own.values()):,}"
+        rows[cells, tuple(own)] += 1
 
     with setting("observer", note):
         eval_shape(model, *args)

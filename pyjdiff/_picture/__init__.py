@@ -1,0 +1,1 @@
+"""`Program.plot`: a program as boxes, where they go, and how they are drawn."""
