@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import assert_same
 from torch.nn import functional
-from torch_oracle import assert_matches_torch, assert_transforms_agree
+from vision_checks import assert_matches_torch, assert_transforms_agree
 
 import pyjdiff as pjd
 from pyjdiff import nn

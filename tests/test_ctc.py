@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import assert_same, executables
 from scipy.special import softmax
-from torch_oracle import assert_matches_torch, assert_transforms_agree
+from vision_checks import assert_matches_torch, assert_transforms_agree
 
 import pyjdiff as pjd
 from pyjdiff.nn import ctc_beam_decode, ctc_greedy_decode, ctc_loss

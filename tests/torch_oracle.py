@@ -1,56 +1,64 @@
-"""Comparing a function and its derivatives with the same function in PyTorch."""
+"""Comparing a function with its PyTorch twin: values, and derivatives of every kind."""
 
 import numpy as np
 import torch
-from helpers import assert_same
+from helpers import executables
 
 import pyjdiff as pjd
 
-TOLERANCES = {np.dtype(np.float64): 1e-10, np.dtype(np.float32): 1e-4}
+torch.set_num_threads(1)
 
 
-def assert_matches_torch(ours, theirs, *arrays, fixed=(), eagerly=True):
-    """The value and all gradients of `ours(*arrays, *fixed)`, compiled and, if `eagerly`, not.
+def to_torch(tree):
+    return pjd.tree.map(lambda leaf: torch.tensor(np.asarray(leaf)), tree)
 
-    The program is traced at other floats than those that it is compared at.
-    """
-    tolerance = TOLERANCES[arrays[0].dtype]
-    tensors = [torch.tensor(x, requires_grad=True) for x in arrays]
-    y = theirs(*tensors, *map(torch.tensor, fixed))
-    cotangent = np.random.default_rng(0).normal(size=y.shape).astype(arrays[0].dtype)
-    gradients = torch.autograd.grad(y, tensors, torch.tensor(cotangent))
-    expected = y.detach().numpy(), tuple(g.numpy() for g in gradients)
 
-    def both(arrays, fixed):
-        y, pullback = pjd.vjp(lambda *xs: ours(*xs, *fixed), *arrays)
-        return y, pullback(cotangent)
+def assert_close(ours, theirs):
+    """Equal shapes and dtypes, and values within 1e-10 in float64 or 1e-4 in float32."""
+    for mine, other in zip(pjd.tree.leaves(ours), pjd.tree.leaves(theirs), strict=True):
+        other = other.detach().numpy() if isinstance(other, torch.Tensor) else np.asarray(other)
+        tolerance = 1e-4 if other.dtype in (np.float32, np.complex64) else 1e-10
+        scale = max(np.max(np.abs(other), initial=0), 0.1)
+        np.testing.assert_allclose(mine, other, rtol=0, atol=tolerance * scale, strict=True)
+
+
+def random_like(rng, tree):
+    return pjd.tree.map(lambda a: np.asarray(rng.normal(size=np.shape(a)), a.dtype), tree)
+
+
+def _gradient(f, cotangent, args, create_graph=False):
+    leaves = pjd.tree.leaves(args)
+    total = (f(*args) * cotangent).sum() + 0 * sum(leaf.sum() ** 2 for leaf in leaves)
+    return torch.autograd.grad(total, leaves, create_graph=create_graph)
+
+
+def _tracked(args):
+    return pjd.tree.map(lambda leaf: leaf.requires_grad_(), to_torch(args))
+
+
+def assert_like_torch(ours, theirs, *args, higher=True):
+    """Directly, under `vjp`, under `jit` at a second point and, with `higher`, all the rest."""
+    rng = np.random.default_rng(1)
+    assert_close(ours(*args), theirs(*to_torch(args)))
+    cotangent, direction = random_like(rng, (np.asarray(ours(*args)), args))
+    other = pjd.tree.map(lambda a, d: np.asarray(a + d / 8), args, direction)
+
+    def both(args):
+        value, pullback = pjd.vjp(ours, *args)
+        return value, pullback(cotangent)
 
     compiled = pjd.jit(both)
-    compiled(tuple(np.flip(x).copy() for x in arrays), fixed)
-    assert_same(compiled(arrays, fixed), expected, tolerance)
-    if eagerly:
-        assert_same(ours(*arrays, *fixed), expected[0], tolerance)
-        assert_same(both(arrays, fixed), expected, tolerance)
-
-
-def assert_transforms_agree(f, *arrays):
-    """jvp and Hessian-vector products of `f` against central differences, and vmap against a loop."""
-    rng, step = np.random.default_rng(1), 1e-6
-    tangents = tuple(rng.normal(size=x.shape) for x in arrays)
-    above, below = ([x + s * v for x, v in zip(arrays, tangents)] for s in (step, -step))
-    positions = tuple(range(len(arrays)))
-    gradient = pjd.jit(pjd.grad(lambda *xs: np.sum(np.sin(f(*xs))), positions))
-    for g in (f, gradient):
-        slope = pjd.tree.map(lambda a, b: (a - b) / (2 * step), g(*above), g(*below))
-        assert_same(pjd.jvp(g, arrays, tangents)[1], slope, 1e-6)
-    along = lambda *xs: sum(np.vdot(g, v) for g, v in zip(gradient(*xs), tangents))
-    assert_same(pjd.jit(pjd.grad(along, positions))(*arrays), slope, 1e-6)
-
-    stacked = [np.stack(pair) for pair in zip(arrays, tangents)]
-    for mapped in {positions, *[(i,) for i in positions]}:
-        axes = tuple(0 if i in mapped else None for i in positions)
-        given = [stacked[i] if i in mapped else arrays[i] for i in positions]
-        other = [tangents[i] if i in mapped else arrays[i] for i in positions]
-        for g in (f, gradient):
-            expected = pjd.tree.map(lambda *ys: np.stack(ys), g(*arrays), g(*other))
-            assert_same(pjd.vmap(g, axes)(*given), expected, 1e-10)
+    for f, point in ((both, args), (compiled, args), (compiled, other)):
+        expected = theirs(*to_torch(point)), _gradient(theirs, to_torch(cotangent), _tracked(point))
+        assert_close(f(point), expected)
+    assert len(executables(compiled)) == 1
+    if not higher:
+        return
+    tracked, weights = _tracked(args), _tracked(cotangent)
+    slopes = _gradient(theirs, weights, tracked, create_graph=True)
+    along = sum((s * d).sum() for s, d in zip(slopes, pjd.tree.leaves(to_torch(direction))))
+    *curvature, tangent = torch.autograd.grad(along, [*pjd.tree.leaves(tracked), weights])
+    assert_close(pjd.jvp(ours, args, direction)[1], tangent)
+    assert_close(pjd.jvp(lambda *args: both(args)[1], args, direction)[1], curvature)
+    stacked = pjd.tree.map(lambda *leaves: np.stack(leaves), args, other)
+    assert_close(pjd.vmap(ours)(*stacked), np.stack([ours(*args), ours(*other)]))
