@@ -4,6 +4,7 @@ Types and derivatives are in `julia/rules`. Sub-programs are run by `_executable
 by `_interpreter`.
 """
 
+import functools
 import importlib
 import itertools
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import numpy as np
 
 from pyjdiff._errors import DifferentiationError, GuardFailed
 from pyjdiff._ir import Shape
+from pyjdiff._recurrence import recurrence, recurrence_pullback
 
 Array = Any
 
@@ -218,6 +220,8 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "cumulative_sum": lambda x, axis: np.add.accumulate(x, axis, x.dtype),
     "matmul": np.matmul,
     "chain_matmul": _chain_matmul,
+    "recurrence": recurrence,
+    "recurrence_pullback": functools.partial(recurrence_pullback, _chain_multiply, _chain_matmul),
     # Where these raise LinAlgError, the executor gives NaN.
     "solve": _solve,
     "chain_solve": _chain_solve,

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import special
 
 import pyjdiff as pjd
-from pyjdiff._primitives import GENERAL, LOWER, OF_SVD, UFUNCS, UPPER
+from pyjdiff._primitives import GENERAL, LOWER, OF_SVD, PRIMITIVES, UFUNCS, UPPER
+from pyjdiff._recurrence import GRU, LSTM
 from pyjdiff._tracing.tape import CURRENT, bind
 from pyjdiff._tracing.tracer import node_of, wrap
 
@@ -52,6 +53,18 @@ def written(update):
         return x
 
     return numpy
+
+
+def recurrent(op, cell, each, shared):
+    """With the shapes for `each` sequence, which are (steps, directions, width) or the last two."""
+    operands = [Operand(lambda n, s=s: (*s[:-2], n, *s[-2:]), -1, 1) for s in each]
+    operands += [Operand(lambda n, s=s: s, -1, 1) for s in shared]
+    operands.append(Operand(lambda n: (n,), 1, 3, np.int64))
+    return Row(
+        lambda *nodes: parts(bind(op, nodes, cell)),
+        lambda *arrays: PRIMITIVES[op](*arrays, cell),
+        tuple(operands),
+    )
 
 
 def through_tracers(f):
@@ -243,6 +256,10 @@ TABLE = {op: ufunc_row(op, ufunc) for op, ufunc in UFUNCS.items()} | {
     "cumulative_sum": primitive("cumulative_sum", lambda x: x.cumsum(1), [CUBE], 1),
     "matmul": primitive("matmul", np.matmul, BATCH),
     "chain_matmul": primitive("chain_matmul", np.matmul, BATCH),
+    "recurrence": recurrent("recurrence", LSTM, [(2, 2, 4), (2, 2)], [(2, 4, 1), (2, 2, 4)]),
+    "recurrence_pullback": recurrent(
+        "recurrence_pullback", GRU, [(2, 2, 3), (2, 2, 2), (2, 2, 1), (2, 1)], [(2, 3, 1)]
+    ),
     "solve": conditioned("solve", np.linalg.solve, SYSTEMS, GENERAL),
     "chain_solve": conditioned(
         "chain_solve", lambda a, b: np.linalg.solve(np.triu(a), b), SYSTEMS, UPPER

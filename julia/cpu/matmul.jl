@@ -77,24 +77,34 @@ function multiply_matrix!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}) where 
         blas_vector_matrix!(c, a, b)
     elseif c.columns == 1
         blas_vector_matrix!(transposed(c), transposed(b), transposed(a))
+    elseif T <: Float
+        multiply_in_parallel!(c, a, b)
     else
         blas_matrix_matrix!(c, a, b)
     end
     return nothing
 end
 
-"The ordinary product, with any NaN in it worked out again in case it was zero times something."
-function chain_multiply_matrix!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}) where {T}
-    multiply_matrix!(c, a, b)
-    suspect = false
-    @simd for i in 1:c.rows*c.columns
-        suspect |= isnan(load(T, c.at, i))
+function holds_nan(::Type{T}, at::Address, count::Int) where {T}
+    found = false
+    @simd for i in 1:count
+        found |= isnan(load(T, at, i))
     end
-    suspect || return
+    return found
+end
+
+"Work out again each NaN in the product `c`, in case it was zero times something."
+@noinline function redo_nans!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}) where {T}
     for i in 0:c.rows-1, j in 0:c.columns-1
         at = entry(c, i, j)
         isnan(load(T, at)) && store!(at, inner_product(chain_multiply, a, b, i, j))
     end
+end
+
+function chain_multiply_matrix!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}) where {T}
+    multiply_matrix!(c, a, b)
+    holds_nan(T, c.at, c.rows * c.columns) && redo_nans!(c, a, b)
+    return nothing
 end
 
 @inline function each_product(f, routine::Routine, bases::Vector{Address}, ::Type{T}) where {T}

@@ -19,6 +19,9 @@ const WORKERS = Worker[]
 "How many threads, the caller's included, a loop may use."
 const THREADS = Ref(1)
 
+"Whether the workers have jobs. What those call then stays on its own thread."
+const IN_PARALLEL = Ref(false)
+
 acquire(worker::Worker) = @ccall uv_mutex_lock(worker.mutex::Ptr{Cvoid})::Cvoid
 release(worker::Worker) = @ccall uv_mutex_unlock(worker.mutex::Ptr{Cvoid})::Cvoid
 signal(worker::Worker) = @ccall uv_cond_signal(worker.changed::Ptr{Cvoid})::Cvoid
@@ -58,6 +61,7 @@ end
 "Run each of `jobs` on a worker, and `own()` on this thread meanwhile."
 function in_parallel(own, jobs::Vector, scratch_bytes::Int)
     was_collecting, started = GC.enable(false), 0
+    IN_PARALLEL[] = true
     try
         for (index, job) in enumerate(jobs)
             if index > length(WORKERS)
@@ -80,7 +84,29 @@ function in_parallel(own, jobs::Vector, scratch_bytes::Int)
             end
             release(worker)
         end
+        IN_PARALLEL[] = false
         GC.enable(was_collecting)
     end
     foreach(worker -> worker.failure === nothing || throw(worker.failure), view(WORKERS, 1:started))
+end
+
+"How many threads to use for `work`, if each should have at least `worthwhile` of it."
+threads_for(work::Int, worthwhile::Int) = IN_PARALLEL[] ? 1 : clamp(work ÷ worthwhile, 1, THREADS[])
+
+"Every `stride`th part from `first` on."
+struct Parts <: Function
+    f::Any
+    first::Int
+    stride::Int
+    count::Int
+end
+
+((; f, first, stride, count)::Parts)(::Address) = foreach(part -> f(part), first:stride:count-1)
+
+"Call `f(part)` for each of `count` parts, numbered from 0, on up to `threads` threads."
+function share_out(@nospecialize(f), count::Int, threads::Int=count)
+    threads = max(min(threads, threads_for(count, 1)), 1)
+    own = Parts(f, 0, threads, count)
+    threads == 1 && return own(Address(0))
+    in_parallel(() -> own(Address(0)), Parts[Parts(f, first, threads, count) for first in 1:threads-1], SCRATCH_BYTES + PRIVATE_BYTES)
 end

@@ -21,17 +21,25 @@ from pyjdiff.nn._losses import (
     pinball_loss,
 )
 from pyjdiff.nn._normalisation import BatchNorm, LayerNorm
+from pyjdiff.nn._recurrent import GRU, LSTM, RNN
+from pyjdiff.nn._recurrent_cells import GRUCell, LSTMCell, RNNCell
 from pyjdiff.nn._sequential import Sequential
 from pyjdiff.nn._summary import summary
 
 __all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
     "BatchNorm",
     "Dense",
     "Dropout",
     "Embedding",
     "Flatten",
+    "GRUCell",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
+    "RNNCell",
     "Sequential",
     "binary_cross_entropy_with_logits",
     "cross_entropy",

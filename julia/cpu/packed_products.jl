@@ -1,0 +1,234 @@
+# Products of real matrices on the executor's own threads. The right factor is copied into panels a
+# few registers wide, and a tile of the result stays in registers while one panel streams past it.
+
+"A tile has this many rows, and a panel this many registers across. Together they fill the registers."
+const TILE_ROWS = VECTOR_REGISTERS ÷ 4
+const PANEL_REGISTERS = 3
+
+"The inner axis is taken in blocks this long, so that a panel stays in the first-level cache."
+const BLOCK_DEPTH = 256
+
+"The bytes of the left and of the right factor that are packed at a time."
+const LEFT_BYTES = 96 << 10
+const RIGHT_BYTES = 1 << 20
+
+"About as many multiplications of a product take as long as one element of a loop."
+const MULTIPLICATIONS_PER_ELEMENT = 40
+
+threads_for_products(multiplications::Int) = threads_for(multiplications, MULTIPLICATIONS_PER_ELEMENT * ELEMENTS_PER_THREAD[])
+
+const CACHE_LINE = 64
+
+"Unrolled further, a tile's loop has more addresses than registers to keep them in."
+const NO_UNROLLING = Expr(:loopinfo, (Symbol("llvm.loop.unroll.disable"),))
+
+panel_width(::Type{T}) where {T} = PANEL_REGISTERS * lane_count(T)
+round_up(n::Int, multiple::Int) = cld(n, multiple) * multiple
+
+dense_matrix(::Type{T}, at::Address, rows::Int, columns::Int, spacing::Int=columns) where {T} =
+    MatrixAt{T}(at, rows, columns, spacing * sizeof(T), sizeof(T))
+
+"At most `rows` by `columns` of `m`, from the zero-based entry `(i, j)`."
+@inline block(m::MatrixAt{T}, i::Int, j::Int, rows::Int, columns::Int) where {T} =
+    MatrixAt{T}(entry(m, i, j), min(rows, m.rows - i), min(columns, m.columns - j), m.row_stride, m.column_stride)
+
+"Call `f` with the address of `bytes` of aligned memory. Unlike Julia's own, a worker may ask for it."
+@inline function with_memory(f, bytes::Int)
+    memory = Libc.malloc(bytes + CACHE_LINE)
+    memory == C_NULL && throw(OutOfMemoryError())
+    try
+        f(Address(round_up(Int(memory), CACHE_LINE)))
+    finally
+        Libc.free(memory)
+    end
+    return nothing
+end
+
+"""
+Set the tile at `c`, of `R` rows and `columns` that fill `V` registers, to the product of the rows
+at `a` and a packed `panel`; or add that to it. Memory from `ahead` on is fetched meanwhile.
+"""
+@generated function multiply_tile!(
+    ::Val{R}, ::Val{V}, c::Ptr{T}, c_stride::Int, columns::Int,
+    a::Address, a_row::Int, a_column::Int, panel::Address, depth::Int, adds::Bool, ahead::Address,
+) where {T,R,V}
+    # A small tile keeps several sums for each entry, so that no addition waits for the one before.
+    sets = R * V <= 3 ? 4 : R * V <= 6 ? 2 : 1
+    unrolled = max(sets, 2)
+    total(set, i, j) = Symbol(:total_, set, :_, i, :_, j)
+    cells = [(i, j) for i in 0:R-1 for j in 0:V-1]
+    step(set) = quote
+        $((:($(Symbol(:b, j)) = load_lanes(Ptr{T}(panel + $(j * VECTOR_BYTES)))) for j in 0:V-1)...)
+        $((:($(total(set, i, j)) = muladd(splat(load(T, a + $i * a_row)), $(Symbol(:b, j)), $(total(set, i, j))))
+           for (i, j) in cells)...)
+        a += a_column
+        panel += $(V * VECTOR_BYTES)
+    end
+    finish(last_count) = map(cells) do (i, j)
+        count = j == V - 1 ? last_count : AllLanes()
+        quote
+            at = c + $i * c_stride + $(j * VECTOR_BYTES)
+            value = $(foldl((sum, set) -> :($sum + $(total(set, i, j))), 1:sets-1; init=total(0, i, j)))
+            store_lanes!(at, adds ? value + load_lanes(at, $count) : value, $count)
+        end
+    end
+    return quote
+        $((:($(total(set, i, j)) = splat(zero(T))) for set in 0:sets-1 for (i, j) in cells)...)
+        $((:(prefetch(Address(c) + $i * c_stride + $byte)) for i in 0:R-1 for byte in [0:CACHE_LINE:V*VECTOR_BYTES-1; V * VECTOR_BYTES - 1])...)
+        for _ in 1:depth÷$unrolled
+            prefetch(ahead)
+            ahead += $(unrolled * CACHE_LINE ÷ 4)
+            $((step(k % sets) for k in 0:unrolled-1)...)
+            $NO_UNROLLING
+        end
+        for _ in 1:depth%$unrolled
+            $(step(0))
+            $NO_UNROLLING
+        end
+        remaining = (columns - $((V - 1) * lane_count(T))) % Int32
+        if remaining == lane_count(T)
+            $(finish(AllLanes())...)
+        else
+            $(finish(:remaining)...)
+        end
+        return nothing
+    end
+end
+
+"The rows of `a` lie in strips of one tile's height, which are `strip_stride` bytes apart."
+function multiply_panel!(
+    registers::Val{V}, c::MatrixAt{T}, a::MatrixAt{T}, strip_stride::Int, panel::Address, adds::Bool,
+) where {V,T}
+    depth, row, from = a.columns, 0, a.at
+    # The tiles fetch the next panel between them, each a piece.
+    ahead = panel + depth * V * VECTOR_BYTES
+    piece = min(depth >> 2 * CACHE_LINE, depth * V * VECTOR_BYTES ÷ cld(c.rows, TILE_ROWS))
+    @inline tile(rows::Val, row::Int, from::Address, ahead::Address) = multiply_tile!(
+        rows, registers, Ptr{T}(entry(c, row, 0)), c.row_stride, c.columns,
+        from, a.row_stride, a.column_stride, panel, depth, adds, ahead)
+    while c.rows - row >= TILE_ROWS
+        tile(Val(TILE_ROWS), row, from, ahead)
+        row, from, ahead = row + TILE_ROWS, from + strip_stride, ahead + piece
+    end
+    while row < c.rows
+        rows = c.rows - row >= 4 ? 4 : c.rows - row >= 2 ? 2 : 1
+        rows == 4 ? tile(Val(4), row, from, panel) : rows == 2 ? tile(Val(2), row, from, panel) : tile(Val(1), row, from, panel)
+        row, from = row + rows, from + rows * a.row_stride
+    end
+end
+
+"`c` from one block of the inner axis."
+function multiply_block!(
+    c::MatrixAt{T}, a::MatrixAt{T}, strip_stride::Int, panels::Address, adds::Bool, reversed::Bool=false,
+) where {T}
+    count = cld(c.columns, panel_width(T))
+    for index in 0:count-1
+        column = (reversed ? count - 1 - index : index) * panel_width(T)
+        part, panel = block(c, 0, column, c.rows, panel_width(T)), panels + column * a.columns * sizeof(T)
+        registers = cld(part.columns, lane_count(T))
+        registers == 3 ? multiply_panel!(Val(3), part, a, strip_stride, panel, adds) :
+        registers == 2 ? multiply_panel!(Val(2), part, a, strip_stride, panel, adds) :
+        multiply_panel!(Val(1), part, a, strip_stride, panel, adds)
+    end
+end
+
+@inline copy_elements!(to::Address, from::Address, ::Type{T}, ::Val{count}) where {T,count} =
+    store!(to, load(NTuple{count,T}, from))
+
+"""
+Copy `m` into panels of `width` columns, each dense and after the one before. The last is filled up
+with zeros to a multiple of `multiple` columns.
+"""
+function pack_panels!(to::Address, m::MatrixAt{T}, ::Val{width}, multiple::Int) where {T,width}
+    copied = m.column_stride == sizeof(T) ? m.columns - m.columns % width : 0
+    # A few rows at a time, so that both the reads and the writes fill whole cache lines.
+    for top in 0:8:m.rows-1, column in 0:width:copied-1, row in top:min(top + 8, m.rows)-1
+        copy_elements!(to + (column * m.rows + row * width) * sizeof(T), entry(m, row, column), T, Val(width))
+    end
+    for column in copied:width:m.columns-1
+        columns = min(width, m.columns - column)
+        spacing, panel = round_up(columns, multiple), to + column * m.rows * sizeof(T)
+        columns < spacing && ccall(:memset, Address, (Address, Cint, Csize_t), panel, 0, spacing * m.rows * sizeof(T))
+        for j in 0:columns-1
+            from, into = entry(m, 0, column + j), panel + j * sizeof(T)
+            for _ in 1:m.rows
+                store!(into, load(T, from))
+                from, into = from + m.row_stride, into + spacing * sizeof(T)
+            end
+        end
+    end
+end
+
+packed_bytes(::Type{T}, rows::Int, columns::Int) where {T} = rows * round_up(columns, lane_count(T)) * sizeof(T)
+
+"The length of equal blocks that cover `count`, each at most about `limit`."
+even_block(count::Int, limit::Int, multiple::Int=1) = round_up(max(cld(count, max(cld(count, limit), 1)), 1), multiple)
+
+"Copy the right factor `b` to `packed_bytes` of memory, for any number of calls of `multiply_packed!`."
+function pack_factor!(to::Address, b::MatrixAt{T}) where {T}
+    depth = even_block(b.rows, BLOCK_DEPTH)
+    for k in 0:depth:b.rows-1
+        pack_panels!(to + packed_bytes(T, k, b.columns), block(b, k, 0, depth, b.columns), Val(panel_width(T)), lane_count(T))
+    end
+end
+
+"""
+`c = a * b` on this thread, for a `b` that was `packed`. The rows of `c` are contiguous. If every other
+call takes the panels `reversed`, each starts on those that are still in the cache.
+"""
+function multiply_packed!(c::MatrixAt{T}, a::MatrixAt{T}, packed::Address, reversed::Bool=false) where {T}
+    depth = even_block(a.columns, BLOCK_DEPTH)
+    for k in 0:depth:a.columns-1
+        panels = packed + packed_bytes(T, k, c.columns)
+        multiply_block!(c, block(a, 0, k, a.rows, depth), TILE_ROWS * a.row_stride, panels, k > 0, reversed)
+    end
+end
+
+"Copy `a` to where its tiles can be read without conflicts in the cache. Returns it, and its strips' stride."
+function pack_left!(to::Address, a::MatrixAt{T}) where {T}
+    if a.column_stride == sizeof(T)
+        packed = dense_matrix(T, to, a.rows, a.columns)
+        for i in 0:a.rows-1
+            unsafe_copyto!(entry(packed, i, 0), entry(a, i, 0), packed.row_stride)
+        end
+    else
+        pack_panels!(to, transposed(a), Val(TILE_ROWS), TILE_ROWS)
+        packed = MatrixAt{T}(to, a.rows, a.columns, sizeof(T), TILE_ROWS * sizeof(T))
+    end
+    return packed, TILE_ROWS * a.columns * sizeof(T)
+end
+
+"""
+`c = a * b` on this thread, which may be a worker; or `c += a * b` if it `adds`. The rows of `c` are
+contiguous, the factors have any strides, and no axis is empty.
+"""
+function multiply_serially!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}, adds::Bool=false) where {T}
+    depth = even_block(a.columns, BLOCK_DEPTH)
+    rows = even_block(c.rows, LEFT_BYTES ÷ (BLOCK_DEPTH * sizeof(T)), TILE_ROWS)
+    columns = even_block(c.columns, RIGHT_BYTES ÷ (BLOCK_DEPTH * sizeof(T)), panel_width(T))
+    right_bytes = packed_bytes(T, depth, columns)
+    reads_in_place = a.column_stride == sizeof(T) && (c.columns <= 4 * panel_width(T) || a.row_stride <= 2 * depth * sizeof(T))
+    with_memory(right_bytes + rows * depth * sizeof(T)) do panels
+        for j in 0:columns:c.columns-1, k in 0:depth:a.columns-1
+            pack_panels!(panels, block(b, k, j, depth, columns), Val(panel_width(T)), lane_count(T))
+            for i in 0:rows:c.rows-1
+                part = block(a, i, k, rows, depth)
+                left, strip_stride = reads_in_place ? (part, TILE_ROWS * a.row_stride) : pack_left!(panels + right_bytes, part)
+                multiply_block!(block(c, i, j, rows, columns), left, strip_stride, panels, adds || k > 0)
+            end
+        end
+    end
+end
+
+"The same, with a block of `c` for each thread. The blocks are as square as they can be, to pack least."
+function multiply_in_parallel!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}) where {T}
+    threads = threads_for_products(c.rows * c.columns * a.columns)
+    threads == 1 && return multiply_serially!(c, a, b)
+    down = argmin(n -> threads % n == 0 ? cld(c.rows, n) + cld(c.columns, threads ÷ n) : typemax(Int), threads:-1:1)
+    rows, columns = round_up(cld(c.rows, down), TILE_ROWS), round_up(cld(c.columns, threads ÷ down), lane_count(T))
+    across = cld(c.columns, columns)
+    share_out(cld(c.rows, rows) * across) do part
+        i, j = divrem(part, across) .* (rows, columns)
+        multiply_serially!(block(c, i, j, rows, columns), block(a, i, 0, rows, a.columns), block(b, 0, j, b.rows, columns))
+    end
+end

@@ -1,0 +1,286 @@
+# Running a recurrence. The weights are packed once. Then each thread takes some of the sequences
+# in one direction through all their steps, so no thread ever waits for another.
+
+"The most sequences that advance together. Their states and products stay in the cache."
+const SEQUENCES_PER_PART = 64
+
+"What a gate costs apart from its product, in multiplications."
+const GATE_COST = 32
+
+"An array of `(step, sequence, direction, unit)` whose units are contiguous. Strides are in bytes."
+struct Rows{T}
+    at::Ptr{T}
+    strides::NTuple{3,Int}
+end
+
+function Rows{T}(bases::Vector{Address}, view::View) where {T}
+    strides = view.strides
+    return Rows{T}(address(bases, view), (length(strides) == 4 ? strides[1] : 0, strides[end-2], strides[end-1]))
+end
+
+"The sequences that one thread takes in one direction, and what they all use."
+struct Strand{T}
+    direction::Int
+    first::Int
+    count::Int
+    steps::Int
+    hidden::Int
+    lengths::Ptr{Int64}
+    "The right factor of each step's product, as it was given and as it is packed."
+    weights::MatrixAt{T}
+    packed::Address
+end
+
+"Where `rows` has sequence `i` of the strand at step `t`, both from 0."
+@inline row_at((; at, strides)::Rows, strand::Strand, t::Int, i::Int) =
+    at + t * strides[1] + (strand.first + i) * strides[2] + strand.direction * strides[3]
+
+@inline is_running(strand::Strand, t::Int, i::Int) = t < unsafe_load(strand.lengths, strand.first + i + 1)
+
+"The first sequence that is running at step `t`, and how many there are from it to the last."
+@inline function running_span(strand::Strand, t::Int)
+    low, high = 0, strand.count
+    while low < high && !is_running(strand, t, low)
+        low += 1
+    end
+    while low < high && !is_running(strand, t, high - 1)
+        high -= 1
+    end
+    return low, high - low
+end
+
+"One register from each of `N` blocks of `hidden` units."
+@inline load_blocks(at::Ptr{T}, ::Val{N}, hidden::Int, unit::Int, count) where {T,N} =
+    ntuple(block -> @inline(load_lanes(at + ((block - 1) * hidden + unit) * sizeof(T), count)), Val(N))
+
+@inline store_blocks!(::Ptr, ::Tuple{}, ::Int, ::Int, _) = nothing
+@inline function store_blocks!(at::Ptr{T}, values::Tuple{Lanes,Vararg{Lanes}}, hidden::Int, unit::Int, count) where {T}
+    store_lanes!(at + unit * sizeof(T), first(values), count)
+    store_blocks!(at + hidden * sizeof(T), Base.tail(values), hidden, unit, count)
+end
+
+clear!(at::Ptr{T}, count::Int) where {T} = ccall(:memset, Cvoid, (Ptr{T}, Cint, Csize_t), at, 0, count * sizeof(T))
+
+"Call `f` with two matrices of a strand's own: for its states, of `parts` blocks, and for its products."
+@inline function with_strand_memory(f, strand::Strand{T}, parts::Int) where {T}
+    padded(width::Int) = round_up(width, lane_count(T))
+    state_width, product_width = parts * padded(strand.hidden), padded(strand.weights.columns)
+    with_memory(strand.count * (state_width + product_width) * sizeof(T)) do memory
+        states = dense_matrix(T, memory, strand.count, state_width)
+        f(states, dense_matrix(T, entry(states, strand.count, 0), strand.count, product_width))
+    end
+end
+
+"Copy the strand's states from `rows`, or back. In its own memory each part starts a new register."
+function move_states!(states::MatrixAt{T}, rows::Rows{T}, strand::Strand{T}, parts::Int, is_outward::Bool) where {T}
+    is_outward || clear!(Ptr{T}(states.at), states.rows * states.columns)
+    for i in 0:strand.count-1, part in 0:parts-1
+        inner = Ptr{T}(entry(states, i, part * (states.columns ÷ parts)))
+        outer = row_at(rows, strand, 0, i) + part * strand.hidden * sizeof(T)
+        is_outward ? unsafe_copyto!(outer, inner, strand.hidden) : unsafe_copyto!(inner, outer, strand.hidden)
+    end
+end
+
+struct Forward{T,C<:Cell}
+    cell::C
+    inputs::Rows{T}
+    state::Rows{T}
+    biases::Ptr{T}
+    directions::Int
+    outputs::Rows{T}
+    final::Rows{T}
+    gates::Rows{T}
+    history::Rows{T}
+end
+
+function run_strand(pass::Forward{T}, strand::Strand{T}) where {T}
+    (; cell), (; hidden, steps) = pass, strand
+    width = gate_count(cell) * hidden
+    with_strand_memory(strand, state_count(cell)) do states, products
+        move_states!(states, pass.state, strand, state_count(cell), false)
+        for step in 0:steps-1
+            t = strand.direction == 0 ? step : steps - 1 - step
+            low, count = running_span(strand, t)
+            count > 0 && multiply_packed!(
+                block(products, low, 0, count, products.columns), block(states, low, 0, count, hidden), strand.packed, isodd(step))
+            for i in 0:strand.count-1
+                if is_running(strand, t, i)
+                    advance_row!(pass, strand, t, i, Ptr{T}(entry(states, i, 0)), Ptr{T}(entry(products, i, 0)))
+                else
+                    clear!(row_at(pass.outputs, strand, t, i), hidden)
+                    clear!(row_at(pass.gates, strand, t, i), width)
+                    clear!(row_at(pass.history, strand, t, i), history_count(cell) * hidden)
+                end
+            end
+        end
+        move_states!(states, pass.final, strand, state_count(cell), true)
+    end
+end
+
+@inline function advance_row!(pass::Forward{T}, strand::Strand{T}, t::Int, i::Int, state::Ptr{T}, product::Ptr{T}) where {T}
+    (; cell), (; hidden) = pass, strand
+    input, output = row_at(pass.inputs, strand, t, i), row_at(pass.outputs, strand, t, i)
+    gates, history = row_at(pass.gates, strand, t, i), row_at(pass.history, strand, t, i)
+    bias_bytes, padded = gate_count(cell) * hidden * sizeof(T), round_up(hidden, lane_count(T))
+    input_bias = pass.biases + strand.direction * bias_bytes
+    hidden_bias = input_bias + pass.directions * bias_bytes
+    each_register(T, hidden) do unit, count
+        @inline of_gates(at::Ptr{T}) = load_blocks(at, Val(gate_count(cell)), hidden, unit, count)
+        x, p = map(+, of_gates(input), of_gates(input_bias)), map(+, of_gates(product), of_gates(hidden_bias))
+        next, opened, kept = advance(cell, x, p, load_blocks(state, Val(state_count(cell)), padded, unit, AllLanes()))
+        store_blocks!(state, next, padded, unit, AllLanes())
+        store_blocks!(output, (next[1],), hidden, unit, count)
+        store_blocks!(gates, opened, hidden, unit, count)
+        store_blocks!(history, kept, hidden, unit, count)
+    end
+end
+
+struct Backward{T,C<:Cell}
+    cell::C
+    gates::Rows{T}
+    history::Rows{T}
+    d_outputs::Rows{T}
+    d_final::Rows{T}
+    d_inputs::Rows{T}
+    d_state::Rows{T}
+    d_products::Rows{T}
+end
+
+function run_strand(pass::Backward{T}, strand::Strand{T}) where {T}
+    (; cell), (; hidden, steps) = pass, strand
+    width = gate_count(cell) * hidden
+    with_strand_memory(strand, state_count(cell)) do d_states, products
+        move_states!(d_states, pass.d_final, strand, state_count(cell), false)
+        for step in 0:steps-1
+            t = strand.direction == 0 ? steps - 1 - step : step
+            for i in 0:strand.count-1
+                if is_running(strand, t, i)
+                    retreat_row!(pass, strand, t, i, Ptr{T}(entry(d_states, i, 0)))
+                else
+                    clear!(row_at(pass.d_inputs, strand, t, i), width)
+                    adds_projections(cell) || clear!(row_at(pass.d_products, strand, t, i), width)
+                end
+            end
+            low, count = running_span(strand, t)
+            count == 0 && continue
+            d_products = MatrixAt{T}(row_at(pass.d_products, strand, t, low), count, width, pass.d_products.strides[2], sizeof(T))
+            add_chain_product!(block(d_states, low, 0, count, products.columns), d_products, strand, products, isodd(step))
+        end
+        move_states!(d_states, pass.d_state, strand, state_count(cell), true)
+    end
+end
+
+@inline function retreat_row!(pass::Backward{T}, strand::Strand{T}, t::Int, i::Int, d_state::Ptr{T}) where {T}
+    (; cell), (; hidden) = pass, strand
+    gates, history = row_at(pass.gates, strand, t, i), row_at(pass.history, strand, t, i)
+    d_output, padded = row_at(pass.d_outputs, strand, t, i), round_up(hidden, lane_count(T))
+    d_input, d_product = row_at(pass.d_inputs, strand, t, i), row_at(pass.d_products, strand, t, i)
+    each_register(T, hidden) do unit, count
+        dh, rest... = load_blocks(d_state, Val(state_count(cell)), padded, unit, AllLanes())
+        dx, dp, direct = retreat(
+            cell, load_blocks(gates, Val(gate_count(cell)), hidden, unit, count),
+            load_blocks(history, Val(history_count(cell)), hidden, unit, count),
+            (dh + load_lanes(d_output + unit * sizeof(T), count), rest...))
+        store_blocks!(d_state, direct, padded, unit, AllLanes())
+        store_blocks!(d_input, dx, hidden, unit, count)
+        adds_projections(cell) || store_blocks!(d_product, dp, hidden, unit, count)
+    end
+end
+
+"Add `a` times the strand's weights to `total`, as a product of the chain rule."
+function add_chain_product!(total::MatrixAt{T}, a::MatrixAt{T}, strand::Strand{T}, spare::MatrixAt{T}, reversed::Bool) where {T}
+    product = block(spare, 0, 0, total.rows, total.columns)
+    multiply_packed!(product, a, strand.packed, reversed)
+    holds_nan(T, product.at, product.rows * product.columns) &&
+        redo_nans!(block(product, 0, 0, product.rows, strand.hidden), a, strand.weights)
+    for i in 0:total.rows-1, j in 0:lane_count(T):total.columns-1
+        at = Ptr{T}(entry(total, i, j))
+        store_lanes!(at, load_lanes(at) + load_lanes(Ptr{T}(entry(product, i, j))))
+    end
+end
+
+"Pack the `weights` of each direction, which are right factors, and run `pass` over every strand."
+function run_pass(pass::Union{Forward{T},Backward{T}}, bases::Vector{Address}, shape::Ints, weights::View, lengths::View, packed::View) where {T}
+    steps, batch, directions, width = shape
+    hidden = width ÷ gate_count(pass.cell)
+    factor(direction::Int) = MatrixAt{T}(weights, address(bases, weights), direction)
+    panels(direction::Int) = address(bases, packed) + direction * packed.strides[1]
+    foreach(direction -> pack_factor!(panels(direction), factor(direction)), 0:directions-1)
+    threads = threads_for_products(prod(shape) * (hidden + GATE_COST))
+    groups = round_up(cld(batch, SEQUENCES_PER_PART), threads ÷ gcd(threads, directions))
+    count = round_up(cld(batch, groups), TILE_ROWS)
+    share_out(cld(batch, count) * directions, threads) do part
+        group, direction = divrem(part, directions)
+        run_strand(pass, Strand{T}(
+            direction, group * count, min(count, batch - group * count), steps, hidden, address(bases, lengths),
+            factor(direction), panels(direction)))
+    end
+end
+
+"A step of a plan. `views` are the operands and then the results, in the primitive's order."
+struct RunRecurrence{T,C<:Cell} <: Function
+    cell::C
+    is_backward::Bool
+    views::Vector{View}
+    packed::View
+end
+
+function ((; cell, is_backward, views, packed)::RunRecurrence{T})(bases::Vector{Address}, ::Address) where {T}
+    rows(i::Int) = Rows{T}(bases, views[i])
+    shape = views[1].shape
+    if is_backward
+        pass = Backward(cell, rows(1), rows(2), rows(3), rows(4), rows(7), rows(8), rows(length(views) == 9 ? 9 : 7))
+        run_pass(pass, bases, shape, views[5], views[6], packed)
+    else
+        pass = Forward(cell, rows(1), rows(2), Ptr{T}(address(bases, views[4])), shape[3], rows(6), rows(7), rows(8), rows(9))
+        run_pass(pass, bases, shape, views[3], views[5], packed)
+    end
+    return nothing
+end
+
+"`x` with a contiguous last axis. Rows that repeat, as those of a zero gradient do, are stored once."
+function with_dense_rows(lowering::Lowering, x::View)
+    is_dense(x, length(x.shape)) && return x
+    distinct = Int[x.strides[axis] == 0 && axis < length(x.shape) ? min(size, 1) : size for (axis, size) in enumerate(x.shape)]
+    return broadcast_view(copy_of(lowering, restride(x, distinct, x.strides)), x.shape)
+end
+
+"Memory for a result like the first of `operands`: its own, if nothing else will read that."
+function overwritten(lowering::Lowering, operands::Vector{View})
+    x = first(operands)
+    is_free = x.buffer.base == ARENA && is_dense(x) && count(view -> view.buffer === x.buffer, operands) == 1 &&
+              all(id -> lowering.last_use[id] <= lowering.position, x.buffer.holders)
+    return is_free ? x : new_array(x.dtype, x.shape)
+end
+
+"Whether anything reads element `index` of the tuple that the current statement gives."
+function is_read(lowering::Lowering, index::Int)
+    (; program, position) = lowering
+    reads((; op, args, params)::Statement) = position in args && (op !== :getindex || params[1] == index)
+    return program.output == position || any(reads, view(program.statements, position+1:lowering.last_use[position]))
+end
+
+function recurrence_step!(lowering::Lowering, code::Int, is_backward::Bool, operands::Vector{View}, weights::View, results::Vector{View})
+    (; dtype, shape), cell = weights, CELLS[code+1]
+    packed = new_array(UInt8, [shape[1], packed_bytes(dtype, shape[2], shape[3])])
+    run = RunRecurrence{dtype,typeof(cell)}(cell, is_backward, [operands; results], packed)
+    0 in results[2].shape || push!(lowering.steps, Control(run, operands, [results; packed]))
+    return Any[results...]
+end
+
+lowers(:recurrence) do lowering, type, inputs, state, weights, biases, lengths, cell
+    factors = restride(weights, weights.shape[[1, 3, 2]], weights.strides[[1, 3, 2]])
+    operands = View[with_dense_rows(lowering, inputs), with_dense_rows(lowering, state), factors, dense(lowering, biases), dense(lowering, lengths)]
+    outputs, final, _, history = arrays_of(type)
+    # Where no gradient is taken, each step overwrites the history of the last.
+    is_read(lowering, 3) || (history = broadcast_view(new_array(history.dtype, history.shape[2:end]), history.shape))
+    recurrence_step!(lowering, cell, false, operands, factors, View[outputs, final, overwritten(lowering, operands), history])
+end
+
+lowers(:recurrence_pullback) do lowering, type, gates, history, d_outputs, d_final, weights, lengths, cell
+    operands = View[with_dense_rows(lowering, x) for x in (gates, history, d_outputs, d_final)]
+    push!(operands, weights, dense(lowering, lengths))
+    results = arrays_of(type)
+    results[1] = overwritten(lowering, operands)
+    recurrence_step!(lowering, cell, true, operands, weights, results)
+end

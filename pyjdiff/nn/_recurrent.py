@@ -1,0 +1,186 @@
+"""RNN, GRU and LSTM over whole sequences."""
+
+from typing import Any
+
+import numpy as np
+
+from pyjdiff import _recurrence
+from pyjdiff._errors import explain
+from pyjdiff._ir import Shape
+from pyjdiff.nn._basic import Dropout
+from pyjdiff.nn._layer import (
+    Array,
+    Arrays,
+    Parameter,
+    as_operand,
+    check_generator,
+    describe,
+    entry_point,
+    positive_integer,
+    shape_of,
+)
+from pyjdiff.nn._operands import as_real, first_invalid, number_within
+from pyjdiff.nn._recurrent_core import Recurrent, checked_flag, elman_cell
+
+_AXES = {"TNC": "(steps, batch, features)", "NTC": "(batch, steps, features)"}
+
+
+class _SequenceLayer(Recurrent):
+    def __init__(
+        self,
+        hidden_size: int,
+        num_layers: int = 1,
+        bidirectional: bool = False,
+        dropout: float = 0.0,
+        layout: str = "TNC",
+        bias: bool = True,
+    ) -> None:
+        super().__init__(hidden_size, bias)
+        self.num_layers = positive_integer(self, "num_layers", num_layers)
+        self.bidirectional = checked_flag(self, "bidirectional", bidirectional)
+        self.dropout = number_within(self, "dropout", dropout, 0, 1)
+        if layout not in tuple(_AXES):
+            cause = f"{type(self).__name__} was given layout={layout!r}."
+            raise ValueError(explain(cause, 'Pass "TNC" (steps first) or "NTC" (batch first).'))
+        self.layout = layout
+
+    @entry_point
+    def __call__(
+        self,
+        params: Arrays,
+        x: Any,
+        state: Any = None,
+        lengths: Any = None,
+        rng: np.random.Generator | None = None,
+    ) -> tuple[Array, Any]:
+        """The last layer's output at every step, and the final state of every layer.
+
+        `x` is in the layer's layout, or one sequence (steps, features), or a list of steps. `state`
+        is (layers * directions, batch, hidden) in either layout, and a pair of those for an LSTM.
+        A sequence stops at its entry of `lengths`, and its later outputs are zero. Dropout between
+        layers is drawn from `rng`, and there is none without it.
+        """
+        return self._run(params, x, state, lengths, rng)
+
+    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
+        return self._run(params, x, None, None, None)[0]
+
+    def _train(
+        self, params: Arrays, x: Any, buffers: Arrays, rng: np.random.Generator | None
+    ) -> tuple[Array, Arrays]:
+        return self._run(params, x, None, None, rng)[0], {}
+
+    def _suffixes(self, layer: int) -> list[str]:
+        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
+
+    def _parameters(self, x: Any) -> dict[str, Parameter]:
+        width, found = self._input_shape(x)[-1], {}
+        for layer in range(self.num_layers):
+            for suffix in self._suffixes(layer):
+                found |= self._cell_parameters(width, suffix)
+            width = self.hidden_size * (1 + self.bidirectional)
+        return found
+
+    def _input_shape(self, x: Any) -> Shape:
+        x = describe(x)
+        for position, step in enumerate(x if isinstance(x, list) else ()):
+            if (shape := shape_of(step)) != shape_of(x[0]):
+                cause = f"was given a first step of shape {shape_of(x[0])}, and step {position} of "
+                self._fail(f"{cause}shape {shape}.", "Pad the sequences, and pass their lengths.")
+        if len(shape := shape_of(x)) not in (2, 3):
+            self._fail(
+                f"was given an input of shape {shape}.",
+                f"Pass {_AXES[self.layout]}, (steps, features) for one sequence, or a list.",
+            )
+        return shape
+
+    def _run(
+        self, params: Arrays, x: Any, state: Any, lengths: Any, rng: np.random.Generator | None
+    ) -> tuple[Array, Any]:
+        x_shape, is_list = self._input_shape(x), isinstance(describe(x), list)
+        x, is_batch = as_real(self, x), len(x_shape) == 3
+        self._check_width(params, "weight_ih_l0", x)
+        arrays = self._arrays(params, x)
+        if rng is not None:
+            check_generator(self._title(), rng)
+        is_batch_first = is_batch and self.layout == "NTC"
+        if is_batch_first and not is_list:
+            x = x.swapaxes(0, 1)
+        x = x if is_batch else x[:, None]
+        (steps, batch, _), directions, hidden = x.shape, 1 + self.bidirectional, self.hidden_size
+        lengths = self._checked_lengths(lengths, steps, (batch,) * is_batch, x_shape, is_list)
+        state_shape = (self.num_layers * directions, *(batch,) * is_batch, hidden)
+        axes = f"layers * directions, {'batch, ' * is_batch}hidden"
+        starts = [
+            part.reshape(self.num_layers, directions, batch, hidden)
+            for part in self._state_parts(state, state_shape, axes, x_shape)
+        ]
+        finals = []
+        for layer in range(self.num_layers):
+            if layer and rng is not None:
+                x = Dropout(self.dropout)._train({}, x, {}, rng)[0]
+            start = [part[layer] for part in starts]
+            x, final = self._run_layer(arrays, self._suffixes(layer), x, start, lengths)
+            finals.append(final)
+        why = f"is bidirectional, and two directions double the width, to {2 * hidden}."
+        self._hint_width(x.shape[2], hidden if self.bidirectional else None, why)
+        y = x[:, 0] if not is_batch else x.swapaxes(0, 1) if is_batch_first else x
+        return y, self._as_state([np.concatenate(p).reshape(state_shape) for p in zip(*finals)])
+
+    def _checked_lengths(
+        self, lengths: Any, steps: int, shape: Shape, x_shape: Shape, is_list: bool
+    ) -> Array:
+        """`lengths` of `shape`, which is () for one sequence, as a vector of int64."""
+        if lengths is None:
+            return np.full(shape or 1, steps, np.int64)
+        lengths = as_operand(lengths)
+        if lengths.shape != shape:
+            way_out = "Pass one length for each sequence."
+            if shape and lengths.shape == (steps,) and not is_list:
+                other = "NTC" if self.layout == "TNC" else "TNC"
+                way_out = f'If the input is {_AXES[other]}, make the layer with layout="{other}".'
+            reading = f"{self.layout}, {_AXES[self.layout]}" if shape else "one sequence"
+            self._fail(
+                f"reads an input of shape {x_shape} as {'a list of steps' if is_list else reading}"
+                f", so it needs lengths of shape {shape}, and was given shape {lengths.shape}.",
+                way_out,
+            )
+        if lengths.dtype.kind not in "iu" and lengths.size:
+            self._fail(f"was given lengths of dtype {lengths.dtype}.", "Pass integers.", TypeError)
+        lengths = lengths.astype(np.int64).reshape(shape or 1)
+        if (wrong := first_invalid(lengths, (lengths >= 0) & (lengths <= steps))) is not None:
+            self._fail(
+                f"was given the length {wrong}, among lengths of shape {shape}, for an input of "
+                f"shape {x_shape}, which has {steps} steps.",
+                f"Pass lengths from 0 to {steps}.",
+            )
+        return lengths
+
+
+class RNN(_SequenceLayer):
+    """`h = tanh(W_ih x + b_ih + W_hh h + b_hh)` at each step, or the same with `relu`."""
+
+    def __init__(
+        self,
+        hidden_size: int,
+        num_layers: int = 1,
+        bidirectional: bool = False,
+        dropout: float = 0.0,
+        layout: str = "TNC",
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+    ) -> None:
+        super().__init__(hidden_size, num_layers, bidirectional, dropout, layout, bias)
+        self._cell, self.nonlinearity = elman_cell(self, nonlinearity), nonlinearity
+
+
+class GRU(_SequenceLayer):
+    """Gated recurrent units, with PyTorch's equations and order of gates: reset, update, new."""
+
+    _cell = _recurrence.GRU
+
+
+class LSTM(_SequenceLayer):
+    """Long short-term memory, with the state `(h, c)` and the gates input, forget, cell, output."""
+
+    _cell = _recurrence.LSTM
