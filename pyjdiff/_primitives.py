@@ -4,6 +4,7 @@ Types and derivatives are in `julia/rules`. Sub-programs are run by `_executable
 by `_interpreter`.
 """
 
+import functools
 import importlib
 import itertools
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import numpy as np
 from pyjdiff import _convolve, _ctc
 from pyjdiff._errors import DifferentiationError, GuardFailed
 from pyjdiff._ir import Shape
+from pyjdiff._recurrence import recurrence, recurrence_pullback
 
 Array = Any
 
@@ -224,6 +226,8 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "convolve_to_kernels": _convolve.convolve_to_kernels,
     "ctc": _ctc.ctc,
     "ctc_gradient": _ctc.ctc_gradient,
+    "recurrence": recurrence,
+    "recurrence_pullback": functools.partial(recurrence_pullback, _chain_multiply, _chain_matmul),
     # Where these raise LinAlgError, the executor gives NaN.
     "solve": _solve,
     "chain_solve": _chain_solve,

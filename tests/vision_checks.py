@@ -34,7 +34,7 @@ def assert_matches_torch(ours, theirs, *arrays, fixed=(), eagerly=True):
 
 
 def assert_transforms_agree(f, *arrays):
-    """jvp and Hessian-vector products of `f` against central differences, and vmap against a loop."""
+    """jvp and Hessian-vector products against central differences, and vmap against a loop."""
     rng, step = np.random.default_rng(1), 1e-6
     tangents = tuple(rng.normal(size=x.shape) for x in arrays)
     above, below = ([x + s * v for x, v in zip(arrays, tangents)] for s in (step, -step))

@@ -13,9 +13,6 @@ const SLICE_DEPTH = 384
 const BLOCK_PANELS = 512 ÷ PANEL_BYTES
 const BLOCK_ROWS = 192 * STRIP_ROWS
 
-"The fewest multiplications that are worth waking a thread for, as a multiple of `ELEMENTS_PER_THREAD`."
-const PRODUCTS_PER_ELEMENT = 20
-
 "Axes that count as one, and their strides in one array."
 struct AxisGroup
     shape::Ints
@@ -164,7 +161,7 @@ part_length(size::Int, parts::Int, unit::Int) = cld(size, parts * unit) * unit
 function Contraction{T}(left::GroupedView, right::GroupedView, result::GroupedView, chain::Bool) where {T}
     batch, rows, columns = size_of(result.batch), size_of(result.rows), size_of(result.columns)
     work = batch * rows * columns * size_of(left.columns)
-    threads = clamp(work ÷ (PRODUCTS_PER_ELEMENT * ELEMENTS_PER_THREAD[]), 1, THREADS[])
+    threads = threads_for_products(work)
     width = PANEL_BYTES ÷ sizeof(T)
     down, across = cld(rows, BLOCK_ROWS), cld(columns, BLOCK_PANELS * width)
     # Give the threads equal shares. Cutting across costs less, since no panel is packed twice.
@@ -213,11 +210,8 @@ end
 function redo_nans!(sums::Panels, c::Contraction{T}, left::Address, right::Address, rows::Offsets, columns::Offsets) where {T}
     width = PANEL_BYTES ÷ sizeof(T)
     for before in 0:width:columns.count-1
-        panel, suspect = panel_at(sums, before ÷ width), false
-        @simd for i in 1:rows.count*width
-            suspect |= isnan(load(T, panel, i))
-        end
-        suspect || continue
+        panel = panel_at(sums, before ÷ width)
+        holds_nan(T, panel, rows.count * width) || continue
         for i in 1:rows.count, j in 1:min(width, columns.count - before)
             isnan(load(T, panel, (i - 1) * width + j)) || continue
             total = 0.0
@@ -246,7 +240,7 @@ end
 
 function (c::Contraction)(bases::Vector{Address}, scratch::Address)
     job = TakeBlocks(c, Threads.Atomic{Int}(0), bases)
-    c.threads == 1 ? job(scratch) : in_parallel(() -> job(scratch), fill(job, c.threads - 1), SCRATCH_BYTES + PRIVATE_BYTES)
+    c.threads == 1 || IN_PARALLEL[] ? job(scratch) : in_parallel(() -> job(scratch), fill(job, c.threads - 1), SCRATCH_BYTES + PRIVATE_BYTES)
     return nothing
 end
 

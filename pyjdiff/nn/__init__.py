@@ -24,10 +24,15 @@ from pyjdiff.nn._losses import (
 )
 from pyjdiff.nn._normalisation import BatchNorm, LayerNorm
 from pyjdiff.nn._pooling import AvgPool2d, MaxPool2d
+from pyjdiff.nn._recurrent import GRU, LSTM, RNN
+from pyjdiff.nn._recurrent_cells import GRUCell, LSTMCell, RNNCell
 from pyjdiff.nn._sequential import Sequential
 from pyjdiff.nn._summary import summary
 
 __all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
     "AvgPool2d",
     "BatchNorm",
     "Conv1d",
@@ -36,9 +41,12 @@ __all__ = [
     "Dropout",
     "Embedding",
     "Flatten",
+    "GRUCell",
+    "LSTMCell",
     "LayerNorm",
     "LeakyReLU",
     "MaxPool2d",
+    "RNNCell",
     "Sequential",
     "binary_cross_entropy_with_logits",
     "cross_entropy",

@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pyjdiff._errors import explain
-from pyjdiff._gradients import stop_gradient
 from pyjdiff._numpy.creation import operand
 from pyjdiff._tracing.tape import bind, guard
 from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, freeze_ignoring_gradient, peek, wrap
+from pyjdiff.nn._activations import log_softmax
 from pyjdiff.nn._layer import Array, as_operand
 
 
@@ -75,8 +75,7 @@ class _Logits:
 
 def _log_probabilities(logits: Array) -> Array:
     with np.errstate(invalid="ignore"):  # frames past a sequence's end may hold anything
-        shifted = logits - stop_gradient(np.max(logits, axis=-1, keepdims=True))
-        return shifted - np.log(np.sum(np.exp(shifted), axis=-1, keepdims=True))
+        return log_softmax(logits)
 
 
 def ctc_loss(
