@@ -11,9 +11,9 @@ from pyjdiff._numpy.creation import operand
 from pyjdiff._structure import Structure, flatten, matches, paths, sketch, unflatten
 from pyjdiff._tracing.session import is_float, is_numeric
 from pyjdiff._tracing.tape import bind, cast
-from pyjdiff._tracing.tracer import ARRAY, PYTHON_NUMBER, kind_of, lift, wrap
+from pyjdiff._tracing.tracer import ARRAY, kind_of, lift, wrap
 from pyjdiff.nn._layer import Array, as_operand
-from pyjdiff.nn._operands import as_real, first_invalid, number_within
+from pyjdiff.nn._operands import as_number, as_real, first_invalid, is_zero, number_within
 
 Tree = Any
 LearningRate = float | Callable[[int], float]
@@ -55,7 +55,7 @@ class _Optimiser:
         trees = {"grads": grads} | {f"state[{name!r}]": state[name] for name in self._moments}
         columns = [self._aligned(name, tree, arrays, structure) for name, tree in trees.items()]
         step = as_operand(state["step"])
-        rule = self._rule(self._rate(step), _number(step + 1.0))
+        rule = self._rule(self._rate(step), as_number(step + 1.0))
         rows = [rule(*row) for row in zip(arrays, *columns)]
 
         def gathered(column: int) -> Tree:
@@ -74,11 +74,11 @@ class _Optimiser:
         if not callable(self.lr):
             return self.lr
         name = f"The learning rate of {type(self).__name__}"
-        rate = as_real(name, intercept(self.lr)(_number(step)))
+        rate = as_real(name, intercept(self.lr)(as_number(step)))
         if rate.shape or first_invalid(rate, rate >= 0) is not None:
             cause = f"{name} is {rate}."
             raise ValueError(explain(cause, "Return one number that is not negative."))
-        return _number(rate.astype(np.float64))
+        return as_number(rate.astype(np.float64))
 
     def _aligned(self, name: str, tree: Tree, params: list[Array], structure: Structure) -> Any:
         leaves, given = flatten(tree)
@@ -117,7 +117,7 @@ class SGD(_Optimiser):
         self.momentum, self.nesterov = number_within(self, "momentum", momentum, 0, 1), nesterov
         if nesterov and not momentum:
             raise ValueError(explain("SGD was given nesterov=True alone.", "Pass a momentum too."))
-        self._moments = () if _is_zero(self.momentum) else ("momentum_buffer",)
+        self._moments = () if is_zero(self.momentum) else ("momentum_buffer",)
 
     def _rule(self, lr: Any, count: Any) -> Rule:
         def rule(param: Array, grad: Array, *moments: Array) -> tuple[Array, ...]:
@@ -159,8 +159,8 @@ class Adam(_Optimiser):
 
     def _rule(self, lr: Any, count: Any) -> Rule:
         first, second = self.betas
-        step_size = _number(lr / (1 - np.power(first, count)))
-        correction = _number(1 / np.sqrt(1 - np.power(second, count)))
+        step_size = as_number(lr / (1 - np.power(first, count)))
+        correction = as_number(1 / np.sqrt(1 - np.power(second, count)))
 
         def rule(param: Array, grad: Array, mean: Array, square: Array) -> tuple[Array, ...]:
             param, grad = self._decayed(lr, param, grad)
@@ -200,23 +200,13 @@ def clip_by_global_norm(grads: Tree, max_norm: float) -> Tree:
     # In float64, since the square of an exploding float32 gradient overflows.
     norm = np.sqrt(sum(np.sum(np.square(part.astype(np.float64))) for part in parts))
     within = norm <= max_norm
-    scale = _number(np.where(within, 1.0, max_norm / np.where(within, 1.0, norm)))
+    scale = as_number(np.where(within, 1.0, max_norm / np.where(within, 1.0, norm)))
     scaled = (operand(array * scale) for array in arrays)
     return unflatten(structure, map(wrap, scaled, map(kind_of, leaves)))
 
 
-def _number(x: Any) -> Any:
-    """A scalar as a Python number, which takes the dtype of whatever array it meets."""
-    return wrap(operand(x), PYTHON_NUMBER)
-
-
-def _is_zero(option: Any) -> bool:
-    """A traced zero is not: it has a gradient."""
-    return type(option) is float and option == 0
-
-
 def _plus(grad: Array, weight_decay: Any, param: Array) -> Array:
-    return grad if _is_zero(weight_decay) else grad + weight_decay * param
+    return grad if is_zero(weight_decay) else grad + weight_decay * param
 
 
 def _by_parts(rule: Rule, row: tuple[Array, ...]) -> tuple[Array, ...]:

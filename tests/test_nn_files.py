@@ -101,10 +101,10 @@ def test_a_state_dict_loads_and_runs_as_it_is_and_goes_back(path):
     assert_close(fresh.eval()(ids).detach().numpy(), expected)
 
 
-def test_bfloat16_is_widened_and_float8_refused(path):
-    weights = torch.tensor([[1.5, -3e20]]).bfloat16()
-    safetensors.torch.save_file({"w": weights}, path)
-    assert_identical(nn.load(path), {"w": weights.float().numpy()})
+def test_half_precision_is_widened_and_float8_refused(path):
+    for weights in (torch.tensor([[1.5, -3e20]]).bfloat16(), torch.tensor(0.1).half()):
+        safetensors.torch.save_file({"w": weights}, path)
+        assert_identical(nn.load(path), {"w": weights.float().numpy()})
     safetensors.torch.save_file({"w": weights.to(torch.float8_e5m2)}, path)
     with pytest.raises(ValueError, match="'w' as F8_E5M2"):
         nn.load(path)

@@ -273,3 +273,14 @@ def test_a_function_in_a_sequential_is_traced_like_any_of_the_users():
 
     net = nn.Sequential([swap, np.sum])
     assert_close(pjd.grad(net, 1)({}, np.ones(2)), np.array([2.0, 1.0]))
+
+
+def test_traced_options_are_differentiated_or_refused_and_always_checked(mode):
+    smoothed = mode(pjd.grad(lambda a: nn.cross_entropy([1.0, 2.0], 0, label_smoothing=a)))
+    assert_close([smoothed(0.0), smoothed(0.5)], [-0.5, -0.5])
+    with pytest.raises(ValueError, match=r"label_smoothing=1\.5"):
+        smoothed(1.5)
+    leaky = mode(lambda slope: nn.LeakyReLU(slope)({}, np.float32(-2)))
+    assert_same(leaky(np.float64(0.25)), np.array(-0.5, np.float32))
+    with pytest.raises(pjd.DifferentiationError, match="Dropout's p"):
+        mode(pjd.grad(lambda p: nn.Dropout(p)({}, p)))(0.5)

@@ -13,6 +13,7 @@ from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import Shape
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._tracing.tape import CURRENT
+from pyjdiff._tracing.tracer import freeze
 from pyjdiff.nn._layer import (
     Array,
     Arrays,
@@ -106,7 +107,7 @@ class Dropout(Layer):
     """In `train`, zeroes each element with probability `p`, and divides the rest by `1 - p`."""
 
     def __init__(self, p: float = 0.5) -> None:
-        self.p = number_within(self, "p", p, 0, 1)
+        self.p = freeze(number_within(self, "p", p, 0, 1), "Dropout's p")
 
     def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
         return as_real(self, x)

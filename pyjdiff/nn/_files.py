@@ -60,8 +60,10 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
         raise ValueError(explain(cause, _advice(contents))) from None
     header = json.loads(contents[8 : 8 + int.from_bytes(contents[:8], "little")])
     metadata = header.pop("__metadata__", None) or {}
-    tree = tensors = {name: _array(path, name, **entries[name]) for name in header}
-    if _VERSION_KEY in metadata:
+    tensors = {name: _array(path, name, **entries[name]) for name in header}
+    if _VERSION_KEY not in metadata:  # weights to compute with, and float16 cannot be traced
+        tree = {k: a.astype(np.float32) if a.dtype == np.float16 else a for k, a in tensors.items()}
+    else:
         if metadata[_VERSION_KEY] != VERSION:
             cause = f"{path} has format version {metadata[_VERSION_KEY]}, not {VERSION}."
             raise ValueError(explain(cause, "Upgrade pyjdiff."))

@@ -9,7 +9,7 @@ from pyjdiff._ir import Shape
 from pyjdiff._scipy.arrays import times
 from pyjdiff.nn._activations import log_softmax
 from pyjdiff.nn._layer import Array, as_operand
-from pyjdiff.nn._operands import as_real, first_invalid, number_within
+from pyjdiff.nn._operands import as_real, first_invalid, is_zero, number_within
 
 
 def mse_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Array:
@@ -105,7 +105,7 @@ def cross_entropy(
         if ignore_index is None:
             way_out += f", or floats of shape {logits.shape} as probabilities"
         raise ValueError(explain(cause, f"{way_out}. The classes are along axis={axis}."))
-    if smoothing:
+    if not is_zero(smoothing):
         losses = (1 - smoothing) * losses + smoothing * np.mean(surprise, -1)
     if counted is None:
         return _reduce(losses, reduction)

@@ -8,7 +8,7 @@ import numpy as np
 from pyjdiff._errors import explain
 from pyjdiff._numpy.creation import operand
 from pyjdiff._tracing.tape import guard
-from pyjdiff._tracing.tracer import Tracer, peek
+from pyjdiff._tracing.tracer import PYTHON_NUMBER, lift, peek, wrap
 from pyjdiff.nn._layer import Array, as_operand
 
 
@@ -29,11 +29,26 @@ def first_invalid(values: Array, valid: Array) -> Any:
 
 
 def number_within(owner: object, name: str, value: Any, low: float, high: float) -> Any:
-    """An option from `low` to `high`, as a Python float so that it leaves float32 alone."""
-    plain = peek(value)
+    """An option from `low` to `high`, as a Python float so that it leaves float32 alone.
+
+    It may be traced, so test it with `is_zero` before leaving out a term.
+    """
+    plain = peek(value := lift(value))
     plain = plain[()] if isinstance(plain, np.ndarray) else plain
-    if not isinstance(plain, numbers.Real) or not low <= float(plain) <= high:
-        title = owner if isinstance(owner, str) else type(owner).__name__
-        cause = f"{title} was given {name}={value!r}."
-        raise ValueError(explain(cause, f"Pass a number from {low:g} to {high:g}."))
-    return value if type(value) is Tracer else float(plain)
+    if isinstance(plain, numbers.Real):
+        number = as_operand(value).astype(np.float64)
+        if first_invalid(number, (number >= low) & (number <= high)) is None:
+            return as_number(number)
+    title = owner if isinstance(owner, str) else type(owner).__name__
+    cause = f"{title} was given {name}={plain!r}."
+    raise ValueError(explain(cause, f"Pass a number from {low:g} to {high:g}."))
+
+
+def as_number(x: Any) -> Any:
+    """A scalar as a Python number, which takes the dtype of whatever array it meets."""
+    return wrap(operand(x), PYTHON_NUMBER)
+
+
+def is_zero(option: Any) -> bool:
+    """A traced zero is not: it has a gradient."""
+    return type(option) is float and option == 0
