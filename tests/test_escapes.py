@@ -143,13 +143,11 @@ def resumed_in_a_loop(x, started):
 @pytest.mark.parametrize(
     "use",
     [
-        entered,
         resumed_in_a_loop,
         lambda x, started: int(Signed(x)),
         lambda x, started: Signed(x).described,
         lambda x, started: len(sorted([Signed(x), Signed(-x)])),
         lambda x, started: heapq.heapify([Signed(x), Signed(-x)]) or 1,
-        lambda x, started: (Signed(x) and 2) * 1,
         lambda x, started: SHARED.fill(x[0]) or next(started)[1],
         lambda x, started: SHARED.fill(x[0]) or scipy.integrate.quad(Callback().sign, 0, 1)[0],
         lambda x, started: SHARED.fill(x[0]) or pd.Series([1]).agg([shared_sign]).sum().sum(),
@@ -160,6 +158,20 @@ def test_comparison_in_code_without_hooks_is_refused(use, mode):
     with pytest.raises(pjd.DifferentiationError, match="was read by code"):
         mode(pjd.grad(lambda x: use(x, started) * x[0]))(X)
     assert sys.getprofile() is None
+
+
+@pytest.mark.parametrize(
+    ("use", "since"), [(lambda x, _: (Signed(x) and 2) * 1, (3, 12)), (entered, (3, 14))]
+)
+def test_special_methods_that_later_bytecode_calls_in_sight(use, since, mode):
+    def f(x):
+        return use(x, None) * x[0]
+
+    if sys.version_info >= since:
+        assert_differentiates(f, X, other=-X)
+    else:
+        with pytest.raises(pjd.DifferentiationError, match="was read by code"):
+            mode(pjd.grad(f))(X)
 
 
 def test_callbacks_and_generators_that_are_safe():
