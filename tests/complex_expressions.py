@@ -8,6 +8,7 @@ import re
 
 import numpy as np
 import scipy.fft
+import scipy.sparse
 
 import pyjdiff as pjd
 
@@ -102,6 +103,20 @@ la.matmul(m, a), la.matrix_transpose(m), la.outer(v, x), la.tensordot(m, v, axes
 la.norm(v, 1), la.norm(v, 0), la.norm(m, "nuc", (1, 0), True), la.vector_norm(m, ord=3)
 la.matrix_norm(m, ord=2), la.matrix_norm(m), la.matrix_norm(m, ord=np.inf)
 """
+SCIPY = """
+E.sqrt(x - 1), E.log(x - 1), E.log2(v), E.log10(x + 2), E.logn(2, x - 1), E.power(x - 1, x)
+E.arccos(x / 2), E.arcsin(v), E.arctanh(x / 2)
+sl.det(a) / 9, sl.inv(a), sl.solve(a, v), sl.norm(v), sl.norm(m, 1), sl.svdvals(m), sl.expm(a / 2)
+[sl.solve(p, m.T, lower, assume_a=s) for s in ("sym", "her", "pos") for lower in (False, True)]
+[sl.inv(p, assume_a=s) for s in ("sym", "her", "pos")], sl.solve_banded((1, 1), a + 3, v)
+[sl.solve_triangular(a, v, trans) for trans in (0, "T", "C", 2)], sl.cholesky(p), sl.eigvals(a)
+[sl.cho_solve(sl.cho_factor(p, lower), v) for lower in (False, True)], sl.eigvalsh(a)
+[sl.eigh(a, b, lower=lower)[1] ** 2 for b in (None, p) for lower in (False, True)]
+[sl.eigh(a, p, type=kind)[1] ** 2 for kind in (2, 3)], sl.block_diag(m, x), sl.circulant(v)
+sg.convolve(m, a), sg.correlate(v, m[:, 0], "same"), sg.fftconvolve(m, a.real, axes=0)
+sg.oaconvolve(x, v), sg.convolve2d(m, a, "same", "wrap"), sg.correlate2d(m, a), sg.hilbert(x)
+si.trapezoid(m, x), si.cumulative_trapezoid(m, v), sp.csr_array(np.tri(3) * (1 + 2j)) @ v
+"""
 SIZE = 12 + 9 + 3
 SHIFT = np.diag([2.0, -3.0, 5.0])
 
@@ -125,7 +140,8 @@ def written(write, target, *args):
 
 
 def function_of(expression, fft=np.fft):
-    names = {"np": np, "la": np.linalg, "P": np.polynomial, "F": fft}
+    names = {"np": np, "la": np.linalg, "P": np.polynomial, "F": fft, "E": np.emath}
+    names |= {"sl": scipy.linalg, "sg": scipy.signal, "si": scipy.integrate, "sp": scipy.sparse}
     f = eval(f"lambda m, a, p, v, s, x: ({expression})", names | {"gaps": gaps, "written": written})
 
     def of_vector(z):
@@ -153,3 +169,4 @@ def points(seed=5):
 
 EXPRESSIONS = [(line, np.fft) for line in lines(ARRAYS) + lines(TRANSFORMS) + lines(LINALG)]
 EXPRESSIONS += [(line, scipy.fft) for line in lines(TRANSFORMS) + lines(SCIPY_TRANSFORMS)]
+EXPRESSIONS += [(line, np.fft) for line in lines(SCIPY)]

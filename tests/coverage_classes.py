@@ -31,6 +31,7 @@ CONSTANT = by_name(
             ndarray.dtype ndarray.flags ndarray.itemsize ndarray.nbytes ndarray.ndim ndarray.shape
             ndarray.size ndarray.strides
         """,
+        "Sets whether the array can be written": "ndarray.setflags",
         "Gives a dtype": "min_scalar_type",
         "Gives text": """
             array2string array_repr array_str format_float_positional format_float_scientific
@@ -87,7 +88,6 @@ REFUSED = {
     "ndarray.dump": (False, SAVES, "v.dump('v')"),
     "ndarray.dumps": (False, BYTES, "v.dumps()"),
     "ndarray.resize": (True, "Reallocates in place; use `np.resize` or `np.pad`", "v.resize(9)"),
-    "ndarray.setflags": (False, "A traced array's flags are fixed", "v.setflags(write=False)"),
     "ndarray.tobytes": (False, BYTES, "v.tobytes()"),
     "ndarray.tofile": (False, SAVES, "v.tofile('v')"),
     "ndarray.tostring": (False, BYTES, "v.tostring()"),

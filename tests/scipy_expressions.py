@@ -4,7 +4,18 @@
 """
 
 import numpy as np
-from scipy import linalg, ndimage, signal, sparse, spatial, special, stats  # noqa: F401
+from scipy import (  # noqa: F401
+    fft,
+    integrate,
+    interpolate,
+    linalg,
+    ndimage,
+    signal,
+    sparse,
+    spatial,
+    special,
+    stats,
+)
 from scipy.spatial import distance  # noqa: F401
 
 SPECIAL = """
@@ -21,7 +32,7 @@ special.comb(a, k, repetition=True); special.erfcx(m + 4 * k / 3); special.log_n
 special.entr(p); special.rel_entr(a, b); special.kl_div(a, b); special.huber(a, m)
 special.pseudo_huber(a, m); special.softplus(m); special.exprel(m * k / 20); special.sinc(m)
 special.boxcox(a, m * k); special.boxcox1p(p, m); special.erfinv(p); special.erfcinv(2 * p)
-special.ndtri(p)
+special.ndtri(p); special.i0(m); special.i0e(m * k**2)
 """
 UNIVARIATE = """
 norm(m, a, b); cauchy(m, loc=a); laplace(m, a, b); expon(a, scale=b); t(m, a, p, b)
@@ -34,6 +45,9 @@ betabinom(k, 5, a, b)
 DISTRIBUTIONS = """
 stats.norm.cdf(m, a, b), stats.norm.sf(m, a), stats.norm.logcdf(m, a, b), stats.norm.logsf(m, a)
 stats.norm(a, scale=b).logpdf(m), stats.binom(5, p).pmf(k=k), stats.norm(a).sf(m), GAMMA.pdf(a)
+tails(stats.expon, a, scale=b), tails(stats.gumbel_r, a, b), tails(stats.logistic, m, a, b)
+tails(stats.lognorm, a, b), tails(stats.pareto, a + 1, b), tails(stats.rayleigh, a, 0, b)
+tails(stats.weibull_min, a, b, scale=p + 2), stats.norm.ppf(p, a, b), stats.norm(a).ppf(0.3)
 """
 MULTIVARIATE = """
 stats.multivariate_normal.logpdf(m, b, square(m, a)), stats.multivariate_normal.pdf(b, p, cov=a)
@@ -67,6 +81,7 @@ linalg.pinv(tall(m, a, b)), linalg.pinv(stack(m, a), return_rank=True)[0]
 linalg.lstsq(m.T, b), linalg.lstsq(stack(m, a), m.T)[0], linalg.lstsq(tall(m, a, b).T, p)[0]
 linalg.norm(a), linalg.norm(m), linalg.norm(m, 1), linalg.norm(m, 3, 1); np.linalg.norm(m, "nuc")
 linalg.block_diag(m, a[0], [[1, 2]], stack(m, a)), linalg.circulant(m), linalg.hankel(a)
+linalg.eigvals(np.triu(square(m, a))).real
 linalg.toeplitz(a), linalg.toeplitz(m, b[:2]), linalg.hankel(a, [0, b[0]])
 """
 FILTERS = """
@@ -81,6 +96,16 @@ ndimage.convolve(tall(m, a, b), m), ndimage.correlate(m, m, mode="constant", cva
 ndimage.convolve1d(m, a[:2], 0), ndimage.correlate1d(m, b, mode="wrap", origin=1)
 ndimage.gaussian_filter(m, (0.5, 5), (1, 0)), ndimage.gaussian_filter1d(m, 1, mode="nearest")
 ndimage.uniform_filter(m, (2, 3)), ndimage.uniform_filter1d(m, 4, 0), ndimage.laplace(m)
+ndimage.sobel(tall(m, a, b), 0), ndimage.prewitt(m, mode=["wrap", "constant"], cval=a[0])
+signal.filtfilt([1, 2], [3, 1], wave(a, 9)), signal.savgol_filter(tall(m, a, b), 3, 1, axis=0)
+signal.sosfilt(SECTIONS, m), signal.sosfiltfilt(SECTIONS, m, 1, padlen=1), signal.detrend(m)
+signal.hilbert(m, 5).imag; fft.dct(m, axis=0), fft.idct(m, 1), fft.dst(m, 4, 5), fft.idst(a, n=2)
+integrate.trapezoid(m, a), integrate.trapezoid(m, dx=a[0], axis=0), integrate.simpson(m, x=k)
+integrate.cumulative_trapezoid(m, a, initial=0), integrate.cumulative_trapezoid(m, m**2, axis=0)
+integrate.cumulative_trapezoid(m.T, dx=a[0], axis=0), integrate.simpson(a, dx=0.3)
+[spline(m) for spline in SPLINES], SPLINES[0](a[0], 1), SPLINES[1](x=a, nu=2), SPLINES[0](a, 4)
+np.nan_to_num(SPLINES[0](m, extrapolate=False))
+stats.entropy(a), stats.entropy(m**2, [a, b], 2, axis=1)
 """
 DISTANCES = """
 distance.euclidean(a, b, p), distance.sqeuclidean(a, b), distance.cityblock(a, b, w=p)
@@ -121,6 +146,12 @@ GAMMA, DIRICHLET = stats.gamma(2.5, scale=2), stats.dirichlet([1, 2, 0.5])
 NORMAL = stats.multivariate_normal([0, 1, 2], COVARIANCE)
 STUDENT = stats.multivariate_t([0, 1, 2], COVARIANCE, df=3)
 LU = linalg.lu_factor(COVARIANCE[[2, 0, 1]])
+SECTIONS = signal.butter(2, 0.3, output="sos")
+SPLINES = [
+    interpolate.CubicSpline([-1, 0, 0.5, 1.5], [1, 3, 2, 0]),
+    interpolate.CubicSpline([0, 0.25, 1], [[1, 2, 1], [0, -1, 0]], 1, "periodic"),
+    interpolate.PchipInterpolator([-2, 0, 3], [1, 2, 0]),
+]
 SPARSE_MATRIX = sparse.csr_matrix([[1.0, 0, 2], [0, 0, -3]])
 
 
@@ -135,6 +166,11 @@ def stack(m, a):
 
 def tall(m, a, b):
     return np.vstack([m, a, b * [3, -1, 1]])
+
+
+def tails(distribution, *args, **kwargs):
+    names = "cdf", "sf", "logcdf", "logsf"
+    return [getattr(distribution, name)(*args, **kwargs) for name in names]
 
 
 def wave(v, count):

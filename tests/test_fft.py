@@ -1,7 +1,6 @@
 """Fourier transforms. Their options are covered by complex_expressions.py."""
 
 import numpy as np
-import pytest
 import scipy.fft
 from helpers import assert_differentiates, assert_same
 
@@ -45,6 +44,11 @@ def test_a_diffraction_pattern():
     assert_same(pjd.vmap(pjd.grad(sharpness))(phases), expected, rtol=1e-12)
 
 
-def test_overwriting_the_input_is_refused():
-    with pytest.raises(pjd.DifferentiationError, match="overwrite_x"):
-        pjd.grad(lambda z: abs(scipy.fft.fftn(z, overwrite_x=True)[0]))(np.ones(4, complex))
+def test_overwriting_the_input():
+    def f(z):
+        work = z * 2
+        spectrum = scipy.fft.fftn(work, overwrite_x=True)
+        spectrum[0] *= z[1]
+        return abs(np.sum(work * spectrum))
+
+    assert_differentiates(f, np.arange(4) + 1j)

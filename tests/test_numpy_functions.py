@@ -72,6 +72,7 @@ m.item(5), v.tolist()
 m.cumprod(0), m.cumsum(), m.max(0), m.min(), m.mean(1), m.prod(0), m.std(), m.sum(0), m.var(1)
 m.diagonal(), m.trace(), m.repeat(2), m[:1].squeeze(), t.swapaxes(0, 1), m.ravel()
 m.shape, m.ndim, m.size, m.itemsize, m.nbytes, m.dtype == float, m.device == "cpu", m.strides
+(m * 1).setflags(write=False) is None
 m.flags.writeable; ((y := m * 1).sort(0), y)[1]; ((y := m * 1)[1].fill(s), y)[1]
 """
 # These have more tests in test_linalg.py, test_complex.py and test_fft.py.

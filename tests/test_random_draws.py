@@ -6,6 +6,7 @@ import itertools
 import os
 import random
 import secrets
+import sys
 import uuid
 
 import numpy as np
@@ -203,7 +204,7 @@ def entered(x, rng):
         filled,
         shuffled_in_place,
         rewound,
-        entered,
+        *([entered] if sys.version_info < (3, 14) else []),
         lambda x, rng: x * rng.spawn(1)[0].random(),
         lambda x, rng: x * copy.deepcopy(rng).random() + rng.random(),
         lambda x, rng: x * scipy.stats.norm.rvs(random_state=rng),
@@ -220,6 +221,11 @@ def entered(x, rng):
 def test_draws_that_cannot_be_redone_are_traced_again(f):
     with pytest.warns(RuntimeWarning, match="draws random numbers"):
         compare_with_numpy(f, points=POINTS[:3])
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="earlier, `__enter__` has no hooks")
+def test_draws_in_a_context_manager():
+    compare_with_numpy(entered)
 
 
 BATCHES = (rng.normal() for rng in itertools.repeat(default_rng(0)))
@@ -250,7 +256,6 @@ def jittered(value):
         lambda: FROZEN.rvs(),
         lambda: next(iter(CAPTURED.random, None)),
         lambda: np.vectorize(CAPTURED.normal)(X)[0],
-        lambda: jittered(X)[0],
         lambda: np.apply_along_axis(CAPTURED.normal, 0, X)[0],
         lambda: scipy.stats.qmc.Sobol(1).random(1)[0, 0],
         lambda: scipy.stats.qmc.discrepancy(scipy.stats.qmc.Halton(1).integers(2**30) / 2**30),
@@ -265,6 +270,17 @@ def test_private_generators_are_not_frozen(draw):
         assert len({f(1.0) for _ in range(3)}) == 3
     with pytest.raises(pjd.DifferentiationError, match="draws random numbers"):
         pjd.vmap(lambda x: x * draw())(X)
+
+
+def test_draws_in_a_vectorized_function_are_redone():
+    def f(x, rng):
+        return x * np.vectorize(lambda value: value + rng.normal())(X)
+
+    compare_with_numpy(f)
+    compiled = pjd.jit(pjd.grad(lambda x: x * jittered(X)[0]))
+    assert len({compiled(1.0) for _ in range(3)}) == 3
+    with pytest.raises(pjd.DifferentiationError, match="draws random numbers"):
+        pjd.vmap(lambda x: x * jittered(X)[0])(X)
 
 
 def test_libraries_that_draw_nothing_are_traced_once():

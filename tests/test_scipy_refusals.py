@@ -27,23 +27,27 @@ optimize.golden(lambda y: (y - x[0]) ** 2); optimize.brent(func=lambda y: (y - x
 optimize.fminbound(lambda y: (y - x[0]) ** 2, 0, 9); optimize.newton(lambda y: y * y - x[0], 1.0)
 integrate.quad(lambda t: t * x[0], 0, 1)[0]; integrate.quad(np.sin, 0, x[0])[0]
 integrate.solve_ivp(lambda t, y: x * y, (0, 1), T).y; integrate.odeint(lambda y, t: x * y, T, T)
-integrate.simpson(x); integrate.cumulative_trapezoid(x); interpolate.CubicSpline(T, x)(0.5)
-interpolate.CubicSpline(T, T)(x); interpolate.interp1d(T, x)(0.5); interpolate.interp1d(T, T)(x)
+integrate.simpson(T, x=x); integrate.romb(x); interpolate.CubicSpline(T, x)(0.5)
+interpolate.make_interp_spline(T, T, 1)(x); interpolate.interp1d(T, x)(0.5)
+interpolate.interp1d(T, T)(x)
 interpolate.RegularGridInterpolator([T], x)([0.5]); stats.gamma.cdf(x, 2); stats.gamma(x).cdf(1)
-stats.norm(x).mean(); stats.norm(0, x).entropy(); stats.norm(x).ppf(0.3)
+stats.norm(x).mean(); stats.norm(0, x).entropy(); stats.gamma(x).ppf(0.3)
 stats.norm(x).interval(0.9)
 stats.norm(x[0]).expect(); stats.skewnorm(x).pdf(1); stats.skewnorm(1).pdf(x); stats.zscore(x)
-stats.norm.fit(x); stats.entropy(x); stats.gaussian_kde(T)(x); stats.pearsonr(x, T)[0]
+stats.norm.fit(x); stats.skew(x); stats.gaussian_kde(T)(x); stats.pearsonr(x, T)[0]
 stats.multivariate_normal(x).cdf(T); stats.multivariate_normal(T).cdf(x); stats.Normal(mu=x).pdf(1)
 stats.multivariate_normal.logpdf(T, x, np.ones((3, 3)), True); ndimage.median_filter(x, 2)
 ndimage.zoom(x, 2); ndimage.map_coordinates(T, [x]); ndimage.gaussian_filter(T, x[0])
-ndimage.gaussian_filter(x, 1, output=np.ones(3)); ndimage.correlate([1, 2, 3], x); signal.detrend(x)
-signal.savgol_filter(x, 3, 1); special.polygamma(4 * x, 2.0); special.gammainc(x, 1)
+ndimage.gaussian_filter(x, 1, output=np.ones(3)); ndimage.correlate([1, 2, 3], x); signal.medfilt(x)
+signal.savgol_filter(x, 3, 1, mode="constant", cval=1); signal.filtfilt(x[:2], [1], x, padlen=0)
+signal.hilbert(np.tile(x, 2000)).real; signal.sosfilt(np.ones((1, 6)), x, zi=[[0, 0]])[0]
+special.polygamma(4 * x, 2.0); special.gammainc(x, 1); sparse.linalg.splu(A.tocsc()).solve(x)
 spatial.KDTree(T[:, None]).query(x[:, None])[0]; spatial.distance.pdist(x[:, None], "canberra")
 spatial.distance.pdist(T[:, None], lambda u, v: x[0]); spatial.distance.minkowski(T, -T, x[0])
 spatial.transform.Rotation.from_rotvec(x).as_matrix(); linalg.sqrtm(np.diag(x))
-linalg.solve(np.diag(x), T, overwrite_a=True); linalg.qr(np.diag(x), pivoting=True)[1]
-abs(signal.convolve(1j * x, T)); abs(special.gamma(1j * x)); abs((1j * A) @ x)
+linalg.qr(np.outer(x, T + x).T, True)[1]; linalg.qr(np.diag(x), pivoting=True)[1]
+abs(signal.lfilter([1], [1], 1j * x)); abs(special.gamma(1j * x))
+linalg.qr(np.outer(x, T + x).T, overwrite_a=True)[1]
 linalg.pinv(np.outer(x, x)); sparse.linalg.spsolve(A, x); sparse.linalg.cg(A.T @ A, x)[0]
 sparse.linalg.aslinearoperator(A) @ x; sparse.diags(x) @ T
 sparse.linalg.expm_multiply(A, x); sparse.csr_array((x, ([0, 1, 2], [0, 1, 2]))) @ T

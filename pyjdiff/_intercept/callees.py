@@ -93,7 +93,7 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
     if type(f) in polynomials.EVALUATORS:
         return functools.partial(polynomials.call_polynomial, f)
     if type(f) is np.vectorize and callable(f.pyfunc):
-        _note_arguments(None, (f.pyfunc,), {})  # on plain arrays, NumPy calls it without hooks
+        _note_arguments(None, (f.pyfunc,), {})
         return functools.partial(iteration.call_vectorized, f, intercept(f.pyfunc))
     owner, module = getattr(f, "__self__", None), _module_of(f)
     if issubclass(type(owner), randomness.NUMPY_GENERATORS):
@@ -122,6 +122,8 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
     if package == "numpy":
         return functools.partial(_call_numpy, f)
     if package == "scipy":
+        if method := replacement(f, "__call__"):
+            return method
         return functools.partial(call_watched, _call_numpy, f)
     if module == "pyjdiff.tree" and f.__name__ == "map":
         return functools.partial(_map_tree, f)
@@ -130,6 +132,7 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
     if id(f) in _FRAME_READERS:
         return f
     is_builtin = module in ("builtins", "None") and f is not memoryview
+    is_builtin &= type(owner).__name__ != "SuperLU"  # SciPy's class claims to be in `builtins`
     if tape.promotions or tape.replayed or tape.showed_floats:
         notice(owner)
         if is_builtin:

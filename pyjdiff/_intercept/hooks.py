@@ -8,6 +8,7 @@ from numpy.random import BitGenerator
 from pyjdiff._intercept import logged, operands, special_methods
 from pyjdiff._intercept.draws import forbid_replay
 from pyjdiff._intercept.watching import notice, notice_owner
+from pyjdiff._numpy.dispatch import holds_tracer, lift_all
 from pyjdiff._tracing.tape import CURRENT
 from pyjdiff._tracing.tracer import Tracer, lift
 
@@ -40,6 +41,8 @@ def store_attribute(triple: tuple[Any, Any, str]) -> tuple[str, Any, Any]:
     logged.note_attribute(owner, name, value)
     notice_owner(owner, "__setattr__")
     if type(owner) is np.ndarray and name in ("real", "imag"):  # a write into the array
+        _, owner, value = operands.store((value, owner, ...))
+    if type(owner) is np.ndarray and name == "flat" and holds_tracer(lift_all(value)):
         _, owner, value = operands.store((value, owner, ...))
     return name, attribute(owner), value
 

@@ -1,8 +1,8 @@
 """Properties and special methods of the user's classes, which Python calls with no call in sight.
 
 A hook leaves a stand-in on the stack for the one instruction that follows, and the stand-in runs
-the hooked copy of the method. For SciPy's sparse matrices and frozen distributions, it runs a
-replacement.
+the hooked copy of the method. For SciPy's splines, sparse matrices and frozen distributions,
+it runs a replacement.
 """
 
 import functools
@@ -42,7 +42,7 @@ def class_member(target: Any, name: str) -> Any:
 @functools.lru_cache(maxsize=1024)
 def _replacements(cls: type) -> dict[str, Any]:
     package = str(cls.__module__).partition("._")[0]
-    if package not in ("scipy.sparse", "scipy.stats"):
+    if package not in ("scipy.interpolate", "scipy.sparse", "scipy.stats"):
         return {}
     return importlib.import_module(f"pyjdiff._{package}").methods_of(cls)
 

@@ -1,6 +1,7 @@
 """NumPy in terms of primitives. Importing each module registers its functions."""
 
 from pyjdiff._numpy import (  # noqa: F401
+    automatic_domain,
     bessel,
     complex_numbers,
     creation,

@@ -30,11 +30,17 @@ def _power_series(coefficients: list[float], x: Array) -> Array:
 
 @implements(np.i0)
 def _i0(x: Any) -> Array:
+    return bessel_i0(x)
+
+
+def bessel_i0(x: Any, scaled: bool = False) -> Array:
+    """If `scaled`, times `exp(-abs(x))`."""
     x = as_float(x)
     is_small = abs(x) < _CROSSOVER
     small, large = np.where(is_small, x, 0), np.where(is_small, _CROSSOVER, abs(x))
-    growth = np.exp(large) / np.sqrt(2 * math.pi * large)
+    growth = (1 if scaled else np.exp(large)) / np.sqrt(2 * math.pi * large)
     near = _power_series(_SERIES, (small / _SCALE) ** 2)
+    near = near * np.exp(-abs(small)) if scaled else near
     return np.where(is_small, near, growth * _power_series(_ASYMPTOTIC, _SCALE / large))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from pyjdiff._numpy.dispatch import (
     Array,
+    ArrayLike,
     NoRule,
     dispatch,
     holds_tracer,
@@ -24,6 +25,8 @@ def operand(x: Any) -> Value:
     """Anything array-like, nested lists of tracers included, as a value of the IR."""
     if type(x) is Tracer:
         return node_of(x)
+    if isinstance(x, ArrayLike):
+        return operand(x.as_array())
     if isinstance(x, (list, tuple)) and holds_tracer(x):
         return _assemble(x, run_plain(np.array, peek_all(x)))
     array = plain_array(x)

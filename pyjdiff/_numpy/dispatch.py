@@ -16,6 +16,7 @@ import numpy as np
 from pyjdiff._errors import name_of
 from pyjdiff._numpy.options import NoRule as NoRule
 from pyjdiff._numpy.options import name_surplus, options_for
+from pyjdiff._numpy.overwriting import overwritten, permissions_in
 from pyjdiff._tracing.session import check_plain
 from pyjdiff._tracing.tape import CURRENT, Node, bind, cast, guard, refuse
 from pyjdiff._tracing.tracer import (
@@ -70,6 +71,13 @@ def implements_complex(f: Any) -> Callable[[F], F]:
     return register
 
 
+class ArrayLike:
+    """An object that NumPy would convert to an array, which may be a traced one."""
+
+    def as_array(self) -> Array:
+        raise NotImplementedError
+
+
 def map_arrays(f: Function, value: Any) -> Any:
     """Containers in which nothing changes are returned as they are."""
     kind = type(value)
@@ -78,7 +86,7 @@ def map_arrays(f: Function, value: Any) -> Any:
     if kind is slice:
         return slice(*map_arrays(f, (value.start, value.stop, value.step)))
     if not isinstance(value, _NESTING):
-        return value
+        return f(value.as_array()) if isinstance(value, ArrayLike) else value
     old = value.values() if isinstance(value, dict) else value
     new = [map_arrays(f, item) for item in old]
     if all(a is b for a, b in zip(old, new)):
@@ -179,7 +187,8 @@ def _scipy_handler(f: Function) -> Function | None:
 
 def dispatch(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`f(*args, **kwargs)`, recorded."""
-    args, kwargs = lift_all(args), lift_all(kwargs)
+    if f is not np.fromiter:  # which consumes a `flat`, where the others convert it
+        args, kwargs = lift_all(args), lift_all(kwargs)
     if type(kwargs.get("like")) is Tracer:  # it asks for an ndarray, which is the default
         kwargs = {name: value for name, value in kwargs.items() if name != "like"}
     if not holds_tracer((args, kwargs)) and (id(f) not in _ALWAYS or CURRENT.tape is None):
@@ -192,6 +201,8 @@ def dispatch(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     options = {k: value for k, value in kwargs.items() if k not in ("out", "overwrite_input")}
     out = kwargs.get("out")
     try:
+        if permissions_in(options):
+            return _dispatch_overwriting(f, args, options)
         takes_complex = f in COMPLEX_SAFE
         if not takes_complex and holds_complex((args, options)):
             if f not in COMPLEX_HANDLERS:
@@ -205,15 +216,32 @@ def dispatch(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             result = handler(*args, **taken)
             result = _adopt(result, shapes.like(result, trial))
         else:
-            expected = run_plain(f, *peek_all(args), **peek_all(options))
+            plain = peek_all(args)
+            expected = run_plain(f, *plain, **peek_all(options))
             if not takes_complex and holds_complex(expected):
                 raise NoRule("a complex result")
             with np.errstate(all="ignore"):  # NumPy has warned already
                 result = _adopt(handler(*args, **taken), expected)
+            if args and expected is plain[0] and type(expected) is np.ndarray:
+                result = args[0]  # the very object, whose shape and flags can be assigned
     except NoRule as reason:
         return call_without_rule(f, f"{name_of(f)} with {reason}", args, kwargs)
     honour_errstate(result)
     return result if out is None else store_output(out, result)
+
+
+def _dispatch_overwriting(f: Function, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    permissions = {name: bool(options[name]) for name in permissions_in(options)}
+    options = {name: value for name, value in options.items() if name not in permissions}
+    operands = [*args, *options.values()]
+
+    def run(values: list[Any]) -> Any:
+        named = dict(zip(options, values[len(args) :]), **permissions)
+        return run_plain(f, *values[: len(args)], **named)
+
+    reused = overwritten(run, peek_all(operands)) if any(permissions.values()) else None
+    result = dispatch(f, args, options)
+    return result if reused is None else store_output(operands[reused], result)
 
 
 def store_output(out: Array, result: Array) -> Array:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._numpy.creation import as_array
-from pyjdiff._numpy.dispatch import Array, dispatch, lift_all, peek_all, run_plain
+from pyjdiff._numpy.dispatch import Array, ArrayLike, dispatch, lift_all, peek_all, run_plain
 from pyjdiff._numpy.indexing import check_apart, getitem
 from pyjdiff._numpy.layouts import numbered
 from pyjdiff._tracing.tracer import ARRAY, kind_of, lift
 
 
-class FlatIterator:
+class FlatIterator(ArrayLike):
     """What `np.flatiter` is to a plain array. It reads and writes `base` as that is at the time."""
 
     def __init__(self, base: Array) -> None:
@@ -55,8 +55,11 @@ class FlatIterator:
             run_plain(np.empty(1, self.base.dtype).flat.__setitem__, 0, peek_all(values))
         dispatch(np.put, (self.base, positions, values), {})
 
+    def as_array(self) -> Array:
+        return np.ravel(lift(self.base))
+
     def copy(self) -> Array:
-        return np.copy(np.ravel(lift(self.base)))
+        return np.copy(self.as_array())
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.asarray(self.copy(), dtype)

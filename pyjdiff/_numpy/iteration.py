@@ -15,6 +15,7 @@ from pyjdiff._numpy.dispatch import (
     holds_tracer,
     implements,
     lift_all,
+    map_arrays,
     peek_all,
     refuse_function,
     rehearsed,
@@ -23,19 +24,36 @@ from pyjdiff._numpy.elementwise import as_mask
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.selection import with_axis
 from pyjdiff._numpy.shapes import reshaped, static
-from pyjdiff._tracing.tracer import ARRAY, kind_of
+from pyjdiff._tracing.tracer import ARRAY, kind_of, lift
 
 
-@implements(np.apply_along_axis, direct=True)  # `func1d` must run only once on each lane
+def _recording(f: Callable[..., Any], results: list[Any]) -> Callable[..., Any]:
+    """`f` for NumPy to call on plain arrays. What it closes over may still be traced."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = lift_all(f(*args, **kwargs))
+        results.append(map_arrays(lambda array: array.copy(), result))  # it may reuse a buffer
+        return peek_all(result)
+
+    return call
+
+
+# Direct, since `func1d` must run only once on each lane.
+@implements(np.apply_along_axis, direct=True, always=True)
 def _apply_along_axis(
     func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any
 ) -> Array:
+    results: list[Any] = []
+    record = _recording(func1d, results)
+    if not holds_tracer((axis, arr)):
+        plain = np.apply_along_axis(lambda lane: record(lane, *args, **kwargs), axis, arr)
+        if not holds_tracer(results):
+            return plain
     a, axis = with_axis(arr, int(axis))
     lanes = np.moveaxis(a, axis, -1)
-    results = [
-        np.copy(as_array(lift_all(func1d(lanes[index], *args, **kwargs))))  # it may reuse a buffer
-        for index in np.ndindex(lanes.shape[:-1])
-    ]
+    for index in () if results else np.ndindex(lanes.shape[:-1]):
+        record(lanes[index], *args, **kwargs)
+    results = [as_array(result) for result in results]
     if not results:
         raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
     first = results[0]
@@ -68,7 +86,7 @@ def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Array:
     count = operator.index(count)
     items = [
         np.copy(item) if kind_of(item) is ARRAY else item  # the iterator may reuse a buffer
-        for item in map(lift_all, itertools.islice(iter, None if count < 0 else count))
+        for item in map(lift_all, itertools.islice(lift(iter), None if count < 0 else count))
     ]
     if not holds_tracer(items) or np.dtype(dtype) == object:
         return np.fromiter(items, dtype, count)
@@ -107,11 +125,32 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
     return reshaped(result, x.shape)
 
 
+def _vectorize_plain(f: Any, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    rows: list[Any] = []
+    options = {"excluded": f.excluded, "cache": f.cache, "signature": f.signature}
+    plain = np.vectorize(_recording(body, rows), f.otypes, **options)(*args, **kwargs)
+    if not holds_tracer(rows):
+        return plain
+    if f.signature is not None:
+        refuse_function("numpy.vectorize with signature=")
+    if f.excluded.issuperset([*range(len(args)), *kwargs]):
+        return rows[0]
+    # NumPy visits the elements in the order of their memory, after any trial call.
+    turns = itertools.count()
+    order = np.vectorize(lambda *_, **__: next(turns), [int], excluded=f.excluded)(*args, **kwargs)
+    rows = [row if type(row) is tuple else (row,) for row in rows[-order.size :]]
+    results = [
+        np.stack([as_array(rows[i][k]).astype(part.dtype) for i in order.flat]).reshape(part.shape)
+        for k, part in enumerate(plain if type(plain) is tuple else (plain,))
+    ]
+    return tuple(results) if type(plain) is tuple else results[0]
+
+
 def call_vectorized(f: Any, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """`f(*args, **kwargs)` for an `np.vectorize` object, with `body` in place of its function."""
     args, kwargs = lift_all((args, kwargs))
     if not holds_tracer((args, kwargs)):
-        return f(*args, **kwargs)
+        return _vectorize_plain(f, body, args, kwargs)
     if f.signature is not None or f.cache:
         refuse_function("numpy.vectorize with signature= or cache=")
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}

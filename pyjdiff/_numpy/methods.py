@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._numpy import indexing
+from pyjdiff._numpy.attributes import Flags, set_flags, set_shape
 from pyjdiff._numpy.dispatch import (
     Array,
     NoRule,
@@ -292,6 +293,7 @@ METHODS.update(
     item=_item,
     reshape=lambda self, *shape, **kwargs: np.reshape(self, _spread_or_single(shape), **kwargs),
     setfield=_setfield,
+    setflags=set_flags,
     to_device=_to_device,
     tolist=_tolist,
     transpose=lambda self, *axes: np.transpose(self, _spread_or_single(axes) if axes else None),
@@ -319,7 +321,8 @@ def _define_property(name: str, getter: Function) -> None:
     setattr(Tracer, name, property(getter, assign))
 
 
-for _name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes"):
+Tracer.shape = property(operator.attrgetter("_node.value.shape"), set_shape)  # type: ignore[attr-defined]
+for _name in ("dtype", "ndim", "size", "itemsize", "nbytes"):
     _define_property(_name, operator.attrgetter(f"_node.value.{_name}"))
 _define_property("T", np.transpose)
 _define_property("mT", np.matrix_transpose)
@@ -353,9 +356,11 @@ def _other_attribute(self: Tracer, name: str) -> Any:
     if name.startswith("_"):  # such as __array_interface__, which would give the memory away
         raise AttributeError(f"a traced value has no attribute {name!r}")
     attribute = getattr(peek(self), name)
+    if name == "flags" and is_live(self) and self._kind is ARRAY:
+        return Flags(self)
     if not is_live(self) or name in ("strides", "flags", "device"):
         return attribute
-    if name in ("resize", "setflags"):  # these would succeed on a frozen copy
+    if name == "resize":  # it would succeed on a frozen copy
         refuse(f"ndarray.{name} cannot change a traced array.", "Make a new array instead.")
     if not callable(attribute):
         return getattr(freeze(self, f"The attribute {name}"), name)

@@ -1,6 +1,7 @@
 """Python's own numbers: `float()`, `complex()`, `math`, `cmath`, and arithmetic between them."""
 
 import cmath
+import importlib.util
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from pyjdiff._numpy.dispatch import (
     holds_tracer,
     lift_all,
     peek_all,
+    refuse_function,
     run_plain,
 )
 from pyjdiff._numpy.elementwise import from_parts
@@ -121,7 +123,7 @@ def _logarithm(x: Any, base: Any = None) -> Any:
 
 for _name in "exp exp2 expm1 log1p log2 log10 sqrt cbrt sin cos tan sinh cosh tanh fabs".split():
     _replace_math(getattr(math, _name), getattr(np, _name))
-for _name in "asin acos atan atan2 asinh acosh atanh pow copysign degrees radians".split():
+for _name in "asin acos atan atan2 asinh acosh atanh pow copysign degrees radians fmod".split():
     _replace_math(getattr(math, _name), getattr(np, _name))
 for _name in "isnan isinf isfinite".split():
     _replace_math(getattr(math, _name), getattr(np, _name))
@@ -133,6 +135,40 @@ _replace_math(cmath.log, _logarithm, to_complex)
 _replace_math(cmath.phase, np.angle, to_complex)
 _replace_math(cmath.rect, lambda r, phi: from_parts(r * np.cos(phi), r * np.sin(phi)))
 _replace_math(math.hypot, lambda *sides: np.sqrt(sum(side * side for side in sides)))
+
+
+def _from_scipy(name: str, twin: str) -> None:
+    def equivalent(x: Any) -> Any:
+        if importlib.util.find_spec("scipy") is None:
+            refuse_function(f"math.{name}, unless SciPy is installed,")
+        return getattr(importlib.import_module("scipy.special"), twin)(x)
+
+    _replace_math(getattr(math, name), equivalent)
+
+
+for _name, _twin in {"erf": "erf", "erfc": "erfc", "gamma": "gamma", "lgamma": "gammaln"}.items():
+    _from_scipy(_name, _twin)
+
+
+def _replace_pairwise(function: Function, equivalent: Function) -> None:
+    """For a function of two iterables of numbers."""
+
+    def replacement(*columns: Any) -> Any:
+        p, q = [[lift(value) for value in lift(column)] for column in columns]
+        expected = run_plain(function, *peek_all((p, q)))
+        if not holds_tracer((p, q)):
+            return expected
+        result = equivalent(p, q)
+        return _with_value(result, expected) if type(expected) is float else result
+
+    MATH[function] = replacement
+
+
+_replace_pairwise(
+    math.dist, lambda p, q: MATH[math.hypot](*[to_float(a) - to_float(b) for a, b in zip(p, q)])
+)
+if hasattr(math, "sumprod"):  # from Python 3.12 on
+    _replace_pairwise(math.sumprod, lambda p, q: sum(a * b for a, b in zip(p, q)))
 
 
 def _fsum(values: Any) -> Any:

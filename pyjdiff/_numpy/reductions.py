@@ -132,6 +132,8 @@ def _var(
         raise NoRule(f"dtype={np.dtype(dtype)}")
     a = as_float(a)
     mean = _mean(a, axis, dtype, keepdims=True, where=where) if mean is None else as_array(mean)
+    if mean.dtype.kind == "c" and a.dtype.kind != "c":  # NumPy squares without a conjugate
+        raise NoRule("a complex mean of real numbers")
     centred = _masked(a - mean, where, 0)
     freedom = _count(a, axis, keepdims, where) - static(ddof if correction is None else correction)
     freedom = max(freedom, 0) if where is True else np.maximum(freedom, 0)

@@ -16,7 +16,12 @@ from pyjdiff._tracing.tracer import freeze, wrap
 
 def as_double(x: Any) -> Array:
     x = as_array(x)
-    return x if x.dtype == np.float64 else x.astype(np.float64)
+    dtype = np.dtype(complex if x.dtype.kind == "c" else float)
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+def adjoint(a: Array) -> Array:
+    return a.mT.conj()
 
 
 def constant(value: Any, name: str) -> Any:

@@ -1,7 +1,10 @@
-"""`scipy.fft`: the transforms that `numpy.fft` has too, and Hermitian ones in more dimensions."""
+"""`scipy.fft`: those of `numpy.fft`, Hermitian ones in more dimensions, cosines and sines."""
 
 from scipy import fft
 
 from pyjdiff._numpy.fft import implement_module
+from pyjdiff._scipy.linear_maps import define_linear
 
 implement_module(fft)
+for _f in (fft.dct, fft.idct, fft.dst, fft.idst):
+    define_linear(_f)

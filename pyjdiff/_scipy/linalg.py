@@ -6,18 +6,20 @@ import numpy as np
 from scipy import linalg
 
 from pyjdiff._numpy.arguments import require
-from pyjdiff._numpy.dispatch import Array, NoRule, implements, peek_all
+from pyjdiff._numpy.dispatch import Array, NoRule, implements, peek_all, run_plain
 from pyjdiff._numpy.linalg import solve_matrices
 from pyjdiff._numpy.shapes import static
 from pyjdiff._primitives import LOWER, UPPER
 from pyjdiff._scipy import matrix_exponential  # noqa: F401
-from pyjdiff._scipy.arrays import constant, rearranged, stopped
-from pyjdiff._scipy.linear_systems import checked, for_each_matrix, symmetric
+from pyjdiff._scipy.arrays import adjoint, constant, rearranged, stopped
+from pyjdiff._scipy.linear_systems import checked, for_each_matrix, hermitian
 from pyjdiff._tracing.tracer import Tracer, node_of, peek
 
-implements(linalg.det)(lambda a, *, check_finite=True: np.linalg.det(checked(a, check_finite)))
-implements(linalg.block_diag)(lambda *arrs: rearranged(linalg.block_diag, *arrs))
-implements(linalg.circulant)(lambda c: rearranged(linalg.circulant, c))
+implements(linalg.det, complex=True)(
+    lambda a, *, check_finite=True: np.linalg.det(checked(a, check_finite))
+)
+implements(linalg.block_diag, complex=True)(lambda *arrs: rearranged(linalg.block_diag, *arrs))
+implements(linalg.circulant, complex=True)(lambda c: rearranged(linalg.circulant, c))
 
 
 def _define_by_edges(f: Any) -> None:
@@ -28,7 +30,7 @@ _define_by_edges(linalg.toeplitz)
 _define_by_edges(linalg.hankel)
 
 
-@implements(linalg.norm)
+@implements(linalg.norm, complex=True)
 def _norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True
 ) -> Array:
@@ -45,7 +47,7 @@ def _norm(
 
 def _signs(factor: Array, scipys: Any, axis: int) -> Any:
     """What turns each vector of NumPy's `factor`, along `axis`, into SciPy's."""
-    agreement = np.sum(peek(factor) * scipys, axis, keepdims=True)
+    agreement = np.sum(peek(factor).conj() * scipys, axis, keepdims=True).real
     return np.where(agreement < 0, -1, 1).astype(scipys.dtype)
 
 
@@ -56,7 +58,7 @@ def _tied(factor: Array, scipys: Any) -> Array:
     return scipys + (factor - stopped(factor))
 
 
-@implements(linalg.eigh)
+@implements(linalg.eigh, complex=True)
 def _eigh(
     a: Any,
     b: Any = None,
@@ -69,25 +71,27 @@ def _eigh(
     driver: Any = None,
 ) -> Any:
     lower, kind, subset = static((lower, type, subset_by_index))
-    reduced = symmetric(checked(a, check_finite), lower)
+    reduced = hermitian(checked(a, check_finite), lower)
     if b is not None:
-        root = np.linalg.cholesky(symmetric(checked(b, check_finite), lower))
+        root = np.linalg.cholesky(hermitian(checked(b, check_finite), lower))
         if kind == 1:
-            reduced = solve_matrices(root, solve_matrices(root, reduced, LOWER).mT, LOWER)
+            reduced = solve_matrices(root, adjoint(solve_matrices(root, reduced, LOWER)), LOWER)
         else:
-            reduced = root.mT @ reduced @ root
+            reduced = adjoint(root) @ reduced @ root
     chosen = slice(None) if subset is None else slice(int(subset[0]), int(subset[1]) + 1)
     if eigvals_only:
         return np.linalg.eigvalsh(reduced)[..., chosen]
-    values, vectors = (part[..., chosen] for part in np.linalg.eigh(reduced))
+    # From one triangle, all of LAPACK's drivers give the same phases up to a sign.
+    pairs = np.linalg.eigh(reduced, "L" if lower else "U")
+    values, vectors = (part[..., chosen] for part in pairs)
     if b is not None:
-        vectors = root @ vectors if kind == 3 else solve_matrices(root.mT, vectors, UPPER)
+        vectors = root @ vectors if kind == 3 else solve_matrices(adjoint(root), vectors, UPPER)
     options = {"lower": lower, "type": kind, "subset_by_index": subset, "driver": driver}
     scipys = linalg.eigh(*peek_all((a, b)), check_finite=False, **options)[1]
     return values, _tied(vectors * _signs(vectors, scipys, -2), scipys)
 
 
-@implements(linalg.eigvalsh)
+@implements(linalg.eigvalsh, complex=True)
 def _eigvalsh(
     a: Any,
     b: Any = None,
@@ -102,7 +106,15 @@ def _eigvalsh(
     return _eigh(a, b, eigvals_only=True, check_finite=check_finite, **options)
 
 
-@implements(linalg.svdvals)
+# Direct: SciPy's LAPACK may choose another order than the one that the gradient is for.
+@implements(linalg.eigvals, direct=True, complex=True)
+def _eigvals(a: Any, *, check_finite: Any = True) -> Array:
+    run_plain(linalg.eigvals, peek_all(a), check_finite=bool(check_finite))
+    values = np.linalg.eigvals(checked(a, check_finite))
+    return values.astype(np.promote_types(values.dtype, np.complex64))
+
+
+@implements(linalg.svdvals, complex=True)
 def _svdvals(a: Any, *, check_finite: Any = True) -> Array:
     return np.linalg.svdvals(checked(a, check_finite))
 

@@ -14,7 +14,7 @@ from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.linalg import solve_matrices
 from pyjdiff._numpy.shapes import static
 from pyjdiff._primitives import GENERAL, LOWER, UPPER
-from pyjdiff._scipy.arrays import primitive
+from pyjdiff._scipy.arrays import adjoint, primitive
 from pyjdiff._tracing.tracer import Tracer
 
 #: A banded system is solved as a dense one, which beyond this order takes too much memory.
@@ -33,6 +33,14 @@ def symmetric(a: Array, lower: Any) -> Array:
     """The symmetric matrix that one triangle of `a` stands for."""
     is_read = np.tri(a.shape[-1], dtype=bool)
     return np.where(is_read if lower else is_read.T, a, a.mT)
+
+
+def hermitian(a: Array, lower: Any) -> Array:
+    """Likewise, with the diagonal taken to be real."""
+    if a.dtype.kind != "c":
+        return symmetric(a, lower)
+    triangle = np.tril(a, -1) if lower else np.triu(a, 1)
+    return np.where(np.eye(a.shape[-1], dtype=bool), a.real, triangle + adjoint(triangle))
 
 
 def for_each_matrix(f: Callable[..., Any], *operands: tuple[Array, int]) -> list[Array]:
@@ -56,7 +64,9 @@ def _solved(b: Array, *systems: tuple[Array, int]) -> Array:
 
 def _as_assumed(a: Array, assume_a: Any, lower: Any) -> tuple[Array, int]:
     """The matrix that SciPy takes `a` for, and its structure."""
-    if assume_a in ("pos", "positive definite", "sym", "symmetric", "her", "hermitian"):
+    if assume_a in ("her", "hermitian"):
+        return hermitian(a, lower), GENERAL
+    if assume_a in ("sym", "symmetric"):
         return symmetric(a, lower), GENERAL
     if assume_a in ("diagonal", "tridiagonal"):
         width = int(assume_a == "tridiagonal")
@@ -68,7 +78,7 @@ def _as_assumed(a: Array, assume_a: Any, lower: Any) -> tuple[Array, int]:
     return a, GENERAL
 
 
-@implements(linalg.solve)
+@implements(linalg.solve, complex=True)
 def _solve(
     a: Any,
     b: Any,
@@ -79,6 +89,8 @@ def _solve(
     transposed: Any = False,
 ) -> Array:
     a, b = np.atleast_2d(checked(a, check_finite)), np.atleast_1d(checked(b, check_finite))
+    if transposed and a.dtype.kind == "c":
+        raise NoRule("transposed=True, of a complex matrix,")
     if a.size == 1:
         require(a != 0, "a singular matrix")
         return b / (a[..., 0] if b.ndim == 1 else a)
@@ -88,7 +100,7 @@ def _solve(
     return _solved(b, (a.mT, -structure) if transposed else (a, structure))
 
 
-@implements(linalg.inv)
+@implements(linalg.inv, complex=True)
 def _inv(a: Any, *, check_finite: Any = True, assume_a: Any = None, lower: Any = False) -> Array:
     a = checked(a, check_finite)
     identity = np.eye(a.shape[-1], dtype=a.dtype)
@@ -99,7 +111,7 @@ def _unit_diagonal(a: Array) -> Array:
     return np.where(np.eye(a.shape[-1], dtype=bool), 1, a)
 
 
-@implements(linalg.solve_triangular)
+@implements(linalg.solve_triangular, complex=True)
 def _solve_triangular(
     a: Any,
     b: Any,
@@ -113,11 +125,11 @@ def _solve_triangular(
     if unit_diagonal:
         a = _unit_diagonal(a)
     if static(trans) not in (0, "N"):
-        a, lower = a.mT, not lower
+        a, lower = adjoint(a) if static(trans) in (2, "C") else a.mT, not lower
     return _solved(b, (a, LOWER if lower else UPPER))
 
 
-@implements(linalg.solve_banded)
+@implements(linalg.solve_banded, complex=True)
 def _solve_banded(l_and_u: Any, ab: Any, b: Any, *, check_finite: Any = True) -> Array:
     (below, above), ab = static(tuple(l_and_u)), checked(ab, check_finite)
     if ab.shape[-1] > _LARGEST_BANDED:
@@ -132,21 +144,21 @@ def _solve_banded(l_and_u: Any, ab: Any, b: Any, *, check_finite: Any = True) ->
 # Cholesky
 
 
-@implements(linalg.cholesky)
+@implements(linalg.cholesky, complex=True)
 def _cholesky(a: Any, lower: Any = False, *, check_finite: Any = True) -> Array:
     return np.linalg.cholesky(np.atleast_2d(checked(a, check_finite)), upper=not lower)
 
 
-@implements(linalg.cho_solve)
+@implements(linalg.cho_solve, complex=True)
 def _cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Array:
     factor, lower = checked(c_and_lower[0], check_finite), np.unique(static(c_and_lower[1]))
     if lower.size != 1:  # the factors of a stack come with one flag each
         raise NoRule("both lower and upper factors")
-    factor = factor if lower[0] else factor.mT
-    return _solved(checked(b, check_finite), (factor, LOWER), (factor.mT, UPPER))
+    factor = factor if lower[0] else adjoint(factor)
+    return _solved(checked(b, check_finite), (factor, LOWER), (adjoint(factor), UPPER))
 
 
-@implements(linalg.cho_factor)
+@implements(linalg.cho_factor, complex=True)
 def _cho_factor(a: Any, lower: Any = False, *, check_finite: Any = True) -> tuple[Array, Any]:
     a = np.atleast_2d(as_float(a))
     factor = _cholesky(a, lower, check_finite=check_finite)

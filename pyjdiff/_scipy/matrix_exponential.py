@@ -23,7 +23,7 @@ _MAPPED_SQUARINGS = 36
 
 
 def _norm(a: Array) -> Array:
-    return np.max(np.sum(abs(stopped(a)), -2, keepdims=True), -1, keepdims=True)
+    return np.max(np.sum(stopped(abs(a)), -2, keepdims=True), -1, keepdims=True)
 
 
 def _approximant(a: Array) -> Array:
@@ -49,7 +49,7 @@ def _squarings_to_trace(needed: Array) -> int:
     return count
 
 
-@implements(linalg.expm)
+@implements(linalg.expm, complex=True)
 def _expm(A: Any) -> Array:
     a = np.atleast_2d(as_double(A))
     if a.shape[-1] <= 1 or not a.size:

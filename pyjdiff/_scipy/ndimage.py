@@ -152,6 +152,21 @@ def _uniform_filter1d(
     return _uniform_filter(input, size, mode=mode, cval=cval, origin=origin, axes=axis)
 
 
+def _define_edges(f: Any, smoothing: list[int]) -> None:
+    @implements(f)
+    def handler(input: Any, axis: Any = -1, *, mode: Any = "reflect", cval: Any = 0.0) -> Array:
+        x = _image(input)
+        modes, axis = dict(_for_each_axis(x, None, mode)), static(axis) % x.ndim
+        x = _filtered(x, [-1, 0, 1], {axis: 0}, modes.pop(axis), cval)
+        for other, boundary in modes.items():
+            x = _filtered(x, smoothing, {other: 0}, boundary, cval)
+        return x
+
+
+_define_edges(ndimage.sobel, [1, 2, 1])
+_define_edges(ndimage.prewitt, [1, 1, 1])
+
+
 @implements(ndimage.laplace)
 def _laplace(input: Any, *, mode: Any = "reflect", cval: Any = 0.0, axes: Any = None) -> Array:
     x = _image(input)

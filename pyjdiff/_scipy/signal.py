@@ -10,12 +10,22 @@ from scipy import fft, signal
 
 from pyjdiff._numpy.arguments import promoted, require
 from pyjdiff._numpy.creation import as_array
-from pyjdiff._numpy.dispatch import Array, NoRule, implements, peek_all
-from pyjdiff._numpy.elementwise import as_float
+from pyjdiff._numpy.dispatch import (
+    COMPLEX_SAFE,
+    Array,
+    NoRule,
+    dispatch,
+    implements,
+    implements_complex,
+    peek_all,
+)
+from pyjdiff._numpy.elementwise import as_float, from_parts
 from pyjdiff._numpy.linalg import solve_matrices
 from pyjdiff._numpy.shapes import static
 from pyjdiff._primitives import UPPER
+from pyjdiff._scipy.arrays import constant
 from pyjdiff._scipy.correlation import correlated, extended, require_finite
+from pyjdiff._scipy.linear_maps import define_linear
 
 #: SciPy's names for boundaries, and those of `np.pad`.
 _BOUNDARIES = {
@@ -120,6 +130,38 @@ def _define_planar(f: Any, is_correlation: bool) -> None:
 
 _define_planar(signal.convolve2d, is_correlation=False)
 _define_planar(signal.correlate2d, is_correlation=True)
+
+
+def _define_complex(f: Any, conjugates: bool = False) -> None:
+    """`f` is linear in each operand, so it can take their parts in turn."""
+
+    def handler(in1: Any, in2: Any, mode: Any = "full", *args: Any, **options: Any) -> Array:
+        x, kernel = promoted(as_float(in1), as_float(in2))
+        kernel = kernel.conj() if conjugates else kernel
+        fill = args[1] if len(args) > 1 else options.get("fillvalue", 0)
+        if np.any(constant(fill, "fillvalue")):
+            raise NoRule("complex numbers and fillvalue=")
+        require_finite(x, kernel)
+        rr, ri, ir, ii = [
+            dispatch(f, (a, b, mode, *args), options)
+            for a in (x.real, x.imag)
+            for b in (kernel.real, kernel.imag)
+        ]
+        return from_parts(rr - ii, ri + ir)
+
+    implements_complex(f)(handler)
+
+
+_f: Any
+for _f in (signal.convolve, signal.fftconvolve, signal.oaconvolve, signal.convolve2d):
+    _define_complex(_f)
+for _f in (signal.correlate, signal.correlate2d):
+    _define_complex(_f, conjugates=True)
+for _f in (signal.filtfilt, signal.savgol_filter, signal.sosfilt, signal.sosfiltfilt):
+    define_linear(_f)
+define_linear(signal.detrend, "data")
+define_linear(signal.hilbert)
+COMPLEX_SAFE.add(signal.hilbert)  # for its result: SciPy rejects a complex signal
 
 
 # Recursive filters

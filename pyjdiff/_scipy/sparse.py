@@ -24,8 +24,8 @@ def _shared(tape: Tape, array: Any, dtype: Any) -> Any:
 
 
 def _product(matrix: Any, x: Array) -> Array:
-    if matrix.ndim > 2 or x.ndim > 2 or matrix.dtype.kind == "c":
-        raise NoRule("a sparse array that is complex, or more than two axes,")
+    if matrix.ndim > 2 or x.ndim > 2:
+        raise NoRule("a sparse array and more than two axes")
     entries, dense = (
         matrix.reshape(1, -1).tocoo() if matrix.ndim == 1 else matrix.tocoo(),
         operand(x),
@@ -40,7 +40,7 @@ def _product(matrix: Any, x: Array) -> Array:
     return result[0] if matrix.ndim == 1 else result
 
 
-@implements(operator.matmul)
+@implements(operator.matmul, complex=True)
 def _matmul(left: Any, right: Any) -> Array:
     if sparse.issparse(left):
         return _product(left, as_array(right))

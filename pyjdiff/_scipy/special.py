@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from pyjdiff._numpy.arguments import promoted
+from pyjdiff._numpy.bessel import bessel_i0
 from pyjdiff._numpy.dispatch import Array, implements
 from pyjdiff._numpy.elementwise import as_float
 from pyjdiff._scipy import error_functions, gamma_functions  # noqa: F401
@@ -16,6 +17,8 @@ implements(special.log_expit)(lambda x: -np.logaddexp(0, -as_float(x)))
 implements(special.expit)(lambda x: 1 / (1 + np.exp(-as_float(x))))
 implements(special.expm1)(lambda x: np.expm1(as_float(x)))
 implements(special.log1p)(lambda x: np.log1p(as_float(x)))
+implements(special.i0)(lambda x: bessel_i0(x))
+implements(special.i0e)(lambda x: bessel_i0(x, scaled=True))
 if hasattr(special, "softplus"):  # from SciPy 1.15 on
     implements(special.softplus)(lambda x: np.logaddexp(0, as_float(x)))
 

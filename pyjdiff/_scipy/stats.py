@@ -1,16 +1,27 @@
 """`scipy.stats`: the methods of distributions, called directly or frozen."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import special, stats
 
-from pyjdiff._numpy.dispatch import HANDLERS, Array, dispatch, holds_tracer, implements, lift_all
+from pyjdiff._numpy.dispatch import (
+    HANDLERS,
+    Array,
+    NoRule,
+    dispatch,
+    holds_tracer,
+    implements,
+    lift_all,
+)
+from pyjdiff._numpy.shapes import static
 from pyjdiff._scipy import multivariate  # noqa: F401
 from pyjdiff._scipy.arrays import as_double
 from pyjdiff._scipy.densities import DENSITIES
+from pyjdiff._scipy.tails import TAILS, Tails
 
 #: (standardised variable, scale, *shapes) -> (result, whether the shapes are valid).
 Formula = Callable[..., tuple[Array, Array]]
@@ -49,15 +60,40 @@ def _define_density(distribution: Any) -> None:
 
 for _distribution in DENSITIES:
     _define_density(_distribution)
-_define(stats.norm.cdf, lambda z, _: (special.ndtr(z), True))
-_define(stats.norm.sf, lambda z, _: (special.ndtr(-z), True))
-_define(stats.norm.logcdf, lambda z, _: (special.log_ndtr(z), True))
-_define(stats.norm.logsf, lambda z, _: (special.log_ndtr(-z), True))
+
+
+def _define_tail(distribution: Any, name: str) -> None:
+    def formula(z: Array, _: Array, *shapes: Array) -> tuple[Array, Array]:
+        is_valid = functools.reduce(np.logical_and, [shape > 0 for shape in shapes], True)
+        return getattr(TAILS[distribution](z, *shapes), name), is_valid
+
+    _define(getattr(distribution, name), formula)
+
+
+for _distribution, _name in itertools.product(TAILS, Tails._fields):
+    _define_tail(_distribution, _name)
+
+
+@implements(stats.norm.ppf)
+def _normal_quantile(q: Any, loc: Any = 0, scale: Any = 1) -> Array:
+    q, loc, scale = map(as_double, (q, loc, scale))
+    return np.where(scale > 0, loc + scale * special.ndtri(q), np.nan)
+
+
+@implements(stats.entropy)
+def _entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Array:
+    given = [np.atleast_1d(as_double(p)) for p in (pk, qk) if p is not None]
+    masses = np.broadcast_arrays(*given)
+    if not masses[0].size or given[0].ndim != given[-1].ndim:
+        raise NoRule("an empty array, or two of different ranks,")
+    shares = [p / np.sum(p, static(axis), keepdims=True) for p in masses]
+    total = np.sum((special.entr if qk is None else special.rel_entr)(*shares), static(axis))
+    return total if base is None else total / np.log(as_double(base))
 
 
 # Frozen distributions
 
-_METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf")
+_METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf")
 _FROZEN = (type(stats.norm()), type(stats.poisson(1)))
 #: A frozen distribution holds a copy of the public one.
 _PUBLIC = {(type(d), d.a, d.b): d for d in DENSITIES}

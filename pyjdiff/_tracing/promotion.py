@@ -4,6 +4,7 @@ From the first such write, a tracer stands for the array's memory, and `lift` sw
 view of that memory. The plain elements that it overwrites hold poison until the trace ends.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,11 +30,17 @@ class Promotion:
         return self.base._node is not self._first
 
     def tracer_for(self, array: Any) -> Any:
-        layout = array.shape, array.strides, array.flags.writeable
+        layout = _layout(array)
         known = self._views.get(id(array))
         if known is None or known[1] != layout:
             known = self._views[id(array)] = array, layout, self._locate(array)
         return known[2]
+
+    def assign(self, tracer: Tracer, change: Callable[[Any], None]) -> None:
+        for array, layout, known in list(self._views.values()):
+            if known is tracer and layout == _layout(array):
+                change(array)
+                self._views[id(array)] = array, _layout(array), tracer
 
     def _locate(self, array: Any) -> Any:
         memory, size = self.memory, self.memory.itemsize
@@ -70,6 +77,17 @@ class Promotion:
         return not all(
             (np.isnan(plain) | same_bits(plain, traced)).all() for plain, traced in pairs
         )
+
+
+def assign_to_plain(tape: Tape, tracer: Tracer, change: Callable[[Any], None]) -> None:
+    """Give the plain array that `tracer` stands for, if any, the same shape or flags."""
+    for promotion in tape.promotions.values():
+        if promotion.base is tracer._base:
+            promotion.assign(tracer, change)
+
+
+def _layout(array: Any) -> tuple[Any, ...]:
+    return array.shape, array.strides, array.flags.writeable
 
 
 def _is_part(array: Any, owner: Any) -> bool:

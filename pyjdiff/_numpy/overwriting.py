@@ -1,0 +1,52 @@
+"""SciPy's options `overwrite_a`, `overwrite_x` and so on, which allow a write into an operand."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._numpy.options import NoRule
+from pyjdiff._tracing.memory import same_bits
+
+
+def permissions_in(options: dict[str, Any]) -> list[str]:
+    return [name for name in options if name.startswith("overwrite_")]
+
+
+def _arrays_in(value: Any) -> list[Any]:
+    if isinstance(value, (tuple, list)):
+        return [array for item in value for array in _arrays_in(item)]
+    return [value] if type(value) is np.ndarray else []
+
+
+def overwritten(run: Callable[[list[Any]], Any], operands: list[Any]) -> int | None:
+    """Which of the plain `operands` becomes the result of `run`, if one does. It gets copies.
+
+    What else is left in an operand is working space, which a trace cannot reproduce.
+    """
+    copies = [_copied(operand) for operand in operands]
+    result, found = run(copies), None
+    for index, (operand, copy) in enumerate(zip(operands, copies)):
+        for before, after in zip(_arrays_in(operand), _arrays_in(copy)):
+            is_reused = any(np.may_share_memory(after, part) for part in _arrays_in(result))
+            if is_reused and after is copy and _is_same_view(result, copy):
+                found = index
+            elif is_reused or not same_bits(before, after).all():
+                raise NoRule("an operand that it overwrites")
+    return found
+
+
+def _copied(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(_copied, value))
+    if type(value) is not np.ndarray:
+        return value
+    if value.flags.forc:
+        return value.copy("K")
+    spaced = np.empty((*value.shape, 2), value.dtype)[..., 0]  # no more contiguous than it was
+    spaced[...] = value
+    return spaced
+
+
+def _is_same_view(a: Any, b: Any) -> bool:
+    return type(a) is np.ndarray and a.__array_interface__ == b.__array_interface__
