@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._control.unreached import bind_unless_endless
 from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._executable import bind_subprogram
 from pyjdiff._intercept.callees import intercept
@@ -60,7 +61,7 @@ class _Pullback:
         count = len(self.arguments[2])
         result = TupleType(tuple(s.type for s in self.program.statements[:count]))
         operands = [cotangent, *self.live_inputs()]
-        packed = bind_subprogram("pullback", operands, result, self.program, count)
+        packed = bind_unless_endless("pullback", operands, result, self.program, count)
         return unflatten(self.arguments, map(wrap, unpack(self.arguments, packed), self.kinds))
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from pyjdiff._control.bodies import any_values
+from pyjdiff._control.unreached import bind_unless_endless
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
-from pyjdiff._executable import bind_subprogram
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import TupleType, leaf_types
 from pyjdiff._numpy.creation import as_array, operand
@@ -53,6 +53,7 @@ def _map_over(
     """The leaves of `f(members)` for the whole batch, which of them vary, and their structure."""
     firsts = [sample_row(batch, 0) for batch in batches]
     with any_values(tape, f, "vmap"), tape.region(firsts, mapped=True) as region:
+        tape.made_up_regions |= region.bit * (size == 0)
         members = [wrap(x, ARRAY if x.ndim else NUMPY_SCALAR) for x in region.inputs]
         leaves, structure = flatten(f(members))
         nodes = [tape.read(output_value(f, leaf)) for leaf in leaves]
@@ -61,7 +62,7 @@ def _map_over(
     types = [t._replace(shape=(size, *t.shape)) for t in leaf_types(program.output_type)]
     try:
         inputs, result = [*batches, *captures], TupleType(tuple(types))
-        packed = bind_subprogram("batch", inputs, result, program, len(batches), size)
+        packed = bind_unless_endless("batch", inputs, result, program, len(batches), size)
     except GuardFailed as failure:
         message = f"{name_of(f)} would raise an error for a member of the batch: {failure}"
         raise DifferentiationError(message) from None

@@ -196,3 +196,37 @@ def test_misuse(fwd, bwd, error, message):
         pjd.grad(lambda x: np.sum(with_rule(np.sin, fwd, bwd)(x)))(X)
     with pytest.raises(TypeError, match="defvjp"):
         pjd.custom_vjp(np.sin)(X)
+
+
+def identity_with(bwd):
+    identity = pjd.custom_vjp(lambda x: x)
+    identity.defvjp(lambda x: (x, x), lambda x, g: (bwd(x, g),))
+    return identity
+
+
+def test_a_rule_does_not_run_for_members_that_do_not_reach_it(mode):
+    singular = identity_with(lambda x, g: g / x)
+    member = lambda v: pjd.cond(v > 0, singular, np.negative, v)
+    gradient = mode(pjd.grad(lambda x: np.sum(pjd.vmap(member)(x))))
+    assert_same(gradient(np.array([2.0, 0.0])), np.array([0.5, -1]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_stand_in_for_the_cotangent_does_no_harm(mode):
+    sign = identity_with(lambda _, g: g / abs(g))
+    assert mode(pjd.grad(lambda x: -3 * sign(x)))(1.0) == -1
+    grown = identity_with(lambda _, g: pjd.while_loop(lambda v: v < 9, lambda v: 2 * v, g))
+    assert mode(pjd.grad(lambda x: 3 * grown(x)))(1.0) == 12
+
+
+def test_a_rule_does_not_change_what_writes_do(mode):
+    def f(x):
+        y = x * 1
+        identity_with(lambda _, g: g)(y)[0] = 5
+        return np.sum(y)
+
+    assert f(X) == mode(f)(X) == mode(pjd.value_and_grad(f))(X)[0] == np.sum(X)
+    double = pjd.custom_vjp(lambda x: np.multiply(x, 2, out=x))
+    double.defvjp(lambda x: (double(x), None), lambda _, g: (2 * g,))
+    with pytest.raises(pjd.DifferentiationError, match="outlives"):
+        mode(pjd.grad(lambda x: np.sum(double(x * 1))))(X)

@@ -307,6 +307,84 @@ def test_python_loops_and_recursion_in_a_branch():
     assert pjd.jit(pjd.grad(power))(2.0, np.int64(3)) == 12
 
 
+def doubled(a):
+    """At least 9, by doubling, with a guard in the body. It never ends for 0."""
+    step = lambda r: 2 * r * np.linalg.inv([[1 + r * r]])[0, 0] * (1 + r * r)
+    return pjd.while_loop(lambda r: r < 9, step, a)
+
+
+ENDLESS_AT_ZERO = {
+    "loop": doubled,
+    "grad": pjd.grad(doubled),
+    "vmap": lambda a: pjd.vmap(doubled)(a * np.ones(2))[1],
+    "scan": lambda a: pjd.scan(lambda t, _: (doubled(t), None), a, length=2)[0],
+    "cond": lambda a: pjd.cond(a < 5, doubled, np.negative, a),
+    "checkpoint": pjd.checkpoint(doubled),
+}
+
+
+@pytest.mark.parametrize("name", ENDLESS_AT_ZERO)
+def test_a_loop_that_is_not_reached_does_not_run(name):
+    f = lambda a: pjd.cond(a > 0, ENDLESS_AT_ZERO[name], np.negative, a)
+    shared = lambda a: pjd.vmap(lambda v: pjd.cond(v > 0, lambda: f(v), lambda: v))(a)
+    for points in (np.array([0.0, 1.0]), np.array([1.0, 0.0])):
+        compiled = pjd.jit(f)
+        for values in (list(map(compiled, points)), pjd.vmap(f)(points), shared(points)):
+            np.testing.assert_allclose(values, 16 * points)
+
+
+def test_an_unreached_loop_over_shared_values():
+    def f(a, use=lambda r: r):
+        member = lambda v: pjd.cond(v * a > 0, lambda: v * use(doubled(a)), lambda: v)
+        return pjd.vmap(member)(np.array([-1.0, 1.0]))
+
+    compiled = pjd.jit(f)
+    np.testing.assert_allclose([compiled(np.float64(a)) for a in (0, 1)], [[-1, 1], [-1, 16]])
+    with pytest.raises(pjd.DifferentiationError, match="stands for many"):
+        f(1.0, lambda r: 1 if r > 9 else 2)
+
+
+def test_a_loop_is_not_run_on_the_stand_in_for_no_rows():
+    rows = np.zeros(0, int)
+    grow = lambda n: pjd.while_loop(lambda k: k < 9, lambda k: k + k, n)
+    assert_same(pjd.vmap(grow)(rows), rows)
+    assert_same(pjd.scan(lambda t, n: (t, grow(n)), None, rows)[1], rows)
+
+
+def test_a_branch_that_is_given_up_may_have_filled_its_own_array():
+    def filled(v):
+        out = np.zeros(2)
+        out[0] = v
+        return out.sum() if v > 2 else 2 * v
+
+    compiled = pjd.jit(pjd.grad(lambda x: pjd.cond(x[0] > 0, filled, np.square, x[0])))
+    assert [compiled(np.array([v]))[0] for v in (-3.0, 3.0, 1.0)] == [-6, 1, 2]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_branches_share_no_memory_with_the_caller(sign, mode):
+    def overwrite(state):
+        state["plain"][0], state["traced"][0], state["count"] = 7, 7, state["count"] + 1
+        return state
+
+    def f(x):
+        state = {"plain": np.zeros(2), "traced": x * 1, "count": 0}
+        result = pjd.cond(x[0] > 0, overwrite, lambda state: state, state)
+        result["traced"][1] = 5
+        return state, result
+
+    x, taken = sign * np.ones(2), int(sign > 0)
+    expected = (
+        {"plain": np.zeros(2), "traced": x, "count": 0},
+        {
+            "plain": np.array([7.0 * taken, 0]),
+            "traced": np.array([8.0 * taken - 1, 5]),
+            "count": taken,
+        },
+    )
+    assert_same(mode(f)(x), expected)
+
+
 def test_outer_decisions_inside_a_body_are_guarded():
     def f(x):
         return pjd.scan(lambda t, v: (t + (v if x[0] > 0 else 3 * v), None), 0.0, x)[0]
@@ -354,6 +432,7 @@ def leak(x):
 REFUSED = [
     (outer_traced_write, "outlives"),
     (outer_plain_write, "outlives"),
+    (lambda x: pjd.scan(lambda n, v: (n + 1, print(n)), 0, x)[0], "printed"),
     (leak, "used after it"),
     (lambda x: pjd.scan(lambda t, v: (t if v > 0 else -t, None), 1.0, x)[0], r"pjd\.cond"),
     (lambda x: pjd.scan(lambda t, v: (t + np.random.rand(), None), x[0], x)[0], "random"),

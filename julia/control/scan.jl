@@ -117,8 +117,13 @@ function batch_by_scan(builder::Builder, (; statement, size, args, batched)::Bat
     return make_tuple(builder, scan(builder, args[order], ScanParams(body, 0, count(batched), size, false)))
 end
 
-"What may raise, or never end, on values that it was not meant to run on."
-const FALLIBLE = Set([:guard, :true_positions, :check_defined, :gather, :scatter, :scatter_add, :while_loop, :while_pullback])
+"""
+What may raise, or never end, on values that it was not meant to run on. A user's gradient rule may
+also turn their zero cotangent into NaN.
+"""
+const FALLIBLE = Set([
+    :guard, :true_positions, :check_defined, :gather, :scatter, :scatter_add, :while_loop, :while_pullback, :custom_vjp,
+])
 
 is_fallible(statement::Statement) =
     any(p -> p isa Program && contains_statement(s -> s.op in FALLIBLE, optimise(p)), statement.params)

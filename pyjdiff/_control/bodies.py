@@ -9,15 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._control.unreached import involves
 from pyjdiff._errors import explain, name_of
 from pyjdiff._ir import IR, NOTHING, ArrayType, Statement, TupleType, Type, leaf_types
-from pyjdiff._structure import Structure, flatten, matches, paths, sketch
+from pyjdiff._structure import Structure, flatten, matches, paths, sketch, unflatten
 from pyjdiff._tracing.promotion import check_promotions
 from pyjdiff._tracing.session import leaves_of, output_value
 from pyjdiff._tracing.tape import Node, Region, Tape, Value, bind, refuse, refuse_outside_write
-from pyjdiff._tracing.tracer import PYTHON_NUMBER, Kind, kind_of, lift, wrap
+from pyjdiff._tracing.tracer import ARRAY, PYTHON_NUMBER, Kind, Tracer, kind_of, lift, node_of, wrap
 
 Function = Callable[..., Any]
+
+_LOOPS = ("scan", "while_loop")
 
 
 @dataclass
@@ -44,12 +47,15 @@ def trace_body(
     kinds: Sequence[Kind],
     transform: str,
     regions: Sequence[int] = (),
+    made_up: bool = False,
 ) -> Body:
     """`f(values)`, for values that are like `samples` but that nothing may be decided from.
 
-    `regions` has, for the leading values, the regions that they may come to depend on.
+    `regions` has, for the leading values, the regions that they may come to depend on. With
+    `made_up`, the body will never run on the `samples` themselves.
     """
     with any_values(tape, f, transform), sealed(tape), tape.region(samples, mapped=True) as region:
+        tape.made_up_regions |= region.bit * made_up
         for node, bits in zip(region.inputs, regions):
             node.regions |= bits * (node.dtype.kind in "fc")
         try:
@@ -87,7 +93,7 @@ def sealed(tape: Tape) -> Iterator[None]:
     tape.scope = object()
     try:
         yield
-        _release_own_arrays(tape, written_since(tape, promoted))
+        release_own_arrays(tape, promoted)
     finally:
         tape.scope = scope
         for key in tape.promotions.keys() - promoted:
@@ -96,13 +102,12 @@ def sealed(tape: Tape) -> Iterator[None]:
         tape.expired.update(i for i, statement in made if statement.op not in ("input", "literal"))
 
 
-def written_since(tape: Tape, promoted: set[int]) -> list[int]:
-    """The plain arrays that have been written into, apart from those `promoted` before."""
-    return [key for key in tape.promotions.keys() - promoted if tape.promotions[key].is_written]
+def release_own_arrays(tape: Tape, promoted: set[int]) -> None:
+    """Let go of the plain arrays written into, apart from those `promoted` before.
 
-
-def _release_own_arrays(tape: Tape, keys: list[int]) -> None:
-    """Plain arrays that were written into are the body's own if nothing else still holds them."""
+    They are the body's own if nothing else still holds them.
+    """
+    keys = [key for key in tape.promotions.keys() - promoted if tape.promotions[key].is_written]
     if not keys:
         return
     check_promotions(tape)
@@ -118,12 +123,14 @@ def _release_own_arrays(tape: Tape, keys: list[int]) -> None:
 def _withdraw_private_statements(tape: Tape, region: Region) -> list[int]:
     """Take what depends on varying values off the tape, and return the other statements.
 
-    Those stay, so that their guards are checked once and where they were computed.
+    Those stay, so that their guards are checked once and where they were computed. Loops
+    do not: their guards would make them run, perhaps for ever, when the body does not.
     """
     private = {node.id for node in (*region.inputs, *region.captures.values()) if node.is_mapped}
     shared = []
     for i in range(region.start, len(tape.statements)):
-        if i in private or not private.isdisjoint(tape.statements[i].args):
+        op, args, params, _, _ = tape.statements[i]
+        if i in private or not private.isdisjoint(args) or involves(_LOOPS, op, params):
             private.add(i)
             tape.statements[i] = NOTHING
         else:
@@ -199,6 +206,18 @@ def check_same_tree(first: Structure, second: Structure, rule: str, name: str) -
         cause = f"{rule}, but one is {sketch(first)} and the other {sketch(second)}."
         raise TypeError(explain(cause, "Give them the same structure."))
     return paths(first, name)
+
+
+def unshared(tree: Any) -> Any:
+    """`tree`, sharing memory with nothing, as if a statement had computed it."""
+    leaves, structure = flatten(tree)
+    return unflatten(structure, map(_copied, map(lift, leaves)))
+
+
+def _copied(leaf: Any) -> Any:
+    if type(leaf) is Tracer:
+        return wrap(node_of(leaf)) if leaf._kind is ARRAY else leaf
+    return leaf.copy(order="K") if type(leaf) is np.ndarray else leaf
 
 
 def results_of(packed: Value, kinds: Sequence[Kind]) -> Iterator[Any]:

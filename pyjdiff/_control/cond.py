@@ -14,14 +14,16 @@ from pyjdiff._control.bodies import (
     over_shared_operands,
     results_of,
     trace_body,
+    unshared,
 )
 from pyjdiff._control.speculation import speculate
+from pyjdiff._control.unreached import bind_traced
 from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._numpy.creation import operand
 from pyjdiff._structure import unflatten
 from pyjdiff._tracing.session import is_numeric
-from pyjdiff._tracing.tape import Node, Value, bind_known, cast, specialise, value_of
+from pyjdiff._tracing.tape import Node, Value, cast, specialise, value_of
 from pyjdiff._tracing.tracer import PYTHON_NUMBER, lift, peek
 
 _RULE = "The branches of cond must return alike"
@@ -48,19 +50,24 @@ def cond(p: Any, on_true: Function, on_false: Function, *args: Any) -> Any:
     check_callable(on_false, "cond")
     chosen = truth_of(p, "The first argument of cond")
     taken, other = (on_true, on_false) if value_of(chosen) else (on_false, on_true)
+
+    def call(branch: Function) -> Any:
+        # Each has arguments of its own, so that the other never sees what it writes into them.
+        return intercept(branch)(*unshared(args))
+
     if type(chosen) is not Node or not chosen.tape.replayed:
-        return intercept(taken)(*args)
+        return unshared(call(taken))
     tape = chosen.tape
 
     def trace(branch: Function) -> Body:
-        run = functools.wraps(branch, updated=())(lambda _: intercept(branch)(*args))
+        run = functools.wraps(branch, updated=())(lambda _: call(branch))
         return trace_body(tape, run, (), (), "cond")
 
     what = f"The branch {name_of(other)} of cond"
     unused = speculate(tape, lambda: trace(other), what, optional=not chosen.is_mapped)
     if unused is None:
         specialise(chosen)
-        return intercept(taken)(*args)
+        return unshared(call(taken))
     used = trace(taken)
     names = check_same_tree(used.structure, unused.structure, _RULE, "the result")
     types = [
@@ -70,6 +77,6 @@ def cond(p: Any, on_true: Function, on_false: Function, *args: Any) -> Any:
     used, unused = (conformed(body, types, names, _RULE) for body in (used, unused))
     bodies = (used, unused) if value_of(chosen) else (unused, used)
     programs, shared = over_shared_operands(*bodies)
-    packed = bind_known("cond", [chosen, *shared], tuple(used.samples), *programs)
+    packed = bind_traced("cond", [chosen, *shared], tuple(used.samples), *programs)
     kinds = [b if a is PYTHON_NUMBER else a for a, b in zip(bodies[0].kinds, bodies[1].kinds)]
     return unflatten(used.structure, results_of(packed, kinds))

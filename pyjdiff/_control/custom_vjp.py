@@ -11,7 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._control.bodies import Function, over_shared_operands, results_of, sealed, trace_body
+from pyjdiff._control.bodies import (
+    Function,
+    over_shared_operands,
+    results_of,
+    sealed,
+    trace_body,
+    unshared,
+)
 from pyjdiff._control.linearity import ABSENT_RULE, LINEAR_RULE, NONLINEAR_RULE, is_affine
 from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._intercept.callees import intercept
@@ -20,7 +27,7 @@ from pyjdiff._numpy.creation import operand
 from pyjdiff._structure import Structure, flatten, paths, same_container, sketch, unflatten
 from pyjdiff._tracing.session import is_float, output_value, replace_tracers
 from pyjdiff._tracing.tape import CURRENT, Node, Tape, bind_known, cast, refuse
-from pyjdiff._tracing.tracer import Kind, Tracer, kind_of, lift, node_of, wrap
+from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, Kind, Tracer, kind_of, lift, node_of, wrap
 
 
 class _Nesting(threading.local):
@@ -76,7 +83,7 @@ class custom_vjp:
             cause = f"{name_of(self._f)} is a custom_vjp without a rule."
             raise TypeError(explain(cause, "Give it one with .defvjp(fwd, bwd)."))
         if tape is None:
-            return self._f(*args, **kwargs)
+            return unshared(self._f(*args, **kwargs))
         call = _Call(tape, self._f, _by_position(self._f, args, kwargs), self._fixed)
         tape.froze_floats |= bool(call.nodes)
         if not _NESTING.rules:
@@ -85,7 +92,7 @@ class custom_vjp:
         if call.levels and _NESTING.backward_rules <= _NESTING.limit:
             with _counted("rules"):
                 return call.with_rule(*self._rule)
-        result = intercept(self._f)(*call.args)
+        result = unshared(intercept(self._f)(*call.args))
         return call.without_rule(result) if _NESTING.rules and call.nodes else result
 
 
@@ -146,9 +153,11 @@ class _Call:
         # What the cotangents will depend on is not known yet, so they count as differentiated.
         with _counted("backward_rules"), tape.region(()) as unknown:
             zeros = [np.zeros(node.shape, node.dtype) for node in results]
-            body = trace_body(
-                tape, backward, zeros, kinds, "custom_vjp", [unknown.bit] * len(zeros)
-            )
+            # Dividing by these zeros must neither warn nor, as with Python's numbers, raise.
+            like = [kind if kind is ARRAY else NUMPY_SCALAR for kind in kinds]
+            regions = [unknown.bit] * len(zeros)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                body = trace_body(tape, backward, zeros, like, "custom_vjp", regions, made_up=True)
         (program,), shared = over_shared_operands(body)
         has_offset = any(np.any(np.abs(sample) > 0) for sample in body.samples)
         rule = LINEAR_RULE if is_affine(program, len(zeros)) and not has_offset else NONLINEAR_RULE
@@ -160,6 +169,7 @@ class _Call:
         for i, node in zip(self.traced, inputs):
             node.regions &= ~innermost
             leaves[i] = wrap(node, kind_of(leaves[i]))
+            leaves[i]._scope = None  # the caller would not see a write, so it is refused
         others = iter(unflatten(self.structure, iter(leaves)))
         pair = intercept(fwd)(
             *[a if i in self.fixed else next(others) for i, a in enumerate(self.args)]

@@ -20,8 +20,8 @@ from pyjdiff._control.bodies import (
 )
 from pyjdiff._control.cond import truth_of
 from pyjdiff._control.speculation import speculate
+from pyjdiff._control.unreached import bind_unless_endless
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
-from pyjdiff._executable import bind_subprogram
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import ArrayType, TupleType
 from pyjdiff._structure import Structure, flatten, paths, unflatten
@@ -32,7 +32,7 @@ from pyjdiff._tracing.session import (
     leaf_value,
     plain_results,
 )
-from pyjdiff._tracing.tape import GiveUp, Node, Tape, Value, bind_known, cast, guard
+from pyjdiff._tracing.tape import Node, Tape, Value, cast, guard
 from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, Kind, kind_of, lift, wrap
 from pyjdiff._tracing.views import sample_row
 
@@ -61,7 +61,7 @@ def _arrays_of(tape: Tape, tree: Any, name: str) -> _Arrays:
 
 
 def _trace_step(
-    tape: Tape, carry: _Arrays, rows: list[Value], step: Function, transform: str
+    tape: Tape, carry: _Arrays, rows: list[Value], step: Function, transform: str, runs: bool = True
 ) -> tuple[Body, _Arrays]:
     """The body `step(carry, rows) -> (carry, ...)`, and the carry in the dtypes that it keeps."""
     count = len(carry.nodes)
@@ -73,7 +73,7 @@ def _trace_step(
     kinds = [*carry.kinds, *[ARRAY if row.ndim else NUMPY_SCALAR for row in rows]]
     # A carry that starts as a constant may be differentiated by the second step.
     regions = [tape.differentiated_regions] * count
-    body = trace_body(tape, of_leaves, [*carry.nodes, *rows], kinds, transform, regions)
+    body = trace_body(tape, of_leaves, [*carry.nodes, *rows], kinds, transform, regions, not runs)
     assert body.structure is not None
     names = check_same_tree(carry.structure, body.structure[2][0], _RULE, "the carry")
     # What starts as a Python number is NumPy's, perhaps of another dtype, from the second step on.
@@ -82,14 +82,15 @@ def _trace_step(
         if adapts(kinds[i], nodes[i].dtype, after.dtype) and after.shape == ():
             nodes[i], kinds[i] = cast(nodes[i], after.dtype), body.kinds[i]
     if (nodes, kinds) != (carry.nodes, carry.kinds):
-        return _trace_step(tape, _Arrays(nodes, kinds, carry.structure), rows, step, transform)
+        carry = _Arrays(nodes, kinds, carry.structure)
+        return _trace_step(tape, carry, rows, step, transform, runs)
     types = [ArrayType(node.dtype, node.shape) for node in carry.nodes]
     return conformed(body, types, names, _RULE), carry
 
 
 def _run(op: str, f: Function, operands: list[Value], result: list[ArrayType], *params: Any) -> Any:
     try:
-        return bind_subprogram(op, operands, TupleType(tuple(result)), *params)
+        return bind_unless_endless(op, operands, TupleType(tuple(result)), *params)
     except GuardFailed as failure:
         message = f"{name_of(f)} would raise an error at a later step of the {op}: {failure}"
         raise DifferentiationError(message) from None
@@ -137,7 +138,7 @@ def scan(
 
         rows = [sample_row(node, steps - 1 if reverse else 0) for node in sequences.nodes]
         with np.errstate(all=None if steps else "ignore"):
-            body, carry = _trace_step(tape, carry, rows, step, "scan")
+            body, carry = _trace_step(tape, carry, rows, step, "scan", runs=steps > 0)
         (program,), shared = over_shared_operands(body)
         count, operands = len(carry.nodes), [*carry.nodes, *sequences.nodes, *shared]
         stacked = [t._replace(shape=(steps, *t.shape)) for t in body.types[count:]]
@@ -191,12 +192,5 @@ def _while_loop(tape: Tape, test: Function, body: Function, first: _Arrays) -> A
     programs, shared = over_shared_operands(
         condition if carry is first else trace_test(carry), step
     )
-    operands = [*carry.nodes, *shared]
-    # On values that it was not meant for, the loop may never end.
-    if tape.speculative and any(node.is_mapped for node in operands):
-        packed = bind_known("while_loop", operands, tuple(n.value for n in carry.nodes), *programs)
-    elif tape.may_give_up:
-        raise GiveUp
-    else:
-        packed = _run("while_loop", body, operands, step.types, *programs)
+    packed = _run("while_loop", body, [*carry.nodes, *shared], step.types, *programs)
     return unflatten(first.structure, results_of(packed, carry.kinds))

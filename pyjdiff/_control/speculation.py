@@ -1,10 +1,11 @@
 """Tracing code that the values at hand would not reach, such as the other branch of a `cond`."""
 
+import traceback
 from collections.abc import Callable
 
 import numpy as np
 
-from pyjdiff._control.bodies import Body, written_since
+from pyjdiff._control.bodies import Body, release_own_arrays
 from pyjdiff._errors import DifferentiationError, explain
 from pyjdiff._tracing.tape import GiveUp, Tape
 
@@ -19,14 +20,21 @@ def speculate(tape: Tape, trace: Callable[[], Body], what: str, optional: bool) 
     except (Exception, GiveUp) as error:
         if tape.refusal is not None:
             raise
-        # A plain array that it wrote into cannot be put back as it was.
-        if not written_since(tape, promoted):
-            if optional:
-                return None
-            if before[1]:
-                raise
+        _clear_variables(error)
+        release_own_arrays(tape, promoted)
+        if optional:
+            return None
+        if before[1]:
+            raise
         cause = f"{what} has to be traced on values that would not reach it, and raised {error!r}."
         way_out = "Make it valid for any values, such as by clipping an index with np.clip."
         raise DifferentiationError(explain(cause, way_out)) from error
     finally:
         tape.speculative, tape.may_give_up = before
+
+
+def _clear_variables(error: BaseException | None) -> None:
+    """The frames that an error holds would make their arrays seem to outlive the body."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__

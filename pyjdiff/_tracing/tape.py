@@ -87,6 +87,8 @@ class Tape:
         self.expired: set[int] = set()
         #: Whether this code runs on values that would not reach it, and whether it need not run.
         self.speculative = self.may_give_up = False
+        #: The regions that are traced on made-up values, for want of real ones.
+        self.made_up_regions = 0
         #: Under `eval_shape`, what gives stand-ins for the values that are not computed.
         self.shapes_only: Any = None
         self._constants: dict[Any, Node] = {}

@@ -214,6 +214,12 @@ def freeze_ignoring_gradient(tracer: Any) -> Any:
 def value_for_text(tracer: Any) -> Any:
     """Floats are shown as they are now. Integers also make names and keys, so they are guarded."""
     if is_live(tracer) and tracer.dtype.kind not in "fc":
+        if node_of(tracer).is_mapped:
+            refuse(
+                "This integer or boolean stands for many, such as the members of a vmap or the "
+                "steps of a loop, so it cannot be printed or made into text.",
+                "Return it, and print it afterwards.",
+            )
         return freeze(tracer, "Text")
     if is_live(tracer):
         tracer._node.tape.showed_floats = True
