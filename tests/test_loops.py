@@ -351,6 +351,14 @@ def test_a_loop_is_not_run_on_the_stand_in_for_no_rows():
     assert_same(pjd.scan(lambda t, n: (t, grow(n)), None, rows)[1], rows)
 
 
+def test_a_branch_that_is_given_up_draws_nothing():
+    def f(x, rng):
+        return pjd.cond(x[0] > 0, lambda: x[0], lambda: rng.normal() + x[5]) + rng.normal()
+
+    with pytest.raises(pjd.DifferentiationError, match="draws random numbers"):
+        pjd.jit(f)(np.ones(2), np.random.default_rng(0))
+
+
 def test_a_branch_that_is_given_up_may_have_filled_its_own_array():
     def filled(v):
         out = np.zeros(2)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator, RandomState, mtrand
 
 from pyjdiff._tracing.session import is_numeric
-from pyjdiff._tracing.tape import Tape
+from pyjdiff._tracing.tape import Tape, refuse
 from pyjdiff._tracing.tracer import kind_of, wrap
 
 DRAWS = "draws random numbers, or from a generator made outside it"
@@ -178,5 +178,10 @@ def draw(tape: Tape, method: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def forbid_replay(tape: Tape) -> None:
+    if tape.speculative:  # its trace may be given up, but the numbers would stay drawn
+        refuse(
+            "A branch of cond or the body of a while_loop draws random numbers.",
+            "Draw them outside, and pass them in as an array.",
+        )
     if tape.replayed:
         tape.unrepeatable = DRAWS

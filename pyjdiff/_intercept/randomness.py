@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.random import BitGenerator, Generator, RandomState, SeedSequence
 
-from pyjdiff._intercept.draws import DRAWS
+from pyjdiff._intercept.draws import forbid_replay
 from pyjdiff._intercept.functions import runs_unhooked
 from pyjdiff._tracing.tape import Tape
 
@@ -38,7 +38,7 @@ def _may_draw(value: Any) -> bool:
 
 def note_arguments(tape: Tape, values: Iterable[Any]) -> None:
     if any(map(_may_draw, values)):
-        tape.unrepeatable = DRAWS
+        forbid_replay(tape)
 
 
 def note_callee(tape: Tape, f: Any, module: str) -> None:
@@ -47,7 +47,7 @@ def note_callee(tape: Tape, f: Any, module: str) -> None:
         or getattr(f, "__name__", None) in _SAMPLERS
         or module.startswith("numpy.random")
     ):
-        tape.unrepeatable = DRAWS
+        forbid_replay(tape)
 
 
 def is_compiled_draw(f: Any) -> bool:
