@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from pyjdiff._control.unreached import bind_unless_endless
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
-from pyjdiff._executable import bind_subprogram, load
+from pyjdiff._executable import load
 from pyjdiff._snapshot import Call, input_structures, take_snapshot
 from pyjdiff._structure import flatten, sketch, unflatten
 from pyjdiff._tracing.session import leaf_value, leaves_of, pack
@@ -56,7 +57,7 @@ class Program:
         values = map(leaf_value, leaves)
         inputs = [*[pack(s, values) for s in input_structures(call)], *snapshot.constants]
         program = snapshot.program
-        output = bind_subprogram("call", inputs, program.output_type, program)
+        output = bind_unless_endless("call", inputs, program.output_type, program)
         return snapshot.result(call, leaves_of(program.output_type, output), wrap)
 
 

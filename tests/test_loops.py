@@ -1,5 +1,6 @@
 """`scan`, `while_loop` and `cond` against the Python loops and branches that they stand for."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -272,6 +273,13 @@ def test_python_numbers_take_the_dtype_of_the_loop():
     assert_same(pjd.scan(lambda n, _: (n + (n < 2) + (n < 1), None), 0, length=3)[0], 2)
 
 
+def test_arithmetic_on_a_python_counter():
+    step = lambda i, _: (i + 1, (2 * i, i**2, 7 % i, 7 // i))
+    assert_same(pjd.scan(step, 1, length=4)[1], Unrolled.scan(step, 1, length=4)[1])
+    with pytest.raises(pjd.DifferentiationError, match="later step"):
+        pjd.scan(lambda n, _: (n * 1000, None), 1, length=8)
+
+
 def test_no_steps():
     f = lambda x: pjd.scan(lambda t, v: (t * v, t), x, np.zeros((0, 2)))
     assert_same(f(np.ones(2)), (np.ones(2), np.zeros((0, 2))))
@@ -313,6 +321,11 @@ def doubled(a):
     return pjd.while_loop(lambda r: r < 9, step, a)
 
 
+@functools.cache
+def traced_doubled():
+    return pjd.trace(doubled, np.float64(1))
+
+
 ENDLESS_AT_ZERO = {
     "loop": doubled,
     "grad": pjd.grad(doubled),
@@ -320,6 +333,7 @@ ENDLESS_AT_ZERO = {
     "scan": lambda a: pjd.scan(lambda t, _: (doubled(t), None), a, length=2)[0],
     "cond": lambda a: pjd.cond(a < 5, doubled, np.negative, a),
     "checkpoint": pjd.checkpoint(doubled),
+    "trace": lambda a: traced_doubled()(a),
 }
 
 

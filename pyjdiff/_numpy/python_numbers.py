@@ -17,7 +17,7 @@ from pyjdiff._numpy.dispatch import (
     run_plain,
 )
 from pyjdiff._numpy.elementwise import from_parts
-from pyjdiff._tracing.tape import CURRENT, Node, cast, refuse
+from pyjdiff._tracing.tape import CURRENT, Node, cast, guard, refuse
 from pyjdiff._tracing.tracer import (
     PYTHON_NUMBER,
     freeze_ignoring_gradient,
@@ -87,11 +87,17 @@ def guard_python_arithmetic(ufunc: np.ufunc, args: tuple[Any, ...], result: Any)
         if ufunc in (np.divide, np.floor_divide, np.remainder, np.power):
             guard_finite(result)
         if holds_complex(result) and not holds_complex(args):  # only while this holds is it complex
-            bool(args[0] < 0 and args[1] % 1 != 0)
+            _keep((args[0] < 0) & (args[1] % 1 != 0))
     elif ufunc in (np.floor_divide, np.remainder):
-        bool(args[1] == 0)
+        _keep(args[1] == 0)
     elif ufunc in (np.multiply, np.power):
-        bool(abs(ufunc(*[arg * 1.0 for arg in args])) < 2.0**53)
+        _keep(abs(ufunc(*[arg * 1.0 for arg in args])) < 2.0**53)
+
+
+def _keep(condition: Any) -> None:
+    """Guard a comparison. One of Python numbers is guarded already, unless it is mapped."""
+    if is_live(condition):
+        guard(node_of(condition))
 
 
 def _with_value(result: Any, value: complex) -> Any:
