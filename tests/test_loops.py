@@ -58,8 +58,9 @@ def swapped_carries(c, x):
 
 def writes(c, x):
     def step(buffer, i):
-        scratch = np.zeros(2)
-        scratch[1] = buffer[i - 1] * x[i]
+        scratch, table = np.zeros(2), np.ones(3)
+        table[2] = 3
+        scratch[1] = buffer[i - 1] * x[i] * table[i]
         buffer[i] += np.sum(np.sin(scratch))
         return buffer, None
 
@@ -445,6 +446,22 @@ def outer_plain_write(x):
     return pjd.scan(step, 0.0, x)[0]
 
 
+def outer_constant_write(x):
+    count = np.zeros(1)
+
+    def step(t, v):
+        count[0] += 1
+        return t + v * count[0], None
+
+    return pjd.scan(step, 0.0, x)[0]
+
+
+def write_in_an_untaken_branch(x):
+    weights = np.ones(2)
+    untaken = lambda v: weights.fill(5) or v
+    return np.sum(pjd.vmap(lambda v: pjd.cond(v > 0, np.sin, untaken, v))(x) * weights)
+
+
 def leak(x):
     seen = []
     pjd.scan(lambda t, v: (seen.append(2 * x[0]), None), None, x)
@@ -455,6 +472,8 @@ REFUSED = [
     (outer_traced_write, "outlives"),
     (outer_plain_write, "outlives"),
     (lambda x: pjd.scan(lambda n, v: (n + 1, print(n)), 0, x)[0], "printed"),
+    (outer_constant_write, "outlives"),
+    (write_in_an_untaken_branch, "outlives"),
     (leak, "used after it"),
     (lambda x: pjd.scan(lambda t, v: (t if v > 0 else -t, None), 1.0, x)[0], r"pjd\.cond"),
     (lambda x: pjd.scan(lambda t, v: (t + np.random.rand(), None), x[0], x)[0], "random"),

@@ -2,7 +2,7 @@
 
 import gc
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -54,7 +54,12 @@ def trace_body(
     `regions` has, for the leading values, the regions that they may come to depend on. With
     `made_up`, the body will never run on the `samples` themselves.
     """
-    with any_values(tape, f, transform), sealed(tape), tape.region(samples, mapped=True) as region:
+    with (
+        any_values(tape, f, transform),
+        writing_only_its_own(tape),
+        sealed(tape),
+        tape.region(samples, mapped=True) as region,
+    ):
         tape.made_up_regions |= region.bit * made_up
         for node, bits in zip(region.inputs, regions):
             node.regions |= bits * (node.dtype.kind in "fc")
@@ -103,20 +108,40 @@ def sealed(tape: Tape) -> Iterator[None]:
 
 
 def release_own_arrays(tape: Tape, promoted: set[int]) -> None:
-    """Let go of the plain arrays written into, apart from those `promoted` before.
+    """Let go of the promoted plain arrays, apart from those `promoted` before.
 
-    They are the body's own if nothing else still holds them.
+    Those written into are the body's own if nothing else still holds them.
     """
-    keys = [key for key in tape.promotions.keys() - promoted if tape.promotions[key].is_written]
+    keys = tape.promotions.keys() - promoted
     if not keys:
         return
     check_promotions(tape)
-    owners = [weakref.ref(tape.promotions[key].owner) for key in keys]
+    written = [key for key in keys if tape.promotions[key].is_written]
+    owners = weakref.WeakValueDictionary({key: tape.promotions[key].owner for key in written})
     for key in keys:
         tape.promotions.pop(key).settle()
-    if any(owner() is not None for owner in owners):
+    _check_gone(owners)
+
+
+@contextmanager
+def writing_only_its_own(tape: Tape) -> Iterator[None]:
+    """Plain numbers would be written into an outer array once, whatever the program does."""
+    outer = tape.plain_writes
+    written: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+    tape.plain_writes = written
+    try:
+        yield
+        _check_gone(written)
+    finally:
+        tape.plain_writes = outer
+        if outer is not None:
+            outer.update(written)
+
+
+def _check_gone(arrays: Mapping[int, Any]) -> None:
+    if arrays:
         gc.collect()
-        if any(owner() is not None for owner in owners):
+        if arrays:
             refuse_outside_write()
 
 

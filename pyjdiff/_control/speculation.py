@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pyjdiff._control.bodies import Body, release_own_arrays
+from pyjdiff._control.bodies import Body, release_own_arrays, writing_only_its_own
 from pyjdiff._errors import DifferentiationError, explain
 from pyjdiff._tracing.tape import GiveUp, Tape
 
@@ -15,20 +15,22 @@ def speculate(tape: Tape, trace: Callable[[], Body], what: str, optional: bool) 
     before, promoted = (tape.speculative, tape.may_give_up), set(tape.promotions)
     tape.speculative, tape.may_give_up = True, tape.may_give_up or optional
     try:
-        with np.errstate(all="ignore"):
-            return trace()
-    except (Exception, GiveUp) as error:
-        if tape.refusal is not None:
-            raise
-        _clear_variables(error)
-        release_own_arrays(tape, promoted)
+        with np.errstate(all="ignore"), writing_only_its_own(tape):
+            try:
+                return trace()
+            except (Exception, GiveUp) as error:
+                if tape.refusal is not None:
+                    raise
+                _clear_variables(error)
+                release_own_arrays(tape, promoted)
+                failure = error
         if optional:
             return None
         if before[1]:
-            raise
-        cause = f"{what} has to be traced on values that would not reach it, and raised {error!r}."
+            raise failure
+        cause = f"{what} is traced on values that would not reach it, and raised {failure!r}."
         way_out = "Make it valid for any values, such as by clipping an index with np.clip."
-        raise DifferentiationError(explain(cause, way_out)) from error
+        raise DifferentiationError(explain(cause, way_out)) from failure
     finally:
         tape.speculative, tape.may_give_up = before
 

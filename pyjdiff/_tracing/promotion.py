@@ -107,7 +107,7 @@ def promote(tape: Tape, array: Any) -> Tracer:
         _refuse_layout()
     owner = owner_of(array)
     if id(owner) not in tape.promotions:
-        before_write(tape, array)
+        _back_up(tape, array)
         tape.promotions[id(owner)] = Promotion(tape, owner)
     return tape.promotions[id(owner)].tracer_for(array)
 
@@ -122,11 +122,19 @@ def check_promotions(tape: Tape) -> None:
 
 
 def before_write(tape: Tape, target: Any) -> None:
-    """If `target` (an array, or a tuple of them) is the caller's, keep what it holds now."""
+    """Note that the user's code is about to write into `target`, an array or a tuple of them."""
     for array in target if type(target) is tuple else (target,):
-        if type(array) is np.ndarray and tape.arguments:
-            arguments = tape.arguments.pop(id(owner_of(array)), ())
-            tape.backups += [(a, a.copy()) for a in arguments if a.flags.writeable]
+        if type(array) is np.ndarray:
+            _back_up(tape, array)
+            if tape.plain_writes is not None:
+                tape.plain_writes[id(owner_of(array))] = owner_of(array)
+
+
+def _back_up(tape: Tape, array: Any) -> None:
+    """If `array` is the caller's, keep what it holds now."""
+    if tape.arguments:
+        arguments = tape.arguments.pop(id(owner_of(array)), ())
+        tape.backups += [(a, a.copy()) for a in arguments if a.flags.writeable]
 
 
 def settle_writes(tape: Tape) -> None:

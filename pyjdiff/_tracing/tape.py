@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -83,6 +83,8 @@ class Tape:
         self._regions_opened = 0
         #: Stands for the innermost open body of a control statement.
         self.scope: object = None
+        #: Inside a loop or a branch, the plain arrays that it has written into, by id.
+        self.plain_writes: MutableMapping[int, Any] | None = None
         #: The statements of closed bodies. They ran once, where the program runs them any times.
         self.expired: set[int] = set()
         #: Whether this code runs on values that would not reach it, and whether it need not run.
