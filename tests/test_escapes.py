@@ -161,7 +161,8 @@ def test_comparison_in_code_without_hooks_is_refused(use, mode):
 
 
 @pytest.mark.parametrize(
-    ("use", "since"), [(lambda x, _: (Signed(x) and 2) * 1, (3, 12)), (entered, (3, 14))]
+    ("use", "since"),
+    [(lambda x, _: 2 + ((Signed(x) and None) is None), (3, 12)), (entered, (3, 14))],
 )
 def test_special_methods_that_later_bytecode_calls_in_sight(use, since, mode):
     def f(x):
