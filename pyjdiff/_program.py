@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from pyjdiff._control.unreached import bind_unless_endless
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
-from pyjdiff._executable import bind_subprogram, load
+from pyjdiff._executable import load
 from pyjdiff._picture.drawing import Picture
 from pyjdiff._picture.graph import argument_names, graph_of, recording_layers
 from pyjdiff._snapshot import Call, input_structures, take_snapshot
@@ -73,7 +74,7 @@ class Program:
         values = map(leaf_value, leaves)
         inputs = [*[pack(s, values) for s in input_structures(call)], *snapshot.constants]
         program = snapshot.program
-        output = bind_subprogram("call", inputs, program.output_type, program)
+        output = bind_unless_endless("call", inputs, program.output_type, program)
         return snapshot.result(call, leaves_of(program.output_type, output), wrap)
 
 

@@ -4,6 +4,7 @@ From the first such write, a tracer stands for the array's memory, and `lift` sw
 view of that memory. The plain elements that it overwrites hold poison until the trace ends.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,11 +30,17 @@ class Promotion:
         return self.base._node is not self._first
 
     def tracer_for(self, array: Any) -> Any:
-        layout = array.shape, array.strides, array.flags.writeable
+        layout = _layout(array)
         known = self._views.get(id(array))
         if known is None or known[1] != layout:
             known = self._views[id(array)] = array, layout, self._locate(array)
         return known[2]
+
+    def assign(self, tracer: Tracer, change: Callable[[Any], None]) -> None:
+        for array, layout, known in list(self._views.values()):
+            if known is tracer and layout == _layout(array):
+                change(array)
+                self._views[id(array)] = array, _layout(array), tracer
 
     def _locate(self, array: Any) -> Any:
         memory, size = self.memory, self.memory.itemsize
@@ -72,6 +79,17 @@ class Promotion:
         )
 
 
+def assign_to_plain(tape: Tape, tracer: Tracer, change: Callable[[Any], None]) -> None:
+    """Give the plain array that `tracer` stands for, if any, the same shape or flags."""
+    for promotion in tape.promotions.values():
+        if promotion.base is tracer._base:
+            promotion.assign(tracer, change)
+
+
+def _layout(array: Any) -> tuple[Any, ...]:
+    return array.shape, array.strides, array.flags.writeable
+
+
 def _is_part(array: Any, owner: Any) -> bool:
     return owner.dtype.kind == "c" and array.dtype == owner.real.dtype
 
@@ -107,7 +125,7 @@ def promote(tape: Tape, array: Any) -> Tracer:
         _refuse_layout()
     owner = owner_of(array)
     if id(owner) not in tape.promotions:
-        before_write(tape, array)
+        _back_up(tape, array)
         tape.promotions[id(owner)] = Promotion(tape, owner)
     return tape.promotions[id(owner)].tracer_for(array)
 
@@ -122,11 +140,19 @@ def check_promotions(tape: Tape) -> None:
 
 
 def before_write(tape: Tape, target: Any) -> None:
-    """If `target` (an array, or a tuple of them) is the caller's, keep what it holds now."""
+    """Note that the user's code is about to write into `target`, an array or a tuple of them."""
     for array in target if type(target) is tuple else (target,):
-        if type(array) is np.ndarray and tape.arguments:
-            arguments = tape.arguments.pop(id(owner_of(array)), ())
-            tape.backups += [(a, a.copy()) for a in arguments if a.flags.writeable]
+        if type(array) is np.ndarray:
+            _back_up(tape, array)
+            if tape.plain_writes is not None:
+                tape.plain_writes[id(owner_of(array))] = owner_of(array)
+
+
+def _back_up(tape: Tape, array: Any) -> None:
+    """If `array` is the caller's, keep what it holds now."""
+    if tape.arguments:
+        arguments = tape.arguments.pop(id(owner_of(array)), ())
+        tape.backups += [(a, a.copy()) for a in arguments if a.flags.writeable]
 
 
 def settle_writes(tape: Tape) -> None:
