@@ -13,6 +13,9 @@ const SLICE_DEPTH = 384
 const BLOCK_PANELS = 512 ÷ PANEL_BYTES
 const BLOCK_ROWS = 192 * STRIP_ROWS
 
+"How far ahead of a copy its memory is asked for."
+const LINES_AHEAD = 9
+
 "Axes that count as one, and their strides in one array."
 struct AxisGroup
     shape::Ints
@@ -100,11 +103,15 @@ that is a vector of `T` wherever that many columns are adjacent.
     end
     adjacent == 0 && return
     for i in 1:lines.count
-        line, left = origin + lines[i], adjacent
+        packed, line, ahead = panels.at + (i - 1) * PANEL_BYTES, origin + lines[i], origin + lines[min(i + LINES_AHEAD, lines.count)]
+        left, j = adjacent, 1
         while left != 0
-            j = trailing_zeros(left) * lanes + 1
-            move(lanes_of(T), column_at(panels, T, j) + (i - 1) * PANEL_BYTES, line + columns[j])
-            left &= left - 1
+            prefetch(ahead + columns[j])
+            for v in 0:PANEL_VECTORS-1
+                isodd(left >> v) && move(lanes_of(T), packed + v * VECTOR_BYTES, line + columns[j+v*lanes])
+            end
+            packed += panel_at(panels, 1) - panels.at
+            left, j = left >> PANEL_VECTORS, j + PANEL_VECTORS * lanes
         end
     end
 end
@@ -187,7 +194,9 @@ function contract_block!(c::Contraction{T}, block::Int, bases::Vector{Address}, 
     sums = Panels(panel_at(packed, BLOCK_PANELS), c.block_rows)
     left_rows, right_columns = tabulate!(table(0), left.rows, rows), tabulate!(table(1), right.columns, columns)
     left_origin, right_origin, depth = origin(left), origin(right), size_of(left.columns)
-    slices = cld(depth, SLICE_DEPTH)
+    slices, panels = cld(depth, SLICE_DEPTH), cld(length(columns) * sizeof(T), PANEL_BYTES)
+    # Where each strip is a little of many distant rows, the processor does not see the next one coming.
+    is_scattered = minimum(abs, left.rows.strides; init=typemax(Int)) < maximum(abs, left.columns.strides; init=0)
     for slice in 0:slices-1
         indices = depth*slice÷slices:depth*(slice+1)÷slices-1
         pack!(packed, T, right_origin, tabulate!(table(2), right.rows, indices), right_columns)
@@ -195,7 +204,9 @@ function contract_block!(c::Contraction{T}, block::Int, bases::Vector{Address}, 
         for above in 0:STRIP_ROWS:length(rows)-1
             # The last tile repeats its last row.
             starts = ntuple(i -> left_origin + left_rows[min(above + i, left_rows.count)], Val(STRIP_ROWS))
-            for panel in 0:cld(length(columns) * sizeof(T), PANEL_BYTES)-1
+            next = left_origin + left_rows[min(above + 2 * STRIP_ROWS, left_rows.count)]
+            for panel in 0:panels-1
+                is_scattered && foreach(k -> prefetch(next + left_columns[k]), 2*panel+1:2*panels:left_columns.count)
                 tile = panel_at(sums, panel) + above * PANEL_BYTES
                 contract_tile!(tile, T, starts, left_columns, panel_at(packed, panel), slice == 0)
             end

@@ -153,5 +153,6 @@ def _beam_search(frames: Array, blank: int, width: int) -> list[int]:
                 ways.append(((*label, symbol), before + frame[symbol]))
             for longer, log_probability in ways:
                 grown[longer][1] = np.logaddexp(grown[longer][1], log_probability)
-        beam = dict(heapq.nlargest(width, grown.items(), lambda item: np.logaddexp(*item[1])))
+        totals = {label: np.logaddexp(ends[0], ends[1]) for label, ends in grown.items()}
+        beam = {label: grown[label] for label in heapq.nlargest(width, totals, totals.__getitem__)}
     return list(next(iter(beam)))
