@@ -128,12 +128,30 @@ end
 
 # Products
 
+swap_last_two(values::Ints) = [values[1:end-2]; values[end]; values[end-1]]
+transposed(x::View) = restride(x, swap_last_two(x.shape), swap_last_two(x.strides))
+
+"Whether only the transpose of the current matrices is used, as of the gradient of `w` in `x @ w.T`."
+function is_only_transposed(lowering::Lowering)
+    (; position, program), rank = lowering, length((current(lowering).type::ArrayType).shape)
+    last_use = lowering.last_use[position]
+    position < last_use <= length(program.statements) || return false
+    user = program.statements[last_use]
+    return user.op === :permute && user.params[1]::Ints == swap_last_two(collect(0:rank-1)) &&
+           !any(i -> position in program.statements[i].args, position+1:last_use-1)
+end
+
+function product!(lowering::Lowering, func::Function, a::View, b::View)
+    result = new_array(a.dtype, with_entry(a.shape, length(a.shape) - 1, b.shape[end]))
+    element_count(result) == 0 && return result
+    blas = uses_blas(a.dtype, a.shape[end-1] * a.shape[end] * b.shape[end])
+    factors = View[blas && !is_blas_readable(x) ? copy_of(lowering, x) : x for x in (a, b)]
+    return call!(lowering, func, a.dtype, factors, result)
+end
+
 for (op, func) in (:matmul => multiply_matrices, :chain_matmul => chain_multiply_matrices)
     lowers(op) do lowering, type, a, b
-        result = new_array(type.dtype, type.shape)
-        element_count(result) == 0 && return result
-        blas = uses_blas(type.dtype, a.shape[end-1] * a.shape[end] * b.shape[end])
-        factors = View[blas && !is_blas_readable(x) ? copy_of(lowering, x) : x for x in (a, b)]
-        call!(lowering, func, type.dtype, factors, result)
+        is_only_transposed(lowering) || return product!(lowering, func, a, b)
+        transposed(product!(lowering, func, transposed(b), transposed(a)))
     end
 end

@@ -82,10 +82,12 @@ steps through evenly. Returns the sizes, and for each the axis of `shape` that g
 """
 function merged_axes(shape::Ints, views::Vector{View})
     sizes, axes = Int[], Int[]
+    # Broadcast arrays and totals are the smaller ones, which stay in the cache in any order.
+    voters = all(repeats_elements, views) ? views : filter(!repeats_elements, views)
     # The geometric mean of the strides, so that one array in another order is outvoted.
     function span(axis::Int)
-        moving = count(view -> view.strides[axis] != 0, views)
-        return -sum(view -> log2(max(1, abs(view.strides[axis]))), views; init=0.0) / max(moving, 1)
+        moving = count(view -> view.strides[axis] != 0, voters)
+        return -sum(view -> log2(max(1, abs(view.strides[axis]))), voters; init=0.0) / max(moving, 1)
     end
     for axis in sort!(collect(eachindex(shape)); by=span, alg=InsertionSort)
         if !isempty(axes) && all(v -> v.strides[axes[end]] == v.strides[axis] * shape[axis], views)
