@@ -116,7 +116,7 @@ def test_one_sequence_without_biases(kind):
 def test_list_of_steps(layout):
     layer = nn.LSTM(3, bidirectional=True, layout=layout)
     params, x, state = start(layer, (4, 4, 2))
-    theirs, steps = twin("lstm", layer, 2), list(x if layout == "TNC" else x.swapaxes(0, 1))
+    theirs, steps = twin("lstm", layer, 2), list(x if layout == "TNC" else x.swapaxes(0, 1).copy())
     assert_same(
         layer.init(np.random.default_rng(1), steps), layer.init(np.random.default_rng(1), x)
     )
@@ -240,7 +240,7 @@ def test_one_result_alone(used):
 
 
 def test_unused_results_and_gradients_cost_nothing():
-    layer, cell = nn.GRU(8), nn.GRUCell(8)
+    layer = nn.GRU(8)
     params, x, _ = start(layer, (500, 4, 2))
     step_bytes = 500 * 4 * 8 * 8
 
@@ -254,8 +254,8 @@ def test_unused_results_and_gradients_cost_nothing():
     size, compiled = arena(pjd.grad(lambda p, x: np.sum(layer(p, x)[1]), 1))
     assert size == 9
     assert operations(compiled).count("chain_matmul") == 1
-    unused = pjd.jit(pjd.grad(lambda x: (cell(start(cell, (2,))[0], x), np.sum(x))[1]))
-    unused(np.ones(2))
+    unused = pjd.jit(pjd.grad(lambda x: (layer(params, x), np.sum(x))[1]))
+    unused(x)
     assert "recurrence" not in operations(unused)
 
 
