@@ -1,4 +1,6 @@
-"Below this many multiplications, a plain loop is quicker than a call to BLAS."
+# Matrix products. Those of two real matrices are in `packed_products.jl`; BLAS does the rest.
+
+"Below this many multiplications, a plain loop is quickest."
 const SMALL_PRODUCT = 128
 
 "One matrix of a batch. Strides are in bytes."
@@ -110,8 +112,15 @@ end
 @inline function each_product(f, routine::Routine, bases::Vector{Address}, ::Type{T}) where {T}
     (a, b), c = routine.inputs, routine.output::View
     matrix(view::View, index::Int) = MatrixAt{T}(view, address(bases, view), index)
-    for index in 0:element_count(c)÷(c.shape[end-1]*c.shape[end])-1
-        f(matrix(c, index), matrix(a, index), matrix(b, index))
+    rows, columns = c.shape[end-1], c.shape[end]
+    count = element_count(c) ÷ (rows * columns)
+    # Threads take whole products if that shares the work evenly, unless BLAS would bring its own.
+    threads = T <: Float && min(rows, columns) > 1 ? threads_for_products(element_count(c) * last(a.shape)) : 1
+    runs = count % threads == 0 || count >= 8 * threads ? threads : 1
+    share_out(runs) do run
+        for index in count*run÷runs:count*(run+1)÷runs-1
+            f(matrix(c, index), matrix(a, index), matrix(b, index))
+        end
     end
 end
 

@@ -118,12 +118,8 @@ function multiply_panel!(
 end
 
 "`c` from one block of the inner axis."
-function multiply_block!(
-    c::MatrixAt{T}, a::MatrixAt{T}, strip_stride::Int, panels::Address, adds::Bool, reversed::Bool=false,
-) where {T}
-    count = cld(c.columns, panel_width(T))
-    for index in 0:count-1
-        column = (reversed ? count - 1 - index : index) * panel_width(T)
+function multiply_block!(c::MatrixAt{T}, a::MatrixAt{T}, strip_stride::Int, panels::Address, adds::Bool) where {T}
+    for column in 0:panel_width(T):c.columns-1
         part, panel = block(c, 0, column, c.rows, panel_width(T)), panels + column * a.columns * sizeof(T)
         registers = cld(part.columns, lane_count(T))
         registers == 3 ? multiply_panel!(Val(3), part, a, strip_stride, panel, adds) :
@@ -149,15 +145,34 @@ function pack_panels!(to::Address, m::MatrixAt{T}, ::Val{width}, multiple::Int) 
         columns = min(width, m.columns - column)
         spacing, panel = round_up(columns, multiple), to + column * m.rows * sizeof(T)
         columns < spacing && ccall(:memset, Address, (Address, Cint, Csize_t), panel, 0, spacing * m.rows * sizeof(T))
-        for j in 0:columns-1
-            from, into = entry(m, 0, column + j), panel + j * sizeof(T)
-            for _ in 1:m.rows
-                store!(into, load(T, from))
-                from, into = from + m.row_stride, into + spacing * sizeof(T)
-            end
-        end
+        pack_columns!(dense_matrix(T, panel, m.rows, columns, spacing), block(m, 0, column, m.rows, columns))
     end
 end
+
+"Copy `from` to the contiguous rows of `to`: in squares of four, where its columns are contiguous."
+@inline function pack_columns!(to::MatrixAt{T}, from::MatrixAt{T}) where {T}
+    rows, columns = from.row_stride == sizeof(T) ? (from.rows & ~3, from.columns & ~3) : (0, 0)
+    for j in 0:4:columns-1, i in 0:4:rows-1
+        transpose_square!(Ptr{T}(entry(to, i, j)), to.row_stride, Ptr{T}(entry(from, i, j)), from.column_stride)
+    end
+    for j in 0:from.columns-1, i in (j < columns ? rows : 0):from.rows-1
+        store!(entry(to, i, j), load(T, entry(from, i, j)))
+    end
+end
+
+for (T, float) in ((Float32, "float"), (Float64, "double"))
+    v = "<4 x $float>"
+    shuffle(name, a, b, lanes) = "%$name = shufflevector $v %$a, $v %$b, <4 x i32> <$(join("i32 " .* string.(lanes), ", "))>\n"
+    body = join("%in$i = load $v, ptr %$(4 + i), align 1\n" for i in 0:3) *
+           join(shuffle("low$i", "in$i", "in$(i+1)", (0, 4, 1, 5)) * shuffle("high$i", "in$i", "in$(i+1)", (2, 6, 3, 7)) for i in (0, 2)) *
+           join(shuffle("out$i", "$(half)0", "$(half)2", (0, 1, 4, 5)) * shuffle("out$(i+1)", "$(half)0", "$(half)2", (2, 3, 6, 7))
+                for (i, half) in ((0, "low"), (2, "high"))) *
+           join("store $v %out$i, ptr %$i, align 1\n" for i in 0:3)
+    define_in_llvm(:transpose_square!, Nothing, fill(Ptr{T}, 8), body * "ret void")
+end
+
+@inline transpose_square!(to::Ptr, to_stride::Int, from::Ptr, from_stride::Int) =
+    transpose_square!(ntuple(i -> to + (i - 1) * to_stride, Val(4))..., ntuple(i -> from + (i - 1) * from_stride, Val(4))...)
 
 packed_bytes(::Type{T}, rows::Int, columns::Int) where {T} = rows * round_up(columns, lane_count(T)) * sizeof(T)
 
@@ -172,30 +187,20 @@ function pack_factor!(to::Address, b::MatrixAt{T}) where {T}
     end
 end
 
-"""
-`c = a * b` on this thread, for a `b` that was `packed`. The rows of `c` are contiguous. If every other
-call takes the panels `reversed`, each starts on those that are still in the cache.
-"""
-function multiply_packed!(c::MatrixAt{T}, a::MatrixAt{T}, packed::Address, reversed::Bool=false) where {T}
+"`c = a * b` on this thread, for a `b` that was `packed`. The rows of `c` are contiguous."
+function multiply_packed!(c::MatrixAt{T}, a::MatrixAt{T}, packed::Address) where {T}
     depth = even_block(a.columns, BLOCK_DEPTH)
     for k in 0:depth:a.columns-1
         panels = packed + packed_bytes(T, k, c.columns)
-        multiply_block!(c, block(a, 0, k, a.rows, depth), TILE_ROWS * a.row_stride, panels, k > 0, reversed)
+        multiply_block!(c, block(a, 0, k, a.rows, depth), TILE_ROWS * a.row_stride, panels, k > 0)
     end
 end
 
-"Copy `a` to where its tiles can be read without conflicts in the cache. Returns it, and its strips' stride."
-function pack_left!(to::Address, a::MatrixAt{T}) where {T}
-    if a.column_stride == sizeof(T)
-        packed = dense_matrix(T, to, a.rows, a.columns)
-        for i in 0:a.rows-1
-            unsafe_copyto!(entry(packed, i, 0), entry(a, i, 0), packed.row_stride)
-        end
-    else
-        pack_panels!(to, transposed(a), Val(TILE_ROWS), TILE_ROWS)
-        packed = MatrixAt{T}(to, a.rows, a.columns, sizeof(T), TILE_ROWS * sizeof(T))
-    end
-    return packed, TILE_ROWS * a.columns * sizeof(T)
+"`a` as tiles read it, and the stride of its strips. Unless its rows are contiguous, it is copied `to` strips."
+function left_factor!(to::Address, a::MatrixAt{T}) where {T}
+    a.column_stride == sizeof(T) && return a, TILE_ROWS * a.row_stride
+    pack_panels!(to, transposed(a), Val(TILE_ROWS), TILE_ROWS)
+    return MatrixAt{T}(to, a.rows, a.columns, sizeof(T), TILE_ROWS * sizeof(T)), TILE_ROWS * a.columns * sizeof(T)
 end
 
 """
@@ -207,13 +212,11 @@ function multiply_serially!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}, adds
     rows = even_block(c.rows, LEFT_BYTES ÷ (BLOCK_DEPTH * sizeof(T)), TILE_ROWS)
     columns = even_block(c.columns, RIGHT_BYTES ÷ (BLOCK_DEPTH * sizeof(T)), panel_width(T))
     right_bytes = packed_bytes(T, depth, columns)
-    reads_in_place = a.column_stride == sizeof(T) && (c.columns <= 4 * panel_width(T) || a.row_stride <= 2 * depth * sizeof(T))
     with_memory(right_bytes + rows * depth * sizeof(T)) do panels
         for j in 0:columns:c.columns-1, k in 0:depth:a.columns-1
             pack_panels!(panels, block(b, k, j, depth, columns), Val(panel_width(T)), lane_count(T))
             for i in 0:rows:c.rows-1
-                part = block(a, i, k, rows, depth)
-                left, strip_stride = reads_in_place ? (part, TILE_ROWS * a.row_stride) : pack_left!(panels + right_bytes, part)
+                left, strip_stride = left_factor!(panels + right_bytes, block(a, i, k, rows, depth))
                 multiply_block!(block(c, i, j, rows, columns), left, strip_stride, panels, adds || k > 0)
             end
         end

@@ -59,6 +59,16 @@ end
     store_blocks!(at + hidden * sizeof(T), Base.tail(values), hidden, unit, count)
 end
 
+"Start to fetch what `load_blocks` or `store_blocks!` will touch."
+@inline function prefetch_blocks(at::Ptr{T}, blocks::Int, unit::Int) where {T}
+    for line in 0:CACHE_LINE:blocks*VECTOR_BYTES-1
+        prefetch(Address(at) + blocks * unit * sizeof(T) + line)
+    end
+end
+
+"The step and the sequence that come after these, when steps go by `stride`."
+@inline following(strand::Strand, t::Int, i::Int, stride::Int) = i + 1 < strand.count ? (t, i + 1) : (t + stride, 0)
+
 clear!(at::Ptr{T}, count::Int) where {T} = ccall(:memset, Cvoid, (Ptr{T}, Cint, Csize_t), at, 0, count * sizeof(T))
 
 "Call `f` with two matrices of a strand's own: for its states, of `parts` blocks, and for its products."
@@ -102,7 +112,7 @@ function run_strand(pass::Forward{T}, strand::Strand{T}) where {T}
             t = strand.direction == 0 ? step : steps - 1 - step
             low, count = running_span(strand, t)
             count > 0 && multiply_packed!(
-                block(products, low, 0, count, products.columns), block(states, low, 0, count, hidden), strand.packed, isodd(step))
+                block(products, low, 0, count, products.columns), block(states, low, 0, count, hidden), strand.packed)
             for i in 0:strand.count-1
                 if is_running(strand, t, i)
                     advance_row!(pass, strand, t, i, Ptr{T}(entry(states, i, 0)), Ptr{T}(entry(products, i, 0)))
@@ -124,7 +134,11 @@ end
     bias_bytes, padded = gate_count(cell) * hidden * sizeof(T), round_up(hidden, lane_count(T))
     input_bias = pass.biases + strand.direction * bias_bytes
     hidden_bias = input_bias + pass.directions * bias_bytes
+    later = following(strand, t, i, 1 - 2 * strand.direction)
     each_register(T, hidden) do unit, count
+        prefetch_blocks(row_at(pass.inputs, strand, later...), gate_count(cell), unit)
+        prefetch_blocks(row_at(pass.history, strand, later...), history_count(cell), unit)
+        prefetch_blocks(row_at(pass.outputs, strand, later...), 1, unit)
         @inline of_gates(at::Ptr{T}) = load_blocks(at, Val(gate_count(cell)), hidden, unit, count)
         x, p = map(+, of_gates(input), of_gates(input_bias)), map(+, of_gates(product), of_gates(hidden_bias))
         next, opened, kept = advance(cell, x, p, load_blocks(state, Val(state_count(cell)), padded, unit, AllLanes()))
@@ -164,7 +178,7 @@ function run_strand(pass::Backward{T}, strand::Strand{T}) where {T}
             low, count = running_span(strand, t)
             count == 0 && continue
             d_products = MatrixAt{T}(row_at(pass.d_products, strand, t, low), count, width, pass.d_products.strides[2], sizeof(T))
-            add_chain_product!(block(d_states, low, 0, count, products.columns), d_products, strand, products, isodd(step))
+            add_chain_product!(block(d_states, low, 0, count, products.columns), d_products, strand, products)
         end
         move_states!(d_states, pass.d_state, strand, state_count(cell), true)
     end
@@ -175,7 +189,12 @@ end
     gates, history = row_at(pass.gates, strand, t, i), row_at(pass.history, strand, t, i)
     d_output, padded = row_at(pass.d_outputs, strand, t, i), round_up(hidden, lane_count(T))
     d_input, d_product = row_at(pass.d_inputs, strand, t, i), row_at(pass.d_products, strand, t, i)
+    later = following(strand, t, i, 2 * strand.direction - 1)
     each_register(T, hidden) do unit, count
+        prefetch_blocks(row_at(pass.gates, strand, later...), gate_count(cell), unit)
+        prefetch_blocks(row_at(pass.history, strand, later...), history_count(cell), unit)
+        prefetch_blocks(row_at(pass.d_outputs, strand, later...), 1, unit)
+        adds_projections(cell) || prefetch_blocks(row_at(pass.d_products, strand, later...), gate_count(cell), unit)
         dh, rest... = load_blocks(d_state, Val(state_count(cell)), padded, unit, AllLanes())
         dx, dp, direct = retreat(
             cell, load_blocks(gates, Val(gate_count(cell)), hidden, unit, count),
@@ -188,9 +207,9 @@ end
 end
 
 "Add `a` times the strand's weights to `total`, as a product of the chain rule."
-function add_chain_product!(total::MatrixAt{T}, a::MatrixAt{T}, strand::Strand{T}, spare::MatrixAt{T}, reversed::Bool) where {T}
+function add_chain_product!(total::MatrixAt{T}, a::MatrixAt{T}, strand::Strand{T}, spare::MatrixAt{T}) where {T}
     product = block(spare, 0, 0, total.rows, total.columns)
-    multiply_packed!(product, a, strand.packed, reversed)
+    multiply_packed!(product, a, strand.packed)
     holds_nan(T, product.at, product.rows * product.columns) &&
         redo_nans!(block(product, 0, 0, product.rows, strand.hidden), a, strand.weights)
     for i in 0:total.rows-1, j in 0:lane_count(T):total.columns-1

@@ -104,9 +104,17 @@ end
 ((; f, first, stride, count)::Parts)(::Address) = foreach(part -> f(part), first:stride:count-1)
 
 "Call `f(part)` for each of `count` parts, numbered from 0, on up to `threads` threads."
-function share_out(@nospecialize(f), count::Int, threads::Int=count)
-    threads = max(min(threads, threads_for(count, 1)), 1)
-    own = Parts(f, 0, threads, count)
-    threads == 1 && return own(Address(0))
-    in_parallel(() -> own(Address(0)), Parts[Parts(f, first, threads, count) for first in 1:threads-1], SCRATCH_BYTES + PRIVATE_BYTES)
+function share_out(f::F, count::Int, threads::Int=count) where {F}
+    threads = min(threads, threads_for(count, 1))
+    threads > 1 && return run_parts(f, count, threads)
+    for part in 0:count-1
+        @noinline f(part)  # so `f` is compiled with its caller, and not when a worker first meets it
+    end
+    return nothing
+end
+
+@noinline function run_parts(@nospecialize(f), count::Int, threads::Int)
+    own, others = Parts(f, 0, threads, count), Parts[Parts(f, first, threads, count) for first in 1:threads-1]
+    in_parallel(() -> own(Address(0)), others, SCRATCH_BYTES + PRIVATE_BYTES)
+    return nothing
 end
