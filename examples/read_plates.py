@@ -18,10 +18,9 @@ import pyjdiff as pjd
 
 #: Class 0 is the blank. As on real plates, there is no I or O.
 ALPHABET = "-0123456789ABCDEFGHJKLMNPQRSTUVWXYZ"
-SHORTEST, LONGEST = 4, 8
-HEIGHT, WIDTH = 32, 128
-BLOCKS = ((8, (2, 2)), (24, (2, 2)), (48, (2, 1)), (64, (2, 1)))
-BATCH = 32
+HEIGHT, WIDTH, LONGEST = 32, 128, 8
+BLOCKS = ((8, (2, 2)), (24, (2, 2)), (48, (2, 2)), (96, (2, 1)))
+BATCH = 16
 #: These come with matplotlib.
 FONTS = ("DejaVuSansMono.ttf", "DejaVuSansMono-Bold.ttf", "DejaVuSans.ttf", "DejaVuSerif-Bold.ttf")
 
@@ -60,7 +59,7 @@ def plates(rng, count, avoid=()):
     """Texts that are not among `avoid`, and their images, padded labels and lengths."""
     texts, labels = [], np.zeros((count, LONGEST), np.int64)
     while len(texts) < count:
-        label = rng.integers(1, len(ALPHABET), rng.integers(SHORTEST, LONGEST + 1))
+        label = rng.integers(1, len(ALPHABET), rng.integers(LONGEST // 2, LONGEST + 1))
         if spell(label) not in avoid:
             labels[len(texts), : len(label)] = label
             texts.append(spell(label))
@@ -74,12 +73,26 @@ def read(net, run, images, decode=pjd.nn.ctc_greedy_decode):
     return list(map(spell, decode(logits)))
 
 
+def forgetful(params):
+    """`params` with the LSTM's forget gates nearly shut, and no feedback yet.
+
+    Each step then starts by reading what is in front of it. From the usual start, CTC takes several
+    times as many updates to find out where the characters are.
+    """
+    for name, array in params.items():
+        if "bias_hh" in name:
+            array.reshape(4, -1)[1] -= 3
+        array *= 0 if "weight_hh" in name else 3 if "weight_ih" in name else 1
+    return params
+
+
 def train(net, held_out, steps, every, stop_after, checkpoint):
     def rate(step):  # up for the first tenth, then down to zero
-        return 8e-3 * np.minimum(10 * (step + 1) / steps, (1 - step / steps) / 0.9)
+        return 6e-3 * np.minimum(10 * (step + 1) / steps, (1 - step / steps) / 0.9)
 
-    optimiser, images = pjd.optim.AdamW(rate), np.zeros((BATCH, 1, HEIGHT, WIDTH), np.float32)
-    params = net.init(np.random.default_rng(0), images)
+    optimiser = pjd.optim.AdamW(rate, betas=(0.9, 0.98))
+    images = np.zeros((BATCH, 1, HEIGHT, WIDTH), np.float32)
+    params = forgetful(net.init(np.random.default_rng(0), images))
     run = {"params": params, "buffers": net.init_buffers(images), "state": optimiser.init(params)}
     run["losses"] = np.zeros(steps)
     if checkpoint.exists():
@@ -128,8 +141,8 @@ def report(net, run, texts, images, picture):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1200)
-    parser.add_argument("--every", type=int, default=100, help="steps between checkpoints")
+    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--every", type=int, default=200, help="steps between checkpoints")
     parser.add_argument("--stop-after", type=int, help="stop at this step, to resume later")
     parser.add_argument("--held-out", type=int, default=1000, help="plates to test on")
     parser.add_argument("--output", type=Path, default="build/plates", help="folder to write to")

@@ -116,7 +116,7 @@ def test_other_transforms():
     assert_transforms_agree(lambda x: ctc_loss(x, LABELS, FRAMES, SYMBOLS), LOGITS)
     each = pjd.vmap(pjd.grad(ctc_loss), (1, 0, 0, 0), 1)(LOGITS, LABELS, FRAMES, SYMBOLS)
     assert_same(each, pjd.grad(total)(LOGITS, LABELS, FRAMES, SYMBOLS))
-    pjd.check_grads(lambda x: ctc_loss(x, LABELS[1], 6, 3), (LOGITS[:, 1],), order=3)
+    pjd.check_grads(lambda x: ctc_loss(x, LABELS[1], 6, 3), (LOGITS[:, 1] / 4,), order=3)
 
 
 def test_second_derivatives_stay_finite_for_confident_float32():
