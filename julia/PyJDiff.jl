@@ -1,12 +1,13 @@
 """
-The Julia side of pyjdiff: the IR, the differentiation rules, the passes and the CPU executor.
+The Julia side of pyjdiff: the IR, the differentiation rules, the passes, the CPU executor, and the
+front end for Julia functions, which starts at [`grad`](@ref).
 `docs/architecture.md` describes how they fit together.
 """
 module PyJDiff
 
 using LinearAlgebra: BLAS, LAPACK
 
-export @diffrule, @nodiff, ZeroTangent
+export @diffrule, @nodiff, ZeroTangent, check_grads, grad, hessian, jacobian, jvp, trace, vjp
 
 include("ir/source.jl")
 include("errors.jl")
@@ -44,12 +45,14 @@ include("control/subprograms.jl")
 include("passes/settle.jl")
 include("transforms/reverse.jl")
 include("transforms/batch.jl")
+include("transforms/linearity.jl")
 
 include("control/scan.jl")
 include("control/cond.jl")
 include("control/while_loop.jl")
 include("control/checkpoint.jl")
 include("control/custom_vjp.jl")
+include("control/opaque.jl")
 
 include("cpu/memory.jl")
 include("cpu/routines.jl")
@@ -70,6 +73,10 @@ include("cpu/workers.jl")
 include("cpu/parallel.jl")
 include("cpu/plan.jl")
 include("cpu/control.jl")
+include("cpu/opaque.jl")
+
+include("frontend/Frontend.jl")
+using .Frontend: check_grads, grad, hessian, jacobian, jvp, trace, vjp
 
 include("bridge.jl")
 include("precompile_control.jl")

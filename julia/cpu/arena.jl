@@ -27,6 +27,12 @@ end
     at::Address = C_NULL
     bytes::Int = 0
     const lock::ReentrantLock = ReentrantLock()
+    "The addresses that the running plan was given."
+    bases::Vector{Address} = Address[]
+    "The world age at which the running plan began, or last came back from Julia code."
+    world::UInt = 0
+    "How far the world age has advanced while plans ran, which is by compiling their kernels."
+    kernel_worlds::UInt = 0
 end
 
 const WORKSPACE = Workspace()
@@ -45,4 +51,32 @@ function ensure_size!(workspace::Workspace, bytes::Int)
         @static Sys.islinux() && ccall(:madvise, Cint, (Address, Csize_t, Cint), aligned(), bytes, MADV_HUGEPAGE)
     end
     return aligned()
+end
+
+count_kernel_worlds!(workspace::Workspace) = workspace.kernel_worlds += Base.get_world_counter() - workspace.world
+
+"""
+    generation() -> UInt
+
+A number that changes whenever a rule or any other method may have been defined or deleted. A program
+that was traced or differentiated in another generation may be out of date.
+"""
+generation() = Base.get_world_counter() - WORKSPACE.kernel_worlds
+
+"Call `f()` in the middle of a plan. Other plans may run meanwhile, in any task, in memory of their own."
+function outside_workspace(@nospecialize(f))
+    workspace = WORKSPACE
+    (; at, bytes, bases) = workspace
+    addresses = copy(bases)
+    workspace.at, workspace.bytes = C_NULL, 0
+    count_kernel_worlds!(workspace)
+    unlock(workspace.lock)
+    try
+        return f()
+    finally
+        lock(workspace.lock)
+        Libc.free(workspace.at)
+        workspace.at, workspace.bytes, workspace.bases = at, bytes, copyto!(bases, addresses)
+        workspace.world = Base.get_world_counter()
+    end
 end

@@ -14,32 +14,68 @@ function gradients!(builder::Builder, program::Program, wanted::Mask, cotangent:
     program = optimise(program; keep_guards=false)
     statements, caller = program.statements, builder.source
     values = replay!(builder, program, inputs)
-    active = dependent_statements(program, wanted, true)
+    active = differentiated_statements(program, wanted)
     tangents = Tangent[ZeroTangent() for _ in statements]
     program.output == ZERO || !active[program.output] || (tangents[program.output] = cotangent)
     for position in reverse(eachindex(statements))
         statement, dy = statements[position], tangents[position]
         dy isa ZeroTangent && continue
         builder.source = statement.source
-        jointly = is_control(statement) ? control_gradients(builder, statement, dy, values, active) : nothing
-        # Last operand first: the gradient of a write reads its region before clearing it, which
-        # lets the executor clear it in place.
-        for index in reverse(eachindex(statement.args))
-            id = statement.args[index]
-            id != ZERO && active[id] || continue
-            gradient = jointly !== nothing ? jointly[index] :
-                       statement.op === :tuple ? part(dy::TupleTangent, index - 1) :
-                       apply_rule(builder, statement, index, dy, values[position], values)
-            tangents[id] = accumulate_tangent!(tangents[id], gradient)
+        try
+            propagate!(tangents, builder, statement, dy, values[position], values, active)
+        catch error
+            is_innermost = error isa ProgramError && error.kind === :no_rule && (statement.op === :custom_vjp || !holds_programs(statement))
+            is_innermost && (DEBUG_STATE[] = (; program, statement))
+            rethrow()
         end
     end
     builder.source = caller
     return tangents[eachindex(inputs)]  # `optimise` puts the inputs first
 end
 
+holds_programs(statement::Statement) = any(param -> param isa Program, statement.params)
+
+"Which statements of an optimised `program` a gradient can pass through on its way to the `wanted` inputs."
+function differentiated_statements(program::Program, wanted::Mask)
+    active = fill(false, length(program.statements))
+    for (position, (; op, args, type)) in enumerate(program.statements)
+        depends = op === :input ? wanted[position] : op !== :stop_gradient && any(id -> id != ZERO && active[id], args)
+        active[position] = depends && holds_floats(type)
+    end
+    return active
+end
+
+"Add to the `tangents` of the operands of `statement`, whose value `y` has the gradient `dy`."
+function propagate!(
+    tangents::Vector{Tangent}, builder::Builder, statement::Statement, dy::Tangent, y::Traced, values::Vector{Traced}, active::Mask,
+)
+    jointly = is_control(statement) ? control_gradients(builder, statement, dy, y, values, active) : nothing
+    # Last operand first: the gradient of a write reads its region before clearing it, which
+    # lets the executor clear it in place.
+    for index in reverse(eachindex(statement.args))
+        id = statement.args[index]
+        id != ZERO && active[id] || continue
+        gradient = jointly !== nothing ? jointly[index] :
+                   statement.op === :tuple ? part(dy::TupleTangent, index - 1) :
+                   apply_rule(builder, statement, index, dy, y, values)
+        gradient isa Traced && check_not_missing(gradient)
+        tangents[id] = accumulate_tangent!(tangents[id], gradient)
+    end
+end
+
+"""
+As a residual of a `custom_vjp`, the result at `position` of that same statement, whose value is
+`x`. A rule that reads its function's result is then differentiated by that rule, to any order.
+"""
+own_result(x::Traced, position::Int) = barrier(x, -position)
+
+resolve_own_result(x::Traced, y::Traced) =
+    op_of(x) === :barrier && params_of(x)[1]::Int < 0 ? getindex(y, -(params_of(x)[1]::Int) - 1) : x
+
 "A statement that holds programs gives the gradients of all its operands in one pass."
-function control_gradients(builder::Builder, statement::Statement, dy::TupleTangent, values::Vector{Traced}, active::Mask)
+function control_gradients(builder::Builder, statement::Statement, dy::TupleTangent, y::Traced, values::Vector{Traced}, active::Mask)
     args = operands(builder, statement, values)
+    statement.op === :custom_vjp && map!(x -> resolve_own_result(x, y), args, args)
     return CONTROL_RULES[statement.op].gradients(builder, args, statement.params, active[statement.args], dy)::Vector{Tangent}
 end
 
@@ -55,8 +91,9 @@ function apply_rule(
 end
 
 function missing_rule(statement::Statement, index::Int, args::Vector{Traced})
-    types = join([arg.type for arg in args], ", ")
-    message = "$(statement.op)($types) has no differentiation rule for argument $index. " *
-              "Define one in Julia with @diffrule, or pass that argument through stop_gradient."
+    func = PRIMITIVES[statement.op].func
+    callee = parentmodule(func) === (@__MODULE__) ? "PyJDiff.$(nameof(func))" : String(nameof(func))
+    types, count = String[string(arg.type) for arg in args], length(args) + length(statement.params)
+    message = missing_rule_text(String(statement.op), types, index; typed=false, callee, count)
     return ProgramError(:no_rule, message, statement.source)
 end

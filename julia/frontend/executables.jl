@@ -1,0 +1,148 @@
+# Running programs on Julia's arrays. Plans are found by the structure of the program.
+
+"A program as a key. Sources count, since errors quote them."
+struct Structure
+    program::Program
+    hash::UInt
+end
+Structure(program::Program) = Structure(program, structure_hash(program, zero(UInt)))
+
+function structure_hash(program::Program, seed::UInt)
+    for (; op, args, params, type) in program.statements
+        seed = op === :input ? hash(type, seed) : hash(IR.Computation(op, args, params), seed)
+        for param in params
+            param isa Program && (seed = structure_hash(param, seed))
+        end
+    end
+    return seed
+end
+
+function same_sources(a::Program, b::Program)
+    return a === b || all(eachindex(a.statements)) do i
+        s, t = a.statements[i], b.statements[i]
+        s.source === t.source && all(k -> !(s.params[k] isa Program) || same_sources(s.params[k]::Program, t.params[k]::Program), eachindex(s.params))
+    end
+end
+
+Base.hash(key::Structure, seed::UInt) = hash(key.hash, seed)
+Base.isequal(a::Structure, b::Structure) = a.hash == b.hash && a.program.output_type == b.program.output_type &&
+                                           IR.same_program(a.program, b.program) && same_sources(a.program, b.program)
+
+mutable struct Executable
+    "The optimised program, from arrays to a tuple of arrays."
+    const flat::Program
+    const plan::IR.Plan
+    const is_zero::Vector{Bool}
+    last_used::Int
+end
+
+const MAX_EXECUTABLES = 64
+
+@kwdef mutable struct ExecutableCache
+    const entries::Dict{Structure,Executable} = Dict{Structure,Executable}()
+    generation::UInt = 0
+    uses::Int = 0
+end
+
+const EXECUTABLES = ExecutableCache()
+
+"A value of `type` made of new inputs, one for each array."
+nested_input(builder::Builder, type::IRType)::Traced =
+    type isa ArrayType ? IR.input(builder, type) : IR.make_tuple(builder, Traced[nested_input(builder, t) for t in type.elements])
+
+function arrays_in!(found::Vector{Traced}, x::Traced)
+    x.type isa ArrayType && return push!(found, x)
+    x.id == ZERO && return append!(found, Traced[IR.symbolic_zero(x.builder, t) for t in IR.leaf_types(x.type)])
+    foreach(element -> arrays_in!(found, element), IR.elements_of(x))
+    return found
+end
+
+"The program that returns the tuple `f(outputs)`, of the arrays that `program` returns."
+function with_flat_outputs(@nospecialize(f), program::Program)
+    builder = Builder()
+    inputs = Traced[nested_input(builder, type) for type in IR.input_types(program)]
+    outputs = arrays_in!(Traced[], IR.inline!(builder, program, inputs))
+    return IR.finish(IR.make_tuple(builder, Traced[y.id == ZERO ? y : f(y) for y in outputs]))
+end
+
+column_major_strides(type::ArrayType) = reverse(IR.dense_strides(reverse(type.shape), type.dtype))
+
+function Executable(program::Program)
+    flat = with_flat_outputs(identity, program)
+    # The executor writes its outputs row-major.
+    transposed = IR.executable_form(with_flat_outputs(reversed_axes, flat))
+    plan = IR.Plan(transposed, Ints[column_major_strides(type) for type in IR.input_types(flat)])
+    return Executable(flat, plan, IR.zero_outputs(transposed), 0)
+end
+
+function executable_for(program::Program)
+    key, cache = Structure(program), EXECUTABLES
+    @lock IR.WORKSPACE.lock begin
+        generation = IR.generation()
+        cache.generation == generation || empty!(cache.entries)
+        cache.generation = generation
+        executable = get(cache.entries, key, nothing)
+        if executable === nothing
+            length(cache.entries) < MAX_EXECUTABLES || delete!(cache.entries, argmin(entry -> entry[2].last_used, cache.entries)[1])
+            executable = cache.entries[key] = Executable(program)
+        end
+        executable.last_used = (cache.uses += 1)
+        return executable
+    end
+end
+
+"The elements of each output, or `nothing` for a symbolic zero."
+function execute(executable::Executable, inputs::Vector{Node})
+    given, expected = IRType[node.type for node in inputs], IR.input_types(executable.flat)
+    given == expected || throw(ArgumentError("The program takes $(TupleType(expected)), not $(TupleType(given))."))
+    outputs = Any[
+        is_zero ? nothing : Vector{type.dtype}(undef, prod(type.shape))
+        for (is_zero, type::ArrayType) in zip(executable.is_zero, IR.output_types(executable.flat))
+    ]
+    bases = IR.Address[C_NULL, C_NULL]
+    GC.@preserve inputs outputs begin
+        foreach(node -> push!(bases, pointer(node.value)), inputs)
+        foreach(output -> output === nothing || push!(bases, pointer(output)), outputs)
+        IR.execute!(executable.plan, bases)
+    end
+    return outputs
+end
+
+"The arrays that `program` returns, with `nothing` for a symbolic zero. It is recorded if any input is traced."
+function apply_program(program::Program, inputs::Vector{Node})
+    executable, tape = executable_for(program), tape_for(inputs)
+    values, types = execute(executable, inputs), IR.output_types(executable.flat)
+    outputs = tape === nothing ? nothing : IR.outputs_of(tape.builder, executable.flat, Traced[operand_on(tape, node) for node in inputs])
+    return Union{Nothing,Node}[
+        value === nothing ? nothing : tape === nothing ? constant(value, types[i].shape) : node_on(tape, outputs[i], value, types[i].shape)
+        for (i, value) in enumerate(values)
+    ]
+end
+
+zeros_node(type::ArrayType) = constant(zeros(type.dtype, prod(type.shape)), type.shape)
+
+"`apply_program`, with symbolic zeros made arrays."
+dense_outputs(program::Program, inputs::Vector{Node}) =
+    Node[y === nothing ? zeros_node(type) : y for (y, type) in zip(apply_program(program, inputs), IR.leaf_types(program.output_type))]
+
+"""
+    call_program(program, arguments::Vector; scalars=true) -> Vector{Any}
+
+Apply any `Program` to one number or array for each array among its inputs, depth first, with
+exactly their dtypes and shapes. Element `[i, j]` in Julia is element `[i - 1, j - 1]` in the IR.
+Returns the arrays of its output, depth first; with `scalars`, those of rank 0 as numbers.
+
+If any argument is traced, the program is inlined into the open trace and the results are traced.
+A guard that fails throws a `ProgramError` of kind `:guard`.
+"""
+function call_program(program::Program, arguments::Vector; scalars::Bool=true)
+    outputs = dense_outputs(program, Node[node_of(x) for x in arguments])
+    return Any[as_result(y, scalars && isempty(y.type.shape)) for y in outputs]
+end
+
+"""
+    run_program(program, arguments::Vector) -> Vector{Array}
+
+`call_program` on plain numbers and arrays. Every result is a new `Array`, those of rank 0 too.
+"""
+run_program(program::Program, arguments::Vector) = untraced(() -> Array[call_program(program, arguments; scalars=false)...])

@@ -1,0 +1,89 @@
+# Broadcasting a function of the user's as whole-array statements. If the compiler finds that it has
+# no effects, it is traced on numbers that stand for all elements, once along each path through its
+# branches, and `where` picks among the paths. Any other function is called for each element.
+
+"Ends an attempt to trace a function on numbers that have no single value."
+struct CannotLift <: Exception end
+
+const MAX_PATHS = 16
+
+"The branch to take on `condition`: the one that was asked for, or else `true`."
+function choose!((; choices, conditions)::Speculation, condition::Traced)
+    earlier = findfirst(c -> c.id == condition.id, conditions)
+    earlier === nothing || return choices[earlier]
+    length(push!(conditions, condition)) <= MAX_PATHS || throw(CannotLift())
+    length(conditions) > length(choices) && push!(choices, true)
+    return choices[length(conditions)]
+end
+
+"The result of `run()` on all paths that begin with `choices`."
+function all_paths(@nospecialize(run), tape::Tape, choices::Vector{Bool}, paths::Base.RefValue{Int})::Traced
+    (paths[] += 1) <= MAX_PATHS || throw(CannotLift())
+    speculation = tape.speculation = Speculation(copy(choices), Traced[])
+    value = run()
+    value isa Real && is_numeric(value) || throw(CannotLift())
+    result = operand_on(tape, node_of(value))
+    for i in length(speculation.conditions):-1:length(choices)+1
+        other = all_paths(run, tape, push!(speculation.choices[1:i-1], false), paths)
+        dtype = promote_type(dtype_of(result), dtype_of(other))
+        result = ifelse.(speculation.conditions[i], IR.cast(result, dtype), IR.cast(other, dtype))
+    end
+    return result
+end
+
+"Whether a call has no effects, by signature, and the `generation` in which that was found."
+const EFFECT_FREE = IdDict{Any,Tuple{UInt,Bool}}()
+
+@nospecializeinfer function is_effect_free(@nospecialize(f), @nospecialize(types))
+    key, generation = (Core.Typeof(f), types), IR.generation()
+    known = @lock IR.WORKSPACE.lock get(EFFECT_FREE, key, nothing)
+    known !== nothing && known[1] == generation && return known[2]
+    verdict = Core.Compiler.is_effect_free(Base.infer_effects(f, types))::Bool
+    @lock IR.WORKSPACE.lock EFFECT_FREE[key] = (generation, verdict)
+    return verdict
+end
+
+@nospecializeinfer varies(@nospecialize(arg)) = arg isa Union{AbstractArray,TracedReal}
+
+"`f` broadcast over `args` to `shape`, or `nothing` if it has to be called for each element."
+@nospecializeinfer function lifted(@nospecialize(f), args::Vector{Any}, shape::Ints)
+    prod(shape) > 1 && any(arg -> arg isa Tracer, args) || return nothing
+    all(arg -> varies(arg) ? is_numeric(arg) && plain_type(eltype(arg)) <: Float : arg isa Union{Number,Ref}, args) || return nothing
+    actual = Tuple{Any[arg isa Ref ? Core.Typeof(arg[]) : eltype(arg) for arg in args]...}
+    types = Tuple{Any[varies(arg) ? traced_type(eltype(arg)) : T for (arg, T) in zip(args, actual.parameters)]...}
+    hasmethod(f, actual) && hasmethod(f, types) && which(f, actual) === which(f, types) && is_effect_free(f, types) || return nothing
+    traced = trace_element(f, args)
+    traced === nothing && return nothing
+    program, operands = traced
+    node = only(dense_outputs(over_arrays(program, operands, shape), operands))
+    # Where the executor gives NaN, Julia may throw a `DomainError`.
+    return any(isnan, node.value) ? nothing : node
+end
+
+"The program of `f` on one element of each of `args`, and the whole arrays for its inputs."
+@nospecializeinfer function trace_element(@nospecialize(f), args::Vector{Any})
+    parent = current_tape()
+    tape = Tape(; parent, replayed=true, isolated=true)
+    tape.builder.in_rule = parent !== nothing && parent.builder.in_rule
+    nodes = Node[node_of(arg) for arg in args if varies(arg)]
+    try
+        program, operands = recording_on(tape) do
+            samples = Node[zeros_node(IR.with_shape(node.type, Int[])) for node in nodes]
+            inputs = reverse!(Node[node_on(tape, new_input(tape, x), x.value, Int[]) for x in samples])
+            elements = Any[varies(arg) ? as_number(pop!(inputs)) : arg isa Ref ? arg[] : arg for arg in args]
+            IR.finish(all_paths(() -> invokelatest(f, elements...), tape, Bool[], Ref(0))), Vector{Node}(tape.operands)
+        end
+        is_scalar(s::Statement) = (s.op in (:input, :literal) || IR.is_elementwise(s.op)) && isempty((s.type::ArrayType).shape)
+        return all(is_scalar, program.statements) ? (program, [nodes; operands[length(nodes)+1:end]]) : nothing
+    catch error
+        # A path that throws may be one that no element takes.
+        error isa InterruptException ? rethrow() : return nothing
+    end
+end
+
+"An elementwise `program` of numbers as one of `operands` that broadcast to `shape`."
+function over_arrays(program::Program, operands::Vector{Node}, shape::Ints)
+    builder = Builder()
+    inputs = Traced[IR.input(builder, node.type) for node in operands]
+    return IR.finish(IR.broadcast_to(IR.inline!(builder, program, Traced[padded(x, length(shape)) for x in inputs]), shape))
+end

@@ -1,0 +1,51 @@
+"One call of a function: its `program`, from the arrays of `operands` to the tuple of `outputs`."
+struct Recording
+    program::Program
+    "The leaves of the arguments, and then the constants and the values of enclosing traces that it read."
+    operands::Vector{Node}
+    arguments::Tree
+    result::Tree
+    outputs::Vector{Node}
+end
+
+inputs_of(call::Recording) = call.operands[1:length(leaf_trees(call.arguments))]
+
+"The values of `nodes` in the places of the leaves of `tree`, as a transform returns them."
+results_in(tree::Tree, nodes::Vector{Node}) =
+    assemble(tree, Any[as_result(node, leaf.kind === :number) for (node, leaf) in zip(nodes, leaf_trees(tree))])
+
+"Call `f` on `tape`, with a traced copy of each of the `leaves` of its `arguments`."
+@nospecializeinfer function record_call(@nospecialize(f), tape::Tape, leaves::Vector{Any}, arguments::Tree)
+    given = Node[node_of(leaf) for leaf in leaves]
+    tape_for(given)  # refuses what belongs to another task
+    return recording_on(tape) do
+        inputs = Node[node_on(tape, new_input(tape, node), node.value, node.type.shape) for node in given]
+        args = assemble(arguments, Any[leaf isa Number ? as_number(node) : as_array(node) for (leaf, node) in zip(leaves, inputs)])
+        results, result = flatten(invokelatest(f, args...))
+        outputs = Node[node_of(leaf) for leaf in results]
+        tape_for(outputs)
+        tape.builder.source = NO_SOURCE
+        program = IR.finish(IR.make_tuple(tape.builder, Traced[operand_on(tape, node) for node in outputs]))
+        Recording(program, Vector{Node}(tape.operands), arguments, result, outputs)
+    end
+end
+
+"""
+    trace_program(f, args::Tuple) -> (; program, constants, arguments, result, outputs)
+
+Trace `f(args...)` into a `Program` that may be run on other values: each decision that Julia took
+from an argument is a guard. Its inputs are the leaves of `flatten(args)`, integers and booleans
+too, and then the `constants`, which are copies of the arrays that `f` read. Its output is the flat
+tuple of the leaves of the result. `arguments` and `result` are the `Tree`s of these leaves, for
+`assemble`, and `outputs` are the result's leaves at `args`, as plain numbers and arrays.
+
+It adds nothing to a trace that is open around it. A value of that trace which `f` closes over is
+among the `constants`, still traced.
+"""
+@nospecializeinfer function trace_program(@nospecialize(f), @nospecialize(args::Tuple))
+    leaves, arguments = flatten(args)
+    call = record_call(f, Tape(; parent=current_tape(), replayed=true, isolated=true), leaves, arguments)
+    constants = Any[as_result(node, false) for node in call.operands[length(leaves)+1:end]]
+    outputs = Any[plain_value(node, leaf.kind === :number) for (node, leaf) in zip(call.outputs, leaf_trees(call.result))]
+    return (; call.program, constants, arguments, call.result, outputs)
+end
