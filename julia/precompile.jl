@@ -121,6 +121,7 @@ if ccall(:jl_generating_output, Cint, ()) == 1
     end
     foreach(rehearse_linalg, (Float64, Float32))
     rehearse_control()
+    Frontend.rehearse()
     foreach(name -> send(JsonObject("request" => name, "handle" => 0)), ("print", "fetch", "statistics"))
     foreach(kernel -> kernel_expression(kernel.body), values(KERNELS))
     failure_reply(ProgramError(:guard, "sample", Source("sample.py", 1)))

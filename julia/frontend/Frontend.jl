@@ -42,5 +42,6 @@ include("gradients.jl")
 include("jacobians.jl")
 include("check_grads.jl")
 include("trace.jl")
+include("precompile.jl")
 
 end

@@ -21,7 +21,9 @@ const HoldsTracer = Union{Tracer,AbstractArray{<:TracedArray},TracedTuple,NamedT
         dtype <: Float && dtype <: T && push!(found, TracedReal{dtype})
         for A in alternatives(typeintersect(T, Array{dtype}))
             rank = Base.unwrap_unionall(A).parameters[2]
-            push!(found, rank isa Int ? TracedArray{traced_type(dtype),rank} : TracedArray{traced_type(dtype)})
+            of(Kind, E) = rank isa Int ? Kind{E,rank} : Kind{E}
+            push!(found, of(TracedArray, traced_type(dtype)))
+            dtype <: Float && push!(found, of(of(AbstractArray, dtype) <: T ? AbstractArray : Array, TracedReal{dtype}))
         end
     end
     body = Base.unwrap_unionall(T)
@@ -77,7 +79,8 @@ is_interceptor(method::Method) = method.file === Symbol(@__FILE__)
         push!(defined, Tuple{F,types...})
         names = [Symbol(:x, i) for i in eachindex(types)]
         passed = [Base.isvarargtype(T) ? :($x...) : x for (x, T) in zip(names, types)]
-        push!(definitions.args, :(function (f::$F)($((:($x::$T) for (x, T) in zip(names, types))...); options...)
+        declared = [Base.isvarargtype(T) ? :($x::$(Base.unwrapva(T))...) : :($x::$T) for (x, T) in zip(names, types)]
+        push!(definitions.args, :(function (f::$F)($(declared...); options...)
             return $call_with_rule(f, Any[$(passed...)], values(options))
         end))
     end

@@ -195,8 +195,8 @@ function backward_program(parent::Tape, call::RuleCall, rules::Vector{Any}, owne
         nodes = Node[node_on(tape, new_input(tape, node), node.value, node.type.shape) for node in known]
         cotangents[floats] = nodes[eachindex(floats)]
         given = [cotangents; nodes[length(floats)+1:end]]
-        is_traced = [map(holds_floats, call.outputs); map(holds_floats, call.outputs); map(is_live, call.inputs)]
-        parent.replayed && (is_traced[length(cotangents).+eachindex(cotangents)] .= true)
+        may_change = Bool[holds_floats(y) || (parent.replayed && leaf.kind === :array) for (y, leaf) in zip(call.outputs, leaf_trees(call.result))]
+        is_traced = Bool[map(holds_floats, call.outputs); may_change; map(is_live, call.inputs)]
         tree = Tree(:tuple, nothing, [cotangent_tree(call.result); call.result; call.arguments.children])
         gradients = Traced[]
         for position in unique(owners[wanted])
@@ -221,7 +221,8 @@ function backward_program(parent::Tape, call::RuleCall, rules::Vector{Any}, owne
                 append!(gradients, IR.outputs_of(tape.builder, traced.program, Traced[operand_on(tape, node) for node in traced.operands]))
             end
         end
-        IR.finish(IR.make_tuple(tape.builder, map(IR.instantiate, gradients))), Vector{Node}(tape.operands)
+        map!(g -> IR.float_fill(g) === 0.0 ? IR.zeros_like(g) : g, gradients, gradients)
+        IR.finish(IR.make_tuple(tape.builder, gradients)), Vector{Node}(tape.operands)
     end
     return program, operands[length(known)+1:end], is_linear
 end

@@ -1,4 +1,7 @@
+using LinearAlgebra
 using PyJDiff
+using Random
+using Statistics
 using Test
 
 @testset "PyJDiff" begin
@@ -7,4 +10,8 @@ using Test
     include("ir.jl")
     include("rules.jl")
     include("executor.jl")
+    include("checks.jl")
+    include("functions.jl")
+    include("transforms.jl")
+    include("user_rules.jl")
 end

@@ -1,0 +1,36 @@
+"Sample sessions, run while the package is compiled, so that a first gradient compiles only the user's own function."
+function rehearse()
+    x, w = [1.0, 2.0], [2.0 1.0; 0.5 3.0]
+    display_text(value) = sprint(show, MIME("text/plain"), value; context=:limit => true)
+    display_text(grad((a, b) -> sum((a, b)[1]), x, x))
+    display_text(grad(a -> a^2 * sin(a) / 2 + 1, 1.0))
+    for T in (Float64, Float32)
+        grad((weight=T.(w), bias=T.(x)), T.(x)) do p, v
+            h = tanh.(p.weight * v .+ p.bias)
+            sum(abs2, h .- v .* 2) + sum(exp.(h) .^ 2 ./ v) + sum(log.(sum(p.weight .* p.weight; dims=1)))
+        end
+    end
+    display_text(trace(w, x) do a, v
+        out = similar(v)
+        out[1] = v[2] > 0 ? v' * v : dot(v, x)
+        out[2:2] .= a[[1], 1]
+        sum(map(e -> e > 0 ? e * e : zero(e), [out; a \ v; vec(a')]))
+    end)
+    hessian(v -> v[1] * maximum(v), x)
+    jvp(identity, (x,), (x,))
+    check_grads(sum, x)
+    Core.eval(@__MODULE__, quote
+        sample_product(a::Vector{Float64}, b) = a .* b
+        IR.@diffrule sample_product(a, b) a dy .* b
+        IR.@diffrule sample_product(a, b::Real) b Float64(dy[1])
+    end)
+    for f in (v -> sum(sample_product(v, v[1])), v -> sum(sample_product(v, v)), v -> Float64(v[1]))
+        try
+            grad(f, x)
+        catch error
+            error isa ProgramError ? sprint(showerror, error) : rethrow()
+        end
+    end
+    foreach(empty!, (EXECUTABLES.entries, USER_FRAMES, EFFECT_FREE, IR.RECENT_OPAQUES))
+    IR.DEBUG_STATE[], IR.WORKSPACE.bases, IR.WORKSPACE.kernel_worlds = nothing, IR.Address[], 0
+end
