@@ -30,6 +30,8 @@ const FORMS = IdDict{Any,Form}(
     (exp10, 1) => Form(x -> 10 .^ x),
     (sinpi, 1) => Form(x -> sin.(pi .* x)),
     (cospi, 1) => Form(x -> cos.(pi .* x)),
+    (tanpi, 1) => Form(x -> tan.(pi .* x)),
+    (mod2pi, 1) => Form(x -> mod.(x, 2pi)),
     (deg2rad, 1) => Form(x -> x .* (pi / 180)),
     (rad2deg, 1) => Form(x -> x .* (180 / pi)),
     (atan, 2) => Form((a, b) -> IR.arctan2.(a, b)),
@@ -66,11 +68,12 @@ end
 "Record `value`, which is `f` of `nodes` broadcast to `shape`. They meet in `dtype`."
 @nospecializeinfer function record_elementwise(@nospecialize(f), form::Form, dtype::DataType, @nospecialize(value::Vector), shape::Ints, nodes::Vector{Node})
     may_fail = form.build isa Primitively && !(form.build.op in BUILT_IN)
+    is_choice, is_product = f === ifelse, f === (*) && dtype <: Float
     return record(value, shape, nodes; may_fail) do given
-        xs = Traced[f === ifelse && i == 1 ? x : IR.cast(x, dtype) for (i, x) in enumerate(given)]
+        xs = Traced[is_choice && i == 1 ? x : IR.cast(x, dtype) for (i, x) in enumerate(given)]
         map!(x -> padded(x, length(shape)), xs, xs)
         # In Julia, `false` times anything is zero.
-        mask = f === (*) && dtype <: Float ? findfirst(x -> dtype_of(x) === Bool, given) : nothing
+        mask = is_product ? findfirst(x -> dtype_of(x) === Bool, given) : nothing
         mask === nothing ? form.build(xs...) : ifelse.(padded(given[mask], length(shape)), xs[3-mask], 0)
     end
 end

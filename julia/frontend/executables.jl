@@ -101,8 +101,9 @@ function execute(executable::Executable, inputs::Vector{Node})
     ]
     bases = IR.Address[C_NULL, C_NULL]
     GC.@preserve inputs outputs begin
-        foreach(node -> push!(bases, pointer(node.value)), inputs)
-        foreach(output -> output === nothing || push!(bases, pointer(output)), outputs)
+        for array in append!(Any[node.value for node in inputs], outputs)
+            array === nothing || push!(bases, pointer(array))
+        end
         IR.execute!(executable.plan, bases)
     end
     return outputs
@@ -145,4 +146,4 @@ end
 
 `call_program` on plain numbers and arrays. Every result is a new `Array`, those of rank 0 too.
 """
-run_program(program::Program, arguments::Vector) = untraced(() -> Array[call_program(program, arguments; scalars=false)...])
+run_program(program::Program, arguments::Vector) = Vector{Array}(untraced(call_program, program, arguments; scalars=false))

@@ -66,12 +66,13 @@ end
     tape = Tape(; parent, replayed=true, isolated=true)
     tape.builder.in_rule = parent !== nothing && parent.builder.in_rule
     nodes = Node[node_of(arg) for arg in args if varies(arg)]
+    callee = Ref{Any}(f)
     try
         program, operands = recording_on(tape) do
             samples = Node[zeros_node(IR.with_shape(node.type, Int[])) for node in nodes]
             inputs = reverse!(Node[node_on(tape, new_input(tape, x), x.value, Int[]) for x in samples])
             elements = Any[varies(arg) ? as_number(pop!(inputs)) : arg isa Ref ? arg[] : arg for arg in args]
-            IR.finish(all_paths(() -> invokelatest(f, elements...), tape, Bool[], Ref(0))), Vector{Node}(tape.operands)
+            IR.finish(all_paths(() -> invokelatest(callee[], elements...), tape, Bool[], Ref(0))), Vector{Node}(tape.operands)
         end
         is_scalar(s::Statement) = (s.op in (:input, :literal) || IR.is_elementwise(s.op)) && isempty((s.type::ArrayType).shape)
         return all(is_scalar, program.statements) ? (program, [nodes; operands[length(nodes)+1:end]]) : nothing

@@ -50,6 +50,24 @@ Base.literal_pow(::typeof(^), x::TracedReal{T}, ::Val{n}) where {T,n} = TracedRe
 Base.fma(a::T, b::T, c::T) where {T<:TracedReal} = a * b + c
 Base.isequal(a::TracedReal, b::TracedReal) = !isless(a, b) && !isless(b, a)
 
+"The library functions that test for zero to avoid dividing by it, or to raise."
+const SINGULARITY_CHECKS = r"norm|div|inv$|fact|chol|setindex|rank|cond|reflector"
+
+"""
+Whether LinearAlgebra asks if `x` is 0 or 1 in order to leave out a term, a factor or a part of a
+matrix. That keeps the value and loses the gradient, so the answer is no.
+"""
+@assume_effects :effect_free @noinline function is_asked_for_shortcut(x::TracedReal)::Bool
+    is_live(x.node) || return false
+    callers = Symbol[]
+    user_frame(backtrace(), callers)
+    is_question = isempty(callers) || startswith(String(last(callers)), "is") || last(callers) === :(==)
+    return !is_question && !occursin(SINGULARITY_CHECKS, String(first(callers)))
+end
+
+Base.iszero(x::TracedReal) = x == 0 && !is_asked_for_shortcut(x)
+Base.isone(x::TracedReal) = x == 1 && !is_asked_for_shortcut(x)
+
 for (mode, f) in (:Down => floor, :Up => ceil, :ToZero => trunc, :Nearest => round)
     @eval Base.round(x::TracedReal, ::RoundingMode{$(QuoteNode(mode))}) = $f(x)
 end

@@ -1,24 +1,23 @@
 "Sample sessions, run while the package is compiled, so that a first gradient compiles only the user's own function."
 function rehearse()
+    # Methods of Base that are reached by dynamic dispatch are left out of the image unless they are tagged.
+    ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
     x, w = [1.0, 2.0], [2.0 1.0; 0.5 3.0]
     display_text(value) = sprint(show, MIME("text/plain"), value; context=:limit => true)
-    display_text(grad((a, b) -> sum((a, b)[1]), x, x))
+    display_text(grad((a, b) -> sum((a, b)[1]), x, rand(2)))
     display_text(grad(a -> a^2 * sin(a) / 2 + 1, 1.0))
-    for T in (Float64, Float32)
-        grad((weight=T.(w), bias=T.(x)), T.(x)) do p, v
-            h = tanh.(p.weight * v .+ p.bias)
-            sum(abs2, h .- v .* 2) + sum(exp.(h) .^ 2 ./ v) + sum(log.(sum(p.weight .* p.weight; dims=1)))
-        end
+    grad((weight=w, bias=x), x) do p, v
+        h = tanh.(p.weight * v .+ p.bias)
+        sum(abs2, h .- v .* 2) + sum(exp.(h) .^ 2 ./ v) + sum(log.(sum(p.weight .* p.weight; dims=1)))
     end
     display_text(trace(w, x) do a, v
         out = similar(v)
         out[1] = v[2] > 0 ? v' * v : dot(v, x)
         out[2:2] .= a[[1], 1]
-        sum(map(e -> e > 0 ? e * e : zero(e), [out; a \ v; vec(a')]))
+        sum(map(e -> e > 0 ? e * e : zero(e), [out; vec(a')]))
     end)
     hessian(v -> v[1] * maximum(v), x)
     jvp(identity, (x,), (x,))
-    check_grads(sum, x)
     Core.eval(@__MODULE__, quote
         sample_product(a::Vector{Float64}, b) = a .* b
         IR.@diffrule sample_product(a, b) a dy .* b
@@ -31,6 +30,7 @@ function rehearse()
             error isa ProgramError ? sprint(showerror, error) : rethrow()
         end
     end
-    foreach(empty!, (EXECUTABLES.entries, USER_FRAMES, EFFECT_FREE, IR.RECENT_OPAQUES))
+    ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
+    foreach(empty!, (EXECUTABLES.entries, FRAMES, EFFECT_FREE, IR.RECENT_OPAQUES))
     IR.DEBUG_STATE[], IR.WORKSPACE.bases, IR.WORKSPACE.kernel_worlds = nothing, IR.Address[], 0
 end

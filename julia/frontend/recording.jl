@@ -18,10 +18,11 @@ results_in(tree::Tree, nodes::Vector{Node}) =
 @nospecializeinfer function record_call(@nospecialize(f), tape::Tape, leaves::Vector{Any}, arguments::Tree)
     given = Node[node_of(leaf) for leaf in leaves]
     tape_for(given)  # refuses what belongs to another task
+    callee = Ref{Any}(f)  # or the closure would be compiled again for each `f`
     return recording_on(tape) do
         inputs = Node[node_on(tape, new_input(tape, node), node.value, node.type.shape) for node in given]
         args = assemble(arguments, Any[leaf isa Number ? as_number(node) : as_array(node) for (leaf, node) in zip(leaves, inputs)])
-        results, result = flatten(invokelatest(f, args...))
+        results, result = flatten(invokelatest(callee[], args...))
         outputs = Node[node_of(leaf) for leaf in results]
         tape_for(outputs)
         tape.builder.source = NO_SOURCE
@@ -44,7 +45,7 @@ among the `constants`, still traced.
 """
 @nospecializeinfer function trace_program(@nospecialize(f), @nospecialize(args::Tuple))
     leaves, arguments = flatten(args)
-    call = record_call(f, Tape(; parent=current_tape(), replayed=true, isolated=true), leaves, arguments)
+    call = record_call(f, Tape(; replayed=true, isolated=true), leaves, arguments)
     constants = Any[as_result(node, false) for node in call.operands[length(leaves)+1:end]]
     outputs = Any[plain_value(node, leaf.kind === :number) for (node, leaf) in zip(call.outputs, leaf_trees(call.result))]
     return (; call.program, constants, arguments, call.result, outputs)

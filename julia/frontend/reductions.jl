@@ -24,9 +24,8 @@ const REDUCTIONS = IdDict{Any,Tuple{Function,Function}}(
     value = dims isa Colon ? fill(reduce(op, node.value)) : reduce(op, shaped(node); dims)
     shape = shape_vector(value)
     axes = Int[i - 1 for i in eachindex(node.type.shape) if dims isa Colon || i in dims]
-    return record(vec(value), shape, [node]) do xs
-        IR.reshape(REDUCTIONS[op][1](IR.cast(xs[1], eltype(value)), axes), shape)
-    end
+    build, dtype = REDUCTIONS[op][1], eltype(value)::DataType
+    return record(xs -> IR.reshape(build(IR.cast(xs[1], dtype), axes), shape), vec(value), shape, [node])
 end
 
 struct NoInit end
@@ -71,3 +70,5 @@ function LinearAlgebra.norm(x::TracedArray, p::Real=2)
     scaled, exponent = x ./ scale, convert(typeof(scale), p)
     return scale * (p == 2 ? sqrt(sum(abs2, scaled)) : sum(abs.(scaled) .^ exponent)^inv(exponent))
 end
+
+LinearAlgebra.normalize(x::TracedArray, p::Real=2) = x ./ norm(x, p)

@@ -2,28 +2,32 @@
 
 const PACKAGE_FOLDER = dirname(@__DIR__)
 
-"The innermost frame of the user's at each instruction address that has been looked up, or `nothing`."
-const USER_FRAMES = Dict{Ptr{Cvoid},Union{Nothing,StackTraces.StackFrame}}()
-const USER_FRAMES_LOCK = ReentrantLock()
+"A call on the stack, and whose code it is in: `:user`, `:stdlib` or `:other`."
+struct Frame
+    owner::Symbol
+    call::StackTraces.StackFrame
+end
 
-function is_users(frame::StackTraces.StackFrame)
-    file = String(frame.file)
-    (frame.from_c || frame.line < 0 || startswith(file, PACKAGE_FOLDER)) && return false
-    occursin(joinpath("julia", "stdlib", "v1."), file) && return false
+"The frames at each instruction address that has been looked up, innermost first."
+const FRAMES = Dict{Ptr{Cvoid},Vector{Frame}}()
+const FRAMES_LOCK = ReentrantLock()
+
+function owner_of(call::StackTraces.StackFrame)
+    file = String(call.file)
+    (call.from_c || call.line < 0 || startswith(file, PACKAGE_FOLDER)) && return :other
+    occursin(joinpath("julia", "stdlib", "v1."), file) && return :stdlib
     # Base's files have relative paths, as do the REPL's lines.
-    return isabspath(file) || !isfile(joinpath(Sys.BINDIR, Base.DATAROOTDIR, "julia", "base", file))
+    return isabspath(file) || !isfile(joinpath(Sys.BINDIR, Base.DATAROOTDIR, "julia", "base", file)) ? :user : :other
 end
 
-function user_frame_at(address)
-    frames = StackTraces.lookup(address)
-    position = findfirst(is_users, frames)
-    return position === nothing ? nothing : frames[position]
-end
+look_up(address) = Frame[Frame(owner_of(call), call) for call in StackTraces.lookup(address)]
+frames_at(address) = address isa Ptr{Cvoid} ? @lock(FRAMES_LOCK, get!(() -> look_up(address), FRAMES, address)) : look_up(address)
 
-function user_frame(stack::Vector)
-    @lock USER_FRAMES_LOCK for address in stack
-        frame = address isa Ptr{Cvoid} ? get!(() -> user_frame_at(address), USER_FRAMES, address) : user_frame_at(address)
-        frame === nothing || return frame
+"The innermost call of the user's, or `nothing`. The standard library's calls inside it are added to `passed`."
+function user_frame(stack::Vector, passed::Vector{Symbol}=Symbol[])
+    for address in stack, (; owner, call) in frames_at(address)
+        owner === :user && return call
+        owner === :stdlib && push!(passed, call.func)
     end
     return nothing
 end

@@ -8,7 +8,7 @@ struct Speculation
 end
 
 @kwdef mutable struct Tape
-    const parent::Union{Nothing,Tape}
+    const parent::Union{Nothing,Tape} = current_tape()
     "Whether the program will run on other values, so that decisions need guards."
     const replayed::Bool
     "Whether it only yields a program, and adds nothing to its parent."
@@ -53,18 +53,16 @@ current_tape() = get(task_local_storage(), :pyjdiff_tape, nothing)::Union{Nothin
 "Whether a trace is open in this task."
 is_tracing() = current_tape() !== nothing
 
-function with_current_tape(@nospecialize(f), tape::Union{Nothing,Tape})
+"Call `f` as if no trace were open."
+@nospecializeinfer function untraced(@nospecialize(f), @nospecialize(args...); options...)
     previous = current_tape()
-    task_local_storage(:pyjdiff_tape, tape)
+    task_local_storage(:pyjdiff_tape, nothing)
     try
-        return f()
+        return invokelatest(f, args...; options...)
     finally
         task_local_storage(:pyjdiff_tape, previous)
     end
 end
-
-"Call `f()` as if no trace were open."
-untraced(@nospecialize(f)) = with_current_tape(f, nothing)
 
 "Whether `node` is part of an open trace. Once its own has ended it joins the enclosing one, if any."
 function is_live(node::Node)
@@ -163,18 +161,16 @@ end
 
 "Call `f()` with `tape` open."
 function recording_on(@nospecialize(f), tape::Tape)
+    task_local_storage(:pyjdiff_tape, tape)
     try
-        return with_current_tape(tape) do
-            result = try
-                f()
-            catch error
-                explain_escape(error, catch_backtrace())
-                rethrow()
-            end
-            tape.refusal === nothing || throw(tape.refusal)
-            result
-        end
+        result = f()
+        tape.refusal === nothing || throw(tape.refusal)
+        return result
+    catch error
+        explain_escape(error, catch_backtrace())
+        rethrow()
     finally
+        task_local_storage(:pyjdiff_tape, tape.parent)
         close!(tape)
     end
 end

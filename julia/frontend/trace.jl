@@ -1,5 +1,5 @@
 "What [`trace`](@ref) returns. Its `program` takes the arguments and then the `constants`."
-struct TracedFunction <: Function
+struct TracedFunction
     program::Program
     constants::Vector{Any}
     arguments::Tree
@@ -41,8 +41,6 @@ end
 end
 
 Base.show(io::IO, traced::TracedFunction) = show(io, traced.program)
-Base.show(io::IO, ::MIME"text/plain", traced::TracedFunction) = show(io, traced)
-Base.print(io::IO, traced::TracedFunction) = show(io, traced)
 
 function Base.show(io::IO, statement::Statement)
     name = statement.op === :custom_vjp ? "call of a function with a rule" : statement.op

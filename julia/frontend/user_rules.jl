@@ -76,7 +76,7 @@ call_key(call::FlatCall) = (call_key(call.f), call.tree, call_key(call.options),
 
 function (call::FlatCall)(arrays::Vector{Any})
     args = assemble(call.tree, Any[leaf.kind === :number ? x[] : x for (x, leaf) in zip(arrays, leaf_trees(call.tree))])
-    leaves, tree = flatten(untraced(() -> call.f(args...; call.options...)), is_operand)
+    leaves, tree = flatten(untraced(call.f, args...; call.options...), is_operand)
     return same_layout(tree, call.result) ? leaves : nothing
 end
 
@@ -147,7 +147,7 @@ plain_tree(tree::Tree, nodes::Vector{Node}) =
     all(isnothing, rules) && return call_without_rule(f, args, options)
     name, tape = function_name(f), tape_for(inputs)
     holds_tracers(options) && refuse("A keyword argument of $name is traced, and rules are for positional ones. Pass it by position.")
-    value = untraced(() -> invokelatest(f, plain_args...; options...))
+    value = untraced(f, plain_args...; options...)
     tape === nothing && return value
     after = flatten((plain_args...,), is_operand)[1]
     length(after) == length(inputs) && all(i -> after[i] isa Number || same_bits(vec(after[i]), inputs[i].value), eachindex(inputs)) ||

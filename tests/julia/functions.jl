@@ -48,7 +48,7 @@ end
     @agree (C, z) begin
         sum(C; dims=(1, 3)) .* maximum(C; dims=2) .- prod(C; dims=2) ./ minimum(C) .+ cumsum(C; dims=3)
         [sum(abs2, C), prod(z), mapreduce(sin, +, z; init=1.0), maximum(z; init=9.0), count(z .> 1), any(z .> 1), foldl(-, z), z[argmax(z)]]
-        [mean(C), var(z), std(z), norm(C), norm(z, 1), norm(z, 3), norm(z, Inf)]
+        [mean(C), var(z), std(z), norm(C), norm(z, 1), norm(z, 3), norm(z, Inf), normalize(z)[1]]
         mean(C; dims=3) .+ sum(sort(z) .* cumprod(z))
     end
     @test grad(prod, [2.0, 0.0, 3.0])[2] == ([0.0, 6.0, 0.0],)
@@ -122,6 +122,11 @@ end
         (f = svd(B); f.U .+ sum(f.Vt) .+ svdvals(A)[1])
     end
     @test statements((a, b) -> a * b, A, B) == [:matmul]
+    # LinearAlgebra's generic code skips zeros and ones.
+    @test grad(s -> sum(s * K * x), 1.0)[2][1] ≈ sum(K * x)
+    @test grad(a -> sum(K * collect(a)), zeros(3, 2))[2][1] ≈ K' * ones(2, 2)
+    @test grad(v -> dot(x, S, v), zeros(3))[2][1] ≈ S' * x
+    @test grad(a -> isdiag(a) ? norm(collect(a)) : 1.0, zeros(2, 2))[1] == 0
     @test_throws SingularException grad(a -> sum(a \ x), zeros(3, 3))
     @test_throws PosDefException grad(a -> sum(cholesky(Symmetric(a)).U), -S)
     @test_throws "differs" trace(a -> a \ x, S)(zeros(3, 3))

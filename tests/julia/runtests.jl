@@ -14,4 +14,5 @@ using Test
     include("functions.jl")
     include("transforms.jl")
     include("user_rules.jl")
+    include("docs.jl")
 end
