@@ -22,10 +22,10 @@ Base.show(io::IO, mime::MIME"text/plain", x::TracedArray) = (print(io, "traced "
 
 Base.fill!(x::TracedArray, v) = assign!(x, convert(eltype(x), v))
 
-for Source in (TracedArray, Array)
-    @eval Base.copyto!(x::TracedArray, source::$Source) =
+for Given in (TracedArray, Array)
+    @eval Base.copyto!(x::TracedArray, source::$Given) =
         size(x) == size(source) ? assign!(x, source) : copyto!(x, 1, source, 1, length(source))
-    @eval Base.copyto!(x::TracedArray, to::Integer, source::$Source, from::Integer, count::Integer) =
+    @eval Base.copyto!(x::TracedArray, to::Integer, source::$Given, from::Integer, count::Integer) =
         count < 0 ? throw(ArgumentError("tried to copy $count elements")) : setindex!(x, source[from:from+count-1], to:to+count-1)
 end
 

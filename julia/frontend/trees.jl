@@ -52,7 +52,7 @@ end
     fields() = Any[getfield(x, i) for i in 1:nfields(x)]
     x isa Tuple && return :tuple, nothing, fields()
     x isa NamedTuple && return :named, keys(x), fields()
-    x isa AbstractDict && return :dict, (Dict{keytype(x)}, keys(x)...), collect(Any, values(x))
+    x isa Dict && return :dict, (Dict{keytype(x)}, keys(x)...), collect(Any, values(x))
     if x isa Array && !(eltype(x) <: Number) && all(i -> isassigned(x, i), eachindex(x))
         return :list, size(x), vec(collect(Any, x))
     end

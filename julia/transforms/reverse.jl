@@ -14,7 +14,7 @@ function gradients!(builder::Builder, program::Program, wanted::Mask, cotangent:
     program = optimise(program; keep_guards=false)
     statements, caller = program.statements, builder.source
     values = replay!(builder, program, inputs)
-    active = differentiated_statements(program, wanted)
+    active, unstopped = dependent_statements(program, wanted, true), unstopped_statements(program, wanted)
     tangents = Tangent[ZeroTangent() for _ in statements]
     program.output == ZERO || !active[program.output] || (tangents[program.output] = cotangent)
     for position in reverse(eachindex(statements))
@@ -22,7 +22,7 @@ function gradients!(builder::Builder, program::Program, wanted::Mask, cotangent:
         dy isa ZeroTangent && continue
         builder.source = statement.source
         try
-            propagate!(tangents, builder, statement, dy, values[position], values, active)
+            propagate!(tangents, builder, statement, dy, values[position], values, active, unstopped)
         catch error
             is_innermost = error isa ProgramError && error.kind === :no_rule && (statement.op === :custom_vjp || !holds_programs(statement))
             is_innermost && (DEBUG_STATE[] = (; program, statement))
@@ -35,8 +35,8 @@ end
 
 holds_programs(statement::Statement) = any(param -> param isa Program, statement.params)
 
-"Which statements of an optimised `program` a gradient can pass through on its way to the `wanted` inputs."
-function differentiated_statements(program::Program, wanted::Mask)
+"Which statements of an optimised `program` depend on the `wanted` inputs by a way with no `stop_gradient`."
+function unstopped_statements(program::Program, wanted::Mask)
     active = fill(false, length(program.statements))
     for (position, (; op, args, type)) in enumerate(program.statements)
         depends = op === :input ? wanted[position] : op !== :stop_gradient && any(id -> id != ZERO && active[id], args)
@@ -47,7 +47,8 @@ end
 
 "Add to the `tangents` of the operands of `statement`, whose value `y` has the gradient `dy`."
 function propagate!(
-    tangents::Vector{Tangent}, builder::Builder, statement::Statement, dy::Tangent, y::Traced, values::Vector{Traced}, active::Mask,
+    tangents::Vector{Tangent}, builder::Builder, statement::Statement, dy::Tangent, y::Traced, values::Vector{Traced},
+    active::Mask, unstopped::Mask,
 )
     jointly = is_control(statement) ? control_gradients(builder, statement, dy, y, values, active) : nothing
     # Last operand first: the gradient of a write reads its region before clearing it, which
@@ -58,7 +59,7 @@ function propagate!(
         gradient = jointly !== nothing ? jointly[index] :
                    statement.op === :tuple ? part(dy::TupleTangent, index - 1) :
                    apply_rule(builder, statement, index, dy, y, values)
-        gradient isa Traced && check_not_missing(gradient)
+        gradient isa Traced && unstopped[id] && check_not_missing(gradient)
         tangents[id] = accumulate_tangent!(tangents[id], gradient)
     end
 end
