@@ -77,6 +77,6 @@ def test_a_session_at_the_repl(repl):
 
     repl.enter("half(x::Float64) = x / 2", "generic function")
     refusal = repl.enter("grad(x -> half(x), 1.0)", "ERROR")
-    assert "@diffrule half(x::Float64) x #=" in refusal and "at REPL[7]:1" in refusal
+    assert "@diffrule half(x::Float64) x #=" in refusal and "at ./REPL[7]:1" in refusal
     assert "(0.5, (7.0,))" in repl.enter("@diffrule half(x) x 7dy; grad(half, 1.0)", r"\(0\.5, ")
     assert "(0.5, (0.5,))" in repl.enter("@diffrule half(x) x dy / 2; grad(half, 1.0)", r"\(0\.5, ")
