@@ -1,3 +1,6 @@
+# Statistics ships with Julia, but Pkg would look for it in a registry if it were a dependency.
+"@stdlib" in LOAD_PATH || push!(LOAD_PATH, "@stdlib")
+
 using LinearAlgebra
 using PyJDiff
 using Random
