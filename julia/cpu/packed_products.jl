@@ -6,7 +6,7 @@ const TILE_ROWS = VECTOR_REGISTERS ÷ 4
 const PANEL_REGISTERS = 3
 
 "The inner axis is taken in blocks this long, so that a panel stays in the first-level cache."
-const BLOCK_DEPTH = 256
+const BLOCK_DEPTH = min(8192 ÷ VECTOR_BYTES, 256)
 
 "The bytes of the left and of the right factor that are packed at a time."
 const LEFT_BYTES = 96 << 10
@@ -16,8 +16,6 @@ const RIGHT_BYTES = 1 << 20
 const MULTIPLICATIONS_PER_ELEMENT = 40
 
 threads_for_products(multiplications::Int) = threads_for(multiplications, MULTIPLICATIONS_PER_ELEMENT * ELEMENTS_PER_THREAD[])
-
-const CACHE_LINE = 64
 
 "Unrolled further, a tile's loop has more addresses than registers to keep them in."
 const NO_UNROLLING = Expr(:loopinfo, (Symbol("llvm.loop.unroll.disable"),))

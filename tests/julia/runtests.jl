@@ -1,4 +1,10 @@
+# Statistics ships with Julia, but Pkg would look for it in a registry if it were a dependency.
+"@stdlib" in LOAD_PATH || push!(LOAD_PATH, "@stdlib")
+
+using LinearAlgebra
 using PyJDiff
+using Random
+using Statistics
 using Test
 
 @testset "PyJDiff" begin
@@ -7,4 +13,9 @@ using Test
     include("ir.jl")
     include("rules.jl")
     include("executor.jl")
+    include("checks.jl")
+    include("functions.jl")
+    include("transforms.jl")
+    include("user_rules.jl")
+    include("docs.jl")
 end
