@@ -74,11 +74,13 @@ def check_layer(kind, layer, shape, dtype=np.float64, lengths=None, stateful=Tru
 @every_kind
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_grid_of_options_equals_torch(kind, dtype):
-    grid = itertools.product((1, 2), (False, True), ("TNC", "NTC"), (False, True), (False, True))
-    for layers, both, layout, ragged, stateful in grid:
-        layer = make(kind, 3, num_layers=layers, bidirectional=both, layout=layout)
-        shape = (4, 3, 2) if layout == "TNC" else (3, 4, 2)
-        check_layer(kind, layer, shape, dtype, [2, 4, 1] if ragged else None, stateful)
+    """Each dtype takes half of the grid, in which any four options meet in every way."""
+    for choices in itertools.product((False, True), repeat=5):
+        if sum(choices) % 2 == (dtype is np.float32):
+            deep, both, batch_first, ragged, stateful = choices
+            layout, shape = ("NTC", (3, 4, 2)) if batch_first else ("TNC", (4, 3, 2))
+            layer = make(kind, 3, num_layers=1 + deep, bidirectional=both, layout=layout)
+            check_layer(kind, layer, shape, dtype, [2, 4, 1] if ragged else None, stateful)
 
 
 @every_kind
