@@ -42,56 +42,75 @@ dense_matrix(::Type{T}, at::Address, rows::Int, columns::Int, spacing::Int=colum
     return nothing
 end
 
-"""
-Set the tile at `c`, of `R` rows and `columns` that fill `V` registers, to the product of the rows
-at `a` and a packed `panel`; or add that to it. Memory from `ahead` on is fetched meanwhile.
-"""
-@generated function multiply_tile!(
-    ::Val{R}, ::Val{V}, c::Ptr{T}, c_stride::Int, columns::Int,
-    a::Address, a_row::Int, a_column::Int, panel::Address, depth::Int, adds::Bool, ahead::Address,
-) where {T,R,V}
-    # A small tile keeps several sums for each entry, so that no addition waits for the one before.
-    sets = R * V <= 3 ? 4 : R * V <= 6 ? 2 : 1
-    unrolled = max(sets, 2)
-    total(set, i, j) = Symbol(:total_, set, :_, i, :_, j)
-    cells = [(i, j) for i in 0:R-1 for j in 0:V-1]
-    step(set) = quote
-        $((:($(Symbol(:b, j)) = load_lanes(Ptr{T}(panel + $(j * VECTOR_BYTES)))) for j in 0:V-1)...)
-        $((:($(total(set, i, j)) = muladd(splat(load(T, a + $i * a_row)), $(Symbol(:b, j)), $(total(set, i, j))))
-           for (i, j) in cells)...)
-        a += a_column
-        panel += $(V * VECTOR_BYTES)
+tile_total(set::Int, i::Int, j::Int) = Symbol("total_$(set)_$(i)_$j")
+
+"The code that adds one column of `a` times one row of the panel to a `set` of totals."
+function tile_step(rows::Int, registers::Int, set::Int)
+    code = Expr(:block)
+    for i in 0:rows-1, j in 0:registers-1
+        total, b = tile_total(set, i, j), :(load_lanes(Ptr{T}(panel + $(j * VECTOR_BYTES))))
+        push!(code.args, :($total = muladd(splat(load(T, a + $i * a_row)), $b, $total)))
     end
-    finish(last_count) = map(cells) do (i, j)
-        count = j == V - 1 ? last_count : AllLanes()
-        quote
-            at = c + $i * c_stride + $(j * VECTOR_BYTES)
-            value = $(foldl((sum, set) -> :($sum + $(total(set, i, j))), 1:sets-1; init=total(0, i, j)))
-            store_lanes!(at, adds ? value + load_lanes(at, $count) : value, $count)
+    push!(code.args, :(a += a_column), :(panel += $(registers * VECTOR_BYTES)))
+    return code
+end
+
+"The code that stores the totals, with `last_count` lanes in the last register of each row."
+function tile_stores(rows::Int, registers::Int, sets::Int, last_count::Expr)
+    code = Expr(:block)
+    for i in 0:rows-1, j in 0:registers-1
+        count, at = j == registers - 1 ? last_count : :(AllLanes()), :(c + $i * c_stride + $(j * VECTOR_BYTES))
+        total = tile_total(0, i, j)
+        for set in 1:sets-1
+            push!(code.args, :($total += $(tile_total(set, i, j))))
         end
+        push!(code.args, :(store_lanes!($at, adds ? $total + load_lanes($at, $count) : $total, $count)))
+    end
+    return code
+end
+
+function tile_code(rows::Int, registers::Int)
+    # A small tile keeps several sums for each entry, so that no addition waits for the one before.
+    sets = rows * registers <= 3 ? 4 : rows * registers <= 6 ? 2 : 1
+    unrolled, start, steps = max(sets, 2), Expr(:block), Expr(:block)
+    for set in 0:sets-1, i in 0:rows-1, j in 0:registers-1
+        push!(start.args, :($(tile_total(set, i, j)) = splat(zero(T))))
+    end
+    for i in 0:rows-1, byte in 0:CACHE_LINE:registers*VECTOR_BYTES+CACHE_LINE-2
+        push!(start.args, :(prefetch(Address(c) + $i * c_stride + $(min(byte, registers * VECTOR_BYTES - 1)))))
+    end
+    for k in 0:unrolled-1
+        push!(steps.args, tile_step(rows, registers, k % sets))
     end
     return quote
-        $((:($(total(set, i, j)) = splat(zero(T))) for set in 0:sets-1 for (i, j) in cells)...)
-        $((:(prefetch(Address(c) + $i * c_stride + $byte)) for i in 0:R-1 for byte in [0:CACHE_LINE:V*VECTOR_BYTES-1; V * VECTOR_BYTES - 1])...)
+        $start
         for _ in 1:depth÷$unrolled
             prefetch(ahead)
             ahead += $(unrolled * CACHE_LINE ÷ 4)
-            $((step(k % sets) for k in 0:unrolled-1)...)
+            $steps
             $NO_UNROLLING
         end
         for _ in 1:depth%$unrolled
-            $(step(0))
+            $(tile_step(rows, registers, 0))
             $NO_UNROLLING
         end
-        remaining = (columns - $((V - 1) * lane_count(T))) % Int32
-        if remaining == lane_count(T)
-            $(finish(AllLanes())...)
+        if columns == $registers * lane_count(T)
+            $(tile_stores(rows, registers, sets, :(AllLanes())))
         else
-            $(finish(:remaining)...)
+            $(tile_stores(rows, registers, sets, :(columns % lane_count(T) % Int32)))
         end
         return nothing
     end
 end
+
+"""
+Set the tile at `c`, of `R` rows and `columns` that fill `V` registers, to the product of the rows
+at `a` and a packed `panel`; or add that to it. Memory from `ahead` on is fetched meanwhile.
+"""
+@generated multiply_tile!(
+    ::Val{R}, ::Val{V}, c::Ptr{T}, c_stride::Int, columns::Int,
+    a::Address, a_row::Int, a_column::Int, panel::Address, depth::Int, adds::Bool, ahead::Address,
+) where {T,R,V} = tile_code(R, V)
 
 "The rows of `a` lie in strips of one tile's height, which are `strip_stride` bytes apart."
 function multiply_panel!(
@@ -148,7 +167,7 @@ function pack_panels!(to::Address, m::MatrixAt{T}, ::Val{width}, multiple::Int) 
 end
 
 "Copy `from` to the contiguous rows of `to`: in squares of four, where its columns are contiguous."
-@inline function pack_columns!(to::MatrixAt{T}, from::MatrixAt{T}) where {T}
+@noinline function pack_columns!(to::MatrixAt{T}, from::MatrixAt{T}) where {T}
     rows, columns = from.row_stride == sizeof(T) ? (from.rows & ~3, from.columns & ~3) : (0, 0)
     for j in 0:4:columns-1, i in 0:4:rows-1
         transpose_square!(Ptr{T}(entry(to, i, j)), to.row_stride, Ptr{T}(entry(from, i, j)), from.column_stride)
@@ -158,15 +177,25 @@ end
     end
 end
 
-for (T, float) in ((Float32, "float"), (Float64, "double"))
-    v = "<4 x $float>"
-    shuffle(name, a, b, lanes) = "%$name = shufflevector $v %$a, $v %$b, <4 x i32> <$(join("i32 " .* string.(lanes), ", "))>\n"
-    body = join("%in$i = load $v, ptr %$(4 + i), align 1\n" for i in 0:3) *
-           join(shuffle("low$i", "in$i", "in$(i+1)", (0, 4, 1, 5)) * shuffle("high$i", "in$i", "in$(i+1)", (2, 6, 3, 7)) for i in (0, 2)) *
-           join(shuffle("out$i", "$(half)0", "$(half)2", (0, 1, 4, 5)) * shuffle("out$(i+1)", "$(half)0", "$(half)2", (2, 3, 6, 7))
-                for (i, half) in ((0, "low"), (2, "high"))) *
-           join("store $v %out$i, ptr %$i, align 1\n" for i in 0:3)
-    define_in_llvm(:transpose_square!, Nothing, fill(Ptr{T}, 8), body * "ret void")
+for (T, v) in ((Float32, "<4 x float>"), (Float64, "<4 x double>"))
+    define_in_llvm(:transpose_square!, Nothing, fill(Ptr{T}, 8), """
+        %a = load $v, ptr %4, align 1
+        %b = load $v, ptr %5, align 1
+        %c = load $v, ptr %6, align 1
+        %d = load $v, ptr %7, align 1
+        %ab01 = shufflevector $v %a, $v %b, <4 x i32> <i32 0, i32 4, i32 1, i32 5>
+        %ab23 = shufflevector $v %a, $v %b, <4 x i32> <i32 2, i32 6, i32 3, i32 7>
+        %cd01 = shufflevector $v %c, $v %d, <4 x i32> <i32 0, i32 4, i32 1, i32 5>
+        %cd23 = shufflevector $v %c, $v %d, <4 x i32> <i32 2, i32 6, i32 3, i32 7>
+        %row0 = shufflevector $v %ab01, $v %cd01, <4 x i32> <i32 0, i32 1, i32 4, i32 5>
+        %row1 = shufflevector $v %ab01, $v %cd01, <4 x i32> <i32 2, i32 3, i32 6, i32 7>
+        %row2 = shufflevector $v %ab23, $v %cd23, <4 x i32> <i32 0, i32 1, i32 4, i32 5>
+        %row3 = shufflevector $v %ab23, $v %cd23, <4 x i32> <i32 2, i32 3, i32 6, i32 7>
+        store $v %row0, ptr %0, align 1
+        store $v %row1, ptr %1, align 1
+        store $v %row2, ptr %2, align 1
+        store $v %row3, ptr %3, align 1
+        ret void""")
 end
 
 @inline transpose_square!(to::Ptr, to_stride::Int, from::Ptr, from_stride::Int) =

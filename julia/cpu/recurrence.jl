@@ -218,10 +218,13 @@ function add_chain_product!(total::MatrixAt{T}, a::MatrixAt{T}, strand::Strand{T
     end
 end
 
-"Pack the `weights` of each direction, which are right factors, and run `pass` over every strand."
-function run_pass(pass::Union{Forward{T},Backward{T}}, bases::Vector{Address}, shape::Ints, weights::View, lengths::View, packed::View) where {T}
-    steps, batch, directions, width = shape
-    hidden = width ÷ gate_count(pass.cell)
+"""
+Pack the `weights` of each direction, which are right factors, and run `pass` over every strand. It
+is untyped so that this is compiled once for all cells.
+"""
+function run_pass(::Type{T}, pass::Base.RefValue{Any}, bases::Vector{Address}, shape::Ints, weights::View, lengths::View, packed::View) where {T}
+    steps, batch, directions, _ = shape
+    hidden = min(weights.shape[2], weights.shape[3])
     factor(direction::Int) = MatrixAt{T}(weights, address(bases, weights), direction)
     panels(direction::Int) = address(bases, packed) + direction * packed.strides[1]
     foreach(direction -> pack_factor!(panels(direction), factor(direction)), 0:directions-1)
@@ -230,7 +233,7 @@ function run_pass(pass::Union{Forward{T},Backward{T}}, bases::Vector{Address}, s
     count = round_up(cld(batch, groups), TILE_ROWS)
     share_out(cld(batch, count) * directions, threads) do part
         group, direction = divrem(part, directions)
-        run_strand(pass, Strand{T}(
+        run_strand(pass[], Strand{T}(
             direction, group * count, min(count, batch - group * count), steps, hidden, address(bases, lengths),
             factor(direction), panels(direction)))
     end
@@ -249,10 +252,10 @@ function ((; cell, is_backward, views, packed)::RunRecurrence{T})(bases::Vector{
     shape = views[1].shape
     if is_backward
         pass = Backward(cell, rows(1), rows(2), rows(3), rows(4), rows(7), rows(8), rows(length(views) == 9 ? 9 : 7))
-        run_pass(pass, bases, shape, views[5], views[6], packed)
+        run_pass(T, Ref{Any}(pass), bases, shape, views[5], views[6], packed)
     else
         pass = Forward(cell, rows(1), rows(2), Ptr{T}(address(bases, views[4])), shape[3], rows(6), rows(7), rows(8), rows(9))
-        run_pass(pass, bases, shape, views[3], views[5], packed)
+        run_pass(T, Ref{Any}(pass), bases, shape, views[3], views[5], packed)
     end
     return nothing
 end
