@@ -1,12 +1,13 @@
 """
-The Julia side of pyjdiff: the IR, the differentiation rules, the passes and the CPU executor.
+The Julia side of pyjdiff: the IR, the differentiation rules, the passes, the CPU executor, and the
+front end for Julia functions, which starts at [`grad`](@ref).
 `docs/architecture.md` describes how they fit together.
 """
 module PyJDiff
 
 using LinearAlgebra: BLAS, LAPACK
 
-export @diffrule, @nodiff, ZeroTangent
+export @diffrule, @nodiff, ZeroTangent, check_grads, grad, hessian, jacobian, jvp, trace, vjp
 
 include("ir/source.jl")
 include("errors.jl")
@@ -45,12 +46,14 @@ include("control/subprograms.jl")
 include("passes/settle.jl")
 include("transforms/reverse.jl")
 include("transforms/batch.jl")
+include("transforms/linearity.jl")
 
 include("control/scan.jl")
 include("control/cond.jl")
 include("control/while_loop.jl")
 include("control/checkpoint.jl")
 include("control/custom_vjp.jl")
+include("control/opaque.jl")
 
 include("rules/convolution.jl")
 include("rules/ctc.jl")
@@ -61,7 +64,6 @@ include("nn/references.jl")
 include("cpu/memory.jl")
 include("cpu/routines.jl")
 include("cpu/matmul.jl")
-include("cpu/packed_products.jl")
 include("cpu/lowering.jl")
 include("cpu/lower_primitives.jl")
 include("cpu/linalg.jl")
@@ -72,6 +74,7 @@ include("cpu/blocks.jl")
 include("cpu/transfers.jl")
 include("cpu/kernels.jl")
 include("cpu/tiling.jl")
+include("cpu/packed_products.jl")
 include("cpu/loops.jl")
 include("cpu/arena.jl")
 include("cpu/workers.jl")
@@ -82,6 +85,10 @@ include("cpu/contraction.jl")
 include("cpu/convolution.jl")
 include("cpu/ctc.jl")
 include("cpu/recurrence.jl")
+include("cpu/opaque.jl")
+
+include("frontend/Frontend.jl")
+using .Frontend: check_grads, grad, hessian, jacobian, jvp, trace, vjp
 
 include("bridge.jl")
 include("precompile_control.jl")

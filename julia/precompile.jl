@@ -123,6 +123,7 @@ if ccall(:jl_generating_output, Cint, ()) == 1
     rehearse_control()
     foreach(rehearse_vision, (Float64, Float32))
     rehearse_recurrent()
+    Frontend.rehearse()
     foreach(name -> send(JsonObject("request" => name, "handle" => 0)), ("print", "fetch", "statistics"))
     foreach(kernel -> kernel_expression(kernel.body), values(KERNELS))
     failure_reply(ProgramError(:guard, "sample", Source("sample.py", 1)))
