@@ -11,7 +11,7 @@ Base.Experimental.@max_methods 1
 using Base: @assume_effects, @nospecializeinfer
 using Base.Broadcast: Broadcasted
 using LinearAlgebra
-using Random: AbstractRNG, Xoshiro, randperm
+using Random: Random, AbstractRNG, Xoshiro, randperm
 
 import ..PyJDiff as IR
 using ..PyJDiff: ArrayType, Builder, Float, IRType, Ints, NO_SOURCE, Program, ProgramError, Source, Statement,
@@ -34,6 +34,7 @@ include("lifting.jl")
 include("reductions.jl")
 include("products.jl")
 include("linalg.jl")
+include("shortcuts.jl")
 
 include("user_rules.jl")
 include("interception.jl")

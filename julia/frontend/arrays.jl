@@ -7,7 +7,7 @@ Base.similar(::TracedArray, T::Type, dims::Dims) = new_array(T, dims)
 
 Base.copy(x::TracedArray) = traced_array(Storage(node_of(x)), Selection(x.selection.shape))::typeof(x)
 Base.zero(x::TracedArray) = fill!(similar(x), 0)
-Base.float(x::TracedArray) = float.(x)
+Base.float(x::TracedArray) = eltype(x) <: TracedReal ? x : float.(x)
 Base.dataids(x::TracedArray) = (objectid(x.storage),)
 Base.unaliascopy(x::TracedArray) = copy(x)
 

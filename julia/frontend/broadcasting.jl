@@ -14,7 +14,7 @@ Base.similar(::Broadcasted{<:TracedArrayStyle}, T::Type, axes) = new_array(T, ma
 
 @nospecializeinfer function Broadcast.materialize(@nospecialize(expression::Broadcasted{<:TracedArrayStyle}))
     shape = broadcast_shape(expression)
-    result = evaluate(expression, shape)
+    result = evaluate_whole(expression, shape)
     isempty(shape) && return result[]
     return result
 end
@@ -23,9 +23,22 @@ end
     shape, given = shape_vector(target), broadcast_shape(expression)
     all(i -> given[i] == 1 || given[i] == get(shape, i, 1), eachindex(given)) ||
         throw(DimensionMismatch("cannot broadcast an array of size $((given...,)) into one of size $(size(target))"))
-    result = evaluate(expression, padded(shape, max(length(shape), length(given))))
+    # `@views x[[1, 1]] .+= v` reads an element again after writing it.
+    if has_repeats(target) && (in_turn = reading(target, expression)) !== expression
+        return Broadcast.materialize!(Broadcast.DefaultArrayStyle{ndims(target)}(), target, in_turn)
+    end
+    result = evaluate_whole(expression, padded(shape, max(length(shape), length(given))))
     target isa TracedArray && return assign!(target, result)
     return Broadcast.materialize!(Broadcast.DefaultArrayStyle{ndims(target)}(), target, one_by_one(identity, Any[result], nothing))
+end
+
+@nospecializeinfer has_repeats(@nospecialize(x)) =
+    x isa TracedArray && !isempty(index_nodes(x.selection)) && !allunique(x.selection.positions::Ints)
+
+"`expression` with `target` for each view that is the same, which Base then does not copy before writing."
+@nospecializeinfer function reading(@nospecialize(target), @nospecialize(expression))
+    expression isa Broadcasted || return expression isa TracedArray && is_same_view(expression, target) ? target : expression
+    return Broadcasted(expression.style, expression.f, (Any[reading(target, arg) for arg in expression.args]...,), expression.axes)
 end
 
 function joint_shape(a::Ints, b::Ints)
@@ -54,6 +67,21 @@ function expanded(node::Node, shape::Ints)
     node.type.shape == shape && return node
     own = padded(node.type.shape, length(shape))
     return record(xs -> IR.broadcast_to(IR.reshape(xs[1], own), shape), expanded_value(node, shape), shape, [node])
+end
+
+"The calls in `expression` of functions that may have effects."
+@nospecializeinfer function unknown_calls!(found::Vector{Any}, @nospecialize(expression))
+    expression isa Broadcasted || return found
+    (; f, args) = expression
+    f === Base.literal_pow || form_of(f, length(args)) !== nothing || invokelatest(is_intercepted, f) || push!(found, expression)
+    return foldl(unknown_calls!, Any[args...]; init=found)
+end
+
+"An array for `expression`. Two functions with effects have to take turns, as they do in Julia's fused loop."
+@nospecializeinfer function evaluate_whole(@nospecialize(expression::Broadcasted), shape::Ints)
+    calls = unknown_calls!(Any[], expression)
+    take_turns = length(calls) > 1 && count(call -> !is_effect_free(call.f, Broadcast.eltypes(call.args)), calls) > 1
+    return take_turns ? each_element(expression.f, Any[expression.args...], shape) : evaluate(expression, shape)
 end
 
 "An array for `expression`, which is part of one with the shape `whole`."

@@ -20,6 +20,8 @@ end
 struct Take <: Step
     axis::Int
     indices::Node
+    "The array that the user indexed with. Julia tells views apart by its identity."
+    origin::Any
 end
 
 take(step::Reshape, x::Traced) = reshaped(x, step.shape)
@@ -82,6 +84,12 @@ end
 
 index_nodes(selection::Selection) = Node[step.indices for step in selection.steps if step isa Take]
 
+"Whether Julia would find the views `a` and `b` identical."
+@nospecializeinfer function is_same_view(@nospecialize(a::TracedArray), @nospecialize(b::TracedArray))
+    origins(x) = (Any[step.origin for step in x.selection.steps if step isa Take]...,)
+    return a.storage === b.storage && size(a) == size(b) && a.selection.positions == b.selection.positions && origins(a) === origins(b)
+end
+
 function read_selection(storage::Storage, selection::Selection)
     (; node), (; steps, positions, shape) = storage, selection
     positions === nothing && (node.is_scratch = false)
@@ -117,7 +125,7 @@ storage_position(selection::Selection, i::Int) = selection.positions === nothing
 
 "The elements at linear `positions` of `selection`, in an array of `shape`."
 function at_positions(selection::Selection, positions::Ints, shape::Ints)
-    steps = (Reshape([prod(selection.shape)]), Take(0, constant(positions .- 1, [length(positions)])), Reshape(shape))
+    steps = (Reshape([prod(selection.shape)]), Take(0, constant(positions .- 1, [length(positions)]), positions), Reshape(shape))
     return foldl(followed_by, steps; init=selection)
 end
 
@@ -172,7 +180,7 @@ end
             push!(shape, length(range))
         else
             vector = @something index_vector(index, sizes[axis]) out_of_bounds()
-            push!(takes, Take(length(sliced), vector))
+            push!(takes, Take(length(sliced), vector, index))
             push!(sliced, sizes[axis])
             append!(shape, eltype(index) === Bool ? vector.type.shape : shape_vector(index))
         end

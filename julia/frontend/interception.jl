@@ -7,8 +7,11 @@
 "How many of the arguments in `xs...`, and of the elements of a tuple, are looked at."
 const MAX_SPREAD = 6
 
-const TracedTuple = Union{(Tuple{fill(Any, n)...,Tracer,Vararg{Any}} for n in 0:MAX_SPREAD-1)...}
-const HoldsTracer = Union{Tracer,AbstractArray{<:TracedArray},TracedTuple,NamedTuple{<:Any,<:TracedTuple}}
+const StartsTraced = Union{Tuple{Tracer,Vararg{Any}},NamedTuple{<:Any,<:Tuple{Tracer,Vararg{Any}}}}
+const TracedTuple = Union{Tuple{StartsTraced,Vararg{Any}},(Tuple{fill(Any, n)...,Tracer,Vararg{Any}} for n in 0:MAX_SPREAD-1)...}
+const HoldsTracer = Union{
+    Tracer,AbstractArray{<:Union{TracedArray,StartsTraced}},Dict{<:Any,<:Tracer},Base.RefValue{<:Tracer},TracedTuple,NamedTuple{<:Any,<:TracedTuple},
+}
 
 @nospecializeinfer alternatives(@nospecialize(T)) = T === Union{} ? Any[] : Base.uniontypes(T)
 

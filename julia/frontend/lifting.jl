@@ -5,13 +5,16 @@
 "Ends an attempt to trace a function on numbers that have no single value."
 struct CannotLift <: Exception end
 
+give_up(speculation::Speculation) = (speculation.has_failed[] = true; throw(CannotLift()))
+
 const MAX_PATHS = 16
 
 "The branch to take on `condition`: the one that was asked for, or else `true`."
-function choose!((; choices, conditions)::Speculation, condition::Traced)
+function choose!(speculation::Speculation, condition::Traced)
+    (; choices, conditions) = speculation
     earlier = findfirst(c -> c.id == condition.id, conditions)
     earlier === nothing || return choices[earlier]
-    length(push!(conditions, condition)) <= MAX_PATHS || throw(CannotLift())
+    length(push!(conditions, condition)) <= MAX_PATHS || give_up(speculation)
     length(conditions) > length(choices) && push!(choices, true)
     return choices[length(conditions)]
 end
@@ -19,9 +22,9 @@ end
 "The result of `run()` on all paths that begin with `choices`."
 function all_paths(@nospecialize(run), tape::Tape, choices::Vector{Bool}, paths::Base.RefValue{Int})::Traced
     (paths[] += 1) <= MAX_PATHS || throw(CannotLift())
-    speculation = tape.speculation = Speculation(copy(choices), Traced[])
+    speculation = tape.speculation = Speculation(copy(choices), Traced[], Ref(false))
     value = run()
-    value isa Real && is_numeric(value) || throw(CannotLift())
+    value isa Real && is_numeric(value) && !speculation.has_failed[] || throw(CannotLift())
     result = operand_on(tape, node_of(value))
     for i in length(speculation.conditions):-1:length(choices)+1
         other = all_paths(run, tape, push!(speculation.choices[1:i-1], false), paths)

@@ -84,7 +84,7 @@ end
 LinearAlgebra.svdvals(a::FloatMatrix) = svd(a).S
 
 # On a matrix that happens to be symmetric or triangular, Base would read only a part of it.
-for f in (:eigen, :eigvals, :exp, :log, :sqrt)
+for f in (:eigen, :eigvals, :exp, :log, :sqrt, :sin, :cos, :tan, :sincos, :sinh, :cosh, :tanh)
     @eval LinearAlgebra.$f(a::FloatMatrix) = refuse_matrix_function($(String(f)), a)
 end
 

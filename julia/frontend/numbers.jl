@@ -50,24 +50,6 @@ Base.literal_pow(::typeof(^), x::TracedReal{T}, ::Val{n}) where {T,n} = TracedRe
 Base.fma(a::T, b::T, c::T) where {T<:TracedReal} = a * b + c
 Base.isequal(a::TracedReal, b::TracedReal) = !isless(a, b) && !isless(b, a)
 
-"The library functions that test for zero to avoid dividing by it, or to raise."
-const SINGULARITY_CHECKS = r"norm|div|inv$|fact|chol|setindex|rank|cond|reflector"
-
-"""
-Whether LinearAlgebra asks if `x` is 0 or 1 in order to leave out a term, a factor or a part of a
-matrix. That keeps the value and loses the gradient, so the answer is no.
-"""
-@assume_effects :effect_free @noinline function is_asked_for_shortcut(x::TracedReal)::Bool
-    is_live(x.node) || return false
-    callers = Symbol[]
-    user_frame(backtrace(), callers)
-    is_question = isempty(callers) || startswith(String(last(callers)), "is") || last(callers) === :(==)
-    return !is_question && !occursin(SINGULARITY_CHECKS, String(first(callers)))
-end
-
-Base.iszero(x::TracedReal) = x == 0 && !is_asked_for_shortcut(x)
-Base.isone(x::TracedReal) = x == 1 && !is_asked_for_shortcut(x)
-
 for (mode, f) in (:Down => floor, :Up => ceil, :ToZero => trunc, :Nearest => round)
     @eval Base.round(x::TracedReal, ::RoundingMode{$(QuoteNode(mode))}) = $f(x)
 end
@@ -91,20 +73,35 @@ Base.eps(x::TracedReal) = oftype(x, eps(decided(x.node)[1]))
 Base.rtoldefault(::Type{TracedReal{T}}) where {T} = Base.rtoldefault(T)
 
 for F in (:Float16, :Float32, :Float64, :BigFloat)
-    @eval Base.$F(x::TracedReal) = (check_escape(x, $(String(F))); $F(plain(x)))
+    @eval Base.$F(x::TracedReal) = (has_no_gradient(x.node) || check_escape(x, $(String(F))); $F(decided(x.node)[1]))
 end
 
-"The primitives whose results are whole numbers with no gradient to lose."
-const ROUNDINGS = (:floor, :ceil, :trunc, :rint, :floor_divide, :sign)
+"The primitives whose results have no gradient to lose."
+const GRADIENT_FREE = (:floor, :ceil, :trunc, :rint, :floor_divide, :sign, :stop_gradient)
+
+has_no_gradient(node::Node) = !is_live(node) || (node.tape::Tape).builder.statements[node.id].op in GRADIENT_FREE
 
 function whole_number(x::TracedReal)
     node = x.node
-    is_live(node) && !((node.tape::Tape).builder.statements[node.id].op in ROUNDINGS) && refuse(
+    has_no_gradient(node) || refuse(
         "A traced value is converted to an integer, which would drop its gradient. " *
         "Write it into an array made with `similar(x)`, or use `round(Int, x)` if it should have none.")
     return decided(node)[1]
 end
 (::Type{I})(x::TracedReal) where {I<:Union{Base.BitInteger,BigInt}} = I(whole_number(x))
+Base.Integer(x::TracedReal) = Int(x)
+Base.Bool(x::TracedReal) = Bool(whole_number(x))
+
+# As in `randn(rng, eltype(x), n)`, which then draws what it does for a plain `x`.
+for draw in (:rand, :randn), T in (Float64, Float32)
+    @eval begin
+        Random.$draw(rng::AbstractRNG, ::Type{TracedReal{$T}}) = TracedReal{$T}($draw(rng, $T))
+        Random.$draw(rng::AbstractRNG, ::Type{TracedReal{$T}}, dims::Dims) = as_array(node_of($draw(rng, $T, dims)))
+        Random.$draw(rng::AbstractRNG, T::Type{TracedReal{$T}}, n::Integer, dims::Integer...) = $draw(rng, T, Dims((n, dims...)))
+        Random.$draw(T::Type{TracedReal{$T}}, dims::Dims) = $draw(Random.default_rng(), T, dims)
+        Random.$draw(T::Type{TracedReal{$T}}, n::Integer, dims::Integer...) = $draw(T, Dims((n, dims...)))
+    end
+end
 
 function Base.hash(x::TracedReal, seed::UInt)
     is_live(x.node) && refuse("A traced value is hashed, and equal values with different gradients would be taken for one. Key by position instead.")

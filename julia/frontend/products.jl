@@ -69,7 +69,14 @@ end
     nodes = matrix_pair(a, b, Float64)
     structure = a isa Union{LowerTriangular,UnitLowerTriangular,Diagonal} ? IR.LOWER : a isa Triangular ? IR.UPPER : IR.GENERAL
     matrix, is_square = shaped(nodes[1]), size(a, 1) == size(a, 2)
-    value = (structure == IR.LOWER ? LowerTriangular(matrix) : structure == IR.UPPER ? UpperTriangular(matrix) : matrix) \ shaped(nodes[2])
+    system = !is_square ? qr(matrix, ColumnNorm()) : structure == IR.LOWER ? LowerTriangular(matrix) :
+             structure == IR.UPPER ? UpperTriangular(matrix) : matrix
+    if !is_square && all(isfinite, matrix) && rank(system) < minimum(size(matrix))
+        is_live(nodes[1]) && refuse("The matrix of this least-squares problem does not have full rank, so the solution has no derivative. " *
+                                    "Drop the dependent columns, or regularise: `(a'a + λ * I) \\ (a'b)`.")
+        return product(pinv(matrix), b)
+    end
+    value = system \ shaped(nodes[2])
     node = record(vec(value), shape_vector(value), nodes; may_fail=!is_square) do xs
         x = is_square ? IR.solve(xs[1], xs[2], structure) : least_squares(xs[1], xs[2])
         any(isnan, value) ? x : guard_success(x)

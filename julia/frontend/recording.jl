@@ -14,6 +14,15 @@ inputs_of(call::Recording) = call.operands[1:length(leaf_trees(call.arguments))]
 results_in(tree::Tree, nodes::Vector{Node}) =
     assemble(tree, Any[as_result(node, leaf.kind === :number) for (node, leaf) in zip(nodes, leaf_trees(tree))])
 
+"A write into one of the `leaves` would have shown in another that shares its memory, but not in that one's copy."
+function check_unshared(arguments::Tree, leaves::Vector{Any}, written::Ints)
+    for i in written, j in eachindex(leaves)
+        i != j && leaves[j] isa AbstractArray && Base.mightalias(leaves[i], leaves[j]) || continue
+        paths = leaf_paths(arguments, "args")
+        refuse("The function writes into $(paths[i]), which shares its memory with $(paths[j]). Pass a `copy` of one, or pass the array once.")
+    end
+end
+
 "Call `f` on `tape`, with a traced copy of each of the `leaves` of its `arguments`."
 @nospecializeinfer function record_call(@nospecialize(f), tape::Tape, leaves::Vector{Any}, arguments::Tree)
     given = Node[node_of(leaf) for leaf in leaves]
@@ -21,8 +30,9 @@ results_in(tree::Tree, nodes::Vector{Node}) =
     callee = Ref{Any}(f)  # or the closure would be compiled again for each `f`
     return recording_on(tape) do
         inputs = Node[node_on(tape, new_input(tape, node), node.value, node.type.shape) for node in given]
-        args = assemble(arguments, Any[leaf isa Number ? as_number(node) : as_array(node) for (leaf, node) in zip(leaves, inputs)])
-        results, result = flatten(invokelatest(callee[], args...))
+        copies = Any[leaf isa Number ? as_number(node) : as_array(node) for (leaf, node) in zip(leaves, inputs)]
+        results, result = flatten(invokelatest(callee[], assemble(arguments, copies)...))
+        check_unshared(arguments, leaves, findall(i -> copies[i] isa TracedArray && copies[i].storage.node !== inputs[i], eachindex(copies)))
         outputs = Node[node_of(leaf) for leaf in results]
         tape_for(outputs)
         tape.builder.source = NO_SOURCE

@@ -62,13 +62,13 @@ end
 
 function LinearAlgebra.norm(x::TracedArray, p::Real=2)
     (isempty(x) || p == 0) && return sum(float.(x .!= 0))
-    p == 1 && return sum(abs, float(x))
+    p isa PlainReal && p == 1 && return sum(abs, float(x))
     p isa PlainReal && isinf(p) && return p > 0 ? maximum(abs, float(x)) : minimum(abs, float(x))
     # Scaled, so that powers neither overflow nor vanish. The result does not depend on the scale.
     largest = IR.stop_gradient(fill(maximum(abs, float(x))))
     scale = ifelse.((largest .> 0) .& isfinite.(largest), largest, one(eltype(largest)))
     scaled, exponent = x ./ scale, convert(typeof(scale), p)
-    return scale * (p == 2 ? sqrt(sum(abs2, scaled)) : sum(abs.(scaled) .^ exponent)^inv(exponent))
+    return scale * (p isa PlainReal && p == 2 ? sqrt(sum(abs2, scaled)) : sum(abs.(scaled) .^ exponent)^inv(exponent))
 end
 
 LinearAlgebra.normalize(x::TracedArray, p::Real=2) = x ./ norm(x, p)

@@ -40,7 +40,8 @@ end
     remember_escape(x)
     frame = user_frame(backtrace())
     refuse("A traced value is converted to $target, which would drop its gradient. To write it into an array, make that with " *
-           "`similar(x)` or `zeros(eltype(x), n)`. To keep it in a struct, give the field a type parameter. To pass it to code " *
+           "`similar(x)` or `zeros(eltype(x), n)`. To keep it in a struct, give the field a type parameter. To print a " *
+           "number, pass it through `PyJDiff.stop_gradient`. To pass it to code " *
            "that needs plain numbers, such as a ccall, give the function a rule" * rule_hint(frame), source_of(frame))
 end
 
@@ -65,6 +66,8 @@ end
     return assemble(tree, Any[plain(leaf) for leaf in leaves])
 end
 
+const RESIZERS = (resize!, push!, pushfirst!, pop!, popfirst!, append!, prepend!, insert!, deleteat!, splice!, empty!)
+
 "Refuse in place of `error` if it arose only because a value is traced."
 @nospecializeinfer function explain_escape(@nospecialize(error), stack::Vector)
     if error isa TypeError && error.got isa Tracer && plain(error.got) isa error.expected
@@ -76,6 +79,8 @@ end
     f, args = error.f === Core.kwcall ? (error.args[2], error.args[3:end]) : (error.f, error.args)
     position = findfirst(arg -> !(arg isa Union{Complex,AbstractArray{<:Complex}}) && holds_tracers(arg), args)
     position === nothing && return
+    f in RESIZERS && args[1] isa TracedArray &&
+        refuse("A traced array cannot change its length. Concatenate, as in `[x; v]`, or work on `collect(x)`.", source_of(user_frame(stack)))
     plain_args = without_tracers(args)
     invokelatest(applicable, f, plain_args...) || return
     remember_escape(args[position])

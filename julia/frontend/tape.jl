@@ -5,6 +5,8 @@
 struct Speculation
     choices::Vector{Bool}
     conditions::Vector{Traced}
+    "Whether it was given up, should the user's code catch that."
+    has_failed::Base.RefValue{Bool}
 end
 
 @kwdef mutable struct Tape
@@ -137,7 +139,7 @@ end
 function decided(node::Node)
     tape = tape_for([node])
     tape !== nothing && tape.replayed || return node.value
-    tape.speculation === nothing || throw(CannotLift())
+    tape.speculation === nothing || give_up(tape.speculation)
     haskey(tape.imported, (:guarded, node)) && return node.value
     locate!(tape, true)
     expected = constant(copy(node.value), node.type.shape)

@@ -1,9 +1,9 @@
 # Arguments and results are trees: tuples, named tuples, structs, and arrays and dictionaries of these.
 
 """
-Where the leaves of a value lie. `kind` is `:number` or `:array` for a leaf; `:tuple`; `:named`,
-`:dict`, `:list` or `:struct`, whose `model` is the names, the type and keys, the size or the type;
-or `:static` for a `model` that holds no leaf.
+Where the leaves of a value lie. `kind` is `:number` or `:array` for a leaf, whose `model` is its
+`wrapper_of`; `:tuple`; `:named`, `:dict`, `:list` or `:struct`, whose `model` is the names, the type and
+keys, the size or the type; or `:static` for a `model` that holds no leaf.
 """
 struct Tree
     kind::Symbol
@@ -21,6 +21,30 @@ end
 Base.:(==)(a::Tree, b::Tree) = a.kind === b.kind && a.model === b.model && a.children == b.children
 Base.hash(tree::Tree, seed::UInt) = foldl((h, child) -> hash(child, h), tree.children; init=hash(objectid(tree.model), seed))
 
+"Whether values with the trees `a` and `b` have their leaves in the same places."
+function same_layout(a::Tree, b::Tree)
+    a.kind === b.kind && length(a.children) == length(b.children) || return false
+    # The parameters of a struct differ while it is traced.
+    same_model = a.kind === :struct ? a.model.name === b.model.name : isequal(a.model, b.model)
+    return same_model && all(map(same_layout, a.children, b.children))
+end
+
+"A leaf is a dense array, but Julia dispatches on LinearAlgebra's wrappers. This names the one of `x`, if any."
+@nospecializeinfer function wrapper_of(@nospecialize(x))
+    x isa Union{Row,Diagonal,Triangular,SelfAdjoint} || return nothing
+    return typeof(x).name.wrapper
+end
+
+@nospecializeinfer function rewrapped(@nospecialize(Wrapper), @nospecialize(x))
+    Wrapper === nothing && return x
+    Wrapper <: Union{Adjoint,Transpose} && return Wrapper(vec(x))
+    Wrapper === Diagonal && return Diagonal(diag(x))
+    return Wrapper(Wrapper <: Union{Symmetric,Hermitian} ? symmetric_mean(x) : x)
+end
+
+"`x`, which is symmetric, read from both triangles so that its gradient is symmetric too."
+@nospecializeinfer symmetric_mean(@nospecialize(x)) = eltype(x) <: TracedReal ? (x .+ x') ./ 2 : x
+
 "What is not looked into."
 const Atom = Union{Number,AbstractString,Symbol,Type,Module,AbstractRNG,IO,Task,AbstractSet,Ptr,Method,Expr}
 
@@ -37,7 +61,7 @@ end
 @nospecializeinfer function flatten!(leaves::Vector{Any}, @nospecialize(x), @nospecialize(takes), ancestors::Vector{Any})::Tree
     if takes(x)::Bool
         push!(leaves, x)
-        return Tree(x isa Number ? :number : :array, nothing, Tree[])
+        return Tree(x isa Number ? :number : :array, wrapper_of(x), Tree[])
     end
     (x isa Complex || x isa AbstractArray{<:Complex}) && refuse_type(typeof(x))
     kind, model, parts = any(a -> a === x, ancestors) ? (:static, x, Any[]) : parts_of(x)
@@ -70,7 +94,7 @@ assemble(tree::Tree, leaves::Vector; as_gradient::Bool=false) = assemble!(tree, 
 
 function assemble!(tree::Tree, remaining::Vector{Any}, as_gradient::Bool)
     (; kind, model) = tree
-    is_leaf(tree) && return pop!(remaining)
+    is_leaf(tree) && return as_gradient ? pop!(remaining) : rewrapped(model, pop!(remaining))
     kind === :static && return as_gradient ? nothing : model
     parts = Any[assemble!(child, remaining, as_gradient) for child in tree.children]
     kind === :tuple && return (parts...,)

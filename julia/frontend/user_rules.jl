@@ -80,9 +80,6 @@ function (call::FlatCall)(arrays::Vector{Any})
     return same_layout(tree, call.result) ? leaves : nothing
 end
 
-same_layout(a::Tree, b::Tree) = a.kind === b.kind && length(a.children) == length(b.children) &&
-                                (a.kind !== :static || isequal(a.model, b.model)) && all(map(same_layout, a.children, b.children))
-
 "Record an opaque call, and return its results."
 function record_opaque(tape::Tape, name::String, call::FlatCall, inputs::Vector{Node}, types::Vector{IRType}, why::String)
     opaque = IR.interned_opaque(call_key(call), name, call, IRType[node.type for node in inputs], types, why)
@@ -147,10 +144,10 @@ plain_tree(tree::Tree, nodes::Vector{Node}) =
     all(isnothing, rules) && return call_without_rule(f, args, options)
     name, tape = function_name(f), tape_for(inputs)
     holds_tracers(options) && refuse("A keyword argument of $name is traced, and rules are for positional ones. Pass it by position.")
+    tape === nothing && return untraced(f, plain_args...; options...)
+    before = Any[copy(leaf) for leaf in flatten((plain_args...,), is_operand)[1]]
     value = untraced(f, plain_args...; options...)
-    tape === nothing && return value
-    after = flatten((plain_args...,), is_operand)[1]
-    length(after) == length(inputs) && all(i -> after[i] isa Number || same_bits(vec(after[i]), inputs[i].value), eachindex(inputs)) ||
+    isequal(flatten((plain_args...,), is_operand)[1], before) ||
         refuse("$name has a rule and writes into an argument, which the rule cannot account for. Give the rule to a function that returns a new array.")
     f isa Each && !is_numeric(value) && return each_element(f.f, args, joint_shape(args))
     results, result = flatten(value, is_operand)
@@ -229,6 +226,7 @@ end
 
 "The tree of `dy`, in which a struct is a named tuple."
 function cotangent_tree(tree::Tree)
+    is_leaf(tree) && return Tree(tree.kind, nothing, Tree[])
     children = Tree[cotangent_tree(child) for child in tree.children]
     return tree.kind === :struct ? Tree(:named, fieldnames(tree.model), children) : Tree(tree.kind, tree.model, children)
 end

@@ -67,6 +67,8 @@ function RuleHead(call)
         call = call.args[1]
     end
     Meta.isexpr(call, :call) || throw(ArgumentError("a rule starts with a call, not with `$call`"))
+    Meta.isexpr(call.args[1], :(::)) &&
+        throw(ArgumentError("a rule is for a named function; let `$call` call one that takes the object as an argument"))
     arguments = call.args[2:end]
     keywords = !isempty(arguments) && Meta.isexpr(arguments[1], :parameters) ? popfirst!(arguments).args : Any[]
     has_rest = !isempty(arguments) && Meta.isexpr(arguments[end], :...)
@@ -85,14 +87,25 @@ end
 @noinline is_primitive(@nospecialize(f), count::Int) =
     any(p -> p.func === f && p.arity + length(p.param_types) == count, values(PRIMITIVES))
 
+"Call `rule`, a user's for the primitive `name`. It gets the IR's own values, on which few functions are defined."
+function in_primitives(rule::Function, name::String, source::Source)
+    try
+        return rule()
+    catch error
+        error isa MethodError || rethrow()
+        throw(ProgramError(:no_rule, "$name is a primitive, so its rule must be written in primitives, with dots, but it calls `$(error.f)`. " *
+                                     "Add the dots, or annotate an argument to make it a rule for Julia alone.", source))
+    end
+end
+
 function rule_definition(call, argument, gradient, line::LineNumberNode, home::Module)
     head = RuleHead(call)
     position = argument isa Int ? argument : findfirst(==(argument), head.names)
     position === nothing && throw(ArgumentError("`$argument` is not an argument of `$call`"))
     body = Expr(:block, line, gradient)
     signature = :($(@__MODULE__).gradient_rule(::typeof($(head.f)), ::Val{$position}, dy, y, $(head.names...)))
-    for_primitive = Expr(:function, signature, body)
-    home === (@__MODULE__) && return esc(for_primitive)
+    home === (@__MODULE__) && return esc(Expr(:function, signature, body))
+    for_primitive = Expr(:function, signature, :($in_primitives(() -> $body, $(string(head.f)), $(Source(string(line.file), line.line)))))
     definition = user_rule_definition(head, position, gradient isa ZeroTangent ? gradient : body, line, home)
     if all(==(Any), head.types) && !head.has_rest && isempty(head.keywords)
         definition = :($is_primitive($(head.f), $(length(head.names))) ? $for_primitive : $definition)

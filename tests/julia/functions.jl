@@ -28,6 +28,7 @@ end
         ifelse.(A .> 1, A, 0) .+ (A .<= 1) .* abs2.(x) .+ clamp.(A, 0.8, 1.2) .+ Float64.(A) .* .!isnan.(A)
         leaky.(A) + map((a, b) -> a * b, A, A) - 2A / x[1]
         (s = x[1]; map(v -> s * v^2, z))
+        (v -> try round(Int, v) * v catch; v end).(3x)
         newton_root.(x) .* (1.0, 2.0, 3.0)
     end
     @test statements(v -> leaky.(v), sample(50)) == statements(v -> leaky.(v), sample(5))
@@ -41,6 +42,8 @@ end
 @testset "a broadcast function with effects runs once for each element" begin
     rng, twin = Xoshiro(1), Xoshiro(1)
     @test grad(v -> sum(map(e -> e * rand(rng), v)), z)[2][1] == [rand(twin) for _ in z]
+    noisy(rng) = v -> (jitter = e -> e * rand(rng); sum(jitter.(jitter.(v) .+ 1) .* randn(rng, eltype(v), 4)) * rand(rng, eltype(v)))
+    @test grad(noisy(Xoshiro(2)), z)[1] ≈ noisy(Xoshiro(2))(z)
     @test allunique(grad(v -> sum(v .* rand.()), z)[2][1])
 end
 
@@ -102,11 +105,14 @@ end
     @agree (A, x) begin
         overwritten!(A, x)
         recurrence(x)
+        (float(x)[1] = 0; @views x[[2, 2, 3]] .+= A[:, 1]; x[[2, 2]] .*= A[1:2, 2]; x)
         mul!(copy(x), A, A[1, :], 2.0, x[1])
     end
     given = copy(x)
     grad(v -> sum(recurrence(v)), given)
     @test given == x
+    @test_throws "shares its memory with args[2]" grad((a, b) -> (a[1] = 0; sum(b)), given, view(given, 1:2))
+    @test grad(dot, x, x)[2] == (x, x)
     weights = ones(3)
     @test grad(v -> (first = dot(v, weights); weights .= 2; first + dot(v, weights)), x)[2] == (fill(3.0, 3),)
 end
@@ -130,4 +136,24 @@ end
     @test_throws SingularException grad(a -> sum(a \ x), zeros(3, 3))
     @test_throws PosDefException grad(a -> sum(cholesky(Symmetric(a)).U), -S)
     @test_throws "differs" trace(a -> a \ x, S)(zeros(3, 3))
+    collinear = [1.0 2; 2 4; 3 6]
+    @test grad(v -> sum(collinear \ v), x)[2][1] ≈ fill(3, 3) .* (1:3) / 70
+    @test_throws "full rank" grad(a -> sum(a \ x), collinear)
+end
+
+@testset "a library's shortcut at a special value keeps the gradient" begin
+    origin, diagonal = zeros(2), [2.0 0; 0 3]
+    @agree (origin,) begin
+        sind.(origin) + cosd.(origin .+ 90) + tand.(origin) + cosc.(origin .+ [0, 0.3]) + sinc.(origin .+ [0.1, 0.3])
+        norm([1, 2] .+ origin[1], 2 + origin[2]) + det([origin[1] 1; origin[2] 1])
+    end
+    for f in (exp, expm1, log, sin, cos, sinpi, z -> z^1.5, z -> z^-2.0, z -> 2^z), at in (2.0 + 0im, 1.0im)
+        value, (slope, _) = grad((a, b) -> imag(f(complex(a, b))), reim(at)...)
+        @test isapprox(value, imag(f(at)); atol=1e-12) && isapprox(slope, imag(f(at + 1e-6) - f(at - 1e-6)) / 2e-6; atol=1e-6)
+    end
+    @test hessian(sinc, 0.0) ≈ -pi^2 / 3
+    @test grad(a -> sum(factorize(a) \ ones(2)), diagonal)[2][1] ≈ -[1/4 1/6; 1/6 1/9]
+    @test_throws PyJDiff.ProgramError grad(a -> sum(a^0.5), diagonal)
+    @test_throws PyJDiff.ProgramError grad(a -> sum(cos(a)), diagonal)
+    @test grad(a -> issymmetric(a) * logdet(cholesky(collect(a))), diagonal)[2][1] ≈ inv(diagonal)
 end

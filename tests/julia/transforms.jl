@@ -51,6 +51,9 @@ end
     @test vjp(k -> Spring(k, [k, 2k]), 1.0)[2]((rest=[1.0, 1.0],)) == (3.0,)
     @test grad(x -> x > 0 ? x : 0, -1.0) == (0, (NO,))
     @test grad(x -> x[]^2, fill(3.0))[2] == (fill(6.0),)
+    @test grad(row -> row * [1.0, 2.0], [3.0, 4.0]') == (11, ([1 2],))
+    @test grad(a -> sum(abs2, eigvals(a)), Symmetric([1.0 2; 0 3]))[2][1] ≈ [2 4; 4 6]
+    @test vjp(a -> Diagonal(2a.diag), Diagonal([1.0, 2.0]))[1] isa Diagonal
     @test_throws "Convert it with `float`" grad(*, 2.0, 3)
     @test_throws "Use vjp or jacobian" grad(identity, [1.0])
     @test_throws "cannot trace a ComplexF64" grad(abs, 1.0im)
@@ -110,6 +113,7 @@ end
     @test_throws "differs" program((ones(2, 3), -2.0))
     @test_throws "The program takes" program((ones(3, 2), 2.0))
     @test derivative(s -> program((ones(2, 3), s))^2, 1.0) == 72
+    @test_throws "not nested like" trace(p -> p.a - p.b, (a=1.0, b=2.0))((b=2.0, a=1.0))
     picks = trace((x, i, n) -> x[i] .* n .+ sum(x[x .> 2]), [1.0, 2.0, 3.0], [1, 1], 2)
     @test picks([4.0, 1.0, 2.0], [3, 1], 2) == [8, 12]
     @test_throws "out of bounds" picks([4.0, 1.0, 2.0], [0, 1], 2)
@@ -129,6 +133,10 @@ c_cosine(x) = ccall((:cos, Base.libm_name), Float64, (Float64,), x)
     @test_throws "`similar(x)`" grad(x -> sum(zeros(2) .= x), v)
     @test_throws "`similar(x)`" grad(x -> sum([0, 0] .= x), v)
     @test_throws "`similar(x)`" grad(x -> try Float64(x) catch; 0.0 end, 1.0)
+    @test_throws "`similar(x)`" grad(x -> sum([true, true] .= x), ones(2))
+    @test_throws "`[x; v]`" grad(x -> sum(push!(x, 1)), v)
+    @test derivative(x -> x * Float64(PyJDiff.stop_gradient(x)), 3.0) == 3
+    @test_throws "differs" trace(x -> x * Float64(PyJDiff.stop_gradient(x)), 3.0)(4.0)
     @test_throws "type parameter" grad(x -> sum(Fixed(x).values), v)
     @test_throws ["`values::Vector{Float64}` of Fixed", "type parameter"] grad(s -> sum(s.values), Fixed(v))
     @test_throws "type parameter" grad(x -> x::Float64, 1.0)

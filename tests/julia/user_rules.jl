@@ -31,6 +31,18 @@ energy(s::Spring) = s.stiffness
 noise(x::Float64) = x + rand()
 @nodiff noise(x)
 
+corner(a) = a[1]
+corner(a::Diagonal) = 5a[1]
+@diffrule corner(a) a 7dy
+frozen(tree) = sum(first(values(tree)))
+@nodiff frozen(tree)
+
+@testset "a rule sees through wrappers and containers" begin
+    @test grad(v -> corner(Diagonal(v)), [1.0, 2.0]) == (5, ([7, 7],))
+    @test derivative(x -> x * frozen(Dict(:a => x)) + x * frozen((layer=(w=x,),)) + x * frozen([(x, x)]), 1.0) == 4
+    @test_throws "named function" @macroexpand @diffrule (layer::Layer)(x) x dy
+end
+
 @testset "dispatch, varargs, several results and structs" begin
     @test derivative(kind, [1.0]) == [8] && derivative(kind, [1.0f0]) == [4] && derivative(kind, 1.0) == 7
     @test derivative(kind, (1.0, 2.0)) == (10, NO)
@@ -52,7 +64,9 @@ clip(x) = x
 cubed(m::Matrix{Float64}) = permutedims(m .^ 3)
 @diffrule cubed(m) m (vjp(a -> permutedims(a .^ 3), m::Matrix{Float64})[2](dy))[1]
 bump!(x) = (x[1] += 1; sum(x))
+bump!(x, calls) = (calls[] += 1; x)
 @diffrule bump!(x) x dy
+@diffrule bump!(x, calls) x dy
 
 @testset "rules that can and cannot be traced" begin
     @test derivative(x -> derivative(y -> derivative(z -> c_exp(2z), y), x), 0.5) ≈ 8ℯ
@@ -67,6 +81,7 @@ bump!(x) = (x[1] += 1; sum(x))
     m, w = sample(2, 3), sample(3, 2)
     @test derivative(a -> sum(cubed(sin.(a)) .* w), m) ≈ 3 .* sin.(m) .^ 2 .* cos.(m) .* w'
     @test_throws "writes into an argument" grad(bump!, [1.0])
+    @test_throws "writes into an argument" grad(x -> bump!(x, Ref(0)), 1.0)
     program = trace(cubed, m)
     @test program(2m) ≈ 8cubed(m) && occursin("opaque(%1, cubed)", string(program))
     copy = PyJDiff.decode_program(PyJDiff.parse_json(PyJDiff.json_text(PyJDiff.encode(program.program))))
@@ -80,6 +95,8 @@ end
     @eval @diffrule asinh(x) x 6 .* dy
     @test derivative(c_exp, 0.0) == 5 && derivative(asinh, 0.0) == 6
     @test PyJDiff.generation() != before
+    @eval @diffrule asinh(x) x dy / sqrt(x^2 + 1)
+    @test_throws ["with dots", "user_rules.jl"] derivative(asinh, 0.0)
     @eval @diffrule asinh(x) x dy ./ hypot.(x, 1)
 end
 
