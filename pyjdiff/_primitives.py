@@ -43,7 +43,8 @@ def _region(start: Shape, step: Shape, shape: Shape) -> tuple[Any, ...]:
 
 
 def _set_slice(x: Array, v: Array, start: Shape, step: Shape) -> Array:
-    x[_region(start, step, v.shape)] = v
+    # NumPy does not protect an assignment between two vectors from their overlap.
+    x[_region(start, step, v.shape)] = v.copy() if np.may_share_memory(x, v) else v
     return x
 
 

@@ -395,3 +395,22 @@ def test_nothing_global_changes():
     draw = np.random.default_rng(0).normal()
     assert pjd.grad(f)(1.0) == draw
     assert seen == [(np.ndarray, np.ndarray, draw)]
+
+
+def views_of_a_scalars_array(x):
+    for array in ((x[0] * x[1])[...], np.asarray(x[0] + 1), np.array(x[2] ** 2)):
+        np.expand_dims(array, 0)[0] *= x[1]
+        array.reshape(-1)[:] += x[2]
+        x = x + array
+    return np.sum(x**2)
+
+
+def overlap_through_new_axes(x):
+    y = np.concatenate([x, x[:2] ** 2])
+    y[::2, None] = y[:3].reshape(3, 1)
+    return np.sum(y**3 * np.arange(5))
+
+
+@pytest.mark.parametrize("f", [views_of_a_scalars_array, overlap_through_new_axes])
+def test_writes_where_the_traced_layout_is_not_numpys(f):
+    assert_differentiates(f, np.array([0.3, -0.7, 1.1]))

@@ -65,6 +65,9 @@ class Tracer:
     )
 
     def __init__(self, node: Node, kind: Kind = ARRAY) -> None:
+        if kind is ARRAY and type(node.value) is not np.ndarray:
+            # Views are recognised by their memory, and a scalar has none to share.
+            node = Node(node.tape, node.id, np.asarray(node.value), node.regions)
         self._node = node
         self._kind = kind
         self._scope = node.tape.scope
