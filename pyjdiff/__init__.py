@@ -1,7 +1,7 @@
 """Exact, fast gradients of ordinary NumPy code."""
 
 from pyjdiff import _numpy as _numpy  # registers NumPy's functions with the tracer
-from pyjdiff import tree
+from pyjdiff import julia, tree
 from pyjdiff._check import check_grads
 from pyjdiff._control.checkpoint import checkpoint
 from pyjdiff._control.cond import cond
@@ -28,6 +28,7 @@ __all__ = [
     "hessian",
     "jacobian",
     "jit",
+    "julia",
     "jvp",
     "scan",
     "stop_gradient",

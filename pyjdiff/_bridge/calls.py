@@ -1,54 +1,57 @@
-"""The two calls into Julia (see `julia/bridge.jl`). They release the GIL, and take turns."""
+"""The two calls into Julia (see `julia/bridge.jl`). They release the GIL, and take turns.
 
+A request is a conversation. When its Julia code calls Python, the request returns with that call,
+and a further request hands Julia the outcome. So Python code runs on the thread that asked, while
+no lock is held and no Julia frame is on the stack (see `julia/crossing/conversations.jl`).
+"""
+
+import contextlib
 import ctypes
 import functools
-import json
+import itertools
 import os
 import threading
+from collections import deque
 from typing import Any, NoReturn
 
-from pyjdiff._errors import DifferentiationError, GuardFailed, explain
-
-_EXCEPTIONS: dict[str, type[Exception]] = {
-    "no_rule": DifferentiationError,
-    "undefined": DifferentiationError,
-    "guard": GuardFailed,
-    "index": IndexError,
-    "memory": MemoryError,
-}
-
-
-class JuliaError(RuntimeError):
-    """An exception from Julia that has no counterpart in Python."""
+from pyjdiff._bridge import messages
+from pyjdiff._bridge.failures import Failures
+from pyjdiff._bridge.messages import Message
+from pyjdiff._errors import explain
 
 
 class _Connection:
     def __init__(self) -> None:
+        from pyjdiff._bridge.runtime import has_juliacall
         from pyjdiff._bridge.startup import start  # `import pyjdiff` stays quick
 
-        runtime, request, run = start()
+        self._runtime, request, run = start()
+        self._has_juliacall = has_juliacall
         text, handle = ctypes.c_char_p, ctypes.c_ssize_t
-        self.request = functools.partial(runtime.call, ctypes.CFUNCTYPE(text, text)(request))
-        self.run = functools.partial(runtime.call, ctypes.CFUNCTYPE(text, handle, text)(run))
-        self.ask("configure", object_header=object.__basicsize__, blas_threads=_blas_threads())
+        self._request = ctypes.CFUNCTYPE(text, text)(request)
+        # Julia code that juliacall's users write may call Python through PythonCall.
+        self._request_with_gil = ctypes.PYFUNCTYPE(text, text)(request)
+        self.run = functools.partial(self._runtime.call, ctypes.CFUNCTYPE(text, handle, text)(run))
+        settings = {"object_header": object.__basicsize__, "blas_threads": self._blas_threads()}
+        reply = self.exchange({"request": "configure", "id": next(_conversations), **settings})
+        #: Julia's world age, which any definition advances.
+        self.world = ctypes.c_size_t.from_address(Failures().result_of(reply))
 
-    def ask(self, request: str, **fields: Any) -> Any:
-        text = json.dumps({"request": request, **fields}, ensure_ascii=False, separators=(",", ":"))
-        return _answer(self.request(text.encode(errors="surrogateescape")))
+    def exchange(self, message: Message) -> Message:
+        request = self._request_with_gil if self._has_juliacall() else self._request
 
+        def job() -> Message:
+            text, _copies_to_keep = messages.write(message)
+            return messages.read(request(text))
 
-def _blas_threads() -> int | None:
-    """One for each core, as NumPy has, unless the user has chosen. Julia's default is half that."""
-    if any(name in os.environ for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")):
-        return None
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self._runtime.call(job, spawns=True)
 
-
-def _answer(reply: bytes) -> Any:
-    fields = json.loads(reply.decode(errors="surrogateescape"))
-    if "error" in fields:
-        raise _EXCEPTIONS.get(fields["error"], JuliaError)(fields["message"])
-    return fields["result"]
+    def _blas_threads(self) -> int | None:
+        """One for each core, as NumPy has, unless the user has chosen. Julia's default is half."""
+        chosen = any(name in os.environ for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"))
+        if chosen or not self._runtime.is_ours:
+            return None
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 class _Forked:
@@ -57,9 +60,23 @@ class _Forked:
         raise RuntimeError(explain(cause, "Start processes by 'spawn' or 'forkserver'."))
 
 
+class _Serving(threading.local):
+    #: The conversation whose call to Python this thread is in the middle of.
+    conversation: int | None = None
+
+
 # Re-entrant, for a signal handler that calls pyjdiff as a call into Julia returns.
 _lock = threading.RLock()
 _connection: Any = None
+_conversations = itertools.count()
+_serving = _Serving()
+
+#: Numbers what Julia holds for Python: programs and objects.
+handles = itertools.count()
+#: Handles that Julia drops at the next request; a finaliser may run at any time, so it cannot call.
+released: deque[int] = deque()
+#: Conversations that an interrupt made Python walk away from.
+_abandoned: deque[int] = deque()
 
 
 def _after_fork() -> None:
@@ -76,17 +93,55 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def ask(request: str, **fields: Any) -> Any:
-    """Send a request, starting Julia first if this is the first one."""
+def _drain(pending: deque[int]) -> list[int]:
+    taken = []
+    with contextlib.suppress(IndexError):
+        while True:
+            taken.append(pending.popleft())
+    return taken
+
+
+def connect() -> None:
+    """Start Julia, if that has not been done."""
     global _connection
     with _lock:
         if _connection is None:
             _connection = _Connection()
-        return _connection.ask(request, **fields)
+
+
+def _exchange(message: Message) -> Message:
+    with _lock:
+        connect()
+        chores = {"release": _drain(released), "abandon": _drain(_abandoned)}
+        return _connection.exchange(message | chores)
+
+
+def ask(request: str, **fields: Any) -> Any:
+    """Send a request, and serve the calls to Python that it leads to."""
+    id_, outer, failures = next(_conversations), _serving.conversation, Failures()
+    try:
+        reply = _exchange({"request": request, "id": id_, "within": outer, **fields})
+        while "callback" in reply:
+            from pyjdiff._crossing.incoming import serve
+
+            _serving.conversation = id_
+            outcome = failures.outcome_of(serve, reply["callback"])
+            reply = _exchange({"request": "resume", "id": id_, **outcome})
+    except BaseException:
+        _abandoned.append(id_)
+        raise
+    finally:
+        _serving.conversation = outer
+    return failures.result_of(reply)
 
 
 def run(handle: int, array_addresses: bytes) -> None:
     with _lock:
         failure = _connection.run(handle, array_addresses)
     if failure is not None:
-        _answer(failure)
+        Failures().result_of(messages.read(failure))
+
+
+def world_age() -> int:
+    """A number that changes when anything is defined in Julia. It takes no call to read."""
+    return _connection.world.value

@@ -1,5 +1,6 @@
 """Finding a Julia that pyjdiff can run in."""
 
+import ctypes
 import json
 import os
 import shutil
@@ -42,21 +43,46 @@ def cache_folder() -> Path:
 
 
 def find_julia() -> Julia:
-    """The Julia in PYJDIFF_JULIA, else juliacall's, else one on PATH, else our own."""
+    """The Julia in this process, else in PYJDIFF_JULIA, else on PATH, else our own."""
+    if running := running_julia():
+        return running
     if named := os.environ.get("PYJDIFF_JULIA"):
         way_out = f"Point it at Julia {VERSION_TEXT}, or unset it and pyjdiff will install one."
-        return _required(named, "PYJDIFF_JULIA names", way_out)
-    if running := getattr(sys.modules.get("juliacall"), "CONFIG", {}).get("exepath"):
-        way_out = f"A process holds one Julia: set PYTHON_JULIACALL_EXE to Julia {VERSION_TEXT}."
-        return _required(running, "juliacall is running", way_out)
+        return required_julia(named, "PYJDIFF_JULIA names", way_out)
     try:
         return _describe("julia")
     except Unsuitable:
         own = installed_julia(cache_folder(), VERSION_TEXT)
-        return _required(own, "pyjdiff installed", f"Delete {cache_folder()} to install it again.")
+        way_out = f"Delete {cache_folder()} to install it again."
+        return required_julia(own, "pyjdiff installed", way_out)
 
 
-def _required(command: str, origin: str, way_out: str) -> Julia:
+class _Options(ctypes.Structure):
+    """The leading fields of `jl_options`."""
+
+    _fields_ = (("quiet", ctypes.c_int8), ("banner", ctypes.c_int8), ("bindir", ctypes.c_char_p))
+
+
+def running_julia() -> Julia | None:
+    """The Julia that juliacall has started, or that has started this Python."""
+    library = getattr(sys.modules.get("juliacall"), "CONFIG", {}).get("lib")
+    if library is None and os.name == "posix":
+        library = ctypes.CDLL(None)
+    if not (hasattr(library, "jl_is_initialized") and library["jl_is_initialized"]()):  # type: ignore[index]
+        return None
+    bindir = os.fsdecode(_Options.in_dll(library, "jl_options").bindir)  # type: ignore[arg-type]
+    way_out = f"A process holds one Julia: set PYTHON_JULIACALL_EXE to Julia {VERSION_TEXT}."
+    return required_julia(os.path.join(bindir, "julia"), "This process is running", way_out)
+
+
+def users_depots() -> list[str]:
+    """Where the user's own Julia keeps the packages that it has installed."""
+    default, named = os.path.expanduser("~/.julia"), os.environ.get("JULIA_DEPOT_PATH", default)
+    first, *others = named.split(os.pathsep)
+    return [os.path.expanduser(depot) for depot in (first or default, *others) if depot]
+
+
+def required_julia(command: str, origin: str, way_out: str) -> Julia:
     try:
         return _describe(command)
     except Unsuitable as reason:

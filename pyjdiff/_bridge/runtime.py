@@ -4,12 +4,19 @@ Julia gets no signal handlers: with them it runs a listener that steals SIGINT a
 after Python's handlers are put back. But without its SIGSEGV handler, a thread that enters or
 exits Julia while another collects garbage crashes. So only two threads ever run Julia, in turn,
 and neither exits: Python's main thread, and a thread of ours that works for all the others.
+
+Ours starts Julia, so it alone serves `Threads.@spawn`, and the user's Julia code runs on it.
+
+juliacall enters Julia from the main thread without taking turns with us. So once it is imported,
+the main thread makes its own calls, and ours works with collection switched off.
 """
 
 import contextlib
 import ctypes
+import functools
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -22,6 +29,10 @@ _OPTIONS = ("--startup-file=no", "--threads=1,0", "--gcthreads=1", "--handle-sig
 _STACK_BYTES = 16 << 20
 
 
+def has_juliacall() -> bool:
+    return "juliacall" in sys.modules
+
+
 class Runtime:
     def __init__(self, julia: Julia) -> None:
         self.julia = julia
@@ -30,14 +41,12 @@ class Runtime:
         except OSError as error:
             way_out = "Name another Julia in PYJDIFF_JULIA."
             raise RuntimeError(explain(f"Julia cannot be loaded: {error}", way_out)) from None
-        #: False if someone else, such as juliacall, started it.
+        #: False if juliacall started it, or if it started Python.
         self.is_ours = not self._library.jl_is_initialized()
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
-        self._is_shared = False
-        if self.is_ours:
-            previous = threading.stack_size(_STACK_BYTES)
-            threading.Thread(target=self._serve, name="julia", daemon=True).start()
-            threading.stack_size(previous)
+        self._has_thread = self._is_shared = False
+        #: Whether our thread may be at work. It goes on after Ctrl-C has ended our wait for it.
+        self._is_busy = False
 
     def _serve(self) -> None:
         while True:
@@ -46,23 +55,64 @@ class Runtime:
                 done.set_result(job())
             except Exception as error:
                 done.set_exception(error)
+            del job, done
 
     def _on_own_thread(self, job: Callable[[], Any]) -> Any:
-        if not self.is_ours:
-            return job()
+        if not self._has_thread:
+            self._has_thread = True
+            if not self.is_ours:
+                self._jobs.put((self._join_julia, Future()))
+            previous = threading.stack_size(_STACK_BYTES)
+            threading.Thread(target=self._serve, name="julia", daemon=True).start()
+            threading.stack_size(previous)
         done: Future[Any] = Future()
+        self._is_busy = True
         self._jobs.put((job, done))
-        return done.result()
+        try:
+            return done.result()
+        finally:
+            self._is_busy = not done.done()
 
-    def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call a `@cfunction`, after `share`. Callers must take turns."""
+    def _join_julia(self) -> None:
+        library = self._holding_the_gil()
+        library.jl_adopt_thread()
+        library.jl_enter_threaded_region()
+        library.jl_gc_safe_enter()
+
+    def _holding_the_gil(self) -> ctypes.PyDLL:
+        """libjulia for calls during which juliacall, which needs the GIL, cannot be collecting."""
+        return ctypes.PyDLL(self.julia.library)
+
+    def _without_collecting(self, job: Callable[[], Any]) -> Any:
+        enable = self._holding_the_gil().jl_gc_enable
+        was_enabled = enable(0)
+        try:
+            return job()
+        finally:
+            enable(was_enabled)
+
+    def call(self, function: Callable[..., Any], *args: Any, spawns: bool = False) -> Any:
+        """Call a `@cfunction`, after `share`. Callers must take turns.
+
+        With `spawns`, it may run the user's code, which may wait for tasks of its own.
+        """
         if threading.current_thread() is threading.main_thread():
-            return function(*args)
-        return self._on_own_thread(lambda: function(*args))
+            if not (spawns and self.is_ours) or has_juliacall():
+                if self._is_busy:
+                    self._on_own_thread(lambda: None)
+                return function(*args)
+        job = functools.partial(function, *args)
+        if has_juliacall():
+            return self._on_own_thread(functools.partial(self._without_collecting, job))
+        # A Julia that started Python has its signal handlers, so any thread may enter it.
+        return self._on_own_thread(job) if self.is_ours else job()
 
     def evaluate(self, source: str) -> None:
         """Run Julia code, starting Julia if need be. It does nothing after `share`."""
-        self._on_own_thread(lambda: None if self._is_shared else self._include_string(source))
+        if self.is_ours:
+            self._on_own_thread(lambda: None if self._is_shared else self._include_string(source))
+        else:
+            self.call(self._include_string, source)
 
     def share(self) -> None:
         """Let the main thread in. Ours goes on serving from a call that never holds up the GC."""

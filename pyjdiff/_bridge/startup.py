@@ -3,12 +3,14 @@
 import ctypes
 import os
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
 from pyjdiff._bridge.install import announce
 from pyjdiff._bridge.locate import Julia, cache_folder, find_julia
 from pyjdiff._bridge.runtime import Runtime
+from pyjdiff._bridge.sharing import JuliacallWatch
 from pyjdiff._errors import explain
 
 _runtime: Runtime | None = None
@@ -40,7 +42,10 @@ def start() -> tuple[Runtime, int, int]:
     global _runtime
     if _runtime is None:
         _runtime = Runtime(find_julia())
-    _load_package(_runtime)
+        if _runtime.is_ours:
+            sys.meta_path.insert(0, JuliacallWatch(_runtime.julia))
+    if not _entry_points[1]:
+        _load_package(_runtime)
     if not _entry_points[1]:
         _precompile(_runtime.julia)
         _load_package(_runtime, even_if_stale=True)
@@ -52,10 +57,19 @@ def start() -> tuple[Runtime, int, int]:
     return _runtime, request, run
 
 
+def attach(request: int, run: int) -> None:
+    """Take the entry points from a Julia that has loaded the package by itself."""
+    _entry_points[:] = request, run
+
+
+def package_id() -> str:
+    """Julia source for the package, wherever it was loaded from."""
+    uuid = tomllib.loads((project_folder() / "Project.toml").read_text())["uuid"]
+    return f'Base.PkgId(Base.UUID("{uuid}"), "PyJDiff")'
+
+
 def _load_package(runtime: Runtime, even_if_stale: bool = False) -> None:
-    project = project_folder()
-    uuid = tomllib.loads((project / "Project.toml").read_text())["uuid"]
-    table = ctypes.addressof(_entry_points)
+    project, table = project_folder(), ctypes.addressof(_entry_points)
     runtime.evaluate(f"""
         let depot = {_julia_string(cache_folder() / "depot")}, project = {_julia_string(project)}
             if {str(runtime.is_ours).lower()}
@@ -65,10 +79,12 @@ def _load_package(runtime: Runtime, even_if_stale: bool = False) -> None:
                 depot in DEPOT_PATH || push!(DEPOT_PATH, depot)
                 project in LOAD_PATH || push!(LOAD_PATH, project)
             end
-            package = Base.PkgId(Base.UUID("{uuid}"), "PyJDiff")
-            if {str(even_if_stale).lower()} || Base.isprecompiled(package)
-                Core.eval(Main, :(const PyJDiff = $(Base.require(package))))
-                Core.eval(Main, :(PyJDiff.publish_entry_points(UInt({table}))))
+            package = {package_id()}
+            is_loaded = Base.root_module_exists(package)
+            if {str(even_if_stale).lower()} || is_loaded || Base.isprecompiled(package)
+                loaded = Base.require(package)
+                isdefined(Main, :PyJDiff) || Core.eval(Main, :(const PyJDiff = $loaded))
+                Core.eval(loaded, :(publish_entry_points(UInt({table}))))
             end
         end
     """)

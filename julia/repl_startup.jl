@@ -1,0 +1,2 @@
+# `pyjdiff julia` loads this before the prompt, or before the script that it was given.
+using PyJDiff

@@ -1,0 +1,5 @@
+import sys
+
+from pyjdiff._command import main
+
+sys.exit(main())

@@ -1,0 +1,132 @@
+"""Calling Julia from Python. During a trace Julia traces too, and its program joins the tape."""
+
+import contextlib
+import itertools
+import linecache
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._bridge import calls
+from pyjdiff._bridge.failures import JuliaError, Untraceable
+from pyjdiff._crossing import definitions
+from pyjdiff._crossing.loans import OPEN, Lender, opened
+from pyjdiff._crossing.splicing import splice
+from pyjdiff._crossing.values import (
+    JuliaObject,
+    decode,
+    encode,
+    from_juliacall,
+    is_from_juliacall,
+    kind_in_python,
+)
+from pyjdiff._errors import DifferentiationError, explain
+from pyjdiff._serialisation import decode as decode_program
+from pyjdiff._source import describe, user_source
+from pyjdiff._tracing.tape import CURRENT, Node, Tape, Value, refuse_foreign
+from pyjdiff._tracing.tracer import ARRAY, Tracer, freeze, node_of, wrap
+
+RAISED = "catches an error from a call between Python and Julia"
+
+#: How many pieces of source are kept, for the lines that errors show.
+_KEPT_SOURCES = 1000
+_sources = itertools.count(1)
+
+
+def evaluate(source: str) -> Any:
+    number = next(_sources)
+    name = f"<julia-{number}>"
+    linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+    linecache.cache.pop(f"<julia-{number - _KEPT_SOURCES}>", None)
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        sys.stdout.flush()  # so that what Julia prints comes after
+    return call(["own", "evaluate_in_main"], (source, name), {})
+
+
+def function_of(source: Any) -> Callable[..., Any]:
+    if isinstance(source, str):
+        found = evaluate(source.rstrip().removesuffix(";"))
+    else:
+        found = from_juliacall(source) if is_from_juliacall(source) else source
+    if type(found) is not JuliaObject:
+        cause = f"pjd.julia.function needs a Julia function, not a {type(found).__name__}."
+        way_out = 'Give it source such as "x -> 2x" or a name, or a function from juliacall.'
+        raise TypeError(explain(cause, way_out))
+    return found
+
+
+def call(callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    tape = CURRENT.tape
+    if tape is None:
+        reply = _ask(callee, args, kwargs, lambda _: refuse_foreign(), None)
+        return decode(reply["value"], lambda *_: refuse_foreign())
+    try:
+        return _call_traced(tape, callee, args, kwargs)
+    except Exception as error:
+        # The user may catch it, and then the trace holds only for values that raise.
+        tape.unrepeatable = RAISED
+        if isinstance(error, DifferentiationError) and tape.refusal is None:
+            tape.refusal = error
+        raise
+
+
+def _ask(
+    callee: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    traced: Callable[[Tracer], Any],
+    lender: Lender | None,
+) -> Any:
+    objects: list[Any] = []
+    arguments = encode((args, kwargs), traced, objects)
+    with opened(lender=lender):
+        return calls.ask("call", callee=callee, arguments=arguments, traced=lender is not None)
+
+
+def _call_traced(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    lender, could_be_plain = Lender(tape), []
+
+    def lend(tracer: Tracer, reluctantly: bool = False) -> Any:
+        node = node_of(tracer)
+        if not (node.is_differentiated or node.is_mapped):
+            # An integer may be a size or select a method, which takes a real `Int`.
+            if reluctantly or (node.ndim == 0 and node.dtype.kind not in "fc"):
+                return encode(freeze(tracer, "Julia"), lend)
+            could_be_plain.append(node)
+        return lender.lend(node, tracer._kind is ARRAY)
+
+    try:
+        reply = _ask(callee, args, kwargs, lend, lender)
+    except (JuliaError, Untraceable):
+        if not could_be_plain or tape.refusal is not None:
+            raise
+        reply = None
+    if reply is None:
+        # Under jit all data is traced, and that must not fail what works without it.
+        reply = _ask(callee, args, kwargs, lambda tracer: lend(tracer, True), lender)
+    tape.definitions = definitions.current() if tape.definitions is None else tape.definitions
+    tape.unrepeatable = reply["unrepeatable"] or tape.unrepeatable
+    inputs = [_input(lender, origin) for origin in reply["inputs"]]
+    outputs = splice(tape, decode_program(reply["program"]), inputs, set(reply["decisions"]))
+
+    def output(position: int, value: Any, is_array: bool) -> Any:
+        node = outputs[position]
+        return wrap(Node(tape, node.id, value, node.regions), kind_in_python(value, is_array))
+
+    return decode(reply["value"], output)
+
+
+def _input(lender: Lender, origin: list[Any]) -> Value:
+    match origin:
+        case ["returned", id_]:
+            return lender.lent[id_]
+        case ["traced", number, value, _, is_mapped] if OPEN.borrower is not None:
+            return OPEN.borrower.borrow(number, value, is_mapped)
+        case ["array", value]:
+            return np.asarray(value)
+    raise DifferentiationError(
+        "The Julia function uses a value that another of Julia's traces is differentiating.\n"
+        f"{describe(user_source())}\nPass that value to it as an argument."
+    )
