@@ -8,7 +8,7 @@ from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import Array, NoRule, implements, peek_all, run_plain
 from pyjdiff._numpy.elementwise import as_mask
-from pyjdiff._numpy.indexing import getitem, setitem
+from pyjdiff._numpy.indexing import check_apart, getitem, setitem
 from pyjdiff._numpy.layouts import resize
 from pyjdiff._numpy.selection import bounded
 from pyjdiff._numpy.shapes import reshaped, static
@@ -36,6 +36,17 @@ def _put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
         setitem(a, ..., reshaped(wrap(updated), a.shape))
 
 
+@implements(np.fill_diagonal, direct=True)
+def _fill_diagonal(a: Array, val: Any, wrap: Any = False) -> None:
+    _rehearse(np.fill_diagonal, a, val, wrap)
+    check_apart(a, val)
+    is_diagonal = np.zeros(a.shape, bool)
+    np.fill_diagonal(is_diagonal, True, wrap)
+    index, values = np.nonzero(is_diagonal), _flat_values(val, a)
+    if values.size:
+        setitem(a, index, values if values.size == 1 else resize(values, len(index[0])))
+
+
 @implements(np.putmask, direct=True)
 def _putmask(a: Array, /, mask: Any, values: Any) -> None:
     _rehearse(np.putmask, a, mask, values)
@@ -47,6 +58,7 @@ def _putmask(a: Array, /, mask: Any, values: Any) -> None:
 @implements(np.place, direct=True)
 def _place(arr: Array, mask: Any, vals: Any) -> None:
     _rehearse(np.place, arr, mask, vals)
+    check_apart(arr, vals)
     mask, values = np.ravel(as_mask(mask)), _flat_values(vals, arr)
     if not values.size:
         return require(~mask, "no values")
@@ -55,7 +67,7 @@ def _place(arr: Array, mask: Any, vals: Any) -> None:
 
 @implements(np.put_along_axis, direct=True)
 def _put_along_axis(arr: Array, indices: Array, values: Any, axis: Any) -> None:
-    if axis is None:
+    if axis is None:  # whether NumPy writes into `arr` or into a copy depends on its version
         raise NoRule("axis=None")
     _rehearse(np.put_along_axis, arr, indices, values, axis)
     key = list(np.indices(arr.shape, sparse=True))

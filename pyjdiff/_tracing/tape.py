@@ -105,6 +105,8 @@ class Tape:
         self.froze_floats = False
         #: Whether a traced float was turned into text, from which it could be read back.
         self.showed_floats = False
+        #: Called once the trace has ended.
+        self.on_close: list[Any] = []
 
     @property
     def differentiated_regions(self) -> int:
@@ -228,6 +230,8 @@ class Tape:
         self.statements, self.inputs, self._constants = [], {}, {}
         self.scratch, self.promotions, self.refusal = {}, {}, None
         self.arguments, self.backups, self.expired = {}, [], set()
+        while self.on_close:
+            self.on_close.pop()()
 
 
 def _is_plain_number(number: float | complex) -> bool:
