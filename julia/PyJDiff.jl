@@ -7,7 +7,7 @@ module PyJDiff
 
 using LinearAlgebra: BLAS, LAPACK
 
-export @diffrule, @nodiff, ZeroTangent, check_grads, grad, hessian, jacobian, jvp, trace, vjp
+export @diffrule, @nodiff, ZeroTangent, check_grads, grad, hessian, jacobian, jvp, pyfunction, trace, vjp
 
 include("ir/source.jl")
 include("errors.jl")
@@ -77,6 +77,9 @@ include("cpu/opaque.jl")
 
 include("frontend/Frontend.jl")
 using .Frontend: check_grads, grad, hessian, jacobian, jvp, trace, vjp
+
+include("crossing/Crossing.jl")
+using .Crossing: PythonError, pyfunction
 
 include("bridge.jl")
 include("precompile_control.jl")

@@ -1,5 +1,6 @@
 # The surface that Python calls: two C functions. `request` takes and answers JSON; `run_loaded`
 # runs a program on NumPy's own memory. Neither lets an exception out. Python makes one call at a time.
+# A request may end in a call to Python, which a later one answers; see `crossing/conversations.jl`.
 
 "An optimised program that Python holds by its handle."
 mutable struct Loaded
@@ -15,8 +16,8 @@ end
 const MAX_LAYOUTS = 16
 const LOADED = Dict{Int,Loaded}()
 
-"The last answer or error, kept alive until Python has read it."
-const REPLY = Ref("")
+"The last answer or error, as text and with its arrays, kept alive until Python has read it."
+const REPLY = Ref(("", JsonObject()))
 
 "The size of a Python object's header, which is where the fields of an `ndarray` start."
 const OBJECT_HEADER = Ref(0)
@@ -33,17 +34,16 @@ function configure(message::JsonObject)
     OBJECT_HEADER[] = message["object_header"]
     message["blas_threads"] === nothing || BLAS.set_num_threads(message["blas_threads"]::Int)
     THREADS[] = BLAS.get_num_threads()
-    return nothing
+    return Int(cglobal(:jl_world_counter))
 end
 
 function load_program(message::JsonObject)
-    foreach(handle -> delete!(LOADED, handle), message["release"]::Vector{Any})
     program = executable_form(decode_program(message["program"]::JsonObject))
     inputs, zeros = leaf_types(TupleType(input_types(program))), zero_outputs(program)
     outputs = count(!, zeros)
     bases = Vector{Address}(undef, CONSTANTS + length(inputs) + outputs)
     LOADED[message["handle"]::Int] = Loaded(program, inputs, outputs, Dict(), bases, Ints[], nothing)
-    return zeros
+    return JsonObject("zeros" => zeros, "calls_out" => contains_statement(s -> s.op === :opaque, program))
 end
 
 loaded_of(message::JsonObject) = LOADED[message["handle"]::Int]
@@ -74,6 +74,28 @@ function infer_type(message::JsonObject)
     return encode(result_type(op, operands, decode_params(op, message["params"]::Vector{Any})))
 end
 
+"Numbers that change when any method may have, and when the rule of a primitive may have."
+function generations(::JsonObject)
+    rules = collect(Method, methods(gradient_rule))
+    # A rule of the user's may call any function.
+    seed = all(rule -> rule.module === @__MODULE__, rules) ? zero(UInt) : generation()
+    return Any[generation(), foldl((sum, rule) -> sum + hash(rule.primary_world), rules; init=seed)]
+end
+
+describe(::JsonObject) = JsonObject(
+    "blas" => String[basename(library.libname) for library in BLAS.get_config().loaded_libs],
+    "blas_threads" => BLAS.get_num_threads(),
+    "loop_threads" => THREADS[],
+    "image" => Base.pkgorigins[Base.PkgId(@__MODULE__)].cachepath,
+)
+
+"`run_loaded` for a program that calls the user's code, which may call Python."
+function run_requested(message::JsonObject)
+    objects = Address[Address(object::Int) for object in message["objects"]::Vector{Any}]
+    GC.@preserve objects run_on(loaded_of(message), pointer(objects))
+    return nothing
+end
+
 const REQUESTS = Dict{String,Function}(
     "configure" => configure,
     "load" => load_program,
@@ -82,46 +104,53 @@ const REQUESTS = Dict{String,Function}(
     "fetch" => message -> encode(loaded_of(message).program),
     "statistics" => plan_statistics,
     "evaluate" => evaluate,
+    "generations" => generations,
+    "describe" => describe,
+    "run" => run_requested,
+    "call" => Crossing.serve_call,
+    "activate" => Crossing.activate,
 )
 
-function failure_reply(@nospecialize(error))
-    kind = error isa ProgramError ? error.kind : error isa OutOfMemoryError ? :memory : :julia
-    return json_text(JsonObject("error" => String(kind), "message" => invokelatest(sprint, showerror, error)))
-end
+reply_with(reply::JsonObject) = Cstring(pointer((REPLY[] = (json_text(reply), reply))[1]))
 
 function request(text::Cstring)::Cstring
-    REPLY[] = try
-        message = parse_json(unsafe_string(text))::JsonObject
-        json_text(JsonObject("result" => REQUESTS[message["request"]](message)))
+    try
+        message = Crossing.read_message(text)
+        foreach(Crossing.abandon, get(Vector{Any}, message, "abandon")::Vector{Any})
+        @lock Crossing.TABLES_LOCK for handle::Int in get(Vector{Any}, message, "release")::Vector{Any}
+            delete!(handle < 0 ? Crossing.HELD : LOADED, handle)
+        end
+        return reply_with(Crossing.converse(message))
     catch error
-        failure_reply(error)
+        return reply_with(Crossing.failure_reply(error))
     end
-    return pointer(REPLY[])
 end
 
 "`objects` are the addresses of `ndarray`s: the inputs, then the outputs. Returns null, or an error."
 function run_loaded(handle::Int, objects::Ptr{Address})::Cstring
     try
-        loaded = LOADED[handle]
-        array(i::Int) = load(NumPyArray, unsafe_load(objects, i) + OBJECT_HEADER[])
-        same_layout = loaded.plan !== nothing
-        for (i, type) in enumerate(loaded.inputs)
-            @expect holds(array(i).shape, array(i).rank, type.shape) "input $i is not a $type"
-            same_layout = same_layout && holds(array(i).strides, array(i).rank, loaded.strides[i])
-        end
-        if !same_layout
-            strides_of(a::NumPyArray) = Int[unsafe_load(a.strides, axis) for axis in 1:a.rank]
-            select_plan!(loaded, Ints[strides_of(array(i)) for i in eachindex(loaded.inputs)])
-        end
-        for i in 1:length(loaded.inputs)+loaded.output_count
-            loaded.bases[CONSTANTS+i] = array(i).data
-        end
-        execute!(loaded.plan::Plan, loaded.bases)
+        run_on(LOADED[handle], objects)
         return C_NULL
     catch error
-        REPLY[] = failure_reply(error)
-        return pointer(REPLY[])
+        return reply_with(Crossing.failure_reply(error))
     end
+end
+
+function run_on(loaded::Loaded, objects::Ptr{Address})
+    array(i::Int) = load(NumPyArray, unsafe_load(objects, i) + OBJECT_HEADER[])
+    same_layout = loaded.plan !== nothing
+    for (i, type) in enumerate(loaded.inputs)
+        @expect holds(array(i).shape, array(i).rank, type.shape) "input $i is not a $type"
+        same_layout = same_layout && holds(array(i).strides, array(i).rank, loaded.strides[i])
+    end
+    if !same_layout
+        strides_of(a::NumPyArray) = Int[unsafe_load(a.strides, axis) for axis in 1:a.rank]
+        select_plan!(loaded, Ints[strides_of(array(i)) for i in eachindex(loaded.inputs)])
+    end
+    for i in 1:length(loaded.inputs)+loaded.output_count
+        loaded.bases[CONSTANTS+i] = array(i).data
+    end
+    execute!(loaded.plan::Plan, loaded.bases)
 end
 
 holds(values::Ptr{Int}, count::Integer, expected::Ints) =

@@ -24,13 +24,13 @@ function rehearse(f, types::IRType...)
         end
     end
     whole = finish(make_tuple(builder, results))
-    message = JsonObject("request" => "load", "handle" => 0, "release" => Any[], "program" => encode(whole))
+    message = JsonObject("request" => "load", "handle" => 0, "program" => encode(whole))
     send(message) && run_on_ones(LOADED[0])
 end
 
 "Whether the request succeeded. A missing rule is for its user to hear of, not a broken package."
 function send(message::JsonObject)
-    text = json_text(message)
+    text = json_text(merge(message, JsonObject("id" => 0)))
     reply = GC.@preserve text unsafe_string(request(Cstring(pointer(text))))
     failure = get(parse_json(reply), "error", nothing)
     failure in (nothing, "no_rule") || error(reply)
@@ -123,7 +123,7 @@ if ccall(:jl_generating_output, Cint, ()) == 1
     rehearse_control()
     foreach(name -> send(JsonObject("request" => name, "handle" => 0)), ("print", "fetch", "statistics"))
     foreach(kernel -> kernel_expression(kernel.body), values(KERNELS))
-    failure_reply(ProgramError(:guard, "sample", Source("sample.py", 1)))
+    Crossing.failure_reply(ProgramError(:guard, "sample", Source("sample.py", 1)))
     precompile(publish_entry_points, (UInt,))
     precompile(park, (UInt,))
     precompile(BLAS.set_num_threads, (Int,))

@@ -1,17 +1,17 @@
 """Programs loaded into Julia, and looked up by their structure."""
 
-import contextlib
 import functools
 import itertools
 import struct
 import weakref
-from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pyjdiff._bridge import calls
+from pyjdiff._bridge.messages import Reference
+from pyjdiff._errors import GuardFailed
 from pyjdiff._ir import IR, Statement, Type, leaf_types, leaf_values, nest, type_of
 from pyjdiff._nans import DEBUGGING, find_nan, holds_nan
 from pyjdiff._serialisation import decode, encode
@@ -19,34 +19,52 @@ from pyjdiff._source import Source
 from pyjdiff._tracing.tape import CURRENT, Value, bind_known, value_of
 
 _handles = itertools.count()
-#: Handles that Julia drops at the next load; a finaliser may run at any time, so it cannot call.
-_released: deque[int] = deque()
+
+
+class _Loaded:
+    """A program in Julia, differentiated by the rules of one moment."""
+
+    def __init__(self, program: IR) -> None:
+        self.handle = next(_handles)
+        weakref.finalize(self, calls.released.append, self.handle).atexit = False
+        self.rules = calls.generations().rules
+        reply = calls.ask("load", handle=self.handle, program=encode(program))
+        self.calls_out = reply["calls_out"]
+        self.outputs = [
+            (np.zeros if is_zero else np.empty, type_.shape, type_.dtype)
+            for is_zero, type_ in zip(reply["zeros"], leaf_types(program.output_type))
+        ]
+        self.computed = [not is_zero for is_zero in reply["zeros"]]
+        inputs = [s.type for s in program.statements if s.op == "input"]
+        count = sum(1 for type_ in inputs for _ in leaf_types(type_)) + sum(self.computed)
+        self.pack = struct.Struct(f"{count}P").pack
 
 
 class Executable:
     def __init__(self, program: IR) -> None:
-        self._handle = next(_handles)
-        weakref.finalize(self, _released.append, self._handle).atexit = False
-        release = []
-        with contextlib.suppress(IndexError):
-            while True:
-                release.append(_released.popleft())
-        zeros = calls.ask("load", handle=self._handle, program=encode(program), release=release)
+        self._program, self._loaded = program, _Loaded(program)
         self.output_type = program.output_type
-        self._outputs = [
-            (np.zeros if is_zero else np.empty, type_.shape, type_.dtype)
-            for is_zero, type_ in zip(zeros, leaf_types(program.output_type))
-        ]
-        self._computed = [not is_zero for is_zero in zeros]
-        inputs = [s.type for s in program.statements if s.op == "input"]
-        count = sum(1 for type_ in inputs for _ in leaf_types(type_)) + sum(self._computed)
-        self._pack = struct.Struct(f"{count}P").pack
+
+    def _current(self) -> _Loaded:
+        if self._loaded.rules != calls.generations().rules:
+            self._loaded = _Loaded(self._program)
+        return self._loaded
+
+    @property
+    def stops(self) -> tuple[type[Exception], ...]:
+        """The errors of a run that the traced function might have avoided or caught."""
+        return (Exception,) if self._loaded.calls_out else (GuardFailed, IndexError)
 
     def run(self, arrays: list[Any]) -> list[Any]:
         """The output's arrays, given the inputs'. These are ndarrays of exactly the input types."""
-        outputs = [make(shape, dtype) for make, shape, dtype in self._outputs]
-        computed = itertools.compress(outputs, self._computed)
-        calls.run(self._handle, self._pack(*map(id, arrays), *map(id, computed)))
+        loaded = self._current()
+        outputs = [make(shape, dtype) for make, shape, dtype in loaded.outputs]
+        computed = itertools.compress(outputs, loaded.computed)
+        if loaded.calls_out:
+            objects = [Reference(id(array), array) for array in (*arrays, *computed)]
+            calls.ask("run", handle=Reference(loaded.handle, loaded), objects=objects)
+        else:
+            calls.run(loaded.handle, loaded.pack(*map(id, arrays), *map(id, computed)))
         if DEBUGGING.get() and _is_final() and holds_nan(outputs):
             raise find_nan(self.optimised(), arrays)
         return outputs
@@ -56,15 +74,15 @@ class Executable:
         return nest(self.output_type, iter(self.run(arrays)))
 
     def text(self) -> str:
-        return calls.ask("print", handle=self._handle)
+        return calls.ask("print", handle=self._current().handle)
 
     def optimised(self) -> IR:
         """The program as Julia runs it: gradients expanded, simplified, without dead code."""
-        return decode(calls.ask("fetch", handle=self._handle))
+        return decode(calls.ask("fetch", handle=self._current().handle))
 
     def statistics(self) -> dict[str, int]:
         """Counts of the steps, loops and memory in the plan of the latest run."""
-        return calls.ask("statistics", handle=self._handle)
+        return calls.ask("statistics", handle=self._current().handle)
 
 
 def _is_final() -> bool:

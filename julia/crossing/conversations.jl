@@ -2,16 +2,17 @@
 # call, and waits. Python then sends the outcome, perhaps after further requests, which the waiting
 # task serves itself so that its locks and its open traces are theirs too.
 
-struct Conversation
-    id::Int
-    to_python::Channel{JsonObject}
-    from_python::Channel{JsonObject}
+@kwdef mutable struct Conversation
+    const to_python::Channel{JsonObject} = Channel{JsonObject}(Inf)
+    const from_python::Channel{JsonObject} = Channel{JsonObject}(Inf)
     "Held by the task that is calling Python, for the user's code may have started others."
-    turn::ReentrantLock
+    const turn::ReentrantLock = ReentrantLock()
+    "The state of the random numbers, which it takes from its caller and hands back."
+    generator::Union{Nothing,Xoshiro} = nothing
 end
 
 const CONVERSATIONS = Dict{Int,Conversation}()
-const CONVERSATION = Base.ScopedValues.ScopedValue{Union{Nothing,Conversation}}(nothing)
+const CONVERSATION = ScopedValue{Union{Nothing,Conversation}}(nothing)
 const TASK_STACK_BYTES = 16 << 20
 
 "Pass `message` to its conversation, and wait for that to end or to call Python."
@@ -21,22 +22,36 @@ function converse(message::JsonObject)
         conversation = CONVERSATIONS[id]
         put!(conversation.from_python, message)
     else
-        conversation = CONVERSATIONS[id] = Conversation(id, Channel{JsonObject}(Inf), Channel{JsonObject}(Inf), ReentrantLock())
+        conversation = CONVERSATIONS[id] = Conversation()
         outer = get(CONVERSATIONS, get(message, "within", nothing), nothing)
-        outer === nothing ? schedule(Task(() -> answer(conversation, message), TASK_STACK_BYTES)) :
-        put!(outer.from_python, message)
+        outer === nothing ? start!(conversation, message) : put!(outer.from_python, message)
     end
     reply = take!(conversation.to_python)
-    haskey(reply, "callback") || delete!(CONVERSATIONS, id)
+    if !haskey(reply, "callback")
+        delete!(CONVERSATIONS, id)
+        conversation.generator === nothing || copy!(default_rng(), conversation.generator)
+    end
     return reply
+end
+
+"The task goes on with this one's open trace and, unless another has them, its random numbers."
+function start!(conversation::Conversation, message::JsonObject)
+    tape = Frontend.current_tape()
+    length(CONVERSATIONS) == 1 && (conversation.generator = copy(default_rng()))
+    task = Task(TASK_STACK_BYTES) do
+        conversation.generator === nothing || copy!(default_rng(), conversation.generator)
+        Frontend.with_current_tape(() -> answer(conversation, message), tape)
+    end
+    schedule(task)
 end
 
 function answer(conversation::Conversation, message::JsonObject)
     reply = try
-        Base.ScopedValues.@with CONVERSATION => conversation JsonObject("result" => invokelatest(REQUESTS[message["request"]], message))
+        @with CONVERSATION => conversation JsonObject("result" => invokelatest(IR.REQUESTS[message["request"]], message))
     catch error
         failure_reply(error, catch_backtrace())
     end
+    conversation.generator === nothing || copy!(conversation.generator, default_rng())
     # A task that the user's code left running may be in the middle of a call to Python.
     @lock conversation.turn begin
         close(conversation.from_python)

@@ -44,7 +44,7 @@ function start_python()
     Libc.Libdl.dlopen(library, Libc.Libdl.RTLD_LAZY | Libc.Libdl.RTLD_GLOBAL)
     # From its name Python finds a virtual environment. It keeps the pointer, so that is never freed.
     name = Base.cconvert(Cwstring, executable)::Vector{Cwchar_t}
-    kept = GC.@preserve name memmove(Libc.malloc(sizeof(name)), Address(pointer(name)), sizeof(name))
+    kept = GC.@preserve name unsafe_copyto!(Address(Libc.malloc(sizeof(name))), address_of(name), sizeof(name))
     ccall(python_symbol(:Py_SetProgramName), Cvoid, (Ptr{Cvoid},), kept)
     ccall(python_symbol(:Py_InitializeEx), Cvoid, (Cint,), 0)  # 0: the signals stay Julia's
     ccall(python_symbol(:PyRun_SimpleString), Cint, (Cstring,), "__import__('sys').path.insert(0, '')")
@@ -69,7 +69,7 @@ function connect_to_python()
     python_is_running() || start_python()
     table = [C_NULL, C_NULL, C_NULL]
     GC.@preserve table begin
-        publish_entry_points(UInt(pointer(table)))
+        IR.publish_entry_points(UInt(pointer(table)))
         source = "__import__('importlib').import_module('pyjdiff._crossing.incoming').attach($(UInt(pointer(table))))"
         state = @ccall gc_safe = true $(python_symbol(:PyGILState_Ensure))()::Cint
         @ccall gc_safe = true $(python_symbol(:PyRun_SimpleString))(source::Cstring)::Cint
@@ -87,7 +87,7 @@ function enter_python(callback::JsonObject)
         # An exception must not unwind through Python's frames, so Ctrl-C waits.
         @lock PYTHON_TURN disable_sigint() do
             PYTHON_ENTRY[] == C_NULL && connect_to_python()
-            text = json_text(callback)
+            text = IR.json_text(callback)
             read_message(GC.@preserve callback @ccall gc_safe = true $(PYTHON_ENTRY[])(text::Cstring)::Cstring)
         end
     finally

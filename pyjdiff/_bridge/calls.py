@@ -12,7 +12,7 @@ import itertools
 import os
 import threading
 from collections import deque
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from pyjdiff._bridge import messages
 from pyjdiff._bridge.failures import Failures
@@ -71,8 +71,6 @@ _connection: Any = None
 _conversations = itertools.count()
 _serving = _Serving()
 
-#: Numbers what Julia holds for Python: programs and objects.
-handles = itertools.count()
 #: Handles that Julia drops at the next request; a finaliser may run at any time, so it cannot call.
 released: deque[int] = deque()
 #: Conversations that an interrupt made Python walk away from.
@@ -142,6 +140,22 @@ def run(handle: int, array_addresses: bytes) -> None:
         Failures().result_of(messages.read(failure))
 
 
-def world_age() -> int:
-    """A number that changes when anything is defined in Julia. It takes no call to read."""
-    return _connection.world.value
+class Generations(NamedTuple):
+    """Numbers that change when Julia's functions may have, and when the primitives' rules may."""
+
+    functions: int
+    rules: int
+
+
+_known = (0, Generations(0, 0))
+
+
+def generations() -> Generations:
+    """They are asked for only if the world age has moved, which takes no call to see."""
+    global _known
+    if _connection is None:
+        connect()
+    world, known = _connection.world.value, _known
+    if world != known[0]:
+        known = _known = world, Generations(*ask("generations"))
+    return known[1]

@@ -6,6 +6,7 @@ it does anything else (see `julia/crossing/messages.jl`).
 
 import ctypes
 import json
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,21 @@ import numpy as np
 Message = dict[str, Any]
 
 
+@dataclass
+class Reference:
+    """A handle or an address in a message, which keeps alive the object that it is valid for."""
+
+    number: int
+    owner: Any
+
+
 def write(message: Message) -> tuple[bytes, list[Any]]:
     """The text, and the arrays that must outlive its reading."""
     arrays = []
 
-    def describe(array: Any) -> Message:
+    def describe(array: Any) -> Any:
+        if type(array) is Reference:
+            return array.number
         arrays.append(array := np.asarray(array, order="F"))
         return {"address": array.ctypes.data, "dtype": array.dtype.name, "shape": array.shape}
 

@@ -13,10 +13,10 @@ from pyjdiff._bridge import messages
 from pyjdiff._bridge.failures import Failures
 from pyjdiff._bridge.messages import Message
 from pyjdiff._control.bodies import Body, over_shared_operands, sealed
-from pyjdiff._crossing.loans import OPEN, Borrower, Lender, opened
+from pyjdiff._crossing.loans import OPEN, Borrower, Lender, linger, opened, take_news
 from pyjdiff._crossing.outgoing import RAISED
-from pyjdiff._crossing.values import HELD, decode, encode, kind_in_python
-from pyjdiff._errors import DifferentiationError, explain, name_of
+from pyjdiff._crossing.values import decode, encode, kind_in_python
+from pyjdiff._errors import DifferentiationError, name_of
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import NOTHING
 from pyjdiff._serialisation import encode as encode_program
@@ -25,44 +25,41 @@ from pyjdiff._tracing.session import tracing
 from pyjdiff._tracing.tape import CURRENT, Node, Tape, refuse_foreign
 from pyjdiff._tracing.tracer import ARRAY, Tracer, lift, node_of, wrap
 
-#: The tapes of finished calls, by the number of the Julia trace that made each. While that is
-#: open, a tracer that Python has stored must not pass for a plain value.
-_lingering: dict[int, list[Tape]] = {}
 #: The latest reply to a direct call, and what it points to, kept until Julia has read it.
 _reply: list[Any] = []
 
 
 def serve(callback: Message) -> Message:
-    end_traces(callback["ended"])
-    for handle in callback["release"]:
-        del HELD[handle]
+    take_news(callback)
     f = decode(callback["callee"], refuse_foreign)
     if not callable(f):
         raise TypeError(f"{callback['callee'][-1]} is a {type(f).__name__}, not a function.")
     if callback["arguments"] is None:  # Julia only asks whether it exists
         return {}
-    if callback["trace"] is None:
+    settings, lender = callback["trace"], OPEN.lender
+    if settings is None:
         with _outside_any_trace():
             result = _call(f, callback["arguments"], refuse_foreign)
-            return _with_value(result, lambda _: refuse_foreign())
-    lender = OPEN.lender
-    if lender is not None and lender.tape is CURRENT.tape:
-        try:
-            return _trace(lender.tape, lender, f, callback["arguments"])
-        except Exception:
-            lender.tape.unrepeatable = RAISED  # Julia may catch it
-            raise
-    with tracing(replayed=True, arguments=()) as tape:
-        reply = _trace(tape, None, f, callback["arguments"])
-    tape.live = True
-    _lingering.setdefault(callback["trace"], []).append(tape)
-    return reply
+            return {"value": encode(result, lambda _: refuse_foreign())}
+    if lender is not None and lender.tape is CURRENT.tape and not settings["tentative"]:
+        return _trace_within(lender, f, callback)
+    with tracing(replayed=settings["replayed"], arguments=()) as tape:
+        reply = _trace(tape, None, f, callback)
+    linger(tape, settings["number"])
+    return reply | {"unrepeatable": tape.unrepeatable if settings["replayed"] else None}
 
 
-def end_traces(numbers: list[int]) -> None:
-    for number in numbers:
-        for tape in _lingering.pop(number, ()):
-            tape.live = False
+def _trace_within(lender: Lender, f: Callable[..., Any], callback: Message) -> Message:
+    """Trace on the tape of the Python code that called Julia, whose tracers `f` may close over."""
+    tape, replayed = lender.tape, lender.tape.replayed
+    tape.replayed |= callback["trace"]["replayed"]
+    try:
+        return _trace(tape, lender, f, callback) | {"unrepeatable": None}
+    except Exception:
+        tape.unrepeatable = RAISED  # Julia may catch it
+        raise
+    finally:
+        tape.replayed = replayed
 
 
 @contextmanager
@@ -72,11 +69,6 @@ def _outside_any_trace() -> Iterator[None]:
         yield
     finally:
         CURRENT.tape = outer
-
-
-def _with_value(result: Any, traced: Callable[[Tracer], Any]) -> Message:
-    objects: list[Any] = []
-    return {"value": encode(result, traced, objects), "keep": messages.Kept(objects)}
 
 
 def _call(f: Callable[..., Any], arguments: Any, traced: Callable[..., Any]) -> Any:
@@ -102,21 +94,24 @@ def _contents(leaf: Any) -> Any:
     return leaf.tobytes() if type(leaf) is np.ndarray else None
 
 
-def _trace(tape: Tape, lender: Lender | None, f: Callable[..., Any], arguments: Any) -> Message:
+def _trace(tape: Tape, lender: Lender | None, f: Callable[..., Any], callback: Message) -> Message:
     outputs: list[Node] = []
 
-    def argument(number: int, value: Any, is_array: bool, is_mapped: bool) -> Any:
-        return wrap(borrower.borrow(number, value, is_mapped), kind_in_python(value, is_array))
+    def argument(number: int, value: Any, is_array: bool) -> Any:
+        return wrap(borrower.borrow(number, value), kind_in_python(value, is_array))
 
     def output(tracer: Tracer) -> Any:
         outputs.append(node := tape.detached(tape.read(node_of(tracer))))
         return ["traced", len(outputs) - 1, np.array(node.value), tracer._kind is ARRAY]
 
-    with sealed(tape), tape.region(()) as region:
-        borrower = Borrower(tape, region.bit)
+    with sealed(tape), tape.region((), differentiated=False) as region:
         try:
-            with opened(borrower=borrower):
-                reply = _with_value(_call(f, arguments, argument), output)
+            with contextlib.ExitStack() as stack:
+                borrower = Borrower(tape, 0 if lender is None else lender.regions)
+                for _ in range(max(callback["trace"]["derivatives"], lender is None)):
+                    borrower.regions |= stack.enter_context(tape.region(())).bit
+                stack.enter_context(opened(borrower=borrower))
+                value = encode(_call(f, callback["arguments"], argument), output)
             packed = tape.record("tuple", outputs, (), tuple(node.value for node in outputs))
             program, captures = tape.extract(region, packed)
         finally:
@@ -131,11 +126,8 @@ def _trace(tape: Tape, lender: Lender | None, f: Callable[..., Any], arguments: 
             return ["returned", borrower.origins[node.id]]
         return ["array", np.asarray(node.value)] if lender is None else lender.lend(node)
 
-    return reply | {
-        "program": encode_program(program),
-        "inputs": list(map(origin, operands)),
-        "unrepeatable": tape.unrepeatable,
-    }
+    inputs = list(map(origin, operands))
+    return {"value": value, "program": encode_program(program), "inputs": inputs}
 
 
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)  # type: ignore[untyped-decorator]

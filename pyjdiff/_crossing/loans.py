@@ -5,6 +5,8 @@ every input. An origin may be a value of the callee's own language, which a func
 has closed over; the caller then borrows it in turn. So no path through both loses a gradient.
 """
 
+import functools
+import operator
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._bridge.messages import Message
+from pyjdiff._crossing.values import HELD
 from pyjdiff._tracing.tape import Node, Tape
 
 
@@ -24,8 +28,14 @@ class Lender:
     lent: dict[int, Node] = field(default_factory=dict)
 
     def lend(self, node: Node, is_array: bool = True) -> list[Any]:
-        self.lent[node.id] = node = self.tape.detached(self.tape.read(node))
-        return ["traced", node.id, np.asarray(node.value), is_array, node.is_mapped]
+        node = self.lent[node.id] = self.tape.detached(node)
+        return ["traced", node.id, np.asarray(node.value), is_array]
+
+    @property
+    def regions(self) -> int:
+        """The open regions on which any value that Julia computes may depend."""
+        bits = (node.regions for node in self.lent.values())
+        return functools.reduce(operator.or_, bits, 0) & self.tape.open_regions
 
 
 @dataclass
@@ -33,15 +43,12 @@ class Borrower:
     """A call from Julia during a trace. `origins` has Julia's number for each borrowed node."""
 
     tape: Tape
-    #: The region that stands for whatever Julia will do with the program.
-    bit: int
+    regions: int
     origins: dict[int, int] = field(default_factory=dict)
 
-    def borrow(self, number: int, value: Any, is_mapped: bool) -> Node:
-        tape = self.tape
-        node = tape.input(value)
-        node.regions |= self.bit * (value.dtype.kind in "fc")
-        node.regions |= (tape.open_regions & tape.mapped_regions) * is_mapped
+    def borrow(self, number: int, value: Any) -> Node:
+        node = self.tape.input(value)
+        node.regions |= self.regions & (-1 if value.dtype.kind in "fc" else self.tape.mapped_regions)
         self.origins[node.id] = number
         return node
 
@@ -65,3 +72,22 @@ def opened(**calls: Lender | Borrower | None) -> Iterator[None]:
     finally:
         vars(OPEN).clear()
         vars(OPEN).update(outer)
+
+
+#: The tapes of finished calls, by the number of the Julia trace that made each.
+_lingering: dict[int, list[Tape]] = {}
+
+
+def linger(tape: Tape, julia_trace: int) -> None:
+    """While that trace is open, a tracer that Python has stored must not pass for a plain value."""
+    tape.live = tape.replayed = True
+    _lingering.setdefault(julia_trace, []).append(tape)
+
+
+def take_news(message: Message) -> None:
+    """Let go of what Julia has done with."""
+    for number in message["ended"]:
+        for tape in _lingering.pop(number, ()):
+            tape.live = False
+    for handle in message["release"]:
+        del HELD[handle]

@@ -1,8 +1,10 @@
 """Calling Julia from Python. During a trace Julia traces too, and its program joins the tape."""
 
 import contextlib
+import functools
 import itertools
 import linecache
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._bridge import calls
-from pyjdiff._bridge.failures import JuliaError, Untraceable
-from pyjdiff._crossing import definitions
-from pyjdiff._crossing.loans import OPEN, Lender, opened
+from pyjdiff._bridge.failures import JuliaError
+from pyjdiff._crossing.loans import OPEN, Lender, opened, take_news
 from pyjdiff._crossing.splicing import splice
 from pyjdiff._crossing.values import (
     JuliaObject,
@@ -23,6 +24,7 @@ from pyjdiff._crossing.values import (
     kind_in_python,
 )
 from pyjdiff._errors import DifferentiationError, explain
+from pyjdiff._intercept.draws import DRAWS
 from pyjdiff._serialisation import decode as decode_program
 from pyjdiff._source import describe, user_source
 from pyjdiff._tracing.tape import CURRENT, Node, Tape, Value, refuse_foreign
@@ -45,9 +47,15 @@ def evaluate(source: str) -> Any:
     return call(["own", "evaluate_in_main"], (source, name), {})
 
 
+#: Each evaluation of an anonymous function would define a new one, and compile it again.
+_ANONYMOUS = re.compile(r"\s*(\w+|\([^()]*\))\s*->")
+_anonymous = functools.lru_cache(maxsize=256)(evaluate)
+
+
 def function_of(source: Any) -> Callable[..., Any]:
     if isinstance(source, str):
-        found = evaluate(source.rstrip().removesuffix(";"))
+        source = source.rstrip().removesuffix(";")
+        found = _anonymous(source) if _ANONYMOUS.match(source) else evaluate(source)
     else:
         found = from_juliacall(source) if is_from_juliacall(source) else source
     if type(found) is not JuliaObject:
@@ -79,10 +87,12 @@ def _ask(
     traced: Callable[[Tracer], Any],
     lender: Lender | None,
 ) -> Any:
-    objects: list[Any] = []
-    arguments = encode((args, kwargs), traced, objects)
+    arguments = encode((args, kwargs), traced)
+    trace = lender and {"replayed": lender.tape.replayed}
     with opened(lender=lender):
-        return calls.ask("call", callee=callee, arguments=arguments, traced=lender is not None)
+        reply = calls.ask("call", callee=callee, arguments=arguments, trace=trace)
+    take_news(reply)
+    return reply
 
 
 def _call_traced(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -95,19 +105,20 @@ def _call_traced(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[st
             if reluctantly or (node.ndim == 0 and node.dtype.kind not in "fc"):
                 return encode(freeze(tracer, "Julia"), lend)
             could_be_plain.append(node)
-        return lender.lend(node, tracer._kind is ARRAY)
+        return lender.lend(tape.read(node), tracer._kind is ARRAY)
 
     try:
         reply = _ask(callee, args, kwargs, lend, lender)
-    except (JuliaError, Untraceable):
+    except (JuliaError, DifferentiationError):
         if not could_be_plain or tape.refusal is not None:
             raise
         reply = None
     if reply is None:
         # Under jit all data is traced, and that must not fail what works without it.
         reply = _ask(callee, args, kwargs, lambda tracer: lend(tracer, True), lender)
-    tape.definitions = definitions.current() if tape.definitions is None else tape.definitions
-    tape.unrepeatable = reply["unrepeatable"] or tape.unrepeatable
+    tape.called_julia = True
+    if reply["draws"]:
+        tape.unrepeatable = DRAWS
     inputs = [_input(lender, origin) for origin in reply["inputs"]]
     outputs = splice(tape, decode_program(reply["program"]), inputs, set(reply["decisions"]))
 
@@ -122,8 +133,8 @@ def _input(lender: Lender, origin: list[Any]) -> Value:
     match origin:
         case ["returned", id_]:
             return lender.lent[id_]
-        case ["traced", number, value, _, is_mapped] if OPEN.borrower is not None:
-            return OPEN.borrower.borrow(number, value, is_mapped)
+        case ["traced", number, value, _] if OPEN.borrower and OPEN.borrower.tape is lender.tape:
+            return OPEN.borrower.borrow(number, value)
         case ["array", value]:
             return np.asarray(value)
     raise DifferentiationError(

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._bridge import calls
+from pyjdiff._bridge.messages import Reference
 from pyjdiff._errors import explain
 from pyjdiff._ir import DTYPES
 from pyjdiff._tracing.session import plain_array
@@ -24,12 +25,12 @@ _handles = itertools.count()
 
 
 class JuliaObject:
-    """An object that lives in Julia. It can be passed back there, and called if Julia can."""
+    """An object that lives in Julia. Python can pass it back, read its properties and call it."""
 
     __module__ = "pyjdiff.julia"
 
-    def __init__(self, handle: int, name: str) -> None:
-        self._handle, self.__name__ = handle, name
+    def __init__(self, handle: int, name: str, properties: str) -> None:
+        self._handle, self.__name__, self._properties = handle, name, properties.split()
         weakref.finalize(self, calls.released.append, handle).atexit = False
 
     def __repr__(self) -> str:
@@ -38,7 +39,14 @@ class JuliaObject:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         from pyjdiff._crossing.outgoing import call
 
-        return call(["julia", self._handle], args, kwargs)
+        return call(["julia", Reference(self._handle, self)], args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        from pyjdiff._crossing.outgoing import call
+
+        if name not in vars(self).get("_properties", ()):
+            raise AttributeError(f"{self!r} has no attribute {name!r}")
+        return call(["own", "property_of"], (self, name), {})
 
     def __copy__(self) -> "JuliaObject":
         return self
@@ -60,14 +68,14 @@ def from_juliacall(value: Any) -> JuliaObject:
 
     calls.connect()
     package = importlib.import_module("juliacall").Main.seval(f"Base.root_module({package_id()})")
-    return JuliaObject(*package.hold_for_python(value))
+    return JuliaObject(*package.Crossing.hold_for_python(value))
 
 
-def encode(value: Any, traced: Callable[[Tracer], Any], objects: list[Any] | None = None) -> Any:
-    """`traced` encodes a tracer. `objects` gains the handles that must live until Julia reads."""
+def encode(value: Any, traced: Callable[[Tracer], Any]) -> Any:
+    """`traced` encodes a tracer."""
 
     def each(items: Any) -> list[Any]:
-        return [encode(item, traced, objects) for item in items]
+        return [encode(item, traced) for item in items]
 
     value = lift(value)
     if type(value) is Tracer:
@@ -83,9 +91,7 @@ def encode(value: Any, traced: Callable[[Tracer], Any], objects: list[Any] | Non
     if is_from_juliacall(value):
         value = from_juliacall(value)
     if type(value) is JuliaObject:
-        if objects is not None:
-            objects.append(value)
-        return ["julia", value._handle]
+        return ["julia", Reference(value._handle, value)]
     if isinstance(value, tuple):
         names = getattr(value, "_fields", None)
         return ["tuple", each(value)] if names is None else ["record", names, each(value)]
@@ -141,8 +147,8 @@ def decode(encoded: Any, traced: Callable[..., Any]) -> Any:
             return each(items)
         case ["record" | "dict", keys, items]:
             return dict(zip(each(keys), each(items)))
-        case ["julia", handle, name]:
-            return JuliaObject(handle, name)
+        case ["julia", *fields]:
+            return JuliaObject(*fields)
         case ["python", handle]:
             return HELD[handle]
         case ["global", module, path]:

@@ -1,0 +1,24 @@
+"Calls between Python and the user's Julia code, in both directions. `pyjdiff/_crossing` is its twin."
+module Crossing
+
+# Most code here handles values of any type. Guessing at their methods would only slow compilation.
+Base.Experimental.@max_methods 1
+
+using Base: @nospecializeinfer
+using Base.ScopedValues: ScopedValue, @with
+using Random: AbstractRNG, Xoshiro, default_rng
+
+import ..PyJDiff as IR
+using ..PyJDiff: Address, Frontend, Ints, JsonObject, NO_SOURCE, Program, ProgramError, Source, Traced, ZeroTangent
+using ..Frontend: Node, Tape, TracedArray, Tracer, node_of
+
+include("messages.jl")
+include("failures.jl")
+include("conversations.jl")
+include("libpython.jl")
+include("values.jl")
+include("loans.jl")
+include("incoming.jl")
+include("outgoing.jl")
+
+end

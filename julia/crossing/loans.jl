@@ -1,0 +1,53 @@
+# Traced values that one language lends to the other; `pyjdiff/_crossing/loans.py` has the scheme.
+
+"A call to Python during a trace. A node's number is its position among those `lent`."
+struct Lender
+    tape::Tape
+    lent::Vector{Node}
+end
+
+"A call from Python during a trace. `origins` has Python's number for each borrowed operand of the tape."
+struct Borrower
+    tape::Tape
+    origins::IdDict{Node,Int}
+    "How many such calls are open, this one included."
+    depth::Int
+    "The lines of the guards that Python has recorded, and so has found no fault with."
+    python_guards::Set{Source}
+end
+
+const LENDER = ScopedValue{Union{Nothing,Lender}}(nothing)
+const BORROWER = ScopedValue{Union{Nothing,Borrower}}(nothing)
+
+elements_of(node::Node) = (node.is_scratch = false; Elements(Frontend.shaped(node)))
+
+lend(lender::Lender, node::Node, is_array::Bool) = Any["traced", length(push!(lender.lent, node)), elements_of(node), is_array]
+
+@nospecializeinfer function constant_of(@nospecialize(array::Array))
+    Frontend.is_dtype(eltype(array)) || Frontend.refuse_type(typeof(array))
+    return Frontend.constant(vec(array), Frontend.shape_vector(array))
+end
+
+@nospecializeinfer function borrow((; tape, origins)::Borrower, number::Int, @nospecialize(array::Array))
+    node = constant_of(array)
+    origins[node] = number
+    return Frontend.node_on(tape, Frontend.new_input(tape, node), node.value, node.type.shape)
+end
+
+for_user(node::Node, is_array::Bool) = is_array ? Frontend.as_array(node) : Frontend.as_number(node)
+
+nesting_of(tape::Union{Nothing,Tape}) = tape === nothing ? 0 : 1 + nesting_of(tape.parent)
+outermost(tape::Tape) = tape.parent === nothing ? tape : outermost(tape.parent)
+
+"The traces that have called Python, by number. Until one ends, Python's tracers from it are not plain values."
+const CALLING_TRACES = IdDict{Tape,Int}()
+
+trace_number(tape::Tape) = @lock TABLES_LOCK get!(() -> Threads.atomic_sub!(HANDLES, 1), CALLING_TRACES, outermost(tape))
+
+"What Python can let go of: functions, and the tapes of traces that have ended."
+function news_for_python()
+    @lock TABLES_LOCK begin
+        ended = Any[pop!(CALLING_TRACES, tape) for tape in collect(keys(CALLING_TRACES)) if !tape.is_open]
+        return JsonObject("release" => splice!(RELEASED, eachindex(RELEASED)), "ended" => ended)
+    end
+end

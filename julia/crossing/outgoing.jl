@@ -1,0 +1,72 @@
+# Calling Python from Julia. During a trace Python traces too, and its program joins the tape.
+
+"""
+    pyfunction(module_name, name) -> f
+
+The Python function `name` of a module, such as `pyfunction("model", "loss")`. It can be called on
+arrays and numbers, in tuples, named tuples and dictionaries, and differentiated like a Julia function.
+
+Python starts at the first use: the executable in `PYJDIFF_PYTHON`, else the one on `PATH`. pyjdiff
+must be installed in it. It finds modules as `python -c` does, in the current folder too.
+
+```julia
+norm = pyfunction("numpy.linalg", "norm")
+grad(norm, [3.0, 4.0])  # (5.0, ([0.6, 0.8],))
+```
+"""
+function pyfunction(module_name::AbstractString, name::AbstractString)
+    f = PyFunction(Any["global", String(module_name), String(name)], "$module_name.$name")
+    # A package may keep one in a constant, and must compile without Python.
+    Base.generating_output() || ask_python(JsonObject("callee" => f.address, "arguments" => nothing))
+    return f
+end
+
+function ask_python(callback::JsonObject)
+    conversation = CONVERSATION[]
+    merge!(callback, news_for_python())
+    outcome = conversation === nothing ? enter_python(callback) : call_back(conversation, callback)
+    haskey(outcome, "error") && throw(PythonError(outcome["error"], outcome["message"], outcome["number"]))
+    return outcome["result"]::JsonObject
+end
+
+@nospecializeinfer (f::PyFunction)(@nospecialize(args...); options...) = call_python(f, args, values(options))
+
+@nospecializeinfer function call_python(f::PyFunction, @nospecialize(args::Tuple), @nospecialize(options::NamedTuple))
+    tape = Frontend.current_tape()
+    lender = tape === nothing ? nothing : Lender(tape, Node[])
+    traced(node::Node, is_array::Bool) = lend(lender::Lender, node, is_array)
+    arguments = Any["tuple", Any[encode_value(args, traced), encode_value(options, traced)]]
+    callback = JsonObject("callee" => f.address, "arguments" => arguments, "trace" => tape === nothing ? nothing : trace_settings(tape))
+    reply = GC.@preserve f args options @with LENDER => lender ask_python(callback)
+    return decode_value(Decoder(lender === nothing ? nothing : inline_reply(f, lender, reply)), reply["value"])
+end
+
+function trace_settings(tape::Tape)
+    borrower = BORROWER[]
+    return JsonObject(
+        "number" => trace_number(tape),
+        "replayed" => tape.replayed,
+        "derivatives" => nesting_of(tape) - (borrower === nothing ? 0 : borrower.depth),
+        # A rule that cannot be traced is called on plain values, so its refusal must spoil nothing.
+        "tentative" => tape.rule_depth > 0,
+    )
+end
+
+"Add Python's program to the tape, and return the function that gives each traced leaf of its result."
+function inline_reply(f::PyFunction, (; tape, lent)::Lender, reply::JsonObject)
+    reply["unrepeatable"] === nothing || Frontend.refuse("$(f.name) $(reply["unrepeatable"]), so it is not one fixed program.")
+    borrower, program = BORROWER[], IR.decode_program(reply["program"]::JsonObject)
+    inputs = map(reply["inputs"]::Vector{Any}) do origin::Vector{Any}
+        origin[1] == "returned" ? lent[origin[2]::Int] :
+        origin[1] == "array" ? constant_of((origin[2]::Elements).array) :
+        borrow(borrower::Borrower, origin[2]::Int, (origin[3]::Elements).array)
+    end
+    Frontend.tape_for(Vector{Node}(inputs))
+    borrower === nothing || union!(borrower.python_guards, Source[s.source for s in program.statements if s.op === :guard])
+    Frontend.locate!(tape, false)
+    outputs = IR.outputs_of(tape.builder, program, Traced[Frontend.operand_on(tape, node) for node in inputs])
+    return function (position::Int, @nospecialize(array), is_array::Bool)
+        (; value, type) = constant_of(array)
+        for_user(Frontend.node_on(tape, outputs[position+1], value, type.shape), is_array)
+    end
+end
