@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._bridge import calls
+from pyjdiff._bridge.failures import JuliaError
 from pyjdiff._errors import check_callable, explain
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import Shape, Type, leaf_types, nest, type_of
@@ -68,7 +69,7 @@ class _Shapes:
         types = [encode_type(type_of(value)) for value in values]
         try:
             found = calls.ask("infer", op=op, types=types, params=list(map(encode_param, params)))
-        except calls.JuliaError as error:
+        except JuliaError as error:
             raise ValueError(explain(f"{error}.", "Check the shapes.")) from None
         return self.of_type(decode_type(found))
 

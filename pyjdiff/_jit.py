@@ -46,9 +46,11 @@ class Compiled:
         call = Call(args, kwargs, static)
         paths = self.programs.get(call.signature, ())
         for path in paths:
+            if path[0].is_stale:
+                return self._trace(call, (), args, kwargs)
             try:
                 result = path[0].run(path[1], call)
-            except (GuardFailed, IndexError):
+            except path[1].stops:
                 # Python decides: it takes the other branch, or raises on the user's line.
                 continue
             if path is not paths[0]:
@@ -90,7 +92,7 @@ class Compiled:
             self._keep(call, (snapshot, executable), paths)
             try:
                 return snapshot.run_as_traced(executable, call)  # to round as later calls will
-            except (GuardFailed, IndexError):
+            except executable.stops:
                 pass
         return snapshot.result(call, outputs)
 

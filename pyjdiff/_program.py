@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
 from pyjdiff._executable import bind_subprogram, load
 from pyjdiff._snapshot import Call, input_structures, take_snapshot
 from pyjdiff._structure import flatten, sketch, unflatten
 from pyjdiff._tracing.session import leaf_value, leaves_of, pack
-from pyjdiff._tracing.tape import refuse
+from pyjdiff._tracing.tape import CURRENT, refuse
 from pyjdiff._tracing.tracer import Tracer, lift, node_of, peek, wrap
 
 
@@ -18,18 +20,32 @@ class Program:
     def __init__(self, f: Callable[..., Any], args: tuple[Any, ...]) -> None:
         call = _plain_call(args)
         self._name, self._signature = name_of(f), _signature(call)
-        self._snapshot = take_snapshot(f, call, keywords=False)
-        self._snapshot.first_outputs = []
-        reason = "draws random numbers" if self._snapshot.draws else self._snapshot.unrepeatable
+        self._trace(f, call)
+        #: What to trace again when the Julia code that it calls is defined anew.
+        self._origin = None if self._snapshot.generation is None else (f, _copied_call(args))
+
+    def _trace(self, f: Callable[..., Any], call: Call) -> None:
+        snapshot = take_snapshot(f, call, keywords=False)
+        snapshot.first_outputs = []
+        reason = "draws random numbers" if snapshot.draws else snapshot.unrepeatable
         if reason is not None:
             cause = f"{self._name} {reason}, so it is not one fixed program."
             raise DifferentiationError(explain(cause, "Use pjd.jit, which traces it when it must."))
-        self._executable = load(self._snapshot.program)
+        self._snapshot, self._executable = snapshot, load(snapshot.program)
+
+    def _refresh(self) -> None:
+        if self._origin is not None:
+            if self._snapshot.is_stale:
+                self._trace(*self._origin)
+            if CURRENT.tape is not None:
+                CURRENT.tape.called_julia = True
 
     def __repr__(self) -> str:
+        self._refresh()
         return self._executable.text()
 
     def __call__(self, *args: Any) -> Any:
+        self._refresh()
         call = _plain_call(args)
         if _signature(call) != self._signature:
             cause = f"The program takes {self._signature[0]}, not {_signature(call)[0]}."
@@ -63,6 +79,13 @@ class Program:
 def _plain_call(args: tuple[Any, ...]) -> Call:
     leaves, structure = flatten(args)
     return Call(unflatten(structure, (peek(lift(leaf)) for leaf in leaves)), {})
+
+
+def _copied_call(args: tuple[Any, ...]) -> Call:
+    leaves, structure = flatten(args)
+    plain = (peek(lift(leaf)) for leaf in leaves)
+    copies = (leaf.copy("K") if type(leaf) is np.ndarray else leaf for leaf in plain)
+    return Call(unflatten(structure, copies), {})
 
 
 def _signature(call: Call) -> tuple[str, Any, list[Any]]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from pyjdiff._bridge.calls import generations
 from pyjdiff._errors import explain, name_of
 from pyjdiff._executable import Executable
 from pyjdiff._intercept.callees import intercept
@@ -97,8 +98,14 @@ class Snapshot:
     results: list[Any]
     unrepeatable: str | None
     froze_floats: bool
+    #: The generation of Julia's functions, if it holds the statements of any.
+    generation: int | None
     #: The result of the traced call itself, until someone takes it.
     first_outputs: list[Any]
+
+    @property
+    def is_stale(self) -> bool:
+        return self.generation is not None and self.generation != generations().functions
 
     def result(
         self, call: Call, outputs: list[Any], convert: Callable[[Any, Kind], Any] = as_kind
@@ -169,6 +176,7 @@ def take_snapshot(
             results=results,
             unrepeatable=tape.unrepeatable,
             froze_floats=tape.froze_floats,
+            generation=generations().functions if tape.called_julia else None,
             first_outputs=[np.array(value.value) for value in values],
         )
 

@@ -8,7 +8,7 @@ import scipy.special
 from helpers import ROOT, assert_same
 
 import pyjdiff as pjd
-from pyjdiff._bridge.calls import JuliaError
+from pyjdiff._bridge.failures import JuliaError
 from pyjdiff._executable import Executable
 from pyjdiff._ir import IR, ArrayType, Statement
 from pyjdiff._serialisation import decode, encode

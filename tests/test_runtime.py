@@ -10,7 +10,7 @@ from helpers import assert_same, julia, run_python
 
 import pyjdiff as pjd
 from pyjdiff._bridge import install
-from pyjdiff._bridge.calls import JuliaError
+from pyjdiff._bridge.failures import JuliaError
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX processes")
 

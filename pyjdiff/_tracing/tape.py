@@ -103,6 +103,8 @@ class Tape:
         self.unrepeatable: str | None = None
         #: Whether floats were used as constants under a guard, which hides them from gradients.
         self.froze_floats = False
+        #: Whether the user's Julia code was traced, which may be defined anew.
+        self.called_julia = False
         #: Whether a traced float was turned into text, from which it could be read back.
         self.showed_floats = False
         #: Called once the trace has ended.
