@@ -122,6 +122,7 @@ if ccall(:jl_generating_output, Cint, ()) == 1
     foreach(rehearse_linalg, (Float64, Float32))
     rehearse_control()
     Frontend.rehearse()
+    Crossing.rehearse()
     foreach(name -> send(JsonObject("request" => name, "handle" => 0)), ("print", "fetch", "statistics"))
     foreach(kernel -> kernel_expression(kernel.body), values(KERNELS))
     Crossing.failure_reply(ProgramError(:guard, "sample", Source("sample.py", 1)))

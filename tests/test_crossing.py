@@ -5,10 +5,8 @@ import copy
 import dataclasses
 import gc
 import pickle
-import signal
 import sys
 import threading
-import time
 import traceback
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -183,7 +181,7 @@ def test_closures_on_both_sides(mode):
 
 
 def test_trees_and_float32(mode):
-    f = function("p -> (loss = sum(p.w .* p.b[1]), label = \"a\", count = length(p.w))")
+    f = function('p -> (loss = sum(p.w .* p.b[1]), label = "a", count = length(p.w))')
     params = {"w": X.astype("f4"), "b": (np.float32(2), np.float32(1))}
     loss = lambda p: (lambda result: result["loss"] * result["count"])(f(p))
     expected = {"w": np.full(3, 6, "f4"), "b": (np.float32(3), np.float32(0))}
@@ -211,7 +209,9 @@ def test_branch_is_guarded():
     assert len(executables(compiled)) == len(executables(called_back)) == 2
 
 
-@pytest.mark.parametrize("over", [pjd.vmap, lambda f: lambda x: pjd.scan(lambda c, r: (c, f(r)), 0, x)])
+@pytest.mark.parametrize(
+    "over", [pjd.vmap, lambda f: lambda x: pjd.scan(lambda c, r: (c, f(r)), 0, x)]
+)
 def test_branch_on_a_mapped_value_is_refused(over):
     rows = np.stack([X, X])
     with pytest.raises(DifferentiationError, match=r"(?s)sum\(x\) > 0.*pjd\.cond"):
@@ -350,8 +350,9 @@ def test_compiled_program_calls_julia_which_calls_python():
 def test_activate_leaves_the_project_unchanged(tmp_path, monkeypatch):
     main, helper = (f'uuid = "{n * 8}-0000-4000-8000-000000000000"' for n in "ab")
     ours = julia("string(Base.PkgId(PyJDiff).uuid)")
+    dependencies = f'Helper{helper.removeprefix("uuid")}\nPyJDiff = "{ours}"'
     files = {
-        "Project.toml": f'name = "Colleague"\n{main}\n[deps]\nHelper{helper[4:]}\nPyJDiff = "{ours}"',
+        "Project.toml": f'name = "Colleague"\n{main}\n[deps]\n{dependencies}',
         "Manifest.toml": f'manifest_format = "2.0"\n[[deps.Helper]]\npath = "Helper"\n{helper}',
         "Helper/Project.toml": f'name = "Helper"\n{helper}',
         "Helper/src/Helper.jl": "module Helper; const SLOPE = 3; end",
@@ -378,7 +379,7 @@ def test_bad_input(tmp_path):
         pjd.julia.activate(tmp_path)
     with pytest.raises(FileNotFoundError, match="no file"):
         pjd.julia.include(tmp_path / "absent.jl")
-    with pytest.raises(TypeError, match="pjd.julia.include"):
+    with pytest.raises(TypeError, match=r"pjd\.julia\.include"):
         julia(tmp_path)
     for source in ("1 + 1", np.sin):
         with pytest.raises(TypeError, match="needs a Julia function"):
@@ -476,7 +477,8 @@ def test_interrupt_ends_the_wait_for_julia():
         import signal, time, pyjdiff as pjd
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         square = pjd.jit(lambda x: x * x)
-        slow = pjd.julia.function("(f, t) -> try Libc.systemsleep(t); f() finally global ENDED = t end")
+        source = "(f, t) -> try Libc.systemsleep(t); f() finally global ENDED = t end"
+        slow = pjd.julia.function(source)
         slow(int, 0), square(1.0)
         for seconds in 1, 600:
             try:

@@ -20,5 +20,6 @@ include("values.jl")
 include("loans.jl")
 include("incoming.jl")
 include("outgoing.jl")
+include("precompile.jl")
 
 end

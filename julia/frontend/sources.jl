@@ -28,6 +28,6 @@ function user_frame(stack::Vector)
     return nothing
 end
 
-source_of(frame::Union{Nothing,StackTraces.StackFrame}) = frame === nothing ? NO_SOURCE : Source(String(frame.file), frame.line)
+source_of(frame::Union{Nothing,StackTraces.StackFrame}) = frame === nothing ? NO_SOURCE : Source(chopprefix(String(frame.file), "./"), frame.line)
 
 user_source() = source_of(user_frame(backtrace()))

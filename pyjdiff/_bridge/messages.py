@@ -46,5 +46,5 @@ def _with_arrays(fields: Message) -> Any:
     array = np.empty(fields["shape"], fields["dtype"])
     if array.size:
         memory = (ctypes.c_char * array.nbytes).from_address(fields["address"])
-        array[...] = np.ndarray(array.shape, array.dtype, memory, order="F")
+        array[...] = np.ndarray(array.shape, array.dtype, memoryview(memory), order="F")
     return array

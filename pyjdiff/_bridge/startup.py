@@ -57,9 +57,9 @@ def start() -> tuple[Runtime, int, int]:
     return _runtime, request, run
 
 
-def attach(request: int, run: int) -> None:
+def attach(request: int | None, run: int | None) -> None:
     """Take the entry points from a Julia that has loaded the package by itself."""
-    _entry_points[:] = request, run
+    _entry_points[:] = [request, run]
 
 
 def package_id() -> str:

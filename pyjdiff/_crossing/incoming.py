@@ -141,7 +141,7 @@ def _entry_point(text: bytes) -> int | None:
         with contextlib.suppress(Exception):
             stream.flush()
     _reply[:] = written
-    return ctypes.cast(written[0], ctypes.c_void_p).value
+    return ctypes.cast(ctypes.c_char_p(written[0]), ctypes.c_void_p).value
 
 
 def attach(table_address: int) -> None:

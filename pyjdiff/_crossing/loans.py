@@ -48,7 +48,9 @@ class Borrower:
 
     def borrow(self, number: int, value: Any) -> Node:
         node = self.tape.input(value)
-        node.regions |= self.regions & (-1 if value.dtype.kind in "fc" else self.tape.mapped_regions)
+        node.regions |= self.regions & (
+            -1 if value.dtype.kind in "fc" else self.tape.mapped_regions
+        )
         self.origins[node.id] = number
         return node
 

@@ -21,7 +21,7 @@ def splice(
     nodes: list[Any] = []
     remaining = iter(inputs)
     for position, statement in enumerate(program.statements):
-        op, args, params, type_, source = statement
+        op, _, params, type_, source = statement
         if op == "input":
             nodes.append(tape.read(next(remaining)))
         elif op == "literal":

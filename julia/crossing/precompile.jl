@@ -1,0 +1,43 @@
+# Calls as Python makes them, run while the package is compiled.
+
+"Send a request, and answer each call to Python as the identity function would."
+function rehearse_request(message::JsonObject)
+    while true
+        text = IR.json_text(merge!(message, JsonObject("id" => 0, "within" => nothing, "release" => Any[], "abandon" => Any[])))
+        reply = GC.@preserve text message read_message(IR.request(Cstring(pointer(text))))
+        haskey(reply, "callback") || return reply
+        argument = reply["callback"]["arguments"][2][1][2][1]
+        result = JsonObject("value" => argument, "unrepeatable" => nothing)
+        if argument[1] == "traced"
+            builder = IR.Builder()
+            result["program"] = IR.encode(IR.finish(IR.make_tuple(builder, [IR.input(builder, constant_of(argument[3].array).type)])))
+            result["inputs"], argument[2] = Any[Any["returned", argument[2]]], 0
+        end
+        message = JsonObject("request" => "resume", "result" => result)
+    end
+end
+
+function rehearse_call(@nospecialize(f), trace::Union{Nothing,JsonObject}, args::Vector{Any})
+    arguments = Any["tuple", Any[Any["tuple", args], Any["record", Any[], Any[]]]]
+    callee = Any["julia", hold_for_python(f)[1]]
+    return rehearse_request(JsonObject("request" => "call", "callee" => callee, "arguments" => arguments, "trace" => trace))
+end
+
+function rehearse()
+    python = Any["python", 0, "identity"]
+    for rank in 0:4, trace in (nothing, JsonObject("replayed" => true))
+        elements, tag = Elements(ones(fill(2, rank)...)), rank == 0 ? "number" : "array"
+        x = trace === nothing ? Any[tag, elements] : Any["traced", 1, elements, rank > 0]
+        tree = Any["record", Any["a", "b"], Any[Any["list", Any["s", 1]], Any["array", Elements([1])]]]
+        reply = rehearse_call((f, v, _) -> (f(v), (a=1, b="s"), sin), trace, Any[python, x, tree])
+        haskey(reply, "error") && error(reply["message"])
+    end
+    rehearse_call(error, nothing, Any["sample"])
+    rehearse_request(JsonObject("request" => "generations"))
+    precompile(evaluate_in_main, (String, String))
+    precompile(include_in_main, (String,))
+    precompile(pyfunction, (String, String))
+    GC.gc()  # so that no finaliser is left to run
+    foreach(empty!, (HELD, RELEASED, CALLING_TRACES, Frontend.USER_FRAMES))
+    IR.REPLY[] = ("", JsonObject())
+end
