@@ -171,6 +171,25 @@ def test_callback_closes_over_tracers_of_two_levels(mode):
     assert_same(mode(pjd.grad(lambda a: apply(lambda y: y * a, X).sum()))(X), 2 * X**2)
 
 
+def test_callback_writes_into_arrays_and_closes_over_a_pullback(mode):
+    def f(x):
+        pullback = pjd.vjp(lambda pair: pair[0] * pair[1], (x, x))[1]
+
+        def callback(y):
+            buffer = np.zeros(3)
+            buffer[:] = pullback(y)[0][0]
+            return buffer
+
+        return np.sum(apply(callback, x))
+
+    compiled = mode(pjd.grad(f))
+    for x in (X, X + 1):
+        assert_same(compiled(x), 6 * x**2)
+    outside = np.zeros(3)
+    with pytest.raises(DifferentiationError, match="outlives"):
+        pjd.grad(lambda x: apply(lambda y: np.add(y, y, out=outside), x).sum())(X)
+
+
 def test_closures_on_both_sides(mode):
     square = function("x -> x .^ 2")
     twice = function("(f, x) -> f(y -> y .* x, x)")
@@ -249,6 +268,10 @@ def test_stored_tracer_is_refused_in_a_later_call():
     with pytest.raises(DifferentiationError, match="stored"):
         pjd.grad(lambda x: (keep(x), recall(x).sum())[1])(X)
     assert_same(julia("STORED"), X)
+    kept = []
+    with pytest.raises(DifferentiationError, match="call from Julia is used after it"):
+        pjd.grad(lambda x: np.sum(apply(lambda y: kept.append(y) or y, x) * kept[0]))(X)
+    assert_same(np.asarray(kept[0]), 2 * X)
 
 
 @pytest.mark.filterwarnings("ignore:jit")

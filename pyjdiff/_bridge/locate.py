@@ -77,9 +77,8 @@ def running_julia() -> Julia | None:
 
 def users_depots() -> list[str]:
     """Where the user's own Julia keeps the packages that it has installed."""
-    default, named = os.path.expanduser("~/.julia"), os.environ.get("JULIA_DEPOT_PATH", default)
-    first, *others = named.split(os.pathsep)
-    return [os.path.expanduser(depot) for depot in (first or default, *others) if depot]
+    first, *others = os.environ.get("JULIA_DEPOT_PATH", "").split(os.pathsep)
+    return [os.path.expanduser(depot) for depot in (first or "~/.julia", *others) if depot]
 
 
 def required_julia(command: str, origin: str, way_out: str) -> Julia:

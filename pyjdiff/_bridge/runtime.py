@@ -96,11 +96,11 @@ class Runtime:
 
         With `spawns`, it may run the user's code, which may wait for tasks of its own.
         """
-        if threading.current_thread() is threading.main_thread():
-            if not (spawns and self.is_ours) or has_juliacall():
-                if self._is_busy:
-                    self._on_own_thread(lambda: None)
-                return function(*args)
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and (not (spawns and self.is_ours) or has_juliacall()):
+            if self._is_busy:
+                self._on_own_thread(lambda: None)
+            return function(*args)
         job = functools.partial(function, *args)
         if has_juliacall():
             return self._on_own_thread(functools.partial(self._without_collecting, job))

@@ -145,10 +145,11 @@ def over_shared_operands(*bodies: Body) -> tuple[list[IR], list[Value]]:
     captures = {node.id: node for body in bodies for node in body.captures}
     types = {id_: node.tape.statements[id_].type for id_, node in captures.items()}
     operands = [leaf for id_, node in captures.items() for leaf in leaves_of(types[id_], node)]
-    return [_taking(body, types) for body in bodies], operands
+    return [taking(body, types) for body in bodies], operands
 
 
-def _taking(body: Body, captured: dict[int, Type]) -> IR:
+def taking(body: Body, captured: dict[int, Type]) -> IR:
+    """The program, taking its own inputs and then each array of the `captured` nodes, by id."""
     old = body.program.statements
     statements = list(old[: body.own])
 

@@ -12,7 +12,7 @@ import numpy as np
 from pyjdiff._bridge import messages
 from pyjdiff._bridge.failures import Failures
 from pyjdiff._bridge.messages import Message
-from pyjdiff._control.bodies import Body, over_shared_operands, sealed
+from pyjdiff._control.bodies import Body, sealed, taking
 from pyjdiff._crossing.loans import OPEN, Borrower, Lender, linger, opened, take_news
 from pyjdiff._crossing.outgoing import RAISED
 from pyjdiff._crossing.values import decode, encode, kind_in_python
@@ -21,7 +21,7 @@ from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import NOTHING
 from pyjdiff._serialisation import encode as encode_program
 from pyjdiff._structure import flatten
-from pyjdiff._tracing.session import tracing
+from pyjdiff._tracing.session import leaves_of, tracing
 from pyjdiff._tracing.tape import CURRENT, Node, Tape, refuse_foreign
 from pyjdiff._tracing.tracer import ARRAY, Tracer, lift, node_of, wrap
 
@@ -94,6 +94,21 @@ def _contents(leaf: Any) -> Any:
     return leaf.tobytes() if type(leaf) is np.ndarray else None
 
 
+@contextmanager
+def _withdrawn(borrower: Borrower) -> Iterator[None]:
+    """What is recorded here leaves the tape again, to come back as part of Julia's program."""
+    tape, start = borrower.tape, len(borrower.tape.statements)
+    try:
+        yield
+    finally:
+        for id_ in range(start, len(tape.statements)):
+            # Constants are shared with later statements, so they stay.
+            if id_ in borrower.origins or tape.statements[id_].op not in ("input", "literal"):
+                tape.statements[id_] = NOTHING
+                tape.inputs.pop(id_, None)
+                tape.expired.add(id_)
+
+
 def _trace(tape: Tape, lender: Lender | None, f: Callable[..., Any], callback: Message) -> Message:
     outputs: list[Node] = []
 
@@ -104,22 +119,18 @@ def _trace(tape: Tape, lender: Lender | None, f: Callable[..., Any], callback: M
         outputs.append(node := tape.detached(tape.read(node_of(tracer))))
         return ["traced", len(outputs) - 1, np.array(node.value), tracer._kind is ARRAY]
 
-    with sealed(tape), tape.region((), differentiated=False) as region:
-        try:
-            with contextlib.ExitStack() as stack:
-                borrower = Borrower(tape, 0 if lender is None else lender.regions)
-                for _ in range(max(callback["trace"]["derivatives"], lender is None)):
-                    borrower.regions |= stack.enter_context(tape.region(())).bit
-                stack.enter_context(opened(borrower=borrower))
-                value = encode(_call(f, callback["arguments"], argument), output)
-            packed = tape.record("tuple", outputs, (), tuple(node.value for node in outputs))
-            program, captures = tape.extract(region, packed)
-        finally:
-            # They come back as part of Julia's program. Constants are shared, so they stay.
-            for id_ in range(region.start, len(tape.statements)):
-                if tape.statements[id_].op not in ("input", "literal"):
-                    tape.statements[id_] = NOTHING
-    (program,), operands = over_shared_operands(Body(program, 0, captures, None, [], []))
+    borrower = Borrower(tape, 0 if lender is None else lender.regions)
+    with sealed(tape), tape.region((), differentiated=False) as region, _withdrawn(borrower):
+        with contextlib.ExitStack() as stack:
+            for _ in range(max(callback["trace"]["derivatives"], lender is None)):
+                borrower.regions |= stack.enter_context(tape.region(())).bit
+            stack.enter_context(opened(borrower=borrower))
+            value = encode(_call(f, callback["arguments"], argument), output)
+        packed = tape.record("tuple", outputs, (), tuple(node.value for node in outputs))
+        program, captures = tape.extract(region, packed)
+        types = {node.id: tape.statements[node.id].type for node in captures}
+    program = taking(Body(program, 0, captures, None, [], []), types)
+    operands = [leaf for node in captures for leaf in leaves_of(types[node.id], node)]
 
     def origin(node: Node) -> list[Any]:
         if node.id in borrower.origins:

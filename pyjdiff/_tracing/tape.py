@@ -355,16 +355,16 @@ def refuse_foreign() -> NoReturn:
 
 def refuse_stored_member() -> NoReturn:
     refuse(
-        "A value from inside vmap, scan, cond, while_loop or custom_vjp is used after it, but "
-        "holds only what the function computed while it was traced.",
+        "A value from inside vmap, scan, cond, while_loop, custom_vjp or a call from Julia is used "
+        "after it, but holds only what the function computed while it was traced.",
         "Return it from that function.",
     )
 
 
 def refuse_outside_write() -> NoReturn:
     refuse(
-        "The function given to scan, cond, while_loop or custom_vjp writes into an array that "
-        "outlives it.",
+        "The function given to scan, cond, while_loop, custom_vjp or Julia writes into an array "
+        "that outlives it.",
         "Write into a copy and return that; in a loop, make the array part of the carry.",
     )
 
