@@ -88,10 +88,11 @@ const HAS_IMPORTED = Ref(false)
 "Give `Main` the package's names, as far as the user has not taken them."
 function import_into_main()
     HAS_IMPORTED[] && return
-    exported = filter(!=(:PyJDiff), names(IR))
+    exported = names(IR)
     is_free(name::Symbol) = !isdefined(Main, name) || getglobal(Main, name) === getglobal(IR, name)
     if all(is_free, exported)
-        ccall(:jl_module_using, Cvoid, (Any, Any), Main, IR)
+        isdefined(Main, :PyJDiff) || Core.eval(Main, :(const PyJDiff = $IR))
+        Core.eval(Main, :(using .PyJDiff))
     else
         foreach(name -> isdefined(Main, name) || Core.eval(Main, :(const $name = $(getglobal(IR, name)))), exported)
     end
@@ -110,7 +111,7 @@ include_in_main(path::String) = (import_into_main(); Base.include(Main, path))
 
 "Put a project on the load path. The package stays ahead of it, so that one which depends on it gets this copy."
 function activate(message::JsonObject)
-    projects = unique(String[pkgdir(IR), message["folder"]::String])
+    projects = unique(String[dirname(dirname(pathof(IR))), message["folder"]::String])
     prepend!(filter!(!in(projects), LOAD_PATH), projects)
     union!(DEPOT_PATH, String[depot for depot in message["depots"]::Vector{Any}])
     return nothing

@@ -43,7 +43,7 @@ function start_python()
     executable, library = find_python()
     Libc.Libdl.dlopen(library, Libc.Libdl.RTLD_LAZY | Libc.Libdl.RTLD_GLOBAL)
     # From its name Python finds a virtual environment. It keeps the pointer, so that is never freed.
-    name = Base.cconvert(Cwstring, executable)::Vector{Cwchar_t}
+    name = push!(transcode(Cwchar_t, executable), 0)
     kept = GC.@preserve name unsafe_copyto!(Address(Libc.malloc(sizeof(name))), address_of(name), sizeof(name))
     ccall(python_symbol(:Py_SetProgramName), Cvoid, (Ptr{Cvoid},), kept)
     ccall(python_symbol(:Py_InitializeEx), Cvoid, (Cint,), 0)  # 0: the signals stay Julia's
@@ -83,6 +83,7 @@ end
 function enter_python(callback::JsonObject)
     task = current_task()
     was_sticky, task.sticky = task.sticky, true
+    ccall(:jl_enter_threaded_region, Cvoid, ())  # or Python's threads would wait for this one to serve their I/O
     try
         # An exception must not unwind through Python's frames, so Ctrl-C waits.
         @lock PYTHON_TURN disable_sigint() do
@@ -91,6 +92,7 @@ function enter_python(callback::JsonObject)
             read_message(GC.@preserve callback @ccall gc_safe = true $(PYTHON_ENTRY[])(text::Cstring)::Cstring)
         end
     finally
+        ccall(:jl_exit_threaded_region, Cvoid, ())
         task.sticky = was_sticky
     end
 end

@@ -21,10 +21,10 @@ function pyfunction(module_name::AbstractString, name::AbstractString)
     return f
 end
 
-function ask_python(callback::JsonObject)
+function ask_python(callback::JsonObject, lender::Union{Nothing,Lender}=nothing)
     conversation = CONVERSATION[]
     merge!(callback, news_for_python())
-    outcome = conversation === nothing ? enter_python(callback) : call_back(conversation, callback)
+    outcome = @with LENDER => lender conversation === nothing ? enter_python(callback) : call_back(conversation, callback)
     haskey(outcome, "error") && throw(PythonError(outcome["error"], outcome["message"], outcome["number"]))
     return outcome["result"]::JsonObject
 end
@@ -37,7 +37,7 @@ end
     traced(node::Node, is_array::Bool) = lend(lender::Lender, node, is_array)
     arguments = Any["tuple", Any[encode_value(args, traced), encode_value(options, traced)]]
     callback = JsonObject("callee" => f.address, "arguments" => arguments, "trace" => tape === nothing ? nothing : trace_settings(tape))
-    reply = GC.@preserve f args options @with LENDER => lender ask_python(callback)
+    reply = GC.@preserve f args options ask_python(callback, lender)
     return decode_value(Decoder(lender === nothing ? nothing : inline_reply(f, lender, reply)), reply["value"])
 end
 

@@ -43,7 +43,6 @@ is_crossing_dtype(@nospecialize(T)) = haskey(IR.DTYPE_NAMES, T)
 
 "`x` for Python. `traced` encodes a live `Node`, given whether it is an array; `check` sees each other object."
 @nospecializeinfer function encode_value(@nospecialize(x), @nospecialize(traced), @nospecialize(check = identity))
-    each(items) = Any[encode_value(item, traced, check) for item in collect_any(items)]
     x isa Union{Nothing,Bool,Int} && return x
     x isa ZeroTangent && return nothing
     x isa Union{AbstractString,Symbol,AbstractChar} && return String(string(x))::String
@@ -55,18 +54,32 @@ is_crossing_dtype(@nospecialize(T)) = haskey(IR.DTYPE_NAMES, T)
     x isa Integer && return Any["integer", string(x; base=16)]
     x isa Union{Rational,AbstractIrrational} && return encode_value(float(x), traced)
     x isa AbstractArray && is_crossing_dtype(eltype(x)) && !Base.has_offset_axes(x) && return Any["array", Elements(x isa Array ? x : Array(x))]
-    x isa Tuple && return Any["tuple", each(x)]
-    x isa NamedTuple && return Any["record", each(keys(x)), each(x)]
-    x isa AbstractVector && return Any["list", each(x)]
-    x isa AbstractDict && return Any["dict", each(keys(x)), each(values(x))]
+    x isa Union{Tuple,AbstractVector} && return Any[x isa Tuple ? "tuple" : "list", encode_each(x, traced, check)]
+    x isa NamedTuple && return Any["record", encode_each(keys(x), traced, check), encode_each(x, traced, check)]
+    x isa AbstractDict && return Any["dict", encode_each(keys(x), traced, check), encode_each(values(x), traced, check)]
     x isa PyFunction && return x.address
     check(x)
     handle, name, properties = hold_for_python(x)
     return Any["julia", handle, name, properties]
 end
 
-@nospecializeinfer collect_any(@nospecialize(items)) =
-    items isa Union{Tuple,NamedTuple} ? Any[getfield(items, i) for i in 1:nfields(items)] : vec(collect(Any, items))::Vector{Any}
+# Loops, since a closure would be compiled again for each type that it captures.
+@nospecializeinfer function encode_each(@nospecialize(items), @nospecialize(traced), @nospecialize(check))
+    parts = collect_any(items)
+    for i in eachindex(parts)
+        parts[i] = encode_value(parts[i], traced, check)
+    end
+    return parts
+end
+
+@nospecializeinfer function collect_any(@nospecialize(items))
+    items isa Union{Tuple,NamedTuple} || return vec(collect(Any, items))::Vector{Any}
+    parts = Any[]
+    for i in 1:nfields(items)
+        push!(parts, getfield(items, i))
+    end
+    return parts
+end
 
 "Reads a value from Python. `traced` takes the fields of a traced one."
 struct Decoder
