@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -83,10 +83,14 @@ class Tape:
         self._regions_opened = 0
         #: Stands for the innermost open body of a control statement.
         self.scope: object = None
+        #: Inside a loop or a branch, the plain arrays that it has written into, by id.
+        self.plain_writes: MutableMapping[int, Any] | None = None
         #: The statements of closed bodies. They ran once, where the program runs them any times.
         self.expired: set[int] = set()
         #: Whether this code runs on values that would not reach it, and whether it need not run.
         self.speculative = self.may_give_up = False
+        #: The regions that are traced on made-up values, for want of real ones.
+        self.made_up_regions = 0
         #: Under `eval_shape`, what gives stand-ins for the values that are not computed.
         self.shapes_only: Any = None
         self._constants: dict[Any, Node] = {}
