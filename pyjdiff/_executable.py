@@ -12,8 +12,9 @@ import numpy as np
 from pyjdiff._bridge import calls
 from pyjdiff._bridge.messages import Reference
 from pyjdiff._errors import GuardFailed
+from pyjdiff._interpreter import evaluate_primitive
 from pyjdiff._ir import IR, Statement, Type, leaf_types, leaf_values, nest, type_of
-from pyjdiff._nans import DEBUGGING, find_nan, holds_nan
+from pyjdiff._nans import DEBUGGING, debug_nans, find_nan, holds_nan
 from pyjdiff._serialisation import decode, encode
 from pyjdiff._source import Source
 from pyjdiff._tracing.tape import CURRENT, Value, bind_known, value_of
@@ -66,7 +67,7 @@ class Executable:
         else:
             calls.run(loaded.handle, loaded.pack(*map(id, arrays), *map(id, computed)))
         if DEBUGGING.get() and _is_final() and holds_nan(outputs):
-            raise find_nan(self.optimised(), arrays)
+            raise find_nan(self.optimised(), arrays, _evaluate)
         return outputs
 
     def __call__(self, *inputs: Any) -> Any:
@@ -99,9 +100,20 @@ def bind_subprogram(op: str, operands: Sequence[Value], result: Type, *params: A
     """`bind` for a primitive that holds a program, and so takes Julia to compute."""
     if CURRENT.tape is not None and CURRENT.tape.shapes_only:
         return bind_known(op, operands, CURRENT.tape.shapes_only.of_type(result), *params)
-    values = [value_of(operand) for operand in operands]
+    value = _compute(op, [value_of(operand) for operand in operands], result, params)
+    return bind_known(op, operands, value, *params)
+
+
+def _compute(op: str, values: Sequence[Any], result: Type, params: tuple[Any, ...]) -> Any:
     nowhere: Source = ("", 0)
     statements = [Statement("input", (), (), type_of(value), nowhere) for value in values]
     statements.append(Statement(op, tuple(range(len(values))), params, result, nowhere))
-    value = load(IR(tuple(statements), len(values), result))(*values)
-    return bind_known(op, operands, value, *params)
+    return load(IR(tuple(statements), len(values), result))(*values)
+
+
+def _evaluate(statement: Statement, operands: list[Any]) -> Any:
+    """In NumPy, unless it calls the user's Julia function."""
+    if statement.op != "opaque":
+        return evaluate_primitive(statement, operands)
+    with debug_nans(False):
+        return _compute(statement.op, operands, statement.type, statement.params)

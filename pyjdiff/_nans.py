@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._interpreter import Interpreter, evaluate_primitive
+from pyjdiff._interpreter import Evaluate, Interpreter
 from pyjdiff._ir import IR, Statement, leaf_types, leaf_values, nest
 from pyjdiff._source import describe
 
@@ -58,7 +58,8 @@ def _nan_with(mark: int) -> Any:
 
 
 class _Search:
-    def __init__(self) -> None:
+    def __init__(self, compute: Evaluate) -> None:
+        self._compute = compute
         #: For each payload from 1, what to say about it.
         self.origins: list[str] = []
 
@@ -81,7 +82,7 @@ class _Search:
         if statement.op == "guard":  # it has passed already
             return ()
         try:
-            result = evaluate_primitive(statement, operands)
+            result = self._compute(statement, operands)
         except np.linalg.LinAlgError:
             types = leaf_types(statement.type)
             result = nest(statement.type, (np.full(t.shape, np.nan, t.dtype) for t in types))
@@ -108,9 +109,9 @@ def _blame(statement: Statement, operands: list[Any], new: Any) -> str:
     )
 
 
-def find_nan(program: IR, arrays: Sequence[Any]) -> FloatingPointError:
+def find_nan(program: IR, arrays: Sequence[Any], compute: Evaluate) -> FloatingPointError:
     """The error for an optimised `program` whose result, for these input `arrays`, holds NaN."""
-    search = _Search()
+    search = _Search(compute)
     given = "The NaN in the result was in an argument, or in an array that the function reads."
     leaves = (search.marked(array, lambda _: given, fresh=True) for array in arrays)
     inputs = [nest(s.type, leaves) for s in program.statements if s.op == "input"]

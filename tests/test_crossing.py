@@ -343,6 +343,13 @@ def test_other_programs_outlast_a_definition():
     assert traces == [1]
 
 
+def test_debug_nans_names_the_line_that_calls_a_function_with_a_rule():
+    julia("unfit(x::Vector{Float64}) = x .* NaN; @diffrule unfit(x) x dy")
+    compiled = pjd.jit(function("x -> 2 .* unfit(x)"))
+    with pjd.debug_nans(), pytest.raises(FloatingPointError, match=r"(?s)opaque.*unfit\(x\)"):
+        compiled(X)
+
+
 def untraceable_square(x):
     if x[0] > 100:
         raise OverflowError("too large")
