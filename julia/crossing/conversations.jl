@@ -39,8 +39,13 @@ function start!(conversation::Conversation, message::JsonObject)
     tape = Frontend.current_tape()
     length(CONVERSATIONS) == 1 && (conversation.generator = copy(default_rng()))
     task = Task(TASK_STACK_BYTES) do
-        conversation.generator === nothing || copy!(default_rng(), conversation.generator)
-        Frontend.with_current_tape(() -> answer(conversation, message), tape)
+        try
+            conversation.generator === nothing || copy!(default_rng(), conversation.generator)
+            task_local_storage(:pyjdiff_tape, tape)
+            answer(conversation, message)
+        catch error
+            close(conversation.to_python, CapturedException(error, catch_backtrace()))  # or Python would wait for ever
+        end
     end
     schedule(task)
 end

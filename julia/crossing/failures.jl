@@ -37,8 +37,8 @@ end
 
 function user_lines(stack::Vector)
     lines = Source[]
-    for address in stack, frame in StackTraces.lookup(address)
-        Frontend.is_users(frame) && !(Frontend.source_of(frame) in lines) && push!(lines, Frontend.source_of(frame))
+    for address in stack, (; owner, call) in Frontend.frames_at(address)
+        owner === :user && !(Frontend.source_of(call) in lines) && push!(lines, Frontend.source_of(call))
         length(lines) == MAX_FRAMES && break
     end
     return lines

@@ -1,7 +1,11 @@
 # Serving Python's calls to the user's Julia code. If Python is tracing, so do we, and hand back the program.
 
 function serve_call(message::JsonObject)
-    reply = message["trace"] === nothing ? Frontend.untraced(() -> plain_call(message)) : traced_call(message)
+    lender = LENDER[]
+    # Only a trace that has called Python lends it values, so no other is in reach.
+    reply = message["trace"] === nothing ? Frontend.untraced(plain_call, message) :
+            lender !== nothing && lender.tape === Frontend.current_tape() ? traced_call(message, lender, BORROWER[]) :
+            Frontend.untraced(traced_call, message, nothing, nothing)
     flush(stdout)
     return merge!(reply, news_for_python())
 end
@@ -21,10 +25,9 @@ function call_with(decoder::Decoder, message::JsonObject, @nospecialize(before =
     return result
 end
 
-function traced_call(message::JsonObject)
-    lender, outer, replayed = LENDER[], BORROWER[], message["trace"]["replayed"]::Bool
-    lender !== nothing && lender.tape === Frontend.current_tape() || (lender = outer = nothing)
-    tape = Tape(; parent=lender === nothing ? nothing : lender.tape, replayed, isolated=true)
+function traced_call(message::JsonObject, lender::Union{Nothing,Lender}, outer::Union{Nothing,Borrower})
+    replayed = message["trace"]["replayed"]::Bool
+    tape = Tape(; replayed, isolated=true)
     borrower = Borrower(tape, IdDict{Node,Int}(), outer === nothing ? 1 : outer.depth + 1, Set{Source}())
     generators, outputs = Pair{Any,Any}[], Node[]
     argument(number::Int, @nospecialize(array), is_array::Bool) = for_user(borrow(borrower, number, array), is_array)

@@ -32,6 +32,8 @@ function user_frame(stack::Vector, passed::Vector{Symbol}=Symbol[])
     return nothing
 end
 
-source_of(frame::Union{Nothing,StackTraces.StackFrame}) = frame === nothing ? NO_SOURCE : Source(chopprefix(String(frame.file), "./"), frame.line)
+# Source from Python is named like `<julia-1>`, which compiled code takes for a relative path.
+source_of(frame::Union{Nothing,StackTraces.StackFrame}) =
+    frame === nothing ? NO_SOURCE : Source(replace(String(frame.file), "./<" => "<"), frame.line)
 
 user_source() = source_of(user_frame(backtrace()))
