@@ -54,7 +54,8 @@ class Executable:
     @property
     def stops(self) -> tuple[type[Exception], ...]:
         """The errors of a run that the traced function might have avoided or caught."""
-        return (Exception,) if self._loaded.calls_out else (GuardFailed, IndexError)
+        any_error = self._loaded.calls_out and not DEBUGGING.get()
+        return (Exception,) if any_error else (GuardFailed, IndexError)
 
     def run(self, arrays: list[Any]) -> list[Any]:
         """The output's arrays, given the inputs'. These are ndarrays of exactly the input types."""

@@ -27,7 +27,7 @@ def include(path: str | _os.PathLike[str]) -> _Any:
     path = _os.path.abspath(_os.path.expanduser(path))
     if not _os.path.isfile(path):
         raise FileNotFoundError(_explain(f"There is no file {path}.", "Name a Julia source file."))
-    return _outgoing.call(["own", "include_in_main"], (path,), {})
+    return _outgoing.include(path)
 
 
 def activate(project_folder: str | _os.PathLike[str]) -> None:

@@ -54,7 +54,7 @@ def julia_process(tmp_path_factory):
 @pytest.fixture(scope="module")
 def julia_output(julia_process):
     process, folder = julia_process
-    process.wait(timeout=900)
+    process.wait(timeout=600)
     return (folder / "output").read_text()
 
 

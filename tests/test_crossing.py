@@ -274,6 +274,19 @@ def test_stored_tracer_is_refused_in_a_later_call():
     assert_same(np.asarray(kept[0]), 2 * X)
 
 
+def test_number_stored_by_a_callback_is_plain_only_after_julias_trace():
+    log = []
+
+    def record(y):
+        log.append(y * y)
+        return log[0] + y
+
+    assert function("f -> grad(f, 3.0)[2][1]")(record) == 7
+    assert_same(log.pop(), np.float64(9))
+    with pytest.raises(DifferentiationError, match="outside the trace that made it"):
+        function("f -> grad(x -> f(x) + f(x), 3.0)")(record)
+
+
 @pytest.mark.filterwarnings("ignore:jit")
 @pytest.mark.parametrize("draw", ["rand()", "rand(GENERATOR)"])
 def test_random_numbers_are_not_frozen(draw):

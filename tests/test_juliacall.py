@@ -32,7 +32,12 @@ def test_shared_julia(first, juliacall):
             with ThreadPoolExecutor(1) as pool:
                 return pool.submit(f, *args).result()
 
-        assert in_a_thread(pjd.julia.eval, "shared = 5; GC.gc(); sleep(0.01); shared") == jl.shared
+        share = pjd.julia.function("x -> (GC.gc(); sleep(0.01); global shared = x)")
+        assert in_a_thread(share, 5) == jl.shared
+        try:
+            in_a_thread(pjd.julia.eval, "import Dates, Logging, Printf, Sockets")
+        except RuntimeError as error:
+            assert {first!r} == "import juliacall" and "only the main thread" in str(error)
         jl.seval("energy(x) = sum(x .^ 2)")
         compiled = pjd.jit(pjd.grad(pjd.julia.function(jl.energy)))
         print(compiled(x), in_a_thread(compiled, x))

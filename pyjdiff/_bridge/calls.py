@@ -25,13 +25,13 @@ class _Connection:
         from pyjdiff._bridge.runtime import has_juliacall
         from pyjdiff._bridge.startup import start  # `import pyjdiff` stays quick
 
-        self._runtime, request, run = start()
+        self.runtime, request, run = start()
         self._has_juliacall = has_juliacall
         text, handle = ctypes.c_char_p, ctypes.c_ssize_t
         self._request = ctypes.CFUNCTYPE(text, text)(request)
         # Julia code that juliacall's users write may call Python through PythonCall.
         self._request_with_gil = ctypes.PYFUNCTYPE(text, text)(request)
-        self.run = functools.partial(self._runtime.call, ctypes.CFUNCTYPE(text, handle, text)(run))
+        self.run = functools.partial(self.runtime.call, ctypes.CFUNCTYPE(text, handle, text)(run))
         settings = {"object_header": object.__basicsize__, "blas_threads": self._blas_threads()}
         reply = self.exchange({"request": "configure", "id": next(_conversations), **settings})
         #: Julia's world age, which any definition advances.
@@ -44,12 +44,12 @@ class _Connection:
             text, _copies_to_keep = messages.write(message)
             return messages.read(request(text))
 
-        return self._runtime.call(job, spawns=True)
+        return self.runtime.call(job, spawns=True)
 
     def _blas_threads(self) -> int | None:
         """One for each core, as NumPy has, unless the user has chosen. Julia's default is half."""
         chosen = any(name in os.environ for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"))
-        if chosen or not self._runtime.is_ours:
+        if chosen or not self.runtime.is_ours:
             return None
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
@@ -105,6 +105,11 @@ def connect() -> None:
     with _lock:
         if _connection is None:
             _connection = _Connection()
+
+
+def check_may_load_packages() -> None:
+    connect()
+    _connection.runtime.check_may_load_packages()
 
 
 def _exchange(message: Message) -> Message:

@@ -45,6 +45,7 @@ class Runtime:
         self.is_ours = not self._library.jl_is_initialized()
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self._has_thread = self._is_shared = False
+        self._process = os.getpid()
         #: Whether our thread may be at work. It goes on after Ctrl-C has ended our wait for it.
         self._is_busy = False
 
@@ -112,7 +113,22 @@ class Runtime:
         if self.is_ours:
             self._on_own_thread(lambda: None if self._is_shared else self._include_string(source))
         else:
+            self.check_may_load_packages()
             self.call(self._include_string, source)
+
+    def check_may_load_packages(self) -> None:
+        """Loading one waits for Julia's other threads to pause, which juliacall's never does."""
+        is_main = threading.current_thread() is threading.main_thread()
+        if has_juliacall() and not (self.is_ours or is_main):
+            cause = "juliacall started Julia, so only the main thread can load Julia code."
+            way_out = "Make pyjdiff's first call, and those that take Julia source, in that thread."
+            raise RuntimeError(explain(cause, way_out))
+
+    def run_exit_hooks(self) -> None:
+        """Before juliacall does so on the main thread, where they would wait for ours."""
+        if os.getpid() == self._process:
+            hooks = functools.partial(self._include_string, "Base._atexit(Cint(0))")
+            self._on_own_thread(functools.partial(self._without_collecting, hooks))
 
     def share(self) -> None:
         """Let the main thread in. Ours goes on serving from a call that never holds up the GC."""
@@ -148,7 +164,7 @@ class Runtime:
         """Not `jl_eval_string`, whose way into the parser takes 0.3 s to compile."""
 
         def call(name: str, *args: object) -> ctypes.c_void_p:
-            function = self._library[name]
+            function = (self._holding_the_gil() if has_juliacall() else self._library)[name]
             function.restype = ctypes.c_void_p
             return ctypes.c_void_p(function(*args))
 

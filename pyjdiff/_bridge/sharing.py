@@ -4,13 +4,15 @@ juliacall skips starting a Julia that is running, so its project never becomes t
 it would load a second libjulia if it chose another. Both are settled just before it is imported.
 """
 
+import atexit
 import importlib
 import os
 import sys
 from typing import Any
 
 from pyjdiff._bridge import calls
-from pyjdiff._bridge.locate import Julia, required_julia, users_depots
+from pyjdiff._bridge.locate import required_julia, users_depots
+from pyjdiff._bridge.runtime import Runtime
 from pyjdiff._errors import explain
 
 
@@ -22,8 +24,8 @@ def _option(name: str) -> str | None:
 class JuliacallWatch:
     """An entry of `sys.meta_path` that finds nothing itself."""
 
-    def __init__(self, julia: Julia) -> None:
-        self._julia = julia
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "juliacall" or _option("init") == "no":
@@ -36,13 +38,16 @@ class JuliacallWatch:
             # Not now: `importlib.util.find_spec` comes here too, and must have no effect.
             def prepare_and_execute(module: Any) -> None:
                 self._prepare()
-                execute(module)
+                try:
+                    execute(module)
+                finally:
+                    atexit.register(self._runtime.run_exit_hooks)
 
             spec.loader.exec_module = prepare_and_execute  # type: ignore[method-assign]
         return spec
 
     def _prepare(self) -> None:
-        ours = self._julia
+        ours = self._runtime.julia
         way_out = (
             "A process holds one Julia: import juliacall before pyjdiff's first call, "
             "or name the same executable in PYJDIFF_JULIA."

@@ -43,7 +43,7 @@ def start() -> tuple[Runtime, int, int]:
     if _runtime is None:
         _runtime = Runtime(find_julia())
         if _runtime.is_ours:
-            sys.meta_path.insert(0, JuliacallWatch(_runtime.julia))
+            sys.meta_path.insert(0, JuliacallWatch(_runtime))
     if not _entry_points[1]:
         _load_package(_runtime)
     if not _entry_points[1]:

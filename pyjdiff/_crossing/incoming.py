@@ -13,7 +13,7 @@ from pyjdiff._bridge import messages
 from pyjdiff._bridge.failures import Failures
 from pyjdiff._bridge.messages import Message
 from pyjdiff._control.bodies import Body, sealed, taking
-from pyjdiff._crossing.loans import OPEN, Borrower, Lender, linger, opened, take_news
+from pyjdiff._crossing.loans import OPEN, Borrower, Lender, lingering_tape, opened, take_news
 from pyjdiff._crossing.outgoing import RAISED
 from pyjdiff._crossing.values import decode, encode, kind_in_python
 from pyjdiff._errors import DifferentiationError, name_of
@@ -21,7 +21,7 @@ from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import NOTHING
 from pyjdiff._serialisation import encode as encode_program
 from pyjdiff._structure import flatten
-from pyjdiff._tracing.session import leaves_of, tracing
+from pyjdiff._tracing.session import leaves_of
 from pyjdiff._tracing.tape import CURRENT, Node, Tape, refuse_foreign
 from pyjdiff._tracing.tracer import ARRAY, Tracer, lift, node_of, wrap
 
@@ -43,9 +43,8 @@ def serve(callback: Message) -> Message:
             return {"value": encode(result, lambda _: refuse_foreign())}
     if lender is not None and lender.tape is CURRENT.tape and not settings["tentative"]:
         return _trace_within(lender, f, callback)
-    with tracing(replayed=settings["replayed"], arguments=()) as tape:
+    with lingering_tape(settings["replayed"], settings["number"]) as tape:
         reply = _trace(tape, None, f, callback)
-    linger(tape, settings["number"])
     return reply | {"unrepeatable": tape.unrepeatable if settings["replayed"] else None}
 
 

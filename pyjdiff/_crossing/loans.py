@@ -5,6 +5,7 @@ every input. An origin may be a value of the callee's own language, which a func
 has closed over; the caller then borrows it in turn. So no path through both loses a gradient.
 """
 
+import contextlib
 import functools
 import operator
 import threading
@@ -17,6 +18,7 @@ import numpy as np
 
 from pyjdiff._bridge.messages import Message
 from pyjdiff._crossing.values import HELD
+from pyjdiff._tracing.session import tracing
 from pyjdiff._tracing.tape import Node, Tape
 
 
@@ -80,16 +82,22 @@ def opened(**calls: Lender | Borrower | None) -> Iterator[None]:
 _lingering: dict[int, list[Tape]] = {}
 
 
-def linger(tape: Tape, julia_trace: int) -> None:
-    """While that trace is open, a tracer that Python has stored must not pass for a plain value."""
-    tape.live = tape.replayed = True
-    _lingering.setdefault(julia_trace, []).append(tape)
+@contextmanager
+def lingering_tape(replayed: bool, julia_trace: int) -> Iterator[Tape]:
+    """A new tape. Until Julia's trace ends, a tracer stored from it is not taken for plain."""
+    with contextlib.ExitStack() as after, tracing(replayed, arguments=()) as tape:
+        try:
+            yield tape
+        finally:
+            on_close, tape.on_close = tape.on_close, []
+            after.callback(vars(tape).update, live=True, replayed=True, on_close=on_close)
+            _lingering.setdefault(julia_trace, []).append(tape)
 
 
 def take_news(message: Message) -> None:
     """Let go of what Julia has done with."""
     for number in message["ended"]:
         for tape in _lingering.pop(number, ()):
-            tape.live = False
+            tape.close()
     for handle in message["release"]:
         del HELD[handle]

@@ -42,9 +42,18 @@ def evaluate(source: str) -> Any:
     name = f"<julia-{number}>"
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
     linecache.cache.pop(f"<julia-{number - _KEPT_SOURCES}>", None)
+    return _run_source("evaluate_in_main", source, name)
+
+
+def include(path: str) -> Any:
+    return _run_source("include_in_main", path)
+
+
+def _run_source(how: str, *args: str) -> Any:
+    calls.check_may_load_packages()
     with contextlib.suppress(AttributeError, OSError, ValueError):
         sys.stdout.flush()  # so that what Julia prints comes after
-    return call(["own", "evaluate_in_main"], (source, name), {})
+    return call(["own", how], args, {})
 
 
 #: Each evaluation of an anonymous function would define a new one, and compile it again.
