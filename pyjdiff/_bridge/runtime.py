@@ -61,11 +61,11 @@ class Runtime:
     def _on_own_thread(self, job: Callable[[], Any]) -> Any:
         if not self._has_thread:
             self._has_thread = True
-            if not self.is_ours:
-                self._jobs.put((self._join_julia, Future()))
             previous = threading.stack_size(_STACK_BYTES)
             threading.Thread(target=self._serve, name="julia", daemon=True).start()
             threading.stack_size(previous)
+            if not self.is_ours:
+                self._on_own_thread(self._join_julia)
         done: Future[Any] = Future()
         self._is_busy = True
         self._jobs.put((job, done))
@@ -75,10 +75,13 @@ class Runtime:
             self._is_busy = not done.done()
 
     def _join_julia(self) -> None:
+        """Make this thread one of Julia's that serves its own I/O and never holds up the GC."""
         library = self._holding_the_gil()
         library.jl_adopt_thread()
         library.jl_enter_threaded_region()
-        library.jl_gc_safe_enter()
+        library.jl_load_dynamic_library.restype = ctypes.c_void_p
+        internal = library.jl_load_dynamic_library(None, 0, 0)  # no name: libjulia-internal
+        ctypes.PyDLL("libjulia-internal", handle=internal).jl_gc_safe_enter()
 
     def _holding_the_gil(self) -> ctypes.PyDLL:
         """libjulia for calls during which juliacall, which needs the GIL, cannot be collecting."""
