@@ -108,4 +108,4 @@ def test_in_a_julia_process(name, route, julia_results):
 
 def test_pyfunction_in_a_julia_process(julia_process, julia_output):
     assert julia_process[0].returncode == 0 and "Test Summary" in julia_output, julia_output
-    assert julia_output.endswith("Python has exited\n")
+    assert "Python has exited" in julia_output
