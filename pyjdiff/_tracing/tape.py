@@ -107,6 +107,8 @@ class Tape:
         self.unrepeatable: str | None = None
         #: Whether floats were used as constants under a guard, which hides them from gradients.
         self.froze_floats = False
+        #: Whether the user's Julia code was traced, which may be defined anew.
+        self.called_julia = False
         #: Whether a traced float was turned into text, from which it could be read back.
         self.showed_floats = False
         #: Called once the trace has ended.
@@ -357,16 +359,16 @@ def refuse_foreign() -> NoReturn:
 
 def refuse_stored_member() -> NoReturn:
     refuse(
-        "A value from inside vmap, scan, cond, while_loop or custom_vjp is used after it, but "
-        "holds only what the function computed while it was traced.",
+        "A value from inside vmap, scan, cond, while_loop, custom_vjp or a call from Julia is used "
+        "after it, but holds only what the function computed while it was traced.",
         "Return it from that function.",
     )
 
 
 def refuse_outside_write() -> NoReturn:
     refuse(
-        "The function given to scan, cond, while_loop or custom_vjp writes into an array that "
-        "outlives it.",
+        "The function given to scan, cond, while_loop, custom_vjp or Julia writes into an array "
+        "that outlives it.",
         "Write into a copy and return that; in a loop, make the array part of the carry.",
     )
 
