@@ -398,10 +398,10 @@ def test_nothing_global_changes():
 
 
 def views_of_a_scalars_array(x):
-    for array in ((x[0] * x[1])[...], np.asarray(x[0] + 1), np.array(x[2] ** 2)):
-        np.expand_dims(array, 0)[0] *= x[1]
-        array.reshape(-1)[:] += x[2]
-        x = x + array
+    for cell in ((x[0] * x[1])[...], np.asarray(x[0] + 1), np.array(x[2] ** 2)):
+        np.expand_dims(cell, 0)[0] *= x[1]
+        cell.reshape(-1)[:] += x[2]
+        x = x + cell
     return np.sum(x**2)
 
 
