@@ -138,7 +138,8 @@ end
 
 function run_on(loaded::Loaded, objects::Ptr{Address})
     array(i::Int) = load(NumPyArray, unsafe_load(objects, i) + OBJECT_HEADER[])
-    same_layout = loaded.plan !== nothing
+    is_first_run = loaded.plan === nothing
+    same_layout = !is_first_run
     for (i, type) in enumerate(loaded.inputs)
         @expect holds(array(i).shape, array(i).rank, type.shape) "input $i is not a $type"
         same_layout = same_layout && holds(array(i).strides, array(i).rank, loaded.strides[i])
@@ -150,7 +151,10 @@ function run_on(loaded::Loaded, objects::Ptr{Address})
     for i in 1:length(loaded.inputs)+loaded.output_count
         loaded.bases[CONSTANTS+i] = array(i).data
     end
-    execute!(loaded.plan::Plan, loaded.bases)
+    plan, WARNING[] = loaded.plan::Plan, nothing
+    execute!(plan, loaded.bases)
+    is_first_run && plan.arena_bytes > KEPT_AFTER_FIRST_RUN && shrink!(WORKSPACE)
+    WARNING[] === nothing || throw(WARNING[])
 end
 
 holds(values::Ptr{Int}, count::Integer, expected::Ints) =

@@ -1,6 +1,6 @@
 """
 A fault in a user's program. `kind` picks the exception that Python raises: `:no_rule`,
-`:undefined`, `:malformed`, `:index` or `:guard`.
+`:undefined`, `:malformed`, `:index` or `:guard`. A `:warning` comes with complete results.
 """
 struct ProgramError <: Exception
     kind::Symbol

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from pyjdiff._errors import GuardFailed, check_callable, name_of
 from pyjdiff._executable import Executable, load
 from pyjdiff._intercept.callees import intercept
@@ -17,6 +19,8 @@ from pyjdiff._tracing.tape import CURRENT
 MAX_SIGNATURES = 64
 MAX_PATHS = 16
 MAX_GENERATORS = 256
+#: The traced result is kept in case the first compiled run stops, unless it is larger than this.
+MAX_KEPT_BYTES = 16 << 20
 
 #: The programs for one signature, one for each path through the function, latest first.
 Paths = tuple[tuple[Snapshot, Executable], ...]
@@ -90,11 +94,15 @@ class Compiled:
         if snapshot.unrepeatable is None:
             executable = load(snapshot.program)
             self._keep(call, (snapshot, executable), paths)
+            if is_large := sum(output.nbytes for output in outputs) > MAX_KEPT_BYTES:
+                outputs.clear()
             try:
                 return snapshot.run_as_traced(executable, call)  # to round as later calls will
             except executable.stops:
-                pass
-        return snapshot.result(call, outputs)
+                if is_large:
+                    recorder.rewind()
+                    return self.f(*args, **kwargs)
+        return snapshot.result(call, list(map(np.array, outputs)))
 
     def _keep(self, call: Call, path: tuple[Snapshot, Executable], paths: Paths) -> None:
         others = [other for other in paths if other is not path]

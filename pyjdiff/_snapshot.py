@@ -100,7 +100,7 @@ class Snapshot:
     froze_floats: bool
     #: The generation of Julia's functions, if it holds the statements of any.
     generation: int | None
-    #: The result of the traced call itself, until someone takes it.
+    #: The result of the traced call itself, until someone takes it. Its arrays may share memory.
     first_outputs: list[Any]
 
     @property
@@ -177,7 +177,7 @@ def take_snapshot(
             unrepeatable=tape.unrepeatable,
             froze_floats=tape.froze_floats,
             generation=generations().functions if tape.called_julia else None,
-            first_outputs=[np.array(value.value) for value in values],
+            first_outputs=[value.value for value in values],
         )
 
 

@@ -1,6 +1,7 @@
 """The CTC loss against PyTorch, and decoding against a sum over all paths."""
 
 import itertools
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -146,3 +147,18 @@ def test_decoding(blank):
     assert ctc_beam_decode(logits, lengths, blank, beam_width=64) == likeliest
     assert ctc_greedy_decode(logits[:, 5], blank=blank) == greedy[5]
     assert ctc_beam_decode(50 * logits, lengths, blank, beam_width=1) == greedy
+
+
+def test_a_compiled_program_warns_on_every_call():
+    def total(logits, frames):
+        return np.sum(pjd.vmap(ctc_loss, (None, None, 0, None))(logits, labels, frames, 2))
+
+    compiled, labels = pjd.jit(pjd.grad(total)), np.array([1, 1])
+    for frames in [(3, 3), (3, 2), (3, 3), (2, 3)]:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            compiled(LOGITS[:, 0], np.array(frames))
+        assert [("too long" in str(w.message), w.filename) for w in caught] == [
+            (True, __file__)
+        ] * (2 in frames)
+    assert len(executables(compiled)) == 1

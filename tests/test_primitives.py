@@ -234,3 +234,9 @@ def test_compiling_wide_loops_prints_nothing(dtype, compiled_tier, capfd):
         arrays = operands_for(op, dtype, "dense")
         assert_same(f(*arrays), np.exp(UFUNCS[op](*arrays).astype(dtype)), rtol=1e-5)
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_curvature_of_logaddexp_far_from_a_tie(dtype):
+    curvature = pjd.vmap(pjd.grad(pjd.grad(lambda t: np.logaddexp(t, 0))))
+    assert_same(curvature(np.array([-800, 0, 800], dtype)), np.array([0, 0.25, 0], dtype))

@@ -254,7 +254,7 @@ def test_unused_results_and_gradients_cost_nothing():
     # Three gates and the outputs; then two arrays of history, and three of gradients for a GRU.
     assert arena(lambda p, x: layer(p, x)[1])[0] == 4
     size, compiled = arena(pjd.grad(lambda p, x: np.sum(layer(p, x)[1]), 1))
-    assert size == 9
+    assert size <= 9
     assert operations(compiled).count("chain_matmul") == 1
     unused = pjd.jit(pjd.grad(lambda x: (layer(params, x), np.sum(x))[1]))
     unused(x)

@@ -40,6 +40,16 @@ const WORKSPACE = Workspace()
 const HUGE_PAGE = 2 << 20
 const MADV_HUGEPAGE = 14
 
+"A program's first run may be its only one, as while tracing, so it keeps no more memory than this."
+const KEPT_AFTER_FIRST_RUN = 16 << 20
+
+function shrink!(workspace::Workspace)
+    @lock workspace.lock begin
+        Libc.free(workspace.at)
+        workspace.at, workspace.bytes = C_NULL, 0
+    end
+end
+
 function ensure_size!(workspace::Workspace, bytes::Int)
     aligned() = Address((UInt(workspace.at) + HUGE_PAGE - 1) & ~UInt(HUGE_PAGE - 1))
     if bytes > workspace.bytes

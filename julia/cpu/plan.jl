@@ -14,19 +14,16 @@ function Plan(program::Program, strides::Vector{Ints})
     end
     lowering = lower(program, strides)
     scheduled = Union{Tuple{Ints,Dataflow},Routine,Control}[]
-    arena = Arena()
     for (position, step) in enumerate(fuse(lowering.steps))
         item = step isa Loop ? (step.shape, dataflow(step, position)) : step
-        buffers = buffers_of(item)
-        for buffer in buffers
-            reserve!(arena, buffer)
+        for buffer in buffers_of(item)
             buffer.initial === nothing || push!(scheduled, take_initial_fill!(buffer))
         end
         push!(scheduled, item)
-        foreach(b -> max(b.last_read, b.last_write) == position && release!(arena, b), buffers)
     end
+    arena_bytes = place_buffers!(scheduled)
     steps = PlannedStep[item isa Step ? item : parallelise(TiledLoop(item...), item...) for item in scheduled]
-    return Plan(steps, lowering.constants, arena.bytes)
+    return Plan(steps, lowering.constants, arena_bytes)
 end
 
 function buffers_of((_, flow)::Tuple{Ints,Dataflow})

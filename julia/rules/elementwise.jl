@@ -78,7 +78,11 @@ elementwise(:log10, log10, 1; scalar=NanOutside(log10, is_negative))
 "`exp(a) / (exp(a) + exp(b))`; equal infinities have equal shares."
 function exp_share(a::Traced, b::Traced)
     gap = b .- a
-    return 1 ./ (1 .+ exp.(ifelse.((a .== b) .& (gap .!= gap), 0, gap)))
+    gap = ifelse.((a .== b) .& (gap .!= gap), 0, gap)
+    # The exponential that cannot overflow, which would make higher derivatives NaN.
+    trails = 0 .< gap
+    ratio = exp.(ifelse.(trails, negative.(gap), gap))
+    return ifelse.(trails, ratio, 1) ./ (1 .+ ratio)
 end
 elementwise(:logaddexp, logaddexp, 2)
 @diffrule logaddexp(a, b) a dy .* exp_share(a, b)

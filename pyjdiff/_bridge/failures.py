@@ -8,6 +8,7 @@ from typing import Any
 from pyjdiff._bridge.messages import Message
 from pyjdiff._errors import DifferentiationError, GuardFailed
 from pyjdiff._source import describe, is_library_file
+from pyjdiff._warnings import warn
 
 _EXCEPTIONS: dict[str, type[Exception]] = {
     "no_rule": DifferentiationError,
@@ -42,6 +43,8 @@ class Failures:
                 raise error
         if "error" not in reply:
             return reply["result"]
+        if reply["error"] == "warning":  # of a program that ran to its end
+            return warn(reply["message"])
         lines = "".join(f"\n{describe((file, line))}" for file, line in reply["frames"])
         original = self._raised.get(reply["number"])
         if original is None:
