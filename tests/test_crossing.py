@@ -190,6 +190,16 @@ def test_callback_writes_into_arrays_and_closes_over_a_pullback(mode):
         pjd.grad(lambda x: apply(lambda y: np.add(y, y, out=outside), x).sum())(X)
 
 
+def test_value_that_julia_closes_over_stays_traced_in_a_later_callback(mode):
+    later = function("(run, f, x) -> run(() -> f(x))")
+    through = lambda f: lambda x: later(lambda thunk: thunk(), f, x)
+    assert_same(mode(pjd.grad(through(np.sin)))(np.float64(3)), np.cos(3.0))
+    with pytest.raises(DifferentiationError):
+        mode(pjd.grad(through(lambda x: float.fromhex(x.hex()) * x)))(3.0)
+    with pytest.raises(DifferentiationError, match="stands for many"):
+        mode(pjd.vmap(through(lambda x: x if x > 0 else -x)))(X)
+
+
 def test_closures_on_both_sides(mode):
     square = function("x -> x .^ 2")
     twice = function("(f, x) -> f(y -> y .* x, x)")

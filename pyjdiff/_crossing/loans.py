@@ -27,6 +27,8 @@ class Lender:
     """A call to Julia during a trace, and the nodes that Julia has been given, by id."""
 
     tape: Tape
+    #: The call from Julia that this one is made in, whose values Julia may have closed over.
+    within: "Borrower | None"
     lent: dict[int, Node] = field(default_factory=dict)
 
     def lend(self, node: Node, is_array: bool = True) -> list[Any]:
@@ -37,7 +39,8 @@ class Lender:
     def regions(self) -> int:
         """The open regions on which any value that Julia computes may depend."""
         bits = (node.regions for node in self.lent.values())
-        return functools.reduce(operator.or_, bits, 0) & self.tape.open_regions
+        outer = self.within.regions if self.within else 0
+        return functools.reduce(operator.or_, bits, outer) & self.tape.open_regions
 
 
 @dataclass

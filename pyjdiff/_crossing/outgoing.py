@@ -105,7 +105,8 @@ def _ask(
 
 
 def _call_traced(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    lender, could_be_plain = Lender(tape), []
+    within = OPEN.borrower if OPEN.borrower and OPEN.borrower.tape is tape else None
+    lender, could_be_plain = Lender(tape, within), []
 
     def lend(tracer: Tracer, reluctantly: bool = False) -> Any:
         node = node_of(tracer)
@@ -142,8 +143,8 @@ def _input(lender: Lender, origin: list[Any]) -> Value:
     match origin:
         case ["returned", id_]:
             return lender.lent[id_]
-        case ["traced", number, value, _] if OPEN.borrower and OPEN.borrower.tape is lender.tape:
-            return OPEN.borrower.borrow(number, value)
+        case ["traced", number, value, _] if lender.within:
+            return lender.within.borrow(number, value)
         case ["array", value]:
             return np.asarray(value)
     raise DifferentiationError(
