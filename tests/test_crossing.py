@@ -298,9 +298,9 @@ def test_number_stored_by_a_callback_is_plain_only_after_julias_trace():
 
 
 @pytest.mark.filterwarnings("ignore:jit")
-@pytest.mark.parametrize("draw", ["rand()", "rand(GENERATOR)"])
+@pytest.mark.parametrize("draw", ["rand()", "rand(GENERATOR)", "rand(GENERATORS[1])"])
 def test_random_numbers_are_not_frozen(draw):
-    julia("import Random; GENERATOR = Random.Xoshiro(1);")
+    julia("import Random; GENERATOR = Random.Xoshiro(1); GENERATORS = [Random.Xoshiro(2)];")
     compiled = pjd.jit(function(f"x -> x * {draw}"))
     assert len({compiled(1.0) for _ in range(3)}) == 3
 

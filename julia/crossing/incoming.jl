@@ -76,6 +76,8 @@ end
 @nospecializeinfer function watch_generators!(states::Vector{Pair{Any,Any}}, @nospecialize(x), depth::Int)
     if x isa AbstractRNG
         ismutable(x) && applicable(copy, x) && push!(states, Pair{Any,Any}(x, copy(x)))
+    elseif x isa Union{Array,Memory} && eltype(x) <: AbstractRNG  # a `Dict` keeps its values in a `Memory`
+        foreach(i -> isassigned(x, i) && watch_generators!(states, x[i], depth), eachindex(x))
     elseif depth > 0 && !(x isa Union{Frontend.Atom,AbstractArray,Tracer,Tape})
         foreach(i -> isdefined(x, i) && watch_generators!(states, getfield(x, i), depth - 1), 1:nfields(x))
     end
