@@ -101,6 +101,14 @@ def test_a_state_dict_loads_and_runs_as_it_is_and_goes_back(path):
     assert_close(fresh.eval()(ids).detach().numpy(), expected)
 
 
+def test_a_state_dict_of_convolutions_and_recurrent_layers_loads_as_it_is(path):
+    torch.manual_seed(0)
+    convolution, lstm = tn.Conv1d(2, 4, 3, groups=2), tn.LSTM(2, 5, 2, bidirectional=True)
+    safetensors.torch.save_file(tn.Sequential(convolution, lstm).state_dict(), path)
+    net, x = nn.Sequential([nn.Conv1d(4, 3, groups=2), nn.LSTM(5, 2, True)]), torch.randn(3, 2, 4)
+    assert_close(net(nn.load(path), x.numpy()), lstm(convolution(x))[0])
+
+
 def test_half_precision_is_widened_and_float8_refused(path):
     for weights in (torch.tensor([[1.5, -3e20]]).bfloat16(), torch.tensor(0.1).half()):
         safetensors.torch.save_file({"w": weights}, path)

@@ -324,6 +324,15 @@ def test_dropout_falls_between_layers_and_only_with_a_generator():
     assert len(executables(compiled)) == 1
 
 
+def test_training_with_dropout_needs_a_generator():
+    net = nn.Sequential([nn.GRU(3, num_layers=2, dropout=0.25)])
+    params = net.init(np.random.default_rng(0), X)
+    with pytest.raises(TypeError, match=r"GRU.*\(layer 0\) draws random numbers"):
+        net.train(params, X)
+    plain = nn.Sequential([nn.GRU(3, num_layers=2)])
+    assert_same(plain.train(params, X)[0], net(params, X))
+
+
 def test_dtypes_promote_as_in_numpy():
     layer = nn.LSTM(3)
     params, x, state = start(layer, (4, 3, 2), np.float32)

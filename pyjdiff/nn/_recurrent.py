@@ -19,7 +19,7 @@ from pyjdiff.nn._layer import (
     positive_integer,
     shape_of,
 )
-from pyjdiff.nn._operands import as_real, first_invalid, number_within
+from pyjdiff.nn._operands import as_real, first_invalid, is_zero, number_within
 from pyjdiff.nn._recurrent_core import Recurrent, checked_flag, elman_cell
 
 _AXES = {"TNC": "(steps, batch, features)", "NTC": "(batch, steps, features)"}
@@ -68,6 +68,8 @@ class _SequenceLayer(Recurrent):
     def _train(
         self, params: Arrays, x: Any, buffers: Arrays, rng: np.random.Generator | None
     ) -> tuple[Array, Arrays]:
+        if self.num_layers > 1 and not is_zero(self.dropout):
+            check_generator(self._title(), rng)
         return self._run(params, x, None, None, rng)[0], {}
 
     def _suffixes(self, layer: int) -> list[str]:
