@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import recurrent as benchmark
 import torch
 from helpers import assert_same, executables
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
@@ -382,3 +383,11 @@ def test_in_a_sequential():
     params = net.init(rng, x)
     y, _ = layer({name[2:]: p for name, p in params.items() if name.startswith("0.")}, x)
     assert_close(net(params, x), y @ params["1.weight"].T + params["1.bias"])
+
+
+def test_benchmark_agrees_with_its_peers_and_prints_a_ratio(monkeypatch, capsys):
+    monkeypatch.setattr(benchmark, "SIZES", {"small": ("GRU", 3, 2, 2, 4, 1, True)})
+    monkeypatch.setattr("sys.argv", ["recurrent.py", "--seconds=0.01"])
+    benchmark.main()
+    _, _, row, _, mean = capsys.readouterr().out.splitlines()
+    assert row.startswith("| small |") and row.endswith(f" {mean.split()[-1]} |")

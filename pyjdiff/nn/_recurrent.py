@@ -74,7 +74,8 @@ class _SequenceLayer(Recurrent):
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
     def _parameters(self, x: Any) -> dict[str, Parameter]:
-        width, found = self._input_shape(x)[-1], {}
+        width = self._input_shape(x)[-1]
+        found: dict[str, Parameter] = {}
         for layer in range(self.num_layers):
             for suffix in self._suffixes(layer):
                 found |= self._cell_parameters(width, suffix)
