@@ -16,7 +16,7 @@ from pyjdiff._ir import TupleType, leaf_types
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._structure import Structure, flatten, paths, same_container, sketch, unflatten
 from pyjdiff._tracing.session import current_or_new_tape, output_value, plain_results
-from pyjdiff._tracing.tape import Node, Tape, bind
+from pyjdiff._tracing.tape import Batch, Node, Tape, bind
 from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, lift, wrap
 from pyjdiff._tracing.views import sample_row
 
@@ -51,11 +51,17 @@ def _map_over(
     tape: Tape, f: Function, batches: list[Node], size: int
 ) -> tuple[list[Any], list[bool], Structure]:
     """The leaves of `f(members)` for the whole batch, which of them vary, and their structure."""
-    firsts = [sample_row(batch, 0) for batch in batches]
+    positions = np.broadcast_to(np.int64(0), size) if tape.shapes_only else np.arange(size)
+    batches = [*batches, tape.record("iota", [], (size,), positions)]
+    firsts, was_replayed = [sample_row(batch, 0) for batch in batches], tape.replayed
     with any_values(tape, f, "vmap"), tape.region(firsts, mapped=True) as region:
         tape.made_up_regions |= region.bit * (size == 0)
-        members = [wrap(x, ARRAY if x.ndim else NUMPY_SCALAR) for x in region.inputs]
-        leaves, structure = flatten(f(members))
+        members = [wrap(x, ARRAY if x.ndim else NUMPY_SCALAR) for x in region.inputs[:-1]]
+        tape.batches.append(Batch(region.bit, size, region.inputs[-1], was_replayed))
+        try:
+            leaves, structure = flatten(f(members))
+        finally:
+            tape.batches.pop()
         nodes = [tape.read(output_value(f, leaf)) for leaf in leaves]
         varies = [bool(node.regions & region.bit) for node in nodes]
         program, captures = tape.extract(region, tape.read(bind("tuple", nodes)))

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator, RandomState, mtrand
 
+from pyjdiff._numpy.indexing import getitem
 from pyjdiff._tracing.session import is_numeric
 from pyjdiff._tracing.tape import Tape, refuse
-from pyjdiff._tracing.tracer import kind_of, wrap
+from pyjdiff._tracing.tracer import NUMPY_SCALAR, kind_of, wrap
 
 DRAWS = "draws random numbers, or from a generator made outside it"
 #: Only a second trace tells a generator that lasts from one that the function makes for itself.
@@ -175,6 +176,20 @@ def draw(tape: Tape, method: Any, *args: Any, **kwargs: Any) -> Any:
         return _recorders[tape].draw(tape, method, args, kwargs)
     forbid_replay(tape)
     return method(*args, **kwargs)
+
+
+def can_draw_for_members(tape: Tape) -> bool:
+    """Whether `vmap` alone repeats this code, so that one draw can hold a part for each run."""
+    bits = sum(batch.bit for batch in tape.batches)
+    is_fresh = bits != 0 and (tape in _recorders or not tape.batches[0].was_replayed)
+    return is_fresh and bits == tape.open_regions & tape.mapped_regions
+
+
+def draw_for_members(tape: Tape, method: Any, shape: tuple[int, ...], *args: Any) -> Any:
+    """Each member's own part of `method(shape, *args)`, drawn for the whole batch at once."""
+    args = ((*[max(batch.size, 1) for batch in tape.batches], *shape), *args)
+    whole = _recorders[tape].draw(tape, method, args, {}) if tape in _recorders else method(*args)
+    return getitem(whole, tuple(wrap(batch.member, NUMPY_SCALAR) for batch in tape.batches))
 
 
 def forbid_replay(tape: Tape) -> None:

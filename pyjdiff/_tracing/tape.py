@@ -11,7 +11,7 @@ import threading
 from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -69,6 +69,17 @@ class Region:
     captures: dict[int, Node] = field(default_factory=dict)
 
 
+class Batch(NamedTuple):
+    """An open `vmap`."""
+
+    bit: int
+    size: int
+    #: The position of the member in it.
+    member: Node
+    #: Whether the tape was replayed already, before this made it so.
+    was_replayed: bool
+
+
 class Tape:
     """With `replayed`, the program will be run on other values, so decisions need guards."""
 
@@ -78,6 +89,7 @@ class Tape:
         self.statements: list[Statement] = []
         self.inputs: dict[int, Node] = {}
         self.regions: list[Region] = []
+        self.batches: list[Batch] = []
         self.open_regions = 0
         self.mapped_regions = 0
         self._regions_opened = 0

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from pyjdiff._errors import explain
 from pyjdiff._gradients import stop_gradient
 from pyjdiff._intercept.callees import intercept
+from pyjdiff._intercept.draws import can_draw_for_members, draw_for_members
 from pyjdiff._ir import Shape
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._tracing.tape import CURRENT
@@ -122,7 +123,10 @@ class Dropout(Layer):
         assert rng is not None
         if CURRENT.tape is not None and CURRENT.tape.shapes_only:
             return x, {}
-        kept = intercept(rng.random)(x.shape, np.float32) >= self.p
+        if CURRENT.tape is not None and can_draw_for_members(CURRENT.tape):
+            kept = draw_for_members(CURRENT.tape, rng.random, x.shape, np.float32) >= self.p
+        else:
+            kept = intercept(rng.random)(x.shape, np.float32) >= self.p
         return np.where(kept, x * (1 / (1 - self.p) if self.p < 1 else 0.0), 0), {}
 
 
