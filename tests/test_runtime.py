@@ -96,6 +96,7 @@ def test_threads_with_garbage_collection():
 def test_first_use_from_a_thread_leaves_signals_to_python():
     done = run_python("""
         import os, signal, threading, time, pyjdiff as pjd
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         square = pjd.grad(lambda x: x * x)
         thread = threading.Thread(target=square, args=(1.0,))
         thread.start()

@@ -91,7 +91,7 @@ def _load_package(runtime: Runtime, even_if_stale: bool = False) -> None:
 
 
 def _precompile(julia: Julia) -> None:
-    announce("one-time set-up: compiling its Julia package, which takes a minute or two")
+    announce("one-time set-up: compiling its Julia package, which takes two or three minutes")
     command = [julia.executable, "--startup-file=no", "-e", "using PyJDiff"]
     done = subprocess.run(
         command, env=julia_environment(), stdin=subprocess.DEVNULL, capture_output=True
