@@ -14,6 +14,7 @@ import numpy as np
 from pyjdiff._interpreter import Evaluate, Interpreter
 from pyjdiff._ir import IR, Statement, leaf_types, leaf_values, nest
 from pyjdiff._source import describe
+from pyjdiff._tracing.memory import real_parts
 
 DEBUGGING = ContextVar("debug_nans", default=False)
 
@@ -38,10 +39,6 @@ def holds_nan(arrays: Sequence[Any]) -> bool:
     return any(array.dtype.kind in "fc" and np.isnan(array).any() for array in arrays)
 
 
-def _real_parts(array: Any) -> list[Any]:
-    return {"f": [array], "c": [array.real, array.imag]}.get(array.dtype.kind, [])
-
-
 def _payloads(real: Any) -> Any:
     """The payload of each NaN, and 0 for every other element."""
     bits = real.astype(np.float64).view(np.uint64) >> np.uint64(51 - _PAYLOAD_BITS)
@@ -49,7 +46,7 @@ def _payloads(real: Any) -> Any:
 
 
 def _marks(value: Any) -> set[int]:
-    reals = [real for leaf in leaf_values(value) for real in _real_parts(np.asarray(leaf))]
+    reals = [real for leaf in leaf_values(value) for real in real_parts(np.asarray(leaf))]
     return {int(mark) for real in reals for mark in np.unique(_payloads(real))} - {0}
 
 
@@ -70,7 +67,7 @@ class _Search:
         if not holds_nan([value]):
             return value
         value = np.array(value)
-        for real in _real_parts(value):
+        for real in real_parts(value):
             if (new := np.isnan(real) & (fresh | (_payloads(real) == 0))).any():
                 if callable(origin):
                     self.origins.append(origin(new))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from pyjdiff._control.bodies import any_values
+from pyjdiff._control.bodies import any_values, results_of
 from pyjdiff._control.unreached import bind_unless_endless
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
 from pyjdiff._intercept.callees import intercept
@@ -72,7 +72,7 @@ def _map_over(
     except GuardFailed as failure:
         message = f"{name_of(f)} would raise an error for a member of the batch: {failure}"
         raise DifferentiationError(message) from None
-    return [wrap(bind("getindex", (packed,), i)) for i in range(len(types))], varies, structure
+    return list(results_of(packed, [ARRAY] * len(types))), varies, structure
 
 
 def _place(batch: Any, axis: int | None, varies: bool, name: str) -> Any:

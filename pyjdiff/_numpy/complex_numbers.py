@@ -19,7 +19,8 @@ from pyjdiff._numpy.dispatch import (
     implements_complex,
 )
 from pyjdiff._numpy.elementwise import as_float, from_parts, is_complex
-from pyjdiff._numpy.shapes import concatenate, static
+from pyjdiff._numpy.shapes import static
+from pyjdiff._numpy.statistics import variables_as_rows
 from pyjdiff._tracing.tape import guard
 
 #: Functions whose handlers are right for complex numbers as they are.
@@ -115,10 +116,7 @@ def _cov(
     fweights: Any = None,
     aweights: Any = None,
 ) -> Array:
-    rows = np.atleast_2d(as_array(m) if rowvar else as_array(m).T)
-    if y is not None:
-        y = np.atleast_2d(as_array(y))
-        rows = concatenate([rows, y if rowvar or len(y) == 1 else y.T])
+    rows = variables_as_rows(m, y, rowvar)
     if not rows.size:
         return None
     parts, n = np.cov(rows.real, rows.imag, True, bias, ddof, fweights, aweights), len(rows)

@@ -45,6 +45,15 @@ def _average(
     return (mean, np.broadcast_to(total, mean.shape)) if returned else mean
 
 
+def variables_as_rows(m: Any, y: Any, rowvar: Any) -> Array:
+    """The data of `np.cov`, with a row for each variable."""
+    rows = np.atleast_2d(as_array(m) if rowvar else as_array(m).T)
+    if y is None:
+        return rows
+    y = np.atleast_2d(as_array(y))
+    return concatenate([rows, y if rowvar or len(y) == 1 else y.T])
+
+
 @implements(np.cov)
 def _cov(
     m: Any,
@@ -59,11 +68,7 @@ def _cov(
 ) -> Array:
     if dtype is not None and np.dtype(dtype).kind != "f":
         raise NoRule(f"dtype={np.dtype(dtype)}")
-    m = as_array(m)
-    rows = np.atleast_2d(m if rowvar else m.T).astype(np.float64)
-    if y is not None:
-        y = np.atleast_2d(as_array(y))
-        rows = concatenate([rows, y if rowvar or len(y) == 1 else y.T])
+    rows = variables_as_rows(m, y, rowvar).astype(np.float64)
     if not rows.size:
         return None
     ddof = int(not bias) if ddof is None else static(ddof)

@@ -54,10 +54,8 @@ def current_or_new_tape(arguments: Any) -> Iterator[tuple[Tape, bool]]:
 
 def is_numeric(leaf: Any) -> bool:
     """Whether a leaf can be a value of the IR."""
-    if type(leaf) in (Tracer, float, bool):
+    if type(leaf) in (Tracer, float, complex, bool):
         return True
-    if type(leaf) is complex:
-        return np.dtype(complex) in DTYPES
     if type(leaf) is int:
         return abs(leaf) < 2**53
     is_array = type(leaf) in _PLAIN_ARRAYS or isinstance(leaf, np.generic)
