@@ -51,12 +51,16 @@ loaded_of(message::JsonObject) = LOADED[message["handle"]::Int]
 "What the most recently used plan of a program consists of."
 function plan_statistics(message::JsonObject)
     plan = loaded_of(message).plan::Plan
-    kernels = Kernel[(s isa ParallelLoop ? s.loop : s).kernel for s in plan.steps if s isa Union{TiledLoop,ParallelLoop}]
+    regions = RunChunks[step.run for step in plan.steps if step isa Control && step.run isa RunChunks]
+    steps = foldl((found, region) -> append!(found, region.body.steps), regions; init=copy(plan.steps))
+    kernels = Kernel[(s isa ParallelLoop ? s.loop : s).kernel for s in steps if s isa Union{TiledLoop,ParallelLoop}]
     return JsonObject(
         "steps" => length(plan.steps),
         "loops" => length(kernels),
         "compiled_loops" => count(kernel -> kernel.compiled != C_NULL, kernels),
         "parallel_loops" => count(step -> step isa ParallelLoop, plan.steps),
+        "regions" => length(regions),
+        "scalar_instructions" => sum(step -> step isa ScalarBlock ? length(step.instructions) : 0, steps; init=0),
         "arena_bytes" => plan.arena_bytes,
     )
 end

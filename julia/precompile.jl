@@ -56,7 +56,7 @@ function run_on_ones(loaded::Loaded)
 end
 
 function rehearse_elementwise(dtype::DataType)
-    matrix, row = ArrayType(dtype, [3, 4]), ArrayType(dtype, [4])
+    matrix, row = ArrayType(dtype, [5, 4]), ArrayType(dtype, [4])
     for (op, primitive) in PRIMITIVES
         primitive.scalar !== nothing && dtype <: primitive.infer.dtypes || continue
         types = [ArrayType(Bool, [4]), matrix, row][end-primitive.arity+1:end]
@@ -96,6 +96,21 @@ function rehearse_arrays(dtype::DataType)
     end
 end
 
+"Arrays that are held in registers, and arrays that are large enough to be taken in chunks."
+function rehearse_sizes(dtype::DataType)
+    rehearse(ArrayType(dtype, [2, 2]), ArrayType(dtype, [40])) do a, long
+        guard(a .< 2, a .< 3)
+        row = reshape(reduce_sum(matmul(a, transpose_matrices(a)), [0]), [1, 2])
+        joined = concatenate(make_tuple(a.builder, [row, known(a .* a, a)]), 0)
+        set_slice(long, slice(joined, [0, 0], [1, 0], [3]), [1], [1]) .^ 6
+    end
+    rehearse(ArrayType(dtype, [4000, 1, 4]), ArrayType(dtype, [5, 4])) do points, centres
+        offsets = points .- centres
+        squares = matmul(reshape(offsets, [4000, 5, 1, 4]), reshape(offsets, [4000, 5, 4, 1]))
+        reduce_max(sin.(reshape(squares, [4000, 5, 1]) .* offsets), [0, 2])
+    end
+end
+
 function rehearse_linalg(dtype::DataType)
     rehearse(ArrayType(dtype, [2, 2])) do x
         a = x .+ cast(on_diagonal(x), dtype)
@@ -114,11 +129,12 @@ if ccall(:jl_generating_output, Cint, ()) == 1
     end
     THREADS[] = 1
     precompile(serve, (Ptr{Cvoid},))
-    precompile(Tuple{Share,Address})
+    foreach(job -> precompile(Tuple{job,Address}), (Share, ChunkShare, Parts))
     for dtype in COMMON_DTYPES
         rehearse_elementwise(dtype)
         rehearse_arrays(dtype)
     end
+    foreach(rehearse_sizes, (Float64, Float32))
     foreach(rehearse_linalg, (Float64, Float32))
     rehearse_control()
     foreach(rehearse_vision, (Float64, Float32))
@@ -126,7 +142,7 @@ if ccall(:jl_generating_output, Cint, ()) == 1
     Frontend.rehearse()
     Crossing.rehearse()
     foreach(name -> send(JsonObject("request" => name, "handle" => 0)), ("print", "fetch", "statistics"))
-    foreach(kernel -> kernel_expression(kernel.body), values(KERNELS))
+    foreach(kernel_expression, values(KERNELS))
     Crossing.failure_reply(ProgramError(:guard, "sample", Source("sample.py", 1)))
     precompile(publish_entry_points, (UInt,))
     precompile(park, (UInt,))

@@ -2,17 +2,19 @@
 # are precompiled, which is what lets a new program run without waiting for the compiler.
 
 "Functions whose cost is arithmetic, not memory traffic."
-const COMPUTE_BOUND = (vector_exp, vector_expm1, vector_log, vector_log1p, vector_tanh, logaddexp)
+const COMPUTE_BOUND = (vector_exp, vector_expm1, vector_log, vector_log1p, vector_tanh, logaddexp, vector_sin, vector_cos)
 
 """
-A loop of `i` over `1:count` whose iterations are independent. LLVM avoids 512-bit vectors unless
-asked; they pay if the loop is compute-bound on elements of `wide_dtype`.
+A loop of `i` over `1:count` whose iterations are independent, and whose sums may be taken in any
+order. LLVM avoids 512-bit vectors unless asked, which a `wide_dtype` does.
 """
 function vector_loop(body::Expr, wide_dtype::Union{Nothing,DataType})
-    hints = Expr(:loopinfo, Symbol("julia.ivdep"))
+    hints = Expr(:loopinfo, Symbol("julia.simdloop"), Symbol("julia.ivdep"))
     if wide_dtype !== nothing
-        push!(hints.args, (Symbol("llvm.loop.vectorize.width"), 64 ÷ item_size(wide_dtype)))
-        push!(hints.args, (Symbol("llvm.loop.interleave.count"), 2))  # hides the polynomials' latency
+        push!(hints.args, (Symbol("llvm.loop.vectorize.width"), VECTOR_BYTES ÷ item_size(wide_dtype)))
+        push!(hints.args, (Symbol("llvm.loop.interleave.count"), 2))  # hides the latency of polynomials and sums
+        # The last elements are masked, where masks are cheap, and not left to a scalar loop.
+        HAS_AVX512 && push!(hints.args, (Symbol("llvm.loop.vectorize.predicate.enable"), true))
     end
     return :(
         for i in 1:count
@@ -32,6 +34,15 @@ struct Block{F,Operands} end
     operands = [:(load($T, $at, i)) for (T, at) in zip(dtypes, (:a, :b, :c))]
     loop = vector_loop(:(store!(result, $f($(operands...)), i)), f in COMPUTE_BOUND ? dtypes[1] : nothing)
     return :($loop; return nothing)
+end
+
+function (::Block{WithinReach{F,G},Tuple{T}})(count::Int, result::Address, a::Address, ::Address, ::Address) where {F,G,T}
+    beyond, near = 0, F.instance
+    @simd for i in 1:count
+        beyond += !is_within_reach(load(T, a, i))
+    end
+    beyond == 0 && return Block{F,Tuple{T}}()(count, result, a, a, a)
+    foreach(i -> store!(result, WithinReach(near, G.instance)(load(T, a, i)), i), 1:count)
 end
 
 "The function that computes one element of `op` with a result of `dtype`, from these `operands`."

@@ -251,7 +251,7 @@ end
 
 function (c::Contraction)(bases::Vector{Address}, scratch::Address)
     job = TakeBlocks(c, Threads.Atomic{Int}(0), bases)
-    c.threads == 1 || IN_PARALLEL[] ? job(scratch) : in_parallel(() -> job(scratch), fill(job, c.threads - 1), SCRATCH_BYTES + PRIVATE_BYTES)
+    c.threads == 1 || IN_PARALLEL[] ? job(scratch) : in_parallel(() -> job(scratch), fill(job, c.threads - 1))
     return nothing
 end
 

@@ -178,5 +178,3 @@ lowers_control(:while_pullback) do lowering, _, operands, params
     control!(lowering, RunWhilePullback(forward, backward), plans, inputs, [writes; cotangents; spares])
     Any[cotangents...]
 end
-
-lowers((_, _, x, _) -> x, :barrier)

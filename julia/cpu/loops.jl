@@ -24,8 +24,10 @@ end
 @inline outer_shift(loop::TiledLoop, cursor::Int, outer::Int) =
     outer == 0 ? 0 : offset_of(outer, loop.geometry.outer, loop.outer_strides[cursor])
 
+warm!(loop::TiledLoop, runs::Int) = warm!(loop.kernel, runs * loop.cost)
+
 function run_loop(loop::TiledLoop, bases::Vector{Address}, scratch::Address)
-    warm!(loop.kernel, loop.cost)
+    IN_PARALLEL[] || warm!(loop, 1)  # nothing is compiled while the workers are busy
     run_tiles(loop, loop.cursors, 0:loop.tiles-1, bases, scratch)
 end
 
@@ -56,21 +58,22 @@ function run_tiles(
 end
 
 @inline function run_tile(loop::TiledLoop, origins::Ptr{Address}, slots::Ptr{Address}, row::Int, column::Int)
-    (; geometry, cursors) = loop
+    (; geometry, cursors, row_strides) = loop
     rows, columns = tile_size(geometry, row, column)
     @inline function in_memory(k::Int)
         cursor = @inbounds cursors[k]
         at = unsafe_load(origins, k) + row * cursor.row + column * cursor.column
         return Tile(at, cursor.row, cursor.column)
     end
-    @inline in_block(move::Move) = Tile(unsafe_load(slots, move.port), columns * move.item_size, move.item_size)
+    @inline in_block(move::Move) = Tile(unsafe_load(slots, move.port), @inbounds(row_strides[move.port]), move.item_size)
     for (port, cursor) in loop.direct
         unsafe_store!(slots, in_memory(cursor).at, port)
     end
     for move in loop.packs
         call_transfer(move.code, in_block(move), in_memory(move.cursor), rows, columns)
     end
-    run_kernel(loop.kernel, rows * columns, slots)
+    kernel_rows, count = is_flat(geometry) ? (1, rows * columns) : (rows, columns)
+    GC.@preserve row_strides run_kernel(loop.kernel, kernel_rows, count, slots, pointer(row_strides))
     for move in loop.unpacks
         call_transfer(move.code, in_memory(move.cursor), in_block(move), rows, columns)
     end

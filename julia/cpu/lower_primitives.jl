@@ -9,20 +9,37 @@ function tuple_views(lowering::Lowering, elements::Vector{Any}, position::Int)
     return View[element === nothing ? zeros_of(types[i]) : element for (i, element) in enumerate(elements)]
 end
 
-function cast_view(lowering::Lowering, x::View, dtype::DataType)
-    x.dtype === dtype && return x
-    result = new_array(dtype, x.shape)
-    assign!(lowering, :cast, [x], result)
-    return result
-end
+cast_view(lowering::Lowering, x::View, dtype::DataType) =
+    x.dtype === dtype ? x : elementwise!(lowering, :cast, dtype, x.shape, [x])
 
 lowers((lowering, _, _, value) -> constant(lowering, value), :literal)
-lowers((_, _, elements, index) -> elements[index+1], :getindex)
-lowers((_, _, x) -> x, :stop_gradient)
 
 lowers(:guard) do lowering, _, x, expected
     call!(lowering, check_guard, x.dtype, [dense(lowering, x), dense(lowering, expected)], nothing)
     Any[]
+end
+
+"Up to this size, a whole exponent is taken by multiplying, which loses at most a few ulps."
+const SMALL_EXPONENT = 8
+
+"`x` to a literal power without `pow`, which does not vectorise; or `nothing`."
+function literal_power(lowering::Lowering, x::View, exponent::Float64)
+    apply(op::Symbol, operands::View...) = elementwise!(lowering, op, x.dtype, x.shape, View[operands...])
+    exponent == 0.5 && return apply(:sqrt, x)  # as NumPy does
+    isinteger(exponent) && 1 <= abs(exponent) <= SMALL_EXPONENT || return nothing
+    result, count = x, Int(abs(exponent))
+    for bit in 62-leading_zeros(count):-1:0
+        result = apply(:multiply, result, result)
+        isodd(count >> bit) && (result = apply(:multiply, result, x))
+    end
+    return exponent > 0 ? result : apply(:divide, constant(lowering, one(x.dtype)), result)
+end
+
+lowers(:power) do lowering, type, x, y
+    exponent = lowering.program.statements[current(lowering).args[2]]
+    is_literal = exponent.op === :literal && type.dtype <: Float
+    power = is_literal ? literal_power(lowering, x, Float64(exponent.params[2])::Float64) : nothing
+    @something power elementwise!(lowering, :power, type.dtype, type.shape, View[x, y])
 end
 
 # Views
@@ -100,58 +117,14 @@ end
 
 # Reductions
 
-"Longer float32 sums are accumulated in float64, to be as accurate as NumPy's pairwise sums."
-const LONG_SUM = 1024
+const REDUCTIONS = Dict{Symbol,Symbol}(:reduce_sum => :add, :reduce_max => :maximum, :reduce_min => :minimum)
 
-lowest(dtype::DataType) = dtype <: Complex ? dtype(-Inf, -Inf) : typemin(dtype)
-highest(dtype::DataType) = dtype <: Complex ? dtype(Inf, Inf) : typemax(dtype)
-
-const NEUTRALS = Dict{Symbol,Function}(:add => zero, :maximum => lowest, :minimum => highest)
-
-for (op, combine) in (:reduce_sum => :add, :reduce_max => :maximum, :reduce_min => :minimum)
-    neutral = NEUTRALS[combine]
-    lowers(op) do lowering, type, x, axes
-        element_count(x) == 0 && return broadcast_view(constant(lowering, neutral(x.dtype)), type.shape)
-        widen = combine === :add && sum_dtype(x.dtype) !== x.dtype && prod(x.shape[axes.+1]) > LONG_SUM
-        total = filled_array(constant(lowering, neutral(widen ? sum_dtype(x.dtype) : x.dtype)), type.shape)
-        target = broadcast_view(reshape_view(total, kept_shape(x.shape, axes)), x.shape)
-        assign!(lowering, :copy, [x], target, combine)
-        cast_view(lowering, total, x.dtype)
-    end
+for (op, combine) in REDUCTIONS
+    lowers((lowering, _, x, axes) -> reduce!(lowering, combine, :copy, View[x], axes), op)
 end
 
 lowers(:cumulative_sum) do lowering, type, x, axis
     shape = [prod(x.shape[1:axis]), x.shape[axis+1], prod(x.shape[axis+2:end])]
     blocks = reshape_view(dense(lowering, x), shape)
     call!(lowering, running_sums, x.dtype, View[blocks], new_array(x.dtype, type.shape))
-end
-
-# Products
-
-swap_last_two(values::Ints) = [values[1:end-2]; values[end]; values[end-1]]
-transposed(x::View) = restride(x, swap_last_two(x.shape), swap_last_two(x.strides))
-
-"Whether only the transpose of the current matrices is used, as of the gradient of `w` in `x @ w.T`."
-function is_only_transposed(lowering::Lowering)
-    (; position, program), rank = lowering, length((current(lowering).type::ArrayType).shape)
-    last_use = lowering.last_use[position]
-    position < last_use <= length(program.statements) || return false
-    user = program.statements[last_use]
-    return user.op === :permute && user.params[1]::Ints == swap_last_two(collect(0:rank-1)) &&
-           !any(i -> position in program.statements[i].args, position+1:last_use-1)
-end
-
-function product!(lowering::Lowering, func::Function, a::View, b::View)
-    result = new_array(a.dtype, with_entry(a.shape, length(a.shape) - 1, b.shape[end]))
-    element_count(result) == 0 && return result
-    blas = uses_blas(a.dtype, a.shape[end-1] * a.shape[end] * b.shape[end])
-    factors = View[blas && !is_blas_readable(x) ? copy_of(lowering, x) : x for x in (a, b)]
-    return call!(lowering, func, a.dtype, factors, result)
-end
-
-for (op, func) in (:matmul => multiply_matrices, :chain_matmul => chain_multiply_matrices)
-    lowers(op) do lowering, type, a, b
-        is_only_transposed(lowering) || return product!(lowering, func, a, b)
-        transposed(product!(lowering, func, transposed(b), transposed(a)))
-    end
 end

@@ -26,10 +26,10 @@ struct Control
     writes::Vector{View}
 end
 
-const Step = Union{Loop,Routine,Control}
+const Step = Union{Loop,Routine,Control,ScalarBlock}
 
-"The value of a statement: a `View`, a vector of values for a tuple, or `nothing` for a zero."
-const Value = Union{View,Vector{Any},Nothing}
+"The value of a statement: an array, a vector of values for a tuple, or `nothing` for a zero."
+const Value = Union{View,Scalars,Vector{Any},Nothing}
 
 mutable struct Lowering
     const program::Program
@@ -37,11 +37,17 @@ mutable struct Lowering
     const values::Vector{Value}
     const steps::Vector{Step}
     const constants::Vector{UInt64}
+    const code::ScalarCode
+    "How many threads the plan may use."
+    const threads::Int
     position::Int
 end
 
-Lowering(program::Program) = Lowering(
-    program, last_uses(program), Vector{Value}(nothing, length(program.statements)), Step[], UInt64[], 0)
+function Lowering(program::Program, threads::Int)
+    count = length(program.statements)
+    code = ScalarCode(count)
+    return Lowering(program, last_uses(program), Vector{Value}(nothing, count), Step[only(code.blocks)], UInt64[], code, threads, 0)
+end
 
 current(lowering::Lowering) = lowering.program.statements[lowering.position]
 
@@ -49,35 +55,44 @@ current(lowering::Lowering) = lowering.program.statements[lowering.position]
 const LOWERINGS = Dict{Symbol,Function}()
 
 "Lower a program whose input arrays have the given `strides`."
-function lower(program::Program, strides::Vector{Ints})
-    lowering = Lowering(program)
+function lower(program::Program, strides::Vector{Ints}, threads::Int)
+    program, regions = find_regions(program, threads)
+    lowering = Lowering(program, threads)
     inputs_seen = 0
     input_value(type::TupleType) = Any[input_value(element) for element in type.elements]
     function input_value(type::ArrayType)
         inputs_seen += 1
         return View(Buffer(; base=CONSTANTS + inputs_seen), type.dtype, 0, type.shape, strides[inputs_seen])
     end
-    for (position, statement) in enumerate(program.statements)
-        lowering.position = position
-        value = statement.op === :input ? input_value(statement.type) : lower_statement(lowering, statement)
-        bind!(lowering, position, value)
+    while (lowering.position += 1) <= length(program.statements)
+        statement = current(lowering)
+        if !isempty(regions) && first(regions).members.start == lowering.position
+            lower_region!(lowering, popfirst!(regions))
+        else
+            bind!(lowering, lowering.position, statement.op === :input ? input_value(statement.type) : lower_statement(lowering, statement))
+        end
     end
-    output = program.output == ZERO ? nothing : lowering.values[program.output]
-    deliver!(lowering, output, CONSTANTS + length(strides))
+    deliver!(lowering, in_memory(lowering, program.output), CONSTANTS + length(strides))
+    close_blocks!(lowering)
     return lowering
 end
 
 function lower_statement(lowering::Lowering, statement::Statement)::Value
-    operands = Any[id == ZERO ? nothing : lowering.values[id] for id in statement.args]
-    statement.op === :tuple && return operands
-    if is_elementwise(statement.op)
-        type = statement.type::ArrayType
-        result = new_array(type.dtype, type.shape)
-        assign!(lowering, statement.op, View[broadcast_view(x, type.shape) for x::View in operands], result)
-        return result
-    end
-    return LOWERINGS[statement.op](lowering, statement.type, operands..., statement.params...)
+    (; op, args, params, type), values = statement, lowering.values
+    op === :tuple && return Any[id == ZERO ? nothing : values[id] for id in args]
+    op === :getindex && return (values[args[1]]::Vector{Any})[params[1]::Int+1]
+    (op === :stop_gradient || op === :barrier) && return values[args[1]]
+    scalars = lower_to_scalars(lowering, statement)
+    scalars === nothing || return scalars
+    operands = Any[in_memory(lowering, id) for id in args]
+    haskey(LOWERINGS, op) && return LOWERINGS[op](lowering, type, operands..., params...)
+    return elementwise!(lowering, op, (type::ArrayType).dtype, type.shape, Vector{View}(operands))
 end
+
+"The value of a statement with all its arrays as views."
+in_memory(lowering::Lowering, id::Int) = id == ZERO ? nothing : in_memory(lowering, lowering.values[id])
+in_memory(lowering::Lowering, values::Vector{Any}) = Any[in_memory(lowering, value) for value in values]
+in_memory(::Lowering, value::Union{View,Nothing}) = value
 
 function bind!(lowering::Lowering, id::Int, value::Value)
     lowering.values[id] = value
@@ -86,7 +101,7 @@ end
 
 each_view(f, view::View) = (f(view); nothing)
 each_view(f, values::Vector{Any}) = foreach(value -> each_view(f, value), values)
-each_view(f, ::Nothing) = nothing
+each_view(f, ::Union{Nothing,Scalars}) = nothing
 
 "Put the output's arrays into the caller's memory, at the bases after `base`."
 function deliver!(lowering::Lowering, output::Value, base::Int)

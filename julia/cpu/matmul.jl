@@ -1,4 +1,4 @@
-# Matrix products. Those of two real matrices are in `packed_products.jl`; BLAS does the rest.
+# Matrix products. The real ones are in `packed_products.jl` and `vector_products.jl`; BLAS does the rest.
 
 "Below this many multiplications, a plain loop is quickest."
 const SMALL_PRODUCT = 128
@@ -30,21 +30,20 @@ function row_spacing(m::MatrixAt{T}) where {T}
     return misaligned == 0 && spacing >= m.columns ? spacing : 0
 end
 
-is_blas_readable(m::MatrixAt) = row_spacing(m) > 0 || row_spacing(transposed(m)) > 0
-is_blas_readable(view::View) = is_blas_readable(MatrixAt{view.dtype}(view, Address(0), 0))::Bool
+"Whether the kernels can take `m` as it lies: by rows or by columns, and a vector with no gaps."
+is_readable(m::MatrixAt) = m.rows == 1 ? row_spacing(m) > 0 : m.columns == 1 ? row_spacing(transposed(m)) > 0 :
+                           row_spacing(m) > 0 || row_spacing(transposed(m)) > 0
+is_readable(view::View) = is_readable(MatrixAt{view.dtype}(view, Address(0), 0))::Bool
 
-uses_blas(dtype::DataType, multiplications::Int) = dtype <: Inexact && multiplications >= SMALL_PRODUCT
+uses_kernels(dtype::DataType, multiplications::Int) = dtype <: Inexact && multiplications >= SMALL_PRODUCT
 
 "BLAS is column-major, so it sees a row-major matrix as its transpose. Returns `(flag, spacing)`."
 blas_transpose_of(m::MatrixAt) =
     row_spacing(m) > 0 ? (UInt8('N'), row_spacing(m)) : (UInt8('T'), row_spacing(transposed(m)))
 
-for (T, gemm, gemv) in (
-    (Float32, :sgemm_, :sgemv_), (Float64, :dgemm_, :dgemv_),
-    (ComplexF32, :cgemm_, :cgemv_), (ComplexF64, :zgemm_, :zgemv_),
-)
+for (T, gemm, gemv) in ((ComplexF32, :cgemm_, :cgemv_), (ComplexF64, :zgemm_, :zgemv_))
     Flag, Size = Ref{UInt8}, Ref{BLAS.BlasInt}
-    @eval function blas_matrix_matrix!(c::MatrixAt{$T}, a::MatrixAt{$T}, b::MatrixAt{$T})
+    @eval function matrix_times_matrix!(c::MatrixAt{$T}, a::MatrixAt{$T}, b::MatrixAt{$T})
         (a_flag, a_spacing), (b_flag, b_spacing) = blas_transpose_of(a), blas_transpose_of(b)
         ccall((BLAS.@blasfunc($gemm), BLAS.libblastrampoline), Cvoid,
             ($Flag, $Flag, $Size, $Size, $Size, Ref{$T}, Address, $Size, Address, $Size,
@@ -52,7 +51,7 @@ for (T, gemm, gemv) in (
             b_flag, a_flag, c.columns, c.rows, a.columns, 1, b.at, b_spacing, a.at, a_spacing,
             0, c.at, c.columns, 1, 1)
     end
-    @eval function blas_vector_matrix!(c::MatrixAt{$T}, a::MatrixAt{$T}, b::MatrixAt{$T})
+    @eval function vector_times_matrix!(c::MatrixAt{$T}, a::MatrixAt{$T}, b::MatrixAt{$T})
         flag, spacing = blas_transpose_of(b)
         rows, columns = flag == UInt8('N') ? (b.columns, b.rows) : (b.rows, b.columns)
         ccall((BLAS.@blasfunc($gemv), BLAS.libblastrampoline), Cvoid,
@@ -71,18 +70,16 @@ end
 end
 
 function multiply_matrix!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}) where {T}
-    if !(T <: Inexact && uses_blas(T, c.rows * c.columns * a.columns))
+    if !(T <: Inexact && uses_kernels(T, c.rows * c.columns * a.columns))
         for i in 0:c.rows-1, j in 0:c.columns-1
             store!(entry(c, i, j), inner_product(*, a, b, i, j))
         end
     elseif c.rows == 1
-        blas_vector_matrix!(c, a, b)
+        vector_times_matrix!(c, a, b)
     elseif c.columns == 1
-        blas_vector_matrix!(transposed(c), transposed(b), transposed(a))
-    elseif T <: Float
-        multiply_in_parallel!(c, a, b)
+        vector_times_matrix!(transposed(c), transposed(b), transposed(a))
     else
-        blas_matrix_matrix!(c, a, b)
+        matrix_times_matrix!(c, a, b)
     end
     return nothing
 end
@@ -115,7 +112,8 @@ end
     rows, columns = c.shape[end-1], c.shape[end]
     count = element_count(c) ÷ (rows * columns)
     # Threads take whole products if that shares the work evenly, unless BLAS would bring its own.
-    threads = T <: Float && min(rows, columns) > 1 ? threads_for_products(element_count(c) * last(a.shape)) : 1
+    multiplications = element_count(c) * last(a.shape)
+    threads = !(T <: Float) ? 1 : min(rows, columns) > 1 ? threads_for_products(multiplications) : threads_for_vector(multiplications)
     runs = count % threads == 0 || count >= 8 * threads ? threads : 1
     share_out(runs) do run
         for index in count*run÷runs:count*(run+1)÷runs-1

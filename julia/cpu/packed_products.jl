@@ -251,7 +251,7 @@ function multiply_serially!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}, adds
 end
 
 "The same, with a block of `c` for each thread. The blocks are as square as they can be, to pack least."
-function multiply_in_parallel!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}) where {T}
+function matrix_times_matrix!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}) where {T<:Float}
     threads = threads_for_products(c.rows * c.columns * a.columns)
     threads == 1 && return multiply_serially!(c, a, b)
     down = argmin(n -> threads % n == 0 ? cld(c.rows, n) + cld(c.columns, threads ÷ n) : typemax(Int), threads:-1:1)

@@ -2,8 +2,8 @@
 # accumulate go to a private copy if their buffer is small, as for most reductions; otherwise the
 # tiles at each seam, which both neighbours would touch, are left until the threads have finished.
 
-"The fewest elements that are worth waking a thread for."
-const ELEMENTS_PER_THREAD = Ref(50_000)
+"The fewest elements, of a loop of cheap operations, that are worth a thread."
+const ELEMENTS_PER_THREAD = Ref(8_000)
 
 "Room in each worker for its private copies."
 const PRIVATE_BYTES = 1 << 18
@@ -28,9 +28,9 @@ struct ParallelLoop
 end
 
 "`loop` as a `ParallelLoop`, if it is large enough and its stores allow it."
-function parallelise(loop::TiledLoop, shape::Ints, flow::Dataflow)
-    tiles = loop.tiles
-    threads = min(THREADS[], tiles, prod(shape) ÷ ELEMENTS_PER_THREAD[])
+function parallelise(loop::TiledLoop, shape::Ints, flow::Dataflow, threads::Int)
+    tiles, weight = loop.tiles, is_compute_bound(loop.kernel.body) ? 2 : 1
+    threads = min(threads, tiles, weight * prod(shape) ÷ ELEMENTS_PER_THREAD[])
     threads > 1 || return loop
     cursors, partials, shared, used = copy(loop.cursors), Partial[], Ints[], 0
     assignments = Assignment[assignment for (_, assignment) in flow.stores]
@@ -104,9 +104,9 @@ end
 
 function run_loop(parallel::ParallelLoop, bases::Vector{Address}, scratch::Address)
     (; loop, parts) = parallel
-    warm!(loop.kernel, loop.cost)
+    warm!(loop, 1)
     shares = Share[Share(parallel, tiles, bases) for tiles in parts[2:end]]
-    in_parallel(shares, SCRATCH_BYTES + PRIVATE_BYTES) do
+    in_parallel(shares) do
         run_tiles(loop, loop.cursors, parts[1], bases, scratch)
     end
     foreach(tiles -> run_tiles(loop, loop.cursors, tiles, bases, scratch), parallel.seams)

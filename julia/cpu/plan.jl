@@ -1,4 +1,4 @@
-const PlannedStep = Union{TiledLoop,ParallelLoop,Routine,Control}
+const PlannedStep = Union{TiledLoop,ParallelLoop,Routine,Control,ScalarBlock}
 
 "A program made ready to run on inputs with particular strides. Its buffers have fixed places."
 struct Plan
@@ -8,12 +8,12 @@ struct Plan
 end
 
 "Plan an optimised `program` whose input arrays have the given `strides`, in bytes."
-function Plan(program::Program, strides::Vector{Ints})
+function Plan(program::Program, strides::Vector{Ints}, threads::Int=THREADS[])
     for statement in program.statements, type in (statement.op === :input ? leaf_types(statement.type) : ())
         @expect type.device === :cpu "the CPU executor was given an array on $(type.device)"
     end
-    lowering = lower(program, strides)
-    scheduled = Union{Tuple{Ints,Dataflow},Routine,Control}[]
+    lowering = lower(program, strides, threads)
+    scheduled = Union{Tuple{Ints,Dataflow},Routine,Control,ScalarBlock}[]
     for (position, step) in enumerate(fuse(lowering.steps))
         item = step isa Loop ? (step.shape, dataflow(step, position)) : step
         for buffer in buffers_of(item)
@@ -22,7 +22,7 @@ function Plan(program::Program, strides::Vector{Ints})
         push!(scheduled, item)
     end
     arena_bytes = place_buffers!(scheduled)
-    steps = PlannedStep[item isa Step ? item : parallelise(TiledLoop(item...), item...) for item in scheduled]
+    steps = PlannedStep[item isa Step ? item : parallelise(TiledLoop(item...), item..., threads) for item in scheduled]
     return Plan(steps, lowering.constants, arena_bytes)
 end
 
@@ -31,7 +31,7 @@ function buffers_of((_, flow)::Tuple{Ints,Dataflow})
     return append!(buffers, (assignment.output.buffer for (_, assignment) in flow.stores))
 end
 
-function buffers_of(step::Union{Routine,Control})
+function buffers_of(step::Union{Routine,Control,ScalarBlock})
     buffers = Buffer[]
     each_access((view, _) -> push!(buffers, view.buffer), step)
     return buffers
@@ -77,6 +77,7 @@ end
 function run_steps(plan::Plan, bases::Vector{Address}, scratch::Address)
     bases[CONSTANTS] = pointer(plan.constants)
     GC.@preserve plan for step in plan.steps
+        step isa ScalarBlock ? run_block(step, bases) :
         step isa Routine ? run_routine(step, bases) :
         step isa Control ? step.run(bases, scratch) : run_loop(step, bases, scratch)
     end

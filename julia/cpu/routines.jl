@@ -12,8 +12,8 @@ end
 
 run_routine(routine::Routine, bases::Vector{Address}) = routine.func(routine, bases, routine.dtype)
 
-guard_failure(routine::Routine) =
-    ProgramError(:guard, "a value differs from the one that the program was traced for", routine.source)
+@noinline guard_failure(source::Source) =
+    ProgramError(:guard, "a value differs from the one that the program was traced for", source)
 
 function check_guard(routine::Routine, bases::Vector{Address}, ::Type{T}) where {T}
     x, expected = routine.inputs
@@ -22,7 +22,7 @@ function check_guard(routine::Routine, bases::Vector{Address}, ::Type{T}) where 
     @simd for i in 1:element_count(x)
         same &= isequal(load(T, a, i), load(T, b, i))
     end
-    same || throw(guard_failure(routine))
+    same || throw(guard_failure(routine.source))
     return nothing
 end
 
@@ -33,7 +33,7 @@ function find_true_positions(routine::Routine, bases::Vector{Address}, ::Type{Bo
     for i in 1:element_count(mask)
         load(Bool, from, i) && (found += 1) <= expected && store!(to, i - 1, found)
     end
-    found == expected || throw(guard_failure(routine))
+    found == expected || throw(guard_failure(routine.source))
     return nothing
 end
 

@@ -1,15 +1,27 @@
 # Threads that help with large loops. They are not Julia's own: an embedded Julia has no SIGSEGV
-# handler, so no thread may run Julia code while another collects garbage. A worker runs only
-# while collection is off, and holds its mutex from waking until it is back inside the C library.
+# handler, so no thread may run Julia code while another collects garbage. A worker has a job only
+# while collection is off. Between jobs it is in the GC-safe state, and touches no Julia object.
 
 "Room for a libuv mutex, condition variable or thread handle on any platform."
 const UV_OBJECT_BYTES = 256
 
+"Waking a thread takes tens of microseconds, so a worker looks out for its next job this long first."
+const WATCH_NANOSECONDS = 200_000
+
+const IDLE, POSTED, RUNNING = 0, 1, 2
+
+"What a worker is reached by, in memory of C's."
+struct Signals
+    state::Ptr{Int}
+    is_asleep::Ptr{Int}
+    mutex::Ptr{Cvoid}
+    woken::Ptr{Cvoid}
+end
+
 mutable struct Worker
-    const mutex::Ptr{Cvoid}
-    const changed::Ptr{Cvoid}
+    const signals::Signals
     const scratch::Address
-    "A function of the scratch address, or `nothing` once it has been run."
+    "A function of the scratch address."
     job::Any
     failure::Any
 end
@@ -22,68 +34,104 @@ const THREADS = Ref(1)
 "Whether the workers have jobs. What those call then stays on its own thread."
 const IN_PARALLEL = Ref(false)
 
-acquire(worker::Worker) = @ccall uv_mutex_lock(worker.mutex::Ptr{Cvoid})::Cvoid
-release(worker::Worker) = @ccall uv_mutex_unlock(worker.mutex::Ptr{Cvoid})::Cvoid
-signal(worker::Worker) = @ccall uv_cond_signal(worker.changed::Ptr{Cvoid})::Cvoid
-wait_for_change(worker::Worker) =
-    @ccall gc_safe = true uv_cond_wait(worker.changed::Ptr{Cvoid}, worker.mutex::Ptr{Cvoid})::Cvoid
+@inline read_signal(at::Ptr{Int}) = unsafe_load(at, :sequentially_consistent)
+@inline write_signal!(at::Ptr{Int}, value::Int) = unsafe_store!(at, value, :sequentially_consistent)
 
-function serve(pointer::Ptr{Cvoid})
-    worker = unsafe_pointer_to_objref(pointer)::Worker
-    acquire(worker)
-    while true
-        job = worker.job
-        job === nothing && (wait_for_change(worker); continue)
-        try
-            invokelatest(job, worker.scratch)
-        catch error
-            worker.failure = error
+"Whether a job was posted and is now the caller's to run."
+@inline take_job!(signals::Signals, next::Int) =
+    read_signal(signals.state) == POSTED && unsafe_replace!(signals.state, POSTED, next, :sequentially_consistent).success
+
+"One round of a wait. Now and then it gives way, in case the thread that it waits for needs this core."
+@inline function pause(round::Int)
+    ccall(:jl_cpu_pause, Cvoid, ())
+    @static Sys.isunix() && round % 64 == 0 && ccall(:sched_yield, Cint, ())
+    return round + 1
+end
+
+# Inlined, since the entry to a function is a safepoint.
+@inline function await_job(signals::Signals)
+    (; state, is_asleep, mutex, woken), since, round = signals, time_ns(), 1
+    while !take_job!(signals, RUNNING)
+        (round = pause(round)) % 16 == 0 && time_ns() - since > WATCH_NANOSECONDS || continue
+        @ccall uv_mutex_lock(mutex::Ptr{Cvoid})::Cvoid
+        write_signal!(is_asleep, 1)
+        while read_signal(is_asleep) == 1 && read_signal(state) != POSTED
+            @ccall uv_cond_wait(woken::Ptr{Cvoid}, mutex::Ptr{Cvoid})::Cvoid
         end
-        worker.job = nothing
-        signal(worker)
+        write_signal!(is_asleep, 0)
+        @ccall uv_mutex_unlock(mutex::Ptr{Cvoid})::Cvoid
+        since = time_ns()
     end
 end
 
-"A worker that has a first job waiting, so that it is known to be asleep once that is done."
-@noinline function start_worker(scratch_bytes::Int, @nospecialize(job))
-    memory = Libc.malloc(3 * UV_OBJECT_BYTES + scratch_bytes + 64)
+function post!(worker::Worker, @nospecialize(job))
+    (; state, is_asleep, mutex, woken) = worker.signals
+    worker.job, worker.failure = job, nothing
+    write_signal!(state, POSTED)
+    read_signal(is_asleep) == 1 || return
+    @ccall uv_mutex_lock(mutex::Ptr{Cvoid})::Cvoid
+    write_signal!(is_asleep, 0)
+    @ccall uv_mutex_unlock(mutex::Ptr{Cvoid})::Cvoid
+    @ccall uv_cond_signal(woken::Ptr{Cvoid})::Cvoid
+end
+
+@noinline function run_job(worker::Worker)
+    try
+        invokelatest(worker.job, worker.scratch)
+    catch error
+        worker.failure = error
+    end
+    worker.job = nothing
+    return nothing
+end
+
+function serve(pointer::Ptr{Cvoid})
+    worker = unsafe_pointer_to_objref(pointer)::Worker
+    signals = worker.signals
+    while true
+        run_job(worker)
+        gc_state = @ccall jl_gc_safe_enter()::Int8
+        write_signal!(signals.state, IDLE)
+        await_job(signals)
+        @ccall jl_gc_safe_leave(gc_state::Int8)::Cvoid
+    end
+end
+
+"A worker that is running its first job, so that it is known to be GC-safe once that is done."
+@noinline function start_worker(@nospecialize(job))
+    memory = Libc.calloc(4 * UV_OBJECT_BYTES + SCRATCH_BYTES + PRIVATE_BYTES + CACHE_LINE, 1)
     memory == C_NULL && throw(OutOfMemoryError())
-    scratch = Address((UInt(memory) + 3 * UV_OBJECT_BYTES + 63) & ~UInt(63))
-    worker = Worker(memory, memory + UV_OBJECT_BYTES, scratch, job, nothing)
-    thread, entry = memory + 2 * UV_OBJECT_BYTES, @cfunction(serve, Cvoid, (Ptr{Cvoid},))
-    status = (@ccall uv_mutex_init(worker.mutex::Ptr{Cvoid})::Cint) |
-             (@ccall uv_cond_init(worker.changed::Ptr{Cvoid})::Cint)
+    signals = Signals(memory, memory + 8, memory + UV_OBJECT_BYTES, memory + 2 * UV_OBJECT_BYTES)
+    worker = Worker(signals, Address(round_up(Int(memory) + 4 * UV_OBJECT_BYTES, CACHE_LINE)), job, nothing)
+    write_signal!(signals.state, RUNNING)
+    thread, entry = memory + 3 * UV_OBJECT_BYTES, @cfunction(serve, Cvoid, (Ptr{Cvoid},))
+    status = (@ccall uv_mutex_init(signals.mutex::Ptr{Cvoid})::Cint) | (@ccall uv_cond_init(signals.woken::Ptr{Cvoid})::Cint)
     status == 0 && (status = @ccall uv_thread_create(thread::Ptr{Cvoid}, entry::Ptr{Cvoid}, worker::Any)::Cint)
     status == 0 || error("a thread could not be started; set OPENBLAS_NUM_THREADS=1")
     return worker
 end
 
-"Run each of `jobs` on a worker, and `own()` on this thread meanwhile."
-function in_parallel(own, jobs::Vector, scratch_bytes::Int)
+"Wait for a worker's job. If it has not begun, doing it here is quicker, and gives the same result."
+function finish_job(worker::Worker)
+    take_job!(worker.signals, IDLE) && return run_job(worker)
+    round = 1
+    while read_signal(worker.signals.state) != IDLE
+        round = pause(round)
+    end
+end
+
+"Run each of `jobs` with a worker's scratch memory, and `own()` on this thread meanwhile."
+function in_parallel(own, jobs::Vector)
     was_collecting, started = GC.enable(false), 0
     IN_PARALLEL[] = true
     try
         for (index, job) in enumerate(jobs)
-            if index > length(WORKERS)
-                push!(WORKERS, start_worker(scratch_bytes, job))
-            else
-                worker = WORKERS[index]
-                acquire(worker)
-                worker.job, worker.failure = job, nothing
-                release(worker)
-                signal(worker)
-            end
+            index > length(WORKERS) ? push!(WORKERS, start_worker(job)) : post!(WORKERS[index], job)
             started = index
         end
         own()
     finally
-        for worker in view(WORKERS, 1:started)
-            acquire(worker)
-            while worker.job !== nothing
-                wait_for_change(worker)
-            end
-            release(worker)
-        end
+        foreach(finish_job, view(WORKERS, 1:started))
         IN_PARALLEL[] = false
         GC.enable(was_collecting)
     end
@@ -115,6 +163,6 @@ end
 
 @noinline function run_parts(@nospecialize(f), count::Int, threads::Int)
     own, others = Parts(f, 0, threads, count), Parts[Parts(f, first, threads, count) for first in 1:threads-1]
-    in_parallel(() -> own(Address(0)), others, SCRATCH_BYTES + PRIVATE_BYTES)
+    in_parallel(() -> own(Address(0)), others)
     return nothing
 end

@@ -3,6 +3,17 @@ struct Computation
     op::Symbol
     args::Ints
     params::Vector{Any}
+    "Kept, since a growing table would otherwise visit every statement again."
+    hash::UInt
+end
+
+function Computation(op::Symbol, args::Ints, params::Vector{Any})
+    seed = hash_ints(args, objectid(op))
+    for param in params
+        seed = param isa Ints ? hash_ints(param, seed) : param isa Int ? hash(param, seed) :
+               param isa Program ? hash(length(param.statements), seed) : hash(objectid(param), seed)
+    end
+    return Computation(op, args, params, seed)
 end
 
 same_param(a, b) = a isa Ints && b isa Ints ? a == b : a isa Program && b isa Program ? same_program(a, b) : a === b
@@ -15,18 +26,11 @@ function same_program(a::Program, b::Program)
 end
 
 function Base.isequal(a::Computation, b::Computation)
-    a.op === b.op && a.args == b.args || return false
+    a.hash == b.hash && a.op === b.op && a.args == b.args || return false
     return all(i -> same_param(a.params[i], b.params[i]), eachindex(a.params))
 end
 
-function Base.hash(c::Computation, seed::UInt)
-    seed = hash_ints(c.args, hash(c.op, seed))
-    for param in c.params
-        seed = param isa Ints ? hash_ints(param, seed) :
-               param isa Program ? hash(length(param.statements), seed) : hash(objectid(param), seed)
-    end
-    return seed
-end
+Base.hash(c::Computation, seed::UInt) = c.hash ⊻ seed
 
 "A program under construction. Statements are simplified and shared as they are added."
 mutable struct Builder
@@ -108,11 +112,9 @@ function emit(builder::Builder, op::Symbol, args::Vector{Traced}, params::Vector
     simpler === nothing || return simpler
     ids = Int[arg.id for arg in args]
     # The ids of a tuple do not determine its type when one of them is ZERO.
-    id = ZERO in ids ? nothing : get(builder.known, Computation(op, ids, params), nothing)
-    if id === nothing
-        push!(builder.statements, Statement(op, ids, params, type, builder.source))
-        id = builder.known[Computation(op, ids, params)] = length(builder.statements)
-    end
+    next = length(builder.statements) + 1
+    id = ZERO in ids ? next : get!(builder.known, Computation(op, ids, params), next)
+    id == next && push!(builder.statements, Statement(op, ids, params, type, builder.source))
     return Traced(builder, id, type)
 end
 

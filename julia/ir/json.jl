@@ -67,7 +67,12 @@ function read_value!(reader::JsonReader)
 end
 
 function read_atom!(reader::JsonReader)
-    start = reader.position
+    start, small = reader.position, 0
+    while reader.position <= min(ncodeunits(reader.text), start + 17) && isdigit(peek_byte(reader))
+        small = 10 * small + (take_byte!(reader) - '0')
+    end
+    # Most of a program is short whole numbers in lists.
+    start < reader.position <= ncodeunits(reader.text) && peek_byte(reader) in (',', ']') && return small
     while reader.position <= ncodeunits(reader.text) &&
               !(peek_byte(reader) in (',', ']', '}', ' ', '\n', '\r', '\t'))
         reader.position += 1
@@ -84,6 +89,12 @@ function read_atom!(reader::JsonReader)
 end
 
 function read_string!(reader::JsonReader)
+    start, bytes = reader.position, codeunits(reader.text)
+    stop = findnext(byte -> byte == UInt8('"') || byte == UInt8('\\'), bytes, start)
+    if stop !== nothing && bytes[stop] == UInt8('"')
+        reader.position = stop + 1
+        return GC.@preserve bytes unsafe_string(pointer(bytes, start), stop - start)
+    end
     text = IOBuffer()
     while (byte = take_byte!(reader)) != '"'
         if byte != '\\'

@@ -91,3 +91,40 @@ end
     gap = ifelse(a == b, zero(T), -abs(a - b))  # equal infinities have no difference
     return ifelse(a > b, a, b) + vector_log1p(vector_exp(gap))
 end
+
+"`near`, which vectorises, for arguments that `is_within_reach` allows, and `far` for the others."
+struct WithinReach{F,G} <: Function
+    near::F
+    far::G
+end
+@inline ((; near, far)::WithinReach)(x::Float) = is_within_reach(x) ? near(x) : @noinline far(x)
+
+"Whether three terms of π/2 reduce an angle accurately."
+@inline is_within_reach(x::Float64) = abs(x) < 0x1p26
+@inline is_within_reach(x::Float32) = abs(x) < Float32(0x1p14)
+
+# π/2 as a sum; and (sin(r) - r) / r^3 and (cos(r) - 1 + r^2/2) / r^4 in r^2, for |r| <= π/4.
+for (T, terms) in ((Float32, 4), (Float64, 8))
+    high = T(big(π) / 2)
+    middle = T(big(π) / 2 - high)
+    @eval quarter_turn(::Type{$T}) = $((high, middle, T(big(π) / 2 - high - middle)))
+    @eval sin_series(::Type{$T}) = $(Tuple(T((-1)^k / factorial(2k + 1)) for k in 1:terms))
+    @eval cos_series(::Type{$T}) = $(Tuple(T((-1)^k / factorial(2k)) for k in 2:terms+1))
+end
+
+"`sin(x + turns * π/2)`"
+@inline function turned_sin(x::T, turns::Integer) where {T<:Float}
+    high, middle, low = quarter_turn(T)
+    shifted = muladd(x, T(2 / π), rounding_shift(T))
+    n, quadrant = shifted - rounding_shift(T), signed_bits(shifted) + turns % Base.inttype(T)
+    exact = fma(-n, high, x)
+    r = fma(-n, middle, exact)
+    rest, square = fma(-n, low, fma(-n, middle, exact - r)), r * r
+    sine = r + muladd(r * square, evalpoly(square, sin_series(T)), rest)
+    cosine = one(T) + muladd(square, muladd(square, evalpoly(square, cos_series(T)), T(-0.5)), -r * rest)
+    value = ifelse(isodd(quadrant), cosine, sine)
+    return ifelse(isodd(quadrant >> 1), -value, value)
+end
+
+@inline vector_sin(x::Float) = ifelse(iszero(x), x, turned_sin(x, 0))
+@inline vector_cos(x::Float) = turned_sin(x, 1)

@@ -58,6 +58,8 @@ for (T, float, bits) in ((Float32, "float", 32), (Float64, "double", 64))
     define_in_llvm(:low_bits_as_exponent, V, [V],
         spread("width", "i$bits", Base.significand_bits(T)) *
         "%bits = bitcast $v %0 to $ints\n%moved = shl $ints %bits, %width\n" * returning("bitcast $ints %moved to $v"))
+    define_in_llvm(:sum_lanes, T, [V], "%sum = call reassoc $float @llvm.vector.reduce.fadd.$suffix($float -0.0, $v %0)\nret $float %sum",
+        "declare $float @llvm.vector.reduce.fadd.$suffix($float, $v)")
     define_in_llvm(:load_lanes, V, [Ptr{T}], returning("load $v, ptr %0, align 1"))
     define_in_llvm(:store_lanes!, Nothing, [Ptr{T}, V], "store $v %1, ptr %0, align 1\nret void")
     # With a count, only that many leading lanes touch memory. The others load as zero.

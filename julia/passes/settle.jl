@@ -3,7 +3,7 @@
 "`program` as an executor takes it."
 function executable_form(program::Program)
     program = optimise(program)
-    return any(is_control, program.statements) ? prune(rebuild(settle_statement, program)) : program
+    return any(s -> is_control(s) || s.op === :known, program.statements) ? prune(rebuild(settle_statement, program)) : program
 end
 
 "Add `f(builder, statement, position, operands)` for each statement, and return the output."
@@ -28,7 +28,7 @@ settle(program::Program) = rebuild(settle_statement, optimise(program))
 
 settle_statement(builder::Builder, statement::Statement, ::Int, args::Vector{Traced}) =
     is_control(statement) ? CONTROL_RULES[statement.op].settle(builder, args, statement.params) :
-    emit(builder, statement.op, args, statement.params)
+    statement.op === :known ? args[2] : emit(builder, statement.op, args, statement.params)
 
 "Keeps a statement, and settles the programs in it."
 struct SettleInside <: Function

@@ -90,10 +90,10 @@ elementwise(:logaddexp, logaddexp, 2)
 
 # Circular and hyperbolic functions
 
-elementwise(:sin, sin, 1; scalar=NanOutside(sin, isinf))
+elementwise(:sin, sin, 1; scalar=WithinReach(vector_sin, NanOutside(sin, isinf)))
 @diffrule sin(x) x dy .* cos.(x)
 
-elementwise(:cos, cos, 1; scalar=NanOutside(cos, isinf))
+elementwise(:cos, cos, 1; scalar=WithinReach(vector_cos, NanOutside(cos, isinf)))
 @diffrule cos(x) x negative.(dy .* sin.(x))
 
 elementwise(:tan, tan, 1; scalar=NanOutside(tan, isinf))

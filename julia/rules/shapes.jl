@@ -74,8 +74,13 @@ end
     size = sum(t -> (t::ArrayType).shape[axis+1], parts.elements)
     with_shape(model, with_entry(model.shape, axis, size))
 end
-@diffrule concatenate(parts, axis) parts to_tangent(
-    split_axis(dy, axis, Int[t.shape[axis+1] for t in element_types(parts)]))
+@diffrule concatenate(parts, axis) parts begin
+    starts, step, tangent = part_starts(parts.type, axis), ones(Int, rank_of(dy)), TupleTangent()
+    for (i, type::ArrayType) in enumerate(element_types(parts))
+        tangent.parts[i-1] = slice(dy, starts[i], step, type.shape)
+    end
+    tangent
+end
 
 "A tuple of consecutive pieces of `x`."
 @primitive split_axis(x::ArrayType, axis::Int, sizes::Ints) = begin

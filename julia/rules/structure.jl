@@ -21,6 +21,11 @@ declare(:identity, identity, (operands, _) -> only(operands), 1)
 @primitive stop_gradient(x::ArrayType) = x
 @nodiff stop_gradient(x) x
 
+"`x`, whose `value` is at hand. Unless something else needs it, `x` is differentiated but not computed."
+@primitive known(x::ArrayType, value::ArrayType) = (@expect x == value "a $x is not known as a $value"; x)
+@diffrule known(x, value) x dy
+@nodiff known(x, value) value
+
 "Stop the program unless `x` equals `expected`, the value for which the program was traced."
 @primitive guard(x::ArrayType, expected::ArrayType) = begin
     @expect x == expected "a guard compares $x with $expected"

@@ -1,0 +1,143 @@
+# Running a region (`regions.jl`) one chunk at a time. The chunk's program has a plan of its own. Each
+# thread takes a fixed run of chunks, and keeps its own totals, which are then merged.
+
+"A result that is a total over the chunks. Each thread merges `count` elements into its row of `totals`."
+struct ChunkTotal
+    output::Int
+    code::Int
+    count::Int
+    totals::View
+end
+
+mutable struct RunChunks <: Function
+    const body::Plan
+    "The plan for the last chunk, which may be shorter."
+    const last::Plan
+    const count::Int
+    "The inputs and then the outputs of the first chunk, and how far each moves from one chunk to the next."
+    const views::Vector{View}
+    const advances::Ints
+    const totals::Vector{ChunkTotal}
+    "A row for each thread."
+    const arenas::View
+    has_run::Bool
+end
+
+"What one thread does."
+struct ChunkShare <: Function
+    chunks::RunChunks
+    thread::Int
+    bases::Vector{Address}
+end
+
+function ((; chunks, thread, bases)::ChunkShare)(scratch::Address)
+    (; count, views, advances, arenas) = chunks
+    own(rows::View) = address(bases, rows) + thread * rows.strides[1]
+    table, threads = Vector{Address}(undef, CONSTANTS + length(views)), arenas.shape[1]
+    table[ARENA] = own(arenas)
+    for chunk in count*thread÷threads:count*(thread+1)÷threads-1
+        for (i, view) in enumerate(views)
+            table[CONSTANTS+i] = address(bases, view) + chunk * advances[i]
+        end
+        foreach(total -> table[CONSTANTS+total.output] = own(views[total.output]), chunks.totals)
+        run_steps(chunk == count - 1 ? chunks.last : chunks.body, table, scratch)
+        for (; output, code, count, totals) in chunks.totals
+            part = Tile(table[CONSTANTS+output], 0, item_size(views[output].dtype))
+            call_transfer(code, Tile(own(totals), 0, item_size(totals.dtype)), part, 1, count)
+        end
+    end
+end
+
+function warm!(chunks::RunChunks, runs::Int)
+    for (plan, share) in ((chunks.body, chunks.count - 1), (chunks.last, 1)), step in plan.steps
+        step isa TiledLoop && warm!(step, runs * share)
+        step isa Control && step.run isa RunChunks && warm!(step.run, runs * share)
+    end
+end
+
+function (chunks::RunChunks)(bases::Vector{Address}, scratch::Address)
+    IN_PARALLEL[] && return ChunkShare(chunks, 0, bases)(scratch)  # inside another region, which planned it for one thread
+    warm!(chunks, 1)
+    shares = ChunkShare[ChunkShare(chunks, thread, bases) for thread in 0:chunks.arenas.shape[1]-1]
+    # The first run stays on this thread, since it may meet routines that Julia has yet to compile.
+    own = chunks.has_run ? 1 : length(shares)
+    in_parallel(() -> foreach(thread -> shares[thread](scratch), 1:own), shares[own+1:end])
+    chunks.has_run = true
+    return nothing
+end
+
+"The axes of an array of `rank`, with `axis` first."
+leading(axis::Int, rank::Int) = [axis; 0:axis-1; axis+1:rank-1]
+
+chunk_shape(shape::Ints, axis::Int, units::Int, chunk::Int) = axis < 0 ? shape : with_entry(shape, axis, shape[axis+1] ÷ units * chunk)
+
+"""
+The program for `chunk` units of a region, and for each of its inputs the statement and the axis that
+it is cut from. It returns the `escaping` members, with their cut axis first.
+"""
+function chunk_program(program::Program, (; members, cuts, units)::Region, chunk::Int, escaping::Ints)
+    statements, builder, origins = program.statements, Builder(), Tuple{Int,Int}[]
+    values = Dict{Tuple{Int,Int},Traced}()
+    function from_outside(id::Int, axis::Int)
+        (; op, args, params, type) = statements[id]
+        shape = chunk_shape((type::ArrayType).shape, axis, units, chunk)
+        op === :literal && return emit(builder, op, Traced[], params)
+        op === :broadcast_to && statements[args[1]].op === :literal && return broadcast_to(from_outside(args[1], WHOLE), shape)
+        push!(origins, (id, axis))
+        return input(builder, with_shape(type, shape))
+    end
+    for (position, cut) in zip(members, cuts)
+        (; op, args, params, type, source) = statements[position]
+        builder.source = source
+        operands = Traced[get!(() -> from_outside(id, axis), values, (id, axis)) for (id, axis) in zip(args, cut.operands)]
+        if op in (:reshape, :broadcast_to, :slice)  # their last parameter is their shape
+            params = Any[params[1:end-1]..., chunk_shape((type::ArrayType).shape, cut.result, units, chunk)]
+        end
+        values[(position, cut.result)] = emit(builder, op, operands, params)
+    end
+    outputs = map(escaping) do position
+        axis = cuts[position-members.start+1].result
+        y = values[(position, axis)]
+        axis < 0 ? y : permute(y, leading(axis, rank_of(y)))
+    end
+    return finish(make_tuple(builder, Vector{Traced}(outputs))), origins
+end
+
+"An array with a row of `count` elements for each thread, in cache lines of its own."
+thread_rows(dtype::DataType, threads::Int, count::Int) = new_array(dtype, [threads, round_up(max(count, 1), 2 * CACHE_LINE ÷ min(item_size(dtype), 8))])
+
+function lower_region!(lowering::Lowering, region::Region)
+    (; members, cuts, units, chunk), (; program, last_use) = region, lowering
+    count, escaping = cld(units, chunk), filter(position -> last_use[position] > members.stop, members)
+    threads, lowering.position = min(lowering.threads, count), members.stop
+    body, origins = chunk_program(program, region, chunk, escaping)
+    views, advances = View[in_memory(lowering, id) for (id, _) in origins], Int[]
+    advance(view::View, axis::Int) = axis < 0 ? 0 : view.strides[axis+1] * (view.shape[axis+1] ÷ units * chunk)
+    append!(advances, Int[advance(view, axis) for (view, (_, axis)) in zip(views, origins)])
+    reads, strides, totals, finishes = copy(views), Ints[view.strides for view in views], ChunkTotal[], Function[]
+    for position in escaping
+        (; op, type), axis = program.statements[position], cuts[position-members.start+1].result
+        (; dtype, shape) = type::ArrayType
+        if axis == PARTIAL
+            combine, size = get(REDUCTIONS, op, :add), prod(shape)
+            rows = thread_rows(combine === :add ? sum_dtype(dtype) : dtype, threads, size)
+            rows.buffer.initial = constant(lowering, NEUTRALS[combine](rows.dtype))
+            push!(views, thread_rows(dtype, threads, size))
+            push!(advances, 0)
+            push!(totals, ChunkTotal(length(views), transfer_code(combine, rows.dtype, dtype), size, rows))
+            used = restride(rows, [threads; shape], [rows.strides[1]; dense_strides(shape, rows.dtype)])
+            push!(finishes, () -> cast_view(lowering, reduce!(lowering, combine, :copy, [used], [0]), dtype))
+        else
+            result = ordered_array(dtype, shape, leading(axis, length(shape)) .+ 1)
+            push!(views, result)
+            push!(advances, advance(result, axis))
+            push!(finishes, () -> result)
+        end
+    end
+    plan, rest = Plan(body, strides, 1), units - (count - 1) * chunk
+    last = rest == chunk ? plan : Plan(chunk_program(program, region, rest, escaping)[1], strides, 1)
+    arenas = thread_rows(UInt8, threads, max(plan.arena_bytes, last.arena_bytes))
+    writes = View[views[length(reads)+1:end]; View[total.totals for total in totals]; arenas]
+    push!(lowering.steps, Control(RunChunks(plan, last, count, views, advances, totals, arenas, false), reads, writes))
+    foreach((position, finish) -> bind!(lowering, position, finish()), escaping, finishes)
+end

@@ -1,0 +1,199 @@
+# Finding runs of statements that treat the positions along some axis independently, as a model does
+# the rows of its data. Such a region is run one chunk of that axis at a time (`chunks.jl`): its
+# temporaries are then small enough to stay in the cache, and each thread takes whole chunks.
+
+"The size of the largest array of a chunk. A region pays if its arrays are at least twice that."
+const CHUNK_BYTES = Ref(128 << 10)
+
+"How many statements in a row may fail to join a region before it ends."
+const REGION_WINDOW = 64
+
+# In place of a zero-based axis: an operand that every chunk reads whole, and a result that is a total over the chunks.
+const WHOLE, PARTIAL = -1, -2
+
+"A way to compute a statement in pieces: the axis along which its result and each operand are cut."
+struct Cut
+    result::Int
+    operands::Ints
+end
+
+"Statements whose cut axes all consist of `units` equal parts. A chunk is `chunk` of those."
+struct Region
+    members::UnitRange{Int}
+    cuts::Vector{Cut}
+    units::Int
+    chunk::Int
+end
+
+const VIEW_OPERATIONS = (:reshape, :permute, :broadcast_to, :slice, :stop_gradient, :tuple)
+
+byte_count(type::ArrayType) = prod(Float64, type.shape; init=1.0) * item_size(type.dtype)
+byte_count(::TupleType) = 0.0
+
+"The largest array that a statement reads or writes."
+bytes_touched(statements::Vector{Statement}, statement::Statement) =
+    maximum(id -> id == ZERO ? 0.0 : byte_count(statements[id].type), statement.args; init=byte_count(statement.type))
+
+is_large(statements::Vector{Statement}, statement::Statement) =
+    !(statement.op in VIEW_OPERATIONS) && bytes_touched(statements, statement) >= 2 * CHUNK_BYTES[]
+
+"Every way to cut the statement at `position`."
+function cuts_of(statements::Vector{Statement}, last_use::Ints, position::Int)::Vector{Cut}
+    (; op, args, params, type) = statements[position]
+    (isempty(args) || ZERO in args) && return Cut[]
+    if op === :tuple  # cut only as the operand of the next statement
+        last_use[position] == position + 1 && statements[position+1].op === :concatenate || return Cut[]
+        return Cut[Cut(cut.result, fill(cut.result, length(args))) for cut in cuts_of(statements, last_use, position + 1)]
+    end
+    type isa ArrayType || return Cut[]
+    axes, shape = 0:length(type.shape)-1, type.shape
+    along(kept) = Cut[Cut(axis, fill(axis, length(args))) for axis in axes if kept(axis)]
+    (op === :concatenate || op === :cumulative_sum) && return along(!=(params[1]::Int))
+    all(id -> statements[id].type isa ArrayType, args) || return Cut[]
+    shapes = Ints[(statements[id].type::ArrayType).shape for id in args]
+    if op === :broadcast_to || op === :stop_gradient || is_elementwise(op)
+        aligned(own::Ints, axis::Int) = (own_axis = axis + length(own) - length(shape); own_axis >= 0 && own[own_axis+1] > 1 ? own_axis : WHOLE)
+        return Cut[Cut(axis, Int[aligned(own, axis) for own in shapes]) for axis in axes]
+    end
+    from = 0:length(shapes[1])-1
+    op === :permute && return Cut[Cut(axis, [(params[1]::Ints)[axis+1]]) for axis in axes]
+    op === :reshape && return Cut[Cut(b, [a]) for a in from for b in axes if prod(shapes[1][1:a]) == prod(shape[1:b])]
+    if op === :slice || op === :set_slice || op === :add_slice
+        step, part, cuts = params[2]::Ints, op === :slice ? shape : shapes[2], Cut[]
+        for axis in from
+            kept = count(!=(0), step[1:axis])
+            step[axis+1] == 1 && part[kept+1] == shapes[1][axis+1] && push!(cuts, op === :slice ? Cut(kept, [axis]) : Cut(axis, [axis, kept]))
+        end
+        return cuts
+    end
+    if haskey(REDUCTIONS, op)
+        reduced = params[1]::Ints
+        return Cut[Cut(axis in reduced ? PARTIAL : axis - count(<(axis), reduced), [axis]) for axis in from]
+    end
+    (op === :matmul || op === :chain_matmul) && type.dtype <: Float || return Cut[]
+    rows, columns = last(axes) - 1, last(axes)
+    return push!(along(<(rows)), Cut(rows, [rows, WHOLE]), Cut(columns, [WHOLE, columns]), Cut(PARTIAL, [columns, rows]))
+end
+
+cut_size(type::ArrayType, axis::Int) = type.shape[axis+1]
+cut_size(type::TupleType, axis::Int) = cut_size(first(type.elements), axis)
+
+"Whether a cut divides into `units`, and leaves little for every chunk to read or write whole."
+function is_suitable(statements::Vector{Statement}, statement::Statement, cut::Cut, units::Int)
+    fits(type::IRType, axis::Int) = axis < 0 ? byte_count(type) <= CHUNK_BYTES[] : (size = cut_size(type, axis); size > 0 && size % units == 0)
+    return fits(statement.type, cut.result) && all(i -> fits(statements[statement.args[i]].type, cut.operands[i]), eachindex(cut.operands))
+end
+
+"A region as it grows: its members, and the statements among them that have to wait for it."
+@kwdef struct Growth
+    units::Int
+    members::Ints = Int[]
+    cuts::Dict{Int,Cut} = Dict{Int,Cut}()
+    deferred::Set{Int} = Set{Int}()
+end
+
+"The cut by which a statement joins, or `nothing`."
+function joining_cut(growth::Growth, statements::Vector{Statement}, last_use::Ints, position::Int)
+    statement = statements[position]
+    inside = Bool[haskey(growth.cuts, id) for id in statement.args]
+    any(in(growth.deferred), statement.args) && return nothing
+    any(inside) || (is_large(statements, statement) && statement.op !== :concatenate) || return nothing
+    for cut in cuts_of(statements, last_use, position)
+        agrees(i::Int) = !inside[i] || 0 <= growth.cuts[statement.args[i]].result == cut.operands[i]
+        all(agrees, eachindex(inside)) && is_suitable(statements, statement, cut, growth.units) || continue
+        (any(inside) || units_of(statements, statement, cut) == growth.units) && return cut
+    end
+    return nothing
+end
+
+units_of(statements::Vector{Statement}, statement::Statement, cut::Cut) =
+    cut.result >= 0 ? cut_size(statement.type, cut.result) : cut_size(statements[statement.args[1]].type, cut.operands[1])
+
+"What cannot go ahead of a region: it may fail, or it overwrites what the region may read."
+stays_in_order(op::Symbol) = op in FALLIBLE || op === :set_slice || op === :add_slice || op === :recurrence || op === :recurrence_pullback
+
+function grow_region(statements::Vector{Statement}, last_use::Ints, seed::Int, cut::Cut)
+    growth = Growth(; units=units_of(statements, statements[seed], cut))
+    push!(growth.members, seed)
+    growth.cuts[seed] = cut
+    for position in seed+1:length(statements)
+        statement = statements[position]
+        # What follows a barrier is recomputed on purpose, as late as it can be.
+        (position > last(growth.members) + REGION_WINDOW || is_control(statement) || statement.op in (:barrier, :input)) && break
+        joining = joining_cut(growth, statements, last_use, position)
+        if joining !== nothing
+            push!(growth.members, position)
+            growth.cuts[position] = joining
+        elseif stays_in_order(statement.op) || any(id -> haskey(growth.cuts, id) || id in growth.deferred, statement.args)
+            push!(growth.deferred, position)
+        end
+    end
+    return growth
+end
+
+"How many units make a chunk, and the bytes that chunks keep in the cache: 0 if they would gain nothing."
+function appraise(growth::Growth, statements::Vector{Statement}, threads::Int)
+    (; units, members, cuts) = growth
+    large = filter(position -> is_large(statements, statements[position]), members)
+    # Elementwise statements and the totals of them are one fused loop anyway.
+    splits_loops(id::Int) = haskey(cuts, id) && !(statements[id].op in VIEW_OPERATIONS) && !is_elementwise(statements[id].op)
+    is_product(position::Int) = statements[position].op in (:matmul, :chain_matmul)
+    has_passes = length(large) > MAX_ASSIGNMENTS ||
+                 any(position -> any(id -> splits_loops(id) || (haskey(cuts, id) && is_product(position)), statements[position].args), members)
+    length(large) >= 2 && has_passes && (units >= 4 * threads || units % threads == 0) || return 0, 0.0
+    sizes = Float64[bytes_touched(statements, statements[position]) for position in large]
+    # Many arrays get a smaller share each, but enough to be worth starting a loop for.
+    target = clamp(32 * CHUNK_BYTES[] * maximum(sizes) / sum(sizes), CHUNK_BYTES[] / 16, CHUNK_BYTES[])
+    count = round_up(ceil(Int, min(maximum(sizes) / target, units)), threads)
+    chunk = cld(units, count)
+    chunk = chunk > 8 ? round_up(chunk, chunk > 64 ? 16 : 8) : chunk
+    return chunk < units && !any(position -> cuts_rows(growth, statements, position, chunk), large) ? (chunk, sum(sizes)) : (0, 0.0)
+end
+
+"Whether a chunk would take only a few elements from each row of a large array from outside the region."
+function cuts_rows((; cuts, units)::Growth, statements::Vector{Statement}, position::Int, chunk::Int)
+    return any(zip(statements[position].args, cuts[position].operands)) do (id, axis)
+        (haskey(cuts, id) || axis < 0) && return false
+        if statements[id].op === :permute
+            id, axis = statements[id].args[1], (statements[id].params[1]::Ints)[axis+1]
+        end
+        (; shape, dtype) = type = statements[id].type::ArrayType
+        run = prod(shape[axis+1:end]) ÷ units * chunk * item_size(dtype)
+        statements[id].op !== :broadcast_to && byte_count(type) > CHUNK_BYTES[] && run < min(4 * CACHE_LINE, CHUNK_BYTES[] ÷ 16)
+    end
+end
+
+"`program`, reordered so that the members of each region are consecutive, and those regions."
+function find_regions(program::Program, threads::Int)
+    statements, regions = program.statements, Region[]
+    any(statement -> is_large(statements, statement), statements) || return program, regions
+    last_use, order = last_uses(program), Int[]
+    while length(order) < length(statements)
+        seed = length(order) + 1
+        statement, best, chunk, gain, reach = statements[seed], nothing, 0, 0.0, seed
+        is_seed = is_large(statements, statement) && statement.op !== :concatenate
+        for cut in (is_seed ? cuts_of(statements, last_use, seed) : Cut[])
+            units = units_of(statements, statement, cut)
+            units > 1 && is_suitable(statements, statement, cut, units) || continue
+            growth = grow_region(statements, last_use, seed, cut)
+            size, saved = appraise(growth, statements, threads)
+            saved > gain && ((best, chunk, gain) = (growth, size, saved))
+            reach = max(reach, last(growth.members))
+        end
+        # Trying every seed of a long run that failed would take quadratic time.
+        best === nothing && (append!(order, seed:max(seed, reach - REGION_WINDOW)); continue)
+        (; members, cuts, deferred, units) = best::Growth
+        others = filter(position -> !haskey(cuts, position), seed:last(members))
+        append!(order, filter(!in(deferred), others))
+        push!(regions, Region(length(order) .+ (1:length(members)), Cut[cuts[position] for position in members], units, chunk))
+        append!(order, members, filter(in(deferred), others))
+    end
+    return isempty(regions) ? program : reordered(program, order), regions
+end
+
+function reordered(program::Program, order::Ints)
+    positions = invperm(order)
+    renumber(id::Int) = id == ZERO ? ZERO : positions[id]
+    statements = Statement[Statement(s.op, map(renumber, s.args), s.params, s.type, s.source) for s in program.statements[order]]
+    return Program(statements, renumber(program.output), program.output_type)
+end

@@ -1,0 +1,85 @@
+# Products of a real vector and a matrix. BLAS would bring threads of its own, which spin against ours.
+# Both forms walk the matrix along its contiguous lines, several at a time.
+
+const LINES_AT_ONCE = 8
+
+"Up to this many columns, threads share the rows of a sum of rows, and each has totals of its own."
+const NARROW_MATRIX = 2048
+
+"Memory is read once for each multiplication, so one costs about half as much as an element of a loop."
+threads_for_vector(multiplications::Int) = threads_for(multiplications, 2 * ELEMENTS_PER_THREAD[])
+
+"The `part`th of `parts` runs of `0:count-1`, as its start and its length."
+function run_of(part::Int, parts::Int, count::Int, multiple::Int)
+    size = round_up(cld(count, parts), multiple)
+    return part * size, clamp(count - part * size, 0, size)
+end
+
+"Set `R` elements at `y` to the products of the vector `x` and as many lines of `count` elements."
+@inline function dot_lines!(::Val{R}, y::Ptr{T}, x::Ptr{T}, lines::Ptr{T}, stride::Int, count::Int) where {R,T}
+    @inline add(totals, first::Int, lanes) = (factor = load_lanes(x + first * sizeof(T), lanes);
+        ntuple(@inline(r -> muladd(load_lanes(lines + (r - 1) * stride + first * sizeof(T), lanes), factor, totals[r])), Val(R)))
+    sums, done = ntuple(_ -> splat(zero(T)), Val(R)), 0
+    while done + lane_count(T) <= count
+        sums = add(sums, done, AllLanes())
+        done += lane_count(T)
+    end
+    done < count && (sums = add(sums, done, (count - done) % Int32))
+    let sums = sums
+        ntuple(@inline(r -> unsafe_store!(y, sum_lanes(sums[r]), r)), Val(R))
+    end
+end
+
+"Add to the `count` elements at `y` the sum of `R` lines, weighted by the elements at `x`."
+@inline function add_lines!(::Val{R}, y::Ptr{T}, x::Ptr{T}, lines::Ptr{T}, stride::Int, count::Int) where {R,T}
+    weights = ntuple(@inline(r -> splat(unsafe_load(x, r))), Val(R))
+    each_register(T, count) do first, lanes
+        at = first * sizeof(T)
+        terms = ntuple(@inline(r -> weights[r] * load_lanes(lines + (r - 1) * stride + at, lanes)), Val(R))
+        store_lanes!(y + at, load_lanes(y + at, lanes) + foldl(+, terms), lanes)
+    end
+end
+
+"Call `f(Val(size), first)` for groups that cover `count` lines."
+@inline function each_group(f, count::Int)
+    whole = count - count % LINES_AT_ONCE
+    for first in 0:LINES_AT_ONCE:whole-1
+        @inline f(Val(LINES_AT_ONCE), first)
+    end
+    for first in whole:count-1
+        @inline f(Val(1), first)
+    end
+end
+
+@noinline dot_rows!(y::Ptr{T}, x::Ptr{T}, m::MatrixAt{T}) where {T} =
+    each_group((size, i) -> dot_lines!(size, y + i * sizeof(T), x, Ptr{T}(entry(m, i, 0)), m.row_stride, m.columns), m.rows)
+
+@noinline function sum_rows!(y::Ptr{T}, x::Ptr{T}, m::MatrixAt{T}) where {T}
+    Libc.memset(y, 0, m.columns * sizeof(T))
+    each_group((size, i) -> add_lines!(size, y, x + i * sizeof(T), Ptr{T}(entry(m, i, 0)), m.row_stride, m.columns), m.rows)
+end
+
+"`c = a * b`, where `c` and `a` are contiguous rows, and `b` has contiguous rows or columns."
+function vector_times_matrix!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}) where {T<:Float}
+    y, x, threads = Ptr{T}(c.at), Ptr{T}(a.at), threads_for_vector(b.rows * b.columns)
+    by_rows = row_spacing(b) > 0
+    by_rows && b.columns <= NARROW_MATRIX && threads > 1 && return sum_rows_in_parts!(y, x, b, threads)
+    share_out(threads) do part
+        first, count = run_of(part, threads, b.columns, 16)
+        columns, to = block(b, 0, first, b.rows, count), y + first * sizeof(T)
+        count == 0 ? nothing : by_rows ? sum_rows!(to, x, columns) : dot_rows!(to, x, transposed(columns))
+    end
+end
+
+function sum_rows_in_parts!(y::Ptr{T}, x::Ptr{T}, m::MatrixAt{T}, threads::Int) where {T}
+    spacing = round_up(m.columns * sizeof(T), 2 * CACHE_LINE)
+    with_memory(threads * spacing) do totals
+        share_out(threads) do part
+            first, count = run_of(part, threads, m.rows, LINES_AT_ONCE)
+            sum_rows!(Ptr{T}(totals + part * spacing), x + first * sizeof(T), block(m, first, 0, count, m.columns))
+        end
+        for j in 1:m.columns
+            unsafe_store!(y, sum(part -> load(T, totals + part * spacing, j), 0:threads-1), j)
+        end
+    end
+end
