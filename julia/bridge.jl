@@ -38,7 +38,8 @@ function configure(message::JsonObject)
 end
 
 function load_program(message::JsonObject)
-    program = executable_form(decode_program(message["program"]::JsonObject))
+    document = message["program"]::JsonObject
+    program = without_collecting(() -> executable_form(decode_program(document)), length(document["statements"]::Vector{Any}))
     inputs, zeros = leaf_types(TupleType(input_types(program))), zero_outputs(program)
     outputs = count(!, zeros)
     bases = Vector{Address}(undef, CONSTANTS + length(inputs) + outputs)
@@ -166,7 +167,9 @@ holds(values::Ptr{Int}, count::Integer, expected::Ints) =
 
 function select_plan!(loaded::Loaded, strides::Vector{Ints})
     length(loaded.plans) >= MAX_LAYOUTS && empty!(loaded.plans)
-    loaded.plan = get!(() -> Plan(loaded.program, strides), loaded.plans, strides)
+    loaded.plan = get!(loaded.plans, strides) do
+        without_collecting(() -> Plan(loaded.program, strides), length(loaded.program.statements))
+    end
     loaded.strides = strides
 end
 

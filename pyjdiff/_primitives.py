@@ -195,6 +195,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "getindex": lambda elements, index: elements[index],
     "identity": lambda x: x,
     "stop_gradient": lambda x: x,
+    "known": lambda x, value: value,
     "barrier": lambda x, name: x,
     "guard": _guard,
     "cast": _cast,

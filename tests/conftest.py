@@ -1,8 +1,7 @@
 import pytest
-from helpers import julia
+from tiers import TIERS, executor_settings
 
 import pyjdiff as pjd
-from pyjdiff import _executable
 
 
 @pytest.fixture(params=["eager", "jit"])
@@ -13,24 +12,16 @@ def mode(request):
 
 @pytest.fixture
 def compiled_tier():
-    """Every fused loop is compiled before its first run."""
-    usual = julia("PyJDiff.COMPILE_AFTER[]")
-    julia("PyJDiff.COMPILE_AFTER[] = 0")
-    yield
-    julia(f"PyJDiff.COMPILE_AFTER[] = {usual}; empty!(PyJDiff.KERNELS); nothing")
-    _executable.load.cache_clear()
+    """Every array goes through loops, and each is compiled before its first run."""
+    with executor_settings(**TIERS["compiled"]):
+        yield
 
 
 @pytest.fixture
 def threaded():
     """Every loop of more than one tile is shared among three threads, if its stores allow it."""
-    settings = "PyJDiff.THREADS[], PyJDiff.ELEMENTS_PER_THREAD[]"
-    usual = julia(settings)
-    julia(f"{settings} = 3, 1")
-    _executable.load.cache_clear()
-    yield
-    julia(f"{settings} = {usual}")
-    _executable.load.cache_clear()
+    with executor_settings(**TIERS["three threads"]):
+        yield
 
 
 def pytest_addoption(parser):

@@ -185,6 +185,7 @@ TABLE = {op: ufunc_row(op, ufunc) for op, ufunc in UFUNCS.items()} | {
     ),
     "identity": primitive("identity", lambda x: x, [matrix()]),
     "stop_gradient": primitive("stop_gradient", lambda x: x, [matrix()], flat=True),
+    "known": Row(lambda x: bind("known", (x, x)), lambda x: x, (matrix(),)),
     "barrier": primitive("barrier", lambda x: x, [matrix()], 7),
     "guard": Row(lambda x: (bind("guard", (x, plain(x))), x)[1], lambda x: x, (matrix(),)),
     "tuple": Row(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import assert_same, executables, julia
 from test_random_programs import check_programs
+from tiers import executor_settings
 
 import pyjdiff as pjd
 from pyjdiff import _executable
@@ -38,7 +39,8 @@ def test_small_arrays_fit_where_a_large_one_was():
         peak = np.max(np.tile(x, (4, 1)) @ x)
         return np.max((x * peak) @ (x + peak) @ (x - peak) @ x)
 
-    assert arena_in_arrays(f, X) == 8
+    with executor_settings(CHUNK_BYTES=1 << 40):
+        assert arena_in_arrays(f, X) == 8
 
 
 @pytest.mark.parametrize("tier", ["interpreted", "compiled"])
@@ -56,18 +58,12 @@ def test_an_operand_that_is_still_needed_is_not_overwritten(tier, request):
 
 
 def test_random_programs_with_every_buffer_packed():
-    usual = julia("PyJDiff.LARGE_BUFFER[]")
-    julia("PyJDiff.LARGE_BUFFER[] = 1")
-    _executable.load.cache_clear()
-    try:
+    with executor_settings(LARGE_BUFFER=1, MAX_SCALARS=0):
         check_programs(range(15), Counter())
-    finally:
-        julia(f"PyJDiff.LARGE_BUFFER[] = {usual}")
-        _executable.load.cache_clear()
 
 
 def test_a_first_run_keeps_no_large_arena():
-    f, x = pjd.jit(lambda x: np.max(x[:, None] @ x[None])), np.arange(2000.0)
+    f, x = pjd.jit(lambda x: np.max(np.sort(x[:, None] * x))), np.arange(2000.0)
     sizes = [(f(x), int(julia("PyJDiff.WORKSPACE.bytes"))) for _ in range(2)]
     assert sizes[0] == (1999**2, 0) and sizes[1][1] > 8 * 2000**2
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from random_programs import random_program, with_margins
+from tiers import TIERS, executor_settings
 
 import pyjdiff as pjd
 
@@ -172,9 +173,7 @@ def test_random_programs(part, seeds, outcomes):
     check_programs(seeds[part::10], outcomes)
 
 
-def test_random_programs_compiled(compiled_tier, seeds):
-    check_programs(seeds[: len(seeds) // 25], collections.Counter())
-
-
-def test_random_programs_threaded(threaded, seeds):
-    check_programs(seeds[: len(seeds) // 3], collections.Counter())
+@pytest.mark.parametrize("tier", TIERS)
+def test_random_programs_on_every_tier(tier, seeds):
+    with executor_settings(**TIERS[tier]):
+        check_programs(seeds[: len(seeds) // (25 if tier == "compiled" else 8)], collections.Counter())

@@ -131,8 +131,27 @@ function grow_region(statements::Vector{Statement}, last_use::Ints, seed::Int, c
     return growth
 end
 
-"How many units make a chunk, and the bytes that chunks keep in the cache: 0 if they would gain nothing."
-function appraise(growth::Growth, statements::Vector{Statement}, threads::Int)
+"""
+The bytes that a region keeps in the cache: its temporaries, and what it reads more than once. A
+result that is cut along an inner axis counts against it, since it may have to be transposed.
+"""
+function bytes_saved((; members, cuts)::Growth, statements::Vector{Statement}, last_use::Ints)
+    saved, read = 0.0, Set{Int}()
+    for position in members
+        (; op, args, type) = statements[position]
+        escapes = !haskey(cuts, last_use[position])
+        saved += byte_count(type) * (escapes ? -2 * (cuts[position].result > 0) : !(op in VIEW_OPERATIONS))
+        for (id, axis) in zip(args, cuts[position].operands)
+            (haskey(cuts, id) || axis < 0) && continue
+            statements[id].op === :permute && (id = statements[id].args[1])
+            id in read ? (saved += byte_count(statements[id].type)) : push!(read, id)
+        end
+    end
+    return saved
+end
+
+"How many units make a chunk, or 0 if chunks would be no better than whole arrays."
+function chunk_units(growth::Growth, statements::Vector{Statement}, threads::Int)
     (; units, members, cuts) = growth
     large = filter(position -> is_large(statements, statements[position]), members)
     # Elementwise statements and the totals of them are one fused loop anyway.
@@ -140,14 +159,14 @@ function appraise(growth::Growth, statements::Vector{Statement}, threads::Int)
     is_product(position::Int) = statements[position].op in (:matmul, :chain_matmul)
     has_passes = length(large) > MAX_ASSIGNMENTS ||
                  any(position -> any(id -> splits_loops(id) || (haskey(cuts, id) && is_product(position)), statements[position].args), members)
-    length(large) >= 2 && has_passes && (units >= 4 * threads || units % threads == 0) || return 0, 0.0
+    length(large) >= 2 && has_passes && (units >= 4 * threads || units % threads == 0) || return 0
     sizes = Float64[bytes_touched(statements, statements[position]) for position in large]
     # Many arrays get a smaller share each, but enough to be worth starting a loop for.
     target = clamp(32 * CHUNK_BYTES[] * maximum(sizes) / sum(sizes), CHUNK_BYTES[] / 16, CHUNK_BYTES[])
     count = round_up(ceil(Int, min(maximum(sizes) / target, units)), threads)
     chunk = cld(units, count)
     chunk = chunk > 8 ? round_up(chunk, chunk > 64 ? 16 : 8) : chunk
-    return chunk < units && !any(position -> cuts_rows(growth, statements, position, chunk), large) ? (chunk, sum(sizes)) : (0, 0.0)
+    return chunk < units && !any(position -> cuts_rows(growth, statements, position, chunk), large) ? chunk : 0
 end
 
 "Whether a chunk would take only a few elements from each row of a large array from outside the region."
@@ -170,14 +189,14 @@ function find_regions(program::Program, threads::Int)
     last_use, order = last_uses(program), Int[]
     while length(order) < length(statements)
         seed = length(order) + 1
-        statement, best, chunk, gain, reach = statements[seed], nothing, 0, 0.0, seed
+        statement, best, chunk, gain, reach = statements[seed], nothing, 0, 1.5 * CHUNK_BYTES[], seed
         is_seed = is_large(statements, statement) && statement.op !== :concatenate
         for cut in (is_seed ? cuts_of(statements, last_use, seed) : Cut[])
             units = units_of(statements, statement, cut)
             units > 1 && is_suitable(statements, statement, cut, units) || continue
             growth = grow_region(statements, last_use, seed, cut)
-            size, saved = appraise(growth, statements, threads)
-            saved > gain && ((best, chunk, gain) = (growth, size, saved))
+            size, saved = chunk_units(growth, statements, threads), bytes_saved(growth, statements, last_use)
+            size > 0 && saved > gain && ((best, chunk, gain) = (growth, size, saved))
             reach = max(reach, last(growth.members))
         end
         # Trying every seed of a long run that failed would take quadratic time.

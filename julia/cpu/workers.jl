@@ -41,18 +41,14 @@ const IN_PARALLEL = Ref(false)
 @inline take_job!(signals::Signals, next::Int) =
     read_signal(signals.state) == POSTED && unsafe_replace!(signals.state, POSTED, next, :sequentially_consistent).success
 
-"One round of a wait. Now and then it gives way, in case the thread that it waits for needs this core."
-@inline function pause(round::Int)
-    ccall(:jl_cpu_pause, Cvoid, ())
-    @static Sys.isunix() && round % 64 == 0 && ccall(:sched_yield, Cint, ())
-    return round + 1
-end
+@inline pause() = ccall(:jl_cpu_pause, Cvoid, ())
 
 # Inlined, since the entry to a function is a safepoint.
 @inline function await_job(signals::Signals)
     (; state, is_asleep, mutex, woken), since, round = signals, time_ns(), 1
     while !take_job!(signals, RUNNING)
-        (round = pause(round)) % 16 == 0 && time_ns() - since > WATCH_NANOSECONDS || continue
+        pause()
+        (round += 1) % 16 == 0 && time_ns() - since > WATCH_NANOSECONDS || continue
         @ccall uv_mutex_lock(mutex::Ptr{Cvoid})::Cvoid
         write_signal!(is_asleep, 1)
         while read_signal(is_asleep) == 1 && read_signal(state) != POSTED
@@ -114,9 +110,11 @@ end
 "Wait for a worker's job. If it has not begun, doing it here is quicker, and gives the same result."
 function finish_job(worker::Worker)
     take_job!(worker.signals, IDLE) && return run_job(worker)
-    round = 1
+    since = time_ns()
     while read_signal(worker.signals.state) != IDLE
-        round = pause(round)
+        pause()
+        # After so long, the worker may be waiting for this core.
+        @static Sys.isunix() && time_ns() - since > WATCH_NANOSECONDS && ccall(:sched_yield, Cint, ())
     end
 end
 

@@ -19,5 +19,5 @@ function apply_elementwise(@nospecialize(f), args::Vector{Any})
         dtype = dtype_of(traced[leader])
         traced = Traced[dtype_of(x) === real_dtype(dtype) ? cast(x, dtype) : x for x in traced]
     end
-    return apply(ELEMENTWISE_NAMES[f], traced, Any[])
+    return apply(ELEMENTWISE_NAMES[f], traced, NO_PARAMS)
 end

@@ -103,11 +103,17 @@ function apply(op::Symbol, args::Vector{Traced}, params::Vector{Any})
 end
 
 "Add exactly `op(args...; params...)`, or something simpler with the same value and derivatives."
-function emit(builder::Builder, op::Symbol, args::Vector{Traced}, params::Vector{Any}=Any[])::Traced
+function emit(builder::Builder, op::Symbol, args::Vector{Traced}, params::Vector{Any}=NO_PARAMS)::Traced
+    return emit(builder, op, args, params, result_type(op, IRType[arg.type for arg in args], params))
+end
+
+const NO_PARAMS = Any[]
+
+"The same, where the `type` of the result is known."
+function emit(builder::Builder, op::Symbol, args::Vector{Traced}, params::Vector{Any}, @nospecialize(type::IRType))::Traced
     if op !== :tuple && any(arg -> arg.id == ZERO, args)
         args = map(instantiate, args)
     end
-    type = result_type(op, IRType[arg.type for arg in args], params)
     simpler = simplify(builder, op, args, params, type)
     simpler === nothing || return simpler
     ids = Int[arg.id for arg in args]
@@ -125,9 +131,10 @@ function replay!(builder::Builder, program::Program, inputs::Vector{Traced})
     for (position, statement) in enumerate(program.statements)
         builder.source = statement.source
         values[position] = if statement.op === :input
-            inputs[inputs_read+=1]
+            @expect inputs[inputs_read+=1].type == statement.type "a program is applied to the wrong types"
+            inputs[inputs_read]
         else
-            emit(builder, statement.op, operands(builder, statement, values), statement.params)
+            emit(builder, statement.op, operands(builder, statement, values), statement.params, statement.type)
         end
     end
     builder.source = caller

@@ -68,6 +68,7 @@ function decode_params(op::Symbol, params::Vector{Any})
     @expect haskey(PRIMITIVES, op) "$op is not a primitive"
     types = PRIMITIVES[op].param_types
     @expect length(params) == length(types) "$op has the wrong number of parameters"
+    isempty(params) && return NO_PARAMS
     decoded = Any[decode_param(param) for param in params]
     @expect all(i -> decoded[i] isa types[i], eachindex(types)) "$op has a parameter of a wrong type"
     @expect op !== :literal || decoded[1] <: Real "a literal is complex"

@@ -59,7 +59,12 @@ end
     n, q = reduced_exp(ifelse(abs(x) > T(20), T(40), 2 * abs(x)))
     scale = power_of_two(T, n)
     grown = muladd(scale, q, scale - one(T))
-    return copysign(grown / (grown + 2), x)
+    total = grown + 2
+    ratio = grown / total
+    # Make up for rounding the sum and the quotient; (1 - ratio) / 2 is 1 / total, until it cancels.
+    excess = ifelse(grown < 2, (total - 2) - grown, (total - grown) - 2)
+    residual = muladd(ratio, excess, muladd(-ratio, total, grown))
+    return copysign(ifelse(grown < 1024, muladd(residual, muladd(ratio, T(-0.5), T(0.5)), ratio), ratio), x)
 end
 
 "`log(x) + correction`, for a `correction` of the size of a rounding error."
@@ -117,9 +122,10 @@ end
     high, middle, low = quarter_turn(T)
     shifted = muladd(x, T(2 / π), rounding_shift(T))
     n, quadrant = shifted - rounding_shift(T), signed_bits(shifted) + turns % Base.inttype(T)
-    exact = fma(-n, high, x)
-    r = fma(-n, middle, exact)
-    rest, square = fma(-n, low, fma(-n, middle, exact - r)), r * r
+    # The angle is r + rest.
+    exact, product = fma(-n, high, x), n * middle
+    r = exact - product
+    rest, square = muladd(-n, low, (exact - r) - product - fma(n, middle, -product)), r * r
     sine = r + muladd(r * square, evalpoly(square, sin_series(T)), rest)
     cosine = one(T) + muladd(square, muladd(square, evalpoly(square, cos_series(T)), T(-0.5)), -r * rest)
     value = ifelse(isodd(quadrant), cosine, sine)

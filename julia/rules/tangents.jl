@@ -50,6 +50,7 @@ end
 
 "Give a rule's result the shape and dtype of its argument, undoing any broadcast."
 function project(gradient::Traced, type::ArrayType)
+    gradient.id != ZERO && gradient.type == type && return gradient
     shape = broadcast_shapes(shape_of(gradient), type.shape)
     extra = length(shape) - length(type.shape)
     axes = Int[i - 1 for i in eachindex(shape) if i <= extra || shape[i] != type.shape[i-extra]]

@@ -24,7 +24,8 @@ end
             end
             total(x)
         end
-        return sum(step.cost for step in plan_of(program).steps)
+        work(step) = step isa PyJDiff.ScalarBlock ? length(step.instructions) : step.geometry.rows * step.geometry.columns
+        return sum(work, plan_of(program).steps)
     end
     @test elements_touched(2000) < 11 * elements_touched(200)
 end

@@ -1,0 +1,177 @@
+"""Layouts, chunks, kernels and threads, at sizes where they matter, against NumPy."""
+
+import numpy as np
+import pytest
+from helpers import assert_same, executables
+from tiers import executor_settings
+
+import pyjdiff as pjd
+from pyjdiff._interpreter import Interpreter
+
+SIZES = (1, 2, 3, 5, 17, 24, 40, 67, 96)
+UNARY = (np.tanh, np.sin, np.cos, np.arctan, np.negative, lambda a: np.exp(-(a**2)), lambda a: (2 + a * a) ** -3)  # fmt: skip
+
+
+def random_step(rng, values):
+    """A function of the list of earlier values, which keeps their magnitude near 1."""
+    i = len(values) - 1 - min(rng.geometric(0.5) - 1, len(values) - 1)
+    shape = values[i].shape
+    axis, kind = rng.integers(len(shape)), rng.integers(12)
+    fitting = [j for j, v in enumerate(values) if all(a == b or 1 in (a, b) for a, b in zip(shape, v.shape))]  # fmt: skip
+    j, size = rng.choice(fitting), shape[axis]
+    part = (slice(None),) * axis + (slice(rng.integers(size), None, rng.choice([1, 1, 2])),)
+
+    def updated(v):
+        result = v[i].copy()
+        result[part] += 0.5 * np.flip(v[i], axis)[part]
+        return result
+
+    if kind < 2:
+        f = UNARY[rng.integers(len(UNARY))]
+        return lambda v: f(v[i])
+    if kind < 5:
+        f = (np.add, np.multiply, lambda a, b: np.where(a > 0.1, a, 0.3 * b))[kind - 2]
+        return lambda v: f(v[i], v[j])
+    if kind == 5:
+        f = (np.mean, np.max)[rng.integers(2)]
+        return lambda v: f(v[i], axis=axis, keepdims=True)
+    if kind == 6:
+        weights = rng.normal(size=(size, rng.choice(SIZES))).astype(values[0].dtype) / size
+        return lambda v: np.moveaxis(np.moveaxis(v[i], axis, -1) @ weights, -1, axis)
+    if kind == 7:
+        order = rng.permutation(3)
+        return lambda v: (w := v[i].transpose(order)) @ (w.mT @ w / w[0].size)
+    if kind == 8:
+        return lambda v: np.concatenate([v[i][part], np.cumsum(v[i], axis) / size], axis)
+    if kind == 9:
+        return lambda v: np.sin(v[i].reshape(-1, shape[-1]) * v[i][0, 0]).reshape(shape)
+    return updated if kind == 10 else lambda v: v[i][part]
+
+
+def random_objective(seed):
+    rng = np.random.default_rng(seed)
+    a, b, c = rng.permutation([rng.choice(SIZES[-3:]), *rng.choice(SIZES[:-2], 2)])
+    dtype = rng.choice([np.float64, np.float64, np.float32])
+    shapes = (1, b, c), (a, 1, c), (a, b, 1), (a, b, c)
+    inputs = [np.array(rng.normal(size=s), dtype, order=rng.choice(["C", "C", "F"])) for s in shapes]
+    values, steps = list(inputs), []
+    while len(steps) < 12:
+        step = random_step(rng, values)
+        if (value := step(values)).size <= 60_000:
+            steps.append(step)
+            values.append(value)
+
+    def objective(inputs):
+        values = list(inputs)
+        for step in steps:
+            values.append(step(values))
+        return sum(np.mean(v * v) for v in values[-4:]), (values[-1], values[-5])
+
+    return objective, inputs
+
+
+def check_objective(seed):
+    """The statistics of its plan."""
+    objective, inputs = random_objective(seed)
+    compiled = pjd.jit(pjd.value_and_grad(objective, has_aux=True))
+    first = compiled(inputs)
+    tolerance = 1e-3 if inputs[0].dtype == np.float32 else 1e-10
+    assert_same(first[0], objective(inputs), tolerance)
+    (((snapshot, executable),),) = compiled._compiled.programs.values()
+    with np.errstate(all="ignore"):
+        expected = Interpreter().run(executable.optimised(), [tuple(inputs), *snapshot.constants])
+    assert_same(first[1], list(map(np.asarray, expected[1])), tolerance)
+    for again, before in zip(pjd.tree.leaves(compiled(inputs)), pjd.tree.leaves(first)):
+        np.testing.assert_array_equal(again, before)
+    return executable.statistics()
+
+
+@pytest.mark.parametrize(
+    ("count", "settings", "used"),
+    [
+        (20, {"THREADS": 1}, "loops"),
+        (20, {"THREADS": 3, "ELEMENTS_PER_THREAD": 10}, "parallel_loops"),
+        (30, {"THREADS": 2, "CHUNK_BYTES": 2048}, "regions"),
+        (20, {"THREADS": 3, "CHUNK_BYTES": 256}, "regions"),
+        (2, {"COMPILE_AFTER": 0}, "compiled_loops"),
+    ],
+)
+def test_random_array_programs(count, settings, used, request):
+    first = request.config.getoption("first_program") + sum(settings.values())
+    seeds = range(first, first + count * request.config.getoption("programs") // 150)
+    with executor_settings(**settings):
+        plans = [check_objective(seed) for seed in seeds]
+    assert sum(plan[used] > 0 for plan in plans) >= len(plans) / 5
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.sum(x),
+        lambda x: x @ x,
+        lambda x: np.sum(x.reshape(-1, 2), axis=0)[0],
+        lambda x: np.sum((rows := x.reshape(-1, 100)) / np.max(rows, axis=1, keepdims=True)),
+    ],
+)
+def test_long_float32_sums_are_as_accurate_as_a_pairwise_one(f, threads):
+    x = np.random.default_rng(0).random(10_000_000, np.float32)
+    with executor_settings(THREADS=threads):
+        np.testing.assert_allclose(pjd.jit(f)(x), f(x.astype(float)), rtol=2**-23)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(3, 70), (1003, 50), (37, 4100), (9000, 3)])
+def test_products_with_a_vector(shape, dtype, threaded):
+    rng = np.random.default_rng(0)
+    m, u, v = (rng.normal(size=size).astype(dtype) for size in (shape, 2 * shape[0], shape[1]))
+
+    def f(m, u, v):
+        return m @ v, u[::2] @ m, m.T @ u[: len(m)], v[::-1] @ m.T, m[::2, 1:] @ v[1:]
+
+    assert_same(pjd.jit(f)(m, u, v), f(m, u, v), 1e3 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("f", [np.sin, np.cos])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_circular_functions_at_extremes(f, dtype):
+    edges = np.array([0, 1e-45, 1e-310, 2e4, 1e8, 1e22, np.inf, np.nan], dtype)
+    for x in (np.tile(np.r_[edges, -edges], 5), np.tile(np.r_[edges[:3], -edges[:3]], 9)):
+        with np.errstate(invalid="ignore"):
+            actual, expected = pjd.jit(f)(x), f(x)
+        np.testing.assert_allclose(actual, expected, rtol=3 * np.finfo(dtype).eps)
+        np.testing.assert_array_equal(np.signbit(actual[x == 0]), np.signbit(expected[x == 0]))
+
+
+@pytest.mark.parametrize("exponent", [-8, -3, -1, 0.5, 1, 5, 6, 7, 8, 9, 2.5])
+def test_literal_powers(exponent):
+    x = np.r_[np.linspace(-3, 3, 41), -0.0, np.inf, np.nan, 1e30, 1e-30]
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(pjd.jit(lambda x: x**exponent)(x), x**exponent, rtol=1e-15)
+
+
+def test_a_model_of_independent_rows_needs_memory_for_a_chunk_only():
+    def f(centres, points):
+        squares = np.sum((points[:, None] - centres) ** 2, axis=2)
+        return np.sum(np.log(np.sum(np.exp(-squares), axis=1)))
+
+    def arena(count):
+        compiled = pjd.jit(pjd.value_and_grad(f))
+        compiled(np.ones((20, 4)), np.zeros((count, 4)))
+        return executables(compiled)[0].statistics()["arena_bytes"]
+
+    with executor_settings(THREADS=2):
+        assert arena(100_000) < 1.5 * arena(10_000) < 10_000 * 20 * 4 * 8 / 2
+
+
+def test_a_loop_on_a_few_numbers_has_no_array_loops():
+    def f(p):
+        state = np.array([1.0, 0.0])
+        for _ in range(50):
+            state = state + 0.1 * np.array([state[1], -p[0] * np.sin(state[0]) - p[1] * state[1]])
+        return np.sum(state**2)
+
+    compiled = pjd.jit(pjd.grad(f))
+    pjd.check_grads(f, (np.array([1.0, 0.3]),))
+    compiled(np.array([1.0, 0.3]))
+    assert executables(compiled)[0].statistics()["steps"] == 1

@@ -1,0 +1,36 @@
+"""Settings that send small programs down each of the CPU executor's paths."""
+
+import contextlib
+
+from helpers import julia
+
+from pyjdiff import _executable
+
+LOOPS = {"MAX_SCALARS": 0}
+THREADED = {**LOOPS, "ELEMENTS_PER_THREAD": 1}
+
+TIERS = {
+    "interpreted": {**LOOPS, "THREADS": 1},
+    "compiled": {**LOOPS, "COMPILE_AFTER": 0},
+    "registers": {"MAX_SCALARS": 200},
+    "two threads": {**THREADED, "THREADS": 2},
+    "three threads": {**THREADED, "THREADS": 3},
+    "chunks": {"MAX_SCALARS": 2, "THREADS": 2, "CHUNK_BYTES": 24},
+}
+
+
+@contextlib.contextmanager
+def executor_settings(**settings):
+    """Plans that are made meanwhile use these values for the constants of the same names."""
+    names = ", ".join(f"PyJDiff.{name}[]" for name in settings) + ","
+
+    def assign(values):
+        julia(f"({names}) = {values}; empty!(PyJDiff.KERNELS); nothing")
+        _executable.load.cache_clear()
+
+    usual = julia(f"({names})")
+    assign(tuple(settings.values()))
+    try:
+        yield
+    finally:
+        assign(usual)
