@@ -11,13 +11,18 @@ from types import FrameType
 Source = tuple[str, int]
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+GPU_FOLDER = (
+    _PACKAGE + "_gpu_sources"
+    if os.path.isdir(_PACKAGE + "_gpu_sources")
+    else os.path.join(os.path.dirname(os.path.dirname(__file__)), "gpu")
+)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 
 # Large packages that are called as they are. Any other installed package may be the user's own.
 _LIBRARIES = frozenset(
     "numpy scipy pandas xarray matplotlib sklearn statsmodels sympy numba dask jax jaxlib torch "
-    "cupy tqdm IPython ipykernel _pytest pluggy".split()
+    "cupy cupyx tqdm IPython ipykernel _pytest pluggy".split()
 )
 
 
@@ -27,7 +32,7 @@ def is_our_file(filename: str) -> bool:
 
 @functools.cache
 def is_library_file(filename: str) -> bool:
-    if filename.startswith((_PACKAGE, "<frozen ")):
+    if filename.startswith((_PACKAGE, GPU_FOLDER + os.sep, "<frozen ")):
         return True
     for folder, package in itertools.pairwise(PurePath(filename).parts):
         if folder in _PACKAGE_FOLDERS:

@@ -9,8 +9,6 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
-
 from pyjdiff._bridge.install import installed_julia
 from pyjdiff._errors import explain
 
@@ -38,6 +36,8 @@ class Unsuitable(Exception):
 
 
 def cache_folder() -> Path:
+    import platformdirs  # which running a saved program does not need
+
     named = os.environ.get("PYJDIFF_CACHE")
     return Path(named).expanduser().absolute() if named else platformdirs.user_cache_path("pyjdiff")
 

@@ -4,12 +4,20 @@ Bytecode is rewritten, and not source, because functions from `exec` or a REPL h
 original instruction stays, with its line; a hook only swaps what is on the stack before it.
 """
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bytecode import BinaryOp, Bytecode, Instr
+from pyjdiff._extras import LazyModule
+
+if TYPE_CHECKING:
+    import bytecode as library
+    from bytecode import Instr
+else:  # running a saved program does not need it
+    library = LazyModule("bytecode")
 
 _VERSION = sys.version_info[:2]
 
@@ -55,12 +63,12 @@ def install_hooks(**hooks: Callable[[Any], Any]) -> None:
 
 def rewrite(code: CodeType, nested: Callable[[CodeType], CodeType]) -> CodeType:
     """`code` with hooks, and with `nested` applied to the functions defined in it."""
-    bytecode = Bytecode.from_code(code)
+    bytecode = library.Bytecode.from_code(code)
     rewritten: list[Any] = []
     keyword_names: list[Instr] = []
     previous = None
     for item in bytecode:
-        if not isinstance(item, Instr):
+        if not isinstance(item, library.Instr):
             rewritten.append(item)
         elif item.name == "KW_NAMES":  # must stay right before its call
             keyword_names = [item]
@@ -69,9 +77,9 @@ def rewrite(code: CodeType, nested: Callable[[CodeType], CodeType]) -> CodeType:
                 item.arg = nested(item.arg)
             before = [] if _is_implicit_call(item, previous) else list(_prelude(item))
             instead, previous = _without_shortcuts(item), item
-            rewritten += [Instr(*op, location=item.location) for op in before]
+            rewritten += [library.Instr(*op, location=item.location) for op in before]
             rewritten += keyword_names
-            rewritten += [Instr(*op, location=item.location) for op in instead] or [item]
+            rewritten += [library.Instr(*op, location=item.location) for op in instead] or [item]
             keyword_names = []
     bytecode[:] = rewritten
     return bytecode.to_code()
@@ -89,10 +97,12 @@ def _is_implicit_call(call: Instr, previous: Instr | None) -> bool:
 def _prelude(instruction: Instr) -> Iterator[tuple[Any, ...]]:
     name = instruction.name
     arg: Any = instruction.arg
-    if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and BinaryOp(arg).name == "SUBSCR"):
+    if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and library.BinaryOp(arg).name == "SUBSCR"):
         yield from _on_group("subscript", 2)
     elif name == "BINARY_OP":
-        yield from _on_group("update" if "INPLACE" in BinaryOp(arg).name else "arithmetic", 2)
+        yield from _on_group(
+            "update" if "INPLACE" in library.BinaryOp(arg).name else "arithmetic", 2
+        )
     elif name == "GET_ITER":
         yield from _on_slot("iterable", 1)
     elif name in ("COMPARE_OP", "CONTAINS_OP"):
@@ -129,7 +139,7 @@ def _prelude(instruction: Instr) -> Iterator[tuple[Any, ...]]:
 def _on_slot(hook: str, depth: int) -> Iterator[tuple[Any, ...]]:
     swap = [("SWAP", depth)] if depth > 1 else []
     yield from swap
-    yield from (("LOAD_CONST", _hooks[hook]), ("SWAP", 2), ("BINARY_OP", BinaryOp.ADD))
+    yield from (("LOAD_CONST", _hooks[hook]), ("SWAP", 2), ("BINARY_OP", library.BinaryOp.ADD))
     yield from swap
 
 
@@ -147,7 +157,9 @@ def _without_shortcuts(instruction: Instr) -> list[tuple[Any, ...]]:
     if name == "STORE_SLICE":
         return [("STORE_SUBSCR",)]
     if name == "BINARY_SLICE":
-        return [("BINARY_OP", BinaryOp["SUBSCR"]) if _VERSION >= (3, 14) else ("BINARY_SUBSCR",)]
+        return [
+            ("BINARY_OP", library.BinaryOp["SUBSCR"]) if _VERSION >= (3, 14) else ("BINARY_SUBSCR",)
+        ]
     if name == "LOAD_METHOD":
         return [("LOAD_ATTR", arg), *null]
     if name in ("LOAD_ATTR", "LOAD_SUPER_ATTR") and isinstance(arg, tuple) and arg[0]:

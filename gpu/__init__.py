@@ -1,0 +1,1 @@
+"""The CuPy executor and its CUDA sources. It is imported as `pyjdiff._gpu`."""
