@@ -11,6 +11,10 @@ class GuardFailed(DifferentiationError):
     """A program was run on values that take another path than the one that was traced."""
 
 
+class UndefinedGradient(DifferentiationError):
+    """A gradient does not exist at the values of a run. Julia can say why, and others cannot."""
+
+
 def explain(cause: str, way_out: str) -> str:
     """An error message: what is wrong, the user's line, and what to do about it."""
     return f"{cause}\n{describe(user_source())}\n{way_out}"

@@ -1,0 +1,192 @@
+"""The CUDA source of a group of loops.
+
+Shapes and strides are in the text and addresses are arguments, so equal groups share a kernel.
+Nothing of a program reaches the text but numbers.
+"""
+
+import math
+from collections.abc import Container, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .fusion import Group
+from .steps import Flag, Loop, Operand, Pointer
+from .views import BOOL, Buffer, DType, Formula, View, widened
+
+THREADS = 256
+
+C_TYPES = {
+    np.dtype(code): name
+    for code, name in {
+        "?": "bool", "i1": "signed char", "i2": "short", "i4": "int", "i8": "long long",
+        "u1": "unsigned char", "u2": "unsigned short", "u4": "unsigned", "u8": "unsigned long long",
+        "f4": "float", "f8": "double", "c8": "Complex<float>", "c16": "Complex<double>",
+    }.items()
+}  # fmt: skip
+
+#: Stands for the booleans that a run sets when a check fails.
+STATUS = Buffer(BOOL, (), is_private=False)
+
+
+class Launch(NamedTuple):
+    #: The kernel from its list of parameters on.
+    text: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    #: For each parameter, a buffer and an offset in it.
+    arguments: list[tuple[Buffer, int]]
+
+
+def literal(value: Any, dtype: DType) -> str:
+    name = C_TYPES[dtype]
+    if dtype.kind == "c":
+        parts = (literal(part, part.dtype) for part in (value.real, value.imag))
+        return f"{name}{{{', '.join(parts)}}}"
+    if dtype.kind != "f":
+        return f"({name}){int(value) % 2**64}ull"
+    if np.isfinite(value):
+        return f"({name}){float(value)!r}"
+    return f"({name}){'not_a_number()' if np.isnan(value) else '-' * int(value < 0) + 'infinity()'}"
+
+
+def _neutral(fold: str, dtype: DType) -> str:
+    if fold == "Sum" or dtype.kind == "b":
+        return literal(dtype.type(fold == "Minimum"), dtype)
+    if dtype.kind in "iu":
+        return literal(np.iinfo(dtype).max if fold == "Minimum" else np.iinfo(dtype).min, dtype)
+    edge = math.inf if fold == "Minimum" else -math.inf
+    return literal(dtype.type(complex(edge, edge) if dtype.kind == "c" else edge), dtype)
+
+
+def _power_of_two(at_least: int, at_most: int) -> int:
+    return min(1 << (max(at_least, 1) - 1).bit_length(), at_most)
+
+
+def _views(loops: Sequence[Loop]) -> list[View]:
+    operands = [x for loop in loops for x in (*loop.operands, loop.target)]
+    views = [x.view if isinstance(x, Pointer) else x for x in operands]
+    return [view for view in views if isinstance(view, View)]
+
+
+class _Writer:
+    def __init__(self, group: Group, stored: Container[Buffer]) -> None:
+        self._group, self._stored = group, stored
+        self._views = _views(group.loops)
+        self._reduced = group.reduction.axes if group.reduction else ()
+        self._kept = [axis for axis in range(len(group.shape)) if axis not in self._reduced]
+        self._index = "unsigned" if math.prod(group.shape) < 2**31 else "unsigned long long"
+        #: The axes that have a coordinate. The others were merged into one of these.
+        self._coordinates: list[int] = []
+        self._parameters: dict[tuple[Buffer, int], str] = {}
+        self._registers: dict[View, str] = {}
+        self._loads: list[str] = []
+        self._work: list[str] = []
+
+    def _unravel(self, counter: str, axes: Sequence[int]) -> list[str]:
+        shape, sizes = self._group.shape, dict[int, int]()
+        inner = None
+        for axis in reversed(axes):
+            if inner is not None and all(
+                view.strides[axis] == view.strides[inner] * sizes[inner] for view in self._views
+            ):
+                sizes[inner] *= shape[axis]
+            else:
+                sizes[inner := axis] = shape[axis]
+        lines, below = [], 1
+        for axis, size in sizes.items():
+            wraps = f" % {size}" * (axis != inner)
+            lines.append(f"const long long i{axis} = {counter} / {below}{wraps};")
+            below *= size
+        self._coordinates += sizes
+        return lines
+
+    def _distance(self, view: View) -> str:
+        terms = [f"i{a} * {view.strides[a]}" for a in self._coordinates if view.strides[a]]
+        return " + ".join(terms) or "0"
+
+    def _parameter(self, buffer: Buffer, offset: int) -> str:
+        return self._parameters.setdefault((buffer, offset), f"p{len(self._parameters)}")
+
+    def _element(self, view: View) -> str:
+        return f"{self._parameter(view.buffer, view.offset)}[{self._distance(view)}]"
+
+    def _define(self, lines: list[str], dtype: DType, code: str) -> str:
+        name = f"v{len(self._loads) + len(self._work)}"
+        lines.append(f"const {C_TYPES[dtype]} {name} = {code};")
+        return name
+
+    def _operand(self, operand: Operand) -> str:
+        if isinstance(operand, Flag):
+            return self._parameter(STATUS, operand.position)
+        if isinstance(operand, Pointer):
+            return f"(&{self._element(operand.view)})"
+        if isinstance(buffer := operand.buffer, Formula):
+            if buffer.value is None:
+                return f"({operand.offset}ll + {self._distance(operand)})"
+            return f"({literal(buffer.value, buffer.dtype)})"
+        if operand not in self._registers:
+            self._registers[operand] = self._define(self._loads, operand.dtype, self._element(operand))
+        return self._registers[operand]
+
+    def _body(self) -> list[str]:
+        """Loads come first and stores last, so a value stays in its register in between."""
+        stores: dict[View, str] = {}
+        for number, loop in enumerate(self._group.loops):
+            code = loop.code.format(*map(self._operand, loop.operands))
+            if loop.target is None:
+                self._work.append(f"{code};")
+            elif loop.fold:
+                value = f"op_cast<{C_TYPES[widened(loop.target.dtype)]}>({code})"
+                self._work.append(f"a{number} = {loop.fold}()(a{number}, {value});")
+            else:
+                name = self._define(self._work, loop.target.dtype, code)
+                stores[loop.target] = self._registers[loop.target] = name
+        kept = [(view, name) for view, name in stores.items() if view.buffer in self._stored]
+        return [*self._loads, *self._work, *[f"{self._element(v)} = {name};" for v, name in kept]]
+
+    def _lanes(self, kept: int, reduced: int) -> tuple[int, bool]:
+        """How many threads share a result, and whether those are neighbours."""
+        arrays = [view for view in self._views if not isinstance(view.buffer, Formula)]
+        largest = max(arrays, key=lambda view: sum(map(bool, view.strides)))
+        strides = [(abs(stride), axis) for axis, stride in enumerate(largest.strides) if stride]
+        if not strides or min(strides)[1] in self._reduced:
+            return _power_of_two(reduced // 4, THREADS), True
+        most = 1 if kept >= 2**16 else THREADS // _power_of_two(kept, 16)
+        return _power_of_two(reduced // 4, most), False
+
+    def launch(self) -> Launch:
+        shape, reduction = self._group.shape, self._group.reduction
+        kept = math.prod(shape[axis] for axis in self._kept)
+        reduced = math.prod(shape) // kept
+        lanes, adjacent = self._lanes(kept, reduced) if reduction else (1, True)
+        rows, parts = _power_of_two(kept, THREADS // lanes), reduction.parts if reduction else 1
+        row, lane = (f"/ {lanes}", f"% {lanes}") if adjacent else (f"% {rows}", f"/ {rows}")
+        lines = [f"const {self._index} k = ({self._index})blockIdx.x * {rows} + threadIdx.x {row};"]
+        lines += self._unravel("k", self._kept)
+        if reduction is None:
+            lines += [f"if (k >= {kept}) return;", *self._body()]
+        else:
+            folds = [(f"a{n}", x.fold, x.target) for n, x in enumerate(self._group.loops) if x.fold]
+            lines.append(f"const unsigned lane = threadIdx.x {lane};")
+            ends = []
+            for name, fold, target in folds:
+                assert fold is not None and target is not None
+                wide, final = widened(target.dtype), f"op_cast<{C_TYPES[target.dtype]}>({name})"
+                lines.append(f"{C_TYPES[wide]} {name} = {_neutral(fold, wide)};")
+                layout = f"{fold}, {rows * lanes}, {lanes}, {1 if adjacent else rows}"
+                place = f"(&{self._element(target)})[blockIdx.y * {kept}ll]"
+                ends.append(f"{name} = fold_lanes<{layout}>({name}, lane);")
+                ends.append(f"if (k < {kept} && lane == 0) {place} = {final};")
+            start = f"{self._index} r = blockIdx.y * {lanes} + lane"
+            lines.append(f"for ({start}; k < {kept} && r < {reduced}; r += {lanes * parts}) {{")
+            inner = [*self._unravel("r", self._reduced), *self._body()]
+            lines += [*[f"    {line}" for line in inner], "}", *ends]
+        listed = ", ".join(f"{C_TYPES[b.dtype]} *{name}" for (b, _), name in self._parameters.items())
+        text = f"({listed}) {{\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
+        return Launch(text, (-(-kept // rows), parts), (rows * lanes,), list(self._parameters))
+
+
+def generate(group: Group, stored: Container[Buffer]) -> Launch:
+    """`stored` has the buffers that are seen outside the group; the others stay in registers."""
+    return _Writer(group, stored).launch()

@@ -1,0 +1,58 @@
+"""Running an optimised program on one device, in the current stream."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from pyjdiff._errors import explain
+from pyjdiff._ir import IR
+
+from . import lower_arrays as lower_arrays
+from . import lower_control as lower_control
+from . import lower_convolution as lower_convolution
+from . import lower_layers as lower_layers
+from . import lower_linalg as lower_linalg
+from .lowering import RULES, Lowering
+from .plan import Kernels
+from .status import Checks
+
+#: The primitives that run on a GPU.
+SUPPORTED = frozenset((*RULES, "input", "tuple"))
+
+
+class Executor:
+    """Making one needs no device. Its kernels are compiled at the first run."""
+
+    def __init__(self, program: IR, device: int) -> None:
+        self.kernels, self._checks = Kernels(), Checks()
+        self._plan = Lowering(self.kernels, self._checks).plan(program, fresh=True)
+        self._device, self._is_compiled = device, False
+
+    def run(self, arrays: list[Any]) -> list[Any]:
+        """The arrays of the output, for inputs that are on this device or on the host."""
+        if cupy.cuda.runtime.getDevice() != self._device:
+            with cupy.cuda.Device(self._device):
+                return self.run(arrays)
+        try:
+            if not self._is_compiled:
+                self.kernels.compile()
+                self._is_compiled = True
+            inputs = [
+                x
+                if type(x) is not np.ndarray and x.flags.c_contiguous
+                else cupy.asarray(x, order="C")
+                for x in arrays
+            ]
+            if not self._checks:
+                return self._plan(None, *inputs)
+            status = cupy.zeros(len(self._checks), bool)
+            outputs = self._plan(status, *inputs)
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            failure = str(error)  # the error's frames hold the run's buffers
+        else:
+            self._checks.report(status)
+            return outputs
+        cause = f"The program does not fit in the memory of cuda:{self._device}. {failure}"
+        way_out = "Use a smaller batch, or save less for the gradient with pjd.checkpoint."
+        raise MemoryError(explain(cause, way_out))
