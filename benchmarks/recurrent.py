@@ -12,16 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 from run import steady_times
+from workloads import RECURRENT as SIZES
 
 import pyjdiff as pjd
-
-#: (layer, steps, batch, input width, hidden width, layers, bidirectional)
-SIZES = {
-    "forecast_encoder": ("GRU", 168, 32, 8, 50, 1, True),
-    "ocr_head": ("LSTM", 32, 32, 512, 100, 2, True),
-    "one_sequence": ("LSTM", 500, 1, 16, 64, 1, False),
-    "wide": ("LSTM", 64, 64, 256, 512, 1, False),
-}
 
 
 def pyjdiff_call(layer, params, x):

@@ -134,3 +134,11 @@ def heat(xp, scale=1):
 
 
 WORKLOADS = (tiny, rosenbrock, logsumexp, logistic, mlp, mixture, ode, heat)
+
+#: (layer, steps, batch, input width, hidden width, layers, bidirectional)
+RECURRENT = {
+    "forecast_encoder": ("GRU", 168, 32, 8, 50, 1, True),
+    "ocr_head": ("LSTM", 32, 32, 512, 100, 2, True),
+    "one_sequence": ("LSTM", 500, 1, 16, 64, 1, False),
+    "wide": ("LSTM", 64, 64, 256, 512, 1, False),
+}

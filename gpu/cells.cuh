@@ -46,9 +46,9 @@ struct Place {
         const Index *by = layout.other_strides;
         return biases[which * by[0] + direction * by[1] + (gate * HIDDEN + unit) * by[2]];
     }
-    __device__ Real d_output(const Layout &layout, const Real *d_outputs, Index time) const {
+    __device__ Index d_output(const Layout &layout, Index time) const {
         const Index *by = layout.other_strides;
-        return d_outputs[time * by[0] + sequence * by[1] + direction * by[2] + unit * by[3]];
+        return time * by[0] + sequence * by[1] + direction * by[2] + unit * by[3];
     }
 };
 

@@ -12,23 +12,29 @@ template <int ROWS, int LENGTH, int SPLIT> struct Weights {
 
     Chunk held[ROWS * COLUMNS < HELD ? ROWS * COLUMNS : HELD];
     Chunk *overflow;
+    int offset;
 
     template <class Read> __device__ __forceinline__ Weights(Read read) {
         extern __shared__ Chunk overflowing_weights[];
         overflow = overflowing_weights + threadIdx.x;
-#pragma unroll
-        for (int i = ROWS * COLUMNS - 1; i >= 0; i--) {
-            Chunk chunk;
+        // The shuffle keeps this in a register. Otherwise each step would wait to read threadIdx.
+        offset = __shfl_sync(WHOLE_WARP, threadIdx.x % SPLIT, threadIdx.x % 32);
+        auto chunk = [=](int i) {
+            Chunk result;
             int first = (i / ROWS * SPLIT + threadIdx.x % SPLIT) * CHUNK;
 #pragma unroll
             for (int j = 0; j < CHUNK; j++)
-                chunk.at[j] = first + j < LENGTH ? read(i % ROWS, first + j) : Real(0);
-            if (i < HELD) held[i] = chunk;
-            else overflow[(i - HELD) * THREADS] = chunk;
-        }
+                result.at[j] = first + j < LENGTH ? read(i % ROWS, first + j) : Real(0);
+            return result;
+        };
+#pragma unroll 4
+        for (int i = HELD; i < ROWS * COLUMNS; i++) overflow[(i - HELD) * THREADS] = chunk(i);
+#pragma unroll
+        for (int i = 0; i < ROWS * COLUMNS && i < HELD; i++) held[i] = chunk(i);
     }
 
     __device__ static void zero_padding(Chunk (*vectors)[VECTOR_CHUNKS]) {
+#pragma unroll 1
         for (int k = LENGTH + threadIdx.x; k < VECTOR_CHUNKS * CHUNK; k += THREADS)
             for (int i = 0; i < AHEAD; i++) ((Real *)vectors[i])[k] = 0;
     }
@@ -40,7 +46,7 @@ template <int ROWS, int LENGTH, int SPLIT> struct Weights {
         Real chains[ROWS][CHAINS] = {};
 #pragma unroll
         for (int column = 0; column < COLUMNS; column++) {
-            Chunk v = vector[column * SPLIT + threadIdx.x % SPLIT];
+            Chunk v = vector[column * SPLIT + offset];
 #pragma unroll
             for (int row = 0; row < ROWS; row++) {
                 int i = column * ROWS + row;
@@ -82,9 +88,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) persistent_forward(
     const Place at = own_place();
     const bool writes = is_writer();
     const int length = at.length(layout, lengths), unit = at.unit;
-    if (writes)
-        for (Index time = length; time < layout.steps; time++)
-            Step{}.store(outputs, gates, history, at.row(layout, time), unit);
+#pragma unroll 1
+    for (Index time = length; writes && time < layout.steps; time++)
+        Step{}.store(outputs, gates, history, at.row(layout, time), unit);
 
     const Real *rows = all_weights + (at.direction * GATES * HIDDEN + unit) * HIDDEN;
     const Share weights([=](int gate, int k) { return rows[gate * HIDDEN * HIDDEN + k]; });
@@ -113,12 +119,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) persistent_forward(
             Real x[GATES], p[GATES];
 #pragma unroll
             for (int g = 0; g < GATES; g++) x[g] = fetched[i].at[g] + input_bias[g];
-            if (left > AHEAD) fetched[i].load(inputs, row + AHEAD * stride, unit);
             weights.multiply(hidden[i], p);
 #pragma unroll
             for (int g = 0; g < GATES; g++) p[g] = sum_over_lanes(p[g]) + hidden_bias[g];
             const Step step = advance(x, p, state.at);
             if (writes) ((Real *)hidden[(i + 1) % AHEAD])[unit] = state.at[0];
+            fetched[i].load(inputs, row + (left > AHEAD ? AHEAD * stride : 0), unit);
             __syncthreads();
             if (writes) step.store(outputs, gates, history, row, unit);
         }
@@ -137,9 +143,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) persistent_backward(
     const Place at = own_place();
     const bool writes = is_writer();
     const int length = at.length(layout, lengths), unit = at.unit;
-    if (writes)
-        for (Index time = length; time < layout.steps; time++)
-            Gradients{}.store(d_inputs, d_products, at.row(layout, time), unit);
+#pragma unroll 1
+    for (Index time = length; writes && time < layout.steps; time++)
+        Gradients{}.store(d_inputs, d_products, at.row(layout, time), unit);
 
     // A thread's row r is for the unit whose number differs from its own in the bits of r.
     const Real *matrix = all_weights + at.direction * GATES * HIDDEN * HIDDEN;
@@ -150,31 +156,32 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) persistent_backward(
 #pragma unroll
     for (int i = 0; i < STATES; i++) d.at[i] = at.state(layout, d_final, i);
 
-    const int tick = at.direction ? 1 : -1;
-    int time = at.direction ? 0 : length - 1;
+    const int tick = at.direction ? 1 : -1, start = at.direction ? 0 : length - 1;
+    const Index stride = tick * layout.batch * layout.directions, d_stride = tick * layout.other_strides[0];
+    Index row = at.row(layout, start), d_output = at.d_output(layout, start);
     // The gradient of a step's output travels in the place of the output.
     Step fetched[AHEAD] = {};
-    auto fetch = [&](Step &step, int when) {
-        step.gates.load(gates, at.row(layout, when), unit);
-        step.history.load(history, at.row(layout, when), unit);
-        step.output.at[0] = at.d_output(layout, d_outputs, when);
+    auto fetch = [&](Step &step, int ahead) {
+        step.gates.load(gates, row + ahead * stride, unit);
+        step.history.load(history, row + ahead * stride, unit);
+        step.output.at[0] = d_outputs[d_output + ahead * d_stride];
     };
 #pragma unroll
     for (int i = 0; i < AHEAD; i++)
-        if (i < length) fetch(fetched[i], time + i * tick);
+        if (i < length) fetch(fetched[i], i);
     Slopes slopes = slopes_of(fetched[0]);
     Share::zero_padding(d_product);
 
     for (int left = length; left > 0;) {
 #pragma unroll
-        for (int i = 0; i < AHEAD; i++, left--, time += tick) {
+        for (int i = 0; i < AHEAD; i++, left--, row += stride, d_output += d_stride) {
             if (left <= 0) break;
             d.at[0] += fetched[i].output.at[0];
             const Gradients gradients = retreat(slopes, d.at);
             if (writes) gradients.product.store((Real *)d_product[i], 0, unit);
+            fetch(fetched[i], left > AHEAD ? AHEAD : 0);
             __syncthreads();
-            if (writes) gradients.store(d_inputs, d_products, at.row(layout, time), unit);
-            if (left > AHEAD) fetch(fetched[i], time + AHEAD * tick);
+            if (writes) gradients.store(d_inputs, d_products, row, unit);
             Real sums[4];
             weights.multiply(d_product[i], sums);
             slopes = slopes_of(fetched[(i + 1) % AHEAD]);

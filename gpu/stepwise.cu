@@ -131,7 +131,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) stepwise_backward(
                 Step step;
                 step.gates.load(gates, row, at.unit);
                 step.history.load(history, row, at.unit);
-                d.at[0] += at.d_output(layout, d_outputs, time);
+                d.at[0] += d_outputs[at.d_output(layout, time)];
                 gradients = retreat(slopes_of(step), d.at);
             }
             gradients.store(d_inputs, d_products, row, at.unit);

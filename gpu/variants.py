@@ -18,7 +18,7 @@ WARP, CHUNK_BYTES = 32, 16
 _MOST_THREADS = 256
 
 #: By the size of a number, the chunks of weights in a thread's registers. More would spill.
-_HELD_CHUNKS = {4: 36, 8: 26}
+_HELD_CHUNKS = {4: 36, 8: 24}
 
 
 class Variant(NamedTuple):

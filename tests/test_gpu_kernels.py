@@ -10,8 +10,7 @@ import pytest
 from cuda_host import run_sanitized
 from cupy._machine import machine
 
-from pyjdiff._gpu import ctc, recurrence
-from pyjdiff._gpu.compiling import read_source
+from pyjdiff._gpu import ctc, recurrence, variants
 from pyjdiff._recurrence import LSTM
 
 #: Runs checks after replacing one occurrence of a piece of one source.
@@ -33,7 +32,7 @@ BARRIERS = [
     (name, barrier, position)
     for name in A_CHECK_OF
     for barrier in ("__syncthreads();", "__syncwarp();")
-    for position in range(read_source(name).count(barrier))
+    for position in range(variants.read_source(name).count(barrier))
 ]
 
 
@@ -67,7 +66,7 @@ def test_a_removed_barrier_is_caught(name, barrier, position):
 
 
 def test_a_read_out_of_bounds_is_caught():
-    mutation = "persistent.cu", "if (left > AHEAD)", "0", ""
+    mutation = "persistent.cu", "left > AHEAD", "0", "true"
     result = sanitized("address", "-c", MUTATE, *mutation, "shapes-persistent-lstm-float32")
     assert "AddressSanitizer: heap-" in result.stderr
 
