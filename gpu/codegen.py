@@ -126,7 +126,9 @@ class _Writer:
                 return f"({operand.offset}ll + {self._distance(operand)})"
             return f"({literal(buffer.value, buffer.dtype)})"
         if operand not in self._registers:
-            self._registers[operand] = self._define(self._loads, operand.dtype, self._element(operand))
+            self._registers[operand] = self._define(
+                self._loads, operand.dtype, self._element(operand)
+            )
         return self._registers[operand]
 
     def _body(self) -> list[str]:
@@ -182,7 +184,9 @@ class _Writer:
             lines.append(f"for ({start}; k < {kept} && r < {reduced}; r += {lanes * parts}) {{")
             inner = [*self._unravel("r", self._reduced), *self._body()]
             lines += [*[f"    {line}" for line in inner], "}", *ends]
-        listed = ", ".join(f"{C_TYPES[b.dtype]} *{name}" for (b, _), name in self._parameters.items())
+        listed = ", ".join(
+            f"{C_TYPES[b.dtype]} *{name}" for (b, _), name in self._parameters.items()
+        )
         text = f"({listed}) {{\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
         return Launch(text, (-(-kept // rows), parts), (rows * lanes,), list(self._parameters))
 

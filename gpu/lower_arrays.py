@@ -13,7 +13,7 @@ from pyjdiff._ir import ArrayType, Shape, Type
 from pyjdiff._primitives import UFUNCS
 
 from .lowering import RULES, Lowering, Value, lowers
-from .steps import Pointer
+from .steps import Operand, Pointer
 from .views import INDEX, View, constant, iota, new_array, ramp, widened
 
 #: Each has a function `op_<name>` in the headers.
@@ -125,7 +125,9 @@ def _gather(low: Lowering, type_: ArrayType, x: View, indices: tuple[View, ...])
     return low.compute(code, x.dtype, *spread, low.flag(IndexError), first)
 
 
-def _scatter(adds: bool, low: Lowering, _: Type, x: View, indices: tuple[View, ...], v: View) -> View:
+def _scatter(
+    adds: bool, low: Lowering, _: Type, x: View, indices: tuple[View, ...], v: View
+) -> View:
     """The writes are sorted by place, and one thread makes those of a place in NumPy's order."""
     x, count = low.overwritable(x, v, *indices), indices[0].size
     places = low.reshape(_distances(low, x, indices), (count,))
@@ -134,13 +136,13 @@ def _scatter(adds: bool, low: Lowering, _: Type, x: View, indices: tuple[View, .
     width = math.prod(x.shape[len(indices) :])
     rows = low.stored(low.reshape(v, (count, width)))
     order = argsort(low, places) if count > 1 else low.stored(iota(1))
-    operands = [
+    operands: list[Operand] = [
         Pointer(View(x.buffer, (width,), (1,)), is_written=True),
         *[Pointer(view.narrowed(0, 0, 1)) for view in (rows, places, order)],
         ramp((count, 1), (1, 0)),
     ]
-    code = f"scatter<{str(adds).lower()}>({{0}}, {{1}}, {rows.strides[0]}, {{2}}, {{3}}, {{4}}, {count})"
-    low.loop((count, width), code, operands)
+    arguments = f"{{0}}, {{1}}, {rows.strides[0]}, {{2}}, {{3}}, {{4}}, {count}"
+    low.loop((count, width), f"scatter<{str(adds).lower()}>({arguments})", operands)
     return x
 
 

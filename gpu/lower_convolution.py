@@ -73,7 +73,9 @@ def _convolve(
 
 
 @lowers("convolve_to_kernels")
-def _to_kernels(low: Lowering, type_: ArrayType, images: View, features: View, *sizes: Shape) -> View:
+def _to_kernels(
+    low: Lowering, type_: ArrayType, images: View, features: View, *sizes: Shape
+) -> View:
     steps, taps = _Steps(*sizes[:3]), sizes[3]
     rank = len(taps)
     windows = _windows(low, images, taps, features.shape[-rank:], steps)
@@ -82,7 +84,9 @@ def _to_kernels(low: Lowering, type_: ArrayType, images: View, features: View, *
 
 
 @lowers("convolve_to_images")
-def _to_images(low: Lowering, type_: ArrayType, features: View, kernels: View, *sizes: Shape) -> View:
+def _to_images(
+    low: Lowering, type_: ArrayType, features: View, kernels: View, *sizes: Shape
+) -> View:
     """Each pixel sums the entries of the windows that cover it, so nothing is scattered."""
     steps, rank = _Steps(*sizes[:3]), len(sizes[3])
     taps, positions = kernels.shape[-rank:], features.shape[-rank:]

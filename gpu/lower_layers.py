@@ -11,10 +11,11 @@ from .steps import Pointer
 from .views import INDEX, View, iota
 
 
-def _recurrent(function: Any) -> Any:
+def _recurrent(function: Any, strided: tuple[int, ...]) -> Any:
     def rule(low: Lowering, type_: Type, *given: Any) -> Value:
         *operands, cell = given
-        return tuple(low.call(lambda *xs: function(*xs, cell), operands, *leaf_types(type_)))
+        types = leaf_types(type_)
+        return tuple(low.call(lambda *xs: function(*xs, cell), operands, *types, strided=strided))
 
     return rule
 
@@ -35,14 +36,14 @@ def _aligning(function: Any) -> Any:
     def rule(low: Lowering, type_: ArrayType, *given: Any) -> View:
         *operands, blank = given
         _warn_of_long_labels(low, *given)
-        return low.call(lambda *xs: [function(*xs, blank)], operands, type_)[0]
+        return low.call(lambda *xs: [function(*xs, blank)], operands, type_, strided=(0,))[0]
 
     return rule
 
 
 RULES.update(
-    recurrence=_recurrent(recurrence),
-    recurrence_pullback=_recurrent(recurrence_pullback),
+    recurrence=_recurrent(recurrence, strided=(1, 3, 4)),
+    recurrence_pullback=_recurrent(recurrence_pullback, strided=(2, 3, 5)),
     ctc=_aligning(ctc),
     ctc_gradient=_aligning(ctc_gradient),
 )

@@ -136,16 +136,20 @@ def _det(low: Lowering, a: View) -> list[View]:
 
 @_in_double("cofactors")
 def _cofactors(low: Lowering, a: View) -> list[View]:
-    """The determinant times the inverse; where that fails, from singular values, with no division."""
+    """The determinant times the inverse; where that fails, products of singular values."""
     rows, columns = _rows_and_columns(a)
     det, zero = _det(low, a)[0], constant(0, a.dtype)
-    scaled = low.compute("{0} == {1} ? {2} : {3}", a.dtype, rows, columns, det.expanded(-1, 2), zero)
+    scaled = low.compute(
+        "{0} == {1} ? {2} : {3}", a.dtype, rows, columns, det.expanded(-1, 2), zero
+    )
     (by_inverse,) = _solve(low, a.transposed(), scaled, GENERAL)
     code = "{0} && op_absolute({1}) >= 2.3e-308"
     is_regular = low.compute(code, BOOL, _is_finite(low, by_inverse), det)
     u, s, vh = _svd(low, a)
     code = "{0} == {1} ? 0.0 : log({2})"
-    others = low.apply("exp", low.reduce_code("Sum", [-1], code, _REAL, rows, columns, s.expanded(-2)))
+    others = low.apply(
+        "exp", low.reduce_code("Sum", [-1], code, _REAL, rows, columns, s.expanded(-2))
+    )
     parity = low.apply("multiply", _slogdet(low, u)[0], _slogdet(low, vh)[0]).expanded(-1)
     weights = low.apply("multiply", parity, low.cast(others, a.dtype)).expanded(-2)
     by_svd = matmul(low, low.apply("multiply", _conjugate(low, u), weights), _conjugate(low, vh))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -78,7 +78,9 @@ class Lowering:
         for row in outputs[len(outputs) - rows :]:
             inputs.append(new_array(row.dtype, row.shape, is_private=False))
             low.assign(inputs[-1], row)
-        results = list(map(low._handed_over if fresh else low.dense, outputs[: len(outputs) - rows]))
+        results = list(
+            map(low._handed_over if fresh else low.dense, outputs[: len(outputs) - rows])
+        )
         return Plan(low.steps, inputs, results, self.kernels)
 
     def _walk(self, program: IR, inputs: list[View]) -> Value:
@@ -94,7 +96,9 @@ class Lowering:
                 assert isinstance(type_, TupleType)
                 parts = zip(args, type_.elements)
                 value = tuple([_zeros(t) if i == ZERO else values[i] for i, t in parts])
-            elif op == "guard" or op in _CHECKING or any(0 not in t.shape for t in leaf_types(type_)):
+            elif (
+                op == "guard" or op in _CHECKING or any(0 not in t.shape for t in leaf_types(type_))
+            ):
                 value = RULES[op](self, type_, *[values[i] for i in args], *params)
             else:
                 value = _zeros(type_)
@@ -148,7 +152,9 @@ class Lowering:
         return self.compute(code, operands[-1].dtype if dtype is None else dtype, *operands)
 
     def cast(self, x: View, dtype: DType) -> View:
-        return x if x.dtype == dtype else self.compute(f"op_cast<{C_TYPES[dtype]}>({{0}})", dtype, x)
+        return (
+            x if x.dtype == dtype else self.compute(f"op_cast<{C_TYPES[dtype]}>({{0}})", dtype, x)
+        )
 
     def assign(self, target: View, value: View, is_piece: bool = False) -> None:
         self.loop(target.shape, "{0}", [value], target, is_piece=is_piece)
@@ -208,9 +214,14 @@ class Lowering:
         return x if is_free and all(view.buffer is not buffer for view in others) else self.copy(x)
 
     def call(
-        self, function: Callable[..., Any], operands: Sequence[View], *types: ArrayType
+        self,
+        function: Callable[..., Any],
+        operands: Sequence[View],
+        *types: ArrayType,
+        strided: Container[int] = (),
     ) -> list[View]:
-        """`function` takes dense cupy arrays, and returns a sequence of new ones."""
+        """`function` takes cupy arrays, dense unless `strided`, and returns a list of new ones."""
+        given = [self.stored(x) if i in strided else self.dense(x) for i, x in enumerate(operands)]
         results = [new_array(t.dtype, t.shape) for t in types]
-        self.steps.append(Call(function, list(map(self.dense, operands)), results))
+        self.steps.append(Call(function, given, results))
         return results

@@ -131,11 +131,14 @@ class Plan:
         return action
 
     def _reader(self, view: View) -> Callable[[Slots], Any]:
-        """What gives the dense `view` as a cupy array."""
+        """What gives `view` as a cupy array."""
         shape, dtype = view.shape, view.dtype
         if not view.size:
             return lambda slots: cupy.ndarray(shape, dtype)
         slot, offset = self._slots[view.buffer], view.offset * dtype.itemsize
+        if not view.is_dense:
+            strides = tuple(stride * dtype.itemsize for stride in view.strides)
+            return lambda slots: cupy.ndarray(shape, dtype, slots[slot].data + offset, strides)
         if shape == view.buffer.shape:
             return lambda slots: slots[slot]
         return lambda slots: cupy.ndarray(shape, dtype, slots[slot].data + offset)

@@ -69,7 +69,7 @@ class Loop:
 
 @dataclass
 class Call:
-    """`function(*arrays)` for dense `operands`. It makes the arrays that `results` stand for."""
+    """`function(*arrays)` for the `operands`. It makes the arrays that `results` stand for."""
 
     function: Callable[..., Any]
     operands: list[View]

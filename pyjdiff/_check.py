@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import check_callable, explain
 from pyjdiff._gradients import grad
 from pyjdiff._intercept.callees import intercept
@@ -24,6 +25,7 @@ class _Mismatch(NamedTuple):
     message: str
 
 
+@follows_devices
 def check_grads(f: Callable[..., Any], args: Sequence[Any], order: int = 1) -> None:
     """Compare the derivatives of `f` at `args`, up to `order`, with finite differences.
 

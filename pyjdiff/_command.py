@@ -3,6 +3,7 @@
 import argparse
 import ctypes
 import importlib.metadata
+import importlib.util
 import os
 import platform
 import subprocess
@@ -71,7 +72,10 @@ def _findings() -> Iterator[tuple[str, str]]:
     yield "Threads", f"{facts['blas_threads']} for BLAS, {facts['loop_threads']} for large loops"
     yield "Cache", f"{cache_folder()} ({_megabytes(cache_folder())} MB)"
     yield "Compiled", str(facts["image"])
-    yield "GPU", f"none in use, as programs run on the CPU; {_cuda_devices()}"
+    yield (
+        "GPU",
+        f"{_cuda_devices()}; CuPy is {'' if importlib.util.find_spec('cupy') else 'not '}installed",
+    )
     yield "juliacall", _version_of("juliacall")
     yield "Gradient", f"right; the first took {seconds:.1f} s"
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from pyjdiff._bridge import calls
 from pyjdiff._bridge.failures import JuliaError
+from pyjdiff._devices.arrays import is_device_array
 from pyjdiff._errors import check_callable, explain
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import Shape, Type, leaf_types, nest, type_of
@@ -147,7 +148,7 @@ def _shapes_only(tape: Tape) -> Iterator[None]:
 
 
 def _abstract(tape: Tape, leaf: Any) -> Any:
-    leaf = lift(leaf)
+    leaf = ShapeDtype(leaf.shape, leaf.dtype) if is_device_array(leaf) else lift(leaf)
     if type(leaf) in (int, bool) or not (is_numeric(leaf) or _is_description(leaf)):
         return leaf
     kind = kind_of(leaf) if is_numeric(leaf) else ARRAY

@@ -11,6 +11,8 @@ import numpy as np
 
 from pyjdiff._bridge import calls
 from pyjdiff._bridge.messages import Reference
+from pyjdiff._devices.arrays import PLACEMENT
+from pyjdiff._devices.running import run_traced
 from pyjdiff._errors import GuardFailed
 from pyjdiff._interpreter import evaluate_primitive
 from pyjdiff._ir import IR, Statement, Type, leaf_types, leaf_values, nest, type_of
@@ -109,7 +111,10 @@ def _compute(op: str, values: Sequence[Any], result: Type, params: tuple[Any, ..
     nowhere: Source = ("", 0)
     statements = [Statement("input", (), (), type_of(value), nowhere) for value in values]
     statements.append(Statement(op, tuple(range(len(values))), params, result, nowhere))
-    return load(IR(tuple(statements), len(values), result))(*values)
+    executable = load(IR(tuple(statements), len(values), result))
+    if PLACEMENT.is_eager and PLACEMENT.device is not None and _is_final():
+        return run_traced(executable, PLACEMENT.device, values)
+    return executable(*values)
 
 
 def _evaluate(statement: Statement, operands: list[Any]) -> Any:

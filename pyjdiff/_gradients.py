@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._control.unreached import bind_unless_endless
+from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._executable import bind_subprogram
 from pyjdiff._intercept.callees import intercept
@@ -182,6 +183,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     loss_of = functools.partial(_scalar_loss, f, has_aux)
 
     @functools.wraps(f, updated=())
+    @follows_devices
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         positions = positions_of(f, argnums, len(args))
         result, _, pullback = _trace(f, args, kwargs, positions, loss_of)
@@ -212,6 +214,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     return gradient
 
 
+@follows_devices
 def vjp(f: Function, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """`f(*args)` and its pullback.
 

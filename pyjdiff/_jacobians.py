@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._control.linearity import nonlinear_rule
+from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import DifferentiationError, check_callable, explain
 from pyjdiff._gradients import Argnums, linearise, positions_of, vjp
 from pyjdiff._numpy.dispatch import holds_complex
@@ -49,6 +50,7 @@ def _transpose(linear: Linear, like: list[Any]) -> Linear:
     return lambda tangents: pullback(tangents)[0]
 
 
+@follows_devices
 def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """`f(*primals)`, and its derivative in the direction of `tangents`, as a tree like it."""
     check_callable(f, "jvp")
@@ -117,6 +119,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     check_callable(f, "jacobian")
 
     @functools.wraps(f, updated=())
+    @follows_devices
     def jacobian_of_f(*args: Any, **kwargs: Any) -> Any:
         positions = positions_of(f, argnums, len(args))
         result, pullback, program = linearise(f, args, kwargs, positions)

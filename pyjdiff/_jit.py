@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._devices.arrays import device_of, placed
+from pyjdiff._devices.snapshots import executable_of, place
 from pyjdiff._errors import GuardFailed, check_callable, name_of
-from pyjdiff._executable import Executable, load
+from pyjdiff._executable import Executable
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._intercept.draws import DRAWS, DRAWS_FROM_NEW_GENERATOR, Recorder
 from pyjdiff._snapshot import Call, Snapshot, take_snapshot
@@ -67,9 +69,10 @@ class Compiled:
         self, call: Call, paths: Paths, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         known = self._captured.get(call.signature, [])
-        recorder = Recorder(known)
+        recorder, device = Recorder(known), device_of(args, kwargs)
         try:
-            snapshot = take_snapshot(self.f, call, bool(kwargs), recorder)
+            with placed(device):
+                snapshot = place(take_snapshot(self.f, call, bool(kwargs), recorder), device)
         except GuardFailed:  # Julia and NumPy rounded to different sides of a comparison
             recorder.rewind()
             return self.f(*args, **kwargs)
@@ -92,7 +95,7 @@ class Compiled:
                 "and compute what pyjdiff has no rule for outside it."
             )
         if snapshot.unrepeatable is None:
-            executable = load(snapshot.program)
+            executable = executable_of(snapshot)
             self._keep(call, (snapshot, executable), paths)
             if is_large := sum(output.nbytes for output in outputs) > MAX_KEPT_BYTES:
                 outputs.clear()

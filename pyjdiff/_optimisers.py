@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._devices.compiling import compiles_on_devices
+from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import explain
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._numpy.creation import operand
@@ -35,6 +37,7 @@ class _Optimiser:
         options = (f"{name}={value!r}" for name, value in vars(self).items() if name[0] != "_")
         return f"{type(self).__name__}({', '.join(options)})"
 
+    @follows_devices
     def init(self, params: Tree) -> dict[str, Tree]:
         """The state before the first update: a dict of "step" and of trees like `params`."""
         leaves, structure = _float_leaves(type(self).__name__, "params", params)
@@ -44,6 +47,7 @@ class _Optimiser:
             for name in self._moments
         }
 
+    @compiles_on_devices
     def update(self, params: Tree, grads: Tree, state: Tree) -> tuple[Tree, dict[str, Tree]]:
         """New parameters and a new state, of the same types. The arguments are not changed."""
         if not isinstance(state, Mapping) or state.keys() != {"step", *self._moments}:
@@ -191,6 +195,7 @@ class AdamW(Adam):
         return param * (1 - lr * self.weight_decay), grad
 
 
+@compiles_on_devices
 def clip_by_global_norm(grads: Tree, max_norm: float) -> Tree:
     """`grads`, scaled down if need be so that the norm of all its numbers is at most `max_norm`."""
     max_norm = number_within("clip_by_global_norm", "max_norm", max_norm, 0, np.inf)

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._control.unreached import bind_unless_endless
+from pyjdiff._devices.arrays import device_of, placed, to_host
+from pyjdiff._devices.snapshots import executable_of, place
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
 from pyjdiff._executable import load
 from pyjdiff._picture.drawing import Picture
 from pyjdiff._picture.graph import argument_names, graph_of, recording_layers
-from pyjdiff._snapshot import Call, input_structures, take_snapshot
+from pyjdiff._saved.program import described_leaves, save
+from pyjdiff._snapshot import Call, Snapshot, input_structures, take_snapshot
 from pyjdiff._structure import flatten, sketch, unflatten
 from pyjdiff._tracing.session import leaf_value, leaves_of, pack
 from pyjdiff._tracing.tape import CURRENT, refuse
@@ -24,13 +27,15 @@ class Program:
     def __init__(self, f: Callable[..., Any], args: tuple[Any, ...]) -> None:
         call = _plain_call(args)
         self._name, self._signature = name_of(f), _signature(call)
+        self._leaves = described_leaves(call)
         self._arguments = argument_names(f, len(args))
+        self._device = None if CURRENT.tape is not None else device_of(args, {})
         self._trace(f, call)
         #: What to trace again when the Julia code that it calls is defined anew.
         self._origin = None if self._snapshot.generation is None else (f, _copied_call(args))
 
     def _trace(self, f: Callable[..., Any], call: Call) -> None:
-        with recording_layers() as self._layers:
+        with recording_layers() as self._layers, placed(self._device):
             snapshot = take_snapshot(f, call, keywords=False)
         snapshot.first_outputs = []
         reason = "draws random numbers" if snapshot.draws else snapshot.unrepeatable
@@ -38,6 +43,7 @@ class Program:
             cause = f"{self._name} {reason}, so it is not one fixed program."
             raise DifferentiationError(explain(cause, "Use pjd.jit, which traces it when it must."))
         self._snapshot, self._executable = snapshot, load(snapshot.program)
+        self._on_devices: dict[int, tuple[Snapshot, Any]] = {}
 
     def _refresh(self) -> None:
         if self._origin is not None:
@@ -56,14 +62,26 @@ class Program:
         if _signature(call) != self._signature:
             cause = f"The program takes {self._signature[0]}, not {_signature(call)[0]}."
             raise TypeError(explain(cause, "Trace the function again, or use pjd.jit."))
+        device = None if CURRENT.tape is not None else device_of(args, {})
         leaves = [lift(leaf) for leaf, traced in zip(flatten(args)[0], call.traced) if traced]
         try:
             if any(type(leaf) is Tracer for leaf in leaves):
                 return self._call_traced(call, leaves)
-            return self._snapshot.run(self._executable, call)
+            if device is None:
+                return self._snapshot.run(self._executable, call)
+            if device not in self._on_devices:
+                snapshot = place(self._snapshot, device)
+                self._on_devices[device] = snapshot, executable_of(snapshot)
+            snapshot, executable = self._on_devices[device]
+            return snapshot.run(executable, call)
         except GuardFailed as failure:
             cause = f"These arguments take another path through {self._name}: {failure}"
             raise DifferentiationError(f"{cause}\nUse pjd.jit, which traces each path.") from None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the program, with the arrays that it captured, for `pjd.load`."""
+        self._refresh()
+        save(path, self._name, self._leaves, self._snapshot, self._executable)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Picture:
         """Draw the program, with layers as boxes and shapes on the arrows. Needs Matplotlib.
@@ -101,7 +119,7 @@ def _plain_call(args: tuple[Any, ...]) -> Call:
 
 def _copied_call(args: tuple[Any, ...]) -> Call:
     leaves, structure = flatten(args)
-    plain = (peek(lift(leaf)) for leaf in leaves)
+    plain = (to_host(peek(lift(leaf))) for leaf in leaves)
     copies = (leaf.copy("K") if type(leaf) is np.ndarray else leaf for leaf in plain)
     return Call(unflatten(structure, copies), {})
 

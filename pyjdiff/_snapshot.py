@@ -10,6 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pyjdiff._bridge.calls import generations
+from pyjdiff._devices.arrays import is_device_array, to_host
 from pyjdiff._errors import explain, name_of
 from pyjdiff._executable import Executable
 from pyjdiff._intercept.callees import intercept
@@ -53,6 +54,10 @@ class Call:
         elif type(leaf) is Generator:  # any other would do, since its draws are made again
             self.traced.append(False)
             return (Generator,)
+        elif is_device_array(leaf) and leaf.dtype in DTYPES and not is_static:
+            self.traced.append(True)
+            self.arrays.append(leaf)
+            return leaf.device.id, leaf.dtype, leaf.shape, leaf.strides
         elif is_static or type(leaf) is bool or not is_numeric(leaf):
             self.traced.append(False)
             return _static_key(leaf)
@@ -69,7 +74,8 @@ def _static_key(leaf: Any) -> tuple[Any, ...]:
         hash(leaf)
     except TypeError:
         check_plain(leaf)
-        what = f"{leaf.dtype} array" if isinstance(leaf, np.ndarray) else type(leaf).__name__
+        is_array = isinstance(leaf, np.ndarray) or is_device_array(leaf)
+        what = f"{leaf.dtype} array" if is_array else type(leaf).__name__
         cause = f"A {what} can be neither traced nor, as a static argument, hashed."
         way_out = "Pass real, non-static arrays or hashable values, or close over it."
         raise TypeError(explain(cause, way_out)) from None
@@ -196,12 +202,14 @@ def input_structures(call: Call) -> list[Structure]:
 
 def _trace_arguments(tape: Tape, call: Call) -> list[Any]:
     # Copies, because the function may reach the caller's arrays by another name and change them.
-    arrays = (np.array(array, order="K") for array in call.arrays)
+    arrays = (np.array(to_host(array), order="K") for array in call.arrays)
     structures = input_structures(call)
     inputs = [tape.input(pack(structure, arrays)) for structure in structures]
     values: Any = (v for pair in zip(structures, inputs) for v in unpack(*pair))
     return [
-        wrap(next(values), kind_of(lift(leaf))) if is_traced else leaf
+        wrap(next(values), Kind.ARRAY if is_device_array(leaf) else kind_of(lift(leaf)))
+        if is_traced
+        else leaf
         for leaf, is_traced in zip(call.leaves, call.traced)
     ]
 

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from pyjdiff._control.bodies import any_values, results_of
 from pyjdiff._control.unreached import bind_unless_endless
+from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import TupleType, leaf_types
@@ -97,6 +98,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     @functools.wraps(f, updated=())
+    @follows_devices
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten((args, kwargs))
         assert structure is not None

@@ -4,6 +4,7 @@
 """
 
 import builtins as _builtins
+import contextlib as _contextlib
 import math as _math
 import typing as _typing
 from collections import abc as _abc
@@ -11,7 +12,9 @@ from collections import abc as _abc
 import numpy as _np
 
 from pyjdiff import _structure
+from pyjdiff._devices import arrays as _devices
 from pyjdiff._numpy import creation as _creation
+from pyjdiff._tracing import tape as _tape
 from pyjdiff._tracing import tracer as _tracer
 
 __all__ = ["leaves", "map", "ravel"]
@@ -37,6 +40,12 @@ def map(f: _abc.Callable[..., _typing.Any], tree: _Tree, *rest: _Tree) -> _Tree:
     return _structure.unflatten(structure, iter(list(_builtins.map(f, *columns))))
 
 
+def _as_array(leaf: _typing.Any, device: int | None) -> _typing.Any:
+    if _devices.is_device_array(leaf := _tracer.lift(leaf)):
+        return leaf
+    return _devices.moved(_creation.as_array(leaf), device)
+
+
 def ravel(tree: _Tree) -> tuple[_typing.Any, _abc.Callable[[_typing.Any], _Tree]]:
     """All the numbers in `tree` as one vector, and a function that turns such a vector back.
 
@@ -44,21 +53,27 @@ def ravel(tree: _Tree) -> tuple[_typing.Any, _abc.Callable[[_typing.Any], _Tree]
     vector is complex if any leaf is, and real leaves are then read from its real part.
     """
     found, structure = _structure.flatten(tree)
-    arrays = [_creation.as_array(_tracer.lift(leaf)) for leaf in found]
+    device = _devices.device_of((tree,), {}) if _tape.CURRENT.tape is None else None
+    arrays = [_as_array(leaf, device) for leaf in found]
     layout = [(array.shape, array.dtype) for array in arrays]
-    is_scalar = [not isinstance(_tracer.peek(leaf), _np.ndarray) for leaf in found]
-    flat = _np.concatenate([_np.ravel(array) for array in arrays]) if arrays else _np.zeros(0)
+    is_scalar = [
+        not (isinstance(_tracer.peek(leaf), _np.ndarray) or _devices.is_device_array(leaf))
+        for leaf in found
+    ]
+    with _devices.placed(device) if device is not None else _contextlib.nullcontext():
+        flat = _np.concatenate([array.ravel() for array in arrays]) if arrays else _np.zeros(0)
     size = flat.size
 
     def unravel(vector: _typing.Any) -> _Tree:
-        vector = _creation.as_array(_tracer.lift(vector))
+        vector = _as_array(vector, None)
         if vector.shape != (size,):
             raise ValueError(f"unravel takes a vector of shape ({size},), not {vector.shape}")
         pieces, start = [], 0
         for (shape, dtype), scalar in zip(layout, is_scalar):
             stop = start + _math.prod(shape)
             piece = vector[start:stop].reshape(shape)
-            piece = (piece if dtype.kind == "c" else piece.real).astype(dtype)
+            with piece.device if _devices.is_device_array(piece) else _contextlib.nullcontext():
+                piece = (piece if dtype.kind == "c" else piece.real).astype(dtype)
             pieces.append(piece[()] if scalar else piece)
             start = stop
         return _structure.unflatten(structure, iter(pieces))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._control.unreached import involves
+from pyjdiff._devices.arrays import is_device_array
 from pyjdiff._errors import explain, name_of
 from pyjdiff._ir import IR, NOTHING, ArrayType, Statement, TupleType, Type, leaf_types
 from pyjdiff._structure import Structure, flatten, matches, paths, sketch, unflatten
@@ -243,7 +244,7 @@ def unshared(tree: Any) -> Any:
 def _copied(leaf: Any) -> Any:
     if type(leaf) is Tracer:
         return wrap(node_of(leaf)) if leaf._kind is ARRAY else leaf
-    return leaf.copy(order="K") if type(leaf) is np.ndarray else leaf
+    return leaf.copy(order="K") if type(leaf) is np.ndarray or is_device_array(leaf) else leaf
 
 
 def results_of(packed: Value, kinds: Sequence[Kind]) -> Iterator[Any]:

@@ -18,6 +18,7 @@ from pyjdiff._control.bodies import (
 )
 from pyjdiff._control.speculation import speculate
 from pyjdiff._control.unreached import bind_traced
+from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._numpy.creation import operand
@@ -40,6 +41,7 @@ def truth_of(value: Any, name: str) -> Value:
     return cast(operand(value), np.dtype(bool))
 
 
+@follows_devices
 def cond(p: Any, on_true: Function, on_false: Function, *args: Any) -> Any:
     """`on_true(*args) if p else on_false(*args)`, as one program that holds both.
 

@@ -21,6 +21,7 @@ from pyjdiff._control.bodies import (
 from pyjdiff._control.cond import truth_of
 from pyjdiff._control.speculation import speculate
 from pyjdiff._control.unreached import bind_unless_endless
+from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import ArrayType, TupleType
@@ -110,6 +111,7 @@ def _step_count(sequences: _Arrays, length: int | None) -> int:
     return min(counts)
 
 
+@follows_devices
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
@@ -149,6 +151,7 @@ def scan(
         return plain_results(result) if outermost else result
 
 
+@follows_devices
 def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], init: Any) -> Any:
     """Run `value = body(value)` from `init` while `test(value)` holds, and return the last value.
 

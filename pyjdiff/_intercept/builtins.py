@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._devices.twins import passes_for
 from pyjdiff._intercept.functions import hooked, is_users
 from pyjdiff._intercept.hooks import attribute, iterable, operand
 from pyjdiff._intercept.objects import class_member, hidden_arrays
@@ -68,7 +69,7 @@ _STAND_INS: dict[Any, Function] = {
     copy.deepcopy: _deepcopy,
     json.dump: _showing(json.dump),
     json.dumps: _showing(json.dumps),
-    isinstance: lambda value, kinds: isinstance(peek(value), kinds),
+    isinstance: lambda value, kinds: isinstance(peek(value), kinds) or passes_for(value, kinds),
     hasattr: lambda value, name: hasattr(attribute(peek(value)), name),
     sum: lambda values, /, start=0: sum(_items(values), lift(start)),
     any: lambda values: any(_items(values)),

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._devices import twins
+from pyjdiff._devices.mirrors import mirrored
 from pyjdiff._errors import name_of
 from pyjdiff._intercept import builtins, logged, randomness, sampling, special_methods, text
 from pyjdiff._intercept.functions import hooked, is_users, wraps_users
@@ -96,6 +98,8 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
         _note_arguments(None, (f.pyfunc,), {})
         return functools.partial(iteration.call_vectorized, f, intercept(f.pyfunc))
     owner, module = getattr(f, "__self__", None), _module_of(f)
+    if "cupy" in sys.modules and twins.is_cupys(f, module):
+        return twins.intercept_cupy(intercept, tape, f, module)
     if issubclass(type(owner), randomness.NUMPY_GENERATORS):
         return functools.partial(sampling.call_method, tape, f)
     if f is np.random.default_rng:
@@ -181,10 +185,10 @@ def _note_arguments(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> No
     for value in kwargs.values():
         notice(value)
     if "out" in kwargs:
-        before_write(tape, kwargs["out"])
+        before_write(tape, mirrored(kwargs["out"]))
     name = getattr(f, "__name__", None)
     if args and name in _WRITERS and not (f is np.sort or f is np.partition):
-        before_write(tape, args[0])
+        before_write(tape, mirrored(args[0]))
 
 
 def _call_numpy(f: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.random import BitGenerator
 
+from pyjdiff._devices.mirrors import mirrored
 from pyjdiff._intercept import logged, operands, special_methods
 from pyjdiff._intercept.draws import forbid_replay
 from pyjdiff._intercept.watching import notice, notice_owner
@@ -38,6 +39,7 @@ def attribute(owner: Any) -> Any:
 
 def store_attribute(triple: tuple[Any, Any, str]) -> tuple[str, Any, Any]:
     value, owner, name = triple
+    owner = mirrored(owner)
     logged.note_attribute(owner, name, value)
     notice_owner(owner, "__setattr__")
     if type(owner) is np.ndarray and name in ("real", "imag"):  # a write into the array

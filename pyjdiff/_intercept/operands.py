@@ -1,14 +1,17 @@
 """Hooks on the operands of operators, subscripts and stores in the user's code."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
+from pyjdiff._devices.mirrors import mirrored
+from pyjdiff._devices.twins import face_of
 from pyjdiff._intercept.objects import left_stand_in, stand_in
 from pyjdiff._intercept.randomness import note_arguments
 from pyjdiff._ir import DTYPES
 from pyjdiff._numpy.creation import Concatenator, as_array
-from pyjdiff._numpy.dispatch import holds_tracer, lift_all, map_tracers
+from pyjdiff._numpy.dispatch import holds_tracer, lift_all, map_arrays, map_tracers
 from pyjdiff._numpy.flat import FlatIterator
 from pyjdiff._numpy.indexing import indexed_by_tracer, store_target
 from pyjdiff._tracing.promotion import before_write
@@ -19,6 +22,8 @@ _NUMPY_VALUES = (np.ndarray, np.generic)
 
 
 def attribute(owner: Any) -> Any:
+    if "cupy" in sys.modules and (face := face_of(owner)) is not None:
+        return face
     return lift(owner) if type(owner) in (np.ndarray, Tracer) else stand_in(owner)
 
 
@@ -30,7 +35,7 @@ def arithmetic(pair: tuple[Any, Any]) -> tuple[Any, Any]:
 def update(pair: tuple[Any, Any]) -> tuple[Any, Any]:
     """The operands of `+=` and its kin."""
     if CURRENT.tape is not None:
-        before_write(CURRENT.tape, pair[0])
+        before_write(CURRENT.tape, mirrored(pair[0]))
     return arithmetic(pair)
 
 
@@ -50,7 +55,7 @@ def iterable(values: Any) -> Any:
 
 
 def binary(pair: tuple[Any, Any]) -> tuple[Any, Any]:
-    left, right = pair
+    left, right = map(mirrored, pair) if "cupy" in sys.modules else pair
     if issubclass(type(left), _NUMPY_VALUES):
         return _beside_array(right), lift(left)
     if issubclass(type(right), _NUMPY_VALUES):
@@ -66,8 +71,13 @@ def _beside_array(value: Any) -> Any:
     return lift(value)
 
 
+def _mirrored_key(container: Any, key: Any) -> tuple[Any, Any]:
+    container = mirrored(container)
+    return container, map_arrays(mirrored, key) if type(container) is np.ndarray else key
+
+
 def subscript(pair: tuple[Any, Any]) -> tuple[Any, Any]:
-    container, key = pair
+    container, key = _mirrored_key(*pair) if "cupy" in sys.modules else pair
     if type(container) is np.ndarray:
         container = lift(container)
         tape = CURRENT.tape
@@ -83,6 +93,8 @@ def subscript(pair: tuple[Any, Any]) -> tuple[Any, Any]:
 
 def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
     value, container, key = triple
+    if "cupy" in sys.modules:
+        container, key = _mirrored_key(container, key)
     if type(container) is np.ndarray and CURRENT.tape is not None and container.dtype != object:
         before_write(CURRENT.tape, container)
         container, key, value = store_target(CURRENT.tape, lift(container), key, lift_all(value))

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from pyjdiff._devices.arrays import is_device_array
 from pyjdiff._errors import name_of
 from pyjdiff._numpy.options import NoRule as NoRule
 from pyjdiff._numpy.options import name_surplus, options_for
@@ -86,7 +87,9 @@ def map_arrays(f: Function, value: Any) -> Any:
     if kind is slice:
         return slice(*map_arrays(f, (value.start, value.stop, value.step)))
     if not isinstance(value, _NESTING):
-        return f(value.as_array()) if isinstance(value, ArrayLike) else value
+        if isinstance(value, ArrayLike):
+            return f(value.as_array())
+        return f(value) if is_device_array(value) else value
     old = value.values() if isinstance(value, dict) else value
     new = [map_arrays(f, item) for item in old]
     if all(a is b for a, b in zip(old, new)):

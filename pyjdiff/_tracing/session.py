@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._devices.arrays import is_device_array
+from pyjdiff._devices.mirrors import mirrored
 from pyjdiff._errors import explain, name_of
 from pyjdiff._ir import DTYPES, ArrayType, Type
 from pyjdiff._structure import Structure, flatten, unflatten
@@ -74,7 +76,7 @@ def plain_array(value: Any) -> Any:
     if type(value) is not np.ndarray:
         if isinstance(value, np.generic):
             return value
-        check_plain(value)
+        check_plain(value := mirrored(value))
         value = np.asarray(value)
     return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
 
@@ -85,8 +87,9 @@ def check_plain(value: Any) -> None:
             f"A {type(value).__name__} has arithmetic of its own, which pyjdiff does not follow.",
             "Convert it with np.asarray.",
         )
-    if hasattr(value, "__cuda_array_interface__"):
-        refuse("pyjdiff runs on the CPU, and this array is on a GPU.", "Copy it to a NumPy array.")
+    if hasattr(value, "__cuda_array_interface__") and not is_device_array(value):
+        cause = f"This {type(value).__name__} is on a GPU, where pyjdiff takes only cupy arrays."
+        refuse(cause, "Convert it with cupy.asarray.")
 
 
 def leaf_value(leaf: Any) -> Value:

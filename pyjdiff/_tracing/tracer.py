@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pyjdiff._devices.mirrors import mirrored
 from pyjdiff._tracing.memory import POISON, owner_of
 from pyjdiff._tracing.tape import (
     CURRENT,
@@ -179,8 +180,8 @@ def write(target: Tracer, steps: Sequence[Step], value: Value) -> None:
 def lift(value: Any) -> Any:
     """`value` as the trace must see it.
 
-    A plain array that has been written into becomes its tracer, and a tracer whose trace has
-    ended becomes its plain value.
+    A plain array that has been written into becomes its tracer, a tracer whose trace has ended
+    becomes its plain value, and a cupy array becomes a NumPy one.
     """
     kind = type(value)
     if kind is Tracer:
@@ -189,6 +190,8 @@ def lift(value: Any) -> Any:
         promotion = tape.promotions.get(id(owner_of(value)))
         if promotion is not None:
             return promotion.tracer_for(value)
+    elif kind.__module__ == "cupy" and (mirror := mirrored(value)) is not value:
+        return lift(mirror)
     return value
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._devices.compiling import compiles_on_devices
 from pyjdiff._errors import explain
 from pyjdiff._extras import import_extra
 from pyjdiff._gradients import stop_gradient
@@ -13,6 +14,7 @@ from pyjdiff.nn._layer import Array, Arrays, Layer
 from pyjdiff.nn._operands import as_real, number_within
 
 
+@compiles_on_devices
 def relu(x: Any) -> Array:
     """`max(x, 0)`, with a derivative of 0 at 0."""
     x = as_real("relu", x)
@@ -30,6 +32,7 @@ class LeakyReLU(Layer):
         return np.where(x > 0, x, self.negative_slope * x)
 
 
+@compiles_on_devices
 def sigmoid(x: Any) -> Array:
     """`1 / (1 + exp(-x))`, without overflow."""
     x = as_real("sigmoid", x)
@@ -37,18 +40,21 @@ def sigmoid(x: Any) -> Array:
     return np.where(x > 0, 1, small) / (1 + small)
 
 
+@compiles_on_devices
 def silu(x: Any) -> Array:
     """`x * sigmoid(x)`."""
     x = as_real("silu", x)
     return x * sigmoid(x)
 
 
+@compiles_on_devices
 def softplus(x: Any) -> Array:
     """`log(1 + exp(x))`, without overflow."""
     x = as_real("softplus", x)
     return np.where(x > 0, x, 0) + np.log1p(np.exp(np.where(x > 0, -x, x)))
 
 
+@compiles_on_devices
 def gelu(x: Any, approximate: str = "none") -> Array:
     """`x` times the normal distribution function at `x`, or with "tanh" a quicker likeness."""
     x = as_real("gelu", x)
@@ -61,12 +67,14 @@ def gelu(x: Any, approximate: str = "none") -> Array:
     return 0.5 * x * primitive("erfc", x * -math.sqrt(0.5))
 
 
+@compiles_on_devices
 def softmax(x: Any, axis: int = -1) -> Array:
     """Probabilities along `axis` that are proportional to `exp(x)`."""
     weights = np.exp(_below_peak(as_real("softmax", x), axis))
     return weights / np.sum(weights, axis, keepdims=True)
 
 
+@compiles_on_devices
 def log_softmax(x: Any, axis: int = -1) -> Array:
     """The logarithm of `softmax`, accurate also where that underflows."""
     shifted = _below_peak(as_real("log_softmax", x), axis)

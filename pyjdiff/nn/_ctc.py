@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from pyjdiff._devices.compiling import compiles_on_devices
+from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import explain
 from pyjdiff._numpy.creation import operand
 from pyjdiff._tracing.tape import bind, guard
@@ -78,6 +80,7 @@ def _log_probabilities(logits: Array) -> Array:
         return log_softmax(logits)
 
 
+@compiles_on_devices
 def ctc_loss(
     logits: Any, labels: Any, input_lengths: Any, label_lengths: Any, blank: int = 0
 ) -> Array:
@@ -108,6 +111,7 @@ def ctc_loss(
     return wrap(losses, ARRAY if given.batch else NUMPY_SCALAR)
 
 
+@follows_devices
 def ctc_greedy_decode(logits: Any, input_lengths: Any = None, blank: int = 0) -> list[Any]:
     """For each sequence, the label that its likeliest path spells, as a list of classes.
 
@@ -119,6 +123,7 @@ def ctc_greedy_decode(logits: Any, input_lengths: Any = None, blank: int = 0) ->
     return found if given.batch else found[0]
 
 
+@follows_devices
 def ctc_beam_decode(
     logits: Any, input_lengths: Any = None, blank: int = 0, beam_width: int = 16
 ) -> list[Any]:

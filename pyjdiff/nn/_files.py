@@ -1,12 +1,9 @@
 """Trees as safetensors files. `docs/nn.md` describes the format."""
 
-import contextlib
 import copy
 import dataclasses
 import json
 import os
-import shutil
-import uuid
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import explain
 from pyjdiff._extras import import_extra
 from pyjdiff._structure import Structure, flatten
 from pyjdiff._tracing.tape import refuse
 from pyjdiff._tracing.tracer import Tracer, lift
+from pyjdiff._writing import write_atomically
 
 VERSION = "1"
 _VERSION_KEY, _TREE_KEY = "pyjdiff.version", "pyjdiff.tree"
@@ -33,6 +32,7 @@ _DTYPES = {
 Place = tuple[Any, ...]
 
 
+@follows_devices
 def save(path: str | os.PathLike[str], tree: Any) -> None:
     """Write a tree of arrays, numbers and strings as a safetensors file.
 
@@ -42,9 +42,10 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     library = import_extra("safetensors.numpy", "pjd.nn.save", "nn")
     tensors: dict[str, Any] = {}
     layout = json.dumps(_encode(tree, (), tensors), separators=(",", ":"))
-    _write_atomically(path, library.save(tensors, {_VERSION_KEY: VERSION, _TREE_KEY: layout}))
+    write_atomically(path, library.save(tensors, {_VERSION_KEY: VERSION, _TREE_KEY: layout}))
 
 
+@follows_devices
 def load(path: str | os.PathLike[str], like: Any = None) -> Any:
     """The tree that `save` wrote, or the flat dict of arrays in any other safetensors file.
 
@@ -76,24 +77,6 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
             way_out = "Save it again; safetensors.numpy.load_file reads the bare tensors."
             raise ValueError(explain(cause, way_out)) from None
     return tree if like is None else _fitted(path, tree, like, ())
-
-
-def _write_atomically(path: str | os.PathLike[str], contents: bytes) -> None:
-    target = Path(path).resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(target, partial)
-            file.write(contents)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
-    except OSError as error:  # named after the user's file, not the temporary one
-        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
 
 
 def _advice(contents: bytes) -> str:

@@ -33,6 +33,8 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
 
+from pyjdiff._devices.compiling import compiles_on_devices
+from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import explain
 from pyjdiff._eval_shape import ShapeDtype
 from pyjdiff._intercept.callees import intercept
@@ -113,7 +115,7 @@ def entry_point(method: Method) -> Method:
         compute = functools.partial(method, self, params, x, *args, **kwargs)
         return compute() if self._holds_layers else _calls.run(self, params, x, compute)
 
-    return cast(Method, call)
+    return cast(Method, compiles_on_devices(call))
 
 
 class Layer:
@@ -124,6 +126,7 @@ class Layer:
     #: lacks is refused, since ignoring it would quietly compute another model.
     _parameter_names = "weight|bias"
 
+    @follows_devices
     def init(self, rng: np.random.Generator, x: Any) -> Arrays:
         """New parameters for inputs like `x`, of which only the shape and dtype are read.
 
@@ -134,6 +137,7 @@ class Layer:
         dtype = self._dtype(x)
         return {name: p.draw(rng, p.shape).astype(dtype) for name, p in self._parameters(x).items()}
 
+    @follows_devices
     def init_buffers(self, x: Any) -> Arrays:
         """The running statistics before any training, for inputs like `x`."""
         return self._buffers(describe(x))

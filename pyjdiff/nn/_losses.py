@@ -4,6 +4,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from pyjdiff._devices.compiling import compiles_on_devices
 from pyjdiff._errors import explain
 from pyjdiff._ir import Shape
 from pyjdiff._scipy.arrays import times
@@ -12,6 +13,7 @@ from pyjdiff.nn._layer import Array, as_operand
 from pyjdiff.nn._operands import as_real, first_invalid, is_zero, number_within
 
 
+@compiles_on_devices
 def mse_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Array:
     """The squared error. `reduction` is "mean", "sum" or "none", as for every loss."""
     predictions, targets = _pair("mse_loss", predictions, targets)
@@ -19,12 +21,14 @@ def mse_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Arra
     return _reduce(error * error, reduction)
 
 
+@compiles_on_devices
 def l1_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Array:
     """The absolute error."""
     predictions, targets = _pair("l1_loss", predictions, targets)
     return _reduce(abs(predictions - targets), reduction)
 
 
+@compiles_on_devices
 def huber_loss(
     predictions: Any, targets: Any, *, delta: float = 1.0, reduction: str = "mean"
 ) -> Array:
@@ -36,6 +40,7 @@ def huber_loss(
     return _reduce(clipped * (error - 0.5 * clipped), reduction)
 
 
+@compiles_on_devices
 def pinball_loss(
     predictions: Any, targets: Any, quantiles: Any, *, reduction: str = "mean"
 ) -> Array:
@@ -61,6 +66,7 @@ def pinball_loss(
     return _reduce(np.maximum(quantiles * error, (quantiles - 1) * error), reduction)
 
 
+@compiles_on_devices
 def binary_cross_entropy_with_logits(
     logits: Any, targets: Any, *, reduction: str = "mean"
 ) -> Array:
@@ -71,6 +77,7 @@ def binary_cross_entropy_with_logits(
     return _reduce(np.where(positive, 1 - targets, -targets) * logits + remainder, reduction)
 
 
+@compiles_on_devices
 def cross_entropy(
     logits: Any,
     labels: Any,

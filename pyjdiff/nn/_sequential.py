@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import explain, name_of
 from pyjdiff._eval_shape import ShapeDtype, eval_shape
 from pyjdiff._intercept.callees import intercept
@@ -47,6 +48,7 @@ class Sequential(Layer):
     def __repr__(self) -> str:
         return f"Sequential([{', '.join(map(repr, self._layers.values()))}])"
 
+    @follows_devices
     def init(self, rng: np.random.Generator, x: Any) -> Arrays:
         check_generator("Sequential.init", rng)
         return self._collect(describe(x), lambda layer, x: layer.init(rng, x))

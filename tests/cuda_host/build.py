@@ -78,4 +78,6 @@ def module(source, names, options, sanitizer):
     flags = [option for option in options if option.startswith(("-D", "-I", "-O"))]
     checks = ["-g1", *SANITIZERS[sanitizer][0]] if sanitizer else []
     # Modules must not share a template's variables just because their kernels share a name.
-    return _library(text, ["-O0", "-w", "-fno-gnu-unique", *flags, *checks, str(scheduler(sanitizer))])
+    return _library(
+        text, ["-O0", "-w", "-fno-gnu-unique", *flags, *checks, str(scheduler(sanitizer))]
+    )

@@ -1,0 +1,103 @@
+"""Programs on a device. Julia differentiates and optimises them, and `gpu/` runs the result."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import re
+from collections.abc import Callable, Container, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pyjdiff._bridge import calls
+from pyjdiff._devices.arrays import moved, placed, to_host
+from pyjdiff._errors import DifferentiationError, GuardFailed, UndefinedGradient
+from pyjdiff._ir import IR, Statement, leaf_values, nest
+from pyjdiff._nans import DEBUGGING
+from pyjdiff._source import describe
+
+if TYPE_CHECKING:
+    from pyjdiff._executable import Executable
+
+#: Their results are fixed only up to signs or an order, which LAPACK and cuSOLVER choose apart.
+_AMBIGUOUS = frozenset(("eig", "eigh", "svd", "qr", "complement"))
+
+
+def statements_in(program: IR) -> Iterator[Statement]:
+    for statement in program.statements:
+        for param in statement.params:
+            if type(param) is IR:
+                yield from statements_in(param)
+        yield statement
+
+
+def require_primitives(
+    program: IR, supported: Container[str], purpose: str, text: Callable[[], str] = str
+) -> None:
+    """`text` gives the printed program, which alone has the names of opaque calls."""
+    for op, _, _, _, source in statements_in(program):
+        if op not in supported:
+            calls_out = re.findall(r"= opaque\((?:[^,\n]*%\d+, )*(.*?)\)(?:  #.*)?$", text(), re.M)
+            what = f"calls {calls_out[0]}" if op == "opaque" and calls_out else f"holds {op}"
+            raise DifferentiationError(
+                f"The program {what}, which cannot {purpose}.\n{describe(source)}\n"
+                "Write this step with other functions, or compute it outside and pass it in."
+            )
+
+
+def executor_for(program: IR, device: int, text: Callable[[], str] = str) -> Any:
+    """For an optimised program."""
+    module = importlib.import_module("pyjdiff._gpu.executor")
+    require_primitives(program, module.SUPPORTED, "run on a GPU", text)
+    return module.Executor(program, device)
+
+
+def upload_constants(constants: list[Any], device: int) -> list[Any]:
+    """They are complete on return, since later runs may be in any stream."""
+    with placed(device):
+        arrays = [moved(np.asarray(constant, order="C"), device) for constant in constants]
+        if arrays:
+            importlib.import_module("cupy").cuda.get_current_stream().synchronize()
+    return arrays
+
+
+class DeviceExecutable:
+    #: After any of these the host computes again, and raises NumPy's or Julia's own error.
+    stops = (GuardFailed, IndexError, UndefinedGradient)
+
+    def __init__(self, host: Executable, device: int) -> None:
+        self._host, self._device = host, device
+        self._load()
+
+    def _load(self) -> None:
+        rules, program = calls.generations().rules, self._host.optimised()
+        self.executor, self._rules = executor_for(program, self._device, self._host.text), rules
+        self.is_ambiguous = any(s.op in _AMBIGUOUS for s in statements_in(program))
+
+    def run(self, arrays: list[Any]) -> list[Any]:
+        if DEBUGGING.get():
+            return [moved(y, self._device) for y in self._host.run(list(map(to_host, arrays)))]
+        if self._rules != calls.generations().rules:
+            self._load()
+        return self.executor.run(arrays)
+
+
+@functools.lru_cache(maxsize=128)
+def on_device(host: Executable, device: int) -> DeviceExecutable:
+    return DeviceExecutable(host, device)
+
+
+def run_traced(host: Executable, device: int, values: Any) -> Any:
+    """For a transform without `jit`, which has the values of its trace on the host.
+
+    A gradient must be of the very vectors that the trace computed, so some programs stay there.
+    """
+    executable = on_device(host, device)
+    if not executable.is_ambiguous:
+        try:
+            outputs = executable.run([np.asarray(leaf) for leaf in leaf_values(tuple(values))])
+            return nest(host.output_type, map(to_host, outputs))
+        except executable.stops:
+            pass
+    return host(*values)

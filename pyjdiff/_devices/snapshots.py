@@ -1,0 +1,40 @@
+"""A traced function whose arguments, constants and results are on a device."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._devices.arrays import moved
+from pyjdiff._devices.running import on_device, upload_constants
+from pyjdiff._executable import load
+from pyjdiff._snapshot import Call, Snapshot
+from pyjdiff._tracing.tracer import PYTHON_NUMBER, Kind
+
+
+@dataclass
+class DeviceSnapshot(Snapshot):
+    device: int = 0
+
+    def result(self, call: Call, outputs: list[Any], convert: Any = None) -> Any:
+        return super().result(call, outputs, self._converted)
+
+    def _converted(self, value: Any, kind: Kind) -> Any:
+        """CuPy has no scalars."""
+        if kind is PYTHON_NUMBER:
+            return value.item()
+        return moved(value, self.device) if type(value) is np.ndarray else value
+
+
+def place(snapshot: Snapshot, device: int | None) -> Snapshot:
+    if device is None:
+        return snapshot
+    parts = {field.name: getattr(snapshot, field.name) for field in fields(snapshot) if field.init}
+    if snapshot.unrepeatable is None:
+        parts["constants"] = upload_constants(snapshot.constants, device)
+    return DeviceSnapshot(**parts, device=device)
+
+
+def executable_of(snapshot: Snapshot) -> Any:
+    host = load(snapshot.program)
+    return on_device(host, snapshot.device) if isinstance(snapshot, DeviceSnapshot) else host

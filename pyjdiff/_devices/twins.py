@@ -1,0 +1,135 @@
+"""Code written against CuPy, in a trace: each function is NumPy's or SciPy's of that name."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._devices.arrays import PLACEMENT, STANDING_IN, is_device_array
+from pyjdiff._errors import name_of
+from pyjdiff._intercept.draws import forbid_replay
+from pyjdiff._numpy.dispatch import dispatch, map_arrays
+from pyjdiff._tracing.memory import owner_of
+from pyjdiff._tracing.tape import Tape, refuse
+from pyjdiff._tracing.tracer import Tracer, lift
+
+Function = Callable[..., Any]
+
+_NUMPY_MODULES = ("", ".linalg", ".fft", ".lib.stride_tricks", ".polynomial.polynomial")
+_SCIPY_MODULES = "special linalg fft signal ndimage stats spatial.distance".split()
+_MODULES = {f"cupy{name}": f"numpy{name}" for name in _NUMPY_MODULES}
+_MODULES |= {f"cupyx.scipy.{name}": f"scipy.{name}" for name in _SCIPY_MODULES}
+
+_VALUES = (Tracer, np.ndarray, np.generic)
+
+
+class Face:
+    """For the attributes of a value that the traced code takes for a cupy array."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, array: Any, device: int) -> None:
+        object.__setattr__(self, "parts", (array, device))
+
+    def __getattribute__(self, name: str) -> Any:
+        array, device = object.__getattribute__(self, "parts")
+        if name == "get":
+            return lambda stream=None, order="C", blocking=True: np.copy(array, order)
+        if name == "set":
+            return lambda arr, stream=None: dispatch(np.copyto, (array, arr), {})
+        if name == "device":
+            return sys.modules["cupy"].cuda.Device(device)
+        return getattr(array, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(object.__getattribute__(self, "parts")[0], name, value)
+
+
+def face_of(owner: Any) -> Face | None:
+    if is_device_array(owner):
+        return Face(lift(owner), owner.device.id)
+    if PLACEMENT.device is not None and issubclass(type(owner), _VALUES):
+        return Face(lift(owner), PLACEMENT.device)
+    return None
+
+
+def passes_for(value: Any, kinds: Any) -> bool:
+    """Whether `value` would be an instance of `kinds`, as the cupy array that it stands for."""
+    on_device = PLACEMENT.device is not None and isinstance(value, _VALUES)
+    return on_device and issubclass(sys.modules["cupy"].ndarray, kinds)
+
+
+def is_cupys(f: Any, module: str) -> bool:
+    packages = module, type(f).__module__, type(getattr(f, "__self__", None)).__module__
+    return any(name.partition(".")[0] in ("cupy", "cupyx") for name in packages)
+
+
+@functools.cache
+def _names_in(module: str) -> dict[int, list[str]]:
+    names: dict[int, list[str]] = {}
+    for name, member in vars(sys.modules[module]).items():
+        names.setdefault(id(member), []).append(name)
+    return names
+
+
+def twin_of(f: Any) -> Any:
+    """The function in NumPy or SciPy that CuPy's `f` imitates, or None."""
+    owner = getattr(f, "__self__", None)
+    if isinstance(owner, sys.modules["cupy"].ufunc):
+        return getattr(twin_of(owner), f.__name__, None)
+    if f is getattr(sys.modules.get("cupyx"), "scatter_add", None):
+        return np.add.at
+    for module, original in _MODULES.items():
+        for name in _names_in(module).get(id(f), ()) if module in sys.modules else ():
+            if callable(twin := getattr(importlib.import_module(original), name, None)):
+                return twin
+    return None
+
+
+def _array_module(*args: Any) -> Any:
+    on_device = PLACEMENT.device is not None or any(map(is_device_array, args))
+    return sys.modules["cupy"] if on_device else np
+
+
+def _call_twin(twin: Function, converts: bool, /, *args: Any, **kwargs: Any) -> Any:
+    kwargs.pop("blocking", None)
+    first = lift(args[0]) if converts and args else None
+    if type(first) is np.ndarray and id(owner_of(first)) not in STANDING_IN:
+        args = first.copy("K"), *args[1:]  # as an upload would, so that writes do not reach it
+    result = twin(*args, **kwargs)
+    if type(result) is np.ndarray and result.base is None:
+        STANDING_IN[id(result)] = result
+    return result
+
+
+def _call_without_twin(tape: Tape, f: Function, module: str, /, *args: Any, **kwargs: Any) -> Any:
+    def reject(array: Any) -> Any:
+        refuse(
+            f"CuPy's {name_of(f)} has no counterpart in NumPy or SciPy, so it cannot be traced.",
+            "Write this step with functions that they have too, or call it outside and pass its "
+            "result in.",
+        )
+
+    map_arrays(reject, (args, kwargs))
+    if "cupy.random" in f"{module} {type(getattr(f, '__self__', None)).__module__}":
+        forbid_replay(tape)
+    return f(*args, **kwargs)
+
+
+def intercept_cupy(intercept: Function, tape: Tape, f: Any, module: str) -> Any:
+    cupy, owner = sys.modules["cupy"], getattr(f, "__self__", None)
+    if is_device_array(owner):
+        return intercept(getattr(face_of(owner), f.__name__))
+    if f is cupy.get_array_module:
+        return _array_module
+    if f is cupy.asnumpy:
+        return lambda a, stream=None, order="C", blocking=True: intercept(np.array)(a, order=order)
+    if type(f).__name__ == "Fusion":  # what cupy.fuse makes of a function
+        return intercept(f.func)
+    if (twin := twin_of(f)) is not None:
+        converts = twin is np.asarray or twin is np.asanyarray
+        return functools.partial(_call_twin, intercept(twin), converts)
+    return functools.partial(_call_without_twin, tape, f, module)
