@@ -107,6 +107,20 @@ def bind_subprogram(op: str, operands: Sequence[Value], result: Type, *params: A
     return bind_known(op, operands, value, *params)
 
 
+def bind_blank(op: str, operands: Sequence[Value], result: Type, *params: Any) -> Value:
+    """`bind_subprogram` for the last statement of a trace, whose value may never be asked for."""
+    tape, values = CURRENT.tape, [value_of(operand) for operand in operands]
+    blanks = [np.empty(type_.shape, type_.dtype) for type_ in leaf_types(result)]
+
+    def fill() -> None:
+        for blank, value in zip(blanks, leaf_values(_compute(op, values, result, params))):
+            blank[...] = value
+
+    assert tape is not None
+    tape.fill_results = fill
+    return bind_known(op, operands, nest(result, iter(blanks)), *params)
+
+
 def _compute(op: str, values: Sequence[Any], result: Type, params: tuple[Any, ...]) -> Any:
     nowhere: Source = ("", 0)
     statements = [Statement("input", (), (), type_of(value), nowhere) for value in values]

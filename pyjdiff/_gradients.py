@@ -11,7 +11,7 @@ import numpy as np
 from pyjdiff._control.unreached import bind_unless_endless
 from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import check_callable, explain, name_of
-from pyjdiff._executable import bind_subprogram
+from pyjdiff._executable import bind_blank, bind_subprogram
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import IR, TupleType, leaf_types
 from pyjdiff._nans import DEBUGGING
@@ -37,7 +37,7 @@ from pyjdiff._tracing.session import (
     replace_tracers,
     unpack,
 )
-from pyjdiff._tracing.tape import Node, Value, bind, cast
+from pyjdiff._tracing.tape import CURRENT, Node, Value, bind, cast
 from pyjdiff._tracing.tracer import Kind, Tracer, kind_of, lift, node_of, peek, wrap
 
 Function = Callable[..., Any]
@@ -57,12 +57,12 @@ class _Pullback:
     def live_inputs(self) -> list[Value]:
         return [x.value if type(x) is Node and not x.tape.live else x for x in self.inputs]
 
-    def __call__(self, cotangent: Value) -> tuple[Any, ...]:
+    def __call__(self, cotangent: Value, binder: Function = bind_unless_endless) -> tuple[Any, ...]:
         assert self.arguments is not None
         count = len(self.arguments[2])
         result = TupleType(tuple(s.type for s in self.program.statements[:count]))
         operands = [cotangent, *self.live_inputs()]
-        packed = bind_unless_endless("pullback", operands, result, self.program, count)
+        packed = binder("pullback", operands, result, self.program, count)
         return unflatten(self.arguments, map(wrap, unpack(self.arguments, packed), self.kinds))
 
 
@@ -82,7 +82,7 @@ def _trace(
     if extras := extra_attributes(structure):
         cause = f"{extras[0]} is not a field, and if it was derived from one its gradient is lost."
         raise TypeError(explain(cause, "Make it a property, or a field of the dataclass."))
-    with current_or_new_tape((args, kwargs)) as (tape, outermost):
+    with current_or_new_tape((args, kwargs) if kwargs else args) as (tape, outermost):
         values = map(_own_value, leaves)
         operands = [pack(child, values) for child in structure[2]]
         if not outermost:
@@ -139,6 +139,8 @@ def _reject_leaves(f: Function, args: tuple[Any, ...], positions: Sequence[int])
 
 
 def positions_of(f: Function, argnums: Argnums, count: int) -> list[int]:
+    if type(argnums) is int and 0 <= argnums < count:
+        return [argnums]
     numbers = argnums if isinstance(argnums, Sequence) else [argnums]
     positions = [operator.index(number) for number in numbers]
     if not all(-count <= position < count for position in positions):
@@ -174,22 +176,29 @@ def _scalar_loss(f: Function, has_aux: bool, result: Any) -> Any:
     raise TypeError(explain(cause, way_out))
 
 
+def _with_gradient(
+    caller: Function, f: Function, argnums: Argnums, has_aux: bool, args: Any, kwargs: Any
+) -> tuple[Any, Any]:
+    tape, positions = CURRENT.tape, positions_of(f, argnums, len(args))
+    is_last = tape is not None and tape.compiled_function is caller and not tape.regions
+    loss_of = functools.partial(_scalar_loss, f, has_aux)
+    result, _, pullback = _trace(f, args, kwargs, positions, loss_of)
+    (loss_type,) = leaf_types(pullback.program.output_type)
+    gradients = pullback(loss_type.dtype.type(1), bind_blank if is_last else bind_unless_endless)
+    return result, gradients if isinstance(argnums, Sequence) else gradients[0]
+
+
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """A function that returns `(f(*args), gradient)`, with the gradient as in `grad`.
 
     With `has_aux`, it returns `((value, aux), gradient)`.
     """
     check_callable(f, "value_and_grad")
-    loss_of = functools.partial(_scalar_loss, f, has_aux)
 
     @functools.wraps(f, updated=())
     @follows_devices
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        positions = positions_of(f, argnums, len(args))
-        result, _, pullback = _trace(f, args, kwargs, positions, loss_of)
-        (loss_type,) = leaf_types(pullback.program.output_type)
-        gradients = pullback(loss_type.dtype.type(1))
-        return result, gradients if isinstance(argnums, Sequence) else gradients[0]
+        return _with_gradient(value_and_gradient, f, argnums, has_aux, args, kwargs)
 
     return value_and_gradient
 
@@ -204,11 +213,11 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     `f` is traced on every call, so it may depend on any Python state. For speed, use `jit`.
     """
     check_callable(f, "grad")
-    value_and_gradient = value_and_grad(f, argnums, has_aux)
 
     @functools.wraps(f, updated=())
+    @follows_devices
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        result, gradients = value_and_gradient(*args, **kwargs)
+        result, gradients = _with_gradient(gradient, f, argnums, has_aux, args, kwargs)
         return (gradients, result[1]) if has_aux else gradients
 
     return gradient

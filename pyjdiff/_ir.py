@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,12 +56,10 @@ class IR:
     output: int
     output_type: Type
 
-    @cached_property
-    def _hash(self) -> int:
-        return hash((self.statements, self.output))
-
     def __hash__(self) -> int:
-        return self._hash
+        if (known := vars(self).get("_hash")) is None:
+            known = vars(self)["_hash"] = hash((self.statements, self.output))
+        return known
 
 
 def type_of(value: Any) -> Type:

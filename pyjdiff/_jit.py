@@ -76,7 +76,8 @@ class Compiled:
         except GuardFailed:  # Julia and NumPy rounded to different sides of a comparison
             recorder.rewind()
             return self.f(*args, **kwargs)
-        outputs, snapshot.first_outputs = snapshot.first_outputs, []
+        outputs, snapshot.first_outputs = snapshot.first_outputs, None
+        assert outputs is not None
         self._misses += 1
         if recorder.captured:
             generators = {id(generator): generator for generator in known} | recorder.captured
@@ -97,15 +98,17 @@ class Compiled:
         if snapshot.unrepeatable is None:
             executable = executable_of(snapshot)
             self._keep(call, (snapshot, executable), paths)
-            if is_large := sum(output.nbytes for output in outputs) > MAX_KEPT_BYTES:
-                outputs.clear()
+            held = (*outputs.arrays, *call.arrays) if outputs.fill else outputs.arrays
+            if sum(array.nbytes for array in held) > MAX_KEPT_BYTES:
+                outputs = None
+            del held
             try:
                 return snapshot.run_as_traced(executable, call)  # to round as later calls will
             except executable.stops:
-                if is_large:
+                if outputs is None:
                     recorder.rewind()
                     return self.f(*args, **kwargs)
-        return snapshot.result(call, list(map(np.array, outputs)))
+        return snapshot.result(call, outputs.copies())
 
     def _keep(self, call: Call, path: tuple[Snapshot, Executable], paths: Paths) -> None:
         others = [other for other in paths if other is not path]

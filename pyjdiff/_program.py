@@ -37,7 +37,7 @@ class Program:
     def _trace(self, f: Callable[..., Any], call: Call) -> None:
         with recording_layers() as self._layers, placed(self._device):
             snapshot = take_snapshot(f, call, keywords=False)
-        snapshot.first_outputs = []
+        snapshot.first_outputs = None
         reason = "draws random numbers" if snapshot.draws else snapshot.unrepeatable
         if reason is not None:
             cause = f"{self._name} {reason}, so it is not one fixed program."

@@ -92,6 +92,18 @@ class _Argument(NamedTuple):
     position: int
 
 
+class FirstOutputs(NamedTuple):
+    """Arrays that may share memory, and that may be blank until `fill` is called."""
+
+    arrays: list[Any]
+    fill: Callable[[], None] | None
+
+    def copies(self) -> list[Any]:
+        if self.fill is not None:
+            self.fill()
+        return list(map(np.array, self.arrays))
+
+
 @dataclass
 class Snapshot:
     program: IR
@@ -106,8 +118,8 @@ class Snapshot:
     froze_floats: bool
     #: The generation of Julia's functions, if it holds the statements of any.
     generation: int | None
-    #: The result of the traced call itself, until someone takes it. Its arrays may share memory.
-    first_outputs: list[Any]
+    #: The result of the traced call itself, until someone takes it.
+    first_outputs: FirstOutputs | None
 
     @property
     def is_stale(self) -> bool:
@@ -146,8 +158,10 @@ class Snapshot:
 def take_snapshot(
     f: Callable[..., Any], call: Call, keywords: bool, recorder: Recorder | None = None
 ) -> Snapshot:
+    compiled_function = f if recorder else None
     recorder, random_state = recorder or Recorder(), random.getstate()
     with tracing(replayed=True, arguments=()) as tape, recorder.recording(tape):
+        tape.compiled_function = compiled_function
         leaves = [
             recorder.stand_in(leaf, position) if type(leaf) is Generator else leaf
             for position, leaf in enumerate(_trace_arguments(tape, call))
@@ -183,7 +197,7 @@ def take_snapshot(
             unrepeatable=tape.unrepeatable,
             froze_floats=tape.froze_floats,
             generation=generations().functions if tape.called_julia else None,
-            first_outputs=[value.value for value in values],
+            first_outputs=FirstOutputs([value.value for value in values], tape.fill_results),
         )
 
 

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 #: None for a leaf; otherwise the container's type, what else it takes to rebuild it, and children.
 Structure = tuple[type, Any, tuple["Structure", ...]] | None
 
@@ -25,6 +27,8 @@ def _ordered(keys: Iterable[Any], kind: type) -> list[Any]:
 
 def _open(tree: Any) -> tuple[Any, Iterable[Any]] | None:
     kind = type(tree)
+    if kind is np.ndarray:
+        return None
     if kind is tuple or kind is list:
         return None, tree
     if kind in _DICTS:
@@ -34,7 +38,7 @@ def _open(tree: Any) -> tuple[Any, Iterable[Any]] | None:
         ]
     if tree is None:
         return None, ()
-    if isinstance(tree, tuple) and hasattr(kind, "_fields"):
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return None, tree
     if hasattr(kind, "__dataclass_fields__"):
         return _open_dataclass(tree)

@@ -127,14 +127,15 @@ end
 "Add the statements of `program`, applied to `inputs`. Returns the value of each statement."
 function replay!(builder::Builder, program::Program, inputs::Vector{Traced})
     values = Vector{Traced}(undef, length(program.statements))
-    caller, inputs_read = builder.source, 0
+    caller, inputs_read, keeps_types = builder.source, 0, true
     for (position, statement) in enumerate(program.statements)
         builder.source = statement.source
         values[position] = if statement.op === :input
-            @expect inputs[inputs_read+=1].type == statement.type "a program is applied to the wrong types"
+            keeps_types &= inputs[inputs_read+=1].type == statement.type
             inputs[inputs_read]
         else
-            emit(builder, statement.op, operands(builder, statement, values), statement.params, statement.type)
+            (; op, params, type), args = statement, operands(builder, statement, values)
+            keeps_types ? emit(builder, op, args, params, type) : emit(builder, op, args, params)
         end
     end
     builder.source = caller

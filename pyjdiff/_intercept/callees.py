@@ -24,6 +24,7 @@ from pyjdiff._intercept.rewriting import install_hooks
 from pyjdiff._intercept.watching import call_watched, notice
 from pyjdiff._numpy import dispatch, iteration, polynomials
 from pyjdiff._numpy.methods import METHODS
+from pyjdiff._numpy.shortcuts import SHORTCUTS
 from pyjdiff._numpy.ufuncs import call_ufunc
 from pyjdiff._tracing.promotion import before_write
 from pyjdiff._tracing.tape import CURRENT, Tape, refuse_stale_read
@@ -49,6 +50,8 @@ def intercept(f: Any) -> Any:
     tape = CURRENT.tape
     if tape is None or not callable(f):
         return f
+    if id(f) in SHORTCUTS:
+        return functools.partial(_call_common, tape, f)
     kind = type(f)
     if kind is FunctionType:
         if is_users(f):
@@ -65,6 +68,11 @@ def intercept(f: Any) -> Any:
     elif call is vars(type)["__call__"] and is_users(f.__init__):
         return functools.partial(_construct, f)
     return _intercept_library(tape, f)
+
+
+def _call_common(tape: Tape, f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    result = SHORTCUTS[id(f)](*args, **kwargs)
+    return _intercept_library(tape, f)(*args, **kwargs) if result is None else result
 
 
 def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:

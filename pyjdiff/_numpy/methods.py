@@ -22,6 +22,7 @@ from pyjdiff._numpy.dispatch import (
 )
 from pyjdiff._numpy.flat import FlatIterator
 from pyjdiff._numpy.python_numbers import as_python_number, guard_python_arithmetic
+from pyjdiff._numpy.shortcuts import FLOAT_OPS, element, on_floats
 from pyjdiff._numpy.ufuncs import call_ufunc, is_primitive, record
 from pyjdiff._source import library_caller
 from pyjdiff._tracing.tape import refuse
@@ -79,19 +80,25 @@ def _repeats_sequence(args: tuple[Any, ...]) -> bool:
 
 def _define_operator(name: str, ufunc: np.ufunc, arithmetic: bool = True) -> None:
     function = getattr(operator, f"__{name}__")
-    _special(name, lambda *args: _operate(function, ufunc, *args))
+    op = FLOAT_OPS.get(ufunc)
+
+    def operate(*args: Any) -> Any:
+        result = op and on_floats(op, function, *args)
+        return _operate(function, ufunc, *args) if result is None else result
+
+    _special(name, operate)
     if not arithmetic:
         return
 
     def in_place(self: Tracer, other: Any) -> Any:
         if not is_live(self):
             return getattr(operator, f"__i{name}__")(lift(self), other)
-        result = _operate(function, ufunc, self, other)
+        result = operate(self, other)
         if self._kind is not ARRAY or result is NotImplemented:
             return result
         return store_output(self, result)
 
-    _special(f"r{name}", lambda self, other: _operate(function, ufunc, other, self))
+    _special(f"r{name}", lambda self, other: operate(other, self))
     _special(f"i{name}", in_place)
 
 
@@ -115,7 +122,14 @@ _special("rdivmod", lambda self, other: (other // self, other % self))
 
 _special("array_function", lambda _, f, types, args, kwargs: dispatch(f, args, kwargs))
 _special("array_ufunc", lambda _, ufunc, method, *a, **k: call_ufunc(ufunc, method, *a, **k))
-_special("getitem", indexing.getitem)
+
+
+def _getitem(self: Tracer, key: Any) -> Array:
+    result = element(self, key) if type(key) is int else None
+    return indexing.getitem(self, key) if result is None else result
+
+
+_special("getitem", _getitem)
 _special("setitem", indexing.setitem)
 _special("len", lambda self: len(peek(self)))
 _special("contains", lambda self, item: bool(np.any(self == item)))

@@ -12,12 +12,15 @@ from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import Array, implements, peek_all, run_plain
 from pyjdiff._numpy.shapes import permuted, reshaped, static
 from pyjdiff._tracing.session import check_plain
-from pyjdiff._tracing.tape import bind_known, broadcast_to, cast, reshape
+from pyjdiff._tracing.tape import bind_known, broadcast_to, cast, computed_once, reshape
 from pyjdiff._tracing.tracer import kind_of, view_of, wrap
 from pyjdiff._tracing.views import StridedGather
 
 #: An array, and a label for each of its axes.
 Term = tuple[Array, list[Any]]
+
+#: With this many multiplications, a product is better kept for its gradient than done again.
+_COSTLY_PRODUCT = 50_000
 
 
 @implements(np.matmul, direct=True)
@@ -32,6 +35,8 @@ def matmul(x1: Any, x2: Any) -> Array:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = broadcast_to(a, batch + a.shape[-2:]), broadcast_to(b, batch + b.shape[-2:])
     product = bind_known("matmul", (a, b), expected.reshape(*batch, a.shape[-2], b.shape[-1]))
+    if expected.size * a.shape[-1] >= _COSTLY_PRODUCT:
+        product = computed_once(product)
     return wrap(reshape(product, expected.shape), kind_of(expected))
 
 

@@ -53,7 +53,7 @@ def record(ufunc: np.ufunc, compute: Callable[..., Any], args: tuple[Any, ...]) 
         refuse_dtype(dtype)
     values = [_operand_as(arg, dtype) for arg in args]
     if ufunc is np.power:
-        node = _power(values[0], values[1], value)
+        node = bind_power(values[0], values[1], value)
     elif ufunc in _SWAPPED:
         node = bind_known(_SWAPPED[ufunc], values[::-1], value)
     else:
@@ -83,7 +83,7 @@ def _operand_as(arg: Any, dtype: np.dtype[Any]) -> Value:
     return dtype.type(arg) if type(arg) in _PYTHON_NUMBERS else cast(operand(arg), dtype)
 
 
-def _power(base: Value, exponent: Value, value: Any) -> Value:
+def bind_power(base: Value, exponent: Value, value: Any) -> Value:
     if type(exponent) is Node and exponent.dtype.kind == "i":  # NumPy refuses negative ones
         guard(bind("less", (exponent, exponent.dtype.type(0))))
     elif type(exponent) is not Node and exponent.ndim == 0:

@@ -14,7 +14,7 @@ from pyjdiff._structure import Structure, flatten, unflatten
 from pyjdiff._tracing.memory import owner_of
 from pyjdiff._tracing.promotion import check_promotions, settle_writes
 from pyjdiff._tracing.tape import CURRENT, Tape, Value, bind, refuse, refuse_dtype
-from pyjdiff._tracing.tracer import Tracer, lift, node_of, peek
+from pyjdiff._tracing.tracer import Tracer, is_live, lift, node_of, peek
 
 _PLAIN_ARRAYS = (np.ndarray, np.memmap)
 
@@ -132,7 +132,7 @@ def replace_tracers(tree: Any, replace: Callable[..., Any]) -> Any:
 
 def plain_results(tree: Any) -> Any:
     """What the outermost transform returns."""
-    return replace_tracers(tree, _final_value)
+    return _final_value(tree) if is_live(tree) else replace_tracers(tree, _final_value)
 
 
 def _final_value(tracer: Tracer) -> Any:

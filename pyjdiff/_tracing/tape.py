@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
@@ -23,6 +23,9 @@ from pyjdiff._tracing.memory import has_poison, owner_of, same_bits
 
 #: Constants up to this many bytes are shared by value; larger ones by identity.
 _SMALL_CONSTANT = 128
+
+#: Makes a named tuple in half the time that its constructor takes.
+_build: Any = tuple.__new__
 
 
 class Node:
@@ -106,6 +109,8 @@ class Tape:
         #: Under `eval_shape`, what gives stand-ins for the values that are not computed.
         self.shapes_only: Any = None
         self._constants: dict[Any, Node] = {}
+        #: The elements read from vectors since a region last opened or closed, by vector and index.
+        self.elements: dict[tuple[int, int], Node] = {}
         #: Arrays that traced writes overwrite in place, by id.
         self.scratch: dict[int, Any] = {}
         #: Plain arrays that have been written into, by the id of the memory's owner.
@@ -123,6 +128,10 @@ class Tape:
         self.called_julia = False
         #: Whether a traced float was turned into text, from which it could be read back.
         self.showed_floats = False
+        #: The function that `jit` compiles. Nothing but the compiled program needs its results.
+        self.compiled_function: Any = None
+        #: If it left their values blank, what fills them in.
+        self.fill_results: Callable[[], None] | None = None
         #: Called once the trace has ended.
         self.on_close: list[Any] = []
 
@@ -132,18 +141,19 @@ class Tape:
 
     def record(self, op: str, nodes: Sequence[Node], params: tuple[Any, ...], value: Any) -> Node:
         regions = self.shapes_only.bit if self.shapes_only and nodes else 0
+        args = []
         for node in nodes:
             regions |= node.regions
+            args.append(node.id)
         if type(value) is tuple:
             type_ = type_of(value)
         else:
-            if value.dtype not in DTYPES:
-                refuse_dtype(value.dtype)
-            type_ = ArrayType(value.dtype, value.shape)
-            if value.dtype.kind not in "fc" or op == "stop_gradient":
+            if (dtype := value.dtype) not in DTYPES:
+                refuse_dtype(dtype)
+            type_ = _build(ArrayType, (dtype, value.shape, "cpu"))
+            if dtype.kind not in "fc" or op == "stop_gradient":
                 regions &= self.mapped_regions
-        args = tuple([node.id for node in nodes])
-        self.statements.append(Statement(op, args, params, type_, user_source()))
+        self.statements.append(_build(Statement, (op, tuple(args), params, type_, user_source())))
         return Node(self, len(self.statements) - 1, value, regions)
 
     def read(self, value: Value) -> Node:
@@ -205,12 +215,14 @@ class Tape:
         for node in region.inputs:
             node.regions |= region.bit
         self.regions.append(region)
+        self.elements = {}
         self.open_regions |= region.bit
         self.mapped_regions |= region.bit * mapped
         try:
             yield region
         finally:
             self.regions.pop()
+            self.elements = {}
             self.open_regions &= ~region.bit
 
     def program(self, output: Node) -> IR:
@@ -237,6 +249,7 @@ class Tape:
 
     def forget(self, start: int) -> None:
         """Blank the statements from `start` on. They must include no shared constant."""
+        self.elements = {}
         for id_ in range(start, len(self.statements)):
             self.statements[id_] = NOTHING
             self.inputs.pop(id_, None)
@@ -245,8 +258,8 @@ class Tape:
     def close(self) -> None:
         """Let go of everything, since a stored tracer keeps its tape alive."""
         self.live = False
-        self.statements, self.inputs, self._constants = [], {}, {}
-        self.scratch, self.promotions, self.refusal = {}, {}, None
+        self.statements, self.inputs, self._constants, self.elements = [], {}, {}, {}
+        self.scratch, self.promotions, self.refusal, self.fill_results = {}, {}, None, None
         self.arguments, self.backups, self.expired = {}, [], set()
         while self.on_close:
             self.on_close.pop()()
@@ -300,6 +313,16 @@ def bind_known(op: str, operands: Sequence[Value], value: Any, *params: Any) -> 
     if tape is None:
         return value
     return tape.record(op, [tape.read(operand) for operand in operands], params, value)
+
+
+def computed_once(value: Value) -> Value:
+    """`value`, which a program that runs only at the traced point then takes as an input."""
+    if type(value) is not Node or not value.is_differentiated:
+        return value
+    tape = value.tape
+    if tape.replayed or tape.shapes_only or tape.scope is not None or len(tape.regions) != 1:
+        return value
+    return tape.record("known", [tape.read(value), tape.input(value.value)], (), value.value)
 
 
 def cast(value: Value, dtype: np.dtype[Any]) -> Value:
