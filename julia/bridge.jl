@@ -61,7 +61,7 @@ function plan_statistics(message::JsonObject)
         "compiled_loops" => count(kernel -> kernel.compiled != C_NULL, kernels),
         "parallel_loops" => count(step -> step isa ParallelLoop, plan.steps),
         "regions" => length(regions),
-        "scalar_instructions" => sum(step -> step isa ScalarBlock ? length(step.instructions) : 0, steps; init=0),
+        "scalar_instructions" => sum(step -> step isa ScalarRun ? length(step.instructions) : 0, steps; init=0),
         "arena_bytes" => plan.arena_bytes,
     )
 end

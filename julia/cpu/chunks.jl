@@ -66,8 +66,13 @@ function (chunks::RunChunks)(bases::Vector{Address}, scratch::Address)
     return nothing
 end
 
-"The axes of an array of `rank`, with `axis` first."
-leading(axis::Int, rank::Int) = [axis; 0:axis-1; axis+1:rank-1]
+"The order in memory of the zero-based axes of a result: the cut one, and then the others as in a temporary."
+function chunked_order(shape::Ints, axis::Int)
+    others = filter(!=(axis), 0:length(shape)-1)
+    longest = isempty(others) ? axis : argmax(other -> shape[other+1], reverse(others))
+    is_short = !isempty(others) && shape[last(others)+1] < LONG_ROW <= shape[longest+1]
+    return is_short ? [axis; filter(!=(longest), others); longest] : [axis; others]
+end
 
 chunk_shape(shape::Ints, axis::Int, units::Int, chunk::Int) = axis < 0 ? shape : with_entry(shape, axis, shape[axis+1] ÷ units * chunk)
 
@@ -98,7 +103,7 @@ function chunk_program(program::Program, (; members, cuts, units)::Region, chunk
     outputs = map(escaping) do position
         axis = cuts[position-members.start+1].result
         y = values[(position, axis)]
-        axis < 0 ? y : permute(y, leading(axis, rank_of(y)))
+        axis < 0 ? y : permute(y, chunked_order((statements[position].type::ArrayType).shape, axis))
     end
     return finish(make_tuple(builder, Vector{Traced}(outputs))), origins
 end
@@ -128,7 +133,7 @@ function lower_region!(lowering::Lowering, region::Region)
             used = restride(rows, [threads; shape], [rows.strides[1]; dense_strides(shape, rows.dtype)])
             push!(finishes, () -> cast_view(lowering, reduce!(lowering, combine, :copy, [used], [0]), dtype))
         else
-            result = ordered_array(dtype, shape, leading(axis, length(shape)) .+ 1)
+            result = ordered_array(dtype, shape, chunked_order(shape, axis) .+ 1)
             push!(views, result)
             push!(advances, advance(result, axis))
             push!(finishes, () -> result)

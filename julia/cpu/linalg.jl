@@ -1,5 +1,5 @@
 # Linear algebra through LAPACK. As in NumPy, each matrix is copied to column-major double precision
-# whatever its dtype, and goes to the same routine, so that pivots and signs are chosen in the same way.
+# whatever its dtype, and goes to the same algorithm, so that pivots and signs are chosen in the same way.
 
 """
 A routine that calls `compute(matrices, option)` on copies of each matrix of its inputs. That returns
@@ -54,10 +54,10 @@ has_zero_pivot(a::Matrix) = any(i -> a[i, i] == 0, axes(a, 1))
 
 function solve_system((a, b)::Vector{Matrix{T}}, structure::Int) where {T}
     if structure == GENERAL
-        _, pivots, _ = LAPACK.getrf!(a; check=false)
-        return has_zero_pivot(a) ? nothing : [LAPACK.getrs!('N', a, pivots, b)]
+        pivots = factor_lu!(a)
+        return has_zero_pivot(a) ? nothing : [solve_factored!(a, pivots, b)]
     end
-    return has_zero_pivot(a) ? nothing : [BLAS.trsm!('L', triangle_flag(structure), 'N', 'N', one(T), a, b)]
+    return has_zero_pivot(a) ? nothing : [solve_triangle!(a, b, structure)]
 end
 
 function chain_solve_system(matrices::Vector{Matrix{T}}, structure::Int) where {T}
@@ -77,7 +77,7 @@ end
 
 "Overwrite `a` by its LU factors. Returns its determinant's sign and logarithm, and the pivots."
 function factor_determinant!(a::Matrix{T}) where {T}
-    _, pivots, _ = LAPACK.getrf!(a; check=false)
+    pivots = factor_lu!(a)
     has_zero_pivot(a) && return zero(T), -Inf, pivots
     parity, logarithm = one(T), 0.0
     for i in axes(a, 1)

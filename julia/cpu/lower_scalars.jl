@@ -162,14 +162,15 @@ end
 
 function scalar_product(lowering::Lowering, (; op, args, type)::Statement)
     (; dtype, shape), depth, code = type::ArrayType, last(type_at(lowering, args[1]).shape), lowering.code
-    0 < depth * prod(shape) <= SCALAR_TERMS * MAX_SCALARS[] || return nothing
-    times, add = scalar_code(op === :matmul ? :multiply : :chain_multiply, dtype, dtype, 2), scalar_code(:add, dtype, dtype, 2)
+    dtype <: Float && 0 < depth * prod(shape) <= SCALAR_TERMS * MAX_SCALARS[] || return nothing
+    first, later = op === :matmul ? (:multiply, :multiply_add) : (:chain_multiply, :chain_multiply_add)
+    times, times_add = scalar_code(first, dtype, dtype, 2), scalar_code(later, dtype, dtype, 3)
     a, b, rows, columns = in_registers(lowering, args[1]), in_registers(lowering, args[2]), shape[end-1], shape[end]
     totals = Vector{Register}(undef, prod(shape))
     for k in 0:depth-1, at in eachindex(totals)
         row, j = divrem(at - 1, columns)
-        term = compute!(code, times, a[row*depth+k+1], b[(row÷rows*depth+k)*columns+j+1])
-        totals[at] = k == 0 ? term : compute!(code, add, totals[at], term)
+        left, right = a[row*depth+k+1], b[(row÷rows*depth+k)*columns+j+1]
+        totals[at] = k == 0 ? compute!(code, times, left, right) : compute!(code, times_add, left, right, totals[at])
     end
     return totals
 end

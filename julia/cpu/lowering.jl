@@ -56,7 +56,7 @@ const LOWERINGS = Dict{Symbol,Function}()
 
 "Lower a program whose input arrays have the given `strides`."
 function lower(program::Program, strides::Vector{Ints}, threads::Int)
-    program, regions = find_regions(program, threads)
+    program, regions = find_regions(with_recomputation(program), threads)
     lowering = Lowering(program, threads)
     inputs_seen = 0
     input_value(type::TupleType) = Any[input_value(element) for element in type.elements]

@@ -1,4 +1,16 @@
-const PlannedStep = Union{TiledLoop,ParallelLoop,Routine,Control,ScalarBlock}
+"Fills a small buffer with the same eight bytes throughout, in less time than a loop takes to start."
+struct Fill
+    base::Int
+    offset::Int
+    words::Int
+    pattern::UInt64
+end
+
+const SMALL_FILL = 4096
+
+run_fill((; base, offset, words, pattern)::Fill, bases::Vector{Address}) = foreach(i -> store!(bases[base] + offset, pattern, i), 1:words)
+
+const PlannedStep = Union{TiledLoop,ParallelLoop,Routine,Control,ScalarRun,Fill}
 
 "A program made ready to run on inputs with particular strides. Its buffers have fixed places."
 struct Plan
@@ -22,8 +34,38 @@ function Plan(program::Program, strides::Vector{Ints}, threads::Int=THREADS[])
         push!(scheduled, item)
     end
     arena_bytes = place_buffers!(scheduled)
-    steps = PlannedStep[item isa Step ? item : parallelise(TiledLoop(item...), item..., threads) for item in scheduled]
+    shared = Dict{Any,Any}()
+    steps = PlannedStep[planned(item, lowering, shared) for item in scheduled]
     return Plan(steps, lowering.constants, arena_bytes)
+end
+
+planned(step::Union{Routine,Control}, ::Lowering, ::Dict) = step
+planned(block::ScalarBlock, ::Lowering, ::Dict) = ScalarRun(block)
+
+function planned((shape, flow)::Tuple{Ints,Dataflow}, lowering::Lowering, shared::Dict)
+    fill = as_fill(flow, lowering.constants)
+    return fill === nothing ? parallelise(sharing_parts(TiledLoop(shape, flow), shared), shape, flow, lowering.threads) : fill
+end
+
+function as_fill((; nodes, loads, stores)::Dataflow, constants::Vector{UInt64})
+    length(nodes) == length(stores) == 1 && only(loads).buffer.base == CONSTANTS || return nothing
+    (; output, combine) = only(stores)[2]
+    size, bytes = item_size(output.dtype), byte_count(output)
+    combine === :set && is_dense(output) && size <= 8 && bytes <= SMALL_FILL && bytes % 8 == 0 || return nothing
+    pattern = foldl((bits, _) -> bits << (8 * size) | bits, 2:8÷size; init=constants[only(loads).offset÷8+1])
+    return Fill(output.buffer.base, output.buffer.offset + output.offset, bytes ÷ 8, pattern)
+end
+
+"The loops of an unrolled program differ only in their cursors. Sharing the rest keeps it in the cache."
+function sharing_parts(loop::TiledLoop, shared::Dict)
+    (; kernel, geometry, cursors, outer_strides, direct, row_strides, packs, unpacks, tiles, cost) = loop
+    (; outer, rows, columns, tile_rows) = geometry
+    alike = get!(shared, (kernel, rows, columns, tile_rows), loop)::TiledLoop
+    part(own, other) = own == other ? other : own
+    outer == alike.geometry.outer && geometry.tile_columns == alike.geometry.tile_columns && (geometry = alike.geometry)
+    return TiledLoop(
+        kernel, geometry, cursors, part(outer_strides, alike.outer_strides), part(direct, alike.direct),
+        part(row_strides, alike.row_strides), part(packs, alike.packs), part(unpacks, alike.unpacks), tiles, cost)
 end
 
 function buffers_of((_, flow)::Tuple{Ints,Dataflow})
@@ -77,7 +119,8 @@ end
 function run_steps(plan::Plan, bases::Vector{Address}, scratch::Address)
     bases[CONSTANTS] = pointer(plan.constants)
     GC.@preserve plan for step in plan.steps
-        step isa ScalarBlock ? run_block(step, bases) :
+        step isa ScalarRun ? run_scalars(step, bases) :
+        step isa Fill ? run_fill(step, bases) :
         step isa Routine ? run_routine(step, bases) :
         step isa Control ? step.run(bases, scratch) : run_loop(step, bases, scratch)
     end

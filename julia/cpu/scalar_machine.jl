@@ -12,8 +12,8 @@ struct Scalars
 end
 
 """
-`to = code(a, b, c)`. For a move, `a` is a position among the block's buffers and `b` and `c` are the
-halves of an offset in it; for a constant they are the halves of its bits.
+`to = code(a, b, c)`. For a move, `a` is a base and `b` and `c` are the halves of an offset from it;
+for a constant they are the halves of its bits.
 """
 struct ScalarInstruction
     code::Int32
@@ -23,7 +23,7 @@ struct ScalarInstruction
     c::Int32
 end
 
-"A step of a plan: instructions, and the memory that they touch."
+"Instructions, and the memory that they touch. Until it is placed, a move has a position in `buffers` for its base."
 @kwdef mutable struct ScalarBlock
     const instructions::Vector{ScalarInstruction} = ScalarInstruction[]
     const buffers::Vector{Buffer} = Buffer[]
@@ -56,10 +56,14 @@ size_class(dtype::DataType) = trailing_zeros(item_size(dtype))
 # interpreter holds itself, and after them every block, which it calls on one element.
 const LOAD, STORE, GUARD, CONSTANT = 1, 5, 9, 13
 
-const INLINE_OPERATIONS = [
-    (op, dtype) for dtype in (Float64, Float32) for op in
-    (:add, :subtract, :multiply, :divide, :negative, :chain_multiply, :chain_divide, :sqrt, :exp, :log, :tanh)
-]
+@inline chain_multiply_add(a::T, b::T, c::T) where {T<:Float} = chain_multiply(a, b) + c
+
+const INLINE_FUNCTIONS = Dict{Symbol,Tuple{Function,Int}}(
+    :multiply_add => (muladd, 3), :chain_multiply_add => (chain_multiply_add, 3),
+    (op => (PRIMITIVES[op].scalar, PRIMITIVES[op].arity) for op in (
+        :add, :subtract, :multiply, :divide, :negative, :chain_multiply, :chain_divide, :sqrt, :exp, :log, :tanh))...,
+)
+const INLINE_OPERATIONS = [(op, dtype) for dtype in (Float64, Float32) for op in keys(INLINE_FUNCTIONS)]
 const BLOCK_CALL = CONSTANT + length(INLINE_OPERATIONS)
 const SCALAR_CODES = Dict{Tuple{Symbol,Int},Int32}((op, size_class(dtype)) => CONSTANT + i for (i, (op, dtype)) in enumerate(INLINE_OPERATIONS))
 
@@ -77,26 +81,37 @@ halves(bits::Union{Int,UInt64}) = (bits % Int32, (bits >> 32) % Int32)
 function instruction_cases()
     cases = Pair{Int,Expr}[CONSTANT => :(store!(file + to, joined(b, c)))]
     for (class, T) in enumerate(UNSIGNED)
-        push!(cases, LOAD + class - 1 => :(store!(file + to, load($T, in_buffer(block, bases, a, b, c)))))
-        push!(cases, STORE + class - 1 => :(store!(in_buffer(block, bases, a, b, c), load($T, file + to))))
+        push!(cases, LOAD + class - 1 => :(store!(file + to, load($T, @inbounds(bases[a]) + joined(b, c)))))
+        push!(cases, STORE + class - 1 => :(store!(@inbounds(bases[a]) + joined(b, c), load($T, file + to))))
         push!(cases, GUARD + class - 1 => :(load($T, file + a) == load($T, file + b) || throw(guard_failure(block.sources[c]))))
     end
     for (i, (op, T)) in enumerate(INLINE_OPERATIONS)
-        (; scalar, arity) = PRIMITIVES[op]
-        operands = [:(load($T, file + $register)) for register in (:a, :b)[1:arity]]
+        scalar, arity = INLINE_FUNCTIONS[op]
+        operands = [:(load($T, file + $register)) for register in (:a, :b, :c)[1:arity]]
         push!(cases, CONSTANT + i => :(store!(file + to, $scalar($(operands...)))))
     end
     call = :(@noinline call_block(code - BLOCK_CALL, 1, file + to, file + a, file + b, file + c))
     return foldr(((code, action), others) -> Expr(:if, :(code == $code), action, others), cases; init=call)
 end
 
-@inline function in_buffer(block::ScalarBlock, bases::Vector{Address}, position::Int32, low::Int32, high::Int32)
-    buffer = @inbounds block.buffers[position]
-    return @inbounds(bases[buffer.base]) + buffer.offset + joined(low, high)
+"A block as a step of a plan, once its buffers have their places."
+struct ScalarRun
+    instructions::Memory{ScalarInstruction}
+    sources::Vector{Source}
+    file_base::Int
+    file_offset::Int
 end
 
-@eval function run_block(block::ScalarBlock, bases::Vector{Address})
-    file = bases[block.registers.base] + block.registers.offset
+function ScalarRun((; instructions, buffers, sources, registers)::ScalarBlock)
+    placed = map!(Memory{ScalarInstruction}(undef, length(instructions)), instructions) do instruction
+        (; code, to, a, b, c) = instruction
+        code < GUARD ? ScalarInstruction(code, to, buffers[a].base, halves(buffers[a].offset + joined(b, c))...) : instruction
+    end
+    return ScalarRun(placed, sources, registers.base, registers.offset)
+end
+
+@eval function run_scalars(block::ScalarRun, bases::Vector{Address})
+    file = bases[block.file_base] + block.file_offset
     for (; code, to, a, b, c) in block.instructions
         $(instruction_cases())
     end

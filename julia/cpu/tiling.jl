@@ -2,6 +2,9 @@
 # kernel as they are; the others are packed into scratch blocks before it, or unpacked from them after
 # it. A tile of short rows is taken as one row.
 
+"Shorter rows are quicker to pack than to take one by one."
+const FLAT_ROW = 6
+
 "The elements in a tile that needs no scratch blocks."
 const DIRECT_TILE = 8 * BLOCK
 const TRANSPOSED_ROW = 32
@@ -96,7 +99,7 @@ function merged_axes(shape::Ints, views::Vector{View})
             push!(axes, axis)
         end
     end
-    if length(sizes) > 2 && sizes[end] < SHORT_ROW && sizes[end-1] * sizes[end] < 3 * SHORT_ROW
+    if length(sizes) > 2 && sizes[end] < FLAT_ROW && sizes[end-1] * sizes[end] < 3 * SHORT_ROW
         # Many small matrices: take the tile's rows from the longest axis.
         swap = [argmax(sizes[1:end-1]), length(sizes) - 1]
         sizes[swap], axes[swap] = sizes[reverse(swap)], axes[reverse(swap)]
@@ -122,7 +125,7 @@ function unstaged(geometry::Geometry)
     is_flat(geometry) || tile_columns < columns ? geometry : Geometry(outer, rows, columns, even_block(rows, DIRECT_TILE ÷ columns), columns)
 end
 
-is_flat(geometry::Geometry) = geometry.columns < SHORT_ROW
+is_flat(geometry::Geometry) = geometry.columns < FLAT_ROW
 
 function Cursor(view::View, axes::Ints)
     row = length(axes) < 2 ? 0 : view.strides[axes[end-1]]

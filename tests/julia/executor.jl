@@ -24,7 +24,7 @@ end
             end
             total(x)
         end
-        work(step) = step isa PyJDiff.ScalarBlock ? length(step.instructions) : step.geometry.rows * step.geometry.columns
+        work(step) = step isa PyJDiff.ScalarRun ? length(step.instructions) : step isa PyJDiff.Fill ? step.words : step.geometry.rows * step.geometry.columns
         return sum(work, plan_of(program).steps)
     end
     @test elements_touched(2000) < 11 * elements_touched(200)
