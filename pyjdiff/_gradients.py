@@ -10,6 +10,7 @@ import numpy as np
 
 from pyjdiff._control.unreached import bind_unless_endless
 from pyjdiff._devices.following import follows_devices
+from pyjdiff._devices.halves import round_gradients, rounds_halves
 from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._executable import bind_subprogram
 from pyjdiff._intercept.callees import intercept
@@ -183,6 +184,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     loss_of = functools.partial(_scalar_loss, f, has_aux)
 
     @functools.wraps(f, updated=())
+    @rounds_halves(round_gradients(argnums, 1))
     @follows_devices
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         positions = positions_of(f, argnums, len(args))
@@ -207,6 +209,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     value_and_gradient = value_and_grad(f, argnums, has_aux)
 
     @functools.wraps(f, updated=())
+    @rounds_halves(round_gradients(argnums, 0 if has_aux else None))
     def gradient(*args: Any, **kwargs: Any) -> Any:
         result, gradients = value_and_gradient(*args, **kwargs)
         return (gradients, result[1]) if has_aux else gradients

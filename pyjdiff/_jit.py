@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._devices.arrays import device_of, placed
+from pyjdiff._devices.halves import is_half, rounding_of
 from pyjdiff._devices.snapshots import executable_of, place
 from pyjdiff._errors import GuardFailed, check_callable, name_of
 from pyjdiff._executable import Executable
@@ -72,7 +73,9 @@ class Compiled:
         recorder, device = Recorder(known), device_of(args, kwargs)
         try:
             with placed(device):
-                snapshot = place(take_snapshot(self.f, call, bool(kwargs), recorder), device)
+                snapshot = take_snapshot(self.f, call, bool(kwargs), recorder)
+                rounding = rounding_of(self.f) if any(map(is_half, call.leaves)) else None
+                snapshot = place(snapshot, device, rounding)
         except GuardFailed:  # Julia and NumPy rounded to different sides of a comparison
             recorder.rewind()
             return self.f(*args, **kwargs)

@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from pyjdiff._bridge.calls import generations
 from pyjdiff._devices.arrays import is_device_array, to_host
+from pyjdiff._devices.halves import is_half, widened
 from pyjdiff._errors import explain, name_of
 from pyjdiff._executable import Executable
 from pyjdiff._intercept.callees import intercept
@@ -54,9 +55,9 @@ class Call:
         elif type(leaf) is Generator:  # any other would do, since its draws are made again
             self.traced.append(False)
             return (Generator,)
-        elif is_device_array(leaf) and leaf.dtype in DTYPES and not is_static:
+        elif is_device_array(leaf) and (leaf.dtype in DTYPES or is_half(leaf)) and not is_static:
             self.traced.append(True)
-            self.arrays.append(leaf)
+            self.arrays.append(leaf if leaf.dtype in DTYPES else widened(leaf))
             return leaf.device.id, leaf.dtype, leaf.shape, leaf.strides
         elif is_static or type(leaf) is bool or not is_numeric(leaf):
             self.traced.append(False)

@@ -89,6 +89,51 @@ def test_ctc_loss():
     assert_like_torch(ours, theirs, logits, *to_torch(integers))
 
 
+def halves(layer, shape):
+    """Parameters and an input of float16 on the device, and the same numbers in float64."""
+    args = pjd.tree.map(lambda a: a.astype(np.float16), start(layer, shape)[:2])
+    return pjd.to_device(args, 1), pjd.tree.map(lambda a: a.astype(float), args)
+
+
+def assert_rounded_once(ours, exact, dtype=np.float16):
+    """Sums in float16, or a state kept in it, would be off by many roundings."""
+    for mine, other in zip(pjd.tree.leaves(on_host(ours)), pjd.tree.leaves(exact), strict=True):
+        assert mine.dtype == dtype
+        slack = 1e-5 * np.max(np.abs(other))
+        np.testing.assert_allclose(mine, other, rtol=np.finfo(dtype).eps / 2, atol=slack)
+
+
+def test_float16_is_summed_in_float32_and_rounded_at_the_end(mode):
+    layer = nn.LSTM(35)
+    (params, x), exact = halves(layer, (40, 2, 3))
+    assert_rounded_once(layer(params, x), layer(*exact))
+
+    def loss(params, x):
+        return np.sum(layer(params, x)[0] ** 2)
+
+    value, gradients = pjd.value_and_grad(loss, (0, 1))(*exact)
+    both = mode(pjd.value_and_grad(loss, (0, 1)))
+    for ours in both(params, x), both(params, x):
+        assert_rounded_once(ours[0], value, np.float32)
+        assert_rounded_once(ours[1], gradients)
+    assert_rounded_once(mode(pjd.grad(loss, -1))(params, x=x), gradients[0])
+
+    singles = pjd.to_device(pjd.tree.map(lambda a: a.astype(np.float32), exact[0]), 1)
+    assert_rounded_once(layer(singles, x), layer(*exact), np.float32)
+    assert_rounded_once(mode(pjd.grad(lambda p: loss(p, x)))(singles), gradients[0], np.float32)
+    assert layer.init(np.random.default_rng(0), x)["weight_hh_l0"].dtype == np.float32
+
+
+def test_ctc_loss_of_float16(mode):
+    logits = np.random.default_rng(0).normal(size=(30, 1, 5)).astype(np.float16)
+    integers = np.array([[1, 1, 2]]), np.array([30]), np.array([3])
+    both = mode(pjd.value_and_grad(lambda *args: nn.ctc_loss(*args)[0]))
+    value, gradient = both(logits.astype(float), *integers)
+    args = pjd.to_device((logits, *integers), 0)
+    assert_rounded_once(nn.ctc_loss(*args), value, np.float32)
+    assert_rounded_once(both(*args)[1], gradient)
+
+
 def test_the_benchmark_runs_a_saved_program_and_reports_each_target(tmp_path, monkeypatch, capsys):
     sizes = {name: (s[0], 3, 2, 2, 35, *s[5:]) for name, s in gpu_recurrent.RECURRENT.items()}
     monkeypatch.setattr(gpu_recurrent, "RECURRENT", sizes)

@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any, TypeVar, cast
 
 from pyjdiff._devices.arrays import device_of, is_device_array, moved, placed, to_host
+from pyjdiff._devices.halves import widened
 from pyjdiff._source import is_our_file
 from pyjdiff._structure import flatten, unflatten
 from pyjdiff._tracing.tape import CURRENT
@@ -36,7 +37,9 @@ def call_through_host(f: Any, device: int, args: tuple[Any, ...], kwargs: dict[s
 
 def _on_host(tree: Any) -> Any:
     leaves, structure = flatten(tree)
-    return unflatten(structure, map(to_host, leaves)) if any(map(is_device_array, leaves)) else tree
+    if not any(map(is_device_array, leaves)):
+        return tree
+    return unflatten(structure, (to_host(widened(leaf)) for leaf in leaves))
 
 
 def _back(leaf: Any, device: int) -> Any:

@@ -1,23 +1,31 @@
 """A traced function whose arguments, constants and results are on a device."""
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from pyjdiff._devices.arrays import moved
+from pyjdiff._devices.halves import Rounding
 from pyjdiff._devices.running import on_device, upload_constants
 from pyjdiff._executable import load
 from pyjdiff._snapshot import Call, Snapshot
+from pyjdiff._structure import unflatten
 from pyjdiff._tracing.tracer import PYTHON_NUMBER, Kind
 
 
 @dataclass
 class DeviceSnapshot(Snapshot):
     device: int = 0
+    rounding: Rounding | None = None
 
     def result(self, call: Call, outputs: list[Any], convert: Any = None) -> Any:
-        return super().result(call, outputs, self._converted)
+        result = super().result(call, outputs, self._converted)
+        if self.rounding is None:
+            return result
+        given = unflatten((tuple, None, call.structure), iter(call.leaves))
+        count = cast(tuple[int, ...], call.signature)[0]
+        return self.rounding(result, given[:count], given[count] if given[count:] else {})
 
     def _converted(self, value: Any, kind: Kind) -> Any:
         """CuPy has no scalars."""
@@ -26,13 +34,13 @@ class DeviceSnapshot(Snapshot):
         return moved(value, self.device) if type(value) is np.ndarray else value
 
 
-def place(snapshot: Snapshot, device: int | None) -> Snapshot:
+def place(snapshot: Snapshot, device: int | None, rounding: Rounding | None = None) -> Snapshot:
     if device is None:
         return snapshot
     parts = {field.name: getattr(snapshot, field.name) for field in fields(snapshot) if field.init}
     if snapshot.unrepeatable is None:
         parts["constants"] = upload_constants(snapshot.constants, device)
-    return DeviceSnapshot(**parts, device=device)
+    return DeviceSnapshot(**parts, device=device, rounding=rounding)
 
 
 def executable_of(snapshot: Snapshot) -> Any:

@@ -35,6 +35,7 @@ import numpy as np
 
 from pyjdiff._devices.compiling import compiles_on_devices
 from pyjdiff._devices.following import follows_devices
+from pyjdiff._devices.halves import round_outputs, rounds_halves, widened_in_trace
 from pyjdiff._errors import explain
 from pyjdiff._eval_shape import ShapeDtype
 from pyjdiff._intercept.callees import intercept
@@ -67,7 +68,7 @@ def filled(shape: Shape, value: float) -> Parameter:
 
 def as_operand(x: Any) -> Array:
     """An array, a number or a nested list of them as one array, traced if any part is."""
-    return as_array(lift_all(x))
+    return as_array(lift_all(widened_in_trace(x)))
 
 
 def describe(x: Any) -> Any:
@@ -115,7 +116,7 @@ def entry_point(method: Method) -> Method:
         compute = functools.partial(method, self, params, x, *args, **kwargs)
         return compute() if self._holds_layers else _calls.run(self, params, x, compute)
 
-    return cast(Method, compiles_on_devices(call))
+    return cast(Method, rounds_halves(round_outputs)(compiles_on_devices(call)))
 
 
 class Layer:
