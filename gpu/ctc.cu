@@ -24,7 +24,9 @@ struct Lattice {
           labels(all_labels + member * layout.width), frames(clipped(frame_counts[member], layout.frames)),
           count(clipped(label_counts[member], layout.width)), states(2 * count + 1) {}
 
-    __device__ int label(int i) const { return i < 0 || i >= count ? layout.blank : clipped(labels[i], layout.classes - 1); }
+    __device__ int label(int i) const {
+        return i < 0 || i >= count ? layout.blank : clipped(labels[i], layout.classes - 1);
+    }
     __device__ int class_of(int state) const { return state & 1 ? label(state >> 1) : layout.blank; }
     __device__ double score(int frame, int state) const {
         return scores[frame * layout.score_strides[1] + class_of(state) * layout.score_strides[2]];

@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import functools
 import itertools
+import shutil
 import subprocess
 import sys
 import warnings
@@ -246,6 +247,7 @@ def _checks():
     sizes = [("gru", single, 1), ("lstm", single, 100), ("gru", double, 67), ("tanh", single, 201)]
     for name, dtype, hidden in [*sizes, ("lstm", single, 133)]:
         yield (check_size, name, dtype, hidden), (CELLS[name], dtype, hidden)
+    yield (check_size, "many"), (TANH, double, 3, 1, 1025, 1)
     for check in check_ctc, check_ctc_edges, check_long_labels, check_ctc_against_torch:
         for dtype in single, double:
             yield (check, dtype), (dtype,)
@@ -267,14 +269,19 @@ def main():
     parser.add_argument("--compute-sanitizer", action="store_true", help="under each of its tools")
     options = parser.parse_args()
     if options.compute_sanitizer:
+        if not shutil.which("compute-sanitizer"):
+            parser.error("compute-sanitizer, of the CUDA toolkit, is not on the PATH")
         words = options.words or ["shapes", "size-lstm-float32-100", "ctc-float", "long_labels"]
         for tool in "memcheck", "racecheck", "synccheck":
             command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+            command += ["--report-api-errors", "no"]  # CuPy asks for attributes that a GPU may lack
             subprocess.run([*command, sys.executable, __file__, *words], check=True)
         return
     names = [name for name in CHECKS if any(word in name for word in options.words or [""])]
     if not names:
         parser.error(f"no check matches; there are {', '.join(CHECKS)}")
+    if not IS_EMULATED:
+        cupy.cuda.set_allocator(None)  # within a pool, memcheck sees no array's bounds
     for name in names:
         CHECKS[name]()
         print(name, "passed", flush=True)
