@@ -152,9 +152,11 @@ RULES.update(
 
 
 def argsort(low: Lowering, x: View) -> View:
-    """CuPy's sort is stable, and puts NaN last."""
+    def order(keys: Any) -> list[Any]:
+        return [cupy.argsort(keys, axis=-1, kind="stable")]
+
     x = low.cast(x, np.dtype(np.uint8)) if x.dtype.kind == "b" else x
-    return low.call(lambda keys: [cupy.argsort(keys, axis=-1)], [x], ArrayType(INDEX, x.shape))[0]
+    return low.call(order, [x], ArrayType(INDEX, x.shape))[0]
 
 
 RULES.update(argsort=lambda low, _, x: argsort(low, x))

@@ -40,15 +40,15 @@ def _resources(report):
     return Resources(*map(number, ("registers", "bytes spill", "bytes stack", "bytes smem")))
 
 
-def compile_cubin(source, names, architecture, options=()):
+def compile_cubin(source, names, architecture, options=(), ftz=True):
     """The resources of each kernel, by its name in the binary. `names` are template instances."""
     nvrtc, program, size = _library(), ctypes.c_void_p(), ctypes.c_size_t()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
     try:
         for name in names:
             nvrtc.nvrtcAddNameExpression(program, name.encode())
-        # CuPy adds -ftz=true to every compilation.
-        flags = [f"-arch={architecture}", "-ftz=true", "--ptxas-options=-v", *options]
+        # CuPy adds -ftz=true to the options of a RawModule.
+        flags = [f"-arch={architecture}", *["-ftz=true"] * ftz, "--ptxas-options=-v", *options]
         encoded = (ctypes.c_char_p * len(flags))(*map(str.encode, flags))
         status = nvrtc.nvrtcCompileProgram(program, len(flags), encoded)
         nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))

@@ -62,9 +62,13 @@ def passes_for(value: Any, kinds: Any) -> bool:
     return on_device and issubclass(sys.modules["cupy"].ndarray, kinds)
 
 
-def is_cupys(f: Any, module: str) -> bool:
-    packages = module, type(f).__module__, type(getattr(f, "__self__", None)).__module__
-    return any(name.partition(".")[0] in ("cupy", "cupyx") for name in packages)
+def _homes(f: Any) -> list[str]:
+    owners = f, type(f), type(getattr(f, "__self__", None))
+    return [str(getattr(owner, "__module__", "")) for owner in owners]
+
+
+def is_cupys(f: Any) -> bool:
+    return any(name.partition(".")[0] in ("cupy", "cupyx") for name in _homes(f))
 
 
 @functools.cache
@@ -105,7 +109,7 @@ def _call_twin(twin: Function, converts: bool, /, *args: Any, **kwargs: Any) -> 
     return result
 
 
-def _call_without_twin(tape: Tape, f: Function, module: str, /, *args: Any, **kwargs: Any) -> Any:
+def _call_without_twin(tape: Tape, f: Function, /, *args: Any, **kwargs: Any) -> Any:
     def reject(array: Any) -> Any:
         refuse(
             f"CuPy's {name_of(f)} has no counterpart in NumPy or SciPy, so it cannot be traced.",
@@ -114,12 +118,12 @@ def _call_without_twin(tape: Tape, f: Function, module: str, /, *args: Any, **kw
         )
 
     map_arrays(reject, (args, kwargs))
-    if "cupy.random" in f"{module} {type(getattr(f, '__self__', None)).__module__}":
+    if any(name.startswith("cupy.random") for name in _homes(f)):
         forbid_replay(tape)
     return f(*args, **kwargs)
 
 
-def intercept_cupy(intercept: Function, tape: Tape, f: Any, module: str) -> Any:
+def intercept_cupy(intercept: Function, tape: Tape, f: Any) -> Any:
     cupy, owner = sys.modules["cupy"], getattr(f, "__self__", None)
     if is_device_array(owner):
         return intercept(getattr(face_of(owner), f.__name__))
@@ -132,4 +136,4 @@ def intercept_cupy(intercept: Function, tape: Tape, f: Any, module: str) -> Any:
     if (twin := twin_of(f)) is not None:
         converts = twin is np.asarray or twin is np.asanyarray
         return functools.partial(_call_twin, intercept(twin), converts)
-    return functools.partial(_call_without_twin, tape, f, module)
+    return functools.partial(_call_without_twin, tape, f)

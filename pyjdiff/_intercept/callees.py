@@ -98,8 +98,8 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
         _note_arguments(None, (f.pyfunc,), {})
         return functools.partial(iteration.call_vectorized, f, intercept(f.pyfunc))
     owner, module = getattr(f, "__self__", None), _module_of(f)
-    if "cupy" in sys.modules and twins.is_cupys(f, module):
-        return twins.intercept_cupy(intercept, tape, f, module)
+    if "cupy" in sys.modules and twins.is_cupys(f):
+        return twins.intercept_cupy(intercept, tape, f)
     if issubclass(type(owner), randomness.NUMPY_GENERATORS):
         return functools.partial(sampling.call_method, tape, f)
     if f is np.random.default_rng:

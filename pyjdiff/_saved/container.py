@@ -1,4 +1,4 @@
-"""The bytes of a program's file: a header, a JSON document and raw arrays. See `docs/ir.md`."""
+"""The bytes of a program's file: a header, a JSON document and arrays. See `docs/ir.md`."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from pyjdiff._writing import write_atomically
 
 MAGIC, VERSION = b"\x89PYJDIFF", 1
 
-#: The magic, the version, the sizes of the packed document and of the arrays, and their SHA-256.
+#: The magic, the version, the sizes of the deflated document and arrays, and their SHA-256.
 _HEADER = struct.Struct("<8sIQQ32s")
 _MAX_DOCUMENT = 1 << 28
 
@@ -22,6 +22,7 @@ FilePath = str | os.PathLike[str]
 
 def write(path: FilePath, document: Any, data: bytes) -> None:
     packed = zlib.compress(json.dumps(document, separators=(",", ":")).encode(), 9)
+    data = zlib.compress(data, 1)
     digest = hashlib.sha256(packed + data).digest()
     header = _HEADER.pack(MAGIC, VERSION, len(packed), len(data), digest)
     write_atomically(path, b"".join([header, packed, data]))
@@ -33,8 +34,19 @@ def reject(
     raise ValueError(explain(f"{os.fspath(path)} {fault}.", way_out)) from None
 
 
+def inflate(packed: memoryview, most: int) -> bytes:
+    inflater = zlib.decompressobj()
+    try:
+        contents = inflater.decompress(packed, most + 1)
+    except zlib.error as error:
+        raise ValueError(str(error)) from None
+    if len(contents) > most or not inflater.eof:
+        raise ValueError("a part of it has the wrong size")
+    return contents
+
+
 def read(path: FilePath) -> tuple[Any, memoryview]:
-    """The document, and the bytes of the arrays."""
+    """The document, and the deflated arrays."""
     contents = Path(path).read_bytes()
     if contents.startswith(b"version https://git-lfs"):
         reject(path, "is a Git LFS pointer", "Fetch the file itself with git lfs pull.")
@@ -52,7 +64,6 @@ def read(path: FilePath) -> tuple[Any, memoryview]:
     if len(contents) > size or hashlib.sha256(body).digest() != digest:
         reject(path, "has been altered since it was saved: its checksum does not match")
     try:
-        text = zlib.decompressobj().decompress(body[:packed_size], _MAX_DOCUMENT)
-        return json.loads(text), body[packed_size:]
-    except (zlib.error, ValueError, RecursionError) as error:
+        return json.loads(inflate(body[:packed_size], _MAX_DOCUMENT)), body[packed_size:]
+    except (ValueError, RecursionError) as error:
         reject(path, f"does not hold a valid program: {error}")

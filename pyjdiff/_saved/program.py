@@ -76,8 +76,9 @@ def save(
     container.write(path, document, b"".join(array.tobytes() for array in arrays))
 
 
-def _constants(types: list[ArrayType], data: memoryview) -> list[Any]:
+def _constants(types: list[ArrayType], packed: memoryview) -> list[Any]:
     sizes = [math.prod(t.shape) * t.dtype.itemsize for t in types]
+    data = memoryview(container.inflate(packed, sum(sizes)))
     expect(sum(sizes) == len(data), "the arrays do not fit the program")
     arrays = []
     for (dtype, shape, _), start, size in zip(types, itertools.accumulate([0, *sizes]), sizes):

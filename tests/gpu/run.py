@@ -1,0 +1,54 @@
+"""Test pyjdiff on a GPU, and time its recurrent layers against PyTorch with cuDNN.
+
+It needs this working tree, NumPy, SciPy, pytest, CuPy and PyTorch. It does not need Julia.
+"""
+
+import argparse
+import sys
+import time
+import traceback
+
+import search_path
+
+
+def passes(name, check):
+    start = time.perf_counter()
+    try:
+        check()
+    except BaseException as error:  # pytest's own failures are no Exception
+        if isinstance(error, KeyboardInterrupt):
+            raise
+        print(f"{name} FAILED\n{traceback.format_exc()}", flush=True)
+        return False
+    print(f"{name} passed in {time.perf_counter() - start:.1f} s", flush=True)
+    return True
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("words", nargs="*", help="run only what has one of these in its name")
+    parser.add_argument("--stand-in", action="store_true", help="emulate CuPy; no benchmark")
+    options = parser.parse_args()
+    search_path.extend(options.stand_in)
+
+    import pyjdiff as pjd
+
+    pjd.to_device((), "cuda")  # says what is missing, if anything is
+
+    import gpu_recurrent
+    import kernel_checks
+    import program_checks
+
+    # The benchmark checks its own results, and goes before the many small compilations.
+    checks = {} if options.stand_in else {"benchmark": lambda: gpu_recurrent.main([])}
+    checks |= program_checks.CHECKS | {f"kernel-{k}": v for k, v in kernel_checks.CHECKS.items()}
+    names = [name for name in checks if any(word in name for word in options.words or [""])]
+    if not names:
+        parser.error(f"nothing matches; there are {', '.join(checks)}")
+    failed = [name for name in names if not passes(name, checks[name])]
+    print(f"{len(names) - len(failed)} passed, {len(failed)} failed", *failed)
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,278 @@
+"""Transforms, layers and optimisers on cupy arrays, against the same calls on NumPy arrays."""
+
+import sys
+
+import cupy
+import cupyx
+import cupyx.scipy.special
+import numpy as np
+import pytest
+from cupy._machine import machine
+from helpers import assert_same, finite_differences
+
+import pyjdiff as pjd
+from pyjdiff import nn
+
+X = np.array([0.5, -1.0, 2.0])
+WEIGHTS = np.array([1.0, 2.0, 3.0])
+
+
+@pytest.fixture(autouse=True)
+def fresh_machine():
+    machine.reset()
+    yield
+    machine.reset()
+
+
+def on_host(tree, device=1):
+    """`tree`, all of whose arrays must be on `device`."""
+    leaves = [leaf for leaf in pjd.tree.leaves(tree) if type(leaf) is not float]
+    assert {(type(leaf), leaf.device.id) for leaf in leaves} == {(cupy.ndarray, device)}
+    return pjd.to_device(tree, "cpu")
+
+
+def assert_follows(f, *args):
+    """On the device that is not the current one."""
+    expected = pjd.tree.map(lambda y: y if type(y) is float else np.asarray(y), f(*args))
+    assert_same(on_host(f(*pjd.to_device(args, 1))), expected)
+    assert cupy.cuda.Device().id == 0
+
+
+def wave(x):
+    return np.sin(x) * WEIGHTS
+
+
+def energy(x):
+    return np.sum(wave(x))
+
+
+TRANSFORMS = {
+    "grad": pjd.value_and_grad(energy),
+    "vjp": lambda x: pjd.vjp(energy, x)[1](1.0),
+    "jvp": lambda x: pjd.jvp(wave, (x,), (x,)),
+    "jacobian": pjd.jacobian(wave),
+    "hessian": pjd.hessian(energy),
+    "vmap": pjd.vmap(pjd.grad(np.sin)),
+    "scan": lambda x: pjd.scan(lambda total, row: (total + row, total), 0.0, x),
+    "while_loop": lambda x: pjd.while_loop(lambda v: v[2] < 9, lambda v: 2 * v, x),
+    "cond": lambda x: pjd.cond(x[0], np.sin, np.cos, x),
+    "program": lambda x: pjd.trace(wave, X)(x),
+    "ravel": lambda x: (lambda flat, unravel: (flat, unravel(flat)))(
+        *pjd.tree.ravel({"x": [x, x]})
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_transforms_follow_their_arguments(name):
+    assert_follows(TRANSFORMS[name], X)
+    assert machine.counts["launch"] or name in ("cond", "ravel")
+
+
+def test_transforms_nest_under_jit():
+    names = sorted(set(TRANSFORMS) - {"program"})
+    assert_follows(pjd.jit(lambda x: [TRANSFORMS[name](x) for name in names]), X)
+
+
+def test_shapes_and_checks_take_cupy_arrays():
+    x = pjd.to_device(X, 0)
+    assert pjd.eval_shape(wave, x).shape == (3,) and not machine.counts["download"]
+    pjd.check_grads(energy, (x,))
+    assert machine.counts["launch"]
+
+
+def test_a_compiled_call_stays_on_the_device_and_in_the_stream():
+    f, x = pjd.jit(pjd.value_and_grad(energy)), pjd.to_device(X, 1)
+    f(x)
+    with cupy.cuda.Device(1):
+        stream = cupy.cuda.Stream()
+    machine.reset()
+    with stream:
+        f(x)
+    assert machine.counts == {"launch": 1} and machine.queues == {(1, stream)}
+
+
+def test_jit_keeps_a_program_for_each_device():
+    traces = []
+    f = pjd.jit(lambda x, scale: traces.append(x.device) or (wave(x), 2 * scale))
+    for device in 0, 1, 0, 1:
+        assert_same(on_host(f(pjd.to_device(X, device), 1.5), device), (wave(X), 3.0))
+    assert_same(f(X, 1.5), (wave(X), 3.0))
+    assert traces == [cupy.cuda.Device(0), cupy.cuda.Device(1), "cpu"]
+
+
+@pytest.mark.parametrize("transform", [pjd.jit, pjd.grad, pjd.vmap, lambda f: pjd.trace(f, X, X)])
+@pytest.mark.parametrize("other", ["cpu", "cuda:0"])
+def test_two_devices_are_named(transform, other):
+    with pytest.raises(ValueError, match=rf"args\[0\] is on cuda:1, and args\[1\] is on {other}"):
+        transform(np.dot)(pjd.to_device(X, 1), pjd.to_device(X, other))
+
+
+def test_guards_and_errors_are_numpys():
+    def f(x, places):
+        return np.sum(x[places]) if x[0] > 0 else np.linalg.solve(np.diag(x), x)[0]
+
+    compiled, places = pjd.jit(f), np.array([0, 2, 2])
+    for x in X, -X, X:
+        assert_follows(compiled, x, places)
+    arguments = pjd.to_device((X, places), 1)
+    machine.reset()
+    compiled(*arguments)
+    assert (machine.counts["sync"], machine.counts["upload"]) == (1, 0)
+    with pytest.raises(IndexError, match="index 3 is out of bounds for axis 0 with size 3"):
+        compiled(*pjd.to_device((X, places + 1), 1))
+    with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+        compiled(*pjd.to_device((X * [-1, 0, 1], places), 1))
+
+
+def test_an_undefined_gradient_is_explained(mode):
+    f = mode(pjd.grad(lambda a: np.linalg.slogdet(a)[1]))
+    f(pjd.to_device(np.eye(2), 0))
+    with pytest.raises(pjd.DifferentiationError, match="slogdet has no gradient"):
+        f(pjd.to_device(np.ones((2, 2)), 0))
+
+
+def test_a_pullback_is_of_the_vectors_that_were_returned():
+    """The stand-in's eigenvectors have other signs than NumPy's."""
+    a = np.array([[2.0, 1.0], [1.0, 3.0]])
+    assert_follows(pjd.value_and_grad(lambda a: np.linalg.eigh(a)[1][0, 0]), a)
+
+
+def written_against(xp, special, data):
+    def f(x):
+        xp_of_x = cupy.get_array_module(x)
+        assert xp_of_x is xp and isinstance(x, xp.ndarray)
+        y = xp.zeros(4)
+        y[1:] = xp.exp(x) @ xp.stack([data, data[::-1], xp.asarray(WEIGHTS)])
+        y += xp.concatenate([x, xp.ones(1)]) * data.sum()
+        xp.add.at(y, xp.asarray([0, 0]), x[:2])
+        xp.asarray(y)[3] *= 2
+        y = xp.where(y > 0, special.expit(y / 50), y) + xp.fft.fft(y).real + data[x.argmax()]
+        return xp.linalg.norm(y) + data.dot(x)
+
+    return f
+
+
+def test_code_written_against_cupy(mode):
+    import scipy.special
+
+    f = written_against(cupy, cupyx.scipy.special, pjd.to_device(WEIGHTS, 0))
+    gradient = mode(pjd.grad(f))(pjd.to_device(X, 1))
+    expected = finite_differences(written_against(np, scipy.special, WEIGHTS), X)
+    np.testing.assert_allclose(on_host(gradient), expected, rtol=1e-6)
+
+
+def test_uploads_and_downloads_copy():
+    host = WEIGHTS.copy()
+
+    def f(x):
+        with x.device:
+            uploaded = cupy.asarray(host)
+        uploaded[0] = x[0]
+        downloaded = x.get()
+        downloaded[1] = 0
+        return np.sum(uploaded * cupy.asnumpy(x) + downloaded)
+
+    assert_same(on_host(pjd.grad(f)(pjd.to_device(X, 1))), np.array([2 * X[0] + 1, 2, 4]))
+    assert_same(host, WEIGHTS)
+
+
+def test_writes_into_a_captured_array_reach_its_views_and_the_device():
+    scratch = pjd.to_device(np.zeros(4), 1)
+    tail = scratch[1:]
+
+    def f(x):
+        scratch[1:] = x
+        return np.sum(tail**2)
+
+    assert_same(on_host(pjd.grad(f)(pjd.to_device(X, 1))), 2 * X)
+    assert_same(on_host(scratch), np.array([0, *X]))
+
+
+@pytest.mark.filterwarnings("ignore:jit.*traced anew")
+def test_random_numbers_are_never_frozen():
+    x = pjd.to_device(X, 0)
+    from_cupy = pjd.jit(lambda x: x * cupy.random.standard_normal(3))
+    assert len({from_cupy(x).get()[0] for _ in range(3)}) == 3
+    from_numpy, (ours, theirs) = (
+        pjd.jit(lambda x, rng: x * rng.random(3)),
+        map(np.random.default_rng, (0, 0)),
+    )
+    for _ in range(2):
+        assert_same(from_numpy(x, ours).get(), X * theirs.random(3))
+
+
+def test_what_cannot_run_is_refused_by_name():
+    x = pjd.to_device(X, 0)
+    kernel = cupy.RawModule(code='extern "C" __global__ void k(double *x) {}').get_function("k")
+    with pytest.raises(pjd.DifferentiationError, match="RawKernel has no counterpart"):
+        pjd.grad(lambda x: kernel((1,), (1,), (x,)))(x)
+    pjd.julia.eval("device_blind(x) = 2 .* x; PyJDiff.@diffrule device_blind(x) x 2 .* dy; nothing")
+    blind = pjd.julia.function("device_blind")
+    with pytest.raises(pjd.DifferentiationError, match=r"calls device_blind, .* GPU"):
+        pjd.jit(pjd.grad(lambda x: np.sum(blind(x) ** 2)))(x)
+
+
+def test_training_outside_jit_stays_on_the_device(tmp_path):
+    rng, optimiser = np.random.default_rng(0), pjd.optim.SGD(0.1, momentum=0.9)
+    net, x = nn.Sequential([nn.Dense(2), nn.relu]), rng.normal(size=(4, 3))
+    gradient = pjd.jit(pjd.grad(lambda params, x: np.sum(net(params, x))))
+
+    def train(x):
+        params = net.init(np.random.default_rng(1), x)
+        state = optimiser.init(params)
+        for optimiser.lr in 0.1, 0.5, 0.1:
+            machine.reset()
+            params, state = optimiser.update(params, gradient(params, x), state)
+            y = nn.softmax(net(params, x), axis=0)
+        assert not machine.counts["download"]
+        nn.save(tmp_path / "state", (params, state))
+        return y, nn.load(tmp_path / "state", like=(params, state))
+
+    assert_follows(train, x)
+
+
+def test_layers_that_hold_the_users_code_see_its_state():
+    scales = [1.0]
+    net = nn.Sequential([lambda x: scales[0] * x])
+    for scales[0] in 2.0, 3.0:
+        assert_same(on_host(net({}, pjd.to_device(X, 1))), scales[0] * X)
+
+
+def test_a_long_label_warns_from_the_device():
+    loss, logits = pjd.jit(lambda x, labels: nn.ctc_loss(x, labels, [2], [2])), np.zeros((2, 1, 3))
+    assert_follows(loss, logits, np.array([[1, 2]]))
+    with pytest.warns(RuntimeWarning, match="too long"):
+        assert loss(*pjd.to_device((logits, np.array([[1, 1]])), 1)).get() == np.inf
+
+
+def test_to_device():
+    tree = {"a": X, "b": (np.float32(2), 3, "text", None)}
+    moved = pjd.to_device(tree, cupy.cuda.Device(1))
+    assert moved["b"][1:] == tree["b"][1:] and moved["b"][0].dtype == np.float32
+    assert pjd.to_device(moved, "cuda:1")["a"] is moved["a"]
+    assert_same(on_host(pjd.to_device(moved["a"], "cuda"), 0), X)
+    for device, message in (2, "no cuda:2"), (-1, "no cuda:-1"), ("gpu", "not a device"):
+        with pytest.raises(ValueError, match=message):
+            pjd.to_device(tree, device)
+
+
+def test_a_missing_driver_or_cupy_is_explained(monkeypatch):
+    machine.has_driver = False
+    with pytest.raises(RuntimeError, match="no CUDA driver"):
+        pjd.to_device(X, "cuda")
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(ImportError, match=r"pyjdiff\[gpu\]"):
+        pjd.to_device(X, 0)
+    assert_same(pjd.grad(energy)(X), np.cos(X) * WEIGHTS)
+
+
+def test_running_out_of_memory_leaves_nothing_behind():
+    f, x = pjd.jit(lambda x: (np.sin(x).cumsum(), x + 1)), pjd.to_device(np.ones(1000), 0)
+    expected, before = pjd.to_device(f(x), "cpu"), machine.bytes_in_use
+    machine.memory_limit = before + 20_000
+    with pytest.raises(MemoryError, match="does not fit in the memory of cuda:0") as raised:
+        f(x)
+    assert machine.bytes_in_use <= before and __file__ in str(raised.value)
+    machine.memory_limit = None
+    assert_same(pjd.to_device(f(x), "cpu"), expected)

@@ -1,0 +1,149 @@
+"""The CuPy executor with no GPU: its kernels on the host and in NVRTC, and its use of CuPy."""
+
+import os
+import subprocess
+import sys
+
+import cases
+import cuda_host
+import cupy
+import gpu_recurrent
+import numpy as np
+import nvrtc
+import pytest
+from cupy._machine import machine
+from helpers import ROOT, assert_same, run_python
+from program_checks import SLACK, assert_agree
+from workloads import RECURRENT, WORKLOADS
+
+import pyjdiff as pjd
+from pyjdiff._gpu import compiling
+from pyjdiff._gpu.executor import Executor
+from pyjdiff._primitives import PRIMITIVES
+
+RUN = ROOT / "tests" / "gpu" / "run.py"
+
+
+def test_the_gpu_command_passes_with_no_julia_and_no_dependencies(tmp_path):
+    for name in "bytecode", "platformdirs", "rattler", "juliapkg":
+        (tmp_path / f"{name}.py").write_text("raise ImportError")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "PYJDIFF_JULIA": "/no/julia"}
+    command = [sys.executable, RUN, "--stand-in", "program-", "executor-", "kernel-ctc-float32"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert all(f"program-{name} passed" in done.stdout for name in cases.CASES)
+
+
+@pytest.mark.parametrize(("sanitizer", "names"), [("address", ["shapes"]), ("thread", ["mixture"])])
+def test_generated_kernels_are_clean(sanitizer, names):
+    command = [sys.executable, RUN, "--stand-in", *[f"program-{name}" for name in names]]
+    done = cuda_host.run_sanitized(sanitizer, command, timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", sorted(set(cases.CASES) - {"table-float32", "edges"}))
+def test_the_saved_programs_give_what_julia_does(name):
+    """So NumPy, which is the oracle on a GPU, is itself checked."""
+    f, args = cases.CASES[name]()
+    assert_agree(cases.saved(name)(*args), pjd.jit(f)(*args), SLACK.get(name, 1))
+
+
+def test_the_table_holds_every_primitive_that_needs_no_scipy():
+    covered = {s.op for s in cases.saved("table-float64")._program.statements}
+    optimised_away = {"identity", "stop_gradient", "barrier"}
+    assert {op for op in cases.ROWS if op in PRIMITIVES} - optimised_away <= covered
+
+
+def source_of(program):
+    return Executor(program, 0).kernels.source()
+
+
+@pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES)
+def test_generated_kernels_compile(architecture):
+    """Those of all workloads at their full sizes, as the optimiser emits them today."""
+    programs = []
+    for make in WORKLOADS:
+        objective, args = make(np, cases.WORKLOAD_SCALE if make.__name__ == "ode" else 1)
+        programs.append(pjd.trace(pjd.value_and_grad(objective), *args)._executable.optimised())
+    others = [
+        *RECURRENT,
+        *["table-float32", "edges", "complex_numbers"] * (architecture == "sm_90"),
+    ]
+    for program in programs + [cases.saved(name)._program for name in others]:
+        source = source_of(program)
+        kernels = nvrtc.compile_cubin(source, (), architecture, compiling.EXACT_OPTIONS, ftz=False)
+        assert len(kernels) == source.count("__global__") > 0
+
+
+def counts_of(f, *args):
+    args = pjd.to_device(args, 0)
+    f(*args)
+    machine.reset()
+    result = f(*args)
+    return dict(machine.counts), result
+
+
+@pytest.mark.parametrize(("name", "most"), [("tiny", 1), ("logsumexp", 7), ("rosenbrock", 4)])
+def test_workloads_are_fused(name, most):
+    counts, _ = counts_of(cases.saved(name), *cases.CASES[name]()[1])
+    assert counts.keys() == {"launch"} and counts["launch"] <= most
+
+
+def test_equal_groups_share_a_kernel():
+    executor, args = Executor(cases.saved("heat")._program, 0), cases.CASES["heat"]()[1]
+    counts, _ = counts_of(cases.saved("heat"), *args)
+    assert executor.kernels.source().count("__global__") < counts["launch"] / 10
+
+
+def test_products_copy_no_operand():
+    a = np.random.default_rng(0).normal(size=(70, 2, 70))
+    f = lambda a: (a[:, 0].T @ a[:, 1], a.transpose(1, 2, 0) @ a.swapaxes(0, 1))
+    counts, result = counts_of(pjd.jit(f), a)
+    assert counts == {"library": 2}
+    assert_same(pjd.to_device(result, "cpu"), f(a))
+
+
+def test_buffers_are_updated_in_place_and_freed():
+    def f(x):
+        y = x.copy()
+        for i in range(20):
+            y[i] += x[-i]
+        for _ in range(10):
+            y = np.sin(y[::-1])
+        return y, y, x
+
+    x, compiled = np.arange(1000.0), pjd.jit(f)
+    compiled(given := pjd.to_device(x, 0))
+    machine.reset()
+    before, results = machine.bytes_in_use, compiled(given)
+    assert machine.peak_bytes - before <= 3 * x.nbytes
+    assert len({array.data.ptr for array in (given, *results)}) == 4
+    assert_same(pjd.to_device(results, "cpu"), f(x))
+
+
+def test_strided_arguments():
+    x = np.arange(12.0).reshape(3, 4)
+    f = pjd.jit(lambda x: x * np.arange(x.shape[1]))
+    for view in lambda x: x.T, lambda x: x[::-1, 1:]:
+        assert_same(f(view(pjd.to_device(x, 0))).get(), f(view(x)))
+
+
+def test_a_loop_ends_after_a_failed_check():
+    def f(x, place):
+        return pjd.while_loop(lambda total: total < 3, lambda total: total + x[place], 0.0)
+
+    program, x = pjd.trace(f, np.arange(2.0), np.array(1)), np.arange(2.0)
+    with pytest.raises(IndexError):
+        program(*pjd.to_device((x, np.array(2)), 0))
+
+
+def test_the_benchmarks_programs_take_its_arguments():
+    for name, (_, args) in gpu_recurrent.programs().items():
+        cases.saved(name)._check(pjd._snapshot.Call(args, {}))
+
+
+def test_against_the_real_cupy():
+    assert cupy.__version__ == "stand-in"
+    done = run_python("import real_cupy; real_cupy.main()")
+    assert done.returncode == 0, done.stdout + done.stderr
