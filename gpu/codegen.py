@@ -1,4 +1,4 @@
-"""The CUDA source of a group of loops.
+"""The CUDA source of a bundle of groups of loops.
 
 Shapes and strides are in the text and addresses are arguments, so equal groups share a kernel.
 Nothing of a program reaches the text but numbers.
@@ -14,6 +14,7 @@ from .fusion import Group
 from .steps import Flag, Loop, Operand, Pointer
 from .views import BOOL, Buffer, DType, Formula, View, widened
 
+#: As in loops.cuh.
 THREADS = 256
 
 C_TYPES = {
@@ -70,18 +71,26 @@ def _views(loops: Sequence[Loop]) -> list[View]:
 
 
 class _Writer:
-    def __init__(self, group: Group, stored: Container[Buffer]) -> None:
-        self._group, self._stored = group, stored
+    """Of one group. A thread has a row, which is an index of the axes that are kept, and a lane."""
+
+    def __init__(
+        self, group: Group, stored: Container[Buffer], parameters: dict[tuple[Buffer, int], str]
+    ) -> None:
+        self._group, self._stored, self._parameters = group, stored, parameters
         self._views = _views(group.loops)
         self._reduced = group.reduction.axes if group.reduction else ()
         self._kept = [axis for axis in range(len(group.shape)) if axis not in self._reduced]
         self._index = "unsigned" if math.prod(group.shape) < 2**31 else "unsigned long long"
         #: The axes that have a coordinate. The others were merged into one of these.
         self._coordinates: list[int] = []
-        self._parameters: dict[tuple[Buffer, int], str] = {}
         self._registers: dict[View, str] = {}
         self._loads: list[str] = []
         self._work: list[str] = []
+        self._rows = math.prod(group.shape[axis] for axis in self._kept)
+        self._length = math.prod(group.shape) // self._rows
+        self._lanes, self._adjacent = self._layout() if group.reduction else (1, True)
+        #: How many threads a block could use.
+        self.threads = _power_of_two(self._rows * self._lanes, THREADS)
 
     def _unravel(self, counter: str, axes: Sequence[int]) -> list[str]:
         shape, sizes = self._group.shape, dict[int, int]()
@@ -147,50 +156,67 @@ class _Writer:
         kept = [(view, name) for view, name in stores.items() if view.buffer in self._stored]
         return [*self._loads, *self._work, *[f"{self._element(v)} = {name};" for v, name in kept]]
 
-    def _lanes(self, kept: int, reduced: int) -> tuple[int, bool]:
-        """How many threads share a result, and whether those are neighbours."""
+    def _layout(self) -> tuple[int, bool]:
+        """How many lanes a row has, and whether those are neighbours in a warp."""
         arrays = [view for view in self._views if not isinstance(view.buffer, Formula)]
         largest = max(arrays, key=lambda view: sum(map(bool, view.strides)))
         strides = [(abs(stride), axis) for axis, stride in enumerate(largest.strides) if stride]
         if not strides or min(strides)[1] in self._reduced:
-            return _power_of_two(reduced // 4, THREADS), True
-        most = 1 if kept >= 2**16 else THREADS // _power_of_two(kept, 16)
-        return _power_of_two(reduced // 4, most), False
+            return _power_of_two(self._length // 4, THREADS), True
+        most = 1 if self._rows >= 2**16 else THREADS // _power_of_two(self._rows, 16)
+        return _power_of_two(self._length // 4, most), False
 
-    def launch(self) -> Launch:
-        shape, reduction = self._group.shape, self._group.reduction
-        kept = math.prod(shape[axis] for axis in self._kept)
-        reduced = math.prod(shape) // kept
-        lanes, adjacent = self._lanes(kept, reduced) if reduction else (1, True)
-        rows, parts = _power_of_two(kept, THREADS // lanes), reduction.parts if reduction else 1
-        row, lane = (f"/ {lanes}", f"% {lanes}") if adjacent else (f"% {rows}", f"/ {rows}")
-        lines = [f"const {self._index} k = ({self._index})blockIdx.x * {rows} + threadIdx.x {row};"]
+    def _reduction(self, threads: int, parts: int) -> list[str]:
+        lanes, rows, before, after = self._lanes, self._rows, [], []
+        for number, loop in enumerate(self._group.loops):
+            if loop.fold and loop.target:
+                name, dtype = f"a{number}", loop.target.dtype
+                before.append(
+                    f"{C_TYPES[widened(dtype)]} {name} = {_neutral(loop.fold, widened(dtype))};"
+                )
+                layout = f"{loop.fold}, {lanes}, {1 if self._adjacent else threads // lanes}"
+                place = f"(&{self._element(loop.target)})[part * {rows}ll]"
+                after.append(f"{name} = fold_lanes<{layout}>({name}, lane);")
+                after.append(
+                    f"if (k < {rows} && lane == 0) {place} = op_cast<{C_TYPES[dtype]}>({name});"
+                )
+        start = f"{self._index} r = part * {lanes} + lane"
+        head = f"for ({start}; k < {rows} && r < {self._length}; r += {lanes * parts})"
+        return [
+            *before,
+            *_braced(head, [*self._unravel("r", self._reduced), *self._body()]),
+            *after,
+        ]
+
+    def write(self, threads: int, first: int) -> tuple[list[str], int]:
+        """The code for blocks of `threads` from number `first` on, and how many of them it takes."""
+        reduction, lanes, across = self._group.reduction, self._lanes, threads // self._lanes
+        tiles, parts = -(-self._rows // across), reduction.parts if reduction else 1
+        row, lane = (
+            (f"/ {lanes}", f"% {lanes}") if self._adjacent else (f"% {across}", f"/ {across}")
+        )
+        tile = f"({self._index})((blockIdx.x - {first}) % {tiles})"
+        lines = [f"const {self._index} k = {tile} * {across} + threadIdx.x {row};"]
         lines += self._unravel("k", self._kept)
         if reduction is None:
-            lines += [f"if (k >= {kept}) return;", *self._body()]
-        else:
-            folds = [(f"a{n}", x.fold, x.target) for n, x in enumerate(self._group.loops) if x.fold]
-            lines.append(f"const unsigned lane = threadIdx.x {lane};")
-            ends = []
-            for name, fold, target in folds:
-                assert fold is not None and target is not None
-                wide, final = widened(target.dtype), f"op_cast<{C_TYPES[target.dtype]}>({name})"
-                lines.append(f"{C_TYPES[wide]} {name} = {_neutral(fold, wide)};")
-                layout = f"{fold}, {rows * lanes}, {lanes}, {1 if adjacent else rows}"
-                place = f"(&{self._element(target)})[blockIdx.y * {kept}ll]"
-                ends.append(f"{name} = fold_lanes<{layout}>({name}, lane);")
-                ends.append(f"if (k < {kept} && lane == 0) {place} = {final};")
-            start = f"{self._index} r = blockIdx.y * {lanes} + lane"
-            lines.append(f"for ({start}; k < {kept} && r < {reduced}; r += {lanes * parts}) {{")
-            inner = [*self._unravel("r", self._reduced), *self._body()]
-            lines += [*[f"    {line}" for line in inner], "}", *ends]
-        listed = ", ".join(
-            f"{C_TYPES[b.dtype]} *{name}" for (b, _), name in self._parameters.items()
-        )
-        text = f"({listed}) {{\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
-        return Launch(text, (-(-kept // rows), parts), (rows * lanes,), list(self._parameters))
+            return [*lines, *_braced(f"if (k < {self._rows})", self._body())], tiles
+        lines.append(f"const unsigned part = (blockIdx.x - {first}) / {tiles};")
+        lines.append(f"const unsigned lane = threadIdx.x {lane};")
+        return [*lines, *self._reduction(threads, parts)], tiles * parts
 
 
-def generate(group: Group, stored: Container[Buffer]) -> Launch:
-    """`stored` has the buffers that are seen outside the group; the others stay in registers."""
-    return _Writer(group, stored).launch()
+def _braced(head: str, lines: list[str]) -> list[str]:
+    return [f"{head} {{", *[f"    {line}" for line in lines], "}"]
+
+
+def generate(groups: Sequence[Group], stored: Container[Buffer]) -> Launch:
+    """`stored` has the buffers that are seen outside a group; the others stay in registers."""
+    parameters: dict[tuple[Buffer, int], str] = {}
+    writers = [_Writer(group, stored, parameters) for group in groups]
+    threads, blocks, lines = max(writer.threads for writer in writers), 0, []
+    for writer in writers:
+        code, count = writer.write(threads, blocks)
+        lines += _braced(f"{'else ' * bool(blocks)}if (blockIdx.x < {blocks + count})", code)
+        blocks += count
+    listed = ", ".join(f"{C_TYPES[b.dtype]} *{name}" for (b, _), name in parameters.items())
+    return Launch("\n".join(_braced(f"({listed})", lines)), (blocks,), (threads,), list(parameters))

@@ -14,7 +14,7 @@ from . import lower_convolution as lower_convolution
 from . import lower_layers as lower_layers
 from . import lower_linalg as lower_linalg
 from .lowering import RULES, Lowering
-from .plan import Kernels
+from .plan import Kernels, contiguous
 from .status import Checks
 
 #: The primitives that run on a GPU.
@@ -39,9 +39,7 @@ class Executor:
                 self.kernels.compile()
                 self._is_compiled = True
             inputs = [
-                x
-                if type(x) is not np.ndarray and x.flags.c_contiguous
-                else cupy.asarray(x, order="C")
+                cupy.asarray(x, order="C") if type(x) is np.ndarray else contiguous(x)
                 for x in arrays
             ]
             if not self._checks:

@@ -10,6 +10,8 @@ from .views import Buffer
 
 #: Operands and results in one kernel. It bounds registers, parameters and the time to compile.
 MAX_WEIGHT = 200
+#: How many stages a loop may move ahead. Further, its result would only hold memory for longer.
+MAX_DISTANCE = 12
 
 
 class Group:
@@ -19,13 +21,13 @@ class Group:
         self.shape = shape
         self.loops: list[Loop] = []
         self.reduction: Reduction | None = None
-        self._weight = 0
+        self.weight = 0
         self._accesses: dict[Buffer, set[Access]] = defaultdict(set)
 
     def accepts(self, loop: Loop, accesses: list[Access]) -> bool:
         return (
             loop.shape == self.shape
-            and self._weight + len(loop.operands) < MAX_WEIGHT
+            and self.weight + len(loop.operands) < MAX_WEIGHT
             and (not loop.reduction or self.reduction in (None, loop.reduction))
             and not any(
                 (new.is_write or old.is_write) and (new.pattern is None or new[2] != old[2])
@@ -37,7 +39,7 @@ class Group:
     def add(self, loop: Loop, accesses: list[Access]) -> None:
         self.loops.append(loop)
         self.reduction = self.reduction or loop.reduction
-        self._weight += len(loop.operands) + 1
+        self.weight += len(loop.operands) + 1
         for access in accesses:
             self._accesses[access.buffer].add(access)
 
@@ -45,22 +47,37 @@ class Group:
         return (access for accesses in self._accesses.values() for access in accesses)
 
 
-Stage = Group | Call | Routine
+class Order:
+    """The last position at which each buffer is written, and at which it is touched at all."""
+
+    def __init__(self) -> None:
+        self._written: dict[Buffer, int] = {}
+        self._touched: dict[Buffer, int] = {}
+
+    def last_dependency(self, accesses: list[Access]) -> int:
+        """-1 if there is none."""
+        lasts = (
+            (self._touched if a.is_write else self._written).get(a.buffer, -1) for a in accesses
+        )
+        return max(lasts, default=-1)
+
+    def note(self, accesses: Iterable[Access], position: int) -> None:
+        for buffer, is_write, _ in accesses:
+            self._touched[buffer] = max(self._touched.get(buffer, 0), position)
+            if is_write:
+                self._written[buffer] = position
 
 
-def fuse(steps: Iterable[Step]) -> list[Stage]:
-    """A loop joins the last stage that it depends on, or else a later one of its shape."""
-    stages: list[Stage] = []
-    written: dict[Buffer, int] = {}
-    touched: dict[Buffer, int] = {}
-    latest: dict[Shape, int] = {}
+def fuse(steps: Iterable[Step]) -> list[Group | Call | Routine]:
+    """A loop joins the latest group of its shape, or else the last one that it depends on."""
+    stages: list[Group | Call | Routine] = []
+    order, latest = Order(), dict[Shape, int]()
     for step in steps:
         accesses, place = list(step.accesses()), len(stages)
         if isinstance(step, Loop):
-            before = [(touched if a.is_write else written).get(a.buffer, 0) for a in accesses]
-            earliest = max(before, default=0)
-            for candidate in (earliest, max(earliest, latest.get(step.shape, 0))):
-                group = stages[candidate] if stages else None
+            earliest = max(order.last_dependency(accesses), 0)
+            for candidate in (max(earliest, latest.get(step.shape, 0)), earliest):
+                group = stages[candidate] if 0 < place - candidate <= MAX_DISTANCE else None
                 if isinstance(group, Group) and group.accepts(step, accesses):
                     place = candidate
                     break
@@ -70,8 +87,5 @@ def fuse(steps: Iterable[Step]) -> list[Stage]:
             group.add(step, accesses)
         else:
             stages.append(step)
-        for buffer, is_write, _ in accesses:
-            touched[buffer] = max(touched.get(buffer, 0), place)
-            if is_write:
-                written[buffer] = place
+        order.note(accesses, place)
     return stages

@@ -4,11 +4,16 @@ struct Sum { SCALAR T operator()(T a, T b) const { return op_add(a, b); } };
 struct Maximum { SCALAR T operator()(T a, T b) const { return op_maximum(a, b); } };
 struct Minimum { SCALAR T operator()(T a, T b) const { return op_minimum(a, b); } };
 
+SCALAR T *shared_values() {
+    __shared__ T values[256];
+    return values;
+}
+
 // For lane 0, the fold of the values of LANES threads that lie STEP apart in a block.
-template <class Fold, int THREADS, int LANES, int STEP, class T>
+template <class Fold, int LANES, int STEP, class T>
 __device__ inline T fold_lanes(T value, unsigned lane) {
     if constexpr (LANES > 1) {
-        __shared__ T values[THREADS];
+        T *values = shared_values<T>();
         values[threadIdx.x] = value;
         __syncthreads();
         for (unsigned half = LANES / 2; half; half /= 2) {

@@ -52,7 +52,9 @@ def _gemm(low: Lowering, a: View, b: View) -> View:
         _for_cublas(low, b, count),
         new_array(a.dtype, (*a.shape[:-1], n)),
     )
-    name = _PREFIXES[a.dtype.char] + ("gemm" if count == 1 else "gemmStridedBatched")
+    # A batched product does not spread a long inner axis over blocks.
+    is_batched = count > 2 or (count == 2 and k < 8 * max(m, n))
+    name = _PREFIXES[a.dtype.char] + ("gemmStridedBatched" if is_batched else "gemm")
     gemm, get_handle = getattr(cupy.cuda.cublas, name), cupy.cuda.get_cublas_handle
     one = _FACTORS[a.dtype.char].ctypes.data
     zero, sizes = one + a.dtype.itemsize, (turn_b, turn_a, n, m, k, one)
@@ -65,7 +67,10 @@ def _gemm(low: Lowering, a: View, b: View) -> View:
         operands = at_b, ldb, step_b, at_a, lda, step_a
         gemm(get_handle(), *sizes, *operands, zero, at_c, n, m * n, count)
 
-    low.steps.append(Routine(single if count == 1 else batched, [a, b], product))
+    products = low.reshape(product, (count, m, n))
+    for member in range(1 if is_batched else count):
+        *operands, target = (x.narrowed(0, member, count - member) for x in (a, b, products))
+        low.steps.append(Routine(batched if is_batched else single, operands, target))
     return product
 
 

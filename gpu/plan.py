@@ -6,9 +6,10 @@ from typing import Any
 
 import cupy
 
+from .bundling import Stage, bundle
 from .codegen import STATUS, Launch, generate
 from .compiling import exact_module, read_source
-from .fusion import Group, Stage, fuse
+from .fusion import fuse
 from .steps import Call, Routine, Step
 from .views import Buffer, View
 
@@ -61,7 +62,7 @@ class Plan:
         self._stored = {*self._slots, *returned, *[b for b, count in uses.items() if count > 1]}
         self._steps: list[tuple[list[Any], Action, list[int]]] = []
         last_use: dict[Buffer, int] = {}
-        for stage in stages:
+        for stage in bundle(stages):
             known = len(self._slots)
             action, buffers = self._prepare(stage)
             made = [view.buffer for view in stage.results] if isinstance(stage, Call) else []
@@ -89,7 +90,7 @@ class Plan:
         return self._slots.setdefault(buffer, len(self._slots))
 
     def _prepare(self, stage: Stage) -> tuple[Action, list[Buffer]]:
-        if isinstance(stage, Group):
+        if isinstance(stage, list):
             launch = generate(stage, self._stored)
             return self._launcher(launch), list(dict.fromkeys(b for b, _ in launch.arguments))
         buffers = list(dict.fromkeys(access.buffer for access in stage.accesses()))

@@ -13,19 +13,22 @@ import numpy as np
 import pytest
 import scipy.special
 from helpers import ROOT, assert_same, run_python
+from pyjdiff._gpu.plan import Kernels
 
 import pyjdiff as pjd
 from pyjdiff._devices.arrays import is_device_array
 from pyjdiff._devices.twins import twin_of
 from pyjdiff._gpu import compiling
-from pyjdiff._gpu.plan import Kernels
 
 MODULES = {"cupy": cupy, "cupyx": cupyx}
+#: One function in CuPy, and two that do the same in NumPy.
+SYNONYMS = [{"radians", "deg2rad"}, {"degrees", "rad2deg"}, {"amax", "max"}, {"amin", "min"}]
+SYNONYMS += [{"around", "round"}]
 STAND_IN = ROOT / "tests" / "cupy_standin" / "dist-packages"
 
 
 def resolve(dotted):
-    first, *rest = dotted.split(".")
+    first, *rest = dotted.removesuffix(".cublas").split(".")
     return functools.reduce(getattr, rest, MODULES[first])
 
 
@@ -83,18 +86,21 @@ names(cupy, "cupy", 2), names(cupyx, "cupyx", 0)
         "handle transa transb m n k alpha A lda strideA B ldb strideB beta C ldc strideC batchCount"
     )
     single = [name for name in batched.split() if not name.startswith(("stride", "batch"))]
-    for letter in "sdcz":
-        for suffix, names in ("", single), ("StridedBatched", batched.split()):
-            gemm = getattr(cupy.cuda.cublas, f"{letter}gemm{suffix}")
-            assert list(signature_of(gemm).parameters) == names
+    # The module imports only beside cuBLAS itself, but its docstrings are in the file.
+    (binary,) = (Path(cupy.__file__).parents[1] / "cupy_backends/cuda/libs").glob("cublas.*.so")
+    found = re.findall(rb"\0[sdcz]gemm(StridedBatched)?\((intptr_t.*?)\)", binary.read_bytes())
+    assert len(found) == 8
+    for suffix, listed in found:
+        names = [item.split()[-1] for item in listed.decode().split(", ")]
+        assert names == (batched.split() if suffix else single)
 
 
 def check_compiler():
     kernels = Kernels()
+    # It would ask the driver for the device.
+    cupy.cuda.compiler._get_arch_for_options_for_nvrtc = lambda _: ("-arch=sm_90", "cubin")
     kernels.number_of("(float *x) { *x = op_exp(*x); }")
-    binary, _ = cupy.cuda.compiler.compile_using_nvrtc(
-        kernels.source(), compiling.EXACT_OPTIONS, "90"
-    )
+    binary, _ = cupy.cuda.compiler.compile_using_nvrtc(kernels.source(), compiling.EXACT_OPTIONS)
     assert binary.startswith(b"\x7fELF") and b"fused0" in binary
 
 
@@ -116,13 +122,11 @@ def check_tracing():
     for name in set(dir(cupy)) & set(np.__all__):
         member = getattr(cupy, name)
         if callable(member) and member is not getattr(np, name):
-            assert twin_of(member) is getattr(np, name) or name in ALIASES, name
+            twin = twin_of(member)
+            assert twin is getattr(np, name) or {name, twin.__name__} in SYNONYMS, (name, twin)
     kernel = cupy.ElementwiseKernel("T x", "T y", "y = x")
     with pytest.raises(pjd.DifferentiationError, match="no counterpart"):
         pjd.grad(lambda x: kernel(x).sum())(x)
-
-
-ALIASES = ()
 
 
 def check_without_a_driver():

@@ -11,9 +11,9 @@ import cases
 import numpy as np
 import pytest
 from helpers import ROOT, assert_same
+from pyjdiff._gpu.executor import Executor
 
 import pyjdiff as pjd
-from pyjdiff._gpu.executor import Executor
 from pyjdiff._saved import container
 
 X = np.array([0.5, -1.0, 2.0])

@@ -13,7 +13,7 @@ from pyjdiff._errors import name_of
 from pyjdiff._intercept.draws import forbid_replay
 from pyjdiff._numpy.dispatch import dispatch, map_arrays
 from pyjdiff._tracing.memory import owner_of
-from pyjdiff._tracing.tape import Tape, refuse
+from pyjdiff._tracing.tape import CURRENT, Tape, refuse
 from pyjdiff._tracing.tracer import Tracer, lift
 
 Function = Callable[..., Any]
@@ -49,6 +49,8 @@ class Face:
 
 
 def face_of(owner: Any) -> Face | None:
+    if CURRENT.tape is None:  # a function that was defined in a trace keeps its hooks
+        return None
     if is_device_array(owner):
         return Face(lift(owner), owner.device.id)
     if PLACEMENT.device is not None and issubclass(type(owner), _VALUES):

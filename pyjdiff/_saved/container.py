@@ -1,4 +1,4 @@
-"""The bytes of a program's file: a header, a JSON document and arrays. See `docs/ir.md`."""
+"""The bytes of a program's file: see `docs/saved-programs.md`."""
 
 import hashlib
 import json

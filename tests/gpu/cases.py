@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 from primitive_table import TABLE
+from pyjdiff._gpu.executor import SUPPORTED
 from scipy import special
 from test_primitives import SPECIAL, carries_gradients, operands_for, traced
 from workloads import WORKLOADS
 
 import pyjdiff as pjd
-from pyjdiff._gpu.executor import SUPPORTED
 from pyjdiff._primitives import UFUNCS
 
 FOLDER = Path(__file__).parent / "programs"
