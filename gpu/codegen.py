@@ -189,7 +189,7 @@ class _Writer:
         ]
 
     def write(self, threads: int, first: int) -> tuple[list[str], int]:
-        """The code for blocks of `threads` from number `first` on, and how many of them it takes."""
+        """The code for blocks of `threads` from number `first` on, and how many it takes."""
         reduction, lanes, across = self._group.reduction, self._lanes, threads // self._lanes
         tiles, parts = -(-self._rows // across), reduction.parts if reduction else 1
         row, lane = (

@@ -34,13 +34,11 @@ def resolve(dotted):
 
 def signature_of(f):
     """Cython leaves some only in the docstring's first line, with C's types."""
-    if inspect.isclass(f) or not hasattr(f, "__code__"):
-        if match := re.match(
-            r"(?:__init__|[\w.]+)\((.*?)\)(?: ->.*)?$", (f.__doc__ or "").split("\n")[0]
-        ):
-            listed = re.sub(r"\(.*?\)", "0", match[1]).split(", ") if match[1] else []
-            names = [re.sub(r"=.*", "=0", item).split()[-1] for item in listed if item != "self"]
-            return inspect.signature(eval(f"lambda {', '.join(names)}: 0"))
+    match = re.match(r"[\w.]+\((.*?)\)(?: ->.*)?$", (f.__doc__ or "").split("\n")[0])
+    if match and (inspect.isclass(f) or not hasattr(f, "__code__")):
+        listed = re.sub(r"\(.*?\)", "0", match[1]).split(", ") if match[1] else []
+        names = [re.sub(r"=.*", "=0", item).split()[-1] for item in listed if item != "self"]
+        return inspect.signature(eval(f"lambda {', '.join(names)}: 0"))
     return inspect.signature(f)
 
 
@@ -70,7 +68,7 @@ import cupy, cupyx, inspect
 def names(at, prefix, depth):
     for name in dir(at):
         member = getattr(at, name)
-        if name[0] != "_" and name not in ("contextlib", "cupy", "SimpleNamespace", "np", "on_device"):
+        if name[0] != "_" and name not in "contextlib cupy SimpleNamespace np on_device".split():
             print(f"{prefix}.{name}")
             if depth and name != "cublas" and (inspect.ismodule(member) or name in OPENED):
                 names(member, f"{prefix}.{name}", depth - 1)

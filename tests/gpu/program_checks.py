@@ -57,7 +57,7 @@ def check_failures():
         (guard, (x, places, np.diag([1.0, -1.0]))),
         (guard, (x, places, np.array([[1.0, 2], [2, 1]]))),
     ]:
-        with pytest.raises(error, match="cases.py"):
+        with pytest.raises(error, match=r"cases\.py"):
             program(*pjd.to_device(args, "cuda"))
     assert_agree(program(*pjd.to_device((x, places, a), "cuda")), program(x, places, a))
 
