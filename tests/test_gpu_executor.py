@@ -64,21 +64,25 @@ def source_of(program):
     return Executor(program, 0).kernels.source()
 
 
-@pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES)
-def test_generated_kernels_compile(architecture):
-    """Those of all workloads at their full sizes, as the optimiser emits them today."""
-    programs = []
-    for make in WORKLOADS:
-        objective, args = make(np, cases.WORKLOAD_SCALE if make.__name__ == "ode" else 1)
-        programs.append(pjd.trace(pjd.value_and_grad(objective), *args)._executable.optimised())
-    others = [
-        *RECURRENT,
-        *["table-float32", "edges", "complex_numbers"] * (architecture == "sm_90"),
-    ]
-    for program in programs + [cases.saved(name)._program for name in others]:
-        source = source_of(program)
-        kernels = nvrtc.compile_cubin(source, (), architecture, compiling.EXACT_OPTIONS, ftz=False)
-        assert len(kernels) == source.count("__global__") > 0
+def assert_compiles(program, architecture, *options):
+    source, options = source_of(program), (*compiling.EXACT_OPTIONS, *options)
+    kernels = nvrtc.compile_cubin(source, (), architecture, options, ftz=False)
+    assert len(kernels) == source.count("__global__") > 0
+
+
+@pytest.mark.parametrize("make", WORKLOADS)
+def test_the_kernels_of_a_workload_compile(make):
+    """At its full size, as the optimiser emits them today. Those of `ode` repeat at each step."""
+    objective, args = make(np, cases.WORKLOAD_SCALE if make.__name__ == "ode" else 1)
+    program = pjd.trace(pjd.value_and_grad(objective), *args)._executable.optimised()
+    for architecture in nvrtc.ARCHITECTURES:
+        assert_compiles(program, architecture)
+
+
+@pytest.mark.parametrize("name", [*RECURRENT, "table-float32", "edges", "complex_numbers"])
+def test_the_kernels_of_a_saved_program_compile(name):
+    for architecture in nvrtc.ARCHITECTURES if name in RECURRENT else ["sm_90"]:
+        assert_compiles(cases.saved(name)._program, architecture, "--Ofast-compile=max")
 
 
 def counts_of(f, *args):
