@@ -162,6 +162,36 @@ def test_code_written_against_cupy(mode):
     np.testing.assert_allclose(on_host(gradient), expected, rtol=1e-6)
 
 
+class Model:
+    def __init__(self, weights):
+        self.weights, self.layer = weights, {"weight": weights[None], "bias": weights[:1]}
+
+    def __call__(self, x):
+        weights, total = self.weights, 0
+        for weight, item in zip(weights, x):
+            total += weight * item * float(weights[0]) / len(weights)
+        scaled = weights.copy()
+        scaled *= x
+        steps = pjd.scan(lambda c, row: (c * row + weights[1], c), 1.0, x)[0]
+        parts = np.array([weights, scaled]), np.exp(weights) @ x, x[weights > 1], -weights * x
+        return total + steps + sum(map(np.sum, parts)) + nn.Dense(1)(self.layer, x)[0], weights
+
+
+def test_captured_arrays_in_everyday_code(mode):
+    run = lambda weights, x: mode(pjd.grad(Model(weights), has_aux=True))(x)
+    assert_same(on_host(run(*pjd.to_device((WEIGHTS, X), 1))), run(WEIGHTS, X))
+    assert_same(run(pjd.to_device(WEIGHTS, 1), X)[0], run(WEIGHTS, X)[0])
+
+
+def test_debug_nans_names_the_statement():
+    with (
+        pjd.debug_nans(),
+        pytest.raises(FloatingPointError, match="sqrt"),
+        np.errstate(all="ignore"),
+    ):
+        pjd.jit(np.sqrt)(pjd.to_device(X, 1))
+
+
 def test_uploads_and_downloads_copy():
     host = WEIGHTS.copy()
 

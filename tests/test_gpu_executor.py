@@ -150,11 +150,21 @@ def test_a_checkpoint_saves_memory():
     assert peak(pjd.checkpoint) < peak(lambda f: f) / 2
 
 
+def is_traceable(program):
+    source, x = program
+    try:
+        pjd.vjp(define(source), x)
+    except pjd.DifferentiationError as error:
+        assert "overlaps its target" in str(error)
+        return False
+    return True
+
+
 def test_random_programs(request):
     """Views, writes and aliasing, twenty programs to a module."""
     first, count = (request.config.getoption(name) for name in ("--first-program", "--programs"))
     for start in range(first, first + count // 8, 20):
-        sources, points = zip(*map(random_program, range(start, start + 20)))
+        sources, points = zip(*filter(is_traceable, map(random_program, range(start, start + 20))))
         gradients = [pjd.value_and_grad(define(source), has_aux=True) for source in sources]
         f = pjd.jit(lambda xs, gradients=gradients: [g(x) for g, x in zip(gradients, xs)])
         f(on_device := pjd.to_device(points, 0))

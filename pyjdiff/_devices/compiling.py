@@ -43,7 +43,7 @@ def _contents(value: Any) -> Any:
     if kind in (tuple, list, dict):
         return kind, *map(_contents, value.items() if kind is dict else value)
     if code := getattr(value, "__code__", None):
-        if value.__module__.startswith("pyjdiff.nn") and is_library_file(code.co_filename):
+        if str(value.__module__).startswith("pyjdiff.nn") and is_library_file(code.co_filename):
             return value
     elif kind.__module__.startswith("pyjdiff"):
         return kind, _contents(vars(value))

@@ -38,7 +38,7 @@ def require_primitives(
     """`text` gives the printed program, which alone has the names of opaque calls."""
     for op, _, _, _, source in statements_in(program):
         if op not in supported:
-            calls_out = re.findall(r"= opaque\((?:[^,\n]*%\d+, )*(.*?)\)(?:  #.*)?$", text(), re.M)
+            calls_out = re.findall(r"= opaque\((?:[^#\n]*, )?(.*?)\)(?:  #.*)?$", text(), re.M)
             what = f"calls {calls_out[0]}" if op == "opaque" and calls_out else f"holds {op}"
             raise DifferentiationError(
                 f"The program {what}, which cannot {purpose}.\n{describe(source)}\n"

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._ir import DTYPES, IR, ZERO, ArrayType, Statement, TupleType, Type
-from pyjdiff._saved.type_rules import Malformed, expect, rule_of
+from pyjdiff._saved.type_rules import RULES, Malformed, expect
 from pyjdiff._serialisation import FORMAT_VERSION
 
 _DTYPES = {dtype.name: dtype for dtype in DTYPES}
@@ -111,7 +111,7 @@ def _checked(statement: Statement, encoded: Any, earlier: list[Statement]) -> St
         fits = all(i == ZERO or _item(earlier, i).type == element for i, element in pairs)
         expect(fits and encoded == [], "a tuple has the wrong type")
         return statement
-    if (rule := rule_of(op)) is None:
+    if (rule := RULES.get(op)) is None:
         raise Malformed("this pyjdiff has no such primitive")
     operands = [_item(earlier, i).type for i in args]
     kinds = "".join("T" if isinstance(operand, TupleType) else "A" for operand in operands)

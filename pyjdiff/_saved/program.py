@@ -20,7 +20,7 @@ from pyjdiff._saved import container
 from pyjdiff._saved.checking import read_program
 from pyjdiff._saved.interpreting import interpret
 from pyjdiff._saved.results import decode_tree, encode_tree
-from pyjdiff._saved.type_rules import Malformed, expect, rule_of
+from pyjdiff._saved.type_rules import RULES, Malformed, expect
 from pyjdiff._serialisation import encode
 from pyjdiff._snapshot import Call, Snapshot
 from pyjdiff._structure import paths, unflatten
@@ -41,11 +41,6 @@ def described_leaves(call: Call) -> Leaves:
     return list(zip(paths((tuple, None, call.structure), "args"), leaves))
 
 
-class _Saveable:
-    def __contains__(self, op: Any) -> bool:
-        return op in ("input", "tuple") or rule_of(op) is not None
-
-
 def _without_folders(program: IR) -> IR:
     statements = tuple(
         statement._replace(
@@ -61,7 +56,7 @@ def save(
     path: container.FilePath, name: str, leaves: Leaves, snapshot: Snapshot, executable: Executable
 ) -> None:
     program = executable.optimised()
-    require_primitives(program, _Saveable(), "be saved", executable.text)
+    require_primitives(program, {"input", "tuple", *RULES}, "be saved", executable.text)
     for place, leaf in leaves:
         if leaf is not _ARRAY and not isinstance(leaf, _NAMEABLE):
             cause = f"{place} is a {type(leaf).__name__}, which a saved program cannot recognise."

@@ -1,7 +1,6 @@
 """The type of each primitive that an optimised program may hold. See `julia/rules`."""
 
 import functools
-import importlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyjdiff._ir import IR, ArrayType, Shape, TupleType, Type
-from pyjdiff._primitives import GENERAL, LOWER, OF_QR, OF_SVD, PRIMITIVES, UFUNCS, UPPER
+from pyjdiff._primitives import GENERAL, LOWER, OF_QR, OF_SVD, UFUNCS, UPPER
 from pyjdiff._recurrence import GATES, GRU, HISTORY, STATES
 
 _BOOL, _INDEX = np.dtype(bool), np.dtype(np.int64)
@@ -33,24 +32,15 @@ class Rule(NamedTuple):
     infer: Callable[..., Any]
 
 
-_RULES: dict[str, Rule] = {}
+RULES: dict[str, Rule] = {}
 
 
 def _rule(ops: str, operands: str, params: str = "") -> Callable[[Any], Any]:
     def register(infer: Any) -> Any:
-        _RULES.update(dict.fromkeys(ops.split(), Rule(operands, params, infer)))
+        RULES.update(dict.fromkeys(ops.split(), Rule(operands, params, infer)))
         return infer
 
     return register
-
-
-def rule_of(op: str) -> Rule | None:
-    """A primitive that has the name of a ufunc in `scipy.special` is that function."""
-    if op not in _RULES and op in PRIMITIVES:
-        function = getattr(importlib.import_module("scipy.special"), op, None)
-        if isinstance(function, np.ufunc):
-            return Rule("A" * function.nin, "", functools.partial(_elementwise, "f", None))
-    return _RULES.get(op)
 
 
 def _shaped(x: ArrayType, *shape: int) -> ArrayType:
