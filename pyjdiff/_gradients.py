@@ -10,6 +10,7 @@ import numpy as np
 
 from pyjdiff._control.unreached import bind_unless_endless
 from pyjdiff._devices.following import follows_devices
+from pyjdiff._devices.halves import round_gradients, rounds_halves
 from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._executable import bind_blank, bind_subprogram
 from pyjdiff._intercept.callees import intercept
@@ -196,6 +197,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     check_callable(f, "value_and_grad")
 
     @functools.wraps(f, updated=())
+    @rounds_halves(round_gradients(argnums, 1))
     @follows_devices
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         return _with_gradient(value_and_gradient, f, argnums, has_aux, args, kwargs)
@@ -215,6 +217,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     check_callable(f, "grad")
 
     @functools.wraps(f, updated=())
+    @rounds_halves(round_gradients(argnums, 0 if has_aux else None))
     @follows_devices
     def gradient(*args: Any, **kwargs: Any) -> Any:
         result, gradients = _with_gradient(gradient, f, argnums, has_aux, args, kwargs)
