@@ -55,6 +55,11 @@ include("control/checkpoint.jl")
 include("control/custom_vjp.jl")
 include("control/opaque.jl")
 
+include("solvers/vectors.jl")
+include("solvers/host.jl")
+include("solvers/implicit.jl")
+include("solvers/ode.jl")
+
 include("rules/convolution.jl")
 include("rules/ctc.jl")
 include("nn/cells.jl")
@@ -98,6 +103,7 @@ include("bridge.jl")
 include("precompile_control.jl")
 include("precompile_recurrent.jl")
 include("precompile_vision.jl")
+include("precompile_solvers.jl")
 include("precompile.jl")
 
 end

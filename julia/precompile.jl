@@ -123,6 +123,7 @@ if ccall(:jl_generating_output, Cint, ()) == 1
     rehearse_control()
     foreach(rehearse_vision, (Float64, Float32))
     rehearse_recurrent()
+    rehearse_solvers()
     Frontend.rehearse()
     Crossing.rehearse()
     foreach(name -> send(JsonObject("request" => name, "handle" => 0)), ("print", "fetch", "statistics"))

@@ -10,6 +10,7 @@ from pyjdiff._control.loops import scan, while_loop
 from pyjdiff._errors import DifferentiationError
 from pyjdiff._eval_shape import eval_shape
 from pyjdiff._gradients import grad, stop_gradient, value_and_grad, vjp
+from pyjdiff._host.implicit import implicit
 from pyjdiff._jacobians import hessian, jacobian, jvp
 from pyjdiff._jit import jit
 from pyjdiff._nans import debug_nans
@@ -26,6 +27,7 @@ __all__ = [
     "eval_shape",
     "grad",
     "hessian",
+    "implicit",
     "jacobian",
     "jit",
     "julia",

@@ -4,7 +4,7 @@ import functools
 import itertools
 import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,22 @@ class Executable:
         if DEBUGGING.get() and _is_final() and holds_nan(outputs):
             raise find_nan(self.optimised(), arrays, _evaluate)
         return outputs
+
+    def on_arrays(self, arrays: list[Any]) -> tuple[Callable[[], None], list[Any]]:
+        """A function that runs on what `arrays` hold at the time, and the outputs that it fills."""
+        loaded = self._current()
+        outputs = [make(shape, dtype) for make, shape, dtype in loaded.outputs]
+        used = [*arrays, *itertools.compress(outputs, loaded.computed)]
+        objects = [Reference(id(array), array) for array in used]
+        addresses = loaded.pack(*map(id, used))
+
+        def run() -> None:
+            if loaded.calls_out:
+                calls.ask("run", handle=Reference(loaded.handle, loaded), objects=objects)
+            else:
+                calls.run(loaded.handle, addresses)
+
+        return run, outputs
 
     def __call__(self, *inputs: Any) -> Any:
         arrays = [np.asarray(leaf) for leaf in leaf_values(inputs)]

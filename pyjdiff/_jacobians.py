@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._control.linearity import nonlinear_rule
+from pyjdiff._control.linearity import has_black_box_rule, nonlinear_rule
 from pyjdiff._errors import DifferentiationError, check_callable, explain
 from pyjdiff._gradients import Argnums, linearise, positions_of, vjp
 from pyjdiff._numpy.dispatch import holds_complex
@@ -131,7 +131,8 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
             way_out = "Pass the real and imaginary parts as real arguments, or use pjd.jvp."
             raise TypeError(explain(cause, way_out))
         backward = _backward(pullback, result)
-        if sum(map(np.size, inputs)) < sum(map(np.size, outputs)) and not nonlinear_rule(program):
+        is_tall = sum(map(np.size, inputs)) < sum(map(np.size, outputs))
+        if is_tall and not (nonlinear_rule(program) or has_black_box_rule(program)):
             columns = _matrix_blocks(_transpose(backward, outputs), inputs)
             blocks = [
                 [_input_axes_last(column[j], x) for column, x in zip(columns, inputs)]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._host.functions import HostFunction
 from pyjdiff._ir import IR, ArrayType, Statement, TupleType, Type
 from pyjdiff._source import Source
 
@@ -61,6 +62,8 @@ def decode_type(encoded: Any) -> Type:
 def encode_param(param: Any) -> Any:
     if isinstance(param, IR):
         return encode(param)
+    if isinstance(param, HostFunction):
+        return param.number
     return param.name if isinstance(param, np.dtype) else param
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from pyjdiff._control.unreached import involves
 from pyjdiff._errors import explain, name_of
+from pyjdiff._host.functions import HOST_PRIMITIVES
 from pyjdiff._ir import IR, NOTHING, ArrayType, Statement, TupleType, Type, leaf_types
 from pyjdiff._structure import Structure, flatten, matches, paths, sketch, unflatten
 from pyjdiff._tracing.promotion import check_promotions
@@ -20,7 +21,7 @@ from pyjdiff._tracing.tracer import ARRAY, PYTHON_NUMBER, Kind, Tracer, kind_of,
 
 Function = Callable[..., Any]
 
-_LOOPS = ("scan", "while_loop")
+_LOOPS = ("scan", "while_loop", *HOST_PRIMITIVES)
 
 
 @dataclass

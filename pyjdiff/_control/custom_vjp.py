@@ -21,6 +21,8 @@ from pyjdiff._control.bodies import (
 )
 from pyjdiff._control.linearity import ABSENT_RULE, LINEAR_RULE, NONLINEAR_RULE, is_affine
 from pyjdiff._errors import check_callable, explain, name_of
+from pyjdiff._host.black_boxes import call_black_box, call_linear_black_box, traced_or_called
+from pyjdiff._host.templates import returning
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import IR, NOTHING, ZERO, TupleType, type_of
 from pyjdiff._numpy.creation import operand
@@ -92,8 +94,14 @@ class custom_vjp:
         if call.levels and _NESTING.backward_rules <= _NESTING.limit:
             with _counted("rules"):
                 return call.with_rule(*self._rule)
-        result = unshared(intercept(self._f)(*call.args))
+        result = unshared(_traced_or_called(tape, self._f, call.args))
         return call.without_rule(result) if _NESTING.rules and call.nodes else result
+
+
+def _traced_or_called(tape: Tape, f: Function, args: Sequence[Any]) -> Any:
+    replayed = tape.replayed
+    call = functools.partial(call_black_box, tape, f, args, replayed)
+    return traced_or_called(tape, lambda: intercept(f)(*args), call, replayed)
 
 
 def _by_position(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -142,13 +150,22 @@ class _Call:
                     "Pass the value as an argument, outside nondiff_argnums.",
                 )
 
+        replayed, fixed = tape.replayed, [self.args[i] for i in self.fixed]
+
+        @functools.wraps(bwd, updated=())
+        def gradients(cotangents: list[Any], saved: Any) -> list[Any]:
+            cotangent = unflatten(structure, iter(cotangents))
+            return self._checked_gradients(bwd, intercept(bwd)(*saved[0], saved[1], cotangent))
+
         @functools.wraps(bwd, updated=())
         def backward(cotangents: list[Any]) -> list[Any]:
-            fixed, cotangent = (
-                [self.args[i] for i in self.fixed],
-                unflatten(structure, iter(cotangents)),
+            saved, types = (fixed, residuals), returning([node.value for node in self.nodes])
+            return traced_or_called(
+                tape,
+                lambda: gradients(unshared(cotangents), saved),
+                lambda: call_linear_black_box(tape, gradients, cotangents, saved, types, replayed),
+                replayed,
             )
-            return self._checked_gradients(bwd, intercept(bwd)(*fixed, residuals, cotangent))
 
         # What the cotangents will depend on is not known yet, so they count as differentiated.
         with _counted("backward_rules"), tape.region(()) as unknown:
@@ -171,9 +188,8 @@ class _Call:
             leaves[i] = wrap(node, kind_of(leaves[i]))
             leaves[i]._scope = None  # the caller would not see a write, so it is refused
         others = iter(unflatten(self.structure, iter(leaves)))
-        pair = intercept(fwd)(
-            *[a if i in self.fixed else next(others) for i, a in enumerate(self.args)]
-        )
+        args = [a if i in self.fixed else next(others) for i, a in enumerate(self.args)]
+        pair = _traced_or_called(self.tape, fwd, args)
         if type(pair) not in (tuple, list) or len(pair) != 2:
             cause = f"custom_vjp needs a pair from {name_of(fwd)}."
             raise TypeError(explain(cause, "Return (result, residuals)."))

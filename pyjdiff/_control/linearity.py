@@ -32,9 +32,20 @@ def is_affine(program: IR, count: int) -> bool:
 def _keeps_lines(statement: Statement, moving: list[int]) -> bool:
     if statement.op == "cast" and statement.params[0].kind not in "fc":
         return False
+    if statement.op == "host":
+        return moving[-1] < statement.params[2]
     if statement.op in _PRODUCTS:
         return len(moving) == 1
     return statement.op in _SUMS or moving == [_LINEAR_IN.get(statement.op)]
+
+
+def has_black_box_rule(program: IR) -> bool:
+    """Whether forward mode would call a backward function once for each element of its result."""
+    return any(
+        (s.op == "host" and s.params[2] > 0)
+        or any(type(param) is IR and has_black_box_rule(param) for param in s.params)
+        for s in program.statements
+    )
 
 
 def nonlinear_rule(program: IR) -> Statement | None:

@@ -21,7 +21,7 @@ def speculate(tape: Tape, trace: Callable[[], Body], what: str, optional: bool) 
             except (Exception, GiveUp) as error:
                 if tape.refusal is not None:
                     raise
-                _clear_variables(error)
+                clear_variables(error)
                 release_own_arrays(tape, promoted)
                 failure = error
         if optional:
@@ -35,7 +35,7 @@ def speculate(tape: Tape, trace: Callable[[], Body], what: str, optional: bool) 
         tape.speculative, tape.may_give_up = before
 
 
-def _clear_variables(error: BaseException | None) -> None:
+def clear_variables(error: BaseException | None) -> None:
     """The frames that an error holds would make their arrays seem to outlive the body."""
     while error is not None:
         traceback.clear_frames(error.__traceback__)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._executable import bind_subprogram
+from pyjdiff._host.functions import HOST_PRIMITIVES
 from pyjdiff._ir import IR, Type, leaf_types, nest
 from pyjdiff._tracing.tape import CURRENT, GiveUp, Node, Value, bind_known, value_of
 from pyjdiff._tracing.views import sample_row
@@ -22,7 +23,7 @@ def _may_never_end(op: str, operands: Sequence[Value], params: Sequence[Any]) ->
     if tape is None or tape.shapes_only:
         return False
     made_up = any(type(x) is Node and x.regions & tape.made_up_regions for x in operands)
-    return (tape.speculative or made_up) and involves(("while_loop",), op, params)
+    return (tape.speculative or made_up) and involves(("while_loop", *HOST_PRIMITIVES), op, params)
 
 
 def bind_unless_endless(op: str, operands: Sequence[Value], result: Type, *params: Any) -> Value:

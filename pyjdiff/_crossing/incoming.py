@@ -17,8 +17,11 @@ from pyjdiff._crossing.loans import OPEN, Borrower, Lender, lingering_tape, open
 from pyjdiff._crossing.outgoing import RAISED
 from pyjdiff._crossing.values import decode, encode, kind_in_python
 from pyjdiff._errors import DifferentiationError, name_of
+from pyjdiff._host.black_boxes import outside_any_trace
+from pyjdiff._host.functions import serve_host
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import NOTHING
+from pyjdiff._nans import debug_nans
 from pyjdiff._serialisation import encode as encode_program
 from pyjdiff._structure import flatten
 from pyjdiff._tracing.session import leaves_of
@@ -31,6 +34,9 @@ _reply: list[Any] = []
 
 def serve(callback: Message) -> Message:
     take_news(callback)
+    if "host" in callback:
+        with outside_any_trace(), debug_nans(False):
+            return serve_host(callback)
     f = decode(callback["callee"], refuse_foreign)
     if not callable(f):
         raise TypeError(f"{callback['callee'][-1]} is a {type(f).__name__}, not a function.")
@@ -38,7 +44,7 @@ def serve(callback: Message) -> Message:
         return {}
     settings, lender = callback["trace"], OPEN.lender
     if settings is None:
-        with _outside_any_trace():
+        with outside_any_trace():
             result = _call(f, callback["arguments"], refuse_foreign)
             return {"value": encode(result, lambda _: refuse_foreign())}
     if lender is not None and lender.tape is CURRENT.tape and not settings["tentative"]:
@@ -59,15 +65,6 @@ def _trace_within(lender: Lender, f: Callable[..., Any], callback: Message) -> M
         raise
     finally:
         tape.replayed = replayed
-
-
-@contextmanager
-def _outside_any_trace() -> Iterator[None]:
-    outer, CURRENT.tape = CURRENT.tape, None
-    try:
-        yield
-    finally:
-        CURRENT.tape = outer
 
 
 def _call(f: Callable[..., Any], arguments: Any, traced: Callable[..., Any]) -> Any:

@@ -1,6 +1,5 @@
 """What is called in place of each callee of the user's code. Nothing global is ever changed."""
 
-import contextlib
 import functools
 import inspect
 import logging
@@ -20,12 +19,12 @@ from pyjdiff._intercept.hooks import HOOKS
 from pyjdiff._intercept.objects import class_member, hidden_arrays, replacement
 from pyjdiff._intercept.rewriting import install_hooks
 from pyjdiff._intercept.watching import call_watched, notice
-from pyjdiff._numpy import dispatch, iteration, polynomials
+from pyjdiff._numpy import dispatch, iteration, polynomials, stand_ins
 from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.ufuncs import call_ufunc
 from pyjdiff._tracing.promotion import before_write
 from pyjdiff._tracing.tape import CURRENT, Tape, refuse_stale_read
-from pyjdiff._tracing.tracer import lift, node_of, peek, value_for_text
+from pyjdiff._tracing.tracer import lift, peek, value_for_text
 
 Function = Callable[..., Any]
 
@@ -40,6 +39,8 @@ _WRITERS = frozenset(
 
 #: Library code that passes arrays around without looking at their elements.
 _CARRIERS = frozenset(("copy.copy", "dataclasses.replace", "dataclasses.fields"))
+
+_INTEGRATORS = ("odeint", "quad", "solve_ivp")
 
 
 def intercept(f: Any) -> Any:
@@ -116,15 +117,17 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
         return functools.partial(_call_observer, f)
     if type(f) is MethodType and (method := replacement(owner, getattr(f, "__name__", ""))):
         return method  # bound outside the user's function, where no hook saw it
-    if type(f) is FunctionType and module.startswith("scipy.optimize"):
-        return functools.partial(call_watched, _call_solver, f)
+    if type(f) is FunctionType and _is_solver(f):
+        from pyjdiff._scipy.solvers import call_solver  # SciPy is optional
+
+        return functools.partial(call_solver, f)
     package = module.partition(".")[0]
     if package == "numpy":
         return functools.partial(_call_numpy, f)
     if package == "scipy":
         if method := replacement(f, "__call__"):
             return method
-        return functools.partial(call_watched, _call_numpy, f)
+        return functools.partial(call_watched, call_library, f)
     if module == "pyjdiff.tree" and f.__name__ == "map":
         return functools.partial(_map_tree, f)
     if package == "pyjdiff":  # which intercepts whatever it calls
@@ -199,25 +202,17 @@ def _hooked_values(kwargs: dict[str, Any]) -> dict[str, Any]:
     return kwargs and {name: hooked(value) for name, value in kwargs.items()}
 
 
-def _call_solver(f: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """A solver that only compares its objective's values would return a gradient of zero."""
+def call_library(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A function of SciPy, which knows nothing of the objects that stand in for its own."""
+    if not dispatch.takes_stand_ins(f):
+        args, kwargs = stand_ins.plain_objects((args, kwargs))
+    return _call_numpy(f, *args, **kwargs)
 
-    def watched(objective: Any) -> Any:
-        if not callable(objective):
-            return objective
 
-        def call(*args: Any, **kwargs: Any) -> Any:
-            result = dispatch.lift_all(intercept(objective)(*args, **kwargs))
-            if any(node_of(tracer).is_differentiated for tracer in dispatch.tracers_in(result)):
-                dispatch.refuse_function(name_of(f))
-            return result
-
-        with contextlib.suppress(ValueError):  # curve_fit counts the parameters
-            call.__signature__ = inspect.signature(objective)  # type: ignore[attr-defined]
-        return call
-
-    kwargs = {k: watched(v) if k in ("f", "fun", "func") else v for k, v in kwargs.items()}
-    return _call_numpy(f, *map(watched, args[:1]), *args[1:], **kwargs)
+def _is_solver(f: Any) -> bool:
+    module = str(f.__module__)  # a decorator of SciPy's has the globals of another
+    integrates = module.startswith("scipy.integrate") and f.__name__ in _INTEGRATORS
+    return integrates or module.startswith("scipy.optimize")
 
 
 def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:

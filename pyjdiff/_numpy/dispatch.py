@@ -61,6 +61,11 @@ def implements(
     return register
 
 
+def takes_stand_ins(f: Any) -> bool:
+    """Whether the handler of `f` runs whatever its arguments are, and so can look at them itself."""
+    return id(f) in _ALWAYS
+
+
 def implements_complex(f: Any) -> Callable[[F], F]:
     """The handler to use in place of the usual one when an operand is complex."""
 

@@ -24,7 +24,7 @@ from pyjdiff._numpy.dispatch import (
 from pyjdiff._numpy.ufunc_methods import call_method
 from pyjdiff._primitives import UFUNCS
 from pyjdiff._tracing.session import check_plain, plain_array
-from pyjdiff._tracing.tape import Node, Value, bind, bind_known, cast, guard, refuse_dtype
+from pyjdiff._tracing.tape import CURRENT, Node, Value, bind, bind_known, cast, guard, refuse_dtype
 from pyjdiff._tracing.tracer import Tracer, kind_of, node_of, peek, wrap
 
 _OPS = {ufunc: op for op, ufunc in UFUNCS.items()}
@@ -117,6 +117,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> An
         return call_method(ufunc, method, args, kwargs)
     if ufunc in HANDLERS:
         return dispatch(ufunc, args, kwargs)
+    if CURRENT.tape is not None and CURRENT.tape.trial and len(args) == ufunc.nin and not kwargs:
+        return CURRENT.tape.trial.call_ufunc(ufunc, args)
     return call_without_rule(ufunc, name_of(ufunc), args, kwargs)
 
 

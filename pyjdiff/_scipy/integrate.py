@@ -7,13 +7,12 @@ from scipy import integrate
 
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import Array, dispatch, implements
+from pyjdiff._numpy.elementwise import as_float
 from pyjdiff._numpy.shapes import static
-from pyjdiff._scipy.linear_maps import define_linear
 
 implements(integrate.trapezoid, complex=True)(
     lambda y, x=None, dx=1.0, axis=-1: dispatch(np.trapezoid, (y, x, dx, axis), {})
 )
-define_linear(integrate.simpson, "y")
 
 
 @implements(integrate.cumulative_trapezoid, complex=True)
@@ -31,3 +30,33 @@ def _cumulative_trapezoid(
     areas = widths * (y[..., 1:] + y[..., :-1]) / 2
     totals = np.cumulative_sum(areas, axis=-1, include_initial=static(initial) is not None)
     return np.moveaxis(totals, -1, axis)
+
+
+def _ratio(a: Array, b: Array) -> Array:
+    """Where two samples coincide, SciPy takes it for zero."""
+    return np.where(b == 0, 0, a / b)
+
+
+@implements(integrate.simpson, complex=True)
+def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: Any = -1) -> Array:
+    y, axis = np.moveaxis(as_array(y), static(axis), -1), static(axis)
+    count = y.shape[-1]
+    if x is None:
+        widths = np.broadcast_to(as_float(dx), count - 1)
+    else:
+        x = as_float(x)
+        widths = np.diff(x if x.ndim == 1 else np.moveaxis(x, axis, -1))
+    if count == 2:
+        return widths[..., 0] * (y[..., 0] + y[..., 1]) / 2
+    stop = (count - 1) // 2 * 2
+    a, b = widths[..., 0:stop:2], widths[..., 1:stop:2]
+    left, middle, right = (y[..., i : stop + i : 2] for i in range(3))
+    weighted = left * (2 - _ratio(b, a)) + right * (2 - _ratio(a, b))
+    total = np.sum((a + b) / 6 * (weighted + middle * _ratio((a + b) ** 2, a * b)), -1)
+    if count % 2:
+        return total
+    # The interval that is left over takes the parabola through the last three samples.
+    a, b = widths[..., -2], widths[..., -1]
+    total = total + y[..., -1] * _ratio(b * (2 * b + 3 * a), 6 * (a + b))
+    total = total + y[..., -2] * _ratio(b * (b + 3 * a), 6 * a)
+    return total - y[..., -3] * _ratio(b**3, 6 * a * (a + b))

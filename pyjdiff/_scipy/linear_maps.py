@@ -16,7 +16,7 @@ _LONGEST = 4096
 
 
 def define_linear(f: Callable[..., Any], variable: str = "x") -> None:
-    """`f` is linear in `variable` along its `axis`, which it keeps or sums over."""
+    """`f` is linear in `variable` along its `axis`."""
     signature = inspect.signature(f)
 
     @implements(f)
@@ -27,12 +27,11 @@ def define_linear(f: Callable[..., Any], variable: str = "x") -> None:
         axis = options.pop("axis", signature.parameters["axis"].default)
         if not x.ndim or not 0 < x.shape[axis] <= _LONGEST:
             raise NoRule(f"an axis that is empty or longer than {_LONGEST}")
-        if np.ndim(options.get("x", 0)) > 1 or options.get("zi") is not None:
+        if options.get("zi") is not None:
             raise NoRule("an option that differs between lanes")
         require_finite(x)
         # The last row is zero, and shows whether an option adds a constant.
         images = f(**{variable: np.eye(x.shape[axis] + 1, x.shape[axis])}, axis=1, **options)
         if np.any(images[-1]):
             raise NoRule("options that add a constant")
-        result = np.moveaxis(x, axis, -1) @ images[:-1]
-        return np.moveaxis(result, -1, axis) if images.ndim > 1 else result
+        return np.moveaxis(np.moveaxis(x, axis, -1) @ images[:-1], -1, axis)

@@ -9,7 +9,7 @@ from pyjdiff._numpy.arguments import promoted
 from pyjdiff._numpy.bessel import bessel_i0
 from pyjdiff._numpy.dispatch import Array, implements
 from pyjdiff._numpy.elementwise import as_float
-from pyjdiff._scipy import error_functions, gamma_functions  # noqa: F401
+from pyjdiff._scipy import error_functions, gamma_functions, incomplete  # noqa: F401
 from pyjdiff._scipy.arrays import as_double, primitive, stopped, times
 
 implements(special.logit)(lambda p: np.log(as_float(p)) - np.log1p(-as_float(p)))

@@ -64,7 +64,7 @@ for _distribution in DENSITIES:
 
 def _define_tail(distribution: Any, name: str) -> None:
     def formula(z: Array, _: Array, *shapes: Array) -> tuple[Array, Array]:
-        is_valid = functools.reduce(np.logical_and, [shape > 0 for shape in shapes], True)
+        is_valid = DENSITIES[distribution](np.float64(1), *shapes).valid
         return getattr(TAILS[distribution](z, *shapes), name), is_valid
 
     _define(getattr(distribution, name), formula)

@@ -123,6 +123,10 @@ class Tape:
         self.called_julia = False
         #: Whether a traced float was turned into text, from which it could be read back.
         self.showed_floats = False
+        #: While a function that may be a black box is traced, what to tell of its plain values.
+        self.trial: Any = None
+        #: In a solver's function, what chooses the side of a branch on a mapped value, or gives None.
+        self.decide: Any = None
         #: Called once the trace has ended.
         self.on_close: list[Any] = []
 

@@ -197,6 +197,8 @@ def freeze(tracer: Any, consumer: str) -> Any:
     if not is_live(tracer):
         return peek(tracer)
     node = node_of(tracer)
+    if node.tape.trial is not None:
+        node.tape.trial.before_freezing(node, consumer)
     if node.is_differentiated:
         refuse(
             f"{consumer} needs a plain value, which would drop the gradient of a traced one.",

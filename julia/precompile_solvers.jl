@@ -1,0 +1,25 @@
+"The solvers' rules. Their programs are only built, since it takes Python to run them."
+function rehearse_solvers()
+    time, vector = ArrayType(Float64, Int[]), ArrayType(Float64, [2])
+    slope = subprogram((_, (t, y, rate)) -> [rate .* y], IRType[time, vector, time], NO_SOURCE)
+    residual = subprogram((_, (x, rate)) -> [x .* x .- rate], IRType[vector, time], NO_SOURCE)
+    types = IRType[time, vector]
+    solved = subprogram(types, NO_SOURCE) do builder, (rate, y)
+        apply_once(op::Symbol, args::Vector{Traced}, params...) = getindex(emit(builder, op, args, Any[params...]), 0)
+        guess = apply_once(:host, [y], 0, Program(Statement[], ZERO, TupleType(IRType[vector])), 1, false)
+        root = apply_once(:implicit, [guess, rate], residual, 1e-3, false)
+        integrated(start::Traced, limit::Int) = apply_once(:ode, [start, rate, rate, y, rate], 0, slope, limit, 0, Int[])
+        b = integrated(root, 100) .+ integrated(root, 0)
+        [apply_once(:sparse_solve, [y, iota(builder, 2), iota(builder, 2), b], 0)]
+    end
+    for _ in 1:2
+        first_order = solved
+        solved = subprogram(types, NO_SOURCE) do builder, inputs
+            wanted_gradients!(builder, first_order, [true, true], [1], outputs_of(builder, first_order, inputs)[1:1], inputs)
+        end
+    end
+    executable_form(solved)
+    empty!(RECENT_OPAQUES)
+    precompile(Tuple{HostCall,Vector{Any}})
+    precompile(Tuple{RunOpaque,Vector{Address},Address})
+end

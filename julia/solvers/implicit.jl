@@ -1,0 +1,66 @@
+# `implicit(x, shared...; residual, tolerance, is_elementwise)` holds `x`, which is a root of
+# `residual(x, shared...)`. Its gradient goes to `shared` alone, by the implicit function theorem.
+
+function implicit_type(operands::Vector{IRType}, params::Vector{Any})
+    check_subprogram(params[1]::Program, operands)
+    fits = !isempty(operands) && is_vector(operands[1]) && output_types(params[1]::Program) == operands[1:1]
+    @expect fits "a residual must take and return vectors of one length"
+    return TupleType(operands[1:1])
+end
+
+undefined_because(message::String) = length(push!(UNDEFINED_GRADIENTS, message))
+
+const SINGULAR_ROOT = undefined_because(
+    "The Jacobian at this root (for an optimum, the Hessian) is singular, to within the solver's accuracy, so the " *
+    "solution has no derivative. Remove redundant unknowns or, if the root is a simple one, tighten the solver's tolerance.")
+const NOT_A_ROOT = undefined_because(
+    "The solver did not converge: one Newton step would still move its result, which is no root or optimum. " *
+    "Tighten its tolerance, or check that it solves this very equation.")
+const COUPLED_ROOTS = undefined_because(
+    "newton takes the elements of an array for separate equations, but these depend on each other. Use fsolve or root.")
+
+"The Jacobian as a stack of diagonal blocks: one, or one for each element."
+function jacobian_blocks(residual::Program, x::Traced, shared::Vector{Traced}, is_elementwise::Bool)
+    builder, size, of_x = x.builder, length_of(x), [true; fill(false, length(shared))]
+    is_elementwise || return reshape(only(jacobians(builder, residual, of_x, [x; shared])), [1, size, size])
+    pulled(weights::Traced) = only(vector_gradients(builder, residual, of_x, weights, [x; shared]))
+    diagonal = pulled(broadcast_to(literal(builder, Float64, 1), [size]))
+    weights = 2 .+ sin.(cast(iota(builder, size), Float64))
+    is_coupled = 1e-6 .* abs.(diagonal) .< abs.(pulled(weights) .- weights .* diagonal)
+    return reshape(check_defined(diagonal, is_coupled, COUPLED_ROOTS), [size, 1, 1])
+end
+
+"""
+`x`, if `root` is a simple root. Near a multiple one the Jacobian is regular, but changes by a large
+share of itself over one Newton step. No test depends on the units of the equations.
+"""
+function check_simple_root(x::Traced, root::Traced, shared::Vector{Traced}, blocks::Traced, params::Vector{Any})
+    builder, (count, width, _) = x.builder, shape_of(blocks)
+    inverse = solve(blocks, broadcast_to(identity_matrix(builder, width), shape_of(blocks)), GENERAL)
+    left = reshape(only(outputs_of(builder, params[1], [root; shared])), [count, width, 1])
+    step = flattened(matmul(inverse, left))
+    crossed(a::Traced, b::Traced) = reduce_sum(abs.(a .* transpose_matrices(b)), [2])
+    x = check_defined(x, (~).(crossed(inverse, blocks) .< 1e-3 / eps()), SINGULAR_ROOT)
+    x = check_defined(x, (~).(abs.(step) .<= params[2]::Float64 .* magnitude(root)), NOT_A_ROOT)
+    # Rounding may leave no residual at all beside a double root, so the step is never quite zero.
+    nearby = root .- step .+ 1e-9 .* root
+    change = matmul(inverse, jacobian_blocks(params[1], nearby, shared, params[3]) .- blocks)
+    return check_defined(x, 0.003 .< reduce_sum(crossed(change, change), [1]), SINGULAR_ROOT)
+end
+
+function implicit_gradients(builder::Builder, args::Vector{Traced}, params::Vector{Any}, wanted::Mask, dy::TupleTangent)
+    moved, shared = [false; wanted[2:end]], args[2:end]
+    any(moved) && length_of(args[1]) > 0 || return spread_tangents(length(args), Int[], Traced[])
+    residual = differentiable_part(params[1], builder.source)
+    root = getindex(emit(builder, :implicit, args, params), 0)
+    blocks = jacobian_blocks(residual, root, shared, params[3])
+    multiplier = solve_transposed(blocks, reshape(part(dy, 0)::Traced, [shape_of(blocks)[1:2]; 1]), GENERAL)
+    multiplier = check_simple_root(flattened(multiplier), root, shared, blocks, Any[residual, params[2], params[3]])
+    gradients = vector_gradients(builder, residual, moved, negative.(multiplier), [root; shared])
+    return spread_tangents(length(args), findall(moved), gradients)
+end
+
+settle_implicit(builder::Builder, args::Vector{Traced}, ::Vector{Any}) = make_tuple(builder, args[1:1])
+
+declare_control(:implicit, implicit_type, Program, Float64, Bool; gradients=implicit_gradients, batch=batch_by_scan, settle=settle_implicit)
+push!(FALLIBLE, :implicit)

@@ -1,0 +1,40 @@
+"""Trying to trace code for which there is another way, should it fail."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from pyjdiff._control.speculation import clear_variables
+from pyjdiff._ir import NOTHING
+from pyjdiff._tracing.tape import Tape
+
+T = TypeVar("T")
+
+
+class Attempt(Generic[T]):
+    """`trace()`. If it raises or is refused, that is the `error`, and the tape goes on without it."""
+
+    result: T
+
+    def __init__(
+        self, tape: Tape, trace: Callable[[], T], also: tuple[type[BaseException], ...] = ()
+    ) -> None:
+        start, promoted = len(tape.statements), set(tape.promotions)
+        refusal, unrepeatable = tape.refusal, tape.unrepeatable
+        self.error: BaseException | None = None
+        try:
+            self.result = trace()
+        except (Exception, *also) as error:
+            self.error = error
+            clear_variables(error)
+        self.is_refused = tape.refusal is not refusal
+        if self.is_refused:
+            self.error = tape.refusal
+            clear_variables(self.error)
+        if self.error is None:
+            return
+        tape.refusal, tape.unrepeatable = refusal, unrepeatable
+        for key in tape.promotions.keys() - promoted:
+            tape.promotions.pop(key).settle()
+        for i in range(start, len(tape.statements)):  # the rest of it is dead code
+            if tape.statements[i].op == "guard":
+                tape.statements[i] = NOTHING
