@@ -117,7 +117,12 @@ def bind_subprogram(op: str, operands: Sequence[Value], result: Type, *params: A
     """`bind` for a primitive that holds a program, and so takes Julia to compute."""
     if CURRENT.tape is not None and CURRENT.tape.shapes_only:
         return bind_known(op, operands, CURRENT.tape.shapes_only.of_type(result), *params)
-    value = _compute(op, [value_of(operand) for operand in operands], result, params)
+    try:
+        value = _compute(op, [value_of(operand) for operand in operands], result, params)
+    except Exception:
+        if CURRENT.tape is not None:  # the user may catch it, and no guard says when it is raised
+            CURRENT.tape.unrepeatable = "catches an error that a solver or a loop raised"
+        raise
     return bind_known(op, operands, value, *params)
 
 

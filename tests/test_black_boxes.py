@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import assert_same, executables
 from scipy import special
+from scipy.integrate import solve_ivp
 from scipy.linalg import blas
 from solver_checks import check, close
 
@@ -62,8 +63,6 @@ def test_batches_loops_and_jacobians(mode):
 
 
 def test_inside_a_solver():
-    from scipy.integrate import solve_ivp
-
     def f(box, p):
         return solve_ivp(lambda t, y: box(y, p), (0, 1), X, "Radau", rtol=1e-4).y[:, -1].sum()
 
@@ -131,6 +130,23 @@ def test_state_that_changes_between_calls_is_noticed():
     compiled = pjd.jit(f)
     for x in (X, X + 1):
         assert_same(compiled(x), 3 * np.sin(x))
+
+
+def test_an_error_that_is_caught_is_not_frozen():
+    def root(x):
+        if through_memory(x)[0] < 0:
+            raise ValueError
+        return np.sqrt(x)
+
+    def f(x):
+        try:
+            return with_rule(root, root, root)(x)
+        except ValueError:
+            return -x
+
+    compiled = pjd.jit(f)
+    for x in (-4.0, 4.0, -9.0):
+        assert_same(compiled(np.array([x])), f(np.array([x])))
 
 
 def test_what_a_black_box_cannot_give(mode):

@@ -2,7 +2,9 @@
 
 import math
 
+import influenza
 import numpy as np
+import ode_gradients
 import pytest
 from helpers import executables
 from scipy import integrate, interpolate, linalg, optimize, special
@@ -220,7 +222,7 @@ def test_a_jump_that_moves_is_refused(slope, either_rule):
 def test_a_kink_that_moves_has_one_derivative():
     f = lambda p: solve_ivp(lambda t, y: [max(t - p, 0)], (0, 1), [0.0], **TIGHT).y[0, -1]
     close(pjd.grad(f)(0.3), -0.7, 1e-6)
-    with pytest.raises(pjd.DifferentiationError, match="jumps at 0.3"):
+    with pytest.raises(pjd.DifferentiationError, match=r"jumps at 0\.3"):
         pjd.hessian(f)(0.3)
 
 
@@ -277,6 +279,21 @@ def test_failures_name_their_cause_and_line(f, cause, mode):
         mode(pjd.grad(f))(1.0)
 
 
+def test_a_right_hand_side_with_a_memory_is_refused():
+    def f(p):
+        tripped = []
+
+        def slope(t, y):
+            if not tripped and y[0] > 2:
+                tripped.append(True)
+            return [0.0 if tripped else p]
+
+        return solve_ivp(slope, (0, 1), [0.0]).y[0, -1]
+
+    with pytest.raises(pjd.DifferentiationError, match="keeps a state"):
+        pjd.grad(f)(1.0)
+
+
 def test_a_failure_after_the_trace():
     f = lambda p: solve_ivp(lambda t, y: p * y * y, (0, 1), [1.0], **QUICK)
     slope, succeeds = pjd.jit(pjd.grad(lambda p: f(p).y[0, -1])), pjd.jit(lambda p: f(p).success)
@@ -322,3 +339,22 @@ def test_simpson_and_the_trapezoids(count):
         return integrate.simpson(y, x=x, axis=0) + even + running[:, -1]
 
     check(f, [0.7, 1.1], order=2 if count == 6 else 1)
+
+
+def test_the_example_agrees_with_curve_fit(tmp_path, capsys):
+    influenza.main(["--plot", str(tmp_path / "fit.png")])
+    rows = [line.split()[-2:] for line in capsys.readouterr().out.splitlines()[1:4]]
+    model = lambda days, *p: np.sqrt(influenza.ill_on(days, p))
+    best, covariance = optimize.curve_fit(
+        model, influenza.DAYS, np.sqrt(influenza.IN_BED), [2, 0.5, 1]
+    )
+    np.testing.assert_allclose(
+        np.array(rows, float).T, [best, np.sqrt(np.diag(covariance))], 0, 1e-3
+    )
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_benchmark_measures_a_right_gradient(capsys):
+    ode_gradients.main(["competition", "--seconds=0", "--without-diffrax"])
+    cells = capsys.readouterr().out.splitlines()[-1].split(" | ")
+    assert cells[1] == "pyjdiff" and float(cells[4]) < 1e-6

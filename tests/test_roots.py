@@ -143,7 +143,8 @@ def test_batches_trees_and_single_precision(mode):
     f = lambda c: solve(c)["x"] + solve(c)["pair"][1] + so.brentq(lambda x: x - c, 0, 9)
     c = np.array([1, 4], np.float32)
     for transformed in (pjd.vmap(pjd.grad(f)), pjd.grad(lambda c: np.sum(pjd.vmap(f)(c)))):
-        assert (slopes := mode(transformed)(c)).dtype == np.float32
+        slopes = mode(transformed)(c)
+        assert slopes.dtype == np.float32
         close(slopes, 0.5 / np.sqrt(c) - 1 / c**2 + 1, 1e-6)
 
 
@@ -180,6 +181,7 @@ def test_units_do_not_make_a_root_singular():
         (lambda p: so.newton(lambda x: x * x - 2 * x + p, 2.0, maxiter=999), "singular"),
         (lambda p: so.fsolve(lambda x: [x[0] + x[1] - p] * 2, [0.5, 0.5])[0], "singular"),
         (lambda p: so.minimize(lambda x: (x[0] * x[1] - p) ** 2, [1, 2]).x[0], "singular"),
+        (lambda p: so.minimize_scalar(lambda x: (x - p / 1e3) ** 2 + abs(x) / 200).x, "kink"),
         (
             lambda p: so.minimize(lambda x: (x[0] - p) ** 2, 0, bounds=[(0, 0.5)]).x[0],
             "bounds.*active",

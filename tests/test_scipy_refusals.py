@@ -17,20 +17,13 @@ def with_traced_entries(x):
 
 
 REFUSED = """
-optimize.minimize(lambda y: np.sum((y - x) ** 2), T).x; optimize.brentq(lambda y: y - x[0], 0, 9)
-optimize.fsolve(lambda y: y - x, T); optimize.least_squares(lambda y: y - x, T).x
-optimize.minimize_scalar(lambda y: (y - x[0]) ** 2).x; optimize.nnls(np.eye(3), x)[0]
-optimize.curve_fit(lambda t, c: c * t, T, x)[0]; optimize.bisect(lambda y: y - x[0], 0, 9)
-optimize.root_scalar(lambda y: y - x[0], x0=1.0).root
-optimize.fixed_point(lambda y: y / 2 + x, T)
+optimize.nnls(np.eye(3), x)[0]; optimize.curve_fit(lambda t, c: c * t, T, x)[0]
 optimize.golden(lambda y: (y - x[0]) ** 2); optimize.brent(func=lambda y: (y - x[0]) ** 2)
-optimize.fminbound(lambda y: (y - x[0]) ** 2, 0, 9); optimize.newton(lambda y: y * y - x[0], 1.0)
-integrate.quad(lambda t: t * x[0], 0, 1)[0]; integrate.quad(np.sin, 0, x[0])[0]
-integrate.solve_ivp(lambda t, y: x * y, (0, 1), T).y; integrate.odeint(lambda y, t: x * y, T, T)
-integrate.simpson(T, x=x); integrate.romb(x); interpolate.CubicSpline(T, x)(0.5)
-interpolate.make_interp_spline(T, T, 1)(x); interpolate.interp1d(T, x)(0.5)
-interpolate.interp1d(T, T)(x)
-interpolate.RegularGridInterpolator([T], x)([0.5]); stats.gamma.cdf(x, 2); stats.gamma(x).cdf(1)
+optimize.fminbound(lambda y: (y - x[0]) ** 2, 0, 9)
+optimize.golden(lambda y: y * y + (1 if y < x[0] else 2))
+integrate.romb(x); integrate.quad_vec(lambda t: t * x, 0, 1)[0]
+integrate.dblquad(lambda s, t: x[0], 0, 1, 0, 1)[0]
+interpolate.make_interp_spline(T, T, 1)(x); interpolate.PchipInterpolator(T, x)(0.5)
 stats.norm(x).mean(); stats.norm(0, x).entropy(); stats.gamma(x).ppf(0.3)
 stats.norm(x).interval(0.9)
 stats.norm(x[0]).expect(); stats.skewnorm(x).pdf(1); stats.skewnorm(1).pdf(x); stats.zscore(x)
@@ -41,18 +34,16 @@ ndimage.zoom(x, 2); ndimage.map_coordinates(T, [x]); ndimage.gaussian_filter(T, 
 ndimage.gaussian_filter(x, 1, output=np.ones(3)); ndimage.correlate([1, 2, 3], x); signal.medfilt(x)
 signal.savgol_filter(x, 3, 1, mode="constant", cval=1); signal.filtfilt(x[:2], [1], x, padlen=0)
 signal.hilbert(np.tile(x, 2000)).real; signal.sosfilt(np.ones((1, 6)), x, zi=[[0, 0]])[0]
-special.polygamma(4 * x, 2.0); special.gammainc(x, 1); sparse.linalg.splu(A.tocsc()).solve(x)
+special.polygamma(4 * x, 2.0); special.gammaincinv(x, 0.5); sparse.linalg.splu(A.tocsc()).solve(x)
 spatial.KDTree(T[:, None]).query(x[:, None])[0]; spatial.distance.pdist(x[:, None], "canberra")
 spatial.distance.pdist(T[:, None], lambda u, v: x[0]); spatial.distance.minkowski(T, -T, x[0])
 spatial.transform.Rotation.from_rotvec(x).as_matrix(); linalg.sqrtm(np.diag(x))
 linalg.qr(np.outer(x, T + x).T, True)[1]; linalg.qr(np.diag(x), pivoting=True)[1]
 abs(signal.lfilter([1], [1], 1j * x)); abs(special.gamma(1j * x))
 linalg.qr(np.outer(x, T + x).T, overwrite_a=True)[1]
-linalg.pinv(np.outer(x, x)); sparse.linalg.spsolve(A, x); sparse.linalg.cg(A.T @ A, x)[0]
-sparse.linalg.aslinearoperator(A) @ x; sparse.diags(x) @ T
-sparse.linalg.expm_multiply(A, x); sparse.csr_array((x, ([0, 1, 2], [0, 1, 2]))) @ T
-(A * x) @ T; (x[0] * A) @ T; (A / x[0]) @ T; A + np.diag(x); A.multiply(x) @ T; A.dot(x[0]) @ T
-(sparse.csr_matrix(A) * x[0]) @ T; with_traced_entries(x) @ T; with_traced_entries(x) @ x
+linalg.pinv(np.outer(x, x)); sparse.linalg.cg(A.T @ A, x)[0]; sparse.linalg.aslinearoperator(A) @ x
+sparse.linalg.expm_multiply(A, x); sparse.csr_matrix(A) + np.diag(x); with_traced_entries(x).T @ T
+with_traced_entries(x).toarray(); sparse.linalg.splu(sparse.diags(x).tocsc()).solve(T)
 """
 
 

@@ -16,6 +16,9 @@ const SINGULAR_ROOT = undefined_because(
 const NOT_A_ROOT = undefined_because(
     "The solver did not converge: one Newton step would still move its result, which is no root or optimum. " *
     "Tighten its tolerance, or check that it solves this very equation.")
+const ROOT_AT_JUMP = undefined_because(
+    "The solver did not converge to a smooth solution: its function jumps across zero there or, for an optimum, has a " *
+    "kink such as that of abs. Smooth the function, or fix the elements that sit at the kink.")
 const COUPLED_ROOTS = undefined_because(
     "newton takes the elements of an array for separate equations, but these depend on each other. Use fsolve or root.")
 
@@ -32,20 +35,22 @@ end
 
 """
 `x`, if `root` is a simple root. Near a multiple one the Jacobian is regular, but changes by a large
-share of itself over one Newton step. No test depends on the units of the equations.
+share of itself over one Newton step; at a jump, that step gets no closer. No test depends on the units of the equations.
 """
 function check_simple_root(x::Traced, root::Traced, shared::Vector{Traced}, blocks::Traced, params::Vector{Any})
     builder, (count, width, _) = x.builder, shape_of(blocks)
     inverse = solve(blocks, broadcast_to(identity_matrix(builder, width), shape_of(blocks)), GENERAL)
-    left = reshape(only(outputs_of(builder, params[1], [root; shared])), [count, width, 1])
-    step = flattened(matmul(inverse, left))
+    step_at(point::Traced) = flattened(matmul(inverse, reshape(only(outputs_of(builder, params[1], [point; shared])), [count, width, 1])))
+    size_of(move::Traced) = reduce_max(abs.(move) ./ magnitude(root), [0])
+    step = step_at(root)
     crossed(a::Traced, b::Traced) = reduce_sum(abs.(a .* transpose_matrices(b)), [2])
     x = check_defined(x, (~).(crossed(inverse, blocks) .< 1e-3 / eps()), SINGULAR_ROOT)
-    x = check_defined(x, (~).(abs.(step) .<= params[2]::Float64 .* magnitude(root)), NOT_A_ROOT)
+    x = check_defined(x, (~).(size_of(step) .<= params[2]::Float64), NOT_A_ROOT)
     # Rounding may leave no residual at all beside a double root, so the step is never quite zero.
     nearby = root .- step .+ 1e-9 .* root
     change = matmul(inverse, jacobian_blocks(params[1], nearby, shared, params[3]) .- blocks)
-    return check_defined(x, 0.003 .< reduce_sum(crossed(change, change), [1]), SINGULAR_ROOT)
+    x = check_defined(x, 0.003 .< reduce_sum(crossed(change, change), [1]), SINGULAR_ROOT)
+    return check_defined(x, size_of(step) ./ 2 .+ 1e-5 .< size_of(step_at(nearby)), ROOT_AT_JUMP)
 end
 
 function implicit_gradients(builder::Builder, args::Vector{Traced}, params::Vector{Any}, wanted::Mask, dy::TupleTangent)

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Attempt(Generic[T]):
-    """`trace()`. If it raises or is refused, that is the `error`, and the tape goes on without it."""
+    """`trace()`. If it raises or is refused, that is the `error`, and the tape goes on."""
 
     result: T
 
@@ -21,9 +21,10 @@ class Attempt(Generic[T]):
         start, promoted = len(tape.statements), set(tape.promotions)
         refusal, unrepeatable = tape.refusal, tape.unrepeatable
         self.error: BaseException | None = None
+        caught: tuple[type[BaseException], ...] = (Exception, *also)
         try:
             self.result = trace()
-        except (Exception, *also) as error:
+        except caught as error:
             self.error = error
             clear_variables(error)
         self.is_refused = tape.refusal is not refusal

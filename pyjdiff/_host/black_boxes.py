@@ -130,6 +130,9 @@ def _run_now(
             result = f(*given)
     except DifferentiationError as error:
         raise NotArrays("reads a traced value that is not one of its arguments") from error
+    except Exception:
+        tape.unrepeatable = "catches an error that a black box raised"
+        raise
     if Tracer in map(type, split(result, lambda _: False)[0].leaves):
         raise NotArrays("returns a traced value that is not one of its arguments")
     if not writes:

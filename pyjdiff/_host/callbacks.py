@@ -3,11 +3,12 @@
 import functools
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from pyjdiff._control.bodies import over_shared_operands, trace_body, unshared
+from pyjdiff._control.bodies import Body, over_shared_operands, trace_body, unshared
 from pyjdiff._control.cond import cond
 from pyjdiff._control.unreached import bind_unless_endless
 from pyjdiff._errors import GuardFailed
@@ -45,7 +46,8 @@ def apply_program(program: IR, *arrays: Any) -> Array:
     return wrap(bind("getindex", (packed,), 0))
 
 
-class Callback(NamedTuple):
+@dataclass
+class Callback:
     """A program from the solver's arrays, and then the `shared` ones, to one vector."""
 
     program: IR
@@ -60,42 +62,47 @@ class _Undecided(BaseException):
     """Ends a run of the function at a branch, so that each side can be run by itself."""
 
 
-def _through_every_branch(tape: Tape, f: Function, values: list[Any]) -> Array:
-    """`f(*values)`, in which each `if` on those values becomes a `cond`."""
-    paths = 1
+class _Paths:
+    """Runs `f` so that each `if` on the solver's values becomes a `cond`."""
 
-    def explore(decisions: tuple[bool, ...]) -> Array:
-        nonlocal paths
-        remaining, scope, regions = iter(decisions), tape.scope, tape.open_regions
+    def __init__(self, tape: Tape, f: Function) -> None:
+        self._tape, self._f, self.count = tape, f, 1
+        self.__qualname__ = "its function"
+
+    def __call__(self, values: list[Any], decisions: tuple[bool, ...] = ()) -> Array:
+        tape, remaining = self._tape, iter(decisions)
+        scope, regions = tape.scope, tape.open_regions
+        undecided: list[Any] = []
 
         def decide(condition: Tracer) -> bool | None:
             if tape.scope is not scope or tape.open_regions != regions:
                 return None  # it is inside another transform
             if (decision := next(remaining, None)) is None:
-                raise _Undecided(wrap(node_of(condition)).reshape(()))
+                undecided.append(wrap(node_of(condition)).reshape(()))
+                raise _Undecided
             return decision
 
         outer, tape.decide = tape.decide, decide
         try:
-            return np.ravel(real_array(f(*unshared(values))))
-        except _Undecided as branch:
-            (condition,) = branch.args
+            result = self._f(*unshared(values))
+            if not undecided:  # a bare `except` may have caught it
+                return np.ravel(real_array(result))
+        except _Undecided:
+            if not undecided:  # it is for the function of an enclosing solver
+                raise
         finally:
             tape.decide = outer
-        if (paths := paths + 1) > _MAX_PATHS:
+        self.count += 1
+        if self.count > _MAX_PATHS:
             refuse(
                 f"The function that a solver calls has more than {_MAX_PATHS} paths through its "
                 "branches, or a loop whose length depends on the solver's values.",
                 "Branch with np.where, np.maximum or pjd.cond, and loop with pjd.while_loop.",
             )
-        sides: list[Any] = [
-            functools.partial(explore, (*decisions, side)) for side in (True, False)
-        ]
+        sides: list[Any] = [functools.partial(self, values, (*decisions, x)) for x in (True, False)]
         for side in sides:
             side.__qualname__ = "of an `if`, which a solver runs as a side"
-        return cond(condition, *sides)
-
-    return explore(())
+        return cond(undecided[0], *sides)
 
 
 def trace_callback(f: Function, samples: Sequence[Array], solver: str) -> Callback:
@@ -103,12 +110,22 @@ def trace_callback(f: Function, samples: Sequence[Array], solver: str) -> Callba
     tape = CURRENT.tape
     assert tape is not None
     kinds = [ARRAY if np.ndim(peek(sample)) else NUMPY_SCALAR for sample in samples]
-    body_of = functools.partial(_through_every_branch, tape, f)
-    body_of.__qualname__ = "its function"  # type: ignore[attr-defined]
-    # The solver's values may come to depend on anything, and it takes one derivative of its own.
-    with tape.region(()), np.errstate(all="ignore"):
-        regions = [tape.differentiated_regions] * len(samples)
-        body = trace_body(tape, body_of, values_of(samples), kinds, solver, regions)
+
+    def trace() -> tuple[Body, int]:
+        paths = _Paths(tape, f)
+        # The solver's values may come to depend on anything, and it takes a derivative of its own.
+        with tape.region(()), np.errstate(all="ignore"):
+            regions = [tape.differentiated_regions] * len(samples)
+            return trace_body(tape, paths, values_of(samples), kinds, solver, regions), paths.count
+
+    body, count = trace()
+    if count > 1:  # a branch that the solver has not reached yet has run, side effects and all
+        again, recount = trace()
+        if recount != count or not np.array_equal(body.samples[0], again.samples[0], True):
+            refuse(
+                f"The function that {solver} calls keeps a state, which one of its branches sets.",
+                "Make its result depend only on its arguments and on values that stay the same.",
+            )
     (program,), shared = over_shared_operands(body)
     return Callback(program, list(map(wrap, shared)), body.types[0].shape[0])
 
@@ -143,7 +160,7 @@ class Evaluator:
 
 @functools.lru_cache(maxsize=128)
 def compiled_derivative(program: IR, of_sums: int, is_jacobian: bool) -> Function:
-    """For the first input of `program`: `of_sums` gradients of its sum, then perhaps the Jacobian."""
+    """For the first input: `of_sums` gradients of the sum, and then perhaps the Jacobian."""
 
     def gradient_of_sum(f: Function) -> Function:
         return grad(lambda *arrays: np.sum(f(*arrays)))

@@ -71,9 +71,9 @@ def _solve(tape: Tape, residual: Function, solver: Function, args: tuple[Any, ..
 def implicit(residual: Function, solver: Function) -> Function:
     """`solver`, with the derivatives that the implicit function theorem gives its result.
 
-    `solver(*args)` returns an `x` for which `residual(x, *args)` is zero. It may be any code: it is
-    called on plain copies of `args`, and its steps are not differentiated. `residual` is traced, and
-    the gradient goes to `args` and to whatever else it reads.
+    `solver(*args)` returns an `x` for which `residual(x, *args)` is zero. It may be any code: it
+    is called on plain copies of `args`, and its steps are not differentiated. `residual` is traced,
+    and the gradient goes to `args` and to whatever else it reads.
     """
     check_callable(residual, "implicit")
     check_callable(solver, "implicit")

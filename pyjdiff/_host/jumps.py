@@ -134,8 +134,8 @@ class _Watch:
         elif a.still == b.still:  # else the jump is one at a fixed time, which does no harm
             raise Unsolved(
                 f"The function that is integrated, or a derivative of it, jumps at {a.t:.6g}, and "
-                "that place depends on the state or on a differentiated value. Such an event has no "
-                "differentiation rule.",
+                "that place depends on the state or on a differentiated value. Such an event has "
+                "no differentiation rule.",
                 "Make the switch smooth or, if its place is known, integrate up to it and from it.",
             )
 

@@ -62,7 +62,7 @@ def implements(
 
 
 def takes_stand_ins(f: Any) -> bool:
-    """Whether the handler of `f` runs whatever its arguments are, and so can look at them itself."""
+    """Whether the handler of `f` runs whatever its arguments are, and so sees them itself."""
     return id(f) in _ALWAYS
 
 

@@ -23,6 +23,10 @@ def plain_objects(value: Any, use: str = "This function of SciPy") -> Any:
     return map_objects(lambda x: x.plain(use) if issubclass(type(x), StandIn) else x, value)
 
 
+def holds_stand_in(value: Any) -> bool:
+    return map_objects(lambda x: None if issubclass(type(x), StandIn) else x, value) is not value
+
+
 def map_objects(f: Callable[[Any], Any], value: Any) -> Any:
     """Containers in which nothing changes are returned as they are."""
     if type(value) not in (list, tuple, dict):

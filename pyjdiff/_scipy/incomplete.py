@@ -48,7 +48,7 @@ class SmallerTail(NamedTuple):
 
 
 def _log_integral(exponent: Callable[[Array], Array], rate: Array) -> Array:
-    """Of `exp(exponent(s))` over s > 0, for a concave `exponent` that first falls at about `rate`."""
+    """Of `exp(exponent(s))` over s > 0, for a concave `exponent` that first falls at `rate`."""
     scale = stopped(1 / np.maximum(rate, 1))
     doublings: Array = np.zeros(scale.shape)
     for step in (32, 16, 8, 4, 2, 1, 0.5):

@@ -1,5 +1,6 @@
 """What runs an `ode` statement: SciPy's integrators, on compiled functions."""
 
+import contextlib
 import functools
 import pickle
 from collections.abc import Callable
@@ -28,6 +29,18 @@ _DENSE = 100
 _DENSE_LSODA = 1000
 
 _UNFINISHED = "Try a method for stiff equations, or check that the solution stays finite."
+
+
+#: The solves under way. In most versions of SciPy, LSODA cannot run inside itself.
+_solving: list[None] = []
+
+
+def _solve_with(solver: Function, *args: Any, **options: Any) -> Any:
+    _solving.append(None)
+    try:
+        return solver(*args, **options)
+    finally:
+        _solving.pop()
 
 
 class System(NamedTuple):
@@ -100,10 +113,26 @@ class Integrator(HostFunction):
             sign = -1 if t1 < t0 else 1
             times, order = np.unique(sign * times, return_inverse=True)
             times = sign * times
+        if system.watched and (states := self._sooner(system, start, t0, t1, times)) is not None:
+            return [states[order], np.zeros(3)]
         solution = self.solve(system, start, t0, t1, t_eval=times)
         states = np.reshape(solution.y, (len(start), -1)).T
         states = np.tile(start, (len(times), 1)) if t0 == t1 else states
         return [states[order], np.array([solution.nfev, solution.njev, solution.nlu], float)]
+
+    def _sooner(self, system: System, start: Any, t0: float, t1: float, times: Any) -> Any:
+        """Sensitivities by `odeint`, if that suits. SciPy's Runge-Kutta steps spend longer in
+        Python than in a small compiled slope, and LSODA's error test takes each element by itself.
+        """
+        if self.method in _IMPLICIT or system.states > _DENSE_LSODA or t1 <= t0 or _solving:
+            return None
+        options = dict(zip(("rtol", "atol"), self._tolerances()), tcrit=[t1], mxstep=100_000)
+        if (longest := self.options.get("max_step", np.inf)) < np.inf:
+            options["hmax"] = longest
+        solver = Integrator(self.size, ODEINT, pickle.dumps(options), True)
+        with contextlib.suppress(Unsolved):  # the user's method has the last word
+            return solver._odeint(system, start, np.append(t0, times))[0][1:]
+        return None
 
     def _settings(self, system: System) -> dict[str, Any]:
         """The options for the whole of `system`, with its Jacobian as `jac`."""
@@ -113,7 +142,7 @@ class Integrator(HostFunction):
             # Sensitivities start at zero, where a relative tolerance alone cannot be met.
             floors = np.tile(np.where(atol > 0, atol, rtol * 1e-6), blocks - 1)
             options["atol"] = np.concatenate([atol, floors])
-            if np.ndim(options.get("rtol")):
+            if np.ndim(options.get("rtol", 0)):
                 options["rtol"] = np.tile(rtol, blocks)
         is_structured = any(options.get(name) is not None for name in _STRUCTURE)
         if self.method not in _IMPLICIT or (is_structured and blocks == 1):
@@ -149,7 +178,7 @@ class Integrator(HostFunction):
     def solve(self, system: System, start: Any, t0: float, t1: float, **more: Any) -> Any:
         slope, options = system.checked_slope(start, t0, t1), self._settings(system)
         return _finished(
-            integrate.solve_ivp(slope, (t0, t1), start, self.method, **options, **more)
+            _solve_with(integrate.solve_ivp, slope, (t0, t1), start, self.method, **options, **more)
         )
 
     def _odeint(self, system: System, start: Any, times: Any) -> list[Any]:
@@ -159,8 +188,8 @@ class Integrator(HostFunction):
         if np.all(times == times[0]):
             return [np.tile(start, (len(times), 1)), np.zeros(3)]
         options["Dfun"] = options.pop("jac", None)
-        states, report = integrate.odeint(
-            slope, start, times, full_output=1, tfirst=True, **options
+        states, report = _solve_with(
+            integrate.odeint, slope, start, times, full_output=1, tfirst=True, **options
         )
         if "successful" not in report["message"] or not np.isfinite(states).all():
             reason = "the solution is not finite." if "successful" in report["message"] else ""
@@ -236,7 +265,7 @@ def _packed(matrix: Any, below: int, above: int) -> Any:
 
 
 class Quadrature(HostFunction):
-    """`quad`, for a slope that does not depend on the state. Each element gets its own error test."""
+    """`quad`, for a slope that does not depend on the state. Each element has its own test."""
 
     def __init__(self, options: bytes) -> None:
         super().__init__(options)

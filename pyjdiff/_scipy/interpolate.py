@@ -43,7 +43,7 @@ _LONGEST_QUADRATIC = 1024
 
 
 def _constructs(cls: Any) -> Callable[[Function], Function]:
-    """The handler takes SciPy's object for the plain values, and copies of the arguments by name."""
+    """The handler takes SciPy's object for the plain values, and a copy of each argument."""
 
     def register(build: Function) -> Function:
         @implements(cls, direct=True)
@@ -209,7 +209,8 @@ def _on_grid(
             ((points - start) / (stop - start) if len(knots) > 1 else 0 * points)[:, None]
         )
         is_outside = is_outside | (points < knots[0]) | (points > knots[-1])
-    table, total = values.reshape(*values.shape[:count], -1), 0.0
+    table = values.reshape(*values.shape[:count], -1)
+    total: Array = 0.0
     for corner in itertools.product(*[range(min(len(knots), 2)) for knots in grid]):
         weight = math.prod(share if step else 1 - share for share, step in zip(shares, corner))
         total = total + weight * getitem(

@@ -16,7 +16,7 @@ from pyjdiff._host.functions import HostFunction
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import ArrayType, TupleType
 from pyjdiff._numpy.creation import operand
-from pyjdiff._numpy.dispatch import Array, ArrayLike, NoRule, holds_tracer, map_tracers
+from pyjdiff._numpy.dispatch import Array, ArrayLike, NoRule, holds_tracer, lift_all, map_tracers
 from pyjdiff._scipy.arrays import constant
 from pyjdiff._scipy.integrators import ODEINT, Integrator, Quadrature, System
 from pyjdiff._scipy.solvers import (
@@ -44,7 +44,7 @@ _FLOAT = np.dtype(np.float64)
 def _integrate(
     solver: HostFunction, slope: Callback, problem: list[Array], times: Array, limit: int
 ) -> tuple[Array, Array]:
-    """The states at `times`, and the statistics. `problem` is the start and the ends of the span."""
+    """The states at `times`, and the statistics. `problem` is the start, and the span."""
     types = ArrayType(_FLOAT, (len(times), slope.size)), ArrayType(_FLOAT, (3,))
     operands = values_of([*problem, times, *slope.shared])
     packed = bind_unless_endless(
@@ -84,6 +84,9 @@ class Steps(ArrayLike, NDArrayOperatorsMixin):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self.as_array(), dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(ufunc, method)(*lift_all(args), **lift_all(kwargs))
 
     def __getitem__(self, key: Any) -> Any:
         parts = list(key) if type(key) is tuple else [key]
@@ -184,7 +187,7 @@ def _solve_ivp(_: Function, options: dict[str, Any]) -> Any:
     fields = dict(zip(("nfev", "njev", "nlu"), map(_count, statistics)))
     fields.update(t=t, y=y, sol=solution if is_dense else None, t_events=None, y_events=None)
     fields.update(status=0, success=True, message="The solver reached the end of the interval.")
-    return Result(fields, {}.__getitem__)
+    return Result(fields, fields.__getitem__)
 
 
 @adapts(integrate.odeint)

@@ -1,4 +1,4 @@
-"""`scipy.optimize`: roots and optima, which SciPy finds and an `implicit` statement differentiates."""
+"""`scipy.optimize`: roots and optima, which SciPy finds and `implicit` differentiates."""
 
 import functools
 from collections import namedtuple

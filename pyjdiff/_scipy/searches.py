@@ -27,7 +27,7 @@ _WITHOUT_GRADIENT = ("nelder-mead", "powell", "cobyla", "cobyqa")
 
 
 class Problem:
-    """The user's function as a program of one vector, and the `equations` that hold at a solution."""
+    """The user's function as a program of one vector, and the `equations` of a solution."""
 
     def __init__(self, program: IR, equations: IR, shared: list[Any], count: int) -> None:
         self._program, self._shared = program, shared[:count]
@@ -53,7 +53,7 @@ class Problem:
         return at
 
     def check_bounds(self, x: Any, low: Any, high: Any) -> None:
-        """A solver may stop just short of a bound, so it is the Newton step that must stay inside."""
+        """A solver may stop just short of a bound, so a Newton step must stay inside too."""
         slope = Evaluator(self._equations, self._others, 1)(x)
         curvature = compiled_derivative(self._equations, 0, True)(x, *self._others)
         free = x - np.linalg.lstsq(np.nan_to_num(curvature), np.nan_to_num(slope))[0]
@@ -62,7 +62,7 @@ class Problem:
             raise Unsolved(
                 f"The bounds of element {np.argmax(is_active)} are active at the optimum, and "
                 "active bounds have no differentiation rule.",
-                "Widen them, fix that element, or optimise a transformed one such as its logarithm.",
+                "Widen them, fix that element, or optimise a transformed one, such as a logarithm.",
             )
 
 

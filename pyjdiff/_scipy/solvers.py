@@ -29,6 +29,7 @@ from pyjdiff._numpy.dispatch import (
     refuse_function,
     tracers_in,
 )
+from pyjdiff._numpy.stand_ins import holds_stand_in
 from pyjdiff._tracing.tape import CURRENT, Tape, guard, refuse
 from pyjdiff._tracing.tracer import Tracer, freeze, freeze_ignoring_gradient, lift, node_of, peek
 
@@ -104,7 +105,7 @@ def call_solver(f: Function, /, *args: Any, **kwargs: Any) -> Any:
 
     if f not in _ADAPTERS:
         return as_constant()
-    if not holds_tracer(lift_all((args, kwargs))):
+    if not (holds_tracer(lift_all((args, kwargs))) or holds_stand_in((args, kwargs))):
         plain = Attempt(tape, lambda: _run_scipy(tape, f, args, kwargs, _stop), (_Traced,))
         if plain.error is None:
             return plain.result

@@ -124,7 +124,7 @@ def _end_equation(end: End, h: Array, d: Array, sign: int, is_parabola: bool) ->
 
 
 def cubic_slopes(x: Array, y: Array, ends: tuple[End, End] | None) -> Array:
-    """The slopes at the knots that make the curvature continuous. Without `ends`, it is periodic."""
+    """The slopes that make the curvature continuous. Without `ends`, it is periodic."""
     size, h = len(x), np.diff(x)
     d = np.diff(y.reshape(size, -1), axis=0) / h[:, None]
     inner, last = np.arange(1, size - 1), size - 1

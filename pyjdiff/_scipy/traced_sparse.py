@@ -1,5 +1,6 @@
 """A sparse matrix whose entries are traced. Which entries it stores is constant."""
 
+import functools
 import operator
 import weakref
 from collections.abc import Callable
@@ -86,7 +87,7 @@ def sample(value: Any) -> Any:
 
 
 def rearranged(f: Function, parts: Any, like: Any) -> Any:
-    """`f(parts)`, for an `f` that only lays out the numbers and matrices in `parts`, without sums."""
+    """`f(parts)`, for an `f` that lays out the numbers and matrices in `parts`, and adds none."""
     entries: list[Array] = []
 
     def numbered(part: Any) -> Any:
@@ -179,15 +180,14 @@ class TracedSparse(StandIn):
     def __repr__(self) -> str:
         return repr(self.sample())
 
-    def __imul__(self, other: Any) -> Any:
-        return self._become(self * other) if np.isscalar(peek(other)) else self * other
-
-    def __itruediv__(self, other: Any) -> Any:
-        return self._become(self / other) if np.isscalar(peek(other)) else self / other
-
-    def _become(self, scaled: Any) -> Any:
-        self.entries = scaled.entries.astype(self.dtype)
+    def _in_place(self, op: Function, other: Any) -> Any:
+        if not np.isscalar(peek(other)):
+            return op(self, other)
+        self.entries = op(self, other).entries.astype(self.dtype)
         return self
+
+    __imul__ = functools.partialmethod(_in_place, operator.mul)
+    __itruediv__ = functools.partialmethod(_in_place, operator.truediv)
 
     def _is_tidy(self) -> None:
         """It has no duplicates and is sorted, and an entry that is zero still has a gradient."""
@@ -198,8 +198,6 @@ class TracedSparse(StandIn):
 
     sum_duplicates = sort_indices = eliminate_zeros = prune = _is_tidy
     __setitem__ = setdiag = resize = _refuse_write
-    __mul__: Any
-    __truediv__: Any
 
 
 def _with_entries(a: TracedSparse, like: Any, entries: Array) -> TracedSparse:
@@ -288,7 +286,7 @@ def _star(product: Function) -> Function:
 def _selected(name: str) -> Function:
     def select(a: TracedSparse, like: Any, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = constant((args, kwargs), f"of {name}")
-        return rearranged(lambda matrix: getattr(matrix, name)(*args, **kwargs), a, like)
+        return rearranged(operator.methodcaller(name, *args, **kwargs), a, like)
 
     return select
 
@@ -312,7 +310,7 @@ _UNARY: dict[str, Function] = {
     **dict.fromkeys(_CONVERSIONS, _converted),
     **{name: _selected(name) for name in ("__getitem__", "diagonal", "reshape")},
     "__neg__": lambda a, like: _with_entries(a, like, -a.entries),
-    "conj": lambda a, like, copy=True: _with_entries(a, like, np.conj(a.entries)),
+    "conj": lambda a, like, *_, **__: _with_entries(a, like, np.conj(a.entries)),
     "sum": _sum,
     "toarray": _dense,
     "todense": _dense,

@@ -125,7 +125,7 @@ class Tape:
         self.showed_floats = False
         #: While a function that may be a black box is traced, what to tell of its plain values.
         self.trial: Any = None
-        #: In a solver's function, what chooses the side of a branch on a mapped value, or gives None.
+        #: In a solver's function, what chooses the side of a branch on a mapped value, if it can.
         self.decide: Any = None
         #: Called once the trace has ended.
         self.on_close: list[Any] = []

@@ -1,7 +1,7 @@
-"""The gradient of a least-squares loss through `solve_ivp`, against forward differences and diffrax.
+"""The gradient of a loss through `solve_ivp`, against forward differences and diffrax.
 
-Every contender gets the same equations, Dormand-Prince 5(4) steps and tolerances. The error is that of
-the gradient, relative to central differences of a solve that is tighter by five digits.
+Every contender is given the same equations, tolerances and method, Dormand-Prince 5(4). The error
+is that of the gradient, relative to central differences of a solve that is tighter by five digits.
 """
 
 import argparse
@@ -100,12 +100,12 @@ def measure(gradient: Callable[[Any], Any], p: Any, seconds: float) -> tuple[flo
     return times[0], float(np.median(times[1:])), result
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(models()))
     parser.add_argument("--seconds", type=float, default=3.0, help="for each contender")
     parser.add_argument("--without-diffrax", action="store_true")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     pjd.grad(np.sin)(1.0)  # starts Julia
     print("| Model | Gradient by | ms | Times as fast as differences | Error | First call, s |")
     print("|---|---|---|---|---|---|")
@@ -123,9 +123,8 @@ def main() -> None:
         for label, (first, median, gradient) in results.items():
             ratio = results["forward differences"][1] / median
             error = np.linalg.norm(gradient - exact) / np.linalg.norm(exact)
-            print(
-                f"| {name} | {label} | {median * 1e3:.1f} | {ratio:.1f} | {error:.0e} | {first:.1f} |"
-            )
+            figures = f"{median * 1e3:.1f} | {ratio:.1f} | {error:.0e} | {first:.1f}"
+            print(f"| {name} | {label} | {figures} |")
 
 
 if __name__ == "__main__":
