@@ -27,6 +27,7 @@ _STRUCTURE = ("jac_sparsity", "lband", "uband", "ml", "mu")
 #: Up to this many states, a dense Jacobian is factorised faster than a sparse one.
 _DENSE = 100
 _DENSE_LSODA = 1000
+_FEW = 16
 
 _UNFINISHED = "Try a method for stiff equations, or check that the solution stays finite."
 
@@ -113,7 +114,7 @@ class Integrator(HostFunction):
             sign = -1 if t1 < t0 else 1
             times, order = np.unique(sign * times, return_inverse=True)
             times = sign * times
-        if system.watched and (states := self._sooner(system, start, t0, t1, times)) is not None:
+        if (states := self._sooner(system, start, t0, t1, times)) is not None:
             return [states[order], np.zeros(3)]
         solution = self.solve(system, start, t0, t1, t_eval=times)
         states = np.reshape(solution.y, (len(start), -1)).T
@@ -121,10 +122,12 @@ class Integrator(HostFunction):
         return [states[order], np.array([solution.nfev, solution.njev, solution.nlu], float)]
 
     def _sooner(self, system: System, start: Any, t0: float, t1: float, times: Any) -> Any:
-        """Sensitivities by `odeint`, if that suits. SciPy's Runge-Kutta steps spend longer in
-        Python than in a small compiled slope, and LSODA's error test takes each element by itself.
+        """Many sensitivities by `odeint`, if that suits, whose steps do not run in Python.
+
+        A few keep to the user's Runge-Kutta method, whose error varies more smoothly.
         """
-        if self.method in _IMPLICIT or system.states > _DENSE_LSODA or t1 <= t0 or _solving:
+        is_many = _FEW * self.size < system.states <= _DENSE_LSODA
+        if not is_many or self.method in _IMPLICIT or t1 <= t0 or _solving:
             return None
         options = dict(zip(("rtol", "atol"), self._tolerances()), tcrit=[t1], mxstep=100_000)
         if (longest := self.options.get("max_step", np.inf)) < np.inf:
