@@ -11,6 +11,7 @@ from pyjdiff._devices.arrays import to_device
 from pyjdiff._errors import DifferentiationError
 from pyjdiff._eval_shape import eval_shape
 from pyjdiff._gradients import grad, stop_gradient, value_and_grad, vjp
+from pyjdiff._host.implicit import implicit
 from pyjdiff._jacobians import hessian, jacobian, jvp
 from pyjdiff._jit import jit
 from pyjdiff._nans import debug_nans
@@ -28,6 +29,7 @@ __all__ = [
     "eval_shape",
     "grad",
     "hessian",
+    "implicit",
     "jacobian",
     "jit",
     "julia",

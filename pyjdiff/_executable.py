@@ -4,7 +4,7 @@ import functools
 import itertools
 import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,22 @@ class Executable:
             raise find_nan(self.optimised(), arrays, _evaluate)
         return outputs
 
+    def on_arrays(self, arrays: list[Any]) -> tuple[Callable[[], None], list[Any]]:
+        """A function that runs on what `arrays` hold at the time, and the outputs that it fills."""
+        loaded = self._current()
+        outputs = [make(shape, dtype) for make, shape, dtype in loaded.outputs]
+        used = [*arrays, *itertools.compress(outputs, loaded.computed)]
+        objects = [Reference(id(array), array) for array in used]
+        addresses = loaded.pack(*map(id, used))
+
+        def run() -> None:
+            if loaded.calls_out:
+                calls.ask("run", handle=Reference(loaded.handle, loaded), objects=objects)
+            else:
+                calls.run(loaded.handle, addresses)
+
+        return run, outputs
+
     def __call__(self, *inputs: Any) -> Any:
         arrays = [np.asarray(leaf) for leaf in leaf_values(inputs)]
         return nest(self.output_type, iter(self.run(arrays)))
@@ -103,7 +119,12 @@ def bind_subprogram(op: str, operands: Sequence[Value], result: Type, *params: A
     """`bind` for a primitive that holds a program, and so takes Julia to compute."""
     if CURRENT.tape is not None and CURRENT.tape.shapes_only:
         return bind_known(op, operands, CURRENT.tape.shapes_only.of_type(result), *params)
-    value = _compute(op, [value_of(operand) for operand in operands], result, params)
+    try:
+        value = _compute(op, [value_of(operand) for operand in operands], result, params)
+    except Exception:
+        if CURRENT.tape is not None:  # the user may catch it, and no guard says when it is raised
+            CURRENT.tape.unrepeatable = "catches an error that a solver or a loop raised"
+        raise
     return bind_known(op, operands, value, *params)
 
 

@@ -132,6 +132,10 @@ class Tape:
         self.compiled_function: Any = None
         #: If it left their values blank, what fills them in.
         self.fill_results: Callable[[], None] | None = None
+        #: While a function that may be a black box is traced, what to tell of its plain values.
+        self.trial: Any = None
+        #: In a solver's function, what chooses the side of a branch on a mapped value, if it can.
+        self.decide: Any = None
         #: Called once the trace has ended.
         self.on_close: list[Any] = []
 

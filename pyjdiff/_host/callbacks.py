@@ -1,0 +1,171 @@
+"""The function that a solver calls: traced once with all its branches, and then run compiled."""
+
+import functools
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._control.bodies import Body, over_shared_operands, trace_body, unshared
+from pyjdiff._control.cond import cond
+from pyjdiff._control.unreached import bind_unless_endless
+from pyjdiff._errors import GuardFailed
+from pyjdiff._executable import load
+from pyjdiff._gradients import grad
+from pyjdiff._host.functions import Unsolved
+from pyjdiff._ir import IR
+from pyjdiff._jacobians import jacobian
+from pyjdiff._jit import jit
+from pyjdiff._numpy.creation import as_array, operand
+from pyjdiff._numpy.dispatch import Array, NoRule, lift_all
+from pyjdiff._serialisation import decode
+from pyjdiff._tracing.tape import CURRENT, Tape, Value, bind, refuse
+from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, Tracer, lift, node_of, peek, wrap
+
+Function = Callable[..., Any]
+
+_MAX_PATHS = 64
+
+
+def real_array(value: Any) -> Array:
+    """In double precision, which is how the solvers compute."""
+    array = as_array(lift_all(value))
+    if array.dtype.kind == "c":
+        raise NoRule("complex numbers")
+    return array.astype(np.float64)
+
+
+def values_of(arrays: Sequence[Any]) -> list[Value]:
+    return [operand(lift(array)) for array in arrays]
+
+
+def apply_program(program: IR, *arrays: Any) -> Array:
+    packed = bind_unless_endless("call", values_of(arrays), program.output_type, program)
+    return wrap(bind("getindex", (packed,), 0))
+
+
+@dataclass
+class Callback:
+    """A program from the solver's arrays, and then the `shared` ones, to one vector."""
+
+    program: IR
+    shared: list[Array]
+    size: int
+
+    def __call__(self, *own: Array) -> Array:
+        return apply_program(self.program, *own, *self.shared)
+
+
+class _Undecided(BaseException):
+    """Ends a run of the function at a branch, so that each side can be run by itself."""
+
+
+class _Paths:
+    """Runs `f` so that each `if` on the solver's values becomes a `cond`."""
+
+    def __init__(self, tape: Tape, f: Function) -> None:
+        self._tape, self._f, self.count = tape, f, 1
+        self.__qualname__ = "its function"
+
+    def __call__(self, values: list[Any], decisions: tuple[bool, ...] = ()) -> Array:
+        tape, remaining = self._tape, iter(decisions)
+        scope, regions = tape.scope, tape.open_regions
+        undecided: list[Any] = []
+
+        def decide(condition: Tracer) -> bool | None:
+            if tape.scope is not scope or tape.open_regions != regions:
+                return None  # it is inside another transform
+            if (decision := next(remaining, None)) is None:
+                undecided.append(wrap(node_of(condition)).reshape(()))
+                raise _Undecided
+            return decision
+
+        outer, tape.decide = tape.decide, decide
+        try:
+            result = self._f(*unshared(values))
+            if not undecided:  # a bare `except` may have caught it
+                return np.ravel(real_array(result))
+        except _Undecided:
+            if not undecided:  # it is for the function of an enclosing solver
+                raise
+        finally:
+            tape.decide = outer
+        self.count += 1
+        if self.count > _MAX_PATHS:
+            refuse(
+                f"The function that a solver calls has more than {_MAX_PATHS} paths through its "
+                "branches, or a loop whose length depends on the solver's values.",
+                "Branch with np.where, np.maximum or pjd.cond, and loop with pjd.while_loop.",
+            )
+        sides: list[Any] = [functools.partial(self, values, (*decisions, x)) for x in (True, False)]
+        for side in sides:
+            side.__qualname__ = "of an `if`, which a solver runs as a side"
+        return cond(undecided[0], *sides)
+
+
+def trace_callback(f: Function, samples: Sequence[Array], solver: str) -> Callback:
+    """`f`, of float64 arrays like `samples`, whose result is flattened."""
+    tape = CURRENT.tape
+    assert tape is not None
+    kinds = [ARRAY if np.ndim(peek(sample)) else NUMPY_SCALAR for sample in samples]
+
+    def trace() -> tuple[Body, int]:
+        paths = _Paths(tape, f)
+        # The solver's values may come to depend on anything, and it takes a derivative of its own.
+        with tape.region(()), np.errstate(all="ignore"):
+            regions = [tape.differentiated_regions] * len(samples)
+            return trace_body(tape, paths, values_of(samples), kinds, solver, regions), paths.count
+
+    body, count = trace()
+    if count > 1:  # a branch that the solver has not reached yet has run, side effects and all
+        again, recount = trace()
+        if recount != count or not np.array_equal(body.samples[0], again.samples[0], True):
+            refuse(
+                f"The function that {solver} calls keeps a state, which one of its branches sets.",
+                "Make its result depend only on its arguments and on values that stay the same.",
+            )
+    (program,), shared = over_shared_operands(body)
+    return Callback(program, list(map(wrap, shared)), body.types[0].shape[0])
+
+
+@functools.lru_cache(maxsize=128)
+def program_of(text: str) -> IR:
+    """A program that Julia has sent as a parameter."""
+    return decode(json.loads(text))
+
+
+class Evaluator:
+    """A program for a solver to call many times, on the same `shared` arrays."""
+
+    def __init__(self, program: IR, shared: Sequence[Any], before: int, after: int = 0) -> None:
+        types: Any = [s.type for s in program.statements if s.op == "input"]
+        own = [*types[:before], *types[len(types) - after :]]
+        self._own = [np.empty(t.shape, t.dtype) for t in own]
+        inputs = [*self._own[:before], *map(np.asarray, shared), *self._own[before:]]
+        self._run, self.outputs = load(program).on_arrays(inputs)
+
+    def __call__(self, *own: Any) -> Any:
+        """A copy of the first output. All of them stay in `outputs` until the next call."""
+        for array, value in zip(self._own, own):
+            array[...] = value
+        try:
+            self._run()
+        except GuardFailed as failure:
+            cause = f"The function would raise an error at a point that the solver tried: {failure}"
+            raise Unsolved(cause, "Make it valid there, such as with np.clip.") from None
+        return self.outputs[0].copy()
+
+
+@functools.lru_cache(maxsize=128)
+def compiled_derivative(program: IR, of_sums: int, is_jacobian: bool) -> Function:
+    """For the first input: `of_sums` gradients of the sum, and then perhaps the Jacobian."""
+
+    def gradient_of_sum(f: Function) -> Function:
+        return grad(lambda *arrays: np.sum(f(*arrays)))
+
+    f: Function = functools.partial(apply_program, program)
+    for _ in range(of_sums):
+        f = gradient_of_sum(f)
+    return jit(jacobian(f) if is_jacobian else f)
