@@ -137,7 +137,11 @@ def attention(lib, scale=1):
 
     weights = list(rng.normal(0, 128**-0.5, (4, 128, 128)).astype("float32"))
     mask = numpy.triu(numpy.full((128, 128), -1e9, "float32"), 1)
-    return lib.value_and_grad(loss), (weights, rng.normal(size=(batch, 128, 128)).astype("f4"), mask)
+    return lib.value_and_grad(loss), (
+        weights,
+        rng.normal(size=(batch, 128, 128)).astype("f4"),
+        mask,
+    )
 
 
 def hessian_vector_product(lib, scale=1):

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
-from run import steady_times
+from timing import steady_times
 from workloads import RECURRENT as SIZES
 
 import pyjdiff as pjd

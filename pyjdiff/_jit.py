@@ -7,8 +7,6 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import numpy as np
-
 from pyjdiff._devices.arrays import device_of, placed
 from pyjdiff._devices.halves import is_half, rounding_of
 from pyjdiff._devices.snapshots import executable_of, place

@@ -18,7 +18,7 @@ def encode(program: IR) -> dict[str, Any]:
         (
             op,
             args,
-            [encode_param(param) for param in params],
+            params and list(map(encode_param, params)),
             types.setdefault(type_, len(types)),
             sources.setdefault(source, len(sources)),
         )
@@ -60,6 +60,8 @@ def decode_type(encoded: Any) -> Type:
 
 
 def encode_param(param: Any) -> Any:
+    if type(param) is tuple:
+        return param
     if isinstance(param, IR):
         return encode(param)
     if isinstance(param, HostFunction):

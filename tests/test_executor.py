@@ -9,7 +9,15 @@ import pyjdiff as pjd
 from pyjdiff._interpreter import Interpreter
 
 SIZES = (1, 2, 3, 5, 17, 24, 40, 67, 96)
-UNARY = (np.tanh, np.sin, np.cos, np.arctan, np.negative, lambda a: np.exp(-(a**2)), lambda a: (2 + a * a) ** -3)  # fmt: skip
+UNARY = (
+    np.tanh,
+    np.sin,
+    np.cos,
+    np.arctan,
+    np.negative,
+    lambda a: np.exp(-(a**2)),
+    lambda a: (2 + a * a) ** -3,
+)
 
 
 def random_step(rng, values):
@@ -17,7 +25,11 @@ def random_step(rng, values):
     i = len(values) - 1 - min(rng.geometric(0.5) - 1, len(values) - 1)
     shape = values[i].shape
     axis, kind = rng.integers(len(shape)), rng.integers(12)
-    fitting = [j for j, v in enumerate(values) if all(a == b or 1 in (a, b) for a, b in zip(shape, v.shape))]  # fmt: skip
+    fitting = [
+        j
+        for j, v in enumerate(values)
+        if all(a == b or 1 in (a, b) for a, b in zip(shape, v.shape))
+    ]
     j, size = rng.choice(fitting), shape[axis]
     part = (slice(None),) * axis + (slice(rng.integers(size), None, rng.choice([1, 1, 2])),)
 
@@ -53,7 +65,9 @@ def random_objective(seed):
     a, b, c = rng.permutation([rng.choice(SIZES[-3:]), *rng.choice(SIZES[:-2], 2)])
     dtype = rng.choice([np.float64, np.float64, np.float32])
     shapes = (1, b, c), (a, 1, c), (a, b, 1), (a, b, c)
-    inputs = [np.array(rng.normal(size=s), dtype, order=rng.choice(["C", "C", "F"])) for s in shapes]
+    inputs = [
+        np.array(rng.normal(size=s), dtype, order=rng.choice(["C", "C", "F"])) for s in shapes
+    ]
     values, steps = list(inputs), []
     while len(steps) < 12:
         step = random_step(rng, values)

@@ -176,4 +176,6 @@ def test_random_programs(part, seeds, outcomes):
 @pytest.mark.parametrize("tier", TIERS)
 def test_random_programs_on_every_tier(tier, seeds):
     with executor_settings(**TIERS[tier]):
-        check_programs(seeds[: len(seeds) // (25 if tier == "compiled" else 8)], collections.Counter())
+        check_programs(
+            seeds[: len(seeds) // (25 if tier == "compiled" else 8)], collections.Counter()
+        )

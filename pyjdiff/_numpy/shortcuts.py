@@ -119,12 +119,33 @@ def _reduced(op: str, ufunc: np.ufunc, /, *args: Any, axis: Any = None, **option
     return honour_errstate(traced) if tape.replayed else traced
 
 
+def _vector(*args: Any, **options: Any) -> Array:
+    """`np.array` of a list of numbers in double precision."""
+    tape, items = CURRENT.tape, args[0] if len(args) == 1 and not options else None
+    if tape is None or tape.shapes_only or (type(items) is not list and type(items) is not tuple):
+        return None
+    nodes = []
+    for item in items:
+        if type(item) is not Tracer or item._kind is ARRAY or item._node.tape is not tape:
+            return None
+        if (node := node_of(item)).value.dtype is not _DOUBLE:
+            return None
+        nodes.append(node)
+    if not nodes:
+        return None
+    value = np.array([node.value for node in nodes])
+    rows = [tape.record("reshape", [tape.read(n)], ((1,),), n.value.reshape(1)) for n in nodes]
+    parts = tape.record("tuple", rows, (), tuple([row.value for row in rows]))
+    return Tracer(tape.record("concatenate", [parts], (0,), value))
+
+
 def _of_ufunc(op: str, ufunc: np.ufunc, /, *args: Any, **options: Any) -> Array:
     return on_floats(op, ufunc, *args) if len(args) == ufunc.nin and not options else None
 
 
 #: By the id of a function of NumPy's, what may take its place.
 SHORTCUTS: dict[int, Function] = {
+    id(np.array): _vector,
     id(np.sum): functools.partial(_reduced, "reduce_sum", np.add),
     id(np.max): functools.partial(_reduced, "reduce_max", np.maximum),
     id(np.min): functools.partial(_reduced, "reduce_min", np.minimum),

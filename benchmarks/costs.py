@@ -1,0 +1,155 @@
+"""First calls, warming up, peak memory and how they grow. Each figure takes a new process."""
+
+import json
+import resource
+import runpy
+import statistics
+import subprocess
+import sys
+
+import numpy as np
+from timing import call_times, print_heading, print_row
+
+
+def scalar_loop(xp, scale=1):
+    """10,000 steps of a damped oscillator, on two numbers."""
+
+    def final_energy(parameters):
+        position, speed = parameters[0], parameters[1]
+        for _ in range(int(10_000 * scale)):
+            speed = speed - 1e-3 * (parameters[2] * position)
+            position = position + 1e-3 * speed
+        return position**2 + speed**2
+
+    return final_energy, (np.array([1.0, 0.0, 2.0]),)
+
+
+def filling_loop(xp, scale=1):
+    """An array of 2,000 that is filled one element at a time."""
+
+    def total(inputs):
+        states = xp.zeros(len(inputs))
+        for i in range(1, len(inputs)):
+            states[i] = 0.9 * states[i - 1] + inputs[i]
+        return xp.sum(states**2)
+
+    return total, (np.linspace(0, 1, int(2000 * scale)),)
+
+
+def _long_loop(xp, scale, wrap):
+    def twenty_steps(v):
+        for _ in range(20):
+            v = xp.sin(v) + 0.1 * xp.mean(v)
+        return v
+
+    def total(v):
+        for _ in range(int(2 * scale)):
+            v = wrap(twenty_steps)(v)
+        return xp.sum(v)
+
+    return total, (np.linspace(0, 1, 100_000),)
+
+
+def long_loop(xp, scale=1):
+    """40 steps on 100,000 numbers."""
+    return _long_loop(xp, scale, lambda f: f)
+
+
+def long_loop_with_checkpoints(xp, scale=1):
+    import pyjdiff as pjd
+
+    return _long_loop(xp, scale, pjd.checkpoint)
+
+
+LOOPS = (scalar_loop, filling_loop, long_loop, long_loop_with_checkpoints)
+
+
+def peak_megabytes():
+    if sys.platform == "linux":  # where `getrusage` counts the parent's peak too
+        with open("/proc/self/status") as lines:
+            return next(int(line.split()[1]) for line in lines if "VmHWM" in line) / 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def start_pyjdiff(workload, scale, _form):
+    import pyjdiff as pjd
+
+    pjd.grad(np.sin)(0.0)
+    objective, args = workload(np, scale)
+    compiled = pjd.jit(pjd.value_and_grad(objective))
+    return lambda: compiled(*args)
+
+
+def start_jax(workload, scale, form):
+    import jax
+    import jax_idioms
+
+    jax.grad(jax.numpy.sin)(0.0)
+    compiled = jax.jit(jax.value_and_grad(jax_idioms.forms(workload, scale)[form]))
+    args = jax.device_put(workload(np, scale)[1])
+    return lambda: jax.block_until_ready(compiled(*args))
+
+
+def measure(library, name, scale, form, seconds, path):
+    """In the new process. The median call is taken for each of `seconds` in turn."""
+    (workload,) = (w for w in (*runpy.run_path(path)["WORKLOADS"], *LOOPS) if w.__name__ == name)
+    call = {"pyjdiff": start_pyjdiff, "jax": start_jax}[library](workload, scale, form)
+    before, first = peak_megabytes(), call_times(call, 0)[0]
+    medians = [statistics.median(call_times(call, span)) for span in seconds]
+    peak = peak_megabytes()
+    return {"first": first, "medians": medians, "peak": peak, "added": peak - before}
+
+
+def in_new_process(*arguments):
+    command = [sys.executable, __file__, json.dumps(arguments)]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def start_up_seconds():
+    source = "import numpy as np, pyjdiff as pjd; pjd.grad(np.sum)(np.ones(10))"
+    times = [
+        call_times(lambda: subprocess.run([sys.executable, "-c", source], check=True), 0)[0]
+        for _ in range(3)
+    ]
+    return statistics.median(times)
+
+
+def report(names, path):
+    def ours(name, scale, seconds=(0.5, 0.5)):
+        return in_new_process("pyjdiff", name, scale, 0, seconds, str(path))
+
+    def theirs(name, scale):
+        forms = (0, 1) if name in ("ode", "heat") else (0,)
+        runs = [in_new_process("jax", name, scale, form, [0.3], str(path)) for form in forms]
+        return min(runs, key=lambda run: run["medians"])
+
+    def pair(a, b, key, digits):
+        return f"{a[key]:.{digits}f} / {b[key]:.{digits}f}"
+
+    print(
+        f"\nA new process imports pyjdiff and has its first gradient in {start_up_seconds():.2f} s"
+    )
+    columns = "first call s", "peak MB", "added MB"
+    title = "pyjdiff / JAX, each in a process of its own"
+    print_heading(title, "", *columns, "fifth second / eighth", *(f"{c} at 10" for c in columns))
+    for name in names:
+        small, large = ours(name, 1, (4, 1, 2, 1)), ours(name, 10)
+        cells = [
+            [pair(run, peer, "first", 2), pair(run, peer, "peak", 0), pair(run, peer, "added", 0)]
+            for run, peer in ((small, theirs(name, 1)), (large, theirs(name, 10)))
+        ]
+        print_row(name, *cells[0], small["medians"][1] / small["medians"][3], *cells[1])
+    print_heading(
+        "Python loops, at their length / ten times it", "", "first call s", "ms", "added MB"
+    )
+    for loop in LOOPS:
+        runs = ours(loop.__name__, 1), ours(loop.__name__, 10)
+        for run in runs:
+            run["ms"] = 1e3 * run["medians"][-1]
+        print_row(
+            loop.__name__, pair(*runs, "first", 2), pair(*runs, "ms", 2), pair(*runs, "added", 0)
+        )
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(*json.loads(sys.argv[1]))))
