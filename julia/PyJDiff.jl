@@ -11,6 +11,8 @@ export @diffrule, @nodiff, ZeroTangent, check_grads, grad, hessian, jacobian, jv
 
 include("ir/source.jl")
 include("errors.jl")
+include("limits.jl")
+include("interrupts.jl")
 include("ir/types.jl")
 include("ir/program.jl")
 include("ir/primitives.jl")
@@ -41,6 +43,7 @@ include("rules/linalg.jl")
 include("rules/spectra.jl")
 
 include("passes/simplify.jl")
+include("passes/index_checks.jl")
 include("passes/optimise.jl")
 include("control/subprograms.jl")
 include("passes/settle.jl")

@@ -98,6 +98,7 @@ end
 
 const REQUESTS = Dict{String,Function}(
     "configure" => configure,
+    "watch_signals" => watch_signals,
     "load" => load_program,
     "infer" => infer_type,
     "print" => message -> string(loaded_of(message).program),
@@ -129,7 +130,7 @@ end
 "`objects` are the addresses of `ndarray`s: the inputs, then the outputs. Returns null, or an error."
 function run_loaded(handle::Int, objects::Ptr{Address})::Cstring
     try
-        run_on(LOADED[handle], objects)
+        polling_for_interrupts(() -> run_on(LOADED[handle], objects))
         return C_NULL
     catch error
         return reply_with(Crossing.failure_reply(error))
@@ -153,7 +154,7 @@ function run_on(loaded::Loaded, objects::Ptr{Address})
     end
     plan, WARNING[] = loaded.plan::Plan, nothing
     execute!(plan, loaded.bases)
-    is_first_run && plan.arena_bytes > KEPT_AFTER_FIRST_RUN && shrink!(WORKSPACE)
+    is_first_run && plan.arena_bytes > KEPT_AFTER_FIRST_RUN ? shrink!(WORKSPACE) : shrink_if_idle!(WORKSPACE, plan.arena_bytes)
     WARNING[] === nothing || throw(WARNING[])
 end
 

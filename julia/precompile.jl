@@ -130,6 +130,8 @@ if ccall(:jl_generating_output, Cint, ()) == 1
     Crossing.failure_reply(ProgramError(:guard, "sample", Source("sample.py", 1)))
     precompile(publish_entry_points, (UInt,))
     precompile(park, (UInt,))
+    precompile(watch_signals, (JsonObject,))
+    Crossing.failure_reply(InterruptException())
     precompile(BLAS.set_num_threads, (Int,))
     # Addresses do not outlive this process.
     empty!(KERNELS)

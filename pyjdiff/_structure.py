@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from pyjdiff._limits import DEEPEST, refuse_depth
+
 #: None for a leaf; otherwise the container's type, what else it takes to rebuild it, and children.
 Structure = tuple[type, Any, tuple["Structure", ...]] | None
 
@@ -97,12 +99,14 @@ def _build(kind: Any, detail: Any, children: list[Any]) -> Any:
     return instance
 
 
-def flatten_into(tree: Any, leaves: list[Any]) -> Structure:
+def flatten_into(tree: Any, leaves: list[Any], depth: int = 0) -> Structure:
     opened = _open(tree)
     if opened is None:
         leaves.append(tree)
         return None
-    return type(tree), opened[0], tuple([flatten_into(child, leaves) for child in opened[1]])
+    if (depth := depth + 1) > DEEPEST:
+        refuse_depth()
+    return type(tree), opened[0], tuple([flatten_into(child, leaves, depth) for child in opened[1]])
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:

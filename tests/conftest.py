@@ -36,3 +36,4 @@ def threaded():
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=150, help="how many random programs to test")
     parser.addoption("--first-program", type=int, default=0, help="the seed of the first one")
+    parser.addoption("--soak", action="store_true", help="a million calls and 10,000 shapes")

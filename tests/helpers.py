@@ -7,11 +7,14 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import pyjdiff as pjd
 from pyjdiff._bridge import calls
 
 ROOT = Path(__file__).resolve().parents[1]
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX processes")
 
 
 def julia(source):

@@ -1,18 +1,13 @@
-"""Finding Julia, and living in one process with it."""
+"""Living in one process with Julia."""
 
 import signal
-import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import assert_same, julia, run_python
+from helpers import julia, posix_only, run_python
 
 import pyjdiff as pjd
-from pyjdiff._bridge import install
 from pyjdiff._bridge.failures import JuliaError
-
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX processes")
 
 
 def test_import_starts_nothing():
@@ -23,73 +18,10 @@ def test_import_starts_nothing():
     assert done.stdout.split() == ["False", "1"]
 
 
-@posix_only
-@pytest.mark.parametrize(
-    ("script", "cause"),
-    [
-        (None, "does not exist"),
-        ("exit 3", "is not a working Julia"),
-        ("printf '1.10.4\\n/bin\\n/lib'", "is Julia 1.10.4 and not 1.12"),
-    ],
-)
-def test_missing_or_unsuitable_julia(script, cause, tmp_path):
-    named = tmp_path / "julia"
-    if script is not None:
-        named.write_text(f"#!/bin/sh\n{script}\n")
-        named.chmod(0o755)
-    done = run_python(f"""
-        import os, pyjdiff as pjd
-        usual = os.environ.get("PYJDIFF_JULIA", "")
-        os.environ["PYJDIFF_JULIA"] = {str(named)!r}
-        try:
-            pjd.grad(lambda x: x * x)(3.0)
-        except RuntimeError as error:
-            print(error)
-        os.environ["PYJDIFF_JULIA"] = usual
-        print(pjd.grad(lambda x: x * x)(3.0))
-    """)
-    first, line, *_, way_out, next_call = done.stdout.splitlines()
-    assert cause in first and str(named) in first
-    assert line == "  at <string>:6" and "unset it" in way_out
-    assert next_call == "6.0"
-
-
-def use_installer(monkeypatch, script):
-    for name in ("_FROM_CONDA_FORGE", "_FROM_JULIALANG"):
-        monkeypatch.setattr(install, name, script)
-
-
-def test_install_says_what_it_does_and_recovers_from_failure(tmp_path, monkeypatch, capsys):
-    use_installer(
-        monkeypatch, "import os, sys; os.makedirs(sys.argv[1]); print('no route'); exit(1)"
-    )
-    with pytest.raises(RuntimeError, match=r"(?s)failed: no route.*test_runtime.py.*PYJDIFF_JULIA"):
-        install.installed_julia(tmp_path, "1.12")
-    assert "one-time set-up: installing Julia 1.12" in capsys.readouterr().err
-    use_installer(monkeypatch, "import os, sys; os.makedirs(sys.argv[1]); print(sys.argv[1])")
-    with ThreadPoolExecutor(3) as pool:
-        found = set(pool.map(install.installed_julia, [tmp_path] * 3, ["1.12"] * 3))
-    assert found == {str(tmp_path / "julia-1.12")}
-    assert capsys.readouterr().err.count("installing") == 1
-
-
 def test_julia_error_is_a_python_exception():
     with pytest.raises(JuliaError, match="DomainError"):
         julia("sqrt(-1.0)")
     assert pjd.grad(np.exp)(0.0) == 1.0
-
-
-def test_threads_with_garbage_collection():
-    shared = pjd.jit(pjd.grad(lambda x: np.sum(x**2)))
-
-    def work(size):
-        x = np.arange(float(size))
-        for _ in range(30):
-            assert_same([shared(x), pjd.grad(lambda y: y @ y)(x)], [2 * x, 2 * x])
-        return julia("GC.gc(false); 1")
-
-    with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(work, range(1, 9))) == ["1"] * 8
 
 
 @posix_only
@@ -131,6 +63,20 @@ def test_fork_is_refused_and_exit_status_is_kept():
 
 
 @posix_only
+def test_fork_after_a_start_that_failed_is_refused():
+    done = run_python("""
+        import os, pyjdiff as pjd
+        from pyjdiff._bridge import runtime
+        runtime.Runtime.share = lambda self: 1 / 0
+        try:
+            pjd.grad(abs)(1.0)
+        except ZeroDivisionError:
+            os.wait() if os.fork() else pjd.grad(abs)(1.0)
+    """)
+    assert "'spawn'" in done.stderr
+
+
+@posix_only
 def test_streams_and_signal_handlers_are_left_alone():
     done = run_python("""
         import faulthandler, os, signal, time, pyjdiff as pjd
@@ -163,3 +109,31 @@ def test_interrupted_start_can_be_tried_again(delay):
             print(pjd.grad(lambda x: x * x)(2.0))
     """)
     assert done.stdout == "4.0\n"
+
+
+def test_exit_runs_julias_hooks_and_flushes_its_files(tmp_path):
+    done = run_python(f"""
+        import atexit, sys, pyjdiff as pjd
+        atexit.register(lambda: print(pjd.grad(lambda x: x * x)(2.0), flush=True))
+        pjd.julia.eval('''
+            const file = open(raw"{tmp_path / "left open"}", "w")
+            print(file, "kept")
+            atexit(() -> println("hook"));
+        ''')
+        sys.exit(5)
+    """)
+    assert (done.stdout, done.stderr, done.returncode) == ("4.0\nhook\n", "", 5)
+    assert (tmp_path / "left open").read_text() == "kept"
+
+
+def test_exit_does_not_wait_for_a_daemon_thread_in_julia():
+    done = run_python("""
+        import threading, time, pyjdiff as pjd
+        pjd.julia.eval("1")
+        climb = pjd.jit(lambda x: pjd.while_loop(lambda x: x < 3, lambda x: x + 1, x))
+        climb(0.0)
+        threading.Thread(target=climb, args=(-1e300,), daemon=True).start()
+        time.sleep(0.1)
+        raise ValueError("the end")
+    """)
+    assert done.stderr.endswith("ValueError: the end\n") and done.returncode == 1

@@ -33,6 +33,8 @@ end
     world::UInt = 0
     "How far the world age has advanced while plans ran, which is by compiling their kernels."
     kernel_worlds::UInt = 0
+    "How many runs in a row have needed only a small part of it."
+    idle_runs::Int = 0
 end
 
 const WORKSPACE = Workspace()
@@ -49,6 +51,16 @@ function shrink!(workspace::Workspace)
         Libc.free(workspace.at)
         workspace.at, workspace.bytes = C_NULL, 0
     end
+end
+
+const MAX_IDLE_RUNS = 256
+
+"After a run that needed `bytes`: give back a large workspace that the latest runs have had no use for."
+@inline function shrink_if_idle!(workspace::Workspace, bytes::Int)
+    is_idle = workspace.bytes > max(4 * bytes, KEPT_AFTER_FIRST_RUN)
+    workspace.idle_runs = is_idle ? workspace.idle_runs + 1 : 0
+    workspace.idle_runs < MAX_IDLE_RUNS || shrink!(workspace)
+    return nothing
 end
 
 function ensure_size!(workspace::Workspace, bytes::Int)

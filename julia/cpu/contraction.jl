@@ -245,6 +245,7 @@ end
 
 function ((; contraction, taken, bases)::TakeBlocks)(scratch::Address)
     while (block = Threads.atomic_add!(taken, 1)) < prod(block_counts(contraction))
+        check_interrupt()
         contract_block!(contraction, block, bases, scratch)
     end
 end

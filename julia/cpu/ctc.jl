@@ -86,6 +86,7 @@ end
 function ((; blank, is_gradient)::AlignLabels)(routine::Routine, bases::Vector{Address}, ::Type{T}) where {T}
     output = routine.output::View
     for member in 0:element_count(last(routine.inputs))-1
+        check_interrupt()
         lattice, to = Lattice{T}(routine, bases, member, blank), address(bases, output)
         is_gradient ? subtract_shares!(MatrixAt{T}(output, to, member), lattice) :
         store!(to, T(0 - last(forward_sums(lattice))), member + 1)

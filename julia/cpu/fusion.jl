@@ -35,6 +35,7 @@ function merge_loops(steps::Vector{Step}, window::Int)
     end
     merged = Step[]
     for step in steps
+        check_interrupt()
         position = step isa Loop ? host_position(merged, step, window) : 0
         if position == 0
             position = length(push!(merged, step))

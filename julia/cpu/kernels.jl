@@ -83,7 +83,7 @@ end
 
 const KERNELS = Dict{KernelBody,Kernel}()
 
-kernel_for(body::KernelBody) = get!(() -> interpreted_kernel(body), KERNELS, body)
+kernel_for(body::KernelBody) = (check_interrupt(); get!(() -> interpreted_kernel(body), KERNELS, body))
 
 function interpreted_kernel(body::KernelBody)
     (; nodes, results) = body

@@ -17,6 +17,7 @@ function (each::EachMatrix)(routine::Routine, bases::Vector{Address}, ::Type{T})
     Wide = promote_type(T, Float64)
     copies = Matrix{Wide}[Matrix{Wide}(undef, x.shape[end-1], x.shape[end]) for x in routine.inputs]
     for index in 0:first(each.results).shape[1]-1
+        check_interrupt()
         for (copy, x) in zip(copies, routine.inputs)
             read_matrix!(copy, matrix(x, index))
         end

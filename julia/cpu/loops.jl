@@ -47,6 +47,7 @@ function run_tiles(
                 unsafe_store!(origins, base + cursor.offset + outer_shift(loop, k, outer), k)
             end
         end
+        tile & 63 == 63 && check_interrupt()
         run_tile(loop, origins, slots, row, column)
         (column += geometry.tile_columns) < geometry.columns && continue
         column = 0

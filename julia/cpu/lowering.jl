@@ -58,6 +58,7 @@ function lower(program::Program, strides::Vector{Ints})
         return View(Buffer(; base=CONSTANTS + inputs_seen), type.dtype, 0, type.shape, strides[inputs_seen])
     end
     for (position, statement) in enumerate(program.statements)
+        check_interrupt()
         lowering.position = position
         value = statement.op === :input ? input_value(statement.type) : lower_statement(lowering, statement)
         bind!(lowering, position, value)

@@ -119,6 +119,7 @@ end
     runs = count % threads == 0 || count >= 8 * threads ? threads : 1
     share_out(runs) do run
         for index in count*run÷runs:count*(run+1)÷runs-1
+            check_interrupt()
             f(matrix(c, index), matrix(a, index), matrix(b, index))
         end
     end

@@ -44,7 +44,7 @@ function dense_strides(shape::Ints, dtype::DataType)
 end
 
 function new_array(dtype::DataType, shape::Ints)
-    prod(Float64, shape; init=1.0) < 2.0^56 || throw(OutOfMemoryError())
+    check_addressable(dtype, shape)
     buffer = Buffer(; bytes=prod(shape) * item_size(dtype))
     return View(buffer, dtype, 0, shape, dense_strides(shape, dtype))
 end

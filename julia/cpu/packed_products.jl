@@ -243,6 +243,7 @@ function multiply_serially!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}, adds
         for j in 0:columns:c.columns-1, k in 0:depth:a.columns-1
             pack_panels!(panels, block(b, k, j, depth, columns), Val(panel_width(T)), lane_count(T))
             for i in 0:rows:c.rows-1
+                check_interrupt()
                 left, strip_stride = left_factor!(panels + right_bytes, block(a, i, k, rows, depth))
                 multiply_block!(block(c, i, j, rows, columns), left, strip_stride, panels, adds || k > 0)
             end

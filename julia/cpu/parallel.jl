@@ -74,6 +74,7 @@ collides(loop::TiledLoop, own::Ints, part::UnitRange{Int}, others::Vector{UnitRa
 function touched(loop::TiledLoop, own::Ints, tiles::UnitRange{Int})
     (; geometry), low, high = loop, typemax(Int), typemin(Int)
     for tile in tiles, k in own
+        check_interrupt()
         cursor, (outer, row, column) = loop.cursors[k], tile_position(geometry, tile)
         rows, columns = tile_size(geometry, row, column)
         corner = cursor.offset + outer_shift(loop, k, outer) + row * cursor.row + column * cursor.column

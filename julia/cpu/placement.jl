@@ -25,6 +25,7 @@ function place_buffers!(steps::Vector)
     small, tenancies, tenancy_of = Arena(), Tenancy[], IdDict{Buffer,Tenancy}()
     is_large(buffer::Buffer) = buffer.bytes >= max(LARGE_BUFFER[], 1)  # an input has no size
     for (position, step) in enumerate(steps)
+        check_interrupt()
         is_dying(buffer::Buffer) = buffer.base == ARENA && last_step[buffer] == position
         for buffer in accessed[position]
             is_large(buffer) || (reserve!(small, buffer); continue)

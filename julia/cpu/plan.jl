@@ -15,6 +15,7 @@ function Plan(program::Program, strides::Vector{Ints})
     lowering = lower(program, strides)
     scheduled = Union{Tuple{Ints,Dataflow},Routine,Control}[]
     for (position, step) in enumerate(fuse(lowering.steps))
+        check_interrupt()
         item = step isa Loop ? (step.shape, dataflow(step, position)) : step
         for buffer in buffers_of(item)
             buffer.initial === nothing || push!(scheduled, take_initial_fill!(buffer))
@@ -76,7 +77,9 @@ end
 
 function run_steps(plan::Plan, bases::Vector{Address}, scratch::Address)
     bases[CONSTANTS] = pointer(plan.constants)
+    isempty(plan.steps) && check_interrupt()
     GC.@preserve plan for step in plan.steps
+        check_interrupt()
         step isa Routine ? run_routine(step, bases) :
         step isa Control ? step.run(bases, scratch) : run_loop(step, bases, scratch)
     end

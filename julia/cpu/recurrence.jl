@@ -109,6 +109,7 @@ function run_strand(pass::Forward{T}, strand::Strand{T}) where {T}
     with_strand_memory(strand, state_count(cell)) do states, products
         move_states!(states, pass.state, strand, state_count(cell), false)
         for step in 0:steps-1
+            check_interrupt()
             t = strand.direction == 0 ? step : steps - 1 - step
             low, count = running_span(strand, t)
             count > 0 && multiply_packed!(
@@ -166,6 +167,7 @@ function run_strand(pass::Backward{T}, strand::Strand{T}) where {T}
     with_strand_memory(strand, state_count(cell)) do d_states, products
         move_states!(d_states, pass.d_final, strand, state_count(cell), false)
         for step in 0:steps-1
+            check_interrupt()
             t = strand.direction == 0 ? steps - 1 - step : step
             for i in 0:strand.count-1
                 if is_running(strand, t, i)

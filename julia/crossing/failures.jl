@@ -17,8 +17,9 @@ const MAX_FRAMES = 8
     while error isa LoadError
         error = error.error
     end
-    kind = error isa ProgramError ? error.kind : error isa OutOfMemoryError ? :memory : :julia
-    frames = error isa ProgramError ? Source[] : user_lines(stack)
+    kind = error isa ProgramError ? error.kind : error isa OutOfMemoryError ? :memory :
+           error isa InterruptException ? :interrupted : :julia
+    frames = error isa Union{ProgramError,InterruptException} ? Source[] : user_lines(stack)
     return JsonObject(
         "error" => String(kind),
         "message" => text_of(error),

@@ -42,7 +42,7 @@ end
 is_crossing_dtype(@nospecialize(T)) = haskey(IR.DTYPE_NAMES, T)
 
 "`x` for Python. `traced` encodes a live `Node`, given whether it is an array; `check` sees each other object."
-@nospecializeinfer function encode_value(@nospecialize(x), @nospecialize(traced), @nospecialize(check = identity))
+@nospecializeinfer function encode_value(@nospecialize(x), @nospecialize(traced), @nospecialize(check = identity), depth::Int=0)
     x isa Union{Nothing,Bool,Int} && return x
     x isa ZeroTangent && return nothing
     x isa Union{AbstractString,Symbol,AbstractChar} && return String(string(x))::String
@@ -54,9 +54,9 @@ is_crossing_dtype(@nospecialize(T)) = haskey(IR.DTYPE_NAMES, T)
     x isa Integer && return Any["integer", string(x; base=16)]
     x isa Union{Rational,AbstractIrrational} && return encode_value(float(x), traced)
     x isa AbstractArray && is_crossing_dtype(eltype(x)) && !Base.has_offset_axes(x) && return Any["array", Elements(x isa Array ? x : Array(x))]
-    x isa Union{Tuple,AbstractVector} && return Any[x isa Tuple ? "tuple" : "list", encode_each(x, traced, check)]
-    x isa NamedTuple && return Any["record", encode_each(keys(x), traced, check), encode_each(x, traced, check)]
-    x isa AbstractDict && return Any["dict", encode_each(keys(x), traced, check), encode_each(values(x), traced, check)]
+    x isa Union{Tuple,AbstractVector} && return Any[x isa Tuple ? "tuple" : "list", encode_each(x, traced, check, depth)]
+    x isa NamedTuple && return Any["record", encode_each(keys(x), traced, check, depth), encode_each(x, traced, check, depth)]
+    x isa AbstractDict && return Any["dict", encode_each(keys(x), traced, check, depth), encode_each(values(x), traced, check, depth)]
     x isa PyFunction && return x.address
     check(x)
     handle, name, properties = hold_for_python(x)
@@ -64,10 +64,11 @@ is_crossing_dtype(@nospecialize(T)) = haskey(IR.DTYPE_NAMES, T)
 end
 
 # Loops, since a closure would be compiled again for each type that it captures.
-@nospecializeinfer function encode_each(@nospecialize(items), @nospecialize(traced), @nospecialize(check))
+@nospecializeinfer function encode_each(@nospecialize(items), @nospecialize(traced), @nospecialize(check), depth::Int)
+    depth < IR.MAX_TREE_DEPTH || IR.refuse_depth(IR.MAX_TREE_DEPTH)
     parts = collect_any(items)
     for i in eachindex(parts)
-        parts[i] = encode_value(parts[i], traced, check)
+        parts[i] = encode_value(parts[i], traced, check, depth + 1)
     end
     return parts
 end

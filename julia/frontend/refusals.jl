@@ -11,6 +11,9 @@ refuse_foreign() = refuse(
     "A traced value is used outside the trace that made it: in another task, or in a function that has a rule " *
     "and does not take it as an argument. Pass it as an argument, and compute in the task that called the function.")
 
+refuse_length() = refuse(
+    "The trace has reached its limit of $(IR.MAX_TRACE_LENGTH[]) operations. Work on whole arrays instead of their elements.")
+
 refuse_expired() = refuse(
     "A traced value that was stored during an earlier trace is used in this one, which cannot follow its gradient. " *
     "Return it from the function that computes it.")

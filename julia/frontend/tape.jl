@@ -131,6 +131,7 @@ end
 @nospecializeinfer function record(@nospecialize(build), @nospecialize(value::Vector), shape::Ints, nodes::Vector{Node}; may_fail::Bool=false)
     tape = tape_for(nodes)
     tape === nothing && return constant(value, shape)
+    length(tape.builder.statements) < IR.MAX_TRACE_LENGTH[] || refuse_length()
     locate!(tape, may_fail)
     return node_on(tape, build(Traced[operand_on(tape, node) for node in nodes])::Traced, value, shape)
 end

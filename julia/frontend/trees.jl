@@ -66,6 +66,7 @@ end
     (x isa Complex || x isa AbstractArray{<:Complex}) && refuse_type(typeof(x))
     kind, model, parts = any(a -> a === x, ancestors) ? (:static, x, Any[]) : parts_of(x)
     before = length(leaves)
+    isempty(parts) || length(ancestors) <= IR.MAX_OBJECT_DEPTH || IR.refuse_depth(IR.MAX_OBJECT_DEPTH)
     push!(ancestors, x)
     children = Tree[flatten!(leaves, part, takes, ancestors) for part in parts::Vector{Any}]
     pop!(ancestors)

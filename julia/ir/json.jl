@@ -43,13 +43,15 @@ end
 require!(reader::JsonReader, expected::Char) =
     @expect accept!(reader, expected) "expected $expected at byte $(reader.position) of the JSON"
 
-function read_value!(reader::JsonReader)
+function read_value!(reader::JsonReader, depth::Int=0)
+    @expect depth <= MAX_JSON_DEPTH "the JSON is nested more than $MAX_JSON_DEPTH levels deep"
+    check_interrupt()
     accept!(reader, '"') && return read_string!(reader)
     if accept!(reader, '[')
         items = Any[]
         while !accept!(reader, ']')
             isempty(items) || require!(reader, ',')
-            push!(items, read_value!(reader))
+            push!(items, read_value!(reader, depth + 1))
         end
         return items
     elseif accept!(reader, '{')
@@ -59,7 +61,7 @@ function read_value!(reader::JsonReader)
             require!(reader, '"')
             key = read_string!(reader)
             require!(reader, ':')
-            fields[key] = read_value!(reader)
+            fields[key] = read_value!(reader, depth + 1)
         end
         return fields
     end

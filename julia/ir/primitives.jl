@@ -21,6 +21,7 @@ const COMPLEX_SCALARS = Dict{Symbol,Function}()
 is_elementwise(op::Symbol) = op === :cast || (op !== :input && PRIMITIVES[op].scalar !== nothing)
 
 function result_type(op::Symbol, operands::Vector{IRType}, params::Vector{Any})::IRType
+    check_interrupt()  # every pass comes here for every statement
     primitive = PRIMITIVES[op]
     @expect primitive.arity in (VARIADIC, length(operands)) "$op has the wrong number of operands"
     return primitive.infer(operands, params)

@@ -55,6 +55,7 @@ decode_type(elements::Vector{Any}) = TupleType(IRType[decode_type(e) for e in el
 function decode_type(fields::JsonObject)
     shape = Ints(fields["shape"]::Vector{Any})
     @expect all(>=(0), shape) "the shape $shape has a negative size"
+    check_addressable(decode_dtype(fields["dtype"]), shape)
     return ArrayType(decode_dtype(fields["dtype"]), shape, Symbol(fields["device"]::String))
 end
 

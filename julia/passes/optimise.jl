@@ -18,12 +18,13 @@ end
 "The program that computes `output`, without dead code."
 function finish(output::Traced; keep_guards::Bool=true)
     statements = output.builder.statements
-    live = Bool[s.op === :input || (keep_guards && is_guard(s)) for s in statements]
+    live = Bool[s.op === :input || (keep_guards && (is_guard(s) || holds_index_checks(s))) for s in statements]
     output.id == ZERO || (live[output.id] = true)
     for position in reverse(eachindex(statements))
         live[position] || continue
         foreach(id -> id == ZERO || (live[id] = true), statements[position].args)
     end
+    keep_guards && keep_index_checks!(live, statements)
     positions = cumsum(live)
     renumber(id::Int) = id == ZERO ? ZERO : positions[id]
     kept = Statement[

@@ -42,7 +42,7 @@ end
 function prune(program::Program)
     statements = program.statements
     any(is_control, statements) || return program
-    live = Bool[is_guard(statement) for statement in statements]
+    live = Bool[is_guard(s) || may_be_out_of_range(statements, s) || holds_index_checks(s) for s in statements]
     used = Mask[is_control(s) ? fill(false, length((s.type::TupleType).elements)) : Bool[] for s in statements]
     use(id::Int) = id == ZERO || (live[id] = true; fill!(used[id], true))
     use(program.output)

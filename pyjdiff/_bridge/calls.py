@@ -5,16 +5,18 @@ and a further request hands Julia the outcome. So Python code runs on the thread
 no lock is held and no Julia frame is on the stack (see `julia/crossing/conversations.jl`).
 """
 
+import atexit
 import contextlib
 import ctypes
 import functools
 import itertools
 import os
+import sys
 import threading
 from collections import deque
 from typing import Any, NamedTuple, NoReturn
 
-from pyjdiff._bridge import messages
+from pyjdiff._bridge import interrupts, messages
 from pyjdiff._bridge.failures import Failures
 from pyjdiff._bridge.messages import Message
 from pyjdiff._errors import explain
@@ -33,9 +35,18 @@ class _Connection:
         self._request_with_gil = ctypes.PYFUNCTYPE(text, text)(request)
         self.run = functools.partial(self.runtime.call, ctypes.CFUNCTYPE(text, handle, text)(run))
         settings = {"object_header": object.__basicsize__, "blas_threads": self._blas_threads()}
-        reply = self.exchange({"request": "configure", "id": next(_conversations), **settings})
         #: Julia's world age, which any definition advances.
-        self.world = ctypes.c_size_t.from_address(Failures().result_of(reply))
+        self.world = ctypes.c_size_t.from_address(self._set_up("configure", **settings))
+        if self.runtime.is_ours or has_juliacall():  # else Julia is the host, and has the signals
+            self.runtime.interrupts = interrupts.watch_signals(
+                lambda source: self._set_up("watch_signals", source=source)
+            )
+        #: Whether Julia has run the user's source, which may leave files open or exit hooks.
+        self.has_run_source = False
+
+    def _set_up(self, request: str, **fields: Any) -> Any:
+        message = {"request": request, "id": next(_conversations), **fields}
+        return Failures().result_of(self.exchange(message))
 
     def exchange(self, message: Message) -> Message:
         request = self._request_with_gil if self._has_juliacall() else self._request
@@ -54,10 +65,22 @@ class _Connection:
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-class _Forked:
+class _Closed(NamedTuple):
+    cause: str
+    way_out: str
+
     def __getattr__(self, name: str) -> NoReturn:
-        cause = "Julia was started before this process was forked, and cannot run in the copy."
-        raise RuntimeError(explain(cause, "Start processes by 'spawn' or 'forkserver'."))
+        raise RuntimeError(explain(self.cause, self.way_out))
+
+
+_FORKED = _Closed(
+    "Julia was started before this process was forked, and cannot run in the copy.",
+    "Start processes by 'spawn' or 'forkserver'.",
+)
+_SHUT_DOWN = _Closed(
+    "Python is exiting, and Julia has been shut down.",
+    "Register exit handlers that use pyjdiff after importing it.",
+)
 
 
 class _Serving(threading.local):
@@ -80,8 +103,10 @@ _abandoned: deque[int] = deque()
 def _after_fork() -> None:
     global _connection
     _lock._at_fork_reinit()  # type: ignore[attr-defined]
-    if _connection is not None:
-        _connection = _Forked()
+    startup = sys.modules.get("pyjdiff._bridge.startup")
+    # A start that failed or was interrupted may have left Julia running, too.
+    if getattr(startup, "has_loaded_julia", bool)():
+        _connection = _FORKED
 
 
 if hasattr(os, "register_at_fork"):
@@ -89,6 +114,20 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_after_fork
     )
+
+
+@atexit.register  # now, so that it follows the handlers of whoever imports us
+def _shut_down() -> None:
+    global _connection
+    if type(_connection) is not _Connection or not _connection.has_run_source:
+        return
+    if _lock.acquire(timeout=1):  # a daemon thread may be in the middle of a long call
+        try:
+            if (runtime := _connection.runtime).may_shut_down:
+                _connection = _SHUT_DOWN
+                runtime.shut_down()
+        finally:
+            _lock.release()
 
 
 def _drain(pending: deque[int]) -> list[int]:
@@ -107,9 +146,10 @@ def connect() -> None:
             _connection = _Connection()
 
 
-def check_may_load_packages() -> None:
+def prepare_for_source() -> None:
     connect()
     _connection.runtime.check_may_load_packages()
+    _connection.has_run_source = True
 
 
 def _exchange(message: Message) -> Message:
@@ -142,7 +182,11 @@ def run(handle: int, array_addresses: bytes) -> None:
     with _lock:
         failure = _connection.run(handle, array_addresses)
     if failure is not None:
-        Failures().result_of(messages.read(failure))
+        reply = messages.read(failure)
+        if reply["error"] == "interrupted":
+            interrupts.handle_sigint()
+            return run(handle, array_addresses)  # the handler did not raise
+        Failures().result_of(reply)
 
 
 class Generations(NamedTuple):

@@ -19,9 +19,9 @@ import queue
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
+from pyjdiff._bridge.interrupts import Flags
 from pyjdiff._bridge.locate import Julia
 from pyjdiff._errors import explain
 
@@ -31,6 +31,33 @@ _STACK_BYTES = 16 << 20
 
 def has_juliacall() -> bool:
     return "juliacall" in sys.modules
+
+
+class _Job:
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._function = function
+        self._result: Any = None
+        self._error: Exception | None = None
+        self._running = threading.Lock()
+        self._running.acquire()
+
+    def run(self) -> None:
+        try:
+            self._result = self._function()
+        except Exception as error:
+            self._error = error
+        self._running.release()
+
+    def ends_within(self, seconds: float) -> bool:
+        return self._running.acquire(timeout=seconds)
+
+    def wait(self) -> Any:
+        # A signal that reaches another thread does not wake this one.
+        while not self.ends_within(0.1):
+            pass
+        if self._error is not None:
+            raise self._error
+        return self._result
 
 
 class Runtime:
@@ -43,20 +70,17 @@ class Runtime:
             raise RuntimeError(explain(f"Julia cannot be loaded: {error}", way_out)) from None
         #: False if juliacall started it, or if it started Python.
         self.is_ours = not self._library.jl_is_initialized()
-        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._has_thread = self._is_shared = False
         self._process = os.getpid()
-        #: Whether our thread may be at work. It goes on after Ctrl-C has ended our wait for it.
+        #: Whether our thread may be at work, after Ctrl-C has ended our wait for it.
         self._is_busy = False
+        #: Julia's own, once the package is loaded.
+        self.interrupts = Flags()
 
     def _serve(self) -> None:
         while True:
-            job, done = self._jobs.get()
-            try:
-                done.set_result(job())
-            except Exception as error:
-                done.set_exception(error)
-            del job, done
+            self._jobs.get().run()
 
     def _on_own_thread(self, job: Callable[[], Any]) -> Any:
         if not self._has_thread:
@@ -66,13 +90,22 @@ class Runtime:
             threading.stack_size(previous)
             if not self.is_ours:
                 self._on_own_thread(self._join_julia)
-        done: Future[Any] = Future()
+        if self._is_busy:
+            self._wait_until_idle()
         self._is_busy = True
-        self._jobs.put((job, done))
         try:
-            return done.result()
-        finally:
-            self._is_busy = not done.done()
+            self._jobs.put(sent := _Job(job))
+            result = sent.wait()
+        except BaseException:
+            self._is_busy = self.interrupts.must_stop = True
+            raise
+        self._is_busy = False
+        return result
+
+    def _wait_until_idle(self) -> None:
+        self._jobs.put(last := _Job(lambda: None))
+        last.wait()
+        self._is_busy = self.interrupts.must_stop = False
 
     def _join_julia(self) -> None:
         """Make this thread one of Julia's that serves its own I/O and never holds up the GC."""
@@ -103,7 +136,7 @@ class Runtime:
         is_main = threading.current_thread() is threading.main_thread()
         if is_main and (not (spawns and self.is_ours) or has_juliacall()):
             if self._is_busy:
-                self._on_own_thread(lambda: None)
+                self._wait_until_idle()
             return function(*args)
         job = functools.partial(function, *args)
         if has_juliacall():
@@ -133,6 +166,18 @@ class Runtime:
             hooks = functools.partial(self._include_string, "Base._atexit(Cint(0))")
             self._on_own_thread(functools.partial(self._without_collecting, hooks))
 
+    def shut_down(self) -> None:
+        """Run Julia's exit hooks and finalisers, which flush its files. It is of no use after."""
+        self._on_own_thread(functools.partial(self._library.jl_atexit_hook, 0))
+
+    @property
+    def may_shut_down(self) -> bool:
+        """juliacall, or a Julia that started Python, does that itself."""
+        if not self.is_ours or has_juliacall():
+            return False
+        self._jobs.put(last := _Job(lambda: None))
+        return last.ends_within(1)  # the user's Julia code may never stop
+
     def share(self) -> None:
         """Let the main thread in. Ours goes on serving from a call that never holds up the GC."""
 
@@ -147,7 +192,7 @@ class Runtime:
                 self._include_string(f"PyJDiff.park(UInt({address}))")
 
         if self.is_ours:
-            self._jobs.put((park, Future()))
+            self._jobs.put(_Job(park))
             if not self._on_own_thread(lambda: self._is_shared):
                 raise RuntimeError("Julia's main thread could not be parked.")
 

@@ -50,7 +50,7 @@ def include(path: str) -> Any:
 
 
 def _run_source(how: str, *args: str) -> Any:
-    calls.check_may_load_packages()
+    calls.prepare_for_source()
     with contextlib.suppress(AttributeError, OSError, ValueError):
         sys.stdout.flush()  # so that what Julia prints comes after
     return call(["own", how], args, {})

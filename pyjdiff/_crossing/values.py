@@ -16,6 +16,7 @@ from pyjdiff._bridge import calls
 from pyjdiff._bridge.messages import Reference
 from pyjdiff._errors import explain
 from pyjdiff._ir import DTYPES
+from pyjdiff._limits import DEEPEST, refuse_depth
 from pyjdiff._tracing.session import plain_array
 from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Kind, Tracer, as_kind, lift
 
@@ -71,11 +72,13 @@ def from_juliacall(value: Any) -> JuliaObject:
     return JuliaObject(*package.Crossing.hold_for_python(value))
 
 
-def encode(value: Any, traced: Callable[[Tracer], Any]) -> Any:
+def encode(value: Any, traced: Callable[[Tracer], Any], depth: int = 0) -> Any:
     """`traced` encodes a tracer."""
 
     def each(items: Any) -> list[Any]:
-        return [encode(item, traced) for item in items]
+        if depth > DEEPEST:
+            refuse_depth()
+        return [encode(item, traced, depth + 1) for item in items]
 
     value = lift(value)
     if type(value) is Tracer:

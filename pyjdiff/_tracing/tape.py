@@ -17,6 +17,7 @@ import numpy as np
 
 from pyjdiff._errors import DifferentiationError, explain
 from pyjdiff._ir import DTYPES, IR, NOTHING, ArrayType, Statement, type_of
+from pyjdiff._limits import MAX_TRACE_LENGTH
 from pyjdiff._primitives import IN_PLACE, PRIMITIVES
 from pyjdiff._source import user_source
 from pyjdiff._tracing.memory import has_poison, owner_of, same_bits
@@ -144,7 +145,9 @@ class Tape:
                 regions &= self.mapped_regions
         args = tuple([node.id for node in nodes])
         self.statements.append(Statement(op, args, params, type_, user_source()))
-        return Node(self, len(self.statements) - 1, value, regions)
+        if (length := len(self.statements)) > MAX_TRACE_LENGTH:
+            refuse_length()
+        return Node(self, length - 1, value, regions)
 
     def read(self, value: Value) -> Node:
         """`value` as an operand of the next statement."""
@@ -359,6 +362,13 @@ def refuse_dtype(dtype: np.dtype[Any]) -> NoReturn:
     refuse(
         f"A traced value cannot have the dtype {dtype}.",
         "Compute in float32, float64, complex64 or complex128.",
+    )
+
+
+def refuse_length() -> NoReturn:
+    refuse(
+        f"The trace has reached its limit of {MAX_TRACE_LENGTH:,} operations.",
+        "Write the long loop with pjd.scan or pjd.while_loop, or work on whole arrays.",
     )
 
 
