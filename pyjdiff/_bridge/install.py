@@ -3,14 +3,14 @@
 import importlib.util
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
+from pyjdiff._bridge.children import run_child
 from pyjdiff._errors import explain
 
 # Both installers run in a process of their own: they bring an event loop, threads and TLS
-# libraries that must not meet the user's, and Ctrl-C ends them cleanly.
+# libraries that must not meet the user's.
 _FROM_CONDA_FORGE = """
 import asyncio, os, sys, rattler
 async def install(folder, version):
@@ -24,9 +24,9 @@ asyncio.run(install(*sys.argv[1:]))
 _FROM_JULIALANG = """
 import os, sys
 os.environ["PYTHON_JULIAPKG_PROJECT"] = sys.argv[1]
-import juliapkg
-juliapkg.require_julia("~" + sys.argv[2])
-print(juliapkg.executable())
+from juliapkg.compat import Compat
+from juliapkg.find_julia import find_julia  # `juliapkg.executable` would fetch a registry too
+print(find_julia(Compat.parse("~" + sys.argv[2]), os.path.join(sys.argv[1], "julia"), True)[0])
 """
 
 
@@ -60,11 +60,10 @@ def _install(folder: Path, version: str) -> bytes:
     announce(f"one-time set-up: installing Julia {version} (1.3 GB) into {folder}")
     script = _FROM_CONDA_FORGE if importlib.util.find_spec("rattler") else _FROM_JULIALANG
     # Progress bars are drawn on a terminal only; elsewhere the output is kept for the error.
-    errors = None if os.isatty(2) else subprocess.STDOUT
-    command = [sys.executable, "-c", script, str(folder), version]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors)
-    last_line = (done.stdout.strip().splitlines() or [b"see the output above"])[-1]
-    if done.returncode != 0:
+    command = [sys.executable, "-P", "-c", script, str(folder), version]
+    status, output = run_child(command, show_errors=os.isatty(2))
+    last_line = (output.strip().splitlines() or [b"see the output above"])[-1]
+    if status != 0:
         raise _failure(version, folder, os.fsdecode(last_line)[:300])
     return last_line
 

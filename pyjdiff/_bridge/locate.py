@@ -1,11 +1,13 @@
 """Finding a Julia that pyjdiff can run in."""
 
+import contextlib
 import ctypes
 import json
 import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +21,8 @@ VERSION_TEXT = ".".join(map(str, VERSION))
 
 _DESCRIBE = """
 println(VERSION); println(Sys.BINDIR)
-print(abspath(Libc.Libdl.dlpath(Base.isdebugbuild() ? "libjulia-debug" : "libjulia")))
+println(abspath(Libc.Libdl.dlpath(Base.isdebugbuild() ? "libjulia-debug" : "libjulia")))
+foreach(println, Libc.Libdl.dllist())
 """
 
 
@@ -92,32 +95,36 @@ def _describe(command: str) -> Julia:
     executable = shutil.which(command)
     if executable is None:
         raise Unsuitable("does not exist or cannot be run")
-    # Asking takes as long as starting Julia, so the answer is kept until the file changes.
-    status = os.stat(executable)
-    key = f"{os.path.realpath(executable)} {status.st_size} {status.st_mtime_ns}"
-    record = cache_folder() / "last-julia.json"
+    # Asking takes as long as starting Julia, so the answer is kept until one of its files changes.
+    # That also finds a damaged library, which would end this process if we loaded it.
+    record, key = cache_folder() / "last-julia.json", os.path.realpath(executable)
     try:
-        julia = Julia(*json.loads(record.read_text())[key])
-        if os.path.exists(julia.library):
-            return julia
+        fields, stamps = json.loads(record.read_text())[key]
+        if stamps == _stamps(stamps):
+            return Julia(*fields)
     except (OSError, ValueError, LookupError, TypeError):
         pass
-    julia = _ask(executable)
-    try:
+    julia, libraries = _ask(executable)
+    with contextlib.suppress(OSError):
+        stamps = _stamps(filter(os.path.isfile, [key, julia.library, *libraries]))
         record.parent.mkdir(parents=True, exist_ok=True)
-        record.write_text(json.dumps({key: julia}))
-    except OSError:
-        pass
+        record.write_text(json.dumps({key: [julia, stamps]}))
     return julia
 
 
-def _ask(executable: str) -> Julia:
+def _stamps(paths: Iterable[str]) -> dict[str, list[int]]:
+    return {path: [(status := os.stat(path)).st_size, status.st_mtime_ns] for path in paths}
+
+
+def _ask(executable: str) -> tuple[Julia, list[str]]:
+    """The Julia, and the libraries that it loads as it starts."""
     command = [executable, "--startup-file=no", "--compile=min", "-e", _DESCRIBE]
     try:
         answer = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=True
         )
-        julia = Julia(*os.fsdecode(answer.stdout).splitlines())
+        lines = os.fsdecode(answer.stdout).splitlines()
+        julia = Julia(*lines[:3])
         version = tuple(map(int, julia.version.split(".")[:2]))
     except (OSError, subprocess.SubprocessError, TypeError, ValueError):
         raise Unsuitable("is not a working Julia") from None
@@ -125,4 +132,4 @@ def _ask(executable: str) -> Julia:
         raise Unsuitable(f"is Julia {julia.version} and not {VERSION_TEXT}")
     if not os.path.exists(julia.library):
         raise Unsuitable("has no libjulia")
-    return julia
+    return julia, lines[3:]

@@ -2,15 +2,17 @@
 
 import ctypes
 import os
-import subprocess
+import shutil
 import sys
 import tomllib
 from pathlib import Path
 
+from pyjdiff._bridge.children import run_child
 from pyjdiff._bridge.install import announce
 from pyjdiff._bridge.locate import Julia, cache_folder, find_julia
 from pyjdiff._bridge.runtime import Runtime
 from pyjdiff._bridge.sharing import JuliacallWatch
+from pyjdiff._bridge.sources import copy_in, source_folder
 from pyjdiff._errors import explain
 
 _runtime: Runtime | None = None
@@ -19,10 +21,7 @@ _entry_points = (ctypes.c_void_p * 2)()
 
 
 def project_folder() -> Path:
-    """The folder with Project.toml: inside the package in a wheel, beside it in a clone."""
-    package = Path(__file__).resolve().parents[1]
-    bundled = package / "_julia_project"
-    return bundled if bundled.exists() else package.parent
+    return copy_in(cache_folder(), source_folder())
 
 
 def julia_environment() -> dict[str, str]:
@@ -57,6 +56,10 @@ def start() -> tuple[Runtime, int, int]:
     return _runtime, request, run
 
 
+def has_loaded_julia() -> bool:
+    return _runtime is not None
+
+
 def attach(request: int | None, run: int | None) -> None:
     """Take the entry points from a Julia that has loaded the package by itself."""
     _entry_points[:] = [request, run]
@@ -64,7 +67,7 @@ def attach(request: int | None, run: int | None) -> None:
 
 def package_id() -> str:
     """Julia source for the package, wherever it was loaded from."""
-    uuid = tomllib.loads((project_folder() / "Project.toml").read_text())["uuid"]
+    uuid = tomllib.loads((source_folder() / "Project.toml").read_text())["uuid"]
     return f'Base.PkgId(Base.UUID("{uuid}"), "PyJDiff")'
 
 
@@ -93,12 +96,13 @@ def _load_package(runtime: Runtime, even_if_stale: bool = False) -> None:
 def _precompile(julia: Julia) -> None:
     announce("one-time set-up: compiling its Julia package, which takes two or three minutes")
     command = [julia.executable, "--startup-file=no", "-e", "using PyJDiff"]
-    done = subprocess.run(
-        command, env=julia_environment(), stdin=subprocess.DEVNULL, capture_output=True
-    )
-    if done.returncode != 0:
-        output = os.fsdecode(done.stderr).strip()[:1500]
-        cause = f"Julia could not compile pyjdiff's package:\n{output}"
+    status, output = run_child(command, julia_environment())
+    if status != 0 and b"_from_serialized" in output:  # Julia stumbles over a damaged image
+        for folder in cache_folder().glob("depot/compiled/*/PyJDiff"):
+            shutil.rmtree(folder, ignore_errors=True)
+        status, output = run_child(command, julia_environment())
+    if status != 0:
+        cause = f"Julia could not compile pyjdiff's package:\n{os.fsdecode(output).strip()[:1500]}"
         way_out = f"Check that {cache_folder()} is writable (PYJDIFF_CACHE moves it)."
         raise RuntimeError(explain(cause, way_out))
     announce("ready")
