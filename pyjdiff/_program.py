@@ -9,6 +9,7 @@ import numpy as np
 from pyjdiff._control.unreached import bind_unless_endless
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
 from pyjdiff._executable import load
+from pyjdiff._labels import digest
 from pyjdiff._picture.drawing import Picture
 from pyjdiff._picture.graph import argument_names, graph_of, recording_layers
 from pyjdiff._snapshot import Call, input_structures, take_snapshot
@@ -109,7 +110,7 @@ def _copied_call(args: tuple[Any, ...]) -> Call:
 def _signature(call: Call) -> tuple[str, Any, list[Any]]:
     """A description of the arguments, their structure, and the leaves that are not arrays."""
     arrays = iter(call.arrays)
-    fixed = [leaf for leaf, traced in zip(call.leaves, call.traced) if not traced]
+    fixed = [digest(leaf) or leaf for leaf, traced in zip(call.leaves, call.traced) if not traced]
     leaves = [
         f"{(array := next(arrays)).dtype}{list(array.shape)}" if traced else repr(leaf)
         for leaf, traced in zip(call.leaves, call.traced)

@@ -16,6 +16,7 @@ from pyjdiff._intercept.callees import intercept
 from pyjdiff._intercept.draws import DRAWS, Draws, Recorder, set_state, state_of
 from pyjdiff._intercept.text import shows_a_number
 from pyjdiff._ir import DTYPES, IR
+from pyjdiff._labels import digest
 from pyjdiff._structure import Structure, flatten, flatten_into, unflatten
 from pyjdiff._tracing.session import check_plain, is_numeric, leaf_value, pack, tracing, unpack
 from pyjdiff._tracing.tape import Tape, refuse
@@ -68,6 +69,8 @@ def _static_key(leaf: Any) -> tuple[Any, ...]:
     try:
         hash(leaf)
     except TypeError:
+        if contents := digest(leaf):
+            return type(leaf), contents
         check_plain(leaf)
         what = f"{leaf.dtype} array" if isinstance(leaf, np.ndarray) else type(leaf).__name__
         cause = f"A {what} can be neither traced nor, as a static argument, hashed."

@@ -24,6 +24,7 @@ from pyjdiff._control.unreached import bind_unless_endless
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import ArrayType, TupleType
+from pyjdiff._labels import is_labelled
 from pyjdiff._structure import Structure, flatten, paths, unflatten
 from pyjdiff._tracing.session import (
     check_plain,
@@ -50,7 +51,7 @@ class _Arrays:
 
 def _arrays_of(tape: Tape, tree: Any, name: str) -> _Arrays:
     leaves, structure = flatten(tree)
-    leaves = [lift(leaf) for leaf in leaves]
+    leaves = [np.asarray(leaf) if is_labelled(leaf) else lift(leaf) for leaf in leaves]
     for leaf, path in zip(leaves, paths(structure, name)):
         if not is_numeric(leaf):
             check_plain(leaf)

@@ -14,12 +14,21 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._errors import name_of
-from pyjdiff._intercept import builtins, logged, randomness, sampling, special_methods, text
+from pyjdiff._intercept import (
+    builtins,
+    labelled,
+    logged,
+    randomness,
+    sampling,
+    special_methods,
+    text,
+)
 from pyjdiff._intercept.functions import hooked, is_users, wraps_users
 from pyjdiff._intercept.hooks import HOOKS
 from pyjdiff._intercept.objects import class_member, hidden_arrays, replacement
 from pyjdiff._intercept.rewriting import install_hooks
 from pyjdiff._intercept.watching import call_watched, notice
+from pyjdiff._labels import is_labelled
 from pyjdiff._numpy import dispatch, iteration, polynomials
 from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.ufuncs import call_ufunc
@@ -116,6 +125,8 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
         return functools.partial(_call_observer, f)
     if type(f) is MethodType and (method := replacement(owner, getattr(f, "__name__", ""))):
         return method  # bound outside the user's function, where no hook saw it
+    if type(f) is MethodType and is_labelled(owner) and f.__name__ == "dot":
+        return functools.partial(_call_dot, f)
     if type(f) is FunctionType and module.startswith("scipy.optimize"):
         return functools.partial(call_watched, _call_solver, f)
     package = module.partition(".")[0]
@@ -153,6 +164,8 @@ def _default_rng(seed: Any = None) -> Any:
 
 def _call_special(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     _note_arguments(None, args, kwargs)
+    if f is abs and labelled.meet(args):
+        return labelled.call_library(f, args, kwargs)
     return special_methods.calling(f, *map(lift, args), **kwargs)
 
 
@@ -189,7 +202,8 @@ def _note_arguments(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> No
 
 def _call_numpy(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     _note_arguments(f, args, kwargs)
-    result = dispatch.dispatch(f, tuple(map(hooked, args)), _hooked_values(kwargs))
+    call = labelled.call_library if labelled.meet((*args, *kwargs.values())) else dispatch.dispatch
+    result = call(f, tuple(map(hooked, args)), _hooked_values(kwargs))
     if type(result) is str and dispatch.holds_tracer(shown := dispatch.lift_all(args)):
         dispatch.map_tracers(value_for_text, shown)  # np.array2string and its kin
     return _checked_for_text(f, args, result)
@@ -225,7 +239,15 @@ def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         _note_arguments(f, args, kwargs)
         return call_ufunc(f.__self__, f.__name__, *args, **kwargs)
     _note_arguments(f, (), {"out": args[f.nin :]} if len(args) > f.nin else kwargs)
+    if labelled.meet(args):
+        return labelled.call_library(f, args, kwargs)
     return call_ufunc(f, "__call__", *args, **kwargs)
+
+
+def _call_dot(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and not kwargs and labelled.meet(pair := (method.__self__, args[0])):
+        return labelled.product(*pair)
+    return call_watched(_call_other, method, *args, **kwargs)
 
 
 def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:

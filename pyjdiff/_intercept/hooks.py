@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.random import BitGenerator
 
-from pyjdiff._intercept import logged, operands, special_methods
+from pyjdiff._intercept import labelled, logged, operands, special_methods
 from pyjdiff._intercept.draws import forbid_replay
+from pyjdiff._intercept.labelled import LABELS
 from pyjdiff._intercept.watching import notice, notice_owner
 from pyjdiff._numpy.dispatch import holds_tracer, lift_all
 from pyjdiff._tracing.tape import CURRENT
@@ -20,6 +21,8 @@ def operand(value: Any) -> Any:
 
 
 def consumed(value: Any) -> Any:
+    if LABELS and id(value) in LABELS:
+        return labelled.Operand(value)
     return special_methods.as_operand(operand(value))
 
 
@@ -29,7 +32,9 @@ def iterable(values: Any) -> Any:
 
 def attribute(owner: Any) -> Any:
     if type(owner) is Tracer:
-        return operands.attribute(owner)
+        return (
+            labelled.Owner(owner) if LABELS and id(owner) in LABELS else operands.attribute(owner)
+        )
     if issubclass(type(owner), BitGenerator) and CURRENT.tape is not None:
         forbid_replay(CURRENT.tape)  # its state may be read or set
     notice_owner(owner, "__getattribute__")
@@ -49,11 +54,33 @@ def store_attribute(triple: tuple[Any, Any, str]) -> tuple[str, Any, Any]:
 
 def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
     value, container, key = triple
+    if LABELS and id(container) in LABELS:
+        return key, labelled.Operand(container), value
     logged.note_item(container, key, value)
     return operands.store(triple)
 
 
+def subscript(pair: Pair) -> Pair:
+    if LABELS and id(pair[0]) in LABELS:
+        return pair[1], labelled.Operand(pair[0])
+    return operands.subscript(pair)
+
+
+def arithmetic(pair: Pair) -> Pair:
+    if labelled.takes_over(pair):
+        return pair[1], labelled.Operand(pair[0])
+    return operands.arithmetic(pair)
+
+
+def update(pair: Pair) -> Pair:
+    if labelled.takes_over(pair):
+        return pair[1], labelled.Operand(pair[0])
+    return operands.update(pair)
+
+
 def comparison(pair: Pair) -> Pair:
+    if labelled.takes_over(pair):
+        return pair[1], labelled.Operand(pair[0])
     right, left = operands.binary((notice(pair[0]), notice(pair[1])))
     return right, special_methods.as_left_of_comparison(left, right)
 
@@ -68,11 +95,11 @@ HOOKS = {
     "consumed": consumed,
     "iterable": iterable,
     "attribute": attribute,
-    "arithmetic": operands.arithmetic,
-    "update": operands.update,
+    "arithmetic": arithmetic,
+    "update": update,
     "comparison": comparison,
     "membership": membership,
-    "subscript": operands.subscript,
+    "subscript": subscript,
     "store": store,
     "store_attribute": store_attribute,
     "store_global": logged.store_global,

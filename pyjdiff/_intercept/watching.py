@@ -66,7 +66,9 @@ def _attributes(value: Any, names: tuple[str, ...]) -> list[Any]:
             own = object.__getattribute__(value, "__dict__")
         except (AttributeError, TypeError):
             own = {}
-        if not {"__dict__", "vars", "getattr"}.isdisjoint(names):
+        # All of a library's module leads to all others, and so to some generator.
+        is_library = type(value) is ModuleType and is_library_file(own.get("__file__") or "")
+        if not (is_library or {"__dict__", "vars", "getattr"}.isdisjoint(names)):
             return list(own.values())
         tables.append(own)
     found = [table[name] for table in tables for name in names if name in table]

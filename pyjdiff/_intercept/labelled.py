@@ -1,0 +1,264 @@
+"""Arithmetic between traced values and the labelled arrays of pandas and xarray.
+
+Its result is an ordinary tracer. Without the trace it would have been a Series, a DataFrame or a
+DataArray, whose `std`, `sum` and `[0]` are not NumPy's. So its labels are kept beside it, and the
+hooks send here what the user's code does with it. The library runs first, on plain values, and
+gives the labels of each result.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._intercept import operands
+from pyjdiff._labels import (
+    aligned,
+    check_same,
+    is_data_array,
+    is_labelled,
+    reduced_axes,
+    with_values,
+)
+from pyjdiff._numpy.creation import as_array
+from pyjdiff._numpy.dispatch import dispatch, holds_tracer, lift_all, refuse_function
+from pyjdiff._numpy.ufuncs import call_ufunc
+from pyjdiff._tracing.tracer import Tracer, freeze, is_live, lift, peek, view_of
+
+Function = Callable[..., Any]
+
+#: By the id of a live tracer: itself, and an object with its labels.
+LABELS: dict[int, tuple[Any, Any]] = {}
+
+_COMMON = frozenset((Tracer, np.ndarray, np.float64, float, int, tuple, list))
+_OPERANDS = (Tracer, np.ndarray, np.generic, float, int, complex, list)
+_REDUCTIONS = "sum prod mean std var min max median".split()
+_RUNNING = ("cumsum", "cumprod")
+#: NumPy hands these to the method of that name.
+_DELEGATED = {id(getattr(np, name)): name for name in (*_REDUCTIONS[:-1], *_RUNNING)}
+_DELEGATED |= {id(np.amin): "min", id(np.amax): "max"}
+_ELEMENTWISE = frozenset(map(id, (np.clip, np.round, np.around, abs)))
+#: Methods that only move elements about.
+_SELECTORS = frozenset("isel sel transpose squeeze head tail".split())
+_DESCRIPTIONS = frozenset("shape ndim size dtype index columns name dims coords sizes".split())
+
+
+def _has_labels(value: Any) -> bool:
+    return id(value) in LABELS or is_labelled(value)
+
+
+def meet(values: Sequence[Any]) -> bool:
+    """Whether there are both labels and tracers among `values`."""
+    if not LABELS and _COMMON.issuperset(map(type, values)):
+        return False
+    return any(map(_has_labels, values)) and holds_tracer(lift_all(values))
+
+
+def _plain(value: Any) -> Any:
+    """What `value` would be without the trace."""
+    if id(value) in LABELS:
+        return with_values(LABELS[id(value)][1], np.array(peek(value)))
+    return peek(lift(value))
+
+
+def _frozen(value: Any, consumer: str) -> Any:
+    """`_plain` for a value that will be used, and so must carry no gradient."""
+    if callable(value):
+        refuse_function(f"{consumer} that is a function")
+    if type(value) is tuple:
+        return tuple(_frozen(part, consumer) for part in value)
+    plain = freeze(lift(value), consumer)
+    return with_values(LABELS[id(value)][1], np.array(plain)) if id(value) in LABELS else plain
+
+
+def _positional(value: Any) -> Any:
+    return np.asarray(value) if is_labelled(value) else lift(value)
+
+
+def _like(expected: Any, result: Any) -> Any:
+    """`result`, with the labels of `expected` if that has any."""
+    if not is_labelled(expected):
+        return result
+    if not is_live(result):
+        return with_values(expected, np.asarray(result))
+    result = view_of(as_array(result), ())  # an object of its own
+    LABELS[id(result)] = result, expected
+    result._node.tape.on_close.append(functools.partial(LABELS.pop, id(result)))
+    return result
+
+
+def _laid_out(x: Any, result: Any) -> Any:
+    labels = LABELS[id(x)][1] if id(x) in LABELS else x
+    return aligned(_positional(x), labels, result) if is_labelled(labels) else lift(x)
+
+
+def _elementwise(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    expected = f(*map(_plain, args), **{name: _plain(x) for name, x in kwargs.items()})
+    options = {name: _laid_out(x, expected) for name, x in kwargs.items()}
+    return _like(expected, f(*[_laid_out(x, expected) for x in args], **options))
+
+
+def product(left: Any, right: Any) -> Any:
+    a, b = _plain(left), _plain(right)
+    expected = a @ b
+    if is_data_array(expected):  # over the dimensions that they share
+        terms = _elementwise(operator.mul, left, right)
+        return _like(expected, np.sum(terms, reduced_axes(_plain(terms), expected, None)))
+    if is_labelled(a) and is_labelled(b):
+        check_same(a.axes[-1], b.axes[0])
+    return _like(expected, _positional(left) @ _positional(right))
+
+
+def _reduce(name: str, x: Any, /, *args: Any, **options: Any) -> Any:
+    plain = _plain(x)
+    expected = getattr(plain, name)(*args, **options)
+    is_pandas, skips = not is_data_array(plain), options.get("skipna") in (None, True)
+    has_rule = len(args) <= 1 and options.keys() <= {"axis", "dim", "ddof", "skipna"}
+    if not has_rule or (name in _RUNNING and plain.ndim != 1):
+        refuse_function(f"{type(plain).__name__}.{name} in this form")
+    f = getattr(np, "nan" * skips + name)
+    if name in _RUNNING:
+        return _like(expected, np.where(np.isnan(x), np.nan, f(x)) if is_pandas else f(x))
+    ddof = {"ddof": options.get("ddof", int(is_pandas))} if name in ("std", "var") else {}
+    axes = reduced_axes(plain, expected, options.get("axis", next(iter(args), None)))
+    return _like(expected, f(x, axes, **ddof))
+
+
+def _choose(x: Any, choose: Function) -> Any:
+    """The library's choice among the flat positions of the elements."""
+    like, numbers = LABELS[id(x)][1], np.arange(x.size).reshape(x.shape)
+    chosen, shifted = (choose(with_values(like, numbers + shift)) for shift in (0, 1))
+    positions = np.asarray(chosen)
+    # Gaps and coordinates do not shift with them.
+    if positions.dtype.kind != "i" or not np.array_equal(positions + 1, shifted):
+        refuse_function(f"This selection from a {type(_plain(x)).__name__}")
+    return chosen
+
+
+def _select(x: Any, choose: Function) -> Any:
+    chosen = _choose(x, choose)
+    return _like(chosen, np.ravel(x)[np.asarray(chosen)[()]])
+
+
+def _clip(x: Any, low: Any = None, high: Any = None, **named: Any) -> Any:
+    low, high = (
+        named.pop("lower", named.pop("min", low)),
+        named.pop("upper", named.pop("max", high)),
+    )
+    if named:
+        refuse_function(f"{type(_plain(x)).__name__}.clip in this form")
+    x = x if low is None else _elementwise(np.maximum, x, low)
+    return x if high is None else _elementwise(np.minimum, x, high)
+
+
+def _attribute(x: Any, name: str) -> Any:
+    like = LABELS[id(x)][1]
+    if not hasattr(like, name) or name == "item":
+        return getattr(x, name)
+    if name in _DESCRIPTIONS:
+        return getattr(like, name)
+    if name in (*_REDUCTIONS, *_RUNNING):
+        return functools.partial(_reduce, name, x)
+    if name in _SELECTORS:
+        return lambda *args, **kwargs: _select(x, operator.methodcaller(name, *args, **kwargs))
+    if name == "T" or (name in getattr(like, "columns", ()) and not hasattr(type(like), name)):
+        return _select(x, operator.attrgetter(name))
+    match name:
+        case "values" | "data":
+            return view_of(x, ())
+        case "to_numpy":
+            return lambda dtype=None, copy=False: np.copy(x).astype(dtype or x.dtype)
+        case "iloc" | "loc":
+            return Operand(x, operator.attrgetter(name))
+        case "copy":
+            return lambda: _like(like, np.copy(x))
+        case "abs":
+            return functools.partial(_elementwise, abs, x)
+        case "clip" | "dot":
+            return functools.partial(_clip if name == "clip" else product, x)
+    return getattr(_frozen(x, f"{type(like).__name__}.{name}"), name)
+
+
+class Operand:
+    """Takes the place of a value for one operator or subscript."""
+
+    def __init__(self, target: Any, indexer: Function = lambda x: x) -> None:
+        self._target, self._indexer = target, indexer
+
+    def __getitem__(self, key: Any) -> Any:
+        key = _frozen(key, "A label")
+        return _select(self._target, lambda positions: self._indexer(positions)[key])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        key, target = _frozen(key, "A label"), self._target
+        chosen = _choose(target, lambda positions: self._indexer(positions)[key])
+        target[np.unravel_index(np.asarray(chosen), target.shape)] = _laid_out(value, chosen)
+
+    def __bool__(self) -> bool:
+        bool(_plain(self._target))
+        return bool(self._target)
+
+    def __matmul__(self, right: Any) -> Any:
+        return product(self._target, right)
+
+
+def _define_operator(name: str, has_update: bool) -> None:
+    def apply(self: Operand, *right: Any) -> Any:
+        return _elementwise(getattr(operator, f"__{name}__"), self._target, *right)
+
+    def update(self: Operand, right: Any) -> Any:
+        result = apply(self, right)
+        if isinstance(self._target, np.ndarray):  # as is a tracer that stands for one
+            _, target, _ = operands.store((result, self._target, ...))
+            target[...] = result
+        return self._target if id(self._target) in LABELS else result
+
+    setattr(Operand, f"__{name}__", apply)
+    if has_update:
+        setattr(Operand, f"__i{name}__", update)
+
+
+for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():
+    _define_operator(_name, has_update=True)
+for _name in "lt le eq ne gt ge neg pos invert".split():
+    _define_operator(_name, has_update=False)
+
+
+class Owner:
+    """Takes the place of a tracer with labels for one attribute."""
+
+    def __init__(self, target: Any) -> None:
+        object.__setattr__(self, "target", target)
+
+    def __getattribute__(self, name: str) -> Any:
+        return _attribute(object.__getattribute__(self, "target"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        refuse_function(f"Assigning the {name} of a labelled array")
+
+
+def takes_over(pair: tuple[Any, Any]) -> bool:
+    """Whether an operator between these is ours."""
+    return meet(pair) and all(isinstance(x, _OPERANDS) or is_labelled(x) for x in pair)
+
+
+def call_library(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A function of NumPy or SciPy, for arguments in which labels and tracers `meet`."""
+    if f is np.matmul and len(args) == 2 and not kwargs:
+        return product(*args)
+    is_ufunc = isinstance(f, np.ufunc) and f.signature is None and f.nout == 1
+    if "out" not in kwargs and ((is_ufunc and len(args) == f.nin) or id(f) in _ELEMENTWISE):
+        return _elementwise(f, *args, **kwargs)
+    if (f is np.transpose or f is np.squeeze) and args and id(args[0]) in LABELS:
+        return _select(args[0], lambda positions: f(positions, *args[1:], **kwargs))
+    name = _DELEGATED.get(id(f))
+    if name and 0 < len(args) <= 2 and id(args[0]) in LABELS and kwargs.keys() <= {"axis", "ddof"}:
+        ddof = {"ddof": 0} if name in ("std", "var") else {}
+        return _reduce(name, args[0], **{"axis": (*args, None)[1]} | ddof | kwargs)
+    # Any other converts its arguments to arrays.
+    args, kwargs = tuple(map(_positional, args)), {k: _positional(x) for k, x in kwargs.items()}
+    if isinstance(f, np.ufunc):
+        return call_ufunc(f, "__call__", *args, **kwargs)
+    return dispatch(f, args, kwargs)

@@ -1,0 +1,71 @@
+"""What pyjdiff knows of pandas and xarray, without importing either."""
+
+import functools
+import hashlib
+import pickle
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._tracing.tape import refuse
+
+
+@functools.lru_cache(maxsize=1024)
+def _library_classes(cls: Any) -> frozenset[str]:
+    packages = ("pandas", "xarray")
+    return frozenset(c.__name__ for c in cls.__mro__ if str(c.__module__).split(".")[0] in packages)
+
+
+def is_labelled(value: Any) -> bool:
+    """Whether it is a Series, a DataFrame or a DataArray."""
+    return not _library_classes(type(value)).isdisjoint(("NDFrame", "DataArray"))  # type: ignore[arg-type]
+
+
+def is_data_array(value: Any) -> bool:
+    return "DataArray" in _library_classes(type(value))  # type: ignore[arg-type]
+
+
+def digest(value: Any) -> bytes | None:
+    """Of the contents and labels of any object of those libraries."""
+    if not _library_classes(type(value)):  # type: ignore[arg-type]
+        return None
+    total = hashlib.sha256()
+    total.update(pickle.dumps(value, 5, buffer_callback=lambda part: total.update(part.raw())))
+    return total.digest()
+
+
+def with_values(like: Any, values: Any) -> Any:
+    if is_data_array(like):
+        return like.copy(deep=False, data=values)
+    labels = {"name": like.name} if like.ndim == 1 else {"columns": like.columns}
+    return type(like)(values, index=like.index, **labels)
+
+
+def check_same(labels: Any, others: Any) -> None:
+    if not labels.equals(others):
+        refuse(
+            "These operands have different labels, which pyjdiff does not align.",
+            "Align the data first, or convert it with .to_numpy() to go by position.",
+        )
+
+
+def aligned(values: Any, operand: Any, result: Any) -> Any:
+    """The `values` of a labelled `operand`, laid out to broadcast as they did for `result`."""
+    if not is_labelled(result) or is_data_array(operand) != is_data_array(result):
+        return values
+    if not is_data_array(operand):
+        for labels, others in zip(operand.axes[::-1], result.axes[::-1]):
+            check_same(labels, others)
+        return values
+    for name in operand.indexes.keys() & set(operand.dims):
+        check_same(operand.get_index(name), result.get_index(name))
+    order = [operand.dims.index(name) for name in result.dims if name in operand.dims]
+    shape = [operand.sizes.get(name, 1) for name in result.dims]
+    return np.reshape(np.transpose(values, order), shape)
+
+
+def reduced_axes(operand: Any, result: Any, axis: Any) -> tuple[int, ...]:
+    """The axes of `operand` that a reduction over `axis` took away to give `result`."""
+    if is_data_array(operand):
+        return tuple(i for i, name in enumerate(operand.dims) if name not in result.dims)
+    return (int(axis in (1, "columns")),) if is_labelled(result) else tuple(range(operand.ndim))
