@@ -1,7 +1,7 @@
 """Exact, fast gradients of ordinary NumPy code."""
 
 from pyjdiff import _numpy as _numpy  # registers NumPy's functions with the tracer
-from pyjdiff import julia, nn, optim, tree
+from pyjdiff import distributed, interop, julia, nn, optim, tree
 from pyjdiff._check import check_grads
 from pyjdiff._control.checkpoint import checkpoint
 from pyjdiff._control.cond import cond
@@ -23,9 +23,11 @@ __all__ = [
     "cond",
     "custom_vjp",
     "debug_nans",
+    "distributed",
     "eval_shape",
     "grad",
     "hessian",
+    "interop",
     "jacobian",
     "jit",
     "julia",

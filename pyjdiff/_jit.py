@@ -43,6 +43,10 @@ class Compiled:
         #: By signature, the generators other than arguments that the latest traces drew from.
         self._captured: dict[Hashable, list[Any]] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Programs belong to this process, so another one traces the function again."""
+        return Compiled, (self.f, self._static)
+
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if CURRENT.tape is not None:  # the enclosing transform compiles the whole
             return intercept(self.f)(*args, **kwargs)

@@ -153,6 +153,9 @@ class Recorder:
             ],
         )
 
+    def has_drawn(self) -> bool:
+        return bool(self._first) or any(map(self._was_used_unseen, self._expected))
+
     def rewind(self) -> None:
         for generator, state in self._first.values():
             set_state(generator, state)
@@ -176,6 +179,11 @@ def draw(tape: Tape, method: Any, *args: Any, **kwargs: Any) -> Any:
         return _recorders[tape].draw(tape, method, args, kwargs)
     forbid_replay(tape)
     return method(*args, **kwargs)
+
+
+def has_drawn(tape: Tape) -> bool:
+    """Whether a trace under `jit` has drawn random numbers so far."""
+    return tape.unrepeatable == DRAWS or _recorders[tape].has_drawn()
 
 
 def can_draw_for_members(tape: Tape) -> bool:

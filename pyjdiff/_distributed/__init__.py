@@ -1,0 +1,1 @@
+"""Data-parallel gradients over Dask."""

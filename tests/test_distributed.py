@@ -1,0 +1,115 @@
+"""Gradients over a cluster of worker processes on loopback."""
+
+import os
+import signal
+import time
+
+import dask
+import numpy as np
+import psutil
+import pytest
+from distributed import get_worker
+from helpers import assert_same, posix_only
+
+import pyjdiff as pjd
+
+pytestmark = pytest.mark.xdist_group("distributed")
+
+RNG = np.random.default_rng(0)
+X, Y = RNG.normal(size=(50, 3)), RNG.normal(size=50)
+PARAMS = {"w": np.array([0.5, -1.0, 2.0]), "b": 0.25}
+SHARDS = [{"x": X[a:b], "y": Y[a:b]} for a, b in [(0, 1), (1, 21), (21, 21), (21, 41), (41, 50)]]
+
+
+def expected(params, scale=1.0):
+    residual = X @ params["w"] + params["b"] - Y
+    gradient = {"w": 2 * scale * residual @ X, "b": float(2 * scale * residual.sum())}
+    return scale * (residual @ residual), gradient
+
+
+def make_loss(before=lambda: None):
+    """A local function, which is pickled whole."""
+
+    def loss(params, shard, scale=1.0):
+        before()
+        return scale * np.sum((shard["x"] @ params["w"] + params["b"] - shard["y"]) ** 2)
+
+    return loss
+
+
+@pytest.fixture(scope="module")
+def own():
+    with pjd.distributed.value_and_grad(make_loss(), SHARDS) as gradient:
+        yield gradient
+    assert gradient._client.status == "closed"
+
+
+@pytest.fixture
+def client(own):
+    return own._client
+
+
+def test_uneven_shards_on_a_cluster_of_its_own(own, client):
+    assert_same(own(PARAMS), expected(PARAMS), rtol=1e-12)
+    assert_same(own(PARAMS, 3.0), expected(PARAMS, 3.0), rtol=1e-12)
+    workers = client.run(os.getpid).values()
+    assert os.getpid() not in workers
+    sockets = [s for pid in (os.getpid(), *workers) for s in psutil.Process(pid).net_connections()]
+    assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def test_shards_stay_and_each_worker_traces_once_for_each_shape(client, tmp_path):
+    def note_trace():
+        time.sleep(1.2)  # the worker goes about its own business meanwhile
+        with open(tmp_path / "traces", "a") as file:
+            file.write(f"{os.getpid()}\n")
+
+    shards = [{"x": x, "y": y} for x, y in zip(np.split(X, 10), np.split(Y, 10))]
+    gradient = pjd.distributed.value_and_grad(make_loss(note_trace), shards, client)
+    futures = gradient._placement.futures[:-1]
+    homes = dict(client.who_has(futures))
+    for step in range(5):
+        params = PARAMS | {"b": float(step)}
+        assert_same(gradient(params), expected(params), rtol=1e-12)
+    assert dict(client.who_has(futures)) == homes
+    tracers = (tmp_path / "traces").read_text().split()
+    assert len(tracers) == len(set(tracers)) == len(client.nthreads())
+
+
+def test_errors(client):
+    with pytest.raises(TypeError, match="not a list of shards"):
+        pjd.distributed.value_and_grad(make_loss(), X, client)
+    with pytest.raises(ValueError, match="no shards"):
+        pjd.distributed.value_and_grad(make_loss(), [], client)
+    with pytest.raises(ZeroDivisionError):
+        pjd.distributed.value_and_grad(make_loss(), [dask.delayed(divmod)(1, 0)], client)
+    with pjd.distributed.value_and_grad(pjd.jit(make_loss()), SHARDS, client) as gradient:
+        with pytest.raises(ValueError, match="matmul"):
+            gradient(PARAMS | {"w": np.ones(7)})
+        with pytest.raises(TypeError, match="same numbers on every call"):
+            gradient(PARAMS, RNG)
+        with pytest.raises(pjd.DifferentiationError, match="cannot be traced"):
+            pjd.jit(gradient)(PARAMS)
+        assert_same(gradient(PARAMS), expected(PARAMS), rtol=1e-12)
+    with pytest.raises(RuntimeError, match="closed"):
+        gradient(PARAMS)
+
+
+@posix_only
+def test_a_worker_killed_in_the_middle_changes_nothing(own, client, tmp_path):
+    before, victim = own(PARAMS), min(client.nthreads())
+
+    def die_once():
+        if get_worker().address == victim:
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    scattered = client.scatter([SHARDS[0]], [victim], hash=False)
+    doomed = pjd.distributed.value_and_grad(make_loss(), scattered)
+    loaded = [pjd.tree.map(dask.delayed(np.copy), shard) for shard in SHARDS[:2]]
+    gradient = pjd.distributed.value_and_grad(make_loss(die_once), loaded + SHARDS[2:], client)
+    for result in (gradient(PARAMS), own(PARAMS)):  # which finds the worker gone
+        assert_same(result, before, rtol=1e-300)
+    assert (tmp_path / "died").exists()
+    with pytest.raises(RuntimeError, match=r"Shard 0 .* cannot remake it"):
+        doomed(PARAMS)

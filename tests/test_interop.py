@@ -1,0 +1,125 @@
+"""`to_torch` and `to_jax`, against the same functions written in those frameworks."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+
+import pyjdiff as pjd
+from pyjdiff.interop import to_jax, to_torch
+
+A, B = np.random.default_rng(0).normal(size=(2, 3, 3))
+
+
+@pytest.fixture(autouse=True)
+def jax_defaults():
+    """Other tests switch 64 bits on."""
+    with jax.enable_x64(False):
+        yield
+
+
+def model(xp, p, x, power, index):
+    y = xp.sin(p["a"] @ x) ** power * p["b"]
+    return {"y": y[index], "count": (y > 0).sum(), "unused": y * 2}
+
+
+def in_numpy(p, x, power, index):
+    return model(np, p, x, power, index)
+
+
+def close(actual, expected, rtol=1e-10):
+    def plain(x):
+        return np.asarray(x.detach().resolve_conj() if torch.is_tensor(x) else x)
+
+    for a, b in zip(pjd.tree.leaves(actual), pjd.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(plain(a), plain(b), rtol=rtol, atol=rtol, strict=True)
+
+
+def test_torch_derivatives_of_two_orders(mode):
+    def derivatives(f):
+        a, b, x = (torch.tensor(v, requires_grad=True) for v in (A, B[0], B[1]))
+        result = f({"a": a.T, "b": b.detach()}, x, 3, index=torch.tensor([2, 0, 2]))
+        first = torch.autograd.grad(result["y"].exp().sum(), (a, x), create_graph=True)
+        return result, first, torch.autograd.grad((first[0] ** 2).sum(), (a, x))
+
+    close(derivatives(to_torch(mode(in_numpy))), derivatives(lambda *a, **k: model(torch, *a, **k)))
+
+
+def test_torch_func_transforms(mode):
+    f = lambda xp, x: xp.tanh(x) * x.sum()
+    ours, theirs = to_torch(mode(lambda x: f(np, x))), lambda x: f(torch, x)
+    for transform in (
+        lambda f: torch.func.vmap(torch.func.grad(lambda x: f(x).prod()), 1),
+        lambda f: torch.func.grad(lambda x: torch.func.vmap(f)(x).prod()),
+        lambda f: torch.func.jacrev(torch.func.jacrev(lambda x: f(x[0]))),
+    ):
+        close(transform(ours)(torch.tensor(A)), transform(theirs)(torch.tensor(A)))
+
+
+def test_torch_shares_memory_and_keeps_it_safe():
+    seen, kept = [], np.zeros(3)
+    x = torch.arange(6.0).reshape(2, 3).T
+    same, constant = to_torch(lambda x: seen.append(x) or (x[::-1], kept))(x)
+    assert np.shares_memory(seen[0], x.numpy()) and seen[0].dtype == np.float32
+    same += 1
+    constant += 1
+    assert x[0, 0] == 0 and not kept.any()
+    with pytest.raises(ValueError, match="read-only"):
+        to_torch(lambda x: x.fill(0))(x)
+    with pytest.raises(TypeError, match=r"(?s)bfloat16.*test_interop.py"):
+        to_torch(np.sin)(x.bfloat16())
+
+
+def test_complex_gradients_follow_each_framework():
+    f, z = lambda xp, z: xp.exp(z * z.conj() + 2j * z), (A[0] + 1j * B[0]).astype("c8")
+    loss = lambda f: lambda z: (f(z) * (1 + 2j)).real.sum()
+    ours, theirs = loss(to_torch(lambda z: f(np, z))), loss(lambda z: f(torch, z))
+    close(torch.func.grad(ours)(torch.tensor(z)), torch.func.grad(theirs)(torch.tensor(z)), 1e-4)
+    ours, theirs = loss(to_jax(lambda z: f(np, z))), loss(lambda z: f(jnp, z))
+    close(jax.grad(ours)(z), jax.jit(jax.grad(theirs))(z), 1e-4)
+
+
+def test_draws_are_those_of_the_value_or_are_refused():
+    rng = np.random.default_rng(0)
+    noisy, x = lambda x: x * rng.normal(size=3), torch.ones(3, dtype=float, requires_grad=True)
+    y = to_torch(noisy)(x)
+    close(torch.autograd.grad(y.sum(), x)[0], y)
+    with pytest.raises(pjd.DifferentiationError, match="draws random numbers"):
+        to_torch(pjd.jit(noisy))(x).sum().backward()
+    with pytest.raises(pjd.DifferentiationError, match="draws random numbers"):
+        jax.grad(lambda x: to_jax(lambda x: x * np.random.rand())(x).sum())(jnp.ones(3))
+
+
+def test_a_plain_function_sees_its_state_change():
+    scale = [1.0]
+    f = lambda x: scale[0] * x**2
+    in_torch, in_jax = torch.func.grad(to_torch(f)), jax.grad(to_jax(f))
+    for scale[0] in (1.0, 3.0):
+        assert in_torch(torch.tensor(2.0)) == 4 * scale[0] == in_jax(2.0)
+
+
+def test_jax_transforms(mode):
+    def derivatives(f):
+        def loss(a, x):
+            result = f({"a": a.T, "b": jnp.asarray(B[0])}, x, 3, index=jnp.array([2, 0, 2]))
+            return jnp.exp(result["y"]).sum() * result["count"]
+
+        first = jax.value_and_grad(loss, (0, 1))
+        second = jax.grad(lambda a, x: (first(a, x)[1][0] ** 2).sum())
+        both = jax.vmap(lambda a, x: (first(a, x), second(a, x)), (None, 0))
+        return jax.jit(both)(A.astype("f4"), B.astype("f4"))
+
+    expected = derivatives(lambda *a, **k: model(jnp, *a, **k))
+    close(derivatives(to_jax(mode(in_numpy))), expected, 2e-3)
+
+
+def test_jax_jit_of_a_function_that_branches():
+    slope = jax.jit(jax.grad(to_jax(lambda x: x**2 if x > 0 else np.float64(-3) * x)))
+    assert [slope(2.0), slope(-2.0)] == [4, -3]
+
+
+def test_julia_functions():
+    f = pjd.julia.function("x -> sum(abs2, x)")
+    close(torch.func.grad(to_torch(f))(torch.tensor(A[0])), 2 * A[0])
+    close(jax.jit(jax.grad(to_jax(pjd.jit(f))))(A[0]), 2 * A[0].astype("f4"), 1e-6)
