@@ -18,6 +18,7 @@ from pyjdiff._intercept.callees import intercept
 from pyjdiff._intercept.draws import DRAWS, Draws, Recorder, set_state, state_of
 from pyjdiff._intercept.text import shows_a_number
 from pyjdiff._ir import DTYPES, IR
+from pyjdiff._labels import digest
 from pyjdiff._structure import Structure, flatten, flatten_into, unflatten
 from pyjdiff._tracing.session import check_plain, is_numeric, leaf_value, pack, tracing, unpack
 from pyjdiff._tracing.tape import Tape, refuse
@@ -74,6 +75,8 @@ def _static_key(leaf: Any) -> tuple[Any, ...]:
     try:
         hash(leaf)
     except TypeError:
+        if contents := digest(leaf):
+            return type(leaf), contents
         check_plain(leaf)
         is_array = isinstance(leaf, np.ndarray) or is_device_array(leaf)
         what = f"{leaf.dtype} array" if is_array else type(leaf).__name__

@@ -87,6 +87,7 @@ const MAX_COLD_KERNELS = 2000
 const COMPILED = Ref(0)
 
 function kernel_for(body::KernelBody)
+    check_interrupt()
     length(KERNELS) > COMPILED[] + MAX_COLD_KERNELS && filter!(entry -> entry[2].compiled != C_NULL, KERNELS)
     return get!(() -> interpreted_kernel(body), KERNELS, body)
 end

@@ -11,6 +11,9 @@ const SCALAR_TERMS = 8
 is_small(type::ArrayType, limit::Int=MAX_SCALARS[]) = item_size(type.dtype) <= 8 && 0 < prod(type.shape) <= limit
 is_small(::TupleType, ::Int=0) = false
 
+"Whether a loop is the quicker for a small array: it is in memory, and fills most of a vector register."
+prefers_loop(x::Value) = x isa View && 3 * element_count(x) > MAX_SCALARS[] && x.buffer.base != CONSTANTS && !all(iszero, x.strides)
+
 type_at(lowering::Lowering, id::Int) = lowering.program.statements[id].type::ArrayType
 block_of(code::ScalarCode, register::Register) = code.block_of[register>>3+1]
 
@@ -109,9 +112,10 @@ function lower_to_scalars(lowering::Lowering, statement::Statement)::Value
     x = values[args[1]]
     registers = if op === :slice
         start, step = params[1]::Ints, params[2]::Ints
+        part = slice_view(x isa View ? x : positions_in((x::Scalars).type.shape), start, step, type.shape)
+        prefers_loop(part) && x isa View && return part
         # Read at once, so that a later write to the array has nothing to save.
-        x isa View ? load_elements!(lowering, slice_view(x, start, step, type.shape)) :
-        picked((x::Scalars).registers, slice_view(positions_in(x.type.shape), start, step, type.shape))
+        x isa View ? load_elements!(lowering, part) : picked(x.registers, part)
     elseif op === :reshape || op === :broadcast_to || op === :permute
         x isa Scalars || return nothing
         op === :reshape ? x.registers : op === :broadcast_to ? spread(lowering, args[1], type.shape) :
@@ -121,7 +125,7 @@ function lower_to_scalars(lowering::Lowering, statement::Statement)::Value
     elseif op === :matmul || op === :chain_matmul
         scalar_product(lowering, statement)
     elseif haskey(REDUCTIONS, op)
-        scalar_reduction(lowering, statement)
+        prefers_loop(x) ? nothing : scalar_reduction(lowering, statement)
     elseif is_elementwise(op)
         scalar_elementwise(lowering, statement)
     end
@@ -131,6 +135,8 @@ end
 function scalar_elementwise(lowering::Lowering, (; op, args, type)::Statement)
     (; dtype, shape), from = type::ArrayType, type_at(lowering, last(args))
     is_small(from) || return nothing
+    in_registers_already(id::Int) = (x = lowering.values[id]; x isa Scalars && length(x.registers) > 1)
+    any(id -> prefers_loop(lowering.values[id]), args) && !any(in_registers_already, args) && return nothing
     operation, a = scalar_code(op, dtype, from.dtype, length(args)), spread(lowering, args[1], shape)
     b, c = length(args) > 1 ? spread(lowering, args[2], shape) : a, length(args) > 2 ? spread(lowering, args[3], shape) : a
     return Register[compute!(lowering.code, operation, a[i], b[i], c[i]) for i in eachindex(a)]
@@ -178,7 +184,7 @@ end
 "A write of a few elements: into a list of registers, or into a large array in place."
 function scalar_update!(lowering::Lowering, (; op, args, params, type)::Statement)
     (; dtype, shape) = written = type_at(lowering, args[2])
-    is_small(written) || return nothing
+    is_small(written) && !(prefers_loop(lowering.values[args[2]]) && lowering.values[args[1]] isa View) || return nothing
     start, step, code, new = params[1]::Ints, params[2]::Ints, lowering.code, in_registers(lowering, args[2])
     updated(old::Register, i::Int) = op === :set_slice ? new[i] : compute!(code, scalar_code(:add, dtype, dtype, 2), old, new[i])
     if is_small(type::ArrayType)

@@ -65,6 +65,7 @@ function lower(program::Program, strides::Vector{Ints}, threads::Int)
         return View(Buffer(; base=CONSTANTS + inputs_seen), type.dtype, 0, type.shape, strides[inputs_seen])
     end
     while (lowering.position += 1) <= length(program.statements)
+        check_interrupt()
         statement = current(lowering)
         if !isempty(regions) && first(regions).members.start == lowering.position
             lower_region!(lowering, popfirst!(regions))

@@ -27,6 +27,7 @@ function Plan(program::Program, strides::Vector{Ints}, threads::Int=THREADS[])
     lowering = lower(program, strides, threads)
     scheduled = Union{Tuple{Ints,Dataflow},Routine,Control,ScalarBlock}[]
     for (position, step) in enumerate(fuse(lowering.steps))
+        check_interrupt()
         item = step isa Loop ? (step.shape, dataflow(step, position)) : step
         for buffer in buffers_of(item)
             buffer.initial === nothing || push!(scheduled, take_initial_fill!(buffer))
@@ -118,7 +119,9 @@ end
 
 function run_steps(plan::Plan, bases::Vector{Address}, scratch::Address)
     bases[CONSTANTS] = pointer(plan.constants)
+    isempty(plan.steps) && check_interrupt()
     GC.@preserve plan for step in plan.steps
+        check_interrupt()
         step isa ScalarRun ? run_scalars(step, bases) :
         step isa Fill ? run_fill(step, bases) :
         step isa Routine ? run_routine(step, bases) :

@@ -128,6 +128,17 @@ function grow_region(statements::Vector{Statement}, last_use::Ints, seed::Int, c
             push!(growth.deferred, position)
         end
     end
+    return without_strays!(growth, statements, seed)
+end
+
+"Defer the members that joined on the chance of being used in the region, and were not."
+function without_strays!(growth::Growth, statements::Vector{Statement}, seed::Int)
+    (; members, cuts, deferred) = growth
+    used = Set{Int}(id for position in members for id in statements[position].args)
+    strays = filter(position -> position != seed && !(position in used) && !any(id -> haskey(cuts, id), statements[position].args), members)
+    foreach(position -> delete!(cuts, position), strays)
+    union!(deferred, strays)
+    filter!(position -> haskey(cuts, position), members)
     return growth
 end
 
@@ -150,15 +161,22 @@ function bytes_saved((; members, cuts)::Growth, statements::Vector{Statement}, l
     return saved
 end
 
+"The members that could not be in one fused loop with all that they depend on in the region."
+function later_passes((; members, cuts)::Growth, statements::Vector{Statement})
+    later = Set{Int}()
+    for position in members, id in statements[position].args
+        haskey(cuts, id) || continue
+        ends_loop = !(statements[id].op in VIEW_OPERATIONS || is_elementwise(statements[id].op))
+        (ends_loop || id in later || statements[position].op in (:matmul, :chain_matmul)) && push!(later, position)
+    end
+    return later
+end
+
 "How many units make a chunk, or 0 if chunks would be no better than whole arrays."
 function chunk_units(growth::Growth, statements::Vector{Statement}, threads::Int)
     (; units, members, cuts) = growth
     large = filter(position -> is_large(statements, statements[position]), members)
-    # Elementwise statements and the totals of them are one fused loop anyway.
-    splits_loops(id::Int) = haskey(cuts, id) && !(statements[id].op in VIEW_OPERATIONS) && !is_elementwise(statements[id].op)
-    is_product(position::Int) = statements[position].op in (:matmul, :chain_matmul)
-    has_passes = length(large) > MAX_ASSIGNMENTS ||
-                 any(position -> any(id -> splits_loops(id) || (haskey(cuts, id) && is_product(position)), statements[position].args), members)
+    has_passes = length(large) > MAX_ASSIGNMENTS || !isdisjoint(large, later_passes(growth, statements))
     length(large) >= 2 && has_passes && (units >= 4 * threads || units % threads == 0) || return 0
     sizes = Float64[bytes_touched(statements, statements[position]) for position in large]
     # Many arrays get a smaller share each, but enough to be worth starting a loop for.
@@ -177,7 +195,8 @@ function cuts_rows((; cuts, units)::Growth, statements::Vector{Statement}, posit
             id, axis = statements[id].args[1], (statements[id].params[1]::Ints)[axis+1]
         end
         (; shape, dtype) = type = statements[id].type::ArrayType
-        run = prod(shape[axis+1:end]) ÷ units * chunk * item_size(dtype)
+        is_innermost = statements[id].op !== :input && last(shape) < LONG_ROW && axis + 1 == findlast(==(maximum(shape)), shape)
+        run = (is_innermost ? shape[axis+1] : prod(shape[axis+1:end])) ÷ units * chunk * item_size(dtype)
         statements[id].op !== :broadcast_to && byte_count(type) > CHUNK_BYTES[] && run < min(4 * CACHE_LINE, CHUNK_BYTES[] ÷ 16)
     end
 end
