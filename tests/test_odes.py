@@ -346,7 +346,7 @@ def test_the_example_agrees_with_curve_fit(tmp_path, capsys):
     rows = [line.split()[-2:] for line in capsys.readouterr().out.splitlines()[1:4]]
     model = lambda days, *p: np.sqrt(influenza.ill_on(days, p))
     best, covariance = optimize.curve_fit(
-        model, influenza.DAYS, np.sqrt(influenza.IN_BED), [2, 0.5, 1]
+        model, influenza.DAYS, np.sqrt(influenza.IN_BED), [1.7, 0.5, 0.6], bounds=(0, 9)
     )
     np.testing.assert_allclose(
         np.array(rows, float).T, [best, np.sqrt(np.diag(covariance))], 0, 1e-3

@@ -9,13 +9,6 @@ import pyjdiff as pjd
 
 A, T = scipy.sparse.csr_array(np.eye(3) + np.eye(3, k=1)), np.arange(3.0)
 
-
-def with_traced_entries(x):
-    a = A.copy()
-    a.data[:3] = x
-    return a
-
-
 REFUSED = """
 optimize.nnls(np.eye(3), x)[0]; optimize.curve_fit(lambda t, c: c * t, T, x)[0]
 optimize.golden(lambda y: (y - x[0]) ** 2); optimize.brent(func=lambda y: (y - x[0]) ** 2)
@@ -42,8 +35,8 @@ linalg.qr(np.outer(x, T + x).T, True)[1]; linalg.qr(np.diag(x), pivoting=True)[1
 abs(signal.lfilter([1], [1], 1j * x)); abs(special.gamma(1j * x))
 linalg.qr(np.outer(x, T + x).T, overwrite_a=True)[1]
 linalg.pinv(np.outer(x, x)); sparse.linalg.cg(A.T @ A, x)[0]; sparse.linalg.aslinearoperator(A) @ x
-sparse.linalg.expm_multiply(A, x); sparse.csr_matrix(A) + np.diag(x); with_traced_entries(x).T @ T
-with_traced_entries(x).toarray(); sparse.linalg.splu(sparse.diags(x).tocsc()).solve(T)
+sparse.linalg.expm_multiply(A, x); sparse.csr_matrix(A) + np.diag(x)
+sparse.linalg.splu(sparse.diags(x).tocsc()).solve(T)
 """
 
 

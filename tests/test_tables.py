@@ -107,7 +107,7 @@ FIRST_ORDER = {
         + k[[2, 0]][:, 1:].sum()
         + (k + np.eye(3))[0]
     ),
-    "written": lambda p: written_into(p) @ V + spsolve(written_into(p), V),
+    "written": lambda p: written_into(p).T @ V + spsolve(written_into(p), V),
     "columns": lambda p: spsolve(laplacian(p).tocsc(), np.ones((9, 2)) * p[:2]) + spsolve(A, p)[0],
     "complex": lambda p: abs(spsolve(stiffness(p) + 1j * p[0] * A, V + 1j * p)),
 }

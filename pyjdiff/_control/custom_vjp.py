@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._host.black_boxes import call_black_box, call_linear_black_box, traced_or_called
 from pyjdiff._host.templates import returning
 from pyjdiff._intercept.callees import intercept
-from pyjdiff._ir import IR, NOTHING, ZERO, TupleType, type_of
+from pyjdiff._ir import IR, NOTHING, ZERO, ArrayType, TupleType, type_of
 from pyjdiff._numpy.creation import operand
 from pyjdiff._structure import Structure, flatten, paths, same_container, sketch, unflatten
 from pyjdiff._tracing.session import is_float, output_value, replace_tracers
@@ -151,11 +151,13 @@ class _Call:
                 )
 
         replayed, fixed = tape.replayed, [self.args[i] for i in self.fixed]
+        likes = {i: ArrayType(x.dtype, x.shape) for i, x in zip(self.traced, self.nodes)}
+        arguments = _Arguments(self.name, self.structure, likes)
 
         @functools.wraps(bwd, updated=())
         def gradients(cotangents: list[Any], saved: Any) -> list[Any]:
             cotangent = unflatten(structure, iter(cotangents))
-            return self._checked_gradients(bwd, intercept(bwd)(*saved[0], saved[1], cotangent))
+            return arguments.checked_gradients(bwd, intercept(bwd)(*saved[0], saved[1], cotangent))
 
         @functools.wraps(bwd, updated=())
         def backward(cotangents: list[Any]) -> list[Any]:
@@ -195,26 +197,6 @@ class _Call:
             raise TypeError(explain(cause, "Return (result, residuals)."))
         return pair
 
-    def _checked_gradients(self, bwd: Function, returned: Any) -> list[Any]:
-        """The gradients of the traced leaves, out of what `bwd` has `returned`."""
-        found = _leaves_like(
-            self.structure, tuple(returned) if type(returned) is list else returned
-        )
-        if found is None:
-            cause = (
-                f"{name_of(bwd)} returned {sketch(flatten(returned)[1])}, "
-                f"but the arguments of {self.name} are {sketch(self.structure)}."
-            )
-            raise TypeError(explain(cause, "Return a tuple with a gradient, or None, for each."))
-        gradients, names = [], paths(self.structure, "gradients")
-        for i, node in zip(self.traced, self.nodes):
-            value = np.zeros(node.shape) if found[i] is None else operand(lift(found[i]))
-            if value.shape != node.shape:
-                cause = f"{name_of(bwd)} returned {names[i]} with the shape {value.shape}."
-                raise ValueError(explain(cause, f"Give it its argument's, {node.shape}."))
-            gradients.append(wrap(cast(value, node.dtype)))
-        return gradients
-
     def without_rule(self, result: Any) -> Any:
         """`result`, through which a gradient is refused, since it would bypass the rule."""
 
@@ -231,6 +213,35 @@ class _Call:
     def _statement(self, results: list[Node], shared: list[Any], backward: IR, rule: int) -> Node:
         operands, value = [*results, *shared, *self.nodes], tuple(node.value for node in results)
         return bind_known("custom_vjp", operands, value, backward, len(results), rule)
+
+
+class _Arguments(NamedTuple):
+    """What `bwd` must return. A program may keep this, so it holds none of their values."""
+
+    owner: str
+    structure: Structure
+    #: For each traced leaf, by its position.
+    types: dict[int, ArrayType]
+
+    def checked_gradients(self, bwd: Function, returned: Any) -> list[Any]:
+        """The gradients of the traced leaves, out of what `bwd` has `returned`."""
+        found = _leaves_like(
+            self.structure, tuple(returned) if type(returned) is list else returned
+        )
+        if found is None:
+            cause = (
+                f"{name_of(bwd)} returned {sketch(flatten(returned)[1])}, "
+                f"but the arguments of {self.owner} are {sketch(self.structure)}."
+            )
+            raise TypeError(explain(cause, "Return a tuple with a gradient, or None, for each."))
+        gradients, names = [], paths(self.structure, "gradients")
+        for i, (dtype, shape, _) in self.types.items():
+            value = np.zeros(shape) if found[i] is None else operand(lift(found[i]))
+            if value.shape != shape:
+                cause = f"{name_of(bwd)} returned {names[i]} with the shape {value.shape}."
+                raise ValueError(explain(cause, f"Give it its argument's, {shape}."))
+            gradients.append(wrap(cast(value, dtype)))
+        return gradients
 
 
 def _leaves_like(structure: Structure, tree: Any) -> list[Any] | None:

@@ -11,7 +11,7 @@ import numpy as np
 from pyjdiff._control.bodies import Body, over_shared_operands, trace_body, unshared
 from pyjdiff._control.cond import cond
 from pyjdiff._control.unreached import bind_unless_endless
-from pyjdiff._errors import GuardFailed
+from pyjdiff._errors import DifferentiationError, GuardFailed, explain
 from pyjdiff._executable import load
 from pyjdiff._gradients import grad
 from pyjdiff._host.functions import Unsolved
@@ -56,6 +56,10 @@ class Callback:
 
     def __call__(self, *own: Array) -> Array:
         return apply_program(self.program, *own, *self.shared)
+
+
+class KeepsState(DifferentiationError):
+    """Tracing has changed what the function does, so it must not be run in any other way either."""
 
 
 class _Undecided(BaseException):
@@ -122,10 +126,9 @@ def trace_callback(f: Function, samples: Sequence[Array], solver: str) -> Callba
     if count > 1:  # a branch that the solver has not reached yet has run, side effects and all
         again, recount = trace()
         if recount != count or not np.array_equal(body.samples[0], again.samples[0], True):
-            refuse(
-                f"The function that {solver} calls keeps a state, which one of its branches sets.",
-                "Make its result depend only on its arguments and on values that stay the same.",
-            )
+            cause = f"The function that {solver} calls keeps a state, which a branch of it sets."
+            way_out = "Make its result depend only on its arguments and on values that stay fixed."
+            raise KeepsState(explain(cause, way_out))
     (program,), shared = over_shared_operands(body)
     return Callback(program, list(map(wrap, shared)), body.types[0].shape[0])
 

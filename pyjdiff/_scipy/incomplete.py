@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.dispatch import Array, implements
 from pyjdiff._scipy.arrays import as_double, stopped
 from pyjdiff._scipy.gamma_functions import log_beta
@@ -84,7 +85,10 @@ def beta_tail(a: Array, b: Array, x: Array, y: Array) -> SmallerTail:
 def _define(lower: Any, upper: Any, tail: Callable[..., SmallerTail], end: float) -> None:
     def handler(side: Callable[[SmallerTail], Array], *args: Any) -> Array:
         *shapes, x = map(as_double, args)
-        is_valid = (x >= 0) & (x <= end) & (shapes[0] > 0) & (shapes[-1] > 0)
+        is_valid = (x >= 0) & (x <= end)
+        for shape in shapes:
+            require((shape != 0) & (shape != np.inf), "a shape that is zero or infinite")
+            is_valid = is_valid & (shape > 0)
         return np.where(is_valid, side(tail(*shapes, x)), np.nan)
 
     implements(lower)(lambda *args: handler(SmallerTail.lower, *args))

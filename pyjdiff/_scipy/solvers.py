@@ -18,6 +18,7 @@ from scipy.optimize import OptimizeResult
 
 from pyjdiff._errors import DifferentiationError, name_of
 from pyjdiff._host.attempts import Attempt
+from pyjdiff._host.callbacks import KeepsState
 from pyjdiff._intercept.callees import call_library, intercept
 from pyjdiff._intercept.watching import call_watched
 from pyjdiff._numpy.creation import operand
@@ -114,6 +115,9 @@ def call_solver(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     traced = Attempt(tape, lambda: _ADAPTERS[f](f, _by_name(f, lift_all(args), lift_all(kwargs))))
     if traced.error is None:
         return traced.result
+    if isinstance(traced.error, KeepsState):
+        tape.refusal = tape.refusal or traced.error
+        raise traced.error
     # Where no gradient is at stake, SciPy's result can still be a constant, under guards.
     constant = Attempt(tape, as_constant)
     if constant.error is None:

@@ -4,7 +4,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -102,11 +102,12 @@ _handles(sparse.issparse, sparse.isspmatrix)(lambda f, like, x: like)
 
 
 class _Factoriser(HostFunction):
-    """It keeps its latest factors, which the gradient needs again for the transposed system."""
+    """The latest factors are kept, since the gradient needs them for the transposed system."""
+
+    _latest: ClassVar[tuple[Any, ...] | None] = None
 
     def __init__(self) -> None:
         super().__init__("splu")
-        self._latest: tuple[Any, ...] | None = None
 
     def _factors(self, entries: Any, rows: Any, columns: Any, size: int) -> tuple[Any, str]:
         if (
@@ -124,7 +125,7 @@ class _Factoriser(HostFunction):
             raise Unsolved(
                 cause, "Check its boundary conditions, or add to its diagonal."
             ) from None
-        self._latest = factors, entries, rows, columns
+        _Factoriser._latest = factors, entries, rows, columns
         return factors, "N"
 
     def run(self, op: str, params: list[Any], operands: list[Any]) -> list[Any]:
