@@ -35,9 +35,9 @@ def test_poisson_regression_reaches_the_known_optimum():
     assert last_line.split() == ["log-likelihood", "-62419.5886", "-62419.5886"]
 
 
-def test_benchmark_prints_a_row_for_each_workload():
-    output = output_of("benchmarks/run.py", "tiny", "heat", "--scale=0.01", "--seconds=0.01")
-    assert re.findall(r"^\| (\w+) \| [\d.]+ \| [\d.]+ \| [\d.]+ \|", output, re.M) == [
-        "tiny",
-        "heat",
-    ]
+def test_benchmark_prints_a_row_for_each_case(tmp_path):
+    options = "--scales=0.01", "--seconds=0.01", f"--chart={tmp_path / 'ratios.png'}"
+    names, parts = ("heat", "kalman_filter"), ("--parts", "workloads", "programs", "eager")
+    output = output_of("benchmarks/run.py", *names, *options, *parts)
+    assert re.findall(r"^\| (\w+) \| [\d.]+ \|", output, re.M) == [*names, "heat"]
+    assert (tmp_path / "ratios.png").read_bytes().startswith(b"\x89PNG")
