@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 import scipy.fft
-import scipy.sparse
+import scipy.sparse.linalg
 
 import pyjdiff as pjd
 
@@ -116,6 +116,12 @@ sl.det(a) / 9, sl.inv(a), sl.solve(a, v), sl.norm(v), sl.norm(m, 1), sl.svdvals(
 sg.convolve(m, a), sg.correlate(v, m[:, 0], "same"), sg.fftconvolve(m, a.real, axes=0)
 sg.oaconvolve(x, v), sg.convolve2d(m, a, "same", "wrap"), sg.correlate2d(m, a), sg.hilbert(x)
 si.trapezoid(m, x), si.cumulative_trapezoid(m, v), sp.csr_array(np.tri(3) * (1 + 2j)) @ v
+si.simpson(m, x=x), sp.linalg.spsolve(sp.csc_array(p), v), sp.kron(sp.csr_array(a), m).toarray()
+sp.coo_array((v, ([0, 1, 1], [2, 0, 0]))) @ v, sp.dia_array((a, [0, 1, -1]), (3, 3)).conj() @ v
+sp.coo_matrix(a) * v, sp.csr_matrix(a).T @ v, sp.csc_matrix(a).sum(), sp.dia_matrix(a).diagonal()
+sp.vstack([sp.hstack([sp.diags(v), sp.tril(a)]), sp.bmat([[sp.triu(a), sp.diags_array(v)]])]).sum()
+sp.block_array([[sp.block_diag([sp.spdiags(a, [0, 1, 2], 3, 3)])]]) @ v
+v * sp.issparse(sp.diags(v)) * sp.isspmatrix(sp.diags(v))
 """
 SIZE = 12 + 9 + 3
 SHIFT = np.diag([2.0, -3.0, 5.0])
