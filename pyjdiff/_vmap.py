@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from pyjdiff._control.bodies import any_values, results_of
+from pyjdiff._control.bodies import any_values
 from pyjdiff._control.unreached import bind_unless_endless
 from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
@@ -16,7 +16,7 @@ from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import TupleType, leaf_types
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._structure import Structure, flatten, paths, same_container, sketch, unflatten
-from pyjdiff._tracing.session import current_or_new_tape, output_value, plain_results
+from pyjdiff._tracing.session import current_or_new_tape, output_value, plain_results, results_of
 from pyjdiff._tracing.tape import Batch, Node, Tape, bind
 from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, lift, wrap
 from pyjdiff._tracing.views import sample_row
@@ -73,7 +73,7 @@ def _map_over(
     except GuardFailed as failure:
         message = f"{name_of(f)} would raise an error for a member of the batch: {failure}"
         raise DifferentiationError(message) from None
-    return list(results_of(packed, [ARRAY] * len(types))), varies, structure
+    return list(results_of(packed)), varies, structure
 
 
 def _place(batch: Any, axis: int | None, varies: bool, name: str) -> Any:

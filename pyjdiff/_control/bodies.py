@@ -16,8 +16,9 @@ from pyjdiff._host.functions import HOST_PRIMITIVES
 from pyjdiff._ir import IR, NOTHING, ArrayType, Statement, TupleType, Type, leaf_types
 from pyjdiff._structure import Structure, flatten, matches, paths, sketch, unflatten
 from pyjdiff._tracing.promotion import check_promotions
+from pyjdiff._tracing.refusals import refuse_outside_write
 from pyjdiff._tracing.session import leaves_of, output_value
-from pyjdiff._tracing.tape import Node, Region, Tape, Value, bind, refuse, refuse_outside_write
+from pyjdiff._tracing.tape import Node, Region, Tape, Value, bind, refuse
 from pyjdiff._tracing.tracer import ARRAY, PYTHON_NUMBER, Kind, Tracer, kind_of, lift, node_of, wrap
 
 Function = Callable[..., Any]
@@ -246,8 +247,3 @@ def _copied(leaf: Any) -> Any:
     if type(leaf) is Tracer:
         return wrap(node_of(leaf)) if leaf._kind is ARRAY else leaf
     return leaf.copy(order="K") if type(leaf) is np.ndarray or is_device_array(leaf) else leaf
-
-
-def results_of(packed: Value, kinds: Sequence[Kind]) -> Iterator[Any]:
-    """The elements of a control statement's tuple, for the user's code."""
-    return (wrap(bind("getindex", (packed,), i), kind) for i, kind in enumerate(kinds))

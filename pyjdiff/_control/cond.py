@@ -12,7 +12,6 @@ from pyjdiff._control.bodies import (
     check_same_tree,
     conformed,
     over_shared_operands,
-    results_of,
     trace_body,
     unshared,
 )
@@ -23,7 +22,7 @@ from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._numpy.creation import operand
 from pyjdiff._structure import unflatten
-from pyjdiff._tracing.session import is_numeric
+from pyjdiff._tracing.session import is_numeric, results_of
 from pyjdiff._tracing.tape import Node, Value, cast, specialise, value_of
 from pyjdiff._tracing.tracer import PYTHON_NUMBER, lift, peek
 

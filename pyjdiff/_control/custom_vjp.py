@@ -11,14 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyjdiff._control.bodies import (
-    Function,
-    over_shared_operands,
-    results_of,
-    sealed,
-    trace_body,
-    unshared,
-)
+from pyjdiff._control.bodies import Function, over_shared_operands, sealed, trace_body, unshared
 from pyjdiff._control.linearity import ABSENT_RULE, LINEAR_RULE, NONLINEAR_RULE, is_affine
 from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._host.black_boxes import call_black_box, call_linear_black_box, traced_or_called
@@ -27,7 +20,7 @@ from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import IR, NOTHING, ZERO, ArrayType, TupleType, type_of
 from pyjdiff._numpy.creation import operand
 from pyjdiff._structure import Structure, flatten, paths, same_container, sketch, unflatten
-from pyjdiff._tracing.session import is_float, output_value, replace_tracers
+from pyjdiff._tracing.session import is_float, output_value, replace_tracers, results_of
 from pyjdiff._tracing.tape import CURRENT, Node, Tape, bind_known, cast, refuse
 from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, Kind, Tracer, kind_of, lift, node_of, wrap
 

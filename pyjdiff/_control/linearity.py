@@ -1,6 +1,6 @@
 """Whether a backward function is linear in its cotangent, as forward mode assumes."""
 
-from pyjdiff._ir import IR, Statement
+from pyjdiff._ir import IR, Statement, statements_in
 
 #: The kinds of rule that a `custom_vjp` statement has; see `julia/control/custom_vjp.jl`.
 ABSENT_RULE, LINEAR_RULE, NONLINEAR_RULE = range(3)
@@ -41,19 +41,10 @@ def _keeps_lines(statement: Statement, moving: list[int]) -> bool:
 
 def has_black_box_rule(program: IR) -> bool:
     """Whether forward mode would call a backward function once for each element of its result."""
-    return any(
-        (s.op == "host" and s.params[2] > 0)
-        or any(type(param) is IR and has_black_box_rule(param) for param in s.params)
-        for s in program.statements
-    )
+    return any(s.op == "host" and s.params[2] > 0 for s in statements_in(program))
 
 
 def nonlinear_rule(program: IR) -> Statement | None:
     """A `custom_vjp` statement, at any depth, that has no forward mode."""
-    for statement in program.statements:
-        if statement.op == "custom_vjp" and statement.params[2] == NONLINEAR_RULE:
-            return statement
-        for param in statement.params:
-            if type(param) is IR and (found := nonlinear_rule(param)):
-                return found
-    return None
+    rules = (s for s in statements_in(program) if s.op == "custom_vjp")
+    return next((s for s in rules if s.params[2] == NONLINEAR_RULE), None)

@@ -15,7 +15,6 @@ from pyjdiff._control.bodies import (
     check_same_tree,
     conformed,
     over_shared_operands,
-    results_of,
     trace_body,
 )
 from pyjdiff._control.cond import truth_of
@@ -33,6 +32,7 @@ from pyjdiff._tracing.session import (
     is_numeric,
     leaf_value,
     plain_results,
+    results_of,
 )
 from pyjdiff._tracing.tape import Node, Tape, Value, cast, guard
 from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, Kind, kind_of, lift, wrap

@@ -7,15 +7,15 @@ import numpy as np
 
 from pyjdiff._executable import bind_subprogram
 from pyjdiff._host.functions import HOST_PRIMITIVES
-from pyjdiff._ir import IR, Type, leaf_types, nest
+from pyjdiff._ir import IR, Type, leaf_types, nest, statements_in
 from pyjdiff._tracing.tape import CURRENT, GiveUp, Node, Value, bind_known, value_of
 from pyjdiff._tracing.views import sample_row
 
 
 def involves(ops: Collection[str], op: str, params: Sequence[Any]) -> bool:
     """Whether a statement, or one in its programs at any depth, is one of `ops`."""
-    inner = (s for param in params if type(param) is IR for s in param.statements)
-    return op in ops or any(involves(ops, s.op, s.params) for s in inner)
+    inner = (s for param in params if type(param) is IR for s in statements_in(param))
+    return op in ops or any(s.op in ops for s in inner)
 
 
 def _may_never_end(op: str, operands: Sequence[Value], params: Sequence[Any]) -> bool:

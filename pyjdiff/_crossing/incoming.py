@@ -24,8 +24,9 @@ from pyjdiff._ir import NOTHING
 from pyjdiff._nans import debug_nans
 from pyjdiff._serialisation import encode as encode_program
 from pyjdiff._structure import flatten
+from pyjdiff._tracing.refusals import refuse_foreign
 from pyjdiff._tracing.session import leaves_of
-from pyjdiff._tracing.tape import CURRENT, Node, Tape, refuse_foreign
+from pyjdiff._tracing.tape import CURRENT, Node, Tape
 from pyjdiff._tracing.tracer import ARRAY, Tracer, lift, node_of, wrap
 
 #: The latest reply to a direct call, and what it points to, kept until Julia has read it.

@@ -27,7 +27,8 @@ from pyjdiff._errors import DifferentiationError, explain
 from pyjdiff._intercept.draws import DRAWS
 from pyjdiff._serialisation import decode as decode_program
 from pyjdiff._source import describe, user_source
-from pyjdiff._tracing.tape import CURRENT, Node, Tape, Value, refuse_foreign
+from pyjdiff._tracing.refusals import refuse_foreign
+from pyjdiff._tracing.tape import CURRENT, Node, Tape, Value
 from pyjdiff._tracing.tracer import ARRAY, Tracer, freeze, node_of, wrap
 
 RAISED = "catches an error from a call between Python and Julia"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import re
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from pyjdiff._bridge import calls
 from pyjdiff._devices.arrays import moved, placed, to_host
 from pyjdiff._errors import DifferentiationError, GuardFailed, UndefinedGradient
-from pyjdiff._ir import IR, Statement, leaf_values, nest
+from pyjdiff._ir import IR, leaf_values, nest, statements_in
 from pyjdiff._nans import DEBUGGING
 from pyjdiff._source import describe
 
@@ -22,14 +22,6 @@ if TYPE_CHECKING:
 
 #: Their results are fixed only up to signs or an order, which LAPACK and cuSOLVER choose apart.
 _AMBIGUOUS = frozenset(("eig", "eigh", "svd", "qr", "complement"))
-
-
-def statements_in(program: IR) -> Iterator[Statement]:
-    for statement in program.statements:
-        for param in statement.params:
-            if type(param) is IR:
-                yield from statements_in(param)
-        yield statement
 
 
 def require_primitives(

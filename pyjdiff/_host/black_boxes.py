@@ -13,19 +13,9 @@ from pyjdiff._host.templates import Slot, Template, returning, split
 from pyjdiff._ir import IR, leaf_types
 from pyjdiff._structure import flatten
 from pyjdiff._tracing.memory import has_poison
+from pyjdiff._tracing.refusals import refuse_outside_write, refuse_stale_read
 from pyjdiff._tracing.session import is_numeric
-from pyjdiff._tracing.tape import (
-    CURRENT,
-    Node,
-    Tape,
-    Value,
-    bind,
-    bind_known,
-    refuse,
-    refuse_outside_write,
-    refuse_stale_read,
-    value_of,
-)
+from pyjdiff._tracing.tape import CURRENT, Node, Tape, Value, bind, bind_known, refuse, value_of
 from pyjdiff._tracing.tracer import Tracer, wrap
 
 Function = Callable[..., Any]

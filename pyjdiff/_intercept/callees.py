@@ -35,7 +35,8 @@ from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.shortcuts import SHORTCUTS
 from pyjdiff._numpy.ufuncs import call_ufunc
 from pyjdiff._tracing.promotion import before_write
-from pyjdiff._tracing.tape import CURRENT, Tape, refuse_stale_read
+from pyjdiff._tracing.refusals import refuse_stale_read
+from pyjdiff._tracing.tape import CURRENT, Tape
 from pyjdiff._tracing.tracer import lift, peek, value_for_text
 
 Function = Callable[..., Any]

@@ -1,6 +1,6 @@
 """Properties and special methods of the user's classes, which Python calls with no call in sight.
 
-A hook leaves a stand-in on the stack for the one instruction that follows, and the stand-in runs
+A hook leaves a proxy on the stack for the one instruction that follows, and the proxy runs
 the hooked copy of the method. For SciPy's splines, sparse matrices and frozen distributions,
 it runs a replacement.
 """
@@ -70,7 +70,7 @@ def _call(target: Any, name: str, *args: Any) -> Any:
     return (method.__get__(target) if hasattr(method, "__get__") else method)(*args)
 
 
-class _StandIn:
+class _Proxy:
     __slots__ = ("target",)
 
     def __init__(self, target: Any) -> None:
@@ -119,14 +119,14 @@ class _StandIn:
             target[key] = value
 
 
-def _target(stand_in: _StandIn) -> Any:
-    return object.__getattribute__(stand_in, "target")
+def _target(proxy: _Proxy) -> Any:
+    return object.__getattribute__(proxy, "target")
 
 
 def _define_operator(name: str, in_place: bool) -> None:
     native = getattr(operator, f"__{'i' * in_place}{name}__")
 
-    def method(self: _StandIn, right: Any) -> Any:
+    def method(self: _Proxy, right: Any) -> Any:
         left = _target(self)
         attempts = [(left, f"__i{name}__", right)] if in_place else []
         attempts += [(left, f"__{name}__", right), (right, f"__r{name}__", left)]
@@ -137,7 +137,7 @@ def _define_operator(name: str, in_place: bool) -> None:
                 return result
         return native(left, right)
 
-    setattr(_StandIn, f"__{'i' * in_place}{name}__", method)
+    setattr(_Proxy, f"__{'i' * in_place}{name}__", method)
 
 
 for _name in _ARITHMETIC:
@@ -145,20 +145,20 @@ for _name in _ARITHMETIC:
     _define_operator(_name, in_place=True)
 
 
-def stand_in(value: Any) -> Any:
+def proxy_for(value: Any) -> Any:
     """For an attribute, a subscript or the items of `value`."""
     cls: Any = type(value)
-    return _StandIn(value) if _hookable(cls) else value
+    return _Proxy(value) if _hookable(cls) else value
 
 
-def left_stand_in(left: Any, right: Any) -> Any:
+def left_proxy(left: Any, right: Any) -> Any:
     """For arithmetic between `left` and `right`."""
     ours: Any = type(left)
     theirs: Any = type(right)
     if _OPERATORS.isdisjoint(_hookable(ours)) and _OPERATORS.isdisjoint(_hookable(theirs)):
         return left
     # Python asks a subclass first; that rare order is left to it.
-    return left if theirs is not ours and issubclass(theirs, ours) else _StandIn(left)
+    return left if theirs is not ours and issubclass(theirs, ours) else _Proxy(left)
 
 
 def hidden_arrays(value: Any) -> list[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pyjdiff._devices.mirrors import mirrored
 from pyjdiff._devices.twins import face_of
-from pyjdiff._intercept.objects import left_stand_in, stand_in
+from pyjdiff._intercept.objects import left_proxy, proxy_for
 from pyjdiff._intercept.randomness import note_arguments
 from pyjdiff._ir import DTYPES
 from pyjdiff._numpy.creation import Concatenator, as_array
@@ -26,7 +26,7 @@ _INERT = frozenset((Tracer, float, int))
 def attribute(owner: Any) -> Any:
     if "cupy" in sys.modules and (face := face_of(owner)) is not None:
         return face
-    return lift(owner) if type(owner) in (np.ndarray, Tracer) else stand_in(owner)
+    return lift(owner) if type(owner) in (np.ndarray, Tracer) else proxy_for(owner)
 
 
 def arithmetic(pair: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -34,7 +34,7 @@ def arithmetic(pair: tuple[Any, Any]) -> tuple[Any, Any]:
     if type(left) in _INERT and type(right) in _INERT:
         return right, left
     right, left = binary(pair)
-    return right, left_stand_in(left, right)
+    return right, left_proxy(left, right)
 
 
 def update(pair: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -56,7 +56,7 @@ def iterable(values: Any) -> Any:
     ):
         # The loop's body may write a traced value into an element that is still to come.
         return (lift(values)[i] for i in range(len(values)))
-    return stand_in(values)
+    return proxy_for(values)
 
 
 def binary(pair: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -95,7 +95,7 @@ def subscript(pair: tuple[Any, Any]) -> tuple[Any, Any]:
         container = Concatenator(container)
     elif type(container) is np.flatiter:
         container = _flat(container, key)
-    return key, stand_in(container)
+    return key, proxy_for(container)
 
 
 def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
@@ -108,7 +108,7 @@ def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
     elif type(container) is np.flatiter and CURRENT.tape is not None:
         before_write(CURRENT.tape, container.base)
         container = _flat(container, key, value)
-    return key, stand_in(container), value
+    return key, proxy_for(container), value
 
 
 def _flat(elements: Any, *operands: Any) -> Any:

@@ -7,7 +7,8 @@ import numpy as np
 
 from pyjdiff._numpy.shapes import static
 from pyjdiff._tracing.promotion import assign_to_plain
-from pyjdiff._tracing.tape import refuse, refuse_outside_write, reshape
+from pyjdiff._tracing.refusals import refuse_outside_write
+from pyjdiff._tracing.tape import refuse, reshape
 from pyjdiff._tracing.tracer import ARRAY, Tracer, is_live, node_of, peek
 from pyjdiff._tracing.views import Reshape
 

@@ -95,8 +95,13 @@ def map_arrays(f: Function, value: Any) -> Any:
         if isinstance(value, ArrayLike):
             return f(value.as_array())
         return f(value) if is_device_array(value) else value
+    return map_items(map_arrays, f, value)
+
+
+def map_items(walk: Function, f: Function, value: Any) -> Any:
+    """A list, tuple or dict with `walk(f, item)` for each item; itself, if none changes."""
     old = value.values() if isinstance(value, dict) else value
-    new = [map_arrays(f, item) for item in old]
+    new = [walk(f, item) for item in old]
     if all(a is b for a, b in zip(old, new)):
         return value
     if isinstance(value, dict):

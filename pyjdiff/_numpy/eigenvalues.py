@@ -8,8 +8,9 @@ from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.creation import operand
 from pyjdiff._numpy.dispatch import Array, guard_finite, implements, peek_all, run_plain
 from pyjdiff._numpy.elementwise import as_float, is_complex
-from pyjdiff._numpy.linalg import as_traced, elements, is_replayed
+from pyjdiff._numpy.linalg import as_traced, is_replayed
 from pyjdiff._numpy.shapes import concatenate
+from pyjdiff._tracing.session import results_of
 from pyjdiff._tracing.tape import Value, bind, bind_known, guard, reshape
 from pyjdiff._tracing.tracer import Tracer, node_of, peek, wrap
 from pyjdiff._tracing.views import Gather
@@ -47,7 +48,7 @@ def _eigenpairs(a: Array, values: Any, vectors: Any = None) -> list[Array]:
         values.astype(dtype),
         np.zeros(a.shape, dtype) if vectors is None else vectors.astype(dtype),
     )
-    w, v = elements(bind_known("eig", (operand(a),), known), 2)
+    w, v = results_of(bind_known("eig", (operand(a),), known))
     guard_finite(w[..., -1])  # NumPy raises for NaN and infinity
     order = _traced_order(w.reshape(-1, size))
     results = [wrap(reshape(order.read(operand(w.reshape(-1, size))), w.shape))]

@@ -18,6 +18,7 @@ from pyjdiff._numpy.dispatch import (
     run_plain,
 )
 from pyjdiff._tracing.promotion import can_promote, promote
+from pyjdiff._tracing.refusals import refuse_dtype, refuse_foreign
 from pyjdiff._tracing.tape import (
     CURRENT,
     Node,
@@ -28,8 +29,6 @@ from pyjdiff._tracing.tape import (
     cast,
     check_not_mapped,
     refuse,
-    refuse_dtype,
-    refuse_foreign,
     reshape,
     specialise,
     value_of,

@@ -13,14 +13,11 @@ from pyjdiff._numpy.dispatch import Array, NoRule, guard_finite
 from pyjdiff._numpy.elementwise import as_float, squared_magnitude
 from pyjdiff._numpy.shapes import reshaped, static
 from pyjdiff._primitives import GENERAL, LOWER, OF_QR, OF_SVD, UPPER
-from pyjdiff._tracing.tape import Value, bind, bind_known, broadcast_to, cast, guard
+from pyjdiff._tracing.session import results_of
+from pyjdiff._tracing.tape import bind, bind_known, broadcast_to, cast, guard
 from pyjdiff._tracing.tracer import Tracer, node_of, peek, wrap
 
 implements = functools.partial(dispatch.implements, complex=True)
-
-
-def elements(node: Value, count: int) -> list[Array]:
-    return [wrap(bind("getindex", (node,), index)) for index in range(count)]
 
 
 def is_replayed(x: Array) -> bool:
@@ -108,7 +105,7 @@ def _det(a: Any) -> Array:
 
 @implements(np.linalg.slogdet)
 def _slogdet(a: Any) -> list[Array]:
-    return elements(bind("slogdet", (operand(as_float(a)),)), 2)
+    return list(results_of(bind("slogdet", (operand(as_float(a)),))))
 
 
 # Factorisations
@@ -158,7 +155,7 @@ def _completed(columns: Array, a: Array, factorisation: int, square: Any) -> Arr
 
 def _eigenpairs(a: Any, UPLO: str) -> tuple[Array, Array]:
     triangle = LOWER if UPLO.upper() == "L" else UPPER
-    values, vectors = elements(bind("eigh", (operand(as_float(a)),), triangle), 2)
+    values, vectors = results_of(bind("eigh", (operand(as_float(a)),), triangle))
     return _guard_success(values, rank=1), vectors
 
 
@@ -175,7 +172,8 @@ def _eigh(a: Any, UPLO: str = "L") -> list[Array]:
 
 @implements(np.linalg.svdvals)
 def _svdvals(x: Any) -> Array:
-    return _guard_success(elements(bind("svd", (operand(as_float(x)),)), 2)[1], rank=1)
+    _, values, _ = results_of(bind("svd", (operand(as_float(x)),)))
+    return _guard_success(values, rank=1)
 
 
 def _hermitian_svd(a: Array, compute_uv: bool) -> Any:
@@ -197,7 +195,7 @@ def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: A
         return _svdvals(a)
     known, count = np.linalg.svd(peek(a), full_matrices), min(a.shape[-2:])
     thin = known.U[..., :count], known.S, known.Vh[..., :count, :]
-    u, s, vh = elements(bind_known("svd", (operand(a),), thin), 3)
+    u, s, vh = results_of(bind_known("svd", (operand(a),), thin))
     u, vh = as_traced(u, vh)
     if known.U.shape != u.shape:
         u = _completed(u, a, OF_SVD, known.U)
@@ -215,7 +213,7 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
     q, r = np.linalg.qr(peek(a))
     # The columns of a wide matrix beyond its first square have no part in `q`.
     node = bind_known("qr", (operand(a[..., :rows]),), (q, r[..., :rows]))
-    q, r = as_traced(*elements(node, 2))
+    q, r = as_traced(*results_of(node))
     if columns > rows:
         r = np.concatenate([r, _adjoint(q) @ a[..., rows:]], axis=-1)
     if columns < rows and mode == "complete":
@@ -264,7 +262,7 @@ def _full_rank_values(a: Array, cutoff: Any) -> Array:
 def _least_squares(a: Array, b: Array | None) -> Array:
     """`pinv(a) @ b`, or `pinv(a)`. By QR, whose gradient allows repeated singular values."""
     is_tall = a.shape[-2] >= a.shape[-1]
-    q, r = elements(bind("qr", (operand(a if is_tall else _adjoint(a)),)), 2)
+    q, r = results_of(bind("qr", (operand(a if is_tall else _adjoint(a)),)))
     if is_tall:
         return solve_matrices(r, _adjoint(q) if b is None else _adjoint(q) @ b, UPPER)
     if b is None:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from pyjdiff._numpy.dispatch import map_items
+
 
 class StandIn:
     """What it has no method for goes to `plain()`, the real thing, unless that drops a gradient."""
@@ -28,11 +30,5 @@ def holds_stand_in(value: Any) -> bool:
 
 
 def map_objects(f: Callable[[Any], Any], value: Any) -> Any:
-    """Containers in which nothing changes are returned as they are."""
-    if type(value) not in (list, tuple, dict):
-        return f(value)
-    old = value.values() if type(value) is dict else value
-    new = [map_objects(f, item) for item in old]
-    if all(a is b for a, b in zip(old, new)):
-        return value
-    return dict(zip(value, new)) if type(value) is dict else type(value)(new)
+    """`map_arrays` for leaves of any type."""
+    return map_items(map_objects, f, value) if type(value) in (list, tuple, dict) else f(value)

@@ -23,8 +23,9 @@ from pyjdiff._numpy.dispatch import (
 )
 from pyjdiff._numpy.ufunc_methods import call_method
 from pyjdiff._primitives import UFUNCS
+from pyjdiff._tracing.refusals import refuse_dtype
 from pyjdiff._tracing.session import check_plain, plain_array
-from pyjdiff._tracing.tape import CURRENT, Node, Value, bind, bind_known, cast, guard, refuse_dtype
+from pyjdiff._tracing.tape import CURRENT, Node, Value, bind, bind_known, cast, guard
 from pyjdiff._tracing.tracer import Tracer, kind_of, node_of, peek, wrap
 
 _OPS = {ufunc: op for op, ufunc in UFUNCS.items()}

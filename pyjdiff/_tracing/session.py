@@ -1,6 +1,6 @@
 """Starting and ending a trace, and passing trees into and out of it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,8 +13,9 @@ from pyjdiff._ir import DTYPES, ArrayType, Type
 from pyjdiff._structure import Structure, flatten, unflatten
 from pyjdiff._tracing.memory import owner_of
 from pyjdiff._tracing.promotion import check_promotions, settle_writes
-from pyjdiff._tracing.tape import CURRENT, Tape, Value, bind, refuse, refuse_dtype
-from pyjdiff._tracing.tracer import Tracer, is_live, lift, node_of, peek
+from pyjdiff._tracing.refusals import refuse_dtype
+from pyjdiff._tracing.tape import CURRENT, Tape, Value, bind, refuse, value_of
+from pyjdiff._tracing.tracer import ARRAY, Kind, Tracer, is_live, lift, node_of, peek, wrap
 
 _PLAIN_ARRAYS = (np.ndarray, np.memmap)
 
@@ -111,6 +112,12 @@ def unpack(structure: Structure, value: Value) -> Iterator[Value]:
     else:
         for index, child in enumerate(structure[2]):
             yield from unpack(child, bind("getindex", (value,), index))
+
+
+def results_of(packed: Value, kinds: Sequence[Kind] = ()) -> Iterator[Any]:
+    """The elements of a tuple, for the user's code. Without `kinds`, all are arrays."""
+    kinds = kinds or [ARRAY] * len(value_of(packed))
+    return (wrap(bind("getindex", (packed,), i), kind) for i, kind in enumerate(kinds))
 
 
 def leaves_of(type_: Type, value: Value) -> list[Value]:

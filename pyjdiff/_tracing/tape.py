@@ -7,20 +7,29 @@ program; so a value that leaves an inner function is still a traced value of the
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyjdiff._errors import DifferentiationError, explain
+from pyjdiff._errors import DifferentiationError
 from pyjdiff._ir import DTYPES, IR, NOTHING, ArrayType, Statement, type_of
 from pyjdiff._limits import MAX_TRACE_LENGTH
 from pyjdiff._primitives import IN_PLACE, PRIMITIVES
 from pyjdiff._source import user_source
+from pyjdiff._tracing.current import CURRENT as CURRENT
 from pyjdiff._tracing.memory import has_poison, owner_of, same_bits
+from pyjdiff._tracing.refusals import refuse as refuse
+from pyjdiff._tracing.refusals import (
+    refuse_dtype,
+    refuse_foreign,
+    refuse_length,
+    refuse_mapped,
+    refuse_stale_read,
+    refuse_stored_member,
+)
 
 #: Constants up to this many bytes are shared by value; larger ones by identity.
 _SMALL_CONSTANT = 128
@@ -160,7 +169,7 @@ class Tape:
                 regions &= self.mapped_regions
         self.statements.append(_build(Statement, (op, tuple(args), params, type_, user_source())))
         if (length := len(self.statements)) > MAX_TRACE_LENGTH:
-            refuse_length()
+            refuse_length(MAX_TRACE_LENGTH)
         return Node(self, length - 1, value, regions)
 
     def read(self, value: Value) -> Node:
@@ -279,13 +288,6 @@ def _is_plain_number(number: float | complex) -> bool:
     return number == number and (number != 0 or math.copysign(1, number) > 0)
 
 
-class _Current(threading.local):
-    tape: Tape | None = None
-
-
-CURRENT = _Current()
-
-
 def value_of(value: Value) -> Any:
     if type(value) is Node:
         return value.value
@@ -370,61 +372,4 @@ class GiveUp(BaseException):
 
 def check_not_mapped(value: Value) -> None:
     if type(value) is Node and value.is_mapped:
-        refuse(
-            "This value stands for many: the members of a vmap, the steps of a loop, or any value "
-            "of its shape. So Python cannot branch on it, take a size from it, or pass it to a "
-            "function without a rule.",
-            "Branch with pjd.cond or np.where, and loop with pjd.while_loop.",
-        )
-
-
-def refuse(cause: str, way_out: str) -> NoReturn:
-    error = DifferentiationError(explain(cause, way_out))
-    if CURRENT.tape is not None and CURRENT.tape.refusal is None:
-        CURRENT.tape.refusal = error
-    raise error
-
-
-def refuse_dtype(dtype: np.dtype[Any]) -> NoReturn:
-    refuse(
-        f"A traced value cannot have the dtype {dtype}.",
-        "Compute in float32, float64, complex64 or complex128.",
-    )
-
-
-def refuse_length() -> NoReturn:
-    refuse(
-        f"The trace has reached its limit of {MAX_TRACE_LENGTH:,} operations.",
-        "Write the long loop with pjd.scan or pjd.while_loop, or work on whole arrays.",
-    )
-
-
-def refuse_foreign() -> NoReturn:
-    refuse(
-        "A traced value is used outside the trace that made it, such as in another thread.",
-        "Pass it as an argument, and compute with it in the thread that called the function.",
-    )
-
-
-def refuse_stored_member() -> NoReturn:
-    refuse(
-        "A value from inside vmap, scan, cond, while_loop, custom_vjp or a call from Julia is used "
-        "after it, but holds only what the function computed while it was traced.",
-        "Return it from that function.",
-    )
-
-
-def refuse_outside_write() -> NoReturn:
-    refuse(
-        "The function given to scan, cond, while_loop, custom_vjp or Julia writes into an array "
-        "that outlives it.",
-        "Write into a copy and return that; in a loop, make the array part of the carry.",
-    )
-
-
-def refuse_stale_read() -> NoReturn:
-    refuse(
-        "An array that holds traced values was read by code that pyjdiff cannot see into "
-        "(a library, or a function that one calls back).",
-        "Make that array from a traced one, such as `0 * x`, or build it with np.stack.",
-    )
+        refuse_mapped()

@@ -13,16 +13,8 @@ import numpy as np
 
 from pyjdiff._devices.mirrors import mirrored
 from pyjdiff._tracing.memory import POISON, owner_of
-from pyjdiff._tracing.tape import (
-    CURRENT,
-    Node,
-    Value,
-    bind,
-    refuse,
-    refuse_outside_write,
-    refuse_stored_member,
-    specialise,
-)
+from pyjdiff._tracing.refusals import refuse_outside_write, refuse_stored_member
+from pyjdiff._tracing.tape import CURRENT, Node, Value, bind, refuse, specialise
 from pyjdiff._tracing.views import Step, read_through, untraced, write_through
 
 
