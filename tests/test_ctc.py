@@ -113,6 +113,14 @@ def test_a_label_that_is_too_long_spoils_only_its_own_sequence(mode):
     assert caught[0].filename == __file__
 
 
+def test_each_call_warns_once_of_a_label_that_is_too_long(mode):
+    gradient = mode(pjd.value_and_grad(total))
+    with pytest.warns(RuntimeWarning, match="too long for its input") as caught:
+        for _ in range(3):
+            gradient(LOGITS, LABELS, TOO_FEW_FRAMES, SYMBOLS)
+    assert len(caught) == 3
+
+
 def test_other_transforms():
     assert_transforms_agree(lambda x: ctc_loss(x, LABELS, FRAMES, SYMBOLS), LOGITS)
     each = pjd.vmap(pjd.grad(ctc_loss), (1, 0, 0, 0), 1)(LOGITS, LABELS, FRAMES, SYMBOLS)
