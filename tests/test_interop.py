@@ -99,6 +99,14 @@ def test_a_plain_function_sees_its_state_change():
         assert in_torch(torch.tensor(2.0)) == 4 * scale[0] == in_jax(2.0)
 
 
+def test_a_numpy_argument_may_be_reused_before_the_gradient(mode):
+    f, batch = mode(lambda w, batch: np.sum(w * batch)), np.ones(3, "f4")
+    w = torch.zeros(3, requires_grad=True)
+    loss, (_, pullback) = to_torch(f)(w, batch), jax.vjp(lambda w: to_jax(f)(w, batch), 0 * batch)
+    batch[:] = 5
+    close([torch.autograd.grad(loss, w), pullback(1.0)], [np.ones(3, "f4")] * 2)
+
+
 def test_jax_transforms(mode):
     def derivatives(f):
         def loss(a, x):

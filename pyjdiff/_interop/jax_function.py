@@ -15,7 +15,7 @@ from pyjdiff._tracing.session import is_float
 
 
 def call(f: Callable[..., Any], repeat: Callable[..., Any], arguments: Any) -> Any:
-    arrays, rest = split_arguments(arguments, lambda leaf: isinstance(leaf, jax.Array))
+    arrays, rest = split_arguments(arguments, lambda leaf: isinstance(leaf, jax.Array), _is_traced)
     operation = Operation(f, repeat, rest)
     outputs = _apply(operation, arrays, None)
     return unflatten(operation.structure, iter(outputs))
@@ -37,7 +37,7 @@ def _apply(operation: Operation, arrays: Sequence[Any], like: Sequence[Any] | No
         values, wanted = residuals
         pullback = operation.pullback(len(values), list(wanted))
         # JAX's cotangents and gradients are the conjugates of ours.
-        seeds = [_dense(seed).conj() for seed in cotangents if is_float(seed)]
+        seeds = [jax.numpy.conj(_dense(seed)) for seed in cotangents if is_float(seed)]
         gradients = _apply(pullback, [*values, *seeds], [values[i] for i in wanted])
         by_position = {i: gradient.conj() for i, gradient in zip(wanted, gradients)}
         return tuple(map(by_position.get, range(len(values))))

@@ -25,11 +25,18 @@ class _Slot:
     """In the tree of the arguments, where the next array goes."""
 
 
-def split_arguments(arguments: Any, is_array: Callable[[Any], bool]) -> tuple[list[Any], Any]:
-    """The framework's arrays in the tree `arguments`, and that tree without them."""
+def split_arguments(
+    arguments: Any, is_array: Function, runs_later: Function
+) -> tuple[list[Any], Any]:
+    """The framework's arrays in the tree `arguments`, and that tree without them.
+
+    If `runs_later(arrays)`, it has copies of NumPy's arrays, which the caller may reuse by then.
+    """
     leaves, structure = flatten(arguments)
-    rest = unflatten(structure, (_Slot if is_array(leaf) else leaf for leaf in leaves))
-    return list(filter(is_array, leaves)), rest
+    arrays = list(filter(is_array, leaves))
+    if runs_later(arrays):
+        leaves = [x.copy(order="K") if isinstance(x, np.ndarray) else x for x in leaves]
+    return arrays, unflatten(structure, (_Slot if is_array(leaf) else leaf for leaf in leaves))
 
 
 def _call(f: Function, wanted: tuple[Positions, ...], rest: Any, arrays: Sequence[Any]) -> Any:

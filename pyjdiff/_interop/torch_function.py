@@ -13,15 +13,18 @@ from pyjdiff._structure import unflatten
 
 
 def call(f: Callable[..., Any], repeat: Callable[..., Any], arguments: Any) -> Any:
-    tensors, rest = split_arguments(arguments, torch.is_tensor)
+    tensors, rest = split_arguments(arguments, torch.is_tensor, _wanted)
     operation = Operation(f, repeat, rest)
     outputs = _apply(operation, tensors)
     return unflatten(operation.structure, iter(outputs))
 
 
+def _wanted(tensors: list[Any]) -> tuple[int, ...]:
+    return tuple(i for i, x in enumerate(tensors) if x.requires_grad and torch.is_grad_enabled())
+
+
 def _apply(operation: Operation, tensors: list[Any]) -> tuple[Any, ...]:
-    wanted = tuple(i for i, x in enumerate(tensors) if x.requires_grad and torch.is_grad_enabled())
-    return _Function.apply(_Call(operation, wanted), *tensors)
+    return _Function.apply(_Call(operation, _wanted(tensors)), *tensors)
 
 
 @dataclasses.dataclass
