@@ -1,3 +1,5 @@
+"""pyjdiff's exceptions, and the form of its messages."""
+
 from pyjdiff._source import describe, user_source
 
 

@@ -5,6 +5,7 @@ import signal
 import time
 
 import dask
+import distributed_overhead
 import numpy as np
 import psutil
 import pytest
@@ -74,6 +75,11 @@ def test_shards_stay_and_each_worker_traces_once_for_each_shape(client, tmp_path
     assert dict(client.who_has(futures)) == homes
     tracers = (tmp_path / "traces").read_text().split()
     assert len(tracers) == len(set(tracers)) == len(client.nthreads())
+
+
+def test_the_benchmark_checks_the_gradient_and_times_both_sides(client):
+    alone, shared = distributed_overhead.measure(client, workers=2, rows=3, columns=2, rounds=1)
+    assert alone > 0 and shared > 0
 
 
 def test_errors(client):

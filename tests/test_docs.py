@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PATH = r"(?<![\w/])(?:benchmarks|examples|tests|julia)/[\w./-]*\w\b(?!\*)"
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,30 @@ def test_page(page):
     test = doctest.DocTestParser().get_doctest("\n".join(blocks), {}, page.name, str(page), 0)
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     assert doctest.DocTestRunner(optionflags=flags).run(test).failed == 0
+
+
+def headings_of(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_links_and_commands_lead_to_what_exists():
+    for page in PAGES:
+        text = page.read_text()
+        prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+        for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([^)]*))?\)", prose):
+            target = page.parent / name if name else page
+            assert target.exists() and anchor in {"", *headings_of(target)}, (page, name, anchor)
+        for path in re.findall(PATH, text):
+            assert (ROOT / path).exists(), (page, path)
+
+
+def test_the_julia_blocks_are_quoted_from_the_rules():
+    """`tests/julia/docs.jl` runs those that are typed at a prompt."""
+    rules = "".join(path.read_text() for path in (ROOT / "julia" / "rules").glob("*.jl"))
+    manual = "".join(page.read_text() for page in PAGES)
+    blocks = re.findall(r"```julia\n(.*?)```", manual, re.DOTALL)
+    assert blocks and all(block in rules for block in blocks)
 
 
 def output_of(script, *arguments):
