@@ -15,6 +15,7 @@ from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._executable import bind_blank, bind_subprogram
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import IR, TupleType, leaf_types
+from pyjdiff._labels import check_unlabelled
 from pyjdiff._nans import DEBUGGING
 from pyjdiff._numpy.creation import operand
 from pyjdiff._structure import (
@@ -87,6 +88,7 @@ def _trace(
         values = map(_own_value, leaves)
         operands = [pack(child, values) for child in structure[2]]
         if not outermost:
+            check_unlabelled(leaves, "A differentiated argument")
             operands = [tape.detached(tape.read(value)) for value in operands]
             args, kwargs = tuple(map(_shielded, args)), {k: _shielded(v) for k, v in kwargs.items()}
         with tape.region(operands) as region:

@@ -3,11 +3,16 @@
 import functools
 import hashlib
 import pickle
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from pyjdiff._tracing.tape import refuse
+from pyjdiff._tracing.tracer import is_live, view_of
+
+#: By the id of a live tracer: itself, and an object with its labels.
+LABELS: dict[int, tuple[Any, Any]] = {}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -23,6 +28,34 @@ def is_labelled(value: Any) -> bool:
 
 def is_data_array(value: Any) -> bool:
     return "DataArray" in _library_classes(type(value))  # type: ignore[arg-type]
+
+
+def has_labels(value: Any) -> bool:
+    return id(value) in LABELS or is_labelled(value)
+
+
+def attach_labels(tracer: Any, like: Any) -> Any:
+    LABELS[id(tracer)] = tracer, like
+    tracer._node.tape.on_close.append(functools.partial(LABELS.pop, id(tracer)))
+    return tracer
+
+
+def keeping_labels(original: Any, copy: Any) -> Any:
+    """A new tracer that takes the place of `original`."""
+    is_kept = id(original) in LABELS and is_live(copy)
+    return attach_labels(copy, LABELS[id(original)][1]) if is_kept else copy
+
+
+def without_labels(value: Any) -> Any:
+    return view_of(value, ()) if id(value) in LABELS else value
+
+
+def check_unlabelled(leaves: Iterable[Any], role: str) -> None:
+    if any(map(has_labels, leaves)):
+        refuse(
+            f"{role} is an object of pandas or xarray, and would lose its labels.",
+            "Convert it with .to_numpy(), after which std, sum and indexing are NumPy's.",
+        )
 
 
 def digest(value: Any) -> bytes | None:

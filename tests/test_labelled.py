@@ -1,5 +1,10 @@
 """pandas and xarray objects as constant data. The oracle is the same code without a trace."""
 
+import copy
+import functools
+import math
+import operator
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,6 +21,12 @@ GAPPY = Y.where(Y.index != 3)
 GROUPS = pd.Series([0, 2, 1, 1, 0], X.index)
 FIELD = xr.DataArray(RNG.normal(size=(3, 3)), {"t": [10, 20, 30], "x": [1, 2, 3]}, ("t", "x"))
 TIMES = xr.DataArray([1.0, 2.0, 4.0], {"t": [10, 20, 30]}, "t")
+
+
+def with_rule(f):
+    custom = pjd.custom_vjp(f)
+    custom.defvjp(lambda x: (f(x), None), lambda *_: (None,))
+    return custom
 
 
 def accumulating(w):
@@ -56,6 +67,28 @@ def accumulating(w):
         lambda w: np.cumprod(GAPPY * w[0]).std() + np.transpose(X * w).std().sum(),
         lambda w: pjd.scan(lambda c, y: (c * w[0] + y, None), w[1], Y)[0],
         accumulating,
+        lambda w: (r := X @ w).sum() * pjd.stop_gradient(r * 0 + Y).std(),
+        lambda w: pjd.cond(w[0] > 0, lambda r: r.std(), lambda r: r[0], X @ w),
+        lambda w: pjd.grad(lambda a, r: a * r.std())(w[0], X @ w),
+        lambda w: (
+            sum(w[i] * X[c] for i, c in enumerate(X * w)).std()
+            + sum([w[0], Y, w[1]]).std()
+            + math.prod([X @ w, Y]).std()
+            + functools.reduce(operator.sub, [Y, w[0], X @ w])[0]
+        ),
+        lambda w: (
+            pow(r := X @ w, 2).std()
+            + copy.copy(r)[0] * copy.deepcopy(r)[1] * (4 in r)
+            + (round(r, 1) + divmod(r, 2)[1]).std()
+            + sum(row.sel(x=2) for row in FIELD * w)
+        ),
+        lambda w: (
+            np.maximum.accumulate(r := X @ w).std()
+            + np.take(r, [0, 2], axis=0).std()
+            + np.asarray(r).std()
+            + np.diff(r).std()
+            + pjd.nn.Dropout()({}, r).std()
+        ),
         lambda w: (
             ((FIELD - w[0] * TIMES) ** 2).mean().values + (TIMES * w * FIELD.T).sel(x=2).std()
         ),
@@ -84,6 +117,16 @@ def test_value_and_gradient_are_those_of_the_plain_code(f, mode):
         (lambda w: (X @ w).loc[lambda r: r > 0].sum(), "function"),
         (lambda w: (X @ w).sum(min_count=9), "Series.sum in this form"),
         (lambda w: (w * TIMES)["t"].sum() * w[0], "selection"),
+        (lambda w: np.sum(GAPPY * w[0], dtype=None), "numpy.sum of a labelled array"),
+        (lambda w: pjd.scan(lambda c, _: (c / c.std(), None), X @ w, Y)[0][0], "carry of a loop"),
+        (lambda w: pjd.grad(lambda r: r.std())(X @ w)[0], "differentiated argument"),
+        (lambda w: pjd.vmap(lambda a: pjd.cond(a > 0, abs, abs, Y * a)[0])(w)[0], "result of cond"),
+        (lambda w: with_rule(lambda r: r.std())(X @ w), "An argument of"),
+        (lambda w: with_rule(lambda w: X @ w)(w).std(), "The result of"),
+        (lambda w: (X @ w).clip(GAPPY).sum(), "missing bound"),
+        (lambda w: np.clip(X @ w, np.nan, 1).sum(), "missing bound"),
+        (lambda w: next(reversed(X @ w)), "reversed"),
+        (lambda w: operator.setitem(X * w, "new", Y), "Adding a label"),
         (lambda w: Y.mul(w[0]).sum(), "plain value"),
     ],
 )

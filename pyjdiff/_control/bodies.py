@@ -14,6 +14,7 @@ from pyjdiff._devices.arrays import is_device_array
 from pyjdiff._errors import explain, name_of
 from pyjdiff._host.functions import HOST_PRIMITIVES
 from pyjdiff._ir import IR, NOTHING, ArrayType, Statement, TupleType, Type, leaf_types
+from pyjdiff._labels import keeping_labels
 from pyjdiff._structure import Structure, flatten, matches, paths, sketch, unflatten
 from pyjdiff._tracing.promotion import check_promotions
 from pyjdiff._tracing.refusals import refuse_outside_write
@@ -245,5 +246,5 @@ def unshared(tree: Any) -> Any:
 
 def _copied(leaf: Any) -> Any:
     if type(leaf) is Tracer:
-        return wrap(node_of(leaf)) if leaf._kind is ARRAY else leaf
+        return keeping_labels(leaf, wrap(node_of(leaf))) if leaf._kind is ARRAY else leaf
     return leaf.copy(order="K") if type(leaf) is np.ndarray or is_device_array(leaf) else leaf

@@ -20,8 +20,9 @@ from pyjdiff._control.unreached import bind_traced
 from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import check_callable, explain, name_of
 from pyjdiff._intercept.callees import intercept
+from pyjdiff._labels import check_unlabelled
 from pyjdiff._numpy.creation import operand
-from pyjdiff._structure import unflatten
+from pyjdiff._structure import flatten, unflatten
 from pyjdiff._tracing.session import is_numeric, results_of
 from pyjdiff._tracing.tape import Node, Value, cast, specialise, value_of
 from pyjdiff._tracing.tracer import PYTHON_NUMBER, lift, peek
@@ -61,7 +62,11 @@ def cond(p: Any, on_true: Function, on_false: Function, *args: Any) -> Any:
     tape = chosen.tape
 
     def trace(branch: Function) -> Body:
-        run = functools.wraps(branch, updated=())(lambda _: call(branch))
+        @functools.wraps(branch, updated=())
+        def run(_: Any) -> Any:
+            check_unlabelled(flatten(result := call(branch))[0], "The result of cond")
+            return result
+
         return trace_body(tape, run, (), (), "cond")
 
     what = f"The branch {name_of(other)} of cond"

@@ -18,6 +18,7 @@ from pyjdiff._host.black_boxes import call_black_box, call_linear_black_box, tra
 from pyjdiff._host.templates import returning
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import IR, NOTHING, ZERO, ArrayType, TupleType, type_of
+from pyjdiff._labels import check_unlabelled
 from pyjdiff._numpy.creation import operand
 from pyjdiff._structure import Structure, flatten, paths, same_container, sketch, unflatten
 from pyjdiff._tracing.session import is_float, output_value, replace_tracers, results_of
@@ -135,6 +136,7 @@ class _Call:
         with tape.region(self.nodes, differentiated=False) as region:
             result, residuals = self._forward(fwd, region.inputs)
             leaves, structure = flatten(result)
+            check_unlabelled(leaves, f"The result of {name_of(fwd)}")
             results = [tape.detached(tape.read(output_value(fwd, leaf))) for leaf in leaves]
             kinds = [kind_of(lift(leaf)) for leaf in leaves]
             if any(node.is_differentiated for node in region.captures.values()):
@@ -178,6 +180,7 @@ class _Call:
     def _forward(self, fwd: Function, inputs: list[Node]) -> Any:
         """`fwd` on values hidden from the innermost derivative, which the rule serves."""
         innermost, leaves = 1 << (self.levels.bit_length() - 1), list(self.leaves)
+        check_unlabelled([leaves[i] for i in self.traced], f"An argument of {self.name}")
         for i, node in zip(self.traced, inputs):
             node.regions &= ~innermost
             leaves[i] = wrap(node, kind_of(leaves[i]))

@@ -24,7 +24,7 @@ from pyjdiff._devices.following import follows_devices
 from pyjdiff._errors import DifferentiationError, GuardFailed, check_callable, explain, name_of
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import ArrayType, TupleType
-from pyjdiff._labels import is_labelled
+from pyjdiff._labels import check_unlabelled, is_labelled
 from pyjdiff._structure import Structure, flatten, paths, unflatten
 from pyjdiff._tracing.session import (
     check_plain,
@@ -60,6 +60,11 @@ def _arrays_of(tape: Tape, tree: Any, name: str) -> _Arrays:
             raise TypeError(explain(cause, "Close over what is not an array or a number."))
     nodes = [tape.detached(tape.read(leaf_value(leaf))) for leaf in leaves]
     return _Arrays(nodes, list(map(kind_of, leaves)), structure)
+
+
+def _carry_of(tape: Tape, init: Any) -> _Arrays:
+    check_unlabelled(flatten(init)[0], "The carry of a loop")
+    return _arrays_of(tape, init, "init")
 
 
 def _trace_step(
@@ -128,7 +133,7 @@ def scan(
     """
     check_callable(f, "scan")
     with current_or_new_tape((init, xs)) as (tape, outermost):
-        carry, sequences = _arrays_of(tape, init, "init"), _arrays_of(tape, xs, "xs")
+        carry, sequences = _carry_of(tape, init), _arrays_of(tape, xs, "xs")
         steps, reverse = _step_count(sequences, length), bool(reverse)
 
         @functools.wraps(f, updated=())
@@ -162,7 +167,7 @@ def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
     check_callable(test, "while_loop")
     check_callable(body, "while_loop")
     with current_or_new_tape(init) as (tape, outermost):
-        result = _while_loop(tape, test, body, _arrays_of(tape, init, "init"))
+        result = _while_loop(tape, test, body, _carry_of(tape, init))
         return plain_results(result) if outermost else result
 
 

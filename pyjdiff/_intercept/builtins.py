@@ -3,6 +3,8 @@
 import copy
 import functools
 import json
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +13,11 @@ import numpy as np
 from pyjdiff._devices.twins import passes_for
 from pyjdiff._intercept.functions import hooked, is_users
 from pyjdiff._intercept.hooks import attribute, iterable, operand
+from pyjdiff._intercept.labelled_calls import fold
 from pyjdiff._intercept.objects import class_member, hidden_arrays
 from pyjdiff._intercept.text import check_parsed
-from pyjdiff._numpy.dispatch import lift_all, map_tracers
+from pyjdiff._labels import LABELS
+from pyjdiff._numpy.dispatch import lift_all, map_tracers, refuse_function
 from pyjdiff._numpy.python_numbers import MATH, to_float
 from pyjdiff._tracing.tape import CURRENT
 from pyjdiff._tracing.tracer import lift, peek, value_for_text
@@ -39,6 +43,12 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 def _iter(values: Any, *sentinel: Any) -> Any:
     items = iterable(values)  # also for a function, which may draw or run without hooks
     return iter(values, *sentinel) if sentinel else iter(items)
+
+
+def _reversed(values: Any) -> Any:
+    if id(values) in LABELS:
+        refuse_function("reversed of a labelled array")
+    return iter(iterable(values[::-1])) if type(values) is np.ndarray else reversed(values)
 
 
 def _getattr(value: Any, name: str, *default: Any) -> Any:
@@ -71,11 +81,12 @@ _STAND_INS: dict[Any, Function] = {
     json.dumps: _showing(json.dumps),
     isinstance: lambda value, kinds: isinstance(peek(value), kinds) or passes_for(value, kinds),
     hasattr: lambda value, name: hasattr(attribute(peek(value)), name),
-    sum: lambda values, /, start=0: sum(_items(values), lift(start)),
+    sum: lambda values, /, start=0: fold(sum, operator.add, _items(values), lift(start)),
+    math.prod: lambda values, /, start=1: fold(math.prod, operator.mul, _items(values), start),
     any: lambda values: any(_items(values)),
     all: lambda values: all(_items(values)),
     iter: _iter,
-    reversed: lambda v: iter(iterable(v[::-1])) if type(v) is np.ndarray else reversed(v),
+    reversed: _reversed,
     enumerate: lambda values, start=0: enumerate(iterable(values), start),
     zip: lambda *columns, **options: zip(*map(iterable, columns), **options),
 }

@@ -18,6 +18,7 @@ from pyjdiff._errors import name_of
 from pyjdiff._intercept import (
     builtins,
     labelled,
+    labelled_calls,
     logged,
     randomness,
     sampling,
@@ -29,7 +30,7 @@ from pyjdiff._intercept.hooks import HOOKS
 from pyjdiff._intercept.objects import class_member, hidden_arrays, replacement
 from pyjdiff._intercept.rewriting import install_hooks
 from pyjdiff._intercept.watching import call_watched, notice
-from pyjdiff._labels import is_labelled
+from pyjdiff._labels import LABELS, is_labelled
 from pyjdiff._numpy import dispatch, iteration, polynomials, stand_ins
 from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.shortcuts import SHORTCUTS
@@ -61,7 +62,7 @@ def intercept(f: Any) -> Any:
     tape = CURRENT.tape
     if tape is None or not callable(f):
         return f
-    if id(f) in SHORTCUTS and not labelled.LABELS:
+    if id(f) in SHORTCUTS and not LABELS:
         return functools.partial(_call_common, tape, f)
     kind = type(f)
     if kind is FunctionType:
@@ -78,6 +79,8 @@ def intercept(f: Any) -> Any:
         return MethodType(hooked(call), f)
     elif call is vars(type)["__call__"] and is_users(f.__init__):
         return functools.partial(_construct, f)
+    if id(f) in labelled_calls.OPERATORS and "pandas" in sys.modules:
+        return functools.partial(labelled_calls.call_operator, f, _intercept_library(tape, f))
     return _intercept_library(tape, f)
 
 
@@ -180,8 +183,6 @@ def _default_rng(seed: Any = None) -> Any:
 
 def _call_special(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     _note_arguments(None, args, kwargs)
-    if f is abs and labelled.meet(args):
-        return labelled.call_library(f, args, kwargs)
     return special_methods.calling(f, *map(lift, args), **kwargs)
 
 
@@ -218,7 +219,11 @@ def _note_arguments(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> No
 
 def _call_numpy(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     _note_arguments(f, args, kwargs)
-    call = labelled.call_library if labelled.meet((*args, *kwargs.values())) else dispatch.dispatch
+    call = (
+        labelled_calls.call_library
+        if labelled.meet((*args, *kwargs.values()))
+        else dispatch.dispatch
+    )
     result = call(f, tuple(map(hooked, args)), _hooked_values(kwargs))
     if type(result) is str and dispatch.holds_tracer(shown := dispatch.lift_all(args)):
         dispatch.map_tracers(value_for_text, shown)  # np.array2string and its kin
@@ -245,10 +250,12 @@ def _is_solver(f: Any) -> bool:
 def _call_ufunc(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(f, np.ufunc):
         _note_arguments(f, args, kwargs)
+        if labelled.meet(args):
+            return labelled_calls.call_library(f, args, kwargs)
         return call_ufunc(f.__self__, f.__name__, *args, **kwargs)
     _note_arguments(f, (), {"out": args[f.nin :]} if len(args) > f.nin else kwargs)
     if labelled.meet(args):
-        return labelled.call_library(f, args, kwargs)
+        return labelled_calls.call_library(f, args, kwargs)
     return call_ufunc(f, "__call__", *args, **kwargs)
 
 

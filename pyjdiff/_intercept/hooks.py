@@ -8,8 +8,8 @@ from numpy.random import BitGenerator
 from pyjdiff._devices.mirrors import mirrored
 from pyjdiff._intercept import labelled, logged, operands, special_methods
 from pyjdiff._intercept.draws import forbid_replay
-from pyjdiff._intercept.labelled import LABELS
 from pyjdiff._intercept.watching import notice, notice_owner
+from pyjdiff._labels import LABELS
 from pyjdiff._numpy.dispatch import holds_tracer, lift_all
 from pyjdiff._tracing.tape import CURRENT
 from pyjdiff._tracing.tracer import Tracer, lift
@@ -28,6 +28,8 @@ def consumed(value: Any) -> Any:
 
 
 def iterable(values: Any) -> Any:
+    if LABELS and id(values) in LABELS:
+        return iter(labelled.Operand(values))
     return operands.iterable(notice(values))
 
 
@@ -88,6 +90,8 @@ def comparison(pair: Pair) -> Pair:
 
 
 def membership(pair: Pair) -> Pair:
+    if LABELS and id(pair[1]) in LABELS:
+        return labelled.Operand(pair[1]), pair[0]
     container, item = operands.binary((notice(pair[0]), notice(pair[1])))
     return special_methods.as_operand(container), item
 

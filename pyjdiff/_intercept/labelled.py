@@ -15,48 +15,46 @@ import numpy as np
 
 from pyjdiff._intercept import operands
 from pyjdiff._labels import (
+    LABELS,
     aligned,
+    attach_labels,
     check_same,
+    has_labels,
     is_data_array,
     is_labelled,
     reduced_axes,
     with_values,
 )
 from pyjdiff._numpy.creation import as_array
-from pyjdiff._numpy.dispatch import dispatch, holds_tracer, lift_all, refuse_function
-from pyjdiff._numpy.ufuncs import call_ufunc
+from pyjdiff._numpy.dispatch import (
+    holds_tracer,
+    lift_all,
+    refuse_function,
+)
 from pyjdiff._tracing.tracer import Tracer, freeze, is_live, lift, peek, view_of
 
 Function = Callable[..., Any]
 
-#: By the id of a live tracer: itself, and an object with its labels.
-LABELS: dict[int, tuple[Any, Any]] = {}
-
 _COMMON = frozenset((Tracer, np.ndarray, np.float64, float, int, tuple, list))
 _OPERANDS = (Tracer, np.ndarray, np.generic, float, int, complex, list)
-_REDUCTIONS = "sum prod mean std var min max median".split()
-_RUNNING = ("cumsum", "cumprod")
-#: NumPy hands these to the method of that name.
-_DELEGATED = {id(getattr(np, name)): name for name in (*_REDUCTIONS[:-1], *_RUNNING)}
-_DELEGATED |= {id(np.amin): "min", id(np.amax): "max"}
-_ELEMENTWISE = frozenset(map(id, (np.clip, np.round, np.around, abs)))
+REDUCTIONS = "sum prod mean std var min max median".split()
+RUNNING = ("cumsum", "cumprod")
+ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
+COMPARISONS = "lt le eq ne gt ge".split()
+SIGNS = "neg pos invert abs".split()
 #: Methods that only move elements about.
 _SELECTORS = frozenset("isel sel transpose squeeze head tail".split())
 _DESCRIPTIONS = frozenset("shape ndim size dtype index columns name dims coords sizes".split())
-
-
-def _has_labels(value: Any) -> bool:
-    return id(value) in LABELS or is_labelled(value)
 
 
 def meet(values: Sequence[Any]) -> bool:
     """Whether there are both labels and tracers among `values`."""
     if not LABELS and _COMMON.issuperset(map(type, values)):
         return False
-    return any(map(_has_labels, values)) and holds_tracer(lift_all(values))
+    return any(map(has_labels, values)) and holds_tracer(lift_all(values))
 
 
-def _plain(value: Any) -> Any:
+def untraced(value: Any) -> Any:
     """What `value` would be without the trace."""
     if id(value) in LABELS:
         return with_values(LABELS[id(value)][1], np.array(peek(value)))
@@ -64,7 +62,7 @@ def _plain(value: Any) -> Any:
 
 
 def _frozen(value: Any, consumer: str) -> Any:
-    """`_plain` for a value that will be used, and so must carry no gradient."""
+    """`untraced` for a value that will be used, and so must carry no gradient."""
     if callable(value):
         refuse_function(f"{consumer} that is a function")
     if type(value) is tuple:
@@ -73,57 +71,54 @@ def _frozen(value: Any, consumer: str) -> Any:
     return with_values(LABELS[id(value)][1], np.array(plain)) if id(value) in LABELS else plain
 
 
-def _positional(value: Any) -> Any:
+def by_position(value: Any) -> Any:
     return np.asarray(value) if is_labelled(value) else lift(value)
 
 
-def _like(expected: Any, result: Any) -> Any:
+def labelled_like(expected: Any, result: Any) -> Any:
     """`result`, with the labels of `expected` if that has any."""
     if not is_labelled(expected):
         return result
     if not is_live(result):
         return with_values(expected, np.asarray(result))
-    result = view_of(as_array(result), ())  # an object of its own
-    LABELS[id(result)] = result, expected
-    result._node.tape.on_close.append(functools.partial(LABELS.pop, id(result)))
-    return result
+    return attach_labels(view_of(as_array(result), ()), expected)  # an object of its own
 
 
 def _laid_out(x: Any, result: Any) -> Any:
     labels = LABELS[id(x)][1] if id(x) in LABELS else x
-    return aligned(_positional(x), labels, result) if is_labelled(labels) else lift(x)
+    return aligned(by_position(x), labels, result) if is_labelled(labels) else lift(x)
 
 
-def _elementwise(f: Function, /, *args: Any, **kwargs: Any) -> Any:
-    expected = f(*map(_plain, args), **{name: _plain(x) for name, x in kwargs.items()})
+def elementwise(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    expected = f(*map(untraced, args), **{name: untraced(x) for name, x in kwargs.items()})
     options = {name: _laid_out(x, expected) for name, x in kwargs.items()}
-    return _like(expected, f(*[_laid_out(x, expected) for x in args], **options))
+    return labelled_like(expected, f(*[_laid_out(x, expected) for x in args], **options))
 
 
 def product(left: Any, right: Any) -> Any:
-    a, b = _plain(left), _plain(right)
+    a, b = untraced(left), untraced(right)
     expected = a @ b
     if is_data_array(expected):  # over the dimensions that they share
-        terms = _elementwise(operator.mul, left, right)
-        return _like(expected, np.sum(terms, reduced_axes(_plain(terms), expected, None)))
+        terms = elementwise(operator.mul, left, right)
+        return labelled_like(expected, np.sum(terms, reduced_axes(untraced(terms), expected, None)))
     if is_labelled(a) and is_labelled(b):
         check_same(a.axes[-1], b.axes[0])
-    return _like(expected, _positional(left) @ _positional(right))
+    return labelled_like(expected, by_position(left) @ by_position(right))
 
 
-def _reduce(name: str, x: Any, /, *args: Any, **options: Any) -> Any:
-    plain = _plain(x)
+def reduce(name: str, x: Any, /, *args: Any, **options: Any) -> Any:
+    plain = untraced(x)
     expected = getattr(plain, name)(*args, **options)
     is_pandas, skips = not is_data_array(plain), options.get("skipna") in (None, True)
     has_rule = len(args) <= 1 and options.keys() <= {"axis", "dim", "ddof", "skipna"}
-    if not has_rule or (name in _RUNNING and plain.ndim != 1):
+    if not has_rule or (name in RUNNING and plain.ndim != 1):
         refuse_function(f"{type(plain).__name__}.{name} in this form")
     f = getattr(np, "nan" * skips + name)
-    if name in _RUNNING:
-        return _like(expected, np.where(np.isnan(x), np.nan, f(x)) if is_pandas else f(x))
+    if name in RUNNING:
+        return labelled_like(expected, np.where(np.isnan(x), np.nan, f(x)) if is_pandas else f(x))
     ddof = {"ddof": options.get("ddof", int(is_pandas))} if name in ("std", "var") else {}
     axes = reduced_axes(plain, expected, options.get("axis", next(iter(args), None)))
-    return _like(expected, f(x, axes, **ddof))
+    return labelled_like(expected, f(x, axes, **ddof))
 
 
 def _choose(x: Any, choose: Function) -> Any:
@@ -133,13 +128,20 @@ def _choose(x: Any, choose: Function) -> Any:
     positions = np.asarray(chosen)
     # Gaps and coordinates do not shift with them.
     if positions.dtype.kind != "i" or not np.array_equal(positions + 1, shifted):
-        refuse_function(f"This selection from a {type(_plain(x)).__name__}")
+        refuse_function(f"This selection from a {type(untraced(x)).__name__}")
     return chosen
 
 
-def _select(x: Any, choose: Function) -> Any:
+def select(x: Any, choose: Function) -> Any:
     chosen = _choose(x, choose)
-    return _like(chosen, np.ravel(x)[np.asarray(chosen)[()]])
+    return labelled_like(chosen, np.ravel(x)[np.asarray(chosen)[()]])
+
+
+def check_bounds(x: Any, *bounds: Any) -> None:
+    """To pandas, a missing bound is no bound."""
+    given = [np.asarray(untraced(bound)) for bound in bounds]
+    if not is_data_array(untraced(x)) and any(np.any(bound != bound) for bound in given):
+        refuse_function("clip with a missing bound")
 
 
 def _clip(x: Any, low: Any = None, high: Any = None, **named: Any) -> Any:
@@ -148,9 +150,10 @@ def _clip(x: Any, low: Any = None, high: Any = None, **named: Any) -> Any:
         named.pop("upper", named.pop("max", high)),
     )
     if named:
-        refuse_function(f"{type(_plain(x)).__name__}.clip in this form")
-    x = x if low is None else _elementwise(np.maximum, x, low)
-    return x if high is None else _elementwise(np.minimum, x, high)
+        refuse_function(f"{type(untraced(x)).__name__}.clip in this form")
+    check_bounds(x, low, high)
+    x = x if low is None else elementwise(np.maximum, x, low)
+    return x if high is None else elementwise(np.minimum, x, high)
 
 
 def _attribute(x: Any, name: str) -> Any:
@@ -159,12 +162,12 @@ def _attribute(x: Any, name: str) -> Any:
         return getattr(x, name)
     if name in _DESCRIPTIONS:
         return getattr(like, name)
-    if name in (*_REDUCTIONS, *_RUNNING):
-        return functools.partial(_reduce, name, x)
+    if name in (*REDUCTIONS, *RUNNING):
+        return functools.partial(reduce, name, x)
     if name in _SELECTORS:
-        return lambda *args, **kwargs: _select(x, operator.methodcaller(name, *args, **kwargs))
+        return lambda *args, **kwargs: select(x, operator.methodcaller(name, *args, **kwargs))
     if name == "T" or (name in getattr(like, "columns", ()) and not hasattr(type(like), name)):
-        return _select(x, operator.attrgetter(name))
+        return select(x, operator.attrgetter(name))
     match name:
         case "values" | "data":
             return view_of(x, ())
@@ -173,9 +176,9 @@ def _attribute(x: Any, name: str) -> Any:
         case "iloc" | "loc":
             return Operand(x, operator.attrgetter(name))
         case "copy":
-            return lambda: _like(like, np.copy(x))
+            return lambda: labelled_like(like, np.copy(x))
         case "abs":
-            return functools.partial(_elementwise, abs, x)
+            return functools.partial(elementwise, abs, x)
         case "clip" | "dot":
             return functools.partial(_clip if name == "clip" else product, x)
     return getattr(_frozen(x, f"{type(like).__name__}.{name}"), name)
@@ -189,16 +192,40 @@ class Operand:
 
     def __getitem__(self, key: Any) -> Any:
         key = _frozen(key, "A label")
-        return _select(self._target, lambda positions: self._indexer(positions)[key])
+        return select(self._target, lambda positions: self._indexer(positions)[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
         key, target = _frozen(key, "A label"), self._target
-        chosen = _choose(target, lambda positions: self._indexer(positions)[key])
+        try:
+            chosen = _choose(target, lambda positions: self._indexer(positions)[key])
+        except KeyError:
+            refuse_function("Adding a label to a labelled array")
         target[np.unravel_index(np.asarray(chosen), target.shape)] = _laid_out(value, chosen)
 
     def __bool__(self) -> bool:
-        bool(_plain(self._target))
+        bool(untraced(self._target))
         return bool(self._target)
+
+    def __iter__(self) -> Any:
+        like = LABELS[id(self._target)][1]
+        if is_data_array(like):
+            return (self[i] for i in range(len(like)))
+        return iter(self._target if like.ndim == 1 else like)
+
+    def __contains__(self, item: Any) -> bool:
+        like = LABELS[id(self._target)][1]
+        return item in self._target if is_data_array(like) else _frozen(item, "A label") in like
+
+    def __round__(self, *digits: Any) -> Any:
+        return elementwise(np.round, self._target, *digits)
+
+    def __divmod__(self, right: Any) -> Any:
+        return operator.floordiv(self, right), operator.mod(self, right)
+
+    def __deepcopy__(self, *_memo: Any) -> Any:
+        return _attribute(self._target, "copy")()
+
+    __copy__ = __deepcopy__
 
     def __matmul__(self, right: Any) -> Any:
         return product(self._target, right)
@@ -206,7 +233,7 @@ class Operand:
 
 def _define_operator(name: str, has_update: bool) -> None:
     def apply(self: Operand, *right: Any) -> Any:
-        return _elementwise(getattr(operator, f"__{name}__"), self._target, *right)
+        return elementwise(getattr(operator, f"__{name}__"), self._target, *right)
 
     def update(self: Operand, right: Any) -> Any:
         result = apply(self, right)
@@ -220,9 +247,9 @@ def _define_operator(name: str, has_update: bool) -> None:
         setattr(Operand, f"__i{name}__", update)
 
 
-for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():
+for _name in ARITHMETIC:
     _define_operator(_name, has_update=True)
-for _name in "lt le eq ne gt ge neg pos invert".split():
+for _name in (*COMPARISONS, *SIGNS):
     _define_operator(_name, has_update=False)
 
 
@@ -242,23 +269,3 @@ class Owner:
 def takes_over(pair: tuple[Any, Any]) -> bool:
     """Whether an operator between these is ours."""
     return meet(pair) and all(isinstance(x, _OPERANDS) or is_labelled(x) for x in pair)
-
-
-def call_library(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A function of NumPy or SciPy, for arguments in which labels and tracers `meet`."""
-    if f is np.matmul and len(args) == 2 and not kwargs:
-        return product(*args)
-    is_ufunc = isinstance(f, np.ufunc) and f.signature is None and f.nout == 1
-    if "out" not in kwargs and ((is_ufunc and len(args) == f.nin) or id(f) in _ELEMENTWISE):
-        return _elementwise(f, *args, **kwargs)
-    if (f is np.transpose or f is np.squeeze) and args and id(args[0]) in LABELS:
-        return _select(args[0], lambda positions: f(positions, *args[1:], **kwargs))
-    name = _DELEGATED.get(id(f))
-    if name and 0 < len(args) <= 2 and id(args[0]) in LABELS and kwargs.keys() <= {"axis", "ddof"}:
-        ddof = {"ddof": 0} if name in ("std", "var") else {}
-        return _reduce(name, args[0], **{"axis": (*args, None)[1]} | ddof | kwargs)
-    # Any other converts its arguments to arrays.
-    args, kwargs = tuple(map(_positional, args)), {k: _positional(x) for k, x in kwargs.items()}
-    if isinstance(f, np.ufunc):
-        return call_ufunc(f, "__call__", *args, **kwargs)
-    return dispatch(f, args, kwargs)

@@ -1,6 +1,6 @@
 """The special methods of the user's classes for truth, size, signs, order and missing attributes.
 
-As for arithmetic in `objects`, a stand-in takes the object's place for one operation, and runs
+As for arithmetic in `objects`, a proxy takes the object's place for one operation, and runs
 the hooked copy of the method.
 """
 

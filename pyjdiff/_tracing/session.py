@@ -10,6 +10,7 @@ from pyjdiff._devices.arrays import is_device_array
 from pyjdiff._devices.mirrors import mirrored
 from pyjdiff._errors import explain, name_of
 from pyjdiff._ir import DTYPES, ArrayType, Type
+from pyjdiff._labels import keeping_labels
 from pyjdiff._structure import Structure, flatten, unflatten
 from pyjdiff._tracing.memory import owner_of
 from pyjdiff._tracing.promotion import check_promotions, settle_writes
@@ -134,7 +135,8 @@ def replace_tracers(tree: Any, replace: Callable[..., Any]) -> Any:
     lifted = [lift(leaf) for leaf in leaves]
     if not any(type(leaf) is Tracer for leaf in (*leaves, *lifted)):
         return tree
-    return unflatten(structure, (replace(x) if type(x) is Tracer else x for x in lifted))
+    replaced = (keeping_labels(x, replace(x)) if type(x) is Tracer else x for x in lifted)
+    return unflatten(structure, replaced)
 
 
 def plain_results(tree: Any) -> Any:

@@ -40,6 +40,7 @@ from pyjdiff._errors import explain
 from pyjdiff._eval_shape import ShapeDtype
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._ir import Shape
+from pyjdiff._labels import without_labels
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import lift_all
 from pyjdiff.nn import _calls
@@ -68,7 +69,7 @@ def filled(shape: Shape, value: float) -> Parameter:
 
 def as_operand(x: Any) -> Array:
     """An array, a number or a nested list of them as one array, traced if any part is."""
-    return as_array(lift_all(widened_in_trace(x)))
+    return as_array(lift_all(widened_in_trace(without_labels(x))))
 
 
 def describe(x: Any) -> Any:
