@@ -63,7 +63,7 @@ class IR:
 
 
 def statements_in(program: IR) -> Iterator[Statement]:
-    """At any depth. Those of a statement's own programs come before it."""
+    """At any depth."""
     for statement in program.statements:
         for param in statement.params:
             if type(param) is IR:

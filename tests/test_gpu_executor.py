@@ -207,6 +207,6 @@ def test_the_benchmarks_programs_take_its_arguments():
 
 
 def test_against_the_real_cupy():
-    assert cupy.__version__ == "0+standin"
+    assert cupy.__version__.endswith("+standin")
     done = run_python("import real_cupy; real_cupy.main()")
     assert done.returncode == 0, done.stdout + done.stderr

@@ -26,7 +26,7 @@ from pyjdiff._recurrence import GATES, GRU, LSTM, RELU, STATES, TANH
 
 CELLS = {"tanh": TANH, "relu": RELU, "gru": GRU, "lstm": LSTM}
 KERNELS = "persistent", "stepwise"
-IS_EMULATED = cupy.__version__ == "0+standin"
+IS_EMULATED = cupy.__version__.endswith("+standin")
 
 numpy_pullback = functools.partial(
     _recurrence.recurrence_pullback, _primitives._chain_multiply, _primitives._chain_matmul
