@@ -38,8 +38,7 @@ function configure(message::JsonObject)
 end
 
 function load_program(message::JsonObject)
-    document = message["program"]::JsonObject
-    program = without_collecting(() -> executable_form(decode_program(document)), length(document["statements"]::Vector{Any}))
+    program = executable_form(decode_program(pop!(message, "program")::JsonObject))
     inputs, zeros = leaf_types(TupleType(input_types(program))), zero_outputs(program)
     outputs = count(!, zeros)
     bases = Vector{Address}(undef, CONSTANTS + length(inputs) + outputs)
@@ -168,9 +167,7 @@ holds(values::Ptr{Int}, count::Integer, expected::Ints) =
 
 function select_plan!(loaded::Loaded, strides::Vector{Ints})
     length(loaded.plans) >= MAX_LAYOUTS && empty!(loaded.plans)
-    loaded.plan = get!(loaded.plans, strides) do
-        without_collecting(() -> Plan(loaded.program, strides), length(loaded.program.statements))
-    end
+    loaded.plan = get!(() -> Plan(loaded.program, strides), loaded.plans, strides)
     loaded.strides = strides
 end
 

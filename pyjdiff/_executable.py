@@ -17,6 +17,7 @@ from pyjdiff._errors import GuardFailed
 from pyjdiff._interpreter import evaluate_primitive
 from pyjdiff._ir import IR, Statement, Type, leaf_types, leaf_values, nest, type_of
 from pyjdiff._nans import DEBUGGING, debug_nans, find_nan, holds_nan
+from pyjdiff._rolling import rolled
 from pyjdiff._serialisation import decode, encode
 from pyjdiff._source import Source
 from pyjdiff._tracing.tape import CURRENT, Value, bind_known, value_of
@@ -31,7 +32,7 @@ class _Loaded:
         self.handle = next(_handles)
         weakref.finalize(self, calls.released.append, self.handle).atexit = False
         self.rules = calls.generations().rules
-        reply = calls.ask("load", handle=self.handle, program=encode(program))
+        reply = calls.ask("load", handle=self.handle, program=encode(rolled(program)))
         self.calls_out = reply["calls_out"]
         self.outputs = [
             (np.zeros if is_zero else np.empty, type_.shape, type_.dtype)

@@ -43,8 +43,9 @@ class Call:
             if type(argument) is np.ndarray:
                 self.leaves.append(argument)
                 structures.append(None)
-            else:
-                structures.append(flatten_into(argument, self.leaves))
+                keys.append(self._key(argument, position in static))
+                continue
+            structures.append(flatten_into(argument, self.leaves))
             for leaf in self.leaves[len(keys) :]:
                 keys.append(self._key(leaf, position in static))
         self.structure: tuple[Structure, ...] = tuple(structures)

@@ -80,8 +80,6 @@ def extra_attributes(structure: Structure) -> list[str]:
 
 
 def _build(kind: Any, detail: Any, children: list[Any]) -> Any:
-    if kind is tuple:
-        return tuple(children)
     if kind is list:
         return children
     if kind in _DICTS:
@@ -122,7 +120,10 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
     kind, detail, children = structure
-    return _build(kind, detail, [unflatten(child, leaves) for child in children])
+    parts = []
+    for child in children:
+        parts.append(next(leaves) if child is None else unflatten(child, leaves))
+    return tuple(parts) if kind is tuple else _build(kind, detail, parts)
 
 
 def _labels(kind: Any, detail: Any, count: int) -> list[str]:

@@ -13,11 +13,7 @@ function IR.write_json(io::IO, (; array)::Elements)
     IR.write_json(io, JsonObject("address" => Int(address_of(array)), "dtype" => dtype, "shape" => shape))
 end
 
-function read_message(text::Cstring)
-    json = unsafe_string(text)
-    # A statement is about 20 bytes.
-    return with_elements!(IR.without_collecting(() -> IR.parse_json(json), sizeof(json) ÷ 20))::JsonObject
-end
+read_message(text::Cstring) = with_elements!(IR.parse_json(unsafe_string(text)))::JsonObject
 
 function with_elements!(@nospecialize(value))
     if value isa Vector{Any}

@@ -28,20 +28,3 @@ function last_uses(program::Program)
     program.output == ZERO || (last_use[program.output] = typemax(Int))
     return last_use
 end
-
-"Up to this length, the garbage of a pass over a program is no more than a few hundred megabytes."
-const UNCOLLECTED_STATEMENTS = 120_000
-
-"""
-Run a pass over a program of so many `statements`. Most of what it allocates lives until it ends, so
-collections meanwhile would free little, and take longer than the pass itself.
-"""
-function without_collecting(@nospecialize(pass), statements::Int)
-    1000 < statements <= UNCOLLECTED_STATEMENTS || return pass()
-    was_collecting = GC.enable(false)
-    try
-        return pass()
-    finally
-        GC.enable(was_collecting)
-    end
-end

@@ -72,7 +72,7 @@ class Runtime:
         self.is_ours = not self._library.jl_is_initialized()
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._has_thread = self._is_shared = False
-        self._process = os.getpid()
+        self._process, self._main_thread = os.getpid(), threading.main_thread().ident
         #: Whether our thread may be at work, after Ctrl-C has ended our wait for it.
         self._is_busy = False
         #: Julia's own, once the package is loaded.
@@ -133,7 +133,7 @@ class Runtime:
 
         With `spawns`, it may run the user's code, which may wait for tasks of its own.
         """
-        is_main = threading.current_thread() is threading.main_thread()
+        is_main = threading.get_ident() == self._main_thread
         if is_main and (not (spawns and self.is_ours) or has_juliacall()):
             if self._is_busy:
                 self._wait_until_idle()

@@ -16,6 +16,9 @@ from pyjdiff._tracing.tracer import Tracer, lift
 
 Pair = tuple[Any, Any]
 
+#: Operands whose own methods do all that is needed.
+_SELF_SUFFICIENT = frozenset((Tracer, float, int))
+
 
 def operand(value: Any) -> Any:
     return lift(notice(value))
@@ -65,10 +68,13 @@ def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
 def subscript(pair: Pair) -> Pair:
     if LABELS and id(pair[0]) in LABELS:
         return pair[1], labelled.Operand(pair[0])
-    return operands.subscript(pair)
+    return (pair[1], pair[0]) if type(pair[0]) is Tracer else operands.subscript(pair)
 
 
 def arithmetic(pair: Pair) -> Pair:
+    left, right = pair
+    if type(left) in _SELF_SUFFICIENT and type(right) in _SELF_SUFFICIENT and not LABELS:
+        return right, left
     if labelled.takes_over(pair):
         return pair[1], labelled.Operand(pair[0])
     return operands.arithmetic(pair)

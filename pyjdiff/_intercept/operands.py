@@ -19,8 +19,6 @@ from pyjdiff._tracing.tape import CURRENT
 from pyjdiff._tracing.tracer import Tracer, lift, value_for_text
 
 _NUMPY_VALUES = (np.ndarray, np.generic)
-#: Operands whose own methods do all that is needed.
-_INERT = frozenset((Tracer, float, int))
 
 
 def attribute(owner: Any) -> Any:
@@ -30,9 +28,6 @@ def attribute(owner: Any) -> Any:
 
 
 def arithmetic(pair: tuple[Any, Any]) -> tuple[Any, Any]:
-    left, right = pair
-    if type(left) in _INERT and type(right) in _INERT:
-        return right, left
     right, left = binary(pair)
     return right, left_stand_in(left, right)
 
@@ -82,8 +77,6 @@ def _mirrored_key(container: Any, key: Any) -> tuple[Any, Any]:
 
 
 def subscript(pair: tuple[Any, Any]) -> tuple[Any, Any]:
-    if type(pair[0]) is Tracer:
-        return pair[1], pair[0]
     container, key = _mirrored_key(*pair) if "cupy" in sys.modules else pair
     if type(container) is np.ndarray:
         container = lift(container)

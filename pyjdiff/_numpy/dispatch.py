@@ -174,8 +174,17 @@ def guard_finite(result: Any) -> None:
                 node.tape.unrepeatable = "computes NaN or infinity where that may raise an error"
 
 
+#: An object that is another whenever `np.errstate` changes. It is far quicker to get than the state.
+_error_state = getattr(getattr(np._core.umath, "_extobj_contextvar", None), "get", object)  # type: ignore[attr-defined]
+
+
+@functools.lru_cache(maxsize=8)
+def _raises(_state: object) -> bool:
+    return "raise" in np.geterr().values()
+
+
 def honour_errstate(result: Any) -> Any:
-    if CURRENT.tape is not None and CURRENT.tape.replayed and "raise" in np.geterr().values():
+    if _raises(_error_state()) and CURRENT.tape is not None and CURRENT.tape.replayed:
         guard_finite(result)
     return result
 

@@ -12,12 +12,13 @@ import numpy as np
 from pyjdiff._numpy.dispatch import Array, honour_errstate
 from pyjdiff._numpy.ufuncs import bind_power
 from pyjdiff._primitives import UFUNCS
-from pyjdiff._tracing.tape import CURRENT, Node, reshape
+from pyjdiff._tracing.tape import CURRENT, reshape
 from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, lift, node_of
 
 Function = Callable[..., Any]
 
 _DOUBLE, _SINGLE = np.dtype(np.float64), np.dtype(np.float32)
+_NUMBERS = (float, int)
 #: Where Python's own arithmetic never raises, and so needs no guard.
 _SAFE_IN_PYTHON = frozenset(("add", "subtract", "multiply", "negative"))
 _FLOAT_OPS = _SAFE_IN_PYTHON | set("divide power sqrt exp log log1p logaddexp sin cos tanh".split())
@@ -65,13 +66,12 @@ def on_floats(op: str, compute: Function, *args: Any) -> Array:
         return None
     kind = type(result)
     value = np.float64(result) if kind is float else result
-    for i, operand in enumerate(operands):
-        if type(operand) is not Node:
-            operand = operand if type(operand) is np.ndarray else dtype.type(operand)
-        operands[i] = operand if op == "power" else tape.read(operand)
     if op == "power":
-        node = bind_power(operands[0], operands[1], value)
+        base, exponent = (dtype.type(x) if type(x) in _NUMBERS else x for x in operands)
+        node = bind_power(base, exponent, value)
     else:
+        for i, x in enumerate(operands):
+            operands[i] = tape.read(tape.number(dtype, x) if type(x) in _NUMBERS else x)
         node = tape.record(op, operands, (), value)
     is_array = kind is np.ndarray
     traced = Tracer(node, ARRAY if is_array else PYTHON_NUMBER if kind is float else NUMPY_SCALAR)

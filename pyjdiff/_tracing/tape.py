@@ -6,6 +6,7 @@ program; so a value that leaves an inner function is still a traced value of the
 
 from __future__ import annotations
 
+import functools
 import math
 import threading
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
@@ -27,6 +28,14 @@ _SMALL_CONSTANT = 128
 
 #: Makes a named tuple in half the time that its constructor takes.
 _build: Any = tuple.__new__
+
+
+@functools.lru_cache(maxsize=4096)
+def _array_type(dtype: np.dtype[Any], shape: tuple[int, ...]) -> ArrayType:
+    """Statements share their types, which leaves the garbage collector less to visit."""
+    if dtype not in DTYPES:
+        refuse_dtype(dtype)
+    return ArrayType(dtype, shape)
 
 
 class Node:
@@ -153,9 +162,7 @@ class Tape:
         if type(value) is tuple:
             type_ = type_of(value)
         else:
-            if (dtype := value.dtype) not in DTYPES:
-                refuse_dtype(dtype)
-            type_ = _build(ArrayType, (dtype, value.shape, "cpu"))
+            type_ = _array_type(dtype := value.dtype, value.shape)
             if dtype.kind not in "fc" or op == "stop_gradient":
                 regions &= self.mapped_regions
         self.statements.append(_build(Statement, (op, tuple(args), params, type_, user_source())))
@@ -187,6 +194,14 @@ class Tape:
     def input(self, value: Any) -> Node:
         node = self.record("input", (), (), value)
         self.inputs[node.id] = node
+        return node
+
+    def number(self, dtype: np.dtype[Any], number: float) -> Node:
+        """The constant for a number of Python's, which a loop may use again and again."""
+        if (node := self._constants.get((dtype, number))) is None:
+            node = self._constant(dtype.type(number))
+            if number == number and number != 0:  # as keys, the two zeros are equal
+                self._constants[dtype, number] = node
         return node
 
     def _constant(self, value: Any) -> Node:
@@ -245,11 +260,11 @@ class Tape:
             for node in (*region.inputs, *captures)
         ]
         position = {node.id: i for i, node in enumerate((*region.inputs, *captures))}
-        for id_ in range(region.start + len(region.inputs), len(self.statements)):
-            op, args, params, type_, source = self.statements[id_]
+        renumber, first = position.__getitem__, region.start + len(region.inputs)
+        for id_, (op, args, params, type_, source) in enumerate(self.statements[first:], first):
             position[id_] = len(statements)
-            args = tuple([position[arg] for arg in args])
-            statements.append(Statement(op, args, params, type_, source))
+            args = tuple(map(renumber, args))
+            statements.append(_build(Statement, (op, args, params, type_, source)))
             if op == "input":
                 captures.append(self.inputs[id_])
         return IR(tuple(statements), position[output.id], self.statements[output.id].type), captures
