@@ -136,6 +136,7 @@ if ccall(:jl_generating_output, Cint, ()) == 1
     end
     foreach(rehearse_sizes, (Float64, Float32))
     foreach(rehearse_linalg, (Float64, Float32))
+    rehearse(x -> solve(x, x, LOWER), ArrayType(Float64, [20, 20]))
     rehearse_control()
     foreach(rehearse_vision, (Float64, Float32))
     rehearse_recurrent()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 from helpers import assert_same, executables
 from tiers import executor_settings
 
@@ -146,6 +147,20 @@ def test_products_with_a_vector(shape, dtype, threaded):
     assert_same(pjd.jit(f)(m, u, v), f(m, u, v), 1e3 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("lower", [True, False])
+@pytest.mark.parametrize("shape", [(9, 1), (17, 5), (70, 41)])
+def test_triangular_systems(shape, lower, threaded):
+    rng, n = np.random.default_rng(0), shape[0]
+    a, b = np.eye(n) + rng.normal(size=(n, n)) / n, rng.normal(size=shape)
+    a[(0, n - 1) if lower else (n - 1, 0)] = np.nan  # outside the triangle
+    solve = lambda a, b: scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)
+    for matrix in (a, np.asfortranarray(a)):
+        assert_same(np.array(pjd.jit(solve)(matrix, b), order="C"), solve(matrix, b), 1e-12)
+    gradient = pjd.jit(pjd.grad(lambda b: np.sum(solve(a, b)[:, 0])))(b)
+    inverse = solve(a, np.eye(n))
+    assert_same(gradient, np.outer(inverse.sum(axis=0), np.arange(shape[1]) == 0), 1e-12)
+
+
 @pytest.mark.parametrize("f", [np.sin, np.cos])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_circular_functions_at_extremes(f, dtype):
@@ -162,6 +177,14 @@ def test_literal_powers(exponent):
     x = np.r_[np.linspace(-3, 3, 41), -0.0, np.inf, np.nan, 1e30, 1e-30]
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(pjd.jit(lambda x: x**exponent)(x), x**exponent, rtol=1e-15)
+
+
+@pytest.mark.parametrize("size", [1, 40])
+def test_zeros_and_infinities_are_numpys_in_registers_and_in_loops(size):
+    f = lambda x: (x**0.5, np.sum(np.stack([x[0], x[0]])))
+    x = np.tile([-0.0, -np.inf], size)
+    with np.errstate(invalid="ignore"):
+        assert repr(pjd.jit(f)(x)) == repr(f(x))
 
 
 def test_a_model_of_independent_rows_needs_memory_for_a_chunk_only():

@@ -193,8 +193,7 @@ function lower_each_matrix(lowering::Lowering, compute::Function, type::IRType, 
 end
 
 for (op, compute) in (
-    :solve => solve_system, :chain_solve => chain_solve_system, :cholesky => factor_cholesky,
-    :slogdet => log_determinant, :det => determinant, :cofactors => cofactor_matrix,
+    :cholesky => factor_cholesky, :slogdet => log_determinant, :det => determinant, :cofactors => cofactor_matrix,
     :eigh => factor_eigh, :svd => factor_svd, :qr => factor_qr, :complement => complete_basis,
 )
     lowers(op) do lowering, type, arguments...

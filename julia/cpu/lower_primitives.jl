@@ -35,10 +35,14 @@ function literal_power(lowering::Lowering, x::View, exponent::Float64)
     return exponent > 0 ? result : apply(:divide, constant(lowering, one(x.dtype)), result)
 end
 
+"The exponent of the current power, if that is a float in the program itself; otherwise NaN."
+function literal_exponent(lowering::Lowering)
+    (; op, params) = lowering.program.statements[current(lowering).args[2]]
+    return op === :literal && params[2] isa Float ? Float64(params[2])::Float64 : NaN
+end
+
 lowers(:power) do lowering, type, x, y
-    exponent = lowering.program.statements[current(lowering).args[2]]
-    is_literal = exponent.op === :literal && type.dtype <: Float
-    power = is_literal ? literal_power(lowering, x, Float64(exponent.params[2])::Float64) : nothing
+    power = literal_power(lowering, x, literal_exponent(lowering))
     @something power elementwise!(lowering, :power, type.dtype, type.shape, View[x, y])
 end
 

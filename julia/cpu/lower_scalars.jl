@@ -57,11 +57,12 @@ end
 
 element_offset(view::View, index::Int) = view.offset + offset_of(index - 1, view.shape, view.strides)
 
+constant_register!(code::ScalarCode, bits::UInt64) = get!(() -> instruct!(code, 1, CONSTANT, Int32(0), halves(bits)...), code.constants, bits)
+
 function load_elements!(lowering::Lowering, view::View)
     code, count = lowering.code, element_count(view)
     if view.buffer.base == CONSTANTS  # a view of one constant
-        bits = lowering.constants[view.offset÷8+1]
-        return fill(get!(() -> instruct!(code, 1, CONSTANT, Int32(0), halves(bits)...), code.constants, bits), count)
+        return fill(constant_register!(code, lowering.constants[view.offset÷8+1]), count)
     end
     block = view.buffer.base == ARENA ? open_block!(lowering) : 1  # an input never changes
     position, operation = touch!(code.blocks[block], view, false), LOAD + size_class(view.dtype)
@@ -137,6 +138,7 @@ function scalar_elementwise(lowering::Lowering, (; op, args, type)::Statement)
     is_small(from) || return nothing
     in_registers_already(id::Int) = (x = lowering.values[id]; x isa Scalars && length(x.registers) > 1)
     any(id -> prefers_loop(lowering.values[id]), args) && !any(in_registers_already, args) && return nothing
+    op === :power && literal_exponent(lowering) == 0.5 && ((op, args) = (:sqrt, args[1:1]))  # as NumPy does
     operation, a = scalar_code(op, dtype, from.dtype, length(args)), spread(lowering, args[1], shape)
     b, c = length(args) > 1 ? spread(lowering, args[2], shape) : a, length(args) > 2 ? spread(lowering, args[3], shape) : a
     return Register[compute!(lowering.code, operation, a[i], b[i], c[i]) for i in eachindex(a)]
@@ -158,6 +160,7 @@ function scalar_reduction(lowering::Lowering, (; op, args, params, type)::Statem
     (; dtype, shape) = from = type_at(lowering, args[1])
     is_small(from, 2 * MAX_SCALARS[]) || return nothing
     operation, totals = scalar_code(REDUCTIONS[op], dtype, dtype, 2), fill(Register(-1), prod((type::ArrayType).shape))
+    op === :reduce_sum && fill!(totals, constant_register!(lowering.code, UInt64(0)))
     targets = broadcast_view(positions_in(kept_shape(shape, params[1]::Ints)), shape)
     for (i, term) in enumerate(in_registers(lowering, args[1]))
         at = element_offset(targets, i)

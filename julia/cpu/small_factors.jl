@@ -4,18 +4,21 @@ const SMALL_MATRIX = 8
 
 is_small_real(a::Matrix) = eltype(a) === Float64 && size(a, 1) <= SMALL_MATRIX
 
+"A pivot this small, against the largest element, may be nothing but rounding."
+const DOUBTFUL_PIVOT = 1e-8
+
 "Overwrite `a` by its LU factors, with LAPACK's choice of pivots, which are returned."
 function factor_lu!(a::Matrix)
     is_small_real(a) || return LAPACK.getrf!(a; check=false)[2]
-    n = size(a, 1)
+    n, original, doubtful = size(a, 1), copy(a), DOUBTFUL_PIVOT * maximum(abs, a; init=0.0)
     pivots = Vector{BLAS.BlasInt}(undef, n)
     for k in 1:n
         pivot = pivots[k] = foldl((best, i) -> abs(a[i, k]) > abs(a[best, k]) ? i : best, k:n)
         swap_rows!(a, k, pivot)
-        a[k, k] == 0 && continue
+        # Whether such a matrix counts as singular depends on the order of operations.
+        abs(a[k, k]) > doubtful || return LAPACK.getrf!(copyto!(a, original); check=false)[2]
         for i in k+1:n
-            # By the reciprocal, as LAPACK does, so that the same matrices come out singular.
-            a[i, k] = abs(a[k, k]) < floatmin(Float64) ? a[i, k] / a[k, k] : a[i, k] * inv(a[k, k])
+            a[i, k] /= a[k, k]
         end
         for j in k+1:n, i in k+1:n
             a[i, j] -= a[i, k] * a[k, j]

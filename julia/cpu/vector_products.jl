@@ -15,18 +15,26 @@ function run_of(part::Int, parts::Int, count::Int, multiple::Int)
     return part * size, clamp(count - part * size, 0, size)
 end
 
+"A long line is summed in pieces of this many elements, which keeps float32 about as accurate as BLAS does."
+const DOT_PIECE = 8192
+
 "Set `R` elements at `y` to the products of the vector `x` and as many lines of `count` elements."
 @inline function dot_lines!(::Val{R}, y::Ptr{T}, x::Ptr{T}, lines::Ptr{T}, stride::Int, count::Int) where {R,T}
     @inline add(totals, first::Int, lanes) = (factor = load_lanes(x + first * sizeof(T), lanes);
         ntuple(@inline(r -> muladd(load_lanes(lines + (r - 1) * stride + first * sizeof(T), lanes), factor, totals[r])), Val(R)))
-    sums, done = ntuple(_ -> splat(zero(T)), Val(R)), 0
-    while done + lane_count(T) <= count
-        sums = add(sums, done, AllLanes())
-        done += lane_count(T)
+    @inline merged(totals, sums) = ntuple(@inline(r -> totals[r] + sum_lanes(sums[r])), Val(R))
+    whole, done = ntuple(_ -> 0.0, Val(R)), 0
+    while done < count
+        sums, stop = ntuple(_ -> splat(zero(T)), Val(R)), min(done + DOT_PIECE, count)
+        while done + lane_count(T) <= stop
+            sums = add(sums, done, AllLanes())
+            done += lane_count(T)
+        end
+        done < stop && (sums = add(sums, done, (stop - done) % Int32))
+        whole, done = merged(whole, sums), stop
     end
-    done < count && (sums = add(sums, done, (count - done) % Int32))
-    let sums = sums
-        ntuple(@inline(r -> unsafe_store!(y, sum_lanes(sums[r]), r)), Val(R))
+    let whole = whole
+        ntuple(@inline(r -> unsafe_store!(y, T(whole[r]), r)), Val(R))
     end
 end
 

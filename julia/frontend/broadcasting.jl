@@ -3,8 +3,6 @@
 struct TracedArrayStyle{N} <: Broadcast.AbstractArrayStyle{N} end
 TracedArrayStyle{M}(::Val{N}) where {M,N} = TracedArrayStyle{N}()
 
-const TracedRow = Union{Adjoint{<:TracedReal,<:TracedVector},Transpose{<:TracedReal,<:TracedVector}}
-
 Broadcast.BroadcastStyle(::Type{TracedReal{T}}) where {T} = TracedArrayStyle{0}()
 Broadcast.BroadcastStyle(::Type{TracedArray{E,N}}) where {E,N} = TracedArrayStyle{N}()
 Broadcast.BroadcastStyle(::Type{Adjoint{E,TracedArray{E,1}}}) where {E} = TracedArrayStyle{2}()

@@ -2,7 +2,6 @@
 
 const FloatMatrix = TracedArray{<:TracedReal,2}
 const SymmetricMatrix = SelfAdjoint{<:TracedReal,<:TracedMatrix}
-const TriangularMatrix = Triangular{<:TracedReal,<:TracedMatrix}
 
 function LinearAlgebra.diag(a::TracedMatrix, k::Integer=0)
     positions = diagind(size(a)..., k)

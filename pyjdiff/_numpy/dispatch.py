@@ -174,7 +174,7 @@ def guard_finite(result: Any) -> None:
                 node.tape.unrepeatable = "computes NaN or infinity where that may raise an error"
 
 
-#: An object that is another whenever `np.errstate` changes. It is far quicker to get than the state.
+#: Gives another object whenever `np.errstate` changes, far more quickly than `np.geterr`.
 _error_state = getattr(getattr(np._core.umath, "_extobj_contextvar", None), "get", object)  # type: ignore[attr-defined]
 
 
