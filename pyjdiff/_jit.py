@@ -113,7 +113,11 @@ class Compiled:
                 if outputs is None:
                     recorder.rewind()
                     return self.f(*args, **kwargs)
-        return snapshot.result(call, outputs.copies())
+        try:
+            return snapshot.result(call, outputs.copies())
+        except GuardFailed:  # as above, in a gradient that was left blank until now
+            recorder.rewind()
+            return self.f(*args, **kwargs)
 
     def _keep(self, call: Call, path: tuple[Snapshot, Executable], paths: Paths) -> None:
         others = [other for other in paths if other is not path]

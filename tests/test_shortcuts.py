@@ -93,3 +93,10 @@ def test_jit_of_grad_is_right_where_its_trace_is_not_kept():
             return np.sum(x**2)
 
     assert_same(pjd.jit(pjd.grad(f))(X), 2 * X)
+
+
+def test_jit_of_grad_is_right_where_julia_rounds_a_mask_otherwise():
+    x = np.random.default_rng(0).normal(size=200)
+    bounds = np.exp(x)
+    f = lambda x: np.sum(x[np.exp(x) == bounds] ** 2)
+    assert_same(pjd.jit(pjd.grad(f))(x), 2 * x)
