@@ -189,3 +189,17 @@ def test_a_loop_on_a_few_numbers_has_no_array_loops():
     pjd.check_grads(f, (np.array([1.0, 0.3]),))
     compiled(np.array([1.0, 0.3]))
     assert executables(compiled)[0].statistics()["steps"] == 1
+
+
+@pytest.mark.parametrize("size", [3, 6])
+def test_the_same_small_matrices_are_singular_as_in_numpy(size):
+    factors = np.random.default_rng(0).integers(-4, 5, (2, 100, size, size - 1))
+    matrices = (factors[0] @ factors[1].mT).astype(float)
+    is_singular = lambda a: np.linalg.slogdet(a)[0] == 0
+    np.testing.assert_array_equal(pjd.jit(is_singular)(matrices), is_singular(matrices))
+
+
+def test_float32_products_with_long_rows_are_as_accurate_as_in_blas():
+    m = np.random.default_rng(0).random((3, 2_000_003), np.float32)
+    product = lambda m: m @ m[0]
+    np.testing.assert_allclose(pjd.jit(product)(m), product(m.astype(float)), rtol=1e-6)
