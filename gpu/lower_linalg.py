@@ -101,6 +101,10 @@ def _solve(low: Lowering, a: View, b: View, structure: int) -> list[View]:
     if structure == LOWER:  # as an upper triangle it needs no pivoting, and loses no accuracy
         a, b = a.flipped(-1).flipped(-2), b.flipped(-2)
     (x,) = _solver(low, cupy.linalg.solve, [a, b], ArrayType(b.dtype, b.shape))
+    # A zero pivot spoils only some rows, and perhaps with infinities. Guards look at one entry.
+    of_b, of_x = (low.reduce_code("Minimum", [-2], "is_finite({0})", BOOL, y) for y in (b, x))
+    operands = _is_finite(low, a).expanded(-1), of_b, of_x
+    x = _only_if(low, low.reduce_code("Minimum", [-1], "!{0} || !{1} || {2}", BOOL, *operands), x)
     return [x.flipped(-2) if structure == LOWER else x]
 
 

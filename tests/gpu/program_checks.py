@@ -55,6 +55,7 @@ def check_failures():
         (IndexError, (x, places - 1, a)),
         (guard, (x, places, np.ones((2, 2)))),
         (guard, (x, places, np.diag([1.0, -1.0]))),
+        (guard, (x, places, np.array([[0.0, 1], [0, 1]]))),
         (guard, (x, places, np.array([[1.0, 2], [2, 1]]))),
     ]:
         with pytest.raises(error, match=r"cases\.py"):
