@@ -4,6 +4,7 @@ Types and derivatives are in `julia/rules`. Sub-programs are run by `_executable
 by `_interpreter`.
 """
 
+import contextlib
 import functools
 import importlib
 import itertools
@@ -156,11 +157,25 @@ def _chain_solve(a: Array, b: Array, structure: int) -> Array:
     return np.where(b.any(axis=-2, keepdims=True), _solve(a, b, structure), 0)
 
 
+def _cofactors_of_one(a: Array) -> Array:
+    """The determinant times the inverse; where that fails, products of singular values."""
+    if not np.isfinite(a).all():
+        return np.nan
+    identity = np.eye(len(a))
+    if abs(det := np.linalg.det(a)) >= np.finfo(float).tiny:
+        with contextlib.suppress(np.linalg.LinAlgError):
+            if np.isfinite(result := np.linalg.solve(a, det * identity).T).all():
+                return result
+    u, s, vh = np.linalg.svd(a)
+    others = np.exp(np.where(identity, 0, np.log(s)).sum(axis=1))
+    return np.linalg.det(u) * np.linalg.det(vh) * (u.conj() * others) @ vh.conj()
+
+
 def _cofactors(a: Array) -> Array:
-    result = np.empty_like(a)
-    for row, column in np.ndindex(a.shape[-2:]):
-        minor = np.delete(np.delete(a, row, axis=-2), column, axis=-1)
-        result[..., row, column] = (-1) ** (row + column) * np.linalg.det(minor)
+    result, wide = np.empty_like(a), a.astype(np.promote_types(a.dtype, np.float64))
+    with np.errstate(all="ignore"):
+        for index in np.ndindex(a.shape[:-2]):
+            result[index] = _cofactors_of_one(wide[index])
     return result
 
 
