@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import struct
 import weakref
 from collections.abc import Callable, Sequence
@@ -14,8 +15,9 @@ from pyjdiff._bridge.messages import Reference
 from pyjdiff._devices.arrays import PLACEMENT
 from pyjdiff._devices.running import run_traced
 from pyjdiff._errors import GuardFailed
+from pyjdiff._host.functions import HostFunction
 from pyjdiff._interpreter import evaluate_primitive
-from pyjdiff._ir import IR, Statement, Type, leaf_types, leaf_values, nest, type_of
+from pyjdiff._ir import IR, Statement, Type, leaf_types, leaf_values, nest, statements_in, type_of
 from pyjdiff._nans import DEBUGGING, debug_nans, find_nan, holds_nan
 from pyjdiff._serialisation import decode, encode
 from pyjdiff._source import Source
@@ -96,6 +98,13 @@ class Executable:
     def text(self) -> str:
         return calls.ask("print", handle=self._current().handle)
 
+    def callee(self, source: Source) -> str:
+        """What the optimised program's first opaque statement calls. That has this `source`."""
+        for _, _, params, _, line in statements_in(self._program):
+            if line == source and params and isinstance(params[0], HostFunction):
+                return params[0].name
+        return re.findall(r"= opaque\((?:[^#\n]*, )?(.*?)\)(?:  #.*)?$", self.text(), re.M)[0]
+
     def optimised(self) -> IR:
         """The program as Julia runs it: gradients expanded, simplified, without dead code."""
         return decode(calls.ask("fetch", handle=self._current().handle))
@@ -147,7 +156,7 @@ def _compute(op: str, values: Sequence[Any], result: Type, params: tuple[Any, ..
     statements = [Statement("input", (), (), type_of(value), nowhere) for value in values]
     statements.append(Statement(op, tuple(range(len(values))), params, result, nowhere))
     executable = load(IR(tuple(statements), len(values), result))
-    if PLACEMENT.is_eager and PLACEMENT.device is not None and _is_final():
+    if PLACEMENT.lent is not None and PLACEMENT.device is not None and _is_final():
         return run_traced(executable, PLACEMENT.device, values)
     return executable(*values)
 

@@ -62,6 +62,15 @@ class IR:
         return known
 
 
+def statements_in(program: IR) -> Iterator[Statement]:
+    """At any depth."""
+    for statement in program.statements:
+        for param in statement.params:
+            if type(param) is IR:
+                yield from statements_in(param)
+        yield statement
+
+
 def type_of(value: Any) -> Type:
     """The type of an array, or of nested tuples of arrays."""
     if type(value) is tuple:

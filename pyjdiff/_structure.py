@@ -137,6 +137,18 @@ def paths(structure: Structure, prefix: str = "") -> list[str]:
     return [path for label, child in zip(labels, children) for path in paths(child, prefix + label)]
 
 
+def fixed_attributes(structure: Structure, prefix: str) -> list[tuple[str, Any]]:
+    """The path and the value of each attribute of a dataclass that is part of the structure."""
+    if structure is None:
+        return []
+    kind, detail, children = structure
+    own = detail.fixed if type(detail) is _Attributes else ()
+    found = [(f"{prefix}.{name}", value) for name, _, value in own]
+    for label, child in zip(_labels(kind, detail, len(children)), children):
+        found += fixed_attributes(child, prefix + label)
+    return found
+
+
 def same_container(a: Structure, b: Structure) -> bool:
     """Whether the roots of two trees are alike, whatever the order of a dict's keys."""
     if a is None or b is None:

@@ -18,11 +18,15 @@ from pyjdiff._tracing.tape import CURRENT
 Device = int | None
 
 
+#: By the id of each cupy array among a call's arguments, the array and its copy in NumPy.
+Lent = dict[int, tuple[Any, Any]]
+
+
 class _Placement(threading.local):
     #: The device of the call that is being traced.
     device: Device = None
-    #: Whether its programs run there at once. Under `jit`, only the whole function's does.
-    is_eager = False
+    #: For a call whose programs run there at once. Under `jit`, only the whole function's does.
+    lent: Lent | None = None
 
 
 PLACEMENT = _Placement()
@@ -61,14 +65,14 @@ def device_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Device:
 
 
 @contextmanager
-def placed(device: Device, is_eager: bool = False) -> Iterator[None]:
-    before = PLACEMENT.device, PLACEMENT.is_eager
-    PLACEMENT.device, PLACEMENT.is_eager = device, is_eager and device is not None
+def placed(device: Device, lent: Lent | None = None) -> Iterator[None]:
+    before = PLACEMENT.device, PLACEMENT.lent
+    PLACEMENT.device, PLACEMENT.lent = device, lent
     try:
         with nullcontext() if device is None else sys.modules["cupy"].cuda.Device(device):
             yield
     finally:
-        PLACEMENT.device, PLACEMENT.is_eager = before
+        PLACEMENT.device, PLACEMENT.lent = before
 
 
 def to_host(value: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
-from pyjdiff._devices.arrays import device_of, is_device_array, moved, placed, to_host
+from pyjdiff._devices.arrays import Lent, device_of, is_device_array, moved, placed, to_host
 from pyjdiff._devices.halves import widened
 from pyjdiff._source import is_our_file
 from pyjdiff._structure import flatten, unflatten
@@ -29,17 +29,22 @@ def follows_devices(f: F, fallback: int | None = None) -> F:
 
 
 def call_through_host(f: Any, device: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    with placed(device, is_eager=True):
-        result = f(*map(_on_host, args), **{name: _on_host(x) for name, x in kwargs.items()})
+    lent: Lent = {}
+    with placed(device, lent):
+        on_host = functools.partial(_on_host, lent)
+        result = f(*map(on_host, args), **{name: on_host(x) for name, x in kwargs.items()})
     leaves, structure = flatten(result)
     return unflatten(structure, (_back(leaf, device) for leaf in leaves))
 
 
-def _on_host(tree: Any) -> Any:
+def _on_host(lent: Lent, tree: Any) -> Any:
     leaves, structure = flatten(tree)
     if not any(map(is_device_array, leaves)):
         return tree
-    return unflatten(structure, (to_host(widened(leaf)) for leaf in leaves))
+    for leaf in filter(is_device_array, leaves):
+        if id(leaf) not in lent:
+            lent[id(leaf)] = leaf, to_host(widened(leaf))
+    return unflatten(structure, (lent[id(x)][1] if id(x) in lent else x for x in leaves))
 
 
 def _back(leaf: Any, device: int) -> Any:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
-import re
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from pyjdiff._bridge import calls
 from pyjdiff._devices.arrays import moved, placed, to_host
 from pyjdiff._errors import DifferentiationError, GuardFailed, UndefinedGradient
-from pyjdiff._ir import IR, Statement, leaf_values, nest
+from pyjdiff._ir import IR, leaf_values, nest, statements_in
 from pyjdiff._nans import DEBUGGING
 from pyjdiff._source import describe
 
@@ -24,32 +23,23 @@ if TYPE_CHECKING:
 _AMBIGUOUS = frozenset(("eig", "eigh", "svd", "qr", "complement"))
 
 
-def statements_in(program: IR) -> Iterator[Statement]:
-    for statement in program.statements:
-        for param in statement.params:
-            if type(param) is IR:
-                yield from statements_in(param)
-        yield statement
-
-
 def require_primitives(
-    program: IR, supported: Container[str], purpose: str, text: Callable[[], str] = str
+    program: IR, supported: Container[str], purpose: str, origin: Executable | None = None
 ) -> None:
-    """`text` gives the printed program, which alone has the names of opaque calls."""
+    """`program` is the optimised one of `origin`, which alone has the names of opaque calls."""
     for op, _, _, _, source in statements_in(program):
         if op not in supported:
-            calls_out = re.findall(r"= opaque\((?:[^#\n]*, )?(.*?)\)(?:  #.*)?$", text(), re.M)
-            what = f"calls {calls_out[0]}" if op == "opaque" and calls_out else f"holds {op}"
+            what = f"calls {origin.callee(source)}" if origin and op == "opaque" else f"holds {op}"
             raise DifferentiationError(
                 f"The program {what}, which cannot {purpose}.\n{describe(source)}\n"
                 "Write this step with other functions, or compute it outside and pass it in."
             )
 
 
-def executor_for(program: IR, device: int, text: Callable[[], str] = str) -> Any:
+def executor_for(program: IR, device: int, origin: Executable | None = None) -> Any:
     """For an optimised program."""
     module = importlib.import_module("pyjdiff._gpu.executor")
-    require_primitives(program, module.SUPPORTED, "run on a GPU", text)
+    require_primitives(program, module.SUPPORTED, "run on a GPU", origin)
     return module.Executor(program, device)
 
 
@@ -72,7 +62,7 @@ class DeviceExecutable:
 
     def _load(self) -> None:
         rules, program = calls.generations().rules, self._host.optimised()
-        self.executor, self._rules = executor_for(program, self._device, self._host.text), rules
+        self.executor, self._rules = executor_for(program, self._device, self._host), rules
         self.is_ambiguous = any(s.op in _AMBIGUOUS for s in statements_in(program))
 
     def run(self, arrays: list[Any]) -> list[Any]:

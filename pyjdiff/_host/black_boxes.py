@@ -59,7 +59,7 @@ def _agree(first: Any, second: Any, scale: Any = None) -> bool:
 
 class _BlackBox(HostFunction):
     def __init__(self, f: Function, arguments: Template) -> None:
-        super().__init__()
+        super().__init__(name_of(f))
         self.f, self.arguments = f, arguments
         self.result: Template | None = None
         #: The operands and results of the traced call, until they have been seen to repeat.

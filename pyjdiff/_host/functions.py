@@ -27,7 +27,9 @@ class Unsolved(Exception):
 class HostFunction:
     """Those with equal keys do the same, so programs that hold them are one program."""
 
-    def __init__(self, key: Hashable = None) -> None:
+    def __init__(self, name: str, key: Hashable = None) -> None:
+        #: What the user knows it by.
+        self.name = name
         self.number = next(_numbers)
         self._key = self.number if key is None else (type(self), key)
         _alive[self.number] = self

@@ -21,6 +21,10 @@ _DTYPES = {dtype.name: dtype for dtype in DTYPES}
 _MAX_AXES, _MAX_BYTES = 64, 2**62
 
 
+class Newer(Exception):
+    """The program may be sound, but has what only a later pyjdiff knows."""
+
+
 def _integer(value: Any) -> int:
     expect(type(value) is int and abs(value) < 2**63, "an integer is not one")
     return value
@@ -70,7 +74,9 @@ def _boolean(value: Any) -> bool:
 
 
 def read_program(document: Any) -> IR:
-    expect(document["version"] == FORMAT_VERSION, "the IR has another version")
+    if (version := _integer(document["version"])) > FORMAT_VERSION:
+        raise Newer(f"its IR has version {version}")
+    expect(version == FORMAT_VERSION, "the IR has no such version")
     types = list(map(_type, _list(document["types"])))
     sources = list(map(_source, _list(document["sources"])))
     statements: list[Statement] = []
@@ -112,7 +118,7 @@ def _checked(statement: Statement, encoded: Any, earlier: list[Statement]) -> St
         expect(fits and encoded == [], "a tuple has the wrong type")
         return statement
     if (rule := RULES.get(op)) is None:
-        raise Malformed("this pyjdiff has no such primitive")
+        raise Newer(f"it holds the primitive {op!r:.40}")
     operands = [_item(earlier, i).type for i in args]
     kinds = "".join("T" if isinstance(operand, TupleType) else "A" for operand in operands)
     expect(re.fullmatch(rule.operands, kinds), "the operands are of the wrong kind or number")

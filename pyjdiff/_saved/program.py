@@ -17,13 +17,13 @@ from pyjdiff._errors import DifferentiationError, GuardFailed, explain
 from pyjdiff._executable import Executable
 from pyjdiff._ir import IR, ArrayType, leaf_types
 from pyjdiff._saved import container
-from pyjdiff._saved.checking import read_program
+from pyjdiff._saved.checking import Newer, read_program
 from pyjdiff._saved.interpreting import interpret
 from pyjdiff._saved.results import decode_tree, encode_tree
 from pyjdiff._saved.type_rules import RULES, Malformed, expect
 from pyjdiff._serialisation import encode
 from pyjdiff._snapshot import Call, Snapshot
-from pyjdiff._structure import paths, unflatten
+from pyjdiff._structure import fixed_attributes, paths, unflatten
 from pyjdiff._tracing.tape import CURRENT, refuse
 from pyjdiff._tracing.tracer import PYTHON_NUMBER, Kind, as_kind
 
@@ -38,7 +38,8 @@ _MAX_SIGNATURES = 64
 
 def described_leaves(call: Call) -> Leaves:
     leaves = [_ARRAY if traced else leaf for leaf, traced in zip(call.leaves, call.traced)]
-    return list(zip(paths((tuple, None, call.structure), "args"), leaves))
+    structure = tuple, None, call.structure
+    return [*zip(paths(structure, "args"), leaves), *fixed_attributes(structure, "args")]
 
 
 def _without_folders(program: IR) -> IR:
@@ -56,7 +57,7 @@ def save(
     path: container.FilePath, name: str, leaves: Leaves, snapshot: Snapshot, executable: Executable
 ) -> None:
     program = executable.optimised()
-    require_primitives(program, {"input", "tuple", *RULES}, "be saved", executable.text)
+    require_primitives(program, {"input", "tuple", *RULES}, "be saved", executable)
     for place, leaf in leaves:
         if leaf is not _ARRAY and not isinstance(leaf, _NAMEABLE):
             cause = f"{place} is a {type(leaf).__name__}, which a saved program cannot recognise."
@@ -166,6 +167,8 @@ def load(path: str | os.PathLike[str]) -> SavedProgram:
     document, data = container.read(path)
     try:
         return SavedProgram(document, data)
+    except Newer as error:
+        container.reject(path, f"is from a newer pyjdiff: {error}", "Upgrade pyjdiff.")
     except Malformed as error:
         fault = str(error)
     except (

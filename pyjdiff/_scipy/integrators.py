@@ -97,7 +97,8 @@ class Integrator(HostFunction):
     """`solve_ivp` or `odeint`, of the user's `size` states and then their sensitivities."""
 
     def __init__(self, size: int, method: str, options: bytes, is_ordered: bool) -> None:
-        super().__init__((size, method, options, is_ordered))
+        name = "odeint" if method == ODEINT else "solve_ivp"
+        super().__init__(f"scipy.integrate.{name}", (size, method, options, is_ordered))
         self.size, self.method, self.is_ordered = size, method, is_ordered
         self.options = pickle.loads(options)
 
@@ -271,7 +272,7 @@ class Quadrature(HostFunction):
     """`quad`, for a slope that does not depend on the state. Each element has its own test."""
 
     def __init__(self, options: bytes) -> None:
-        super().__init__(options)
+        super().__init__("scipy.integrate.quad", options)
         self.options = pickle.loads(options)
 
     def run(self, op: str, params: list[Any], operands: list[Any]) -> list[Any]:

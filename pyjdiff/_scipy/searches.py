@@ -72,7 +72,8 @@ class Search(HostFunction):
     def __init__(
         self, solver: Function, search: Function, programs: tuple[IR, IR], options: Template
     ) -> None:
-        super().__init__((solver, programs, options.structure, pickled(options.leaves)))
+        key = solver, programs, options.structure, pickled(options.leaves)
+        super().__init__(name_of(solver), key)
         self._solver, self._search, self._programs, self._options = (
             solver,
             search,

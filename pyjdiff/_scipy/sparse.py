@@ -105,7 +105,7 @@ class _Factoriser(HostFunction):
     """It keeps its latest factors, which the gradient needs again for the transposed system."""
 
     def __init__(self) -> None:
-        super().__init__("splu")
+        super().__init__("a solver of scipy.sparse.linalg", "splu")
         self._latest: tuple[Any, ...] | None = None
 
     def _factors(self, entries: Any, rows: Any, columns: Any, size: int) -> tuple[Any, str]:
