@@ -2,12 +2,14 @@
 
 import hashlib
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from pyjdiff._devices.arrays import is_device_array, to_host
-from pyjdiff._tracing.tape import CURRENT, Tape
+from pyjdiff._devices.arrays import PLACEMENT, is_device_array, to_host
+from pyjdiff._tracing.memory import owner_of
+from pyjdiff._tracing.tape import CURRENT, Tape, refuse
 
 
 class _Mirrors:
@@ -16,7 +18,8 @@ class _Mirrors:
     def __init__(self) -> None:
         #: By id, each array with its mirror.
         self._known: dict[int, tuple[Any, Any]] = {}
-        self._copies: list[tuple[Any, Any, bytes]] = []
+        #: By the id of a mirror that is no view: the array, the mirror, and their first digest.
+        self.copies: dict[int, tuple[Any, Any, bytes]] = {}
 
     def of(self, array: Any) -> Any:
         if id(array) not in self._known:
@@ -24,7 +27,10 @@ class _Mirrors:
         return self._known[id(array)][1]
 
     def _make(self, array: Any) -> Any:
-        base = array.base
+        base, (_, lent) = array.base, (PLACEMENT.lent or {}).get(id(array), (None, None))
+        if lent is not None and lent.dtype == array.dtype:  # it may have been written into already
+            self.copies[id(lent)] = array, lent, _digest(to_host(array))
+            return lent
         if (
             array.size
             and is_device_array(base)
@@ -33,11 +39,11 @@ class _Mirrors:
             memory, offset = self.of(base).ravel("K"), array.data.ptr - base.data.ptr
             return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
         copy = to_host(array)
-        self._copies.append((array, copy, _digest(copy)))
+        self.copies[id(copy)] = array, copy, _digest(copy)
         return copy
 
     def write_back(self) -> None:
-        for array, copy, before in self._copies:
+        for array, copy, before in self.copies.values():
             if _digest(copy) != before:
                 with array.device:
                     array[...] = sys.modules["cupy"].asarray(copy)
@@ -58,3 +64,51 @@ def mirrored(value: Any) -> Any:
         _mirrors[tape] = _Mirrors()
         tape.on_close.append(lambda: _mirrors.pop(tape).write_back())
     return _mirrors[tape].of(value)
+
+
+def _originals(tape: Tape) -> dict[int, Any]:
+    """By the id of each copy in NumPy, of an argument or of a captured array, the cupy array."""
+    captured = _mirrors[tape].copies.values() if tape in _mirrors else ()
+    return {id(copy): array for array, copy, *_ in (*captured, *(PLACEMENT.lent or {}).values())}
+
+
+def note_write(tape: Tape, array: Any) -> None:
+    """`array` is a NumPy array, which may be a mirror."""
+    if PLACEMENT.lent or tape in _mirrors:
+        key = id(owner_of(array))
+        if key not in tape.written_mirrors and key in (originals := _originals(tape)):
+            tape.written_mirrors[key] = originals[key]
+
+
+def _at_the_address_of(array: Any) -> Any:
+    """A NumPy array that must never be read."""
+    layout = {"shape": array.shape, "strides": array.strides, "typestr": array.dtype.str}
+    interface = layout | {"data": (array.data.ptr, True), "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    return bool(a.size and b.size) and np.shares_memory(*map(_at_the_address_of, (a, b)))
+
+
+def is_behind_its_mirror(value: Any) -> bool:
+    """Whether `value` is a cupy array that the current trace has written into."""
+    if (tape := CURRENT.tape) is None or not is_device_array(value):
+        return False
+    return any(_overlap(value, array) for array in tape.written_mirrors.values())
+
+
+def check_mirrors(tape: Tape) -> None:
+    for key, written in tape.written_mirrors.items():
+        if any(_overlap(written, array) for at, array in _originals(tape).items() if at != key):
+            refuse(
+                "The function writes into a cupy array whose memory it also has as another array.",
+                "Write into a copy, or pass the whole array and take the views inside.",
+            )
+    copies = _mirrors[tape].copies.values() if tape in _mirrors else ()
+    if any(_digest(to_host(array)) != before for array, _, before in copies):
+        refuse(
+            "A cupy array that the function uses was written by code that pyjdiff cannot see into "
+            "(a library, or a function that one calls back).",
+            "Assign to it by indexing, in the function itself or in one that it calls.",
+        )

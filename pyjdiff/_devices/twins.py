@@ -13,6 +13,7 @@ from pyjdiff._errors import name_of
 from pyjdiff._intercept.draws import forbid_replay
 from pyjdiff._numpy.dispatch import dispatch, map_arrays
 from pyjdiff._tracing.memory import owner_of
+from pyjdiff._tracing.promotion import before_write
 from pyjdiff._tracing.tape import CURRENT, Tape, refuse
 from pyjdiff._tracing.tracer import Tracer, lift
 
@@ -39,13 +40,19 @@ class Face:
         if name == "get":
             return lambda stream=None, order="C", blocking=True: np.copy(array, order)
         if name == "set":
-            return lambda arr, stream=None: dispatch(np.copyto, (array, arr), {})
+            return lambda arr, stream=None: _set(array, arr)
         if name == "device":
             return sys.modules["cupy"].cuda.Device(device)
         return getattr(array, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(object.__getattribute__(self, "parts")[0], name, value)
+
+
+def _set(array: Any, contents: Any) -> None:
+    if CURRENT.tape is not None:
+        before_write(CURRENT.tape, array)
+    dispatch(np.copyto, (array, contents), {})
 
 
 def face_of(owner: Any) -> Face | None:

@@ -148,7 +148,7 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
         return f
     is_builtin = module in ("builtins", "None") and f is not memoryview
     is_builtin &= type(owner).__name__ != "SuperLU"  # SciPy's class claims to be in `builtins`
-    if tape.promotions or tape.replayed or tape.showed_floats:
+    if tape.hides_writes or tape.replayed or tape.showed_floats:
         notice(owner)
         if is_builtin:
             return functools.partial(_call_other, f)

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._devices.mirrors import is_behind_its_mirror
 from pyjdiff._intercept.functions import hooked, is_users
 from pyjdiff._source import is_library_file
 from pyjdiff._tracing.tape import CURRENT
@@ -161,18 +162,23 @@ def left_stand_in(left: Any, right: Any) -> Any:
     return left if theirs is not ours and issubclass(theirs, ours) else _StandIn(left)
 
 
+def is_hidden(value: Any) -> bool:
+    """Whether `value` is an array whose true contents only hooks can see."""
+    return lift(value) is not value if type(value) is np.ndarray else is_behind_its_mirror(value)
+
+
 def hidden_arrays(value: Any) -> list[Any]:
-    """The plain arrays with traced contents in the containers and attributes of `value`."""
+    """The hidden arrays in the containers and attributes of `value`."""
     found, seen = [], set()
-    pending = [value] if CURRENT.tape is not None and CURRENT.tape.promotions else []
+    pending = [value] if CURRENT.tape is not None and CURRENT.tape.hides_writes else []
     while pending:
         item = pending.pop()
         kind = type(item)
         if id(item) in seen:
             continue
         seen.add(id(item))
-        if kind is np.ndarray:
-            found += [item] if lift(item) is not item else []
+        if is_hidden(item):
+            found.append(item)
         elif issubclass(kind, (dict, list, tuple, deque, SimpleNamespace)) or _is_users_class(kind):
             pending += gc.get_referents(item)
     return found

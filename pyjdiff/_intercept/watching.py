@@ -28,9 +28,10 @@ import numpy as np
 from pyjdiff._intercept import randomness
 from pyjdiff._intercept.draws import GLOBAL, fingerprint, forbid_replay
 from pyjdiff._intercept.functions import is_users, runs_unhooked
+from pyjdiff._intercept.objects import is_hidden
 from pyjdiff._source import is_library_file, is_our_file
 from pyjdiff._tracing.tape import CURRENT, refuse
-from pyjdiff._tracing.tracer import Tracer, lift
+from pyjdiff._tracing.tracer import Tracer
 
 _INERT = frozenset(
     (Tracer, np.ndarray, np.float64, float, int, bool, str, type(None), range, slice, ModuleType)
@@ -81,7 +82,7 @@ def _observe(frame: FrameType, event: str, argument: Any) -> None:
     if tape is None:
         sys.setprofile(None)
     elif event == "call":
-        if tape.promotions and runs_unhooked(code):
+        if tape.hides_writes and runs_unhooked(code):
             _check_reads(frame)
     elif tape.replayed and tape.unrepeatable is None:
         if event == "c_call":
@@ -92,7 +93,7 @@ def _observe(frame: FrameType, event: str, argument: Any) -> None:
 
 
 def _check_reads(frame: FrameType) -> None:
-    if any(type(v) is np.ndarray and lift(v) is not v for v in _named_values(frame)):
+    if any(map(is_hidden, _named_values(frame))):
         refuse(
             f"An array that holds traced values was read by code that pyjdiff cannot see into: "
             f"{frame.f_code.co_qualname}, which Python or a library calls by itself.",
@@ -117,7 +118,7 @@ def _observe_one_call(frame: FrameType, event: str, argument: Any) -> None:
 
 def call_watched(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     tape = CURRENT.tape
-    if tape is None or not (tape.promotions or tape.replayed):
+    if tape is None or not (tape.hides_writes or tape.replayed):
         return f(*args, **kwargs)
     # Under jit the recorder of draws does this, for the whole trace.
     state = tape.open_regions & tape.mapped_regions and fingerprint(GLOBAL)
@@ -193,7 +194,7 @@ def notice(value: Any) -> Any:
     """`value`, which is about to be used in a way that may run its special methods."""
     if type(value) not in _INERT and (tape := CURRENT.tape) is not None:
         # An iterator goes on running after this, when an array may have been written into.
-        at_risk = tape.promotions or tape.replayed or hasattr(type(value), "__next__")
+        at_risk = tape.hides_writes or tape.replayed or hasattr(type(value), "__next__")
         if at_risk and sys.getprofile() is not _observe and _leads_to_unhooked_code(value):
             _watch_until_the_trace_ends()
     return value

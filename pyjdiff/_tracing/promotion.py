@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._devices.mirrors import note_write
 from pyjdiff._tracing.memory import POISON, address_of, owner_of, real_parts, same_bits
 from pyjdiff._tracing.tape import Tape, refuse
 from pyjdiff._tracing.tracer import Tracer, view_of
@@ -126,6 +127,7 @@ def promote(tape: Tape, array: Any) -> Tracer:
     owner = owner_of(array)
     if id(owner) not in tape.promotions:
         _back_up(tape, array)
+        note_write(tape, array)
         tape.promotions[id(owner)] = Promotion(tape, owner)
     return tape.promotions[id(owner)].tracer_for(array)
 
@@ -144,6 +146,7 @@ def before_write(tape: Tape, target: Any) -> None:
     for array in target if type(target) is tuple else (target,):
         if type(array) is np.ndarray:
             _back_up(tape, array)
+            note_write(tape, array)
             if tape.plain_writes is not None:
                 tape.plain_writes[id(owner_of(array))] = owner_of(array)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._devices.arrays import is_device_array
-from pyjdiff._devices.mirrors import mirrored
+from pyjdiff._devices.mirrors import check_mirrors, mirrored
 from pyjdiff._errors import explain, name_of
 from pyjdiff._ir import DTYPES, ArrayType, Type
 from pyjdiff._structure import Structure, flatten, unflatten
@@ -38,6 +38,7 @@ def tracing(replayed: bool, arguments: Any) -> Iterator[Tape]:
         if tape.refusal is not None:
             raise tape.refusal
         check_promotions(tape)
+        check_mirrors(tape)
     finally:
         CURRENT.tape = outer
         settle_writes(tape)

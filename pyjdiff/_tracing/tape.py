@@ -115,6 +115,8 @@ class Tape:
         self.scratch: dict[int, Any] = {}
         #: Plain arrays that have been written into, by the id of the memory's owner.
         self.promotions: dict[int, Any] = {}
+        #: The cupy arrays whose copies in NumPy have been written into, by the id of the copy.
+        self.written_mirrors: dict[int, Any] = {}
         #: The caller's arrays, by the id of their owner; and the old contents of those written to.
         self.arguments: dict[int, list[Any]] = {}
         self.backups: list[tuple[Any, Any]] = []
@@ -142,6 +144,11 @@ class Tape:
     @property
     def differentiated_regions(self) -> int:
         return self.open_regions & ~self.mapped_regions
+
+    @property
+    def hides_writes(self) -> bool:
+        """Whether some array holds other values for code without hooks."""
+        return bool(self.promotions or self.written_mirrors)
 
     def record(self, op: str, nodes: Sequence[Node], params: tuple[Any, ...], value: Any) -> Node:
         regions = self.shapes_only.bit if self.shapes_only and nodes else 0
@@ -264,7 +271,7 @@ class Tape:
         self.live = False
         self.statements, self.inputs, self._constants, self.elements = [], {}, {}, {}
         self.scratch, self.promotions, self.refusal, self.fill_results = {}, {}, None, None
-        self.arguments, self.backups, self.expired = {}, [], set()
+        self.arguments, self.backups, self.expired, self.written_mirrors = {}, [], set(), {}
         while self.on_close:
             self.on_close.pop()()
 
