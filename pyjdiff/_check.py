@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyjdiff._devices.following import follows_devices
+from pyjdiff._devices.plain_calls import call_plainly
 from pyjdiff._errors import check_callable, explain
 from pyjdiff._gradients import grad
-from pyjdiff._intercept.callees import intercept
 from pyjdiff._structure import flatten, paths, unflatten
 from pyjdiff._tracing.session import is_float
 from pyjdiff._tracing.tracer import as_kind, kind_of, lift
@@ -45,7 +45,7 @@ def check_grads(f: Callable[..., Any], args: Sequence[Any], order: int = 1) -> N
     def of_floats(floats: list[Any]) -> Any:
         replaced = dict(zip(varied, floats))
         given = (replaced.get(i, leaf) for i, leaf in enumerate(leaves))
-        return intercept(f)(*unflatten(structure, given))
+        return call_plainly(f, *unflatten(structure, given))
 
     point = [leaves[i] for i in varied]
     rng = np.random.default_rng(0)

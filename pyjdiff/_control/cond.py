@@ -19,8 +19,8 @@ from pyjdiff._control.bodies import (
 from pyjdiff._control.speculation import speculate
 from pyjdiff._control.unreached import bind_traced
 from pyjdiff._devices.following import follows_devices
+from pyjdiff._devices.plain_calls import call_plainly
 from pyjdiff._errors import check_callable, explain, name_of
-from pyjdiff._intercept.callees import intercept
 from pyjdiff._numpy.creation import operand
 from pyjdiff._structure import unflatten
 from pyjdiff._tracing.session import is_numeric
@@ -55,7 +55,7 @@ def cond(p: Any, on_true: Function, on_false: Function, *args: Any) -> Any:
 
     def call(branch: Function) -> Any:
         # Each has arguments of its own, so that the other never sees what it writes into them.
-        return intercept(branch)(*unshared(args))
+        return call_plainly(branch, *unshared(args))
 
     if type(chosen) is not Node or not chosen.tape.replayed:
         return unshared(call(taken))

@@ -5,14 +5,15 @@ They are compiled as `jit` would, so their arrays stay on the device.
 
 import functools
 import sys
+from types import FunctionType
 from typing import Any, cast
 
 from numpy.random import Generator
 
 from pyjdiff._devices.arrays import device_of, is_device_array
 from pyjdiff._devices.following import F, call_through_host
+from pyjdiff._devices.plain_calls import call_plainly
 from pyjdiff._jit import Compiled
-from pyjdiff._source import is_library_file
 from pyjdiff._structure import flatten
 from pyjdiff._tracing.tape import CURRENT
 
@@ -42,10 +43,11 @@ def _contents(value: Any) -> Any:
         return kind, repr(value)
     if kind in (tuple, list, dict):
         return kind, *map(_contents, value.items() if kind is dict else value)
-    if code := getattr(value, "__code__", None):
-        if str(value.__module__).startswith("pyjdiff.nn") and is_library_file(code.co_filename):
+    if kind is FunctionType:  # a wrapper has the name of what it wraps, and may hold anything
+        home = str(value.__module__)
+        if home.startswith("pyjdiff.nn") and vars(sys.modules[home]).get(value.__name__) is value:
             return value
-    elif kind.__module__.startswith("pyjdiff"):
+    elif kind.__module__.startswith("pyjdiff."):
         return kind, _contents(vars(value))
     elif kind.__name__ == "ufunc" or kind.__module__.startswith("numpy.dtypes"):
         return value
@@ -62,10 +64,10 @@ def _as_argument(value: Any) -> Any:
 def compiles_on_devices(f: F) -> F:
     @functools.wraps(f)
     def with_options(*args: Any, **kwargs: Any) -> Any:
-        plain = [x.value if type(x) is _Option else x for x in (*args, *kwargs.values())]
-        return f(*plain[: len(args)], **dict(zip(kwargs, plain[len(args) :])))
+        values = [x.value if type(x) is _Option else x for x in (*args, *kwargs.values())]
+        return f(*values[: len(args)], **dict(zip(kwargs, values[len(args) :])))
 
-    compiled = Compiled(with_options, ())
+    compiled, plain = Compiled(with_options, ()), functools.partial(call_plainly, f)
 
     @functools.wraps(f)
     def compiling(*args: Any, **kwargs: Any) -> Any:
@@ -77,6 +79,6 @@ def compiles_on_devices(f: F) -> F:
             given = tuple(map(_as_argument, args)), {k: _as_argument(x) for k, x in kwargs.items()}
         except _UsersCode:
             given = None
-        return compiled(*given) if given else call_through_host(f, device, args, kwargs)
+        return compiled(*given) if given else call_through_host(plain, device, args, kwargs)
 
     return cast(F, compiling)
