@@ -100,7 +100,8 @@ class Compiled:
             executable = executable_of(snapshot)
             self._keep(call, (snapshot, executable), paths)
             held = (*outputs.arrays, *call.arrays) if outputs.fill else outputs.arrays
-            if sum(array.nbytes for array in held) > MAX_KEPT_BYTES:
+            # Untraced, CuPy would run `f`, with its own results or not at all.
+            if device is None and sum(array.nbytes for array in held) > MAX_KEPT_BYTES:
                 outputs = None
             del held
             try:

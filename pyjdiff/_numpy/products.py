@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from pyjdiff._devices.arrays import PLACEMENT
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import Array, implements, peek_all, run_plain
 from pyjdiff._numpy.shapes import permuted, reshaped, static
@@ -35,7 +36,8 @@ def matmul(x1: Any, x2: Any) -> Array:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = broadcast_to(a, batch + a.shape[-2:]), broadcast_to(b, batch + b.shape[-2:])
     product = bind_known("matmul", (a, b), expected.reshape(*batch, a.shape[-2], b.shape[-1]))
-    if expected.size * a.shape[-1] >= _COSTLY_PRODUCT:
+    # A GPU multiplies again sooner than it is sent the product.
+    if expected.size * a.shape[-1] >= _COSTLY_PRODUCT and PLACEMENT.device is None:
         product = computed_once(product)
     return wrap(reshape(product, expected.shape), kind_of(expected))
 
