@@ -1,4 +1,4 @@
-"""Compiling CUDA through NVRTC, for the current device."""
+"""Reading CUDA sources, and compiling the generated ones through NVRTC for the current device."""
 
 import functools
 from pathlib import Path
@@ -13,20 +13,6 @@ EXACT_OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false")
 @functools.cache
 def read_source(filename: str) -> str:
     return Path(__file__).with_name(filename).read_text(encoding="utf-8")
-
-
-def kernel(source: str, name: str, options: tuple[str, ...] = ()) -> Any:
-    """The `RawKernel` called `name`, which may be an instance of a template.
-
-    CuPy keeps it on disk. It also makes it flush float32 subnormals to zero.
-    """
-    return _kernel(source, name, options, cupy.cuda.runtime.getDevice())
-
-
-@functools.cache
-def _kernel(source: str, name: str, options: tuple[str, ...], device: int) -> Any:
-    module = cupy.RawModule(code=source, options=options, name_expressions=(name,))
-    return module.get_function(name)
 
 
 def exact_module(source: str) -> Any:

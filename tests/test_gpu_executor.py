@@ -39,6 +39,15 @@ def test_the_gpu_command_passes_with_no_julia_and_no_dependencies(tmp_path):
     assert all(f"program-{name} passed" in done.stdout for name in cases.CASES)
 
 
+def test_the_gpu_command_runs_the_rest_without_scipy_and_pytest(tmp_path):
+    for name in "scipy", "pytest":
+        (tmp_path / f"{name}.py").write_text("raise ImportError")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    command = [sys.executable, RUN, "--stand-in", "program-", "kernel-ctc-float32"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+    assert done.stdout.endswith("1 passed, 1 failed program-imports\n"), done.stdout + done.stderr
+
+
 @pytest.mark.parametrize(("sanitizer", "names"), [("address", ["shapes"]), ("thread", ["mixture"])])
 def test_generated_kernels_are_clean(sanitizer, names):
     command = [sys.executable, RUN, "--stand-in", *[f"program-{name}" for name in names]]

@@ -1,9 +1,12 @@
 """Test pyjdiff on a GPU, and time its recurrent layers against PyTorch with cuDNN.
 
-It needs this working tree, NumPy, SciPy, pytest, CuPy and PyTorch. It does not need Julia.
+It needs this working tree, CuPy and PyTorch, and no Julia. The checks of saved programs also need
+SciPy and pytest.
 """
 
 import argparse
+import functools
+import importlib
 import sys
 import time
 import traceback
@@ -24,6 +27,15 @@ def passes(name, check):
     return True
 
 
+def checks_of_programs():
+    """If they cannot be had, that is one failure, and the rest still runs."""
+    load = functools.partial(importlib.import_module, "program_checks")
+    try:
+        return load().CHECKS
+    except ImportError:
+        return {"program-imports": load}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("words", nargs="*", help="run only what has one of these in its name")
@@ -37,11 +49,10 @@ def main():
 
     import gpu_recurrent
     import kernel_checks
-    import program_checks
 
     # The benchmark checks its own results, and goes before the many small compilations.
     checks = {} if options.stand_in else {"benchmark": lambda: gpu_recurrent.main([])}
-    checks |= program_checks.CHECKS | {f"kernel-{k}": v for k, v in kernel_checks.CHECKS.items()}
+    checks |= checks_of_programs() | {f"kernel-{k}": v for k, v in kernel_checks.CHECKS.items()}
     names = [name for name in checks if any(word in name for word in options.words or [""])]
     if not names:
         parser.error(f"nothing matches; there are {', '.join(checks)}")
