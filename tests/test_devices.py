@@ -1,12 +1,20 @@
 """Transforms, layers and optimisers on cupy arrays, against the same calls on NumPy arrays."""
 
+import copy
+import functools
+import math
+import statistics
+import struct
 import sys
+import types
 
 import cupy
 import cupyx
 import cupyx.scipy.special
 import numpy as np
 import pytest
+import scipy.integrate
+import scipy.special
 from cupy._machine import machine
 from helpers import assert_same, finite_differences
 
@@ -125,6 +133,37 @@ def test_guards_and_errors_are_numpys():
         compiled(*pjd.to_device((X * [-1, 0, 1], places), 1))
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, pjd.vmap])
+def test_a_zero_pivot_is_caught_wherever_it_is(wrap):
+    """CuPy's solutions have a finite last entry, and an infinite one."""
+    f = pjd.jit(wrap(lambda a: np.linalg.solve(a, np.ones(2))))
+    f(pjd.to_device(np.eye(2)[None], 0))
+    for diagonal in [0.0, 1.0], [1.0, 0.0]:
+        with pytest.raises((np.linalg.LinAlgError, pjd.DifferentiationError)):
+            f(pjd.to_device(np.diag(diagonal)[None], 0))
+
+
+def test_a_large_result_of_a_stopped_first_run_is_the_traces(monkeypatch):
+    """The stand-in's eigenvectors have other signs than NumPy's, so the guard always fails."""
+    monkeypatch.setattr(pjd._jit, "MAX_KEPT_BYTES", 0)
+
+    def f(a):
+        vector = np.linalg.eigh(a)[1][:, 0]
+        return (vector if vector[0] > 0 else -vector) * WEIGHTS[:2]
+
+    assert_follows(pjd.jit(f), np.array([[2.0, 1.0], [1.0, 3.0]]))
+
+
+def test_no_product_is_sent_to_the_device():
+    def uploads(size):
+        a = pjd.to_device(np.eye(size), 0)
+        machine.reset()
+        pjd.grad(lambda a: np.sum((a @ a) ** 2))(a)
+        return machine.counts["upload"]
+
+    assert uploads(math.ceil(pjd._numpy.products._COSTLY_PRODUCT ** (1 / 3))) == uploads(2)
+
+
 def test_an_undefined_gradient_is_explained(mode):
     f = mode(pjd.grad(lambda a: np.linalg.slogdet(a)[1]))
     f(pjd.to_device(np.eye(2), 0))
@@ -154,12 +193,23 @@ def written_against(xp, special, data):
 
 
 def test_code_written_against_cupy(mode):
-    import scipy.special
-
     f = written_against(cupy, cupyx.scipy.special, pjd.to_device(WEIGHTS, 0))
     gradient = mode(pjd.grad(f))(pjd.to_device(X, 1))
     expected = finite_differences(written_against(np, scipy.special, WEIGHTS), X)
     np.testing.assert_allclose(on_host(gradient), expected, rtol=1e-6)
+
+
+def test_code_written_against_cupy_runs_where_nothing_is_traced():
+    x, weights = pjd.to_device((X, WEIGHTS), 1)
+
+    def f(x):
+        return cupy.sin(x) * weights
+
+    assert_same(on_host(pjd.cond(x[0], f, np.cos, x)), wave(X))
+    assert_same(on_host(nn.Sequential([f])({}, x)), wave(X))
+    pjd.check_grads(f, (x,), order=2)
+    with pytest.raises(AssertionError, match="is wrong"):
+        pjd.check_grads(lambda x: f(x) * pjd.stop_gradient(x), (x,))
 
 
 class Model:
@@ -219,6 +269,63 @@ def test_writes_into_a_captured_array_reach_its_views_and_the_device():
     assert_same(on_host(scratch), np.array([0, *X]))
 
 
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_code_without_hooks_never_reads_a_captured_array_as_it_was(is_traced, mode):
+    def after_a_write(read):
+        holder = types.SimpleNamespace(array=pjd.to_device(np.zeros(4), 0))
+        holder.tail = holder.array[1:]
+
+        def f(x):
+            holder.array[1:] = x if is_traced else X
+            return np.sum(x * read(holder))
+
+        return mode(pjd.grad(f))(pjd.to_device(X, 0)).get()
+
+    class Lazy:
+        def __init__(self, holder):
+            self.holder = holder
+
+        def __float__(self):
+            return float(self.holder.tail[0])
+
+    for read in lambda h: statistics.fmean([Lazy(h)]), lambda h: struct.pack("d", Lazy(h))[-1]:
+        with pytest.raises(pjd.DifferentiationError, match="cannot see into"):
+            after_a_write(read)
+    assert_same(after_a_write(lambda holder: copy.deepcopy(holder).tail), (1 + is_traced) * X)
+
+
+def test_an_argument_shares_its_memory():
+    buffer, x = pjd.to_device((np.ones(4), X), 0)
+
+    def f(x, written, read):
+        (buffer if written is None else written)[-3:] = x
+        return np.sum(x * (buffer if read is None else read)[-3:])
+
+    for pair in (buffer, buffer), (None, buffer), (buffer, None):
+        assert_same(pjd.grad(f)(x, *pair).get(), 2 * X)
+    assert_same(buffer.get(), np.ones(4))
+    for pair in (buffer[1:], buffer), (None, buffer[1:]):
+        with pytest.raises(pjd.DifferentiationError, match="also has as another array"):
+            pjd.grad(f)(x, *pair)
+    columns = pjd.to_device(np.ones((3, 2)), 0)
+    assert_same(pjd.grad(f)(x, columns[:, 0], columns[:, 1]).get(), np.ones(3))
+
+
+def test_a_write_that_hooks_miss_is_refused():
+    weights = pjd.to_device(WEIGHTS, 0)
+
+    class Doubler:
+        def __float__(self):
+            weights[...] = 2 * weights
+            return 1.0
+
+    def f(x):
+        return np.sum(x * weights * statistics.fmean([Doubler()]) * weights)
+
+    with pytest.raises(pjd.DifferentiationError, match="was written by code"):
+        pjd.grad(f)(pjd.to_device(X, 0))
+
+
 @pytest.mark.filterwarnings("ignore:jit.*traced anew")
 def test_random_numbers_are_never_frozen():
     x = pjd.to_device(X, 0)
@@ -243,6 +350,14 @@ def test_what_cannot_run_is_refused_by_name():
         pjd.jit(pjd.grad(lambda x: np.sum(blind(x) ** 2)))(x)
 
 
+def test_solvers_are_refused_by_name(mode):
+    def f(x):
+        return scipy.integrate.quad(lambda t: x[0] * t, 0, 1)[0]
+
+    with pytest.raises(pjd.DifferentiationError, match=r"calls scipy.integrate.quad, .* GPU"):
+        mode(pjd.grad(f))(pjd.to_device(X, 0))
+
+
 def test_training_outside_jit_stays_on_the_device(tmp_path):
     rng, optimiser = np.random.default_rng(0), pjd.optim.SGD(0.1, momentum=0.9)
     net, x = nn.Sequential([nn.Dense(2), nn.relu]), rng.normal(size=(4, 3))
@@ -262,9 +377,10 @@ def test_training_outside_jit_stays_on_the_device(tmp_path):
     assert_follows(train, x)
 
 
-def test_layers_that_hold_the_users_code_see_its_state():
+@pytest.mark.parametrize("wrap", [lambda f: f, pjd.checkpoint])
+def test_layers_that_hold_the_users_code_see_its_state(wrap):
     scales = [1.0]
-    net = nn.Sequential([lambda x: scales[0] * x])
+    net = nn.Sequential([wrap(functools.wraps(nn.relu)(lambda x: scales[0] * x))])
     for scales[0] in 2.0, 3.0:
         assert_same(on_host(net({}, pjd.to_device(X, 1))), scales[0] * X)
 

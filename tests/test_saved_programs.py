@@ -10,7 +10,11 @@ import re
 import cases
 import numpy as np
 import pytest
+import scipy.linalg
+import scipy.optimize
+import scipy.special
 from helpers import ROOT, assert_same
+from program_checks import assert_agree
 from pyjdiff._gpu.executor import Executor
 
 import pyjdiff as pjd
@@ -42,6 +46,12 @@ def test_the_sample_of_version_1():
     value, gradient = pjd.load(SAMPLE)({"w": X})
     assert_same(value, np.sum([1, 2, 3] * np.sin(X)))
     assert_same(gradient, {"w": [1, 2, 3] * np.cos(X)})
+
+
+def test_version_1_keeps_the_meaning_of_every_primitive():
+    """Given 1, it returns what it computes, and what Julia computed when it was saved."""
+    program = pjd.load(SAMPLE.with_name("program-v1-primitives.pjd"))
+    assert_agree(*program(np.array(1)), slack=100)
 
 
 def test_trees_and_kinds_come_back(path):
@@ -110,6 +120,59 @@ def test_what_cannot_be_saved_is_named(path):
     with pytest.raises(TypeError, match="key of type tuple"):
         pjd.trace(lambda x: {(1, 2): x}, X).save(path)
     assert path.read_bytes() == b"old"
+
+
+def test_solvers_and_black_boxes_are_named(path):
+    def root(x):
+        return scipy.optimize.brentq(lambda t: t**3 - x[0], 0, 9)
+
+    @pjd.custom_vjp
+    def outside(x):
+        return scipy.linalg.blas.dscal(2.0, x.copy())
+
+    outside.defvjp(lambda x: (outside(x), None), lambda _, dy: (dy,))
+    for f, name in (pjd.grad(root), "scipy.optimize.brentq"), (outside, r"\S*outside"):
+        with pytest.raises(pjd.DifferentiationError, match=f"calls {name}, which cannot be saved"):
+            pjd.trace(f, X**2).save(path)
+
+
+def test_an_incomplete_gamma_function_needs_no_host(path):
+    program = reloaded(path, pjd.grad(lambda x: np.sum(scipy.special.gammainc(2.0, x))), X**2)
+    for device in "cpu", 0:
+        slopes = pjd.to_device(program(pjd.to_device(X**4, device)), "cpu")
+        np.testing.assert_allclose(slopes, X**4 * np.exp(-(X**4)), rtol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_the_gradient_of_a_large_determinant(dtype, path):
+    """For `I + u v'`, it is `(1 + v'u) I - v u'`. The second matrix is singular."""
+    v, identity = np.random.default_rng(0).normal(size=200).astype(dtype) / 17, np.eye(200)
+    v[0], v[1] = 1, dtype(1 + 2j if dtype is complex else 2)
+    u = np.stack([v[::-1], -identity[0]])
+    a = identity + u[:, :, None] * v
+    program = reloaded(path, pjd.grad(lambda a: np.linalg.det(a).real.sum()), a[[0, 0]])
+    expected = (1 + u @ v)[:, None, None] * identity - v[:, None] * u[:, None]
+    np.testing.assert_allclose(program(a), expected.conj(), atol=1e-9)
+
+
+def test_attributes_that_are_no_fields_are_part_of_the_signature(path):
+    model = Model(X, 2.0)
+    model.power = 2
+    program = reloaded(path, lambda m: m.weights**m.power, model)
+    assert_same(program(model), X**2)
+    model.power = 3
+    with pytest.raises(TypeError, match=r"takes 2 as args\[0\].power, and was given 3"):
+        program(model)
+
+
+def test_a_later_primitive_or_ir_asks_for_an_upgrade(path):
+    document, packed = container.read(SAMPLE)
+    program = document["program"]
+    for parent, key, later in (program["statements"][-2], 0, "novel"), (program, "version", 2):
+        parent[key] = later
+        container.write(path, document, container.inflate(packed, 10**7))
+        with pytest.raises(ValueError, match=rf"(?s)newer pyjdiff: .*{later}.*Upgrade"):
+            pjd.load(path)
 
 
 def test_every_truncation_and_every_altered_byte_is_caught(path):
@@ -193,7 +256,7 @@ def test_mutants_with_a_valid_checksum_are_rejected_or_sound(name, path):
         try:
             program = pjd.load(path)
         except ValueError as error:
-            assert "does not hold a valid program" in str(error)
+            assert re.search("does not hold a valid program|from a newer pyjdiff", str(error))
             outcomes["rejected"] += 1
         else:
             pjd._executable.Executable(program._program)
