@@ -294,6 +294,23 @@ def test_code_without_hooks_never_reads_a_captured_array_as_it_was(is_traced, mo
     assert_same(after_a_write(lambda holder: copy.deepcopy(holder).tail), (1 + is_traced) * X)
 
 
+@pytest.mark.parametrize("module", ["cupyx.scipy.sparse", "statistics"])
+def test_a_library_object_that_holds_a_written_array_is_refused(module):
+    namespace = {"__name__": module}
+    source = "class Matrix:\n def sum(self): return self.data.sum()"
+    exec(compile(source, statistics.__file__, "exec"), namespace)
+    matrix = namespace["Matrix"]()
+    matrix.data, x = pjd.to_device((WEIGHTS, X), 0)
+    assert_same(pjd.grad(lambda x: x[0] * matrix.sum())(x).get(), np.array([6.0, 0, 0]))
+
+    def f(x):
+        matrix.data[:] = x
+        return x[0] * matrix.sum()
+
+    with pytest.raises(pjd.DifferentiationError, match="was read by code"):
+        pjd.grad(f)(x)
+
+
 def test_an_argument_shares_its_memory():
     buffer, x = pjd.to_device((np.ones(4), X), 0)
 

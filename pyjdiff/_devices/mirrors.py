@@ -9,7 +9,7 @@ import numpy as np
 
 from pyjdiff._devices.arrays import PLACEMENT, is_device_array, to_host
 from pyjdiff._tracing.memory import owner_of
-from pyjdiff._tracing.tape import CURRENT, Tape, refuse
+from pyjdiff._tracing.tape import CURRENT, Tape, refuse, refuse_stale_read
 
 
 class _Mirrors:
@@ -96,6 +96,14 @@ def is_behind_its_mirror(value: Any) -> bool:
     if (tape := CURRENT.tape) is None or not is_device_array(value):
         return False
     return any(_overlap(value, array) for array in tape.written_mirrors.values())
+
+
+def check_not_held(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Before a library's call. Its objects, such as sparse matrices, keep arrays in attributes."""
+    if CURRENT.tape is not None and CURRENT.tape.written_mirrors:
+        for holder in f, getattr(f, "__self__", None), *args, *kwargs.values():
+            if any(map(is_behind_its_mirror, getattr(holder, "__dict__", {}).values())):
+                refuse_stale_read()
 
 
 def check_mirrors(tape: Tape) -> None:

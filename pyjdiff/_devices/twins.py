@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._devices.arrays import PLACEMENT, STANDING_IN, is_device_array
+from pyjdiff._devices.mirrors import check_not_held
 from pyjdiff._errors import name_of
 from pyjdiff._intercept.draws import forbid_replay
 from pyjdiff._numpy.dispatch import dispatch, map_arrays
@@ -127,6 +128,7 @@ def _call_without_twin(tape: Tape, f: Function, /, *args: Any, **kwargs: Any) ->
         )
 
     map_arrays(reject, (args, kwargs))
+    check_not_held(f, args, kwargs)
     if any(name.startswith("cupy.random") for name in _homes(f)):
         forbid_replay(tape)
     return f(*args, **kwargs)

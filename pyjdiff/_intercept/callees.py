@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._devices import twins
-from pyjdiff._devices.mirrors import mirrored
+from pyjdiff._devices.mirrors import check_not_held, mirrored
 from pyjdiff._errors import name_of
 from pyjdiff._intercept import builtins, logged, randomness, sampling, special_methods, text
 from pyjdiff._intercept.functions import hooked, is_users, wraps_users
@@ -255,6 +255,7 @@ def _call_other(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = tuple(map(lift, args)), {name: lift(value) for name, value in kwargs.items()}
     module = _module_of(f)
     if (_is_python(f) and f"{module}.{f.__name__}" not in _CARRIERS) or module == "_pickle":
+        check_not_held(f, args, kwargs)
         if hidden_arrays((args, kwargs)):
             refuse_stale_read()
         if module != "_pickle":
