@@ -144,14 +144,11 @@ def test_a_zero_pivot_is_caught_wherever_it_is(wrap):
 
 
 def test_a_large_result_of_a_stopped_first_run_is_the_traces(monkeypatch):
-    """The stand-in's eigenvectors have other signs than NumPy's, so the guard always fails."""
+    """The device sums in double precision, so it takes the other branch than the trace."""
     monkeypatch.setattr(pjd._jit, "MAX_KEPT_BYTES", 0)
-
-    def f(a):
-        vector = np.linalg.eigh(a)[1][:, 0]
-        return (vector if vector[0] > 0 else -vector) * WEIGHTS[:2]
-
-    assert_follows(pjd.jit(f), np.array([[2.0, 1.0], [1.0, 3.0]]))
+    f = pjd.jit(lambda x: x * WEIGHTS if np.sum(x) == 0 else -x)
+    x = np.array([1e8, 1, -1e8], np.float32)
+    assert_same(on_host(f(pjd.to_device(x, 1))), x * WEIGHTS)
 
 
 def test_no_product_is_sent_to_the_device():
