@@ -107,7 +107,7 @@ class _Factoriser(HostFunction):
     _latest: ClassVar[tuple[Any, ...] | None] = None
 
     def __init__(self) -> None:
-        super().__init__("splu")
+        super().__init__("a solver of scipy.sparse.linalg", "splu")
 
     def _factors(self, entries: Any, rows: Any, columns: Any, size: int) -> tuple[Any, str]:
         if (
