@@ -104,7 +104,8 @@ class Compiled:
             executable = executable_of(snapshot)
             self._keep(call, (snapshot, executable), paths)
             held = (*outputs.arrays, *call.arrays) if outputs.fill else outputs.arrays
-            if sum(array.nbytes for array in held) > MAX_KEPT_BYTES:
+            # Untraced, CuPy would run `f`, with its own results or not at all.
+            if device is None and sum(array.nbytes for array in held) > MAX_KEPT_BYTES:
                 outputs = None
             del held
             try:
@@ -113,7 +114,11 @@ class Compiled:
                 if outputs is None:
                     recorder.rewind()
                     return self.f(*args, **kwargs)
-        return snapshot.result(call, outputs.copies())
+        try:
+            return snapshot.result(call, outputs.copies())
+        except GuardFailed:  # as above, in a gradient that was left blank until now
+            recorder.rewind()
+            return self.f(*args, **kwargs)
 
     def _keep(self, call: Call, path: tuple[Snapshot, Executable], paths: Paths) -> None:
         others = [other for other in paths if other is not path]

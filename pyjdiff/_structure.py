@@ -80,8 +80,6 @@ def extra_attributes(structure: Structure) -> list[str]:
 
 
 def _build(kind: Any, detail: Any, children: list[Any]) -> Any:
-    if kind is tuple:
-        return tuple(children)
     if kind is list:
         return children
     if kind in _DICTS:
@@ -122,7 +120,10 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
     kind, detail, children = structure
-    return _build(kind, detail, [unflatten(child, leaves) for child in children])
+    parts = []
+    for child in children:
+        parts.append(next(leaves) if child is None else unflatten(child, leaves))
+    return tuple(parts) if kind is tuple else _build(kind, detail, parts)
 
 
 def _labels(kind: Any, detail: Any, count: int) -> list[str]:
@@ -139,6 +140,18 @@ def paths(structure: Structure, prefix: str = "") -> list[str]:
     kind, detail, children = structure
     labels = _labels(kind, detail, len(children))
     return [path for label, child in zip(labels, children) for path in paths(child, prefix + label)]
+
+
+def fixed_attributes(structure: Structure, prefix: str) -> list[tuple[str, Any]]:
+    """The path and the value of each attribute of a dataclass that is part of the structure."""
+    if structure is None:
+        return []
+    kind, detail, children = structure
+    own = detail.fixed if type(detail) is _Attributes else ()
+    found = [(f"{prefix}.{name}", value) for name, _, value in own]
+    for label, child in zip(_labels(kind, detail, len(children)), children):
+        found += fixed_attributes(child, prefix + label)
+    return found
 
 
 def same_container(a: Structure, b: Structure) -> bool:

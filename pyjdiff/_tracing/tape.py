@@ -6,6 +6,7 @@ program; so a value that leaves an inner function is still a traced value of the
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
@@ -36,6 +37,14 @@ _SMALL_CONSTANT = 128
 
 #: Makes a named tuple in half the time that its constructor takes.
 _build: Any = tuple.__new__
+
+
+@functools.lru_cache(maxsize=4096)
+def _array_type(dtype: np.dtype[Any], shape: tuple[int, ...]) -> ArrayType:
+    """Statements share their types, which leaves the garbage collector less to visit."""
+    if dtype not in DTYPES:
+        refuse_dtype(dtype)
+    return ArrayType(dtype, shape)
 
 
 class Node:
@@ -125,6 +134,8 @@ class Tape:
         self.scratch: dict[int, Any] = {}
         #: Plain arrays that have been written into, by the id of the memory's owner.
         self.promotions: dict[int, Any] = {}
+        #: The cupy arrays whose copies in NumPy have been written into, by the id of the copy.
+        self.written_mirrors: dict[int, Any] = {}
         #: The caller's arrays, by the id of their owner; and the old contents of those written to.
         self.arguments: dict[int, list[Any]] = {}
         self.backups: list[tuple[Any, Any]] = []
@@ -153,6 +164,11 @@ class Tape:
     def differentiated_regions(self) -> int:
         return self.open_regions & ~self.mapped_regions
 
+    @property
+    def hides_writes(self) -> bool:
+        """Whether some array holds other values for code without hooks."""
+        return bool(self.promotions or self.written_mirrors)
+
     def record(self, op: str, nodes: Sequence[Node], params: tuple[Any, ...], value: Any) -> Node:
         regions = self.shapes_only.bit if self.shapes_only and nodes else 0
         args = []
@@ -162,9 +178,7 @@ class Tape:
         if type(value) is tuple:
             type_ = type_of(value)
         else:
-            if (dtype := value.dtype) not in DTYPES:
-                refuse_dtype(dtype)
-            type_ = _build(ArrayType, (dtype, value.shape, "cpu"))
+            type_ = _array_type(dtype := value.dtype, value.shape)
             if dtype.kind not in "fc" or op == "stop_gradient":
                 regions &= self.mapped_regions
         self.statements.append(_build(Statement, (op, tuple(args), params, type_, user_source())))
@@ -196,6 +210,14 @@ class Tape:
     def input(self, value: Any) -> Node:
         node = self.record("input", (), (), value)
         self.inputs[node.id] = node
+        return node
+
+    def number(self, dtype: np.dtype[Any], number: float) -> Node:
+        """The constant for a number of Python's, which a loop may use again and again."""
+        if (node := self._constants.get((dtype, number))) is None:
+            node = self._constant(dtype.type(number))
+            if number == number and number != 0:  # as keys, the two zeros are equal
+                self._constants[dtype, number] = node
         return node
 
     def _constant(self, value: Any) -> Node:
@@ -254,11 +276,11 @@ class Tape:
             for node in (*region.inputs, *captures)
         ]
         position = {node.id: i for i, node in enumerate((*region.inputs, *captures))}
-        for id_ in range(region.start + len(region.inputs), len(self.statements)):
-            op, args, params, type_, source = self.statements[id_]
+        renumber, first = position.__getitem__, region.start + len(region.inputs)
+        for id_, (op, args, params, type_, source) in enumerate(self.statements[first:], first):
             position[id_] = len(statements)
-            args = tuple([position[arg] for arg in args])
-            statements.append(Statement(op, args, params, type_, source))
+            args = tuple(map(renumber, args))
+            statements.append(_build(Statement, (op, args, params, type_, source)))
             if op == "input":
                 captures.append(self.inputs[id_])
         return IR(tuple(statements), position[output.id], self.statements[output.id].type), captures
@@ -276,7 +298,7 @@ class Tape:
         self.live = False
         self.statements, self.inputs, self._constants, self.elements = [], {}, {}, {}
         self.scratch, self.promotions, self.refusal, self.fill_results = {}, {}, None, None
-        self.arguments, self.backups, self.expired = {}, [], set()
+        self.arguments, self.backups, self.expired, self.written_mirrors = {}, [], set(), {}
         while self.on_close:
             self.on_close.pop()()
 
