@@ -33,6 +33,22 @@ def squared_magnitude(x: Array) -> Array:
     return x.real * x.real + x.imag * x.imag if is_complex(x) else x * x
 
 
+def primitive(op: str, *operands: Any) -> Array:
+    """An elementwise primitive of floats that NumPy has no name for."""
+    values = [operand(as_float(x)) for x in operands]
+    dtype = np.result_type(*[value.dtype for value in values])
+    return wrap(bind(op, [cast(value, dtype) for value in values]))
+
+
+def stopped(x: Array) -> Array:
+    return primitive("stop_gradient", x)
+
+
+def times(a: Any, b: Any) -> Array:
+    """0 where either factor is. A `where` would lose the derivative for that factor."""
+    return primitive("chain_multiply", a, b)
+
+
 def as_mask(x: Any) -> Array:
     x = as_array(x)
     return x if x.dtype == bool else as_array(x != 0)

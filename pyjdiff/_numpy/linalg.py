@@ -10,7 +10,7 @@ from pyjdiff._numpy import dispatch
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import Array, NoRule, guard_finite
-from pyjdiff._numpy.elementwise import as_float, squared_magnitude
+from pyjdiff._numpy.elementwise import as_float, squared_magnitude, stopped
 from pyjdiff._numpy.shapes import reshaped, static
 from pyjdiff._primitives import GENERAL, LOWER, OF_QR, OF_SVD, UPPER
 from pyjdiff._tracing.session import results_of
@@ -24,12 +24,8 @@ def is_replayed(x: Array) -> bool:
     return type(x) is Tracer and node_of(x).tape.replayed
 
 
-def _adjoint(a: Array) -> Array:
+def adjoint(a: Array) -> Array:
     return a.mT.conj()
-
-
-def _constant(x: Array) -> Array:
-    return wrap(bind("stop_gradient", (operand(x),)))
 
 
 def _guard_success(result: Array, rank: int = 2) -> Array:
@@ -128,7 +124,7 @@ def as_traced(columns: Array, *rows: Array) -> list[Array]:
     if type(columns) is not Tracer:
         return [columns, *rows]
     traced = peek(columns)
-    overlaps = np.sum(_constant(columns).conj() * traced, axis=-2, keepdims=True)
+    overlaps = np.sum(stopped(columns).conj() * traced, axis=-2, keepdims=True)
     if is_replayed(columns):
         # A run on other matrices takes value and gradient from one factorisation, and keeps its
         # signs. The trace's own results are returned too, when it cannot be run again.
@@ -138,10 +134,10 @@ def as_traced(columns: Array, *rows: Array) -> list[Array]:
         return [columns * signs, *[signs.mT * factor for factor in rows]]
 
     def pinned(factor: Array, signs: Array) -> Array:
-        return peek(factor) + signs * (factor - _constant(factor))
+        return peek(factor) + signs * (factor - stopped(factor))
 
     signs = np.sign(overlaps)
-    return [pinned(columns, signs), *[pinned(factor, _adjoint(signs)) for factor in rows]]
+    return [pinned(columns, signs), *[pinned(factor, adjoint(signs)) for factor in rows]]
 
 
 def _completed(columns: Array, a: Array, factorisation: int, square: Any) -> Array:
@@ -183,7 +179,7 @@ def _hermitian_svd(a: Array, compute_uv: bool) -> Any:
     order = np.argsort(abs(values))[..., ::-1]
     values = np.take_along_axis(values, order, -1)
     u = np.take_along_axis(vectors, order[..., None, :], -1)
-    return u, abs(values), _adjoint(np.where(values[..., None, :] < 0, -u, u))
+    return u, abs(values), adjoint(np.where(values[..., None, :] < 0, -u, u))
 
 
 @implements(np.linalg.svd)
@@ -200,7 +196,7 @@ def _svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: A
     if known.U.shape != u.shape:
         u = _completed(u, a, OF_SVD, known.U)
     if known.Vh.shape != vh.shape:
-        vh = _adjoint(_completed(_adjoint(vh), a, OF_SVD, _adjoint(known.Vh)))
+        vh = adjoint(_completed(adjoint(vh), a, OF_SVD, adjoint(known.Vh)))
     return u, _guard_success(s, rank=1), vh
 
 
@@ -215,7 +211,7 @@ def _qr(a: Any, mode: str = "reduced") -> Any:
     node = bind_known("qr", (operand(a[..., :rows]),), (q, r[..., :rows]))
     q, r = as_traced(*results_of(node))
     if columns > rows:
-        r = np.concatenate([r, _adjoint(q) @ a[..., rows:]], axis=-1)
+        r = np.concatenate([r, adjoint(q) @ a[..., rows:]], axis=-1)
     if columns < rows and mode == "complete":
         q = _completed(q, a, OF_QR, np.linalg.qr(peek(a), "complete").Q)
         r = np.concatenate([r, np.zeros_like(a[..., columns:, :])], axis=-2)
@@ -262,12 +258,12 @@ def _full_rank_values(a: Array, cutoff: Any) -> Array:
 def _least_squares(a: Array, b: Array | None) -> Array:
     """`pinv(a) @ b`, or `pinv(a)`. By QR, whose gradient allows repeated singular values."""
     is_tall = a.shape[-2] >= a.shape[-1]
-    q, r = results_of(bind("qr", (operand(a if is_tall else _adjoint(a)),)))
+    q, r = results_of(bind("qr", (operand(a if is_tall else adjoint(a)),)))
     if is_tall:
-        return solve_matrices(r, _adjoint(q) if b is None else _adjoint(q) @ b, UPPER)
+        return solve_matrices(r, adjoint(q) if b is None else adjoint(q) @ b, UPPER)
     if b is None:
-        return _adjoint(solve_matrices(r, _adjoint(q), UPPER))
-    return q @ solve_matrices(_adjoint(r), b, LOWER)
+        return adjoint(solve_matrices(r, adjoint(q), UPPER))
+    return q @ solve_matrices(adjoint(r), b, LOWER)
 
 
 @implements(np.linalg.pinv)
@@ -275,7 +271,7 @@ def _pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = 1e-1
     a, cutoff = as_float(a), static(rtol if rcond is None else rcond)
     if static(hermitian):
         below = np.tril(a, -1)
-        a = np.where(np.eye(a.shape[-1], dtype=bool), a.real, below + _adjoint(below))
+        a = np.where(np.eye(a.shape[-1], dtype=bool), a.real, below + adjoint(below))
     _full_rank_values(a, max(a.shape[-2:]) * np.finfo(a.dtype).eps if cutoff is None else cutoff)
     return _least_squares(a, None)
 

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import Array, NoRule, implements
-from pyjdiff._numpy.elementwise import as_float
+from pyjdiff._numpy.elementwise import as_float, stopped
 from pyjdiff._numpy.shapes import concatenate, permuted, reshaped, static
 from pyjdiff._tracing.tape import bind, cast
 from pyjdiff._tracing.tracer import wrap
@@ -88,7 +88,7 @@ def _corrcoef(x: Any, y: Any = None, rowvar: Any = True, *, dtype: Any = None) -
     deviations = np.sqrt(np.diagonal(np.atleast_2d(covariance)))
     ratio = reshaped(covariance / deviations[:, None] / deviations, covariance.shape)
     # The clip only undoes rounding, so it must not flatten the curvature at 1 and -1.
-    return ratio + wrap(bind("stop_gradient", (operand(np.clip(ratio, -1, 1) - ratio),)))
+    return ratio + stopped(np.clip(ratio, -1, 1) - ratio)
 
 
 @implements(np.bincount)

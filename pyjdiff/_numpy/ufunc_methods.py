@@ -8,7 +8,7 @@ import numpy as np
 
 from pyjdiff._errors import name_of
 from pyjdiff._ir import DTYPES
-from pyjdiff._numpy.creation import as_array, operand
+from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import (
     HANDLERS,
     Array,
@@ -19,14 +19,12 @@ from pyjdiff._numpy.dispatch import (
     peek_all,
     run_plain,
 )
-from pyjdiff._numpy.elementwise import as_mask
+from pyjdiff._numpy.elementwise import as_mask, stopped
 from pyjdiff._numpy.indexing import add_at, getitem, setitem
 from pyjdiff._numpy.layouts import numbered
 from pyjdiff._numpy.reductions import accumulated, as_rows
 from pyjdiff._numpy.selection import with_axis
 from pyjdiff._numpy.shapes import concatenate, reshaped, static
-from pyjdiff._tracing.tape import bind
-from pyjdiff._tracing.tracer import wrap
 
 #: Ufuncs whose reductions are functions of their own.
 _REDUCTIONS: dict[Any, Any] = {
@@ -97,7 +95,7 @@ def _reduce_in_pairs(ufunc: np.ufunc, rows: Array) -> Array:
 
 def _log_sum_exp(rows: Array) -> Array:
     largest = np.max(rows, 0)
-    shift = wrap(bind("stop_gradient", (operand(np.where(np.isfinite(largest), largest, 0)),)))
+    shift = stopped(np.where(np.isfinite(largest), largest, 0))
     return np.log(np.sum(np.exp(rows - shift), 0)) + shift
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.dispatch import Array, dispatch
+from pyjdiff._numpy.elementwise import times
 from pyjdiff._numpy.shapes import along
-from pyjdiff._scipy.arrays import times
 from pyjdiff._tracing.tracer import Tracer
 
 #: Kernels of up to this many elements are sums of shifted slices, which fuse into one loop.

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import gammaln
 
 from pyjdiff._numpy.dispatch import Array
-from pyjdiff._scipy.arrays import times
+from pyjdiff._numpy.elementwise import times
 from pyjdiff._scipy.gamma_functions import log_beta
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 
 from pyjdiff._numpy.dispatch import Array, implements
-from pyjdiff._numpy.elementwise import as_float
-from pyjdiff._scipy.arrays import as_double, primitive, stopped
+from pyjdiff._numpy.elementwise import as_float, primitive, stopped
+from pyjdiff._scipy.arrays import as_double
 
 _ROOT_PI, _ROOT_TWO = math.sqrt(math.pi), math.sqrt(2)
 

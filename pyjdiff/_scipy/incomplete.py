@@ -14,7 +14,8 @@ from scipy import special
 
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.dispatch import Array, implements
-from pyjdiff._scipy.arrays import as_double, stopped
+from pyjdiff._numpy.elementwise import stopped
+from pyjdiff._scipy.arrays import as_double
 from pyjdiff._scipy.gamma_functions import log_beta
 
 _NODES = np.linspace(0, 1, 80)

@@ -7,11 +7,12 @@ from scipy import linalg
 
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.dispatch import Array, NoRule, implements, peek_all, run_plain
-from pyjdiff._numpy.linalg import solve_matrices
+from pyjdiff._numpy.elementwise import stopped
+from pyjdiff._numpy.linalg import adjoint, solve_matrices
 from pyjdiff._numpy.shapes import static
 from pyjdiff._primitives import LOWER, UPPER
 from pyjdiff._scipy import matrix_exponential  # noqa: F401
-from pyjdiff._scipy.arrays import adjoint, constant, rearranged, stopped
+from pyjdiff._scipy.arrays import constant, rearranged
 from pyjdiff._scipy.linear_systems import checked, for_each_matrix, hermitian
 from pyjdiff._tracing.tracer import Tracer, node_of, peek
 

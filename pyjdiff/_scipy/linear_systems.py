@@ -9,12 +9,11 @@ from scipy import linalg
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import Array, NoRule, guard_finite, implements, peek_all, run_plain
-from pyjdiff._numpy.elementwise import as_float
+from pyjdiff._numpy.elementwise import as_float, primitive
 from pyjdiff._numpy.indexing import getitem
-from pyjdiff._numpy.linalg import solve_matrices
+from pyjdiff._numpy.linalg import adjoint, solve_matrices
 from pyjdiff._numpy.shapes import static
 from pyjdiff._primitives import GENERAL, LOWER, UPPER
-from pyjdiff._scipy.arrays import adjoint, primitive
 from pyjdiff._tracing.tracer import Tracer
 
 #: A banded system is solved as a dense one, which beyond this order takes too much memory.

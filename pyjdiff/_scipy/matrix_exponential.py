@@ -8,8 +8,9 @@ from scipy import linalg
 
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.dispatch import Array, implements
+from pyjdiff._numpy.elementwise import stopped
 from pyjdiff._numpy.linalg import solve_matrices
-from pyjdiff._scipy.arrays import as_double, stopped
+from pyjdiff._scipy.arrays import as_double
 from pyjdiff._tracing.tracer import node_of, peek
 
 _DEGREE = 13

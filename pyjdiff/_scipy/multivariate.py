@@ -21,10 +21,10 @@ from pyjdiff._numpy.dispatch import (
     peek_all,
     run_plain,
 )
-from pyjdiff._numpy.elementwise import as_float
+from pyjdiff._numpy.elementwise import as_float, stopped, times
 from pyjdiff._numpy.linalg import solve_matrices
 from pyjdiff._primitives import LOWER
-from pyjdiff._scipy.arrays import as_double, stopped, times
+from pyjdiff._scipy.arrays import as_double
 from pyjdiff._scipy.densities import LOG_ROOT_TWO_PI, is_count, log_student
 
 #: SciPy takes a covariance for singular when its eigenvalues are further apart than this.

@@ -8,9 +8,9 @@ from scipy import special
 from pyjdiff._numpy.arguments import promoted
 from pyjdiff._numpy.bessel import bessel_i0
 from pyjdiff._numpy.dispatch import Array, implements
-from pyjdiff._numpy.elementwise import as_float
+from pyjdiff._numpy.elementwise import as_float, primitive, stopped, times
 from pyjdiff._scipy import error_functions, gamma_functions, incomplete  # noqa: F401
-from pyjdiff._scipy.arrays import as_double, primitive, stopped, times
+from pyjdiff._scipy.arrays import as_double
 
 implements(special.logit)(lambda p: np.log(as_float(p)) - np.log1p(-as_float(p)))
 implements(special.log_expit)(lambda x: -np.logaddexp(0, -as_float(x)))

@@ -9,7 +9,7 @@ from pyjdiff._devices.compiling import compiles_on_devices
 from pyjdiff._errors import explain
 from pyjdiff._extras import import_extra
 from pyjdiff._gradients import stop_gradient
-from pyjdiff._scipy.arrays import primitive
+from pyjdiff._numpy.elementwise import primitive
 from pyjdiff.nn._layer import Array, Arrays, Layer
 from pyjdiff.nn._operands import as_real, number_within
 

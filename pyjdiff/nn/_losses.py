@@ -7,7 +7,7 @@ import numpy as np
 from pyjdiff._devices.compiling import compiles_on_devices
 from pyjdiff._errors import explain
 from pyjdiff._ir import Shape
-from pyjdiff._scipy.arrays import times
+from pyjdiff._numpy.elementwise import times
 from pyjdiff.nn._activations import log_softmax
 from pyjdiff.nn._layer import Array, as_operand
 from pyjdiff.nn._operands import as_real, first_invalid, is_zero, number_within
