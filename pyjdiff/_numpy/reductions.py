@@ -181,11 +181,16 @@ def _prod(
     if initial is not None:
         start = np.broadcast_to(as_array(initial), (1, *rows.shape[1:]))
         rows = concatenate([start, rows], dtype=rows.dtype)
+    return reshaped(reduced_in_pairs(np.multiply, rows), shape) if len(rows) else None
+
+
+def reduced_in_pairs(ufunc: np.ufunc, rows: Array) -> Array:
+    """`ufunc.reduce` with `keepdims`, for an associative `ufunc`."""
     while len(rows) > 1:
         half = len(rows) // 2
-        products = rows[:half] * rows[half : 2 * half]
-        rows = concatenate([products, rows[-1:]]) if len(rows) % 2 else products
-    return reshaped(rows, shape) if len(rows) else None
+        pairs = ufunc(rows[:half], rows[half : 2 * half])
+        rows = concatenate([pairs, rows[-1:]]) if len(rows) % 2 else pairs
+    return rows
 
 
 @implements(np.median)

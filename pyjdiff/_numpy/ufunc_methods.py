@@ -22,7 +22,7 @@ from pyjdiff._numpy.dispatch import (
 from pyjdiff._numpy.elementwise import as_mask, stopped
 from pyjdiff._numpy.indexing import add_at, getitem, setitem
 from pyjdiff._numpy.layouts import numbered
-from pyjdiff._numpy.reductions import accumulated, as_rows
+from pyjdiff._numpy.reductions import accumulated, as_rows, reduced_in_pairs
 from pyjdiff._numpy.selection import with_axis
 from pyjdiff._numpy.shapes import concatenate, reshaped, static
 
@@ -76,7 +76,7 @@ def _reduce(
     if ufunc is np.logaddexp:
         total = _log_sum_exp(rows)
     elif ufunc in _ASSOCIATIVE:
-        total = _reduce_in_pairs(ufunc, rows)
+        total = reduced_in_pairs(ufunc, rows)[0]
     else:
         total = rows[0]
         for i, row in enumerate(rows[1:]):
@@ -84,13 +84,6 @@ def _reduce(
                 ufunc(total, row) if where is True else np.where(mask[i], ufunc(total, row), total)
             )
     return reshaped(as_array(total), shape)
-
-
-def _reduce_in_pairs(ufunc: np.ufunc, rows: Array) -> Array:
-    while len(rows) > 1:
-        half = len(rows) // 2
-        rows = concatenate([ufunc(rows[:half], rows[half : 2 * half]), rows[2 * half :]])
-    return rows[0]
 
 
 def _log_sum_exp(rows: Array) -> Array:
