@@ -92,20 +92,6 @@ def _interp(
     return from_parts(of_part(np.real), of_part(np.imag))
 
 
-def _define_total(f: Any, total: Any, neutral: int) -> None:
-    def handler(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
-        a = as_array(a)
-        return total(np.where(np.isnan(a), neutral, a), axis, dtype, **options)
-
-    implements_complex(f)(handler)
-
-
-_define_total(np.nansum, np.sum, 0)
-_define_total(np.nanprod, np.prod, 1)
-_define_total(np.nancumsum, np.cumsum, 0)
-_define_total(np.nancumprod, np.cumprod, 1)
-
-
 @implements_complex(np.cov)
 def _cov(
     m: Any,

@@ -12,14 +12,14 @@ from pyjdiff._numpy.elementwise import as_mask
 
 def _filled(a: Any, value: float) -> Array:
     a = as_array(a)
-    return np.where(np.isnan(a), value, a) if a.dtype.kind == "f" else a
+    return np.where(np.isnan(a), value, a) if a.dtype.kind in "fc" else a
 
 
 def _define_total(f: Any, total: Any, neutral: int) -> None:
     def handler(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
         return HANDLERS[total](_filled(a, neutral), axis, dtype, **options)
 
-    implements(f)(handler)
+    implements(f, complex=True)(handler)
 
 
 _define_total(np.nansum, np.sum, 0)
