@@ -1,11 +1,8 @@
 """Functions that lay elements out anew: in blocks, cycles, turns and windows."""
 
-import inspect
-import traceback
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from pyjdiff._numpy.creation import as_array
@@ -13,8 +10,7 @@ from pyjdiff._numpy.dispatch import Array, NoRule, implements
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.selection import with_axis
 from pyjdiff._numpy.shapes import along, concatenate, reshaped, static
-from pyjdiff._tracing.tape import refuse
-from pyjdiff._tracing.tracer import Tracer, node_of, view_of
+from pyjdiff._tracing.tracer import view_of
 from pyjdiff._tracing.views import StridedGather
 
 
@@ -73,39 +69,6 @@ def _compress(condition: Any, a: Any, axis: Any = None) -> Array:
 
 
 implements(np.extract)(lambda condition, arr: _compress(condition, arr))
-
-
-@implements(np.trim_zeros, complex=True)
-def _trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
-    a = as_array(filt)
-    key = [slice(None)] * a.ndim
-    for i in range(a.ndim) if axis is None else normalize_axis_tuple(static(axis), a.ndim):
-        is_used = np.any(a != 0, tuple(j for j in range(a.ndim) if j != i))
-        start = leading_zeros(is_used) if "f" in trim.lower() else 0
-        stop = a.shape[i] - (leading_zeros(is_used[::-1]) if "b" in trim.lower() else 0)
-        key[i] = slice(start, stop)
-    if a[tuple(key)].size < a.size and _is_making_poly1d():
-        check_dropped_coefficients(a)
-    return filt[key[0]] if a.ndim == 1 else a[tuple(key)]
-
-
-def leading_zeros(a: Array) -> int:
-    return int(np.sum(np.cumsum(a != 0) == 0))
-
-
-def _is_making_poly1d() -> bool:
-    """The arithmetic of `poly1d` is NumPy's own code, and it ends in `trim_zeros`."""
-    frames = traceback.walk_stack(inspect.currentframe())
-    return any(frame.f_code is np.poly1d.__init__.__code__ for frame, _ in frames)
-
-
-def check_dropped_coefficients(a: Array) -> None:
-    """NumPy shortens a polynomial that starts with zero, whose value still depends on that zero."""
-    if type(a) is Tracer and node_of(a).is_differentiated:
-        refuse(
-            "NumPy drops a leading coefficient of zero here, and its gradient would go with it.",
-            "Keep the coefficients in an array, and use np.convolve and np.polyval.",
-        )
 
 
 @implements(sliding_window_view)

@@ -1,16 +1,20 @@
 """Polynomials with the highest power first, as `np.polyval` and `np.poly1d` take them."""
 
+import inspect
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from pyjdiff._numpy.arguments import promoted
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import Array, NoRule, dispatch, holds_tracer, implements, lift_all
 from pyjdiff._numpy.elementwise import as_float
-from pyjdiff._numpy.layouts import check_dropped_coefficients, leading_zeros
 from pyjdiff._numpy.shapes import concatenate, static
+from pyjdiff._tracing.tape import refuse
+from pyjdiff._tracing.tracer import Tracer, node_of
 
 #: For `x` and a degree `k`, the `a` and `b` of `P[k + 1] = a * P[k] - b * P[k - 1]`.
 Recurrence = Callable[[Array, int], tuple[Array, float]]
@@ -48,10 +52,43 @@ def _polyint(p: Any, m: int = 1, k: Any = None) -> Array:
     return p
 
 
+@implements(np.trim_zeros, complex=True)
+def _trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
+    a = as_array(filt)
+    key = [slice(None)] * a.ndim
+    for i in range(a.ndim) if axis is None else normalize_axis_tuple(static(axis), a.ndim):
+        is_used = np.any(a != 0, tuple(j for j in range(a.ndim) if j != i))
+        start = _leading_zeros(is_used) if "f" in trim.lower() else 0
+        stop = a.shape[i] - (_leading_zeros(is_used[::-1]) if "b" in trim.lower() else 0)
+        key[i] = slice(start, stop)
+    if a[tuple(key)].size < a.size and _is_making_poly1d():
+        _check_dropped_coefficients(a)
+    return filt[key[0]] if a.ndim == 1 else a[tuple(key)]
+
+
+def _leading_zeros(a: Array) -> int:
+    return int(np.sum(np.cumsum(a != 0) == 0))
+
+
+def _is_making_poly1d() -> bool:
+    """The arithmetic of `poly1d` is NumPy's own code, and it ends in `trim_zeros`."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    return any(frame.f_code is np.poly1d.__init__.__code__ for frame, _ in frames)
+
+
+def _check_dropped_coefficients(a: Array) -> None:
+    """NumPy shortens a polynomial that starts with zero, whose value still depends on that zero."""
+    if type(a) is Tracer and node_of(a).is_differentiated:
+        refuse(
+            "NumPy drops a leading coefficient of zero here, and its gradient would go with it.",
+            "Keep the coefficients in an array, and use np.convolve and np.polyval.",
+        )
+
+
 def _without_leading_zeros(p: Array) -> Array:
-    start = min(leading_zeros(p), len(p) - 1)
+    start = min(_leading_zeros(p), len(p) - 1)
     if start:
-        check_dropped_coefficients(p)
+        _check_dropped_coefficients(p)
     return p[start:]
 
 
@@ -72,9 +109,9 @@ def _polydiv(u: Any, v: Any) -> tuple[Array, Array]:
         rest = concatenate([head[1:], rest[len(divisor) :]])
     # NumPy keeps a term that should have cancelled if rounding leaves enough of it.
     remainder = concatenate([*cancelled, rest])
-    start = min(leading_zeros(~np.isclose(remainder, 0)), len(remainder) - 1)
+    start = min(_leading_zeros(~np.isclose(remainder, 0)), len(remainder) - 1)
     if start > len(cancelled):
-        check_dropped_coefficients(remainder)
+        _check_dropped_coefficients(remainder)
     return np.stack(quotient) if quotient else None, remainder[start:]
 
 
