@@ -328,7 +328,7 @@ def call_without_rule(f: Function, name: str, args: tuple[Any, ...], kwargs: dic
     refuse(f"{name} writes into a traced array, which is not supported.", "Assign by indexing.")
 
 
-#: Functions without a handler whose results are integers or booleans.
+#: Their results are integers or booleans, so they may run plain where their handlers decline.
 _DISCRETE = frozenset(
     getattr(np, name)
     for name in """
