@@ -137,7 +137,7 @@ np.searchsorted(v, m, sorter=np.argsort(v)); np.digitize(m, np.sort(v)[::-1]); n
 (np.copyto(y := np.zeros((3, 4)), v, where=m > 0), y)[1]; np.trapz(m, v); np.in1d(m, m[0])
 np.frombuffer(m, m.dtype, 5, 16); np.info(v) is None; np.isreal(m); np.iscomplex(m)
 np.hypot.reduce(t, (0, 2), keepdims=True); np.hypot.reduce(m, 1, where=m > 0, initial=s)
-np.subtract.reduce(m, 1, None, None, True, s, v > 0); np.arctan2.reduce(v); np.fmax.reduce(gaps(m))
+np.subtract.reduce(m, 1, None, None, True, s, v > 0); np.arctan2.reduce(m); np.fmax.reduce(gaps(m))
 np.logaddexp2.reduce(m, None); np.logaddexp.reduce(m, initial=s, where=v > 0)
 np.logical_xor.reduce(m > 0); np.logical_and.reduce(np.rint(m), 1); np.maximum.reduce(m, 0, float)
 np.divide.accumulate(2 + m * m, 1); np.hypot.accumulate(v); np.fmin.accumulate(gaps(v)[::-1])
