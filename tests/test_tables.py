@@ -157,3 +157,10 @@ def test_what_has_no_rule_still_runs_under_jit():
     compiled = pjd.jit(f)
     for p in (np.array(P), np.ones(3)):
         close(compiled(p), f(p), 1e-9)
+
+
+def test_a_singular_matrix_gives_nan_where_no_gradient_is_taken():
+    solve = pjd.jit(lambda p: spsolve(sparse.diags_array(p).tocsc(), np.ones(2)))
+    np.testing.assert_allclose(solve(np.array([1.0, 2.0])), [1, 0.5])
+    with pytest.warns(sparse.linalg.MatrixRankWarning):
+        assert np.isnan(solve(np.array([1.0, 0.0]))).all()

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -29,7 +30,7 @@ from pyjdiff._scipy.traced_sparse import (
     shared,
     times_dense,
 )
-from pyjdiff._tracing.tape import bind
+from pyjdiff._tracing.tape import Node, bind
 from pyjdiff._tracing.tracer import wrap
 
 Function = Callable[..., Any]
@@ -106,8 +107,9 @@ class _Factoriser(HostFunction):
 
     _latest: ClassVar[tuple[Any, ...] | None] = None
 
-    def __init__(self) -> None:
-        super().__init__("splu")
+    def __init__(self, is_differentiated: bool) -> None:
+        super().__init__(is_differentiated)
+        self._is_differentiated = is_differentiated
 
     def _factors(self, entries: Any, rows: Any, columns: Any, size: int) -> tuple[Any, str]:
         if (
@@ -118,19 +120,21 @@ class _Factoriser(HostFunction):
             for places, form in (((rows, columns), "N"), ((columns, rows), "T")):
                 if all(map(np.array_equal, latest[1:], (entries, *places))):
                     return latest[0], form
-        try:
-            factors = linalg.splu(sparse.csc_array((entries, (rows, columns)), (size, size)))
-        except RuntimeError:
-            cause = "The matrix given to spsolve is singular, or not finite."
-            raise Unsolved(
-                cause, "Check its boundary conditions, or add to its diagonal."
-            ) from None
+        factors = linalg.splu(sparse.csc_array((entries, (rows, columns)), (size, size)))
         _Factoriser._latest = factors, entries, rows, columns
         return factors, "N"
 
     def run(self, op: str, params: list[Any], operands: list[Any]) -> list[Any]:
         entries, rows, columns, b = operands
-        factors, form = self._factors(entries, rows, columns, len(b))
+        try:
+            factors, form = self._factors(entries, rows, columns, len(b))
+        except RuntimeError:
+            if self._is_differentiated:
+                cause = "The matrix given to spsolve is singular, or not finite."
+                way_out = "Check its boundary conditions, or add to its diagonal."
+                raise Unsolved(cause, way_out) from None
+            warnings.warn("Matrix is exactly singular", linalg.MatrixRankWarning, stacklevel=1)
+            return [np.full_like(b, np.nan)]
         return [factors.solve(b, form)]
 
 
@@ -138,7 +142,8 @@ def solve_sparse(a: TracedSparse, b: Array) -> Array:
     """For a matrix `b`, whose dtype the result has."""
     operands = [operand(a.entries.astype(b.dtype)), shared(a.rows), shared(a.columns), operand(b)]
     result = TupleType((ArrayType(b.dtype, b.shape),))
-    packed = bind_unless_endless("sparse_solve", operands, result, _Factoriser())
+    solver = _Factoriser(any(type(x) is Node and x.is_differentiated for x in operands))
+    packed = bind_unless_endless("sparse_solve", operands, result, solver)
     return wrap(bind("getindex", (packed,), 0))
 
 
