@@ -12,6 +12,7 @@ from scipy.integrate import odeint, quad, solve_ivp
 from solver_checks import check, close, differences
 
 import pyjdiff as pjd
+from pyjdiff._host import jumps
 from pyjdiff._scipy import odes
 
 TIGHT = {"rtol": 1e-9, "atol": 1e-11}
@@ -219,6 +220,58 @@ def test_a_jump_that_moves_is_refused(slope, either_rule):
         pjd.grad(f)(0.7)
 
 
+@pytest.mark.parametrize(
+    "integrand",
+    [
+        lambda t, p: (t - p) / abs(t - p),
+        lambda t, p: np.arctan2(t - p, -1),
+        lambda t, p: 1.0 * (t < 0.7) + (t < p),
+        lambda t, p: pjd.scan(lambda total, x: (total + (t < p * x), None), 0.0, np.ones(2))[0],
+        lambda t, p: quad(lambda s: s * (t < p), 0, 1)[0],
+    ],
+)
+def test_a_jump_that_is_hard_to_see_is_refused(integrand):
+    with pytest.raises(pjd.DifferentiationError, match=r"jumps at 0\.7"):
+        pjd.grad(lambda p: odeint(lambda y, t: integrand(t, p), 0.0, [0, 1])[1, 0])(0.7)
+
+
+def test_a_fixed_jump_inside_a_loop_has_a_gradient():
+    dose = lambda t, p: pjd.scan(lambda u, x: (u + p * (t < x), None), 0.0, TIMES)[0]
+    close(pjd.grad(lambda p: quad(dose, 0, 2, (p,), points=TIMES)[0])(0.7), TIMES.sum(), 1e-8)
+
+
+def test_a_search_for_jumps_that_cannot_finish_is_refused(monkeypatch):
+    monkeypatch.setattr(jumps, "_ALLOWANCE", 10)
+    monkeypatch.setattr(jumps, "_PER_STEP", 1)
+    with pytest.raises(pjd.DifferentiationError, match="switches too often"):
+        pjd.grad(lambda p: quad(lambda t: abs(t % p - p / 2), 0, 1)[0])(0.7)
+
+
+def test_schedules_daily_data_and_clipping_take_few_paths():
+    daily = np.array([1.0, 3.0, 2.0])
+
+    def slope(y, t, p):
+        rate = daily[min(int(t), 2)] + sum(max(-1, amount) - amount for amount in [y[0]] * 7)
+        for start in np.arange(5) / 2:
+            if start < t <= start + 0.25:
+                rate += 1
+        return p * rate
+
+    f = lambda p: odeint(slope, 0.0, [0, 3], (p,), hmax=0.1, mxstep=9999)[1, 0]
+    close(np.array(pjd.value_and_grad(f)(2.0)), [14.5, 7.25], 1e-6)
+
+
+def test_the_report_of_odeint():
+    def f(p):
+        y, report = odeint(lambda y, t: -p * y, 1.0, [0, 1], full_output=True)
+        assert report["message"] == "Integration successful." and report["nst"][0] > 5
+        return y[1, 0], report
+
+    close(pjd.grad(lambda p: f(p)[0])(0.5), -np.exp(-0.5), 1e-6)
+    with pytest.raises(pjd.DifferentiationError, match="The hu of odeint"):
+        pjd.grad(lambda p: f(p)[1]["hu"][0])(0.5)
+
+
 def test_a_kink_that_moves_has_one_derivative():
     f = lambda p: solve_ivp(lambda t, y: [max(t - p, 0)], (0, 1), [0.0], **TIGHT).y[0, -1]
     close(pjd.grad(f)(0.3), -0.7, 1e-6)
@@ -270,6 +323,7 @@ falls.terminal = True
         (lambda p: solve_ivp(lambda t, y: 1j * p * y, (0, 1), [1j]).y[0, -1].real, "complex"),
         (lambda p: solve_ivp(lambda t, y: special.j0(p * y), (0, 1), [1.0]).y[0, -1], "j0"),
         (lambda p: odeint(lambda y, t: -p * math.log(1 - t), 0.0, [0, 2])[1, 0], "would raise"),
+        (lambda p: solve_ivp(lambda t, y: p, (0, 1), [0], dense_output=True).sol(2)[0], "outside"),
         (lambda p: quad(lambda t: p / t, 0, 1)[0], "quad did not converge"),
         (lambda p: quad(lambda t: 1.0 if t < p / 2 else 0.0, 0, 2)[0], "jumps at 0.5"),
     ],
@@ -287,6 +341,20 @@ def test_a_right_hand_side_with_a_memory_is_refused():
             if not tripped and y[0] > 2:
                 tripped.append(True)
             return [0.0 if tripped else p]
+
+        return solve_ivp(slope, (0, 1), [0.0]).y[0, -1]
+
+    with pytest.raises(pjd.DifferentiationError, match="keeps a state"):
+        pjd.grad(f)(1.0)
+
+
+def test_a_memory_without_branches_is_refused():
+    def f(p):
+        seen = {"peak": 0.0}
+
+        def slope(t, y):
+            seen["peak"] = np.maximum(seen["peak"], y[0])
+            return [p * np.cos(3 * t) - seen["peak"]]
 
         return solve_ivp(slope, (0, 1), [0.0]).y[0, -1]
 

@@ -73,7 +73,7 @@ def trace_body(
             program, captures = tape.extract(region, tape.read(bind("tuple", nodes)))
         finally:
             shared = _withdraw_private_statements(tape, region)
-        program = without_guards(program, {i - len(tape.statements) for i in shared})
+        program = _compact(without_guards(program, {i - len(tape.statements) for i in shared}))
     return Body(program, len(samples), captures, structure, kinds, [node.value for node in nodes])
 
 
@@ -172,6 +172,20 @@ def without_guards(program: IR, positions: set[int] | None = None) -> IR:
         for i, statement in enumerate(program.statements, -len(program.statements))
     )
     return replace(program, statements=statements)
+
+
+def _compact(program: IR) -> IR:
+    """Without the blanks that inner bodies left, which each enclosing one would hold again."""
+    read = {program.output, *(arg for statement in program.statements for arg in statement.args)}
+    kept = [
+        i for i, statement in enumerate(program.statements) if i in read or statement != NOTHING
+    ]
+    if len(kept) == len(program.statements):
+        return program
+    place = {old: new for new, old in enumerate(kept)}
+    statements = (program.statements[i] for i in kept)
+    renumbered = tuple(s._replace(args=tuple(place[arg] for arg in s.args)) for s in statements)
+    return IR(renumbered, place[program.output], program.output_type)
 
 
 def over_shared_operands(*bodies: Body) -> tuple[list[IR], list[Value]]:

@@ -8,25 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._control.bodies import Body, over_shared_operands, trace_body, unshared
-from pyjdiff._control.cond import cond
+from pyjdiff._control.bodies import Body, over_shared_operands, trace_body
 from pyjdiff._control.unreached import bind_unless_endless
 from pyjdiff._errors import DifferentiationError, GuardFailed, explain
 from pyjdiff._executable import load
 from pyjdiff._gradients import grad
+from pyjdiff._host.attempts import Attempt
 from pyjdiff._host.functions import Unsolved
+from pyjdiff._host.paths import Paths
 from pyjdiff._ir import IR
 from pyjdiff._jacobians import jacobian
 from pyjdiff._jit import jit
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import Array, NoRule, lift_all
 from pyjdiff._serialisation import decode
-from pyjdiff._tracing.tape import CURRENT, Tape, Value, bind, refuse
-from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, Tracer, lift, node_of, peek, wrap
+from pyjdiff._tracing.tape import CURRENT, Value, bind
+from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, lift, peek, wrap
 
 Function = Callable[..., Any]
-
-_MAX_PATHS = 64
 
 
 def real_array(value: Any) -> Array:
@@ -62,73 +61,34 @@ class KeepsState(DifferentiationError):
     """Tracing has changed what the function does, so it must not be run in any other way either."""
 
 
-class _Undecided(BaseException):
-    """Ends a run of the function at a branch, so that each side can be run by itself."""
+def _are_alike(first: tuple[Body, int], second: tuple[Body, int]) -> bool:
+    """Whether two traces have as many paths, and the same value."""
+    return first[1] == second[1] and np.array_equal(first[0].samples[0], second[0].samples[0], True)
 
 
-class _Paths:
-    """Runs `f` so that each `if` on the solver's values becomes a `cond`."""
-
-    def __init__(self, tape: Tape, f: Function) -> None:
-        self._tape, self._f, self.count = tape, f, 1
-        self.__qualname__ = "its function"
-
-    def __call__(self, values: list[Any], decisions: tuple[bool, ...] = ()) -> Array:
-        tape, remaining = self._tape, iter(decisions)
-        scope, regions = tape.scope, tape.open_regions
-        undecided: list[Any] = []
-
-        def decide(condition: Tracer) -> bool | None:
-            if tape.scope is not scope or tape.open_regions != regions:
-                return None  # it is inside another transform
-            if (decision := next(remaining, None)) is None:
-                undecided.append(wrap(node_of(condition)).reshape(()))
-                raise _Undecided
-            return decision
-
-        outer, tape.decide = tape.decide, decide
-        try:
-            result = self._f(*unshared(values))
-            if not undecided:  # a bare `except` may have caught it
-                return np.ravel(real_array(result))
-        except _Undecided:
-            if not undecided:  # it is for the function of an enclosing solver
-                raise
-        finally:
-            tape.decide = outer
-        self.count += 1
-        if self.count > _MAX_PATHS:
-            refuse(
-                f"The function that a solver calls has more than {_MAX_PATHS} paths through its "
-                "branches, or a loop whose length depends on the solver's values.",
-                "Branch with np.where, np.maximum or pjd.cond, and loop with pjd.while_loop.",
-            )
-        sides: list[Any] = [functools.partial(self, values, (*decisions, x)) for x in (True, False)]
-        for side in sides:
-            side.__qualname__ = "of an `if`, which a solver runs as a side"
-        return cond(undecided[0], *sides)
-
-
-def trace_callback(f: Function, samples: Sequence[Array], solver: str) -> Callback:
+def trace_callback(
+    f: Function, samples: Sequence[Array], solver: str, is_users: bool = True
+) -> Callback:
     """`f`, of float64 arrays like `samples`, whose result is flattened."""
     tape = CURRENT.tape
     assert tape is not None
     kinds = [ARRAY if np.ndim(peek(sample)) else NUMPY_SCALAR for sample in samples]
 
     def trace() -> tuple[Body, int]:
-        paths = _Paths(tape, f)
+        paths = Paths(tape, lambda *values: np.ravel(real_array(f(*values))))
         # The solver's values may come to depend on anything, and it takes a derivative of its own.
         with tape.region(()), np.errstate(all="ignore"):
             regions = [tape.differentiated_regions] * len(samples)
             return trace_body(tape, paths, values_of(samples), kinds, solver, regions), paths.count
 
-    body, count = trace()
-    if count > 1:  # a branch that the solver has not reached yet has run, side effects and all
-        again, recount = trace()
-        if recount != count or not np.array_equal(body.samples[0], again.samples[0], True):
-            cause = f"The function that {solver} calls keeps a state, which a branch of it sets."
+    first = trace()
+    if is_users:  # SciPy would call it many times, and each call might see what the last one did
+        again = Attempt(tape, trace)
+        if again.error is not None or not _are_alike(first, again.result):
+            cause = f"The function that {solver} calls keeps a state from one call to the next."
             way_out = "Make its result depend only on its arguments and on values that stay fixed."
             raise KeepsState(explain(cause, way_out))
+    body = first[0]
     (program,), shared = over_shared_operands(body)
     return Callback(program, list(map(wrap, shared)), body.types[0].shape[0])
 

@@ -15,6 +15,7 @@ from pyjdiff._intercept.objects import class_member, hidden_arrays
 from pyjdiff._intercept.text import check_parsed
 from pyjdiff._numpy.dispatch import lift_all, map_tracers
 from pyjdiff._numpy.python_numbers import MATH, to_float
+from pyjdiff._numpy.solver_numbers import ROUNDINGS, extreme, is_in_solver
 from pyjdiff._tracing.tape import CURRENT
 from pyjdiff._tracing.tracer import lift, peek, value_for_text
 
@@ -63,6 +64,7 @@ def _showing(write: Function) -> Function:
 
 _STAND_INS: dict[Any, Function] = {
     **MATH,
+    **ROUNDINGS,
     float: _float,
     type: _type,
     getattr: _getattr,
@@ -92,6 +94,8 @@ def _applying(builtin: Function) -> Function:
 def _ordering(builtin: Function) -> Function:
     def stand_in(intercept: Function, *values: Any, key: Any = None, **options: Any) -> Any:
         lifted = map(_items if len(values) == 1 else operand, values)
+        if values and key is None and not options and builtin is not sorted and is_in_solver():
+            return extreme(builtin, list(next(lifted) if len(values) == 1 else lifted))
         return builtin(*lifted, key=intercept(key), **options)
 
     return stand_in

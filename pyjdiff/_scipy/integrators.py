@@ -19,7 +19,7 @@ from pyjdiff._jit import jit
 
 Function = Callable[..., Any]
 
-ODEINT = "odeint"
+ODEINT, SUCCESS = "odeint", "Integration successful."
 _ODEINT_TOLERANCE = 1.49012e-8
 _IMPLICIT = ("Radau", "BDF", "LSODA", ODEINT)
 #: Options by which SciPy takes a large Jacobian from few differences.
@@ -108,9 +108,12 @@ class Integrator(HostFunction):
         t0, t1 = float(t0), float(t1)
         system = System(program_of(params[0]), shared, params[2], params[3], len(start))
         if self.method == ODEINT:
-            return self._odeint(system, start, times)
+            return [self.odeint(system, start, times)[0], np.zeros(3)]
         order: Any = slice(None)
         if not self.is_ordered:
+            if np.any((times < min(t0, t1)) | (times > max(t0, t1))):
+                cause = "The dense output of solve_ivp is asked for a time outside t_span."
+                raise Unsolved(cause, "Widen t_span to hold all those times.")
             sign = -1 if t1 < t0 else 1
             times, order = np.unique(sign * times, return_inverse=True)
             times = sign * times
@@ -134,7 +137,7 @@ class Integrator(HostFunction):
             options["hmax"] = longest
         solver = Integrator(self.size, ODEINT, pickle.dumps(options), True)
         with contextlib.suppress(Unsolved):  # the user's method has the last word
-            return solver._odeint(system, start, np.append(t0, times))[0][1:]
+            return solver.odeint(system, start, np.append(t0, times))[0][1:]
         return None
 
     def _settings(self, system: System) -> dict[str, Any]:
@@ -184,12 +187,13 @@ class Integrator(HostFunction):
             _solve_with(integrate.solve_ivp, slope, (t0, t1), start, self.method, **options, **more)
         )
 
-    def _odeint(self, system: System, start: Any, times: Any) -> list[Any]:
+    def odeint(self, system: System, start: Any, times: Any) -> tuple[Any, dict[str, Any]]:
+        """The states, and SciPy's report."""
         slope, options = system.checked_slope(start, times[0], times[-1]), self._settings(system)
         if len(start) > self.size:
             options["mxstep"] = 10 * (options.get("mxstep") or 500)
         if np.all(times == times[0]):
-            return [np.tile(start, (len(times), 1)), np.zeros(3)]
+            return np.tile(start, (len(times), 1)), {}
         options["Dfun"] = options.pop("jac", None)
         states, report = _solve_with(
             integrate.odeint, slope, start, times, full_output=1, tfirst=True, **options
@@ -197,7 +201,7 @@ class Integrator(HostFunction):
         if "successful" not in report["message"] or not np.isfinite(states).all():
             reason = "the solution is not finite." if "successful" in report["message"] else ""
             raise Unsolved(f"odeint did not converge: {reason or report['message']}", _UNFINISHED)
-        return [states, np.zeros(3)]
+        return states, report
 
     def _pull_back(self, params: list[Any], operands: list[Any]) -> list[Any]:
         """Solve for the adjoint state and the parameters' gradients, from the last time back."""

@@ -18,7 +18,7 @@ from pyjdiff._ir import ArrayType, TupleType
 from pyjdiff._numpy.creation import operand
 from pyjdiff._numpy.dispatch import Array, ArrayLike, NoRule, holds_tracer, lift_all, map_tracers
 from pyjdiff._scipy.arrays import constant
-from pyjdiff._scipy.integrators import ODEINT, Integrator, Quadrature, System
+from pyjdiff._scipy.integrators import ODEINT, SUCCESS, Integrator, Quadrature, System
 from pyjdiff._scipy.solvers import (
     Result,
     adapts,
@@ -192,8 +192,7 @@ def _solve_ivp(_: Function, options: dict[str, Any]) -> Any:
 
 @adapts(integrate.odeint)
 def _odeint(_: Function, options: dict[str, Any]) -> Any:
-    if options.pop("full_output", False):
-        raise NoRule("full_output=")
+    is_full = options.pop("full_output", False)
     fun, args = intercept(options.pop("func")), options.pop("args", ())
     start, times = np.atleast_1d(real_array(options.pop("y0"))), real_array(options.pop("t"))
     order = 1 if options.pop("tfirst", False) else -1
@@ -202,7 +201,19 @@ def _odeint(_: Function, options: dict[str, Any]) -> Any:
     settings = pickled({name: constant(value, name) for name, value in options.items()})
     slope = _trace_slope(lambda *both: fun(*both[::order], *args), times[0], start, ODEINT)
     solver = Integrator(slope.size, ODEINT, settings, True)
-    return _integrate(solver, slope, [start, times[0], times[-1]], times, MAX_SENSITIVITIES)[0]
+    states, _ = _integrate(solver, slope, [start, times[0], times[-1]], times, MAX_SENSITIVITIES)
+
+    def of_steps(name: str) -> Any:
+        arrays = [start, times, *slope.shared]
+        plain_start, plain_times, *shared = plain_operands(arrays, "", "", is_discrete=True)
+        with outside_any_trace():
+            system = System(slope.program, shared, 0, [], slope.size)
+            value = solver.odeint(system, plain_start, plain_times)[1][name]
+        is_discrete = np.asarray(value).dtype.kind != "f"
+        plain_operands(arrays, f"The {name} of odeint", "Leave it out of the result.", is_discrete)
+        return value
+
+    return (states, Result({"message": SUCCESS}, of_steps)) if is_full else states
 
 
 @adapts(integrate.quad)

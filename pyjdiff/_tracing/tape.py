@@ -198,10 +198,11 @@ class Tape:
         if self.shapes_only:
             return self.input(value)
         small = value.nbytes <= _SMALL_CONSTANT
-        key = (value.dtype, value.shape, value.tobytes() if small else id(value))
+        is_literal = self.replayed and value.ndim == 0
+        key = (value.dtype, value.shape, value.tobytes() if small else id(value), is_literal)
         node = self._constants.get(key)
         if node is None or not (small or same_bits(node.value, value).all()):
-            if self.replayed and value.ndim == 0 and _is_plain_number(number := value.item()):
+            if is_literal and _is_plain_number(number := value.item()):
                 node = self.record("literal", (), (value.dtype, number), value.dtype.type(number))
             else:
                 node = self.input(np.array(value, order="K"))
@@ -371,9 +372,9 @@ class GiveUp(BaseException):
 def check_not_mapped(value: Value) -> None:
     if type(value) is Node and value.is_mapped:
         refuse(
-            "This value stands for many: the members of a vmap, the steps of a loop, or any value "
-            "of its shape. So Python cannot branch on it, take a size from it, or pass it to a "
-            "function without a rule.",
+            "This value stands for many: the members of a vmap, the steps of a loop or a solver, "
+            "or any value of its shape. So Python cannot branch on it, take a size from it, or "
+            "pass it to a function without a rule.",
             "Branch with pjd.cond or np.where, and loop with pjd.while_loop.",
         )
 
@@ -416,8 +417,8 @@ def refuse_stored_member() -> NoReturn:
 
 def refuse_outside_write() -> NoReturn:
     refuse(
-        "The function given to scan, cond, while_loop, custom_vjp or Julia writes into an array "
-        "that outlives it.",
+        "The function given to scan, cond, while_loop, custom_vjp, a solver or Julia writes into "
+        "an array that outlives it.",
         "Write into a copy and return that; in a loop, make the array part of the carry.",
     )
 

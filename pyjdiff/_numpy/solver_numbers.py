@@ -1,0 +1,54 @@
+"""`int`, `min` and `max` of a solver's values, computed so that they add no branch."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._numpy.dispatch import guard_finite
+from pyjdiff._numpy.python_numbers import as_python_number
+from pyjdiff._tracing.tape import CURRENT
+from pyjdiff._tracing.tracer import is_live, node_of, peek
+
+Function = Callable[..., Any]
+
+
+def is_in_solver() -> bool:
+    return CURRENT.tape is not None and CURRENT.tape.decide is not None
+
+
+def _is_real(x: Any) -> bool:
+    return isinstance(peek(x), (int, float, np.integer, np.floating))
+
+
+def _varies(x: Any) -> bool:
+    return is_live(x) and node_of(x).is_mapped and _is_real(x)
+
+
+def _rounding(builtin: Function, ufunc: np.ufunc) -> Function:
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != 1 or not (is_in_solver() and _varies(x := args[0])):
+            return builtin(*args, **kwargs)
+        guard_finite(x)
+        return as_python_number(ufunc(x), np.int64)
+
+    return stand_in
+
+
+ROUNDINGS = {
+    builtin: _rounding(builtin, ufunc)
+    for builtin, ufunc in ((int, np.trunc), (math.floor, np.floor), (math.ceil, np.ceil))
+}
+
+
+def extreme(builtin: Function, values: list[Any]) -> Any:
+    """`builtin(values)`, which is `min` or `max`."""
+    if not (any(map(_varies, values)) and all(map(_is_real, values))):
+        return builtin(values)
+    beats: Function = operator.lt if builtin is min else operator.gt
+    best = values[0]
+    for x in values[1:]:
+        best = np.where(beats(x, best), x, best)[()]
+    return best
