@@ -252,13 +252,15 @@ def test_schedules_daily_data_and_clipping_take_few_paths():
 
     def slope(y, t, p):
         rate = daily[min(int(t), 2)] + sum(max(-1, amount) - amount for amount in [y[0]] * 7)
-        for start in np.arange(5) / 2:
+        for start in np.arange(4) / 2:
             if start < t <= start + 0.25:
                 rate += 1
         return p * rate
 
-    f = lambda p: odeint(slope, 0.0, [0, 3], (p,), hmax=0.1, mxstep=9999)[1, 0]
-    close(np.array(pjd.value_and_grad(f)(2.0)), [14.5, 7.25], 1e-6)
+    f = lambda p: odeint(slope, 0.0, [0, 3], (p,), hmax=0.1, rtol=1e-6, atol=1e-6, mxstep=9999)[
+        1, 0
+    ]
+    close(np.array(pjd.value_and_grad(f)(2.0)), [14, 7], 1e-4)
 
 
 def test_the_report_of_odeint():

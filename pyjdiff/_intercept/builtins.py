@@ -15,7 +15,7 @@ from pyjdiff._intercept.objects import class_member, hidden_arrays
 from pyjdiff._intercept.text import check_parsed
 from pyjdiff._numpy.dispatch import lift_all, map_tracers
 from pyjdiff._numpy.python_numbers import MATH, to_float
-from pyjdiff._numpy.solver_numbers import ROUNDINGS, extreme, is_in_solver
+from pyjdiff._numpy.solver_numbers import extreme, is_in_solver
 from pyjdiff._tracing.tape import CURRENT
 from pyjdiff._tracing.tracer import lift, peek, value_for_text
 
@@ -64,7 +64,6 @@ def _showing(write: Function) -> Function:
 
 _STAND_INS: dict[Any, Function] = {
     **MATH,
-    **ROUNDINGS,
     float: _float,
     type: _type,
     getattr: _getattr,

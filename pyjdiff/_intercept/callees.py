@@ -33,6 +33,7 @@ from pyjdiff._labels import is_labelled
 from pyjdiff._numpy import dispatch, iteration, polynomials, stand_ins
 from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.shortcuts import SHORTCUTS
+from pyjdiff._numpy.solver_numbers import ROUNDINGS, rounded
 from pyjdiff._numpy.ufuncs import call_ufunc
 from pyjdiff._tracing.promotion import before_write
 from pyjdiff._tracing.tape import CURRENT, Tape, refuse_stale_read
@@ -110,6 +111,8 @@ def _intercept_library(tape: Tape, f: Any) -> Any:
         return builtins.REPLACEMENTS[id(f)]
     if id(f) in builtins.APPLIERS:
         return functools.partial(builtins.APPLIERS[id(f)], intercept)
+    if tape.decide and id(f) in ROUNDINGS:
+        return functools.partial(rounded, _call_other, f)
     if type(f) in polynomials.EVALUATORS:
         return functools.partial(polynomials.call_polynomial, f)
     if type(f) is np.vectorize and callable(f.pyfunc):

@@ -14,6 +14,12 @@ from pyjdiff._tracing.tracer import is_live, node_of, peek
 
 Function = Callable[..., Any]
 
+ROUNDINGS: dict[int, Function] = {
+    id(int): np.trunc,
+    id(math.floor): np.floor,
+    id(math.ceil): np.ceil,
+}
+
 
 def is_in_solver() -> bool:
     return CURRENT.tape is not None and CURRENT.tape.decide is not None
@@ -27,20 +33,12 @@ def _varies(x: Any) -> bool:
     return is_live(x) and node_of(x).is_mapped and _is_real(x)
 
 
-def _rounding(builtin: Function, ufunc: np.ufunc) -> Function:
-    def stand_in(*args: Any, **kwargs: Any) -> Any:
-        if kwargs or len(args) != 1 or not (is_in_solver() and _varies(x := args[0])):
-            return builtin(*args, **kwargs)
-        guard_finite(x)
-        return as_python_number(ufunc(x), np.int64)
-
-    return stand_in
-
-
-ROUNDINGS = {
-    builtin: _rounding(builtin, ufunc)
-    for builtin, ufunc in ((int, np.trunc), (math.floor, np.floor), (math.ceil, np.ceil))
-}
+def rounded(call: Function, builtin: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """One of the `ROUNDINGS`. Any other argument than a solver's number is left to `call`."""
+    if kwargs or len(args) != 1 or not _varies(x := args[0]):
+        return call(builtin, *args, **kwargs)
+    guard_finite(x)
+    return as_python_number(ROUNDINGS[id(builtin)](x), np.int64)
 
 
 def extreme(builtin: Function, values: list[Any]) -> Any:
