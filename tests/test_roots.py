@@ -163,10 +163,17 @@ def test_units_do_not_make_a_root_singular():
     close(pjd.jacobian(f)(3.0) * [1, 1e-9], np.array([2, 1]) / 3, 1e-9)
 
 
+def test_a_small_root_that_is_found_roughly_has_an_exact_slope():
+    rough = pjd.implicit(lambda x, p: p * x - 1e-9, lambda p: 3e-9 / p)
+    close(pjd.grad(rough)(2.0), -1e-9 / 4, 1e-9)
+    close(pjd.hessian(rough)(2.0), 1e-9 / 4, 1e-9)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("f", "cause"),
     [
+        (lambda p: so.newton(lambda x: x * x - 0.9e-14 * p, 1.0), "did not converge"),
         (lambda p: so.fsolve(lambda x: x * x + p, 1.0)[0], "fsolve did not converge"),
         (lambda p: so.root(lambda x: x * x + p, 1.0).x[0], "root did not converge"),
         (lambda p: so.newton(lambda x: x * x + p, 2.0, disp=False), "newton did not converge"),

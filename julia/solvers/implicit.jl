@@ -33,34 +33,51 @@ function jacobian_blocks(residual::Program, x::Traced, shared::Vector{Traced}, i
     return reshape(check_defined(diagonal, is_coupled, COUPLED_ROOTS), [size, 1, 1])
 end
 
+"The inverse Jacobian beside `root`. Rounding may leave no residual at all at a double root, so not at it."
+function inverse_beside(residual::Program, root::Traced, shared::Vector{Traced}, is_elementwise::Bool)
+    blocks = jacobian_blocks(residual, root .+ 1e-9 .* root, shared, is_elementwise)
+    return blocks, solve(blocks, broadcast_to(identity_matrix(root.builder, last(shape_of(blocks))), shape_of(blocks)), GENERAL)
+end
+
 """
-`x`, if `root` is a simple root. Near a multiple one the Jacobian is regular, but changes by a large
-share of itself over one Newton step; at a jump, that step gets no closer. No test depends on the units of the equations.
+The point one Newton step from `root`, the Jacobian there, and the ways in which `root` may fail to be a simple root.
+Near a multiple one the Jacobian is regular, but changes by a large share of itself over that step; at
+a jump, the step gets no closer. No test depends on the units of the equations.
 """
-function check_simple_root(x::Traced, root::Traced, shared::Vector{Traced}, blocks::Traced, params::Vector{Any})
-    builder, (count, width, _) = x.builder, shape_of(blocks)
-    inverse = solve(blocks, broadcast_to(identity_matrix(builder, width), shape_of(blocks)), GENERAL)
-    step_at(point::Traced) = flattened(matmul(inverse, reshape(only(outputs_of(builder, params[1], [point; shared])), [count, width, 1])))
+function refined_root(residual::Program, root::Traced, shared::Vector{Traced}, tolerance::Float64, is_elementwise::Bool)
+    before, inverse = inverse_beside(residual, root, shared, is_elementwise)
+    count, width, _ = shape_of(before)
+    step_at(point::Traced) = flattened(matmul(inverse, reshape(only(outputs_of(root.builder, residual, [point; shared])), [count, width, 1])))
     size_of(move::Traced) = reduce_max(abs.(move) ./ magnitude(root), [0])
-    step = step_at(root)
     crossed(a::Traced, b::Traced) = reduce_sum(abs.(a .* transpose_matrices(b)), [2])
-    x = check_defined(x, (~).(crossed(inverse, blocks) .< 1e-3 / eps()), SINGULAR_ROOT)
-    x = check_defined(x, (~).(size_of(step) .<= params[2]::Float64), NOT_A_ROOT)
-    # Rounding may leave no residual at all beside a double root, so the step is never quite zero.
-    nearby = root .- step .+ 1e-9 .* root
-    change = matmul(inverse, jacobian_blocks(params[1], nearby, shared, params[3]) .- blocks)
-    x = check_defined(x, 0.003 .< reduce_sum(crossed(change, change), [1]), SINGULAR_ROOT)
-    return check_defined(x, size_of(step) ./ 2 .+ 1e-5 .< size_of(step_at(nearby)), ROOT_AT_JUMP)
+    step = stop_gradient(step_at(root))
+    is_near = size_of(step) .<= tolerance
+    # A solver inside the residual may not survive a wild step.
+    refined = root .- ifelse.(is_near, step, 0)
+    blocks = jacobian_blocks(residual, refined, shared, is_elementwise)
+    change = matmul(inverse, blocks .- before)
+    bend = reduce_sum(crossed(change, change), [1])
+    # A small root is not held to its own size, which may be zero, unless the equations bend on that scale.
+    excess = reduce_max(reshape(abs.(step) .- tolerance .* abs.(root), [count, width]), [1])
+    failures = Pair{Traced,Int}[
+        (~).(crossed(inverse, before) .< 1e-3 / eps()) => SINGULAR_ROOT,
+        (~).(is_near) => NOT_A_ROOT,
+        (~).(bend .<= 0.003) => SINGULAR_ROOT,
+        (0 .< min.(excess, bend .- tolerance^2)) => NOT_A_ROOT,
+        (size_of(step) ./ 2 .+ 1e-5 .< size_of(step_at(refined))) => ROOT_AT_JUMP]
+    return refined, blocks, failures
 end
 
 function implicit_gradients(builder::Builder, args::Vector{Traced}, params::Vector{Any}, wanted::Mask, dy::TupleTangent)
     moved, shared = [false; wanted[2:end]], args[2:end]
     any(moved) && length_of(args[1]) > 0 || return spread_tangents(length(args), Int[], Traced[])
     residual = differentiable_part(params[1], builder.source)
-    root = getindex(emit(builder, :implicit, args, params), 0)
-    blocks = jacobian_blocks(residual, root, shared, params[3])
-    multiplier = solve_transposed(blocks, reshape(part(dy, 0)::Traced, [shape_of(blocks)[1:2]; 1]), GENERAL)
-    multiplier = check_simple_root(flattened(multiplier), root, shared, blocks, Any[residual, params[2], params[3]])
+    found = getindex(emit(builder, :implicit, args, params), 0)
+    root, blocks, failures = refined_root(residual, found, shared, params[2]::Float64, params[3]::Bool)
+    multiplier = flattened(solve_transposed(blocks, reshape(part(dy, 0)::Traced, [shape_of(blocks)[1:2]; 1]), GENERAL))
+    for (fails, reason) in failures
+        multiplier = check_defined(multiplier, fails, reason)
+    end
     gradients = vector_gradients(builder, residual, moved, negative.(multiplier), [root; shared])
     return spread_tangents(length(args), findall(moved), gradients)
 end
