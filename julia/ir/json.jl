@@ -121,8 +121,8 @@ write_json(io::IO, value::AbstractFloat) =
 function write_json(io::IO, text::String)
     print(io, '"')
     for byte in codeunits(text)
-        plain = byte >= 0x20 && byte != UInt8('"') && byte != UInt8('\\')
-        plain ? write(io, byte) : print(io, "\\u", string(byte; base=16, pad=4))
+        (byte == UInt8('"') || byte == UInt8('\\')) && write(io, UInt8('\\'))
+        byte >= 0x20 ? write(io, byte) : print(io, "\\u", string(byte; base=16, pad=4))
     end
     print(io, '"')
 end

@@ -76,7 +76,7 @@ function gradients_by_sensitivities(args::Vector{Traced}, p::OdeParams, slope::P
     column = reshape(scales, [count, 1])
     starts = symbolic_zero(builder, ArrayType(Float64, [count, size]))
     of_start && (starts = column .* cast(reshape(iota(builder, count), [count, 1]) .== iota(builder, size), Float64))
-    changes = if count < size && !contains_statement(s -> s.op === :host, slope)
+    changes = if count <= size && !contains_statement(s -> s.op === :host, slope)
         changes_along(args, p, slope, moved, starts, column_blocks(column .* identity_matrix(builder, count), sources))
     else
         solve_changes(args, p, moved, starts, [column]) do inner, rows, inputs, extras
