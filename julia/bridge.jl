@@ -74,7 +74,8 @@ function evaluate(message::JsonObject)
 end
 
 function infer_type(message::JsonObject)
-    op, operands = Symbol(message["op"]::String), IRType[decode_type(t) for t in message["types"]::Vector{Any}]
+    # Nothing is allocated, so any of NumPy's shapes will do.
+    op, operands = Symbol(message["op"]::String), IRType[decode_type(t, 2.0^63) for t in message["types"]::Vector{Any}]
     return encode(result_type(op, operands, decode_params(op, message["params"]::Vector{Any})))
 end
 

@@ -20,5 +20,5 @@ const MAX_ARRAY_BYTES = 2.0^47
     "A value is nested more than $limit levels deep, or contains itself. Flatten it into a vector or a dictionary."))
 
 "Axes of length 0 count as 1, since strides multiply the others all the same."
-check_addressable(dtype::DataType, shape::Vector{Int}) =
-    prod(size -> Float64(max(size, 1)), shape; init=1.0) * Core.sizeof(dtype) < MAX_ARRAY_BYTES || throw(OutOfMemoryError())
+check_addressable(dtype::DataType, shape::Vector{Int}, limit::Float64=MAX_ARRAY_BYTES) =
+    prod(size -> Float64(max(size, 1)), shape; init=1.0) * Core.sizeof(dtype) < limit || throw(OutOfMemoryError())

@@ -51,11 +51,11 @@ function decode_program(document::JsonObject)
     return Program(statements, output, type)
 end
 
-decode_type(elements::Vector{Any}) = TupleType(IRType[decode_type(e) for e in elements])
-function decode_type(fields::JsonObject)
+decode_type(elements::Vector{Any}, limit::Float64=MAX_ARRAY_BYTES) = TupleType(IRType[decode_type(e, limit) for e in elements])
+function decode_type(fields::JsonObject, limit::Float64=MAX_ARRAY_BYTES)
     shape = Ints(fields["shape"]::Vector{Any})
     @expect all(>=(0), shape) "the shape $shape has a negative size"
-    check_addressable(decode_dtype(fields["dtype"]), shape)
+    check_addressable(decode_dtype(fields["dtype"]), shape, limit)
     return ArrayType(decode_dtype(fields["dtype"]), shape, Symbol(fields["device"]::String))
 end
 

@@ -38,9 +38,9 @@ def refuse_foreign() -> NoReturn:
 
 def refuse_mapped() -> NoReturn:
     refuse(
-        "This value stands for many: the members of a vmap, the steps of a loop, or any value "
-        "of its shape. So Python cannot branch on it, take a size from it, or pass it to a "
-        "function without a rule.",
+        "This value stands for many: the members of a vmap, the steps of a loop or a solver, "
+        "or any value of its shape. So Python cannot branch on it, take a size from it, or "
+        "pass it to a function without a rule.",
         "Branch with pjd.cond or np.where, and loop with pjd.while_loop.",
     )
 
@@ -55,8 +55,8 @@ def refuse_stored_member() -> NoReturn:
 
 def refuse_outside_write() -> NoReturn:
     refuse(
-        "The function given to scan, cond, while_loop, custom_vjp or Julia writes into an array "
-        "that outlives it.",
+        "The function given to scan, cond, while_loop, custom_vjp, a solver or Julia writes into "
+        "an array that outlives it.",
         "Write into a copy and return that; in a loop, make the array part of the carry.",
     )
 

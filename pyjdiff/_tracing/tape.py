@@ -214,10 +214,10 @@ class Tape:
 
     def number(self, dtype: np.dtype[Any], number: float) -> Node:
         """The constant for a number of Python's, which a loop may use again and again."""
-        if (node := self._constants.get((dtype, number))) is None:
+        if (node := self._constants.get(key := (dtype, number, self.replayed))) is None:
             node = self._constant(dtype.type(number))
             if number == number and number != 0:  # as keys, the two zeros are equal
-                self._constants[dtype, number] = node
+                self._constants[key] = node
         return node
 
     def _constant(self, value: Any) -> Node:
@@ -229,10 +229,11 @@ class Tape:
         if self.shapes_only:
             return self.input(value)
         small = value.nbytes <= _SMALL_CONSTANT
-        key = (value.dtype, value.shape, value.tobytes() if small else id(value))
+        is_literal = self.replayed and value.ndim == 0
+        key = (value.dtype, value.shape, value.tobytes() if small else id(value), is_literal)
         node = self._constants.get(key)
         if node is None or not (small or same_bits(node.value, value).all()):
-            if self.replayed and value.ndim == 0 and _is_plain_number(number := value.item()):
+            if is_literal and _is_plain_number(number := value.item()):
                 node = self.record("literal", (), (value.dtype, number), value.dtype.type(number))
             else:
                 node = self.input(np.array(value, order="K"))
