@@ -7,5 +7,4 @@ function rehearse_recurrent()
             getindex(recurrence(inputs, state, weights, biases, iota(inputs.builder, 7), code - 1), 0)
         end
     end
-    precompile(Tuple{Parts,Address})
 end

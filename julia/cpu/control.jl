@@ -27,7 +27,6 @@ end
 
 arrays_like(views::Vector{View}) = View[new_array(view.dtype, view.shape) for view in views]
 arrays_of(type::TupleType) = View[new_array(t.dtype, t.shape) for t::ArrayType in type.elements]
-byte_count(view::View) = element_count(view) * item_size(view.dtype)
 
 function control!(lowering::Lowering, run::Function, plans::Vector{InnerPlan}, reads::Vector{View}, writes::Vector{View})
     push!(lowering.steps, Control(run, reads, [writes; View[inner.arena for inner in plans]]))

@@ -1,5 +1,6 @@
 # Linear algebra through LAPACK. As in NumPy, each matrix is copied to column-major double precision
 # whatever its dtype, and goes to the same algorithm, so that pivots and signs are chosen in the same way.
+# `small_factors.jl` and `triangular.jl` take over where LAPACK would be slower.
 
 """
 A routine that calls `compute(matrices, option)` on copies of each matrix of its inputs. That returns
@@ -205,21 +206,4 @@ end
 lowers(:eig) do lowering, type, a
     compute = a.dtype <: Complex ? factor_complex_eig : factor_real_eig
     lower_each_matrix(lowering, compute, type, [cast_view(lowering, a, complex_dtype(a.dtype))], 0)
-end
-
-"A routine that raises if any element of its dense input is true."
-struct RefuseIfAny <: Function
-    message::String
-end
-
-function (refusal::RefuseIfAny)(routine::Routine, bases::Vector{Address}, ::Type{Bool})
-    fails = only(routine.inputs)
-    from = address(bases, fails)
-    any(i -> load(Bool, from, i), 1:element_count(fails)) || return nothing
-    throw(ProgramError(:undefined, refusal.message, routine.source))
-end
-
-lowers(:check_defined) do lowering, _, x, fails, reason
-    call!(lowering, RefuseIfAny(UNDEFINED_GRADIENTS[reason]), Bool, [dense(lowering, fails)], nothing)
-    x
 end

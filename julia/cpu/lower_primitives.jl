@@ -19,6 +19,11 @@ lowers(:guard) do lowering, _, x, expected
     Any[]
 end
 
+lowers(:check_defined) do lowering, _, x, fails, reason
+    call!(lowering, RefuseIfAny(UNDEFINED_GRADIENTS[reason]), Bool, [dense(lowering, fails)], nothing)
+    x
+end
+
 "Up to this size, a whole exponent is taken by multiplying, which loses at most a few ulps."
 const SMALL_EXPONENT = 8
 

@@ -19,7 +19,7 @@ struct Loop
     assignments::Vector{Assignment}
 end
 
-"A step that runs other plans, by `run(bases, scratch)`."
+"A step that calls `run(bases, scratch)`: control flow, a region, or a kernel that is neither a loop nor a routine."
 struct Control
     run::Function
     reads::Vector{View}

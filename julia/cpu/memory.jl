@@ -1,4 +1,7 @@
 const Address = Ptr{UInt8}
+const CACHE_LINE = 64
+
+round_up(n::Int, multiple::Int) = cld(n, multiple) * multiple
 
 # A call supplies a table of base addresses: these two, then the inputs, then the outputs.
 const ARENA = 1
@@ -31,6 +34,7 @@ end
 
 item_size(dtype::DataType) = Core.sizeof(dtype)
 element_count(view::View) = prod(view.shape)
+byte_count(view::View) = element_count(view) * item_size(view.dtype)
 
 address(bases::Vector{Address}, view::View) = bases[view.buffer.base] + view.buffer.offset + view.offset
 

@@ -21,7 +21,6 @@ threads_for_products(multiplications::Int) = threads_for(multiplications, MULTIP
 const NO_UNROLLING = Expr(:loopinfo, (Symbol("llvm.loop.unroll.disable"),))
 
 panel_width(::Type{T}) where {T} = PANEL_REGISTERS * lane_count(T)
-round_up(n::Int, multiple::Int) = cld(n, multiple) * multiple
 
 dense_matrix(::Type{T}, at::Address, rows::Int, columns::Int, spacing::Int=columns) where {T} =
     MatrixAt{T}(at, rows, columns, spacing * sizeof(T), sizeof(T))

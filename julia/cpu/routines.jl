@@ -117,3 +117,15 @@ function sort_rows(routine::Routine, bases::Vector{Address}, ::Type{T}) where {T
         foreach(i -> store!(to, order[i] - 1, before + i), 1:width)
     end
 end
+
+"A routine that raises if any element of its dense input is true."
+struct RefuseIfAny <: Function
+    message::String
+end
+
+function (refusal::RefuseIfAny)(routine::Routine, bases::Vector{Address}, ::Type{Bool})
+    fails = only(routine.inputs)
+    from = address(bases, fails)
+    any(i -> load(Bool, from, i), 1:element_count(fails)) || return nothing
+    throw(ProgramError(:undefined, refusal.message, routine.source))
+end

@@ -8,7 +8,6 @@ const FLAT_ROW = 6
 "The elements in a tile that needs no scratch blocks."
 const DIRECT_TILE = 8 * BLOCK
 const TRANSPOSED_ROW = 32
-const CACHE_LINE = 64
 
 "Where an array is, and how it advances along a tile's rows and columns."
 struct Cursor

@@ -125,25 +125,3 @@ zeros_node(type::ArrayType) = constant(zeros(type.dtype, prod(type.shape)), type
 "`apply_program`, with symbolic zeros made arrays."
 dense_outputs(program::Program, inputs::Vector{Node}) =
     Node[y === nothing ? zeros_node(type) : y for (y, type) in zip(apply_program(program, inputs), IR.leaf_types(program.output_type))]
-
-"""
-    call_program(program, arguments::Vector; scalars=true) -> Vector{Any}
-
-Apply any `Program` to one number or array for each array among its inputs, depth first, with
-exactly their dtypes and shapes. Element `[i, j]` in Julia is element `[i - 1, j - 1]` in the IR.
-Returns the arrays of its output, depth first; with `scalars`, those of rank 0 as numbers.
-
-If any argument is traced, the program is inlined into the open trace and the results are traced.
-A guard that fails throws a `ProgramError` of kind `:guard`.
-"""
-function call_program(program::Program, arguments::Vector; scalars::Bool=true)
-    outputs = dense_outputs(program, Node[node_of(x) for x in arguments])
-    return Any[as_result(y, scalars && isempty(y.type.shape)) for y in outputs]
-end
-
-"""
-    run_program(program, arguments::Vector) -> Vector{Array}
-
-`call_program` on plain numbers and arrays. Every result is a new `Array`, those of rank 0 too.
-"""
-run_program(program::Program, arguments::Vector) = Vector{Array}(untraced(call_program, program, arguments; scalars=false))

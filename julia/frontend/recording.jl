@@ -42,13 +42,13 @@ end
 end
 
 """
-    trace_program(f, args::Tuple) -> (; program, constants, arguments, result, outputs)
+    trace_program(f, args::Tuple) -> (; program, constants, arguments, result)
 
 Trace `f(args...)` into a `Program` that may be run on other values: each decision that Julia took
 from an argument is a guard. Its inputs are the leaves of `flatten(args)`, integers and booleans
 too, and then the `constants`, which are copies of the arrays that `f` read. Its output is the flat
 tuple of the leaves of the result. `arguments` and `result` are the `Tree`s of these leaves, for
-`assemble`, and `outputs` are the result's leaves at `args`, as plain numbers and arrays.
+`assemble`.
 
 It adds nothing to a trace that is open around it. A value of that trace which `f` closes over is
 among the `constants`, still traced.
@@ -57,6 +57,5 @@ among the `constants`, still traced.
     leaves, arguments = flatten(args)
     call = record_call(f, Tape(; replayed=true, isolated=true), leaves, arguments)
     constants = Any[as_result(node, false) for node in call.operands[length(leaves)+1:end]]
-    outputs = Any[plain_value(node, leaf.kind === :number) for (node, leaf) in zip(call.outputs, leaf_trees(call.result))]
-    return (; call.program, constants, arguments, call.result, outputs)
+    return (; call.program, constants, arguments, call.result)
 end

@@ -85,7 +85,7 @@ bump!(x, calls) = (calls[] += 1; x)
     program = trace(cubed, m)
     @test program(2m) ≈ 8cubed(m) && occursin("opaque(%1, cubed)", string(program))
     copy = PyJDiff.decode_program(PyJDiff.parse_json(PyJDiff.json_text(PyJDiff.encode(program.program))))
-    @test PyJDiff.Frontend.run_program(copy, [2m])[1] ≈ 8cubed(m)
+    @test PyJDiff.Frontend.TracedFunction(copy, program.constants, program.arguments, program.result)(2m) ≈ 8cubed(m)
 end
 
 @testset "a rule that is defined again takes effect at once" begin
