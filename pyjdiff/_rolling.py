@@ -14,7 +14,7 @@ from pyjdiff._ir import IR, ZERO, ArrayType, Statement, TupleType, Type
 from pyjdiff._primitives import UFUNCS
 
 #: A shorter run is quick to load as it is, and its gradient does not have to repeat each step.
-MIN_STATEMENTS = 10_000
+MIN_STATEMENTS = 5_000
 MAX_PERIOD = 5_000
 #: A scan copies its carries and sums the gradients of what it shares, in every step.
 MAX_ELEMENTS = 256
