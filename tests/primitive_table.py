@@ -7,14 +7,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 from vision_oracles import STEPS, aligned, convolved, ctc_by_paths, transposed
 
 import pyjdiff as pjd
+from pyjdiff._extras import LazyModule
 from pyjdiff._primitives import GENERAL, LOWER, OF_SVD, PRIMITIVES, UFUNCS, UPPER
 from pyjdiff._recurrence import GRU, LSTM
 from pyjdiff._tracing.tape import CURRENT, bind
 from pyjdiff._tracing.tracer import node_of, wrap
+
+special = LazyModule("scipy.special")  # a machine with a GPU may lack it
 
 
 class Operand(NamedTuple):
@@ -166,9 +168,9 @@ def eig_row():
 TABLE = {op: ufunc_row(op, ufunc) for op, ufunc in UFUNCS.items()} | {
     "chain_multiply": primitive("chain_multiply", np.multiply, [matrix(), row_vector()]),
     "chain_divide": primitive("chain_divide", np.divide, [matrix(), DIVISOR]),
-    "erf": primitive("erf", special.erf, [matrix()]),
-    "erfc": primitive("erfc", special.erfc, [matrix()]),
-    "gammaln": primitive("gammaln", special.gammaln, [matrix(0.2, 9.0)]),
+    "erf": primitive("erf", lambda x: special.erf(x), [matrix()]),
+    "erfc": primitive("erfc", lambda x: special.erfc(x), [matrix()]),
+    "gammaln": primitive("gammaln", lambda x: special.gammaln(x), [matrix(0.2, 9.0)]),
     "polygamma": Row(
         lambda n, x: bind("polygamma", (bind("floor", (n,)), x)),
         lambda n, x: special.polygamma(np.floor(n), x).astype(x.dtype),

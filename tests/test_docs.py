@@ -35,7 +35,8 @@ def test_links_and_commands_lead_to_what_exists():
         prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
         for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([^)]*))?\)", prose):
             target = page.parent / name if name else page
-            assert target.exists() and anchor in {"", *headings_of(target)}, (page, name, anchor)
+            assert target.exists(), (page, name)
+            assert not anchor or anchor in headings_of(target), (page, name, anchor)
         for path in re.findall(PATH, text):
             assert (ROOT / path).exists(), (page, path)
 

@@ -30,22 +30,13 @@ RUN = ROOT / "tests" / "gpu" / "run.py"
 
 
 def test_the_gpu_command_passes_with_no_julia_and_no_dependencies(tmp_path):
-    for name in "bytecode", "platformdirs", "rattler", "juliapkg":
+    for name in "bytecode", "platformdirs", "rattler", "juliapkg", "scipy", "pytest":
         (tmp_path / f"{name}.py").write_text("raise ImportError")
     environment = os.environ | {"PYTHONPATH": str(tmp_path), "PYJDIFF_JULIA": "/no/julia"}
     command = [sys.executable, RUN, "--stand-in", "program-", "executor-", "kernel-ctc-float32"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
     assert all(f"program-{name} passed" in done.stdout for name in cases.CASES)
-
-
-def test_the_gpu_command_runs_the_rest_without_scipy_and_pytest(tmp_path):
-    for name in "scipy", "pytest":
-        (tmp_path / f"{name}.py").write_text("raise ImportError")
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    command = [sys.executable, RUN, "--stand-in", "program-", "kernel-ctc-float32"]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
-    assert done.stdout.endswith("1 passed, 1 failed program-imports\n"), done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(("sanitizer", "names"), [("address", ["shapes"]), ("thread", ["mixture"])])

@@ -5,49 +5,14 @@ import itertools
 import numpy as np
 import pytest
 from helpers import assert_same, executables, finite_differences, julia
+from primitive_operands import LAYOUTS, SPECIAL, carries_gradients, operands_for, traced
 from primitive_table import TABLE
 
 import pyjdiff as pjd
 from pyjdiff import _executable
 from pyjdiff._primitives import PRIMITIVES, UFUNCS
-from pyjdiff._tracing.tracer import node_of, wrap
 
-
-def strided(x):
-    spread = np.zeros([2 * n for n in x.shape], x.dtype)[(slice(None, None, 2),) * x.ndim]
-    spread[...] = x
-    return spread
-
-
-def read_only(x):
-    x.flags.writeable = False
-    return x
-
-
-LAYOUTS = {
-    "dense": lambda x: x,
-    "strided": strided,
-    "reversed": lambda x: np.flip(np.flip(x).copy()),
-    "fortran": np.asfortranarray,
-    "read_only": read_only,
-    "broadcast": lambda x: np.broadcast_to(x[:1], x.shape) if x.ndim > 1 else x,
-    "empty": lambda x: x,
-}
 FLOATS = [np.float64, np.float32]
-
-
-def operands_for(op, dtype, layout):
-    rng = np.random.default_rng(list(op.encode()))
-    arrays = []
-    for shape, low, high, fixed in TABLE[op].operands:
-        values = rng.uniform(low, high, shape(0 if layout == "empty" else 3))
-        values = values.astype(dtype) if fixed is None else np.floor(values).astype(fixed)
-        arrays.append(LAYOUTS[layout](values))
-    return arrays
-
-
-def traced(op):
-    return lambda *tracers: pjd.tree.map(wrap, TABLE[op].apply(*map(node_of, tracers)))
 
 
 def varying(f, operands, position):
@@ -84,11 +49,6 @@ def check_rules(op, arrays):
         assert (actual.shape, actual.dtype) == (arrays[position].shape, arrays[position].dtype)
         tolerance = 1e-6 if actual.dtype == np.float64 else 1e-4
         np.testing.assert_allclose(actual, 0 if row.flat else expected, tolerance, tolerance)
-
-
-def carries_gradients(op):
-    outputs = pjd.tree.leaves(TABLE[op].numpy(*operands_for(op, np.float64, "dense")))
-    return all(y.dtype.kind == "f" for y in outputs)
 
 
 def check(op, dtype, layout):
@@ -187,10 +147,6 @@ def test_deleting_any_rule_fails_its_test():
         finally:
             julia("Core.eval(PyJDiff, deleted_rule); nothing")
         check(op, np.float32, "dense")
-
-
-SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-40, 1e-310, 88.5, 709.5, -103.0, -745.0, 1e30]
-SPECIAL += [np.inf, -np.inf, np.nan]
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

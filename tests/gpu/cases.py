@@ -7,10 +7,9 @@ import functools
 from pathlib import Path
 
 import numpy as np
-from primitive_table import TABLE
+from primitive_operands import SPECIAL, carries_gradients, operands_for, traced
+from primitive_table import TABLE, special
 from pyjdiff._gpu.executor import SUPPORTED
-from scipy import special
-from test_primitives import SPECIAL, carries_gradients, operands_for, traced
 from workloads import WORKLOADS
 
 import pyjdiff as pjd
@@ -41,9 +40,8 @@ def table(dtype, layout="dense"):
         def f(*xs):
             return pjd.tree.map(np.square if op in SIGNED else np.asarray, traced(op)(*xs))
 
-        return with_gradients(f, *operands) if op in smooth else f(*operands)
+        return with_gradients(f, *operands) if carries_gradients(op) else f(*operands)
 
-    smooth = set(filter(carries_gradients, ROWS))
     operands = {op: operands_for(op, dtype, layout) for op in ROWS}
     return lambda given: {op: row(op, *given[op]) for op in ROWS}, (operands,)
 

@@ -1,14 +1,39 @@
 """Checks of the CuPy executor. Each saved program must give on the device what it does in NumPy."""
 
 import functools
+import importlib
 
 import cases
 import cupy
 import numpy as np
-import pytest
 
 import pyjdiff as pjd
+from pyjdiff._primitives import PRIMITIVES
 from pyjdiff._structure import flatten, paths
+
+
+def use_pytorchs_special_functions():
+    """As the oracle, in place of SciPy's."""
+    import torch
+
+    def on_arrays(f):
+        return lambda x: f(torch.tensor(x, dtype=torch.float64)).numpy().astype(x.dtype)
+
+    def polygamma(orders, x):
+        # By the zeta function, since PyTorch's trigamma has only nine digits.
+        n, wide = torch.tensor(np.floor(orders)).double(), torch.tensor(x).double()
+        higher = (-1) ** (n + 1) * torch.lgamma(n + 1).exp() * torch.special.zeta(n + 1, wide)
+        return torch.where(n == 0, torch.special.digamma(wide), higher).numpy().astype(x.dtype)
+
+    PRIMITIVES.update({op: on_arrays(getattr(torch.special, op)) for op in ("erf", "erfc")})
+    gammaln = on_arrays(torch.special.gammaln)
+    PRIMITIVES.update(gammaln=lambda x: np.where(np.isinf(x), x, gammaln(x)), polygamma=polygamma)
+
+
+try:
+    importlib.import_module("scipy.special")
+except ImportError:
+    use_pytorchs_special_functions()
 
 
 def assert_agree(actual, expected, slack=1):
@@ -58,7 +83,7 @@ def check_failures():
         (guard, (x, places, np.array([[0.0, 1], [0, 1]]))),
         (guard, (x, places, np.array([[1.0, 2], [2, 1]]))),
     ]:
-        with pytest.raises(error, match=r"cases\.py"):
+        with np.testing.assert_raises_regex(error, r"cases\.py"):
             program(*pjd.to_device(args, "cuda"))
     assert_agree(program(*pjd.to_device((x, places, a), "cuda")), program(x, places, a))
 

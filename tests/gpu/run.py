@@ -1,12 +1,9 @@
 """Test pyjdiff on a GPU, and time its recurrent layers against PyTorch with cuDNN.
 
-It needs this working tree, CuPy and PyTorch, and no Julia. The checks of saved programs also need
-SciPy and pytest.
+It needs this working tree, CuPy and PyTorch, and no Julia.
 """
 
 import argparse
-import functools
-import importlib
 import sys
 import time
 import traceback
@@ -18,22 +15,11 @@ def passes(name, check):
     start = time.perf_counter()
     try:
         check()
-    except BaseException as error:  # pytest's own failures are no Exception
-        if isinstance(error, KeyboardInterrupt):
-            raise
+    except Exception:
         print(f"{name} FAILED\n{traceback.format_exc()}", flush=True)
         return False
     print(f"{name} passed in {time.perf_counter() - start:.1f} s", flush=True)
     return True
-
-
-def checks_of_programs():
-    """If they cannot be had, that is one failure, and the rest still runs."""
-    load = functools.partial(importlib.import_module, "program_checks")
-    try:
-        return load().CHECKS
-    except ImportError:
-        return {"program-imports": load}
 
 
 def main():
@@ -49,10 +35,11 @@ def main():
 
     import gpu_recurrent
     import kernel_checks
+    import program_checks
 
     # The benchmark checks its own results, and goes before the many small compilations.
     checks = {} if options.stand_in else {"benchmark": lambda: gpu_recurrent.main([])}
-    checks |= checks_of_programs() | {f"kernel-{k}": v for k, v in kernel_checks.CHECKS.items()}
+    checks |= program_checks.CHECKS | {f"kernel-{k}": v for k, v in kernel_checks.CHECKS.items()}
     names = [name for name in checks if any(word in name for word in options.words or [""])]
     if not names:
         parser.error(f"nothing matches; there are {', '.join(checks)}")
