@@ -7,14 +7,14 @@ timed, already transformed. NumPy's versions loop in Python; JAX's use `lax.scan
 import math
 
 import numpy
+import workloads
 from numpy.random import default_rng
 
 
 def log_sum_exp(lib, values, axis):
     if lib.logsumexp is not None:
         return lib.logsumexp(values, axis)
-    peak = lib.xp.max(values, axis=axis, keepdims=True)
-    return lib.xp.log(lib.xp.sum(lib.xp.exp(values - peak), axis=axis)) + peak.squeeze(axis)
+    return workloads.log_sum_exp(lib.xp, values, axis)
 
 
 def gaussian_process(lib, scale=1):

@@ -154,7 +154,7 @@ class Runtime:
 
     def check_may_load_packages(self) -> None:
         """Loading one waits for Julia's other threads to pause, which juliacall's never does."""
-        is_main = threading.current_thread() is threading.main_thread()
+        is_main = threading.get_ident() == self._main_thread
         if has_juliacall() and not (self.is_ours or is_main):
             cause = "juliacall started Julia, so only the main thread can load Julia code."
             way_out = "Make pyjdiff's first call, and those that take Julia source, in that thread."

@@ -22,7 +22,7 @@ def _axes(ndim: int, axis: Any) -> Shape:
     return tuple(sorted(normalize_axis_tuple(static(axis), ndim)))
 
 
-def _kept_shape(shape: Shape, axes: Shape) -> Shape:
+def kept_shape(shape: Shape, axes: Shape) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
@@ -30,7 +30,7 @@ def _reduce(op: str, a: Any, axis: Any, keepdims: Any, dtype: Any = None) -> Arr
     x = operand(a)
     axes = _axes(x.ndim, axis)
     result = bind(op, (x if dtype is None else cast(x, dtype),), axes)
-    return wrap(reshape(result, _kept_shape(x.shape, axes)) if keepdims else result)
+    return wrap(reshape(result, kept_shape(x.shape, axes)) if keepdims else result)
 
 
 def _total_dtype(a: Array, dtype: Any) -> np.dtype[Any]:
@@ -162,7 +162,7 @@ def as_rows(a: Array, axis: Any, keepdims: Any) -> tuple[Array, Shape]:
     rest = [i for i in range(a.ndim) if i not in axes]
     shape = tuple(a.shape[i] for i in rest)
     rows = reshaped(permuted(a, [*axes, *rest]), (_count(a, axis), *shape))
-    return rows, _kept_shape(a.shape, axes) if keepdims else shape
+    return rows, kept_shape(a.shape, axes) if keepdims else shape
 
 
 @implements(np.prod)
@@ -230,7 +230,7 @@ def _define_cumulative(f: Any, accumulate: Any, neutral: int) -> None:
     ) -> Array:
         x, axis = with_axis(x, axis)
         totals = accumulate(x, axis, dtype)
-        start = np.full(_kept_shape(x.shape, (axis,)), neutral, totals.dtype)
+        start = np.full(kept_shape(x.shape, (axis,)), neutral, totals.dtype)
         return concatenate([start, totals], axis) if include_initial else totals
 
     implements(f)(handler)
@@ -256,7 +256,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
     if not of_vectors:
         axes = (0, 1) if axis is None else static(axis)
         norms = as_array(np.linalg.matrix_norm(np.moveaxis(x, axes, (-2, -1)), ord=ord))
-        return reshaped(norms, _kept_shape(x.shape, _axes(x.ndim, axes))) if keepdims else norms
+        return reshaped(norms, kept_shape(x.shape, _axes(x.ndim, axes))) if keepdims else norms
     if ord == 0:
         return _sum(x != 0, axis, np.finfo(x.dtype).dtype, keepdims=keepdims)
     if math.isinf(ord):

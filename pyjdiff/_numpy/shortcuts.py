@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._numpy.dispatch import Array, honour_errstate
+from pyjdiff._numpy.reductions import kept_shape
 from pyjdiff._numpy.ufuncs import bind_power
 from pyjdiff._primitives import UFUNCS
 from pyjdiff._tracing.tape import CURRENT, reshape
@@ -114,7 +115,7 @@ def _reduced(op: str, ufunc: np.ufunc, /, *args: Any, axis: Any = None, **option
     axes = tuple(range(rank)) if axis is None else (axis % rank,)
     total = tape.record(op, [tape.read(node)], (axes,), value)
     if keepdims:
-        total = reshape(total, tuple(1 if i in axes else n for i, n in enumerate(node.shape)))
+        total = reshape(total, kept_shape(node.shape, axes))
     traced = Tracer(total, ARRAY if total.value.ndim else NUMPY_SCALAR)
     return honour_errstate(traced) if tape.replayed else traced
 
