@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import re
 import struct
 import weakref
@@ -17,11 +18,21 @@ from pyjdiff._devices.running import run_traced
 from pyjdiff._errors import GuardFailed
 from pyjdiff._host.functions import HostFunction
 from pyjdiff._interpreter import evaluate_primitive
-from pyjdiff._ir import IR, Statement, Type, leaf_types, leaf_values, nest, statements_in, type_of
+from pyjdiff._ir import (
+    IR,
+    Statement,
+    TupleType,
+    Type,
+    leaf_types,
+    leaf_values,
+    nest,
+    statements_in,
+    type_of,
+)
 from pyjdiff._nans import DEBUGGING, debug_nans, find_nan, holds_nan
 from pyjdiff._rolling import rolled
 from pyjdiff._serialisation import decode, encode
-from pyjdiff._source import Source
+from pyjdiff._source import NOWHERE, Source
 from pyjdiff._tracing.tape import CURRENT, Value, bind_known, value_of
 
 _handles = itertools.count()
@@ -36,14 +47,25 @@ class _Loaded:
         self.rules = calls.generations().rules
         reply = calls.ask("load", handle=self.handle, program=encode(rolled(program)))
         self.calls_out = reply["calls_out"]
-        self.outputs = [
-            (np.zeros if is_zero else np.empty, type_.shape, type_.dtype)
+        self._makers = [
+            functools.partial(np.zeros if is_zero else np.empty, type_.shape, type_.dtype)
             for is_zero, type_ in zip(reply["zeros"], leaf_types(program.output_type))
         ]
         self.computed = [not is_zero for is_zero in reply["zeros"]]
         inputs = [s.type for s in program.statements if s.op == "input"]
         count = sum(1 for type_ in inputs for _ in leaf_types(type_)) + sum(self.computed)
-        self.pack = struct.Struct(f"{count}P").pack
+        self._pack = struct.Struct(f"{count}P").pack
+
+    def new_outputs(self) -> list[Any]:
+        return list(map(operator.call, self._makers))
+
+    def run(self, arrays: list[Any]) -> None:
+        """On the inputs, and then the outputs that are computed."""
+        if self.calls_out:
+            objects = [Reference(id(array), array) for array in arrays]
+            calls.ask("run", handle=Reference(self.handle, self), objects=objects)
+        else:
+            calls.run(self.handle, self._pack(*map(id, arrays)))
 
 
 class Executable:
@@ -65,13 +87,8 @@ class Executable:
     def run(self, arrays: list[Any]) -> list[Any]:
         """The output's arrays, given the inputs'. These are ndarrays of exactly the input types."""
         loaded = self._current()
-        outputs = [make(shape, dtype) for make, shape, dtype in loaded.outputs]
-        computed = itertools.compress(outputs, loaded.computed)
-        if loaded.calls_out:
-            objects = [Reference(id(array), array) for array in (*arrays, *computed)]
-            calls.ask("run", handle=Reference(loaded.handle, loaded), objects=objects)
-        else:
-            calls.run(loaded.handle, loaded.pack(*map(id, arrays), *map(id, computed)))
+        outputs = loaded.new_outputs()
+        loaded.run([*arrays, *itertools.compress(outputs, loaded.computed)])
         if DEBUGGING.get() and _is_final() and holds_nan(outputs):
             raise find_nan(self.optimised(), arrays, _evaluate)
         return outputs
@@ -79,18 +96,9 @@ class Executable:
     def on_arrays(self, arrays: list[Any]) -> tuple[Callable[[], None], list[Any]]:
         """A function that runs on what `arrays` hold at the time, and the outputs that it fills."""
         loaded = self._current()
-        outputs = [make(shape, dtype) for make, shape, dtype in loaded.outputs]
+        outputs = loaded.new_outputs()
         used = [*arrays, *itertools.compress(outputs, loaded.computed)]
-        objects = [Reference(id(array), array) for array in used]
-        addresses = loaded.pack(*map(id, used))
-
-        def run() -> None:
-            if loaded.calls_out:
-                calls.ask("run", handle=Reference(loaded.handle, loaded), objects=objects)
-            else:
-                calls.run(loaded.handle, addresses)
-
-        return run, outputs
+        return functools.partial(loaded.run, used), outputs
 
     def __call__(self, *inputs: Any) -> Any:
         arrays = [np.asarray(leaf) for leaf in leaf_values(inputs)]
@@ -121,8 +129,19 @@ def _is_final() -> bool:
 
 
 @functools.lru_cache(maxsize=128)
-def load(program: IR) -> Executable:
-    return Executable(program)
+def load(program: IR, differentiated: int | None = None) -> Executable:
+    """`program`; or its pullback for that many of its inputs, which takes a cotangent first."""
+    if differentiated is None:
+        return Executable(program)
+    types = [s.type for s in program.statements if s.op == "input"]
+    result, params = TupleType(tuple(types[:differentiated])), (program, differentiated)
+    return Executable(_one_statement("pullback", [program.output_type, *types], result, params))
+
+
+def _one_statement(op: str, types: Sequence[Type], result: Type, params: tuple[Any, ...]) -> IR:
+    statements = [Statement("input", (), (), type_, NOWHERE) for type_ in types]
+    statements.append(Statement(op, tuple(range(len(types))), params, result, NOWHERE))
+    return IR(tuple(statements), len(types), result)
 
 
 def bind_subprogram(op: str, operands: Sequence[Value], result: Type, *params: Any) -> Value:
@@ -153,10 +172,7 @@ def bind_blank(op: str, operands: Sequence[Value], result: Type, *params: Any) -
 
 
 def _compute(op: str, values: Sequence[Any], result: Type, params: tuple[Any, ...]) -> Any:
-    nowhere: Source = ("", 0)
-    statements = [Statement("input", (), (), type_of(value), nowhere) for value in values]
-    statements.append(Statement(op, tuple(range(len(values))), params, result, nowhere))
-    executable = load(IR(tuple(statements), len(values), result))
+    executable = load(_one_statement(op, list(map(type_of, values)), result, params))
     if PLACEMENT.lent is not None and PLACEMENT.device is not None and _is_final():
         return run_traced(executable, PLACEMENT.device, values)
     return executable(*values)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyjdiff._source import Source
+from pyjdiff._source import NOWHERE, Source
 
 Shape = tuple[int, ...]
 
@@ -45,21 +45,25 @@ class Statement(NamedTuple):
 
 
 #: A statement that does nothing, to stand where one has been taken out.
-NOTHING = Statement("tuple", (), (), TupleType(()), ("", 0))
+NOTHING = Statement("tuple", (), (), TupleType(()), NOWHERE)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class IR:
-    """A pure function in single-assignment form, whose arguments are its `input` statements."""
+    """A pure function in single-assignment form, whose arguments are its `input` statements.
+
+    It never changes.
+    """
 
     statements: tuple[Statement, ...]
     output: int
     output_type: Type
+    _hash: int = field(default=0, init=False, repr=False, compare=False)
 
     def __hash__(self) -> int:
-        if (known := vars(self).get("_hash")) is None:
-            known = vars(self)["_hash"] = hash((self.statements, self.output))
-        return known
+        if not self._hash:
+            self._hash = hash(self.statements) ^ self.output
+        return self._hash
 
 
 def statements_in(program: IR) -> Iterator[Statement]:

@@ -9,6 +9,8 @@ from pathlib import PurePath
 from types import FrameType
 
 Source = tuple[str, int]
+#: For a statement that no error points at.
+NOWHERE: Source = ("", 0)
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 GPU_FOLDER = (
@@ -40,9 +42,9 @@ def is_library_file(filename: str) -> bool:
     return filename.startswith(_STANDARD_LIBRARY)
 
 
-def user_source() -> Source:
-    """The innermost line of the user's code on the stack."""
-    frame: FrameType | None = sys._getframe(1)
+def user_source(skipped: int = 1) -> Source:
+    """The innermost line of the user's code on the stack, outside the `skipped` frames of ours."""
+    frame: FrameType | None = sys._getframe(skipped)
     while frame is not None:
         filename = frame.f_code.co_filename
         if not is_library_file(filename):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
+from numpy import ndarray
 
 from pyjdiff._limits import DEEPEST, refuse_depth
 
@@ -29,7 +29,7 @@ def _ordered(keys: Iterable[Any], kind: type) -> list[Any]:
 
 def _open(tree: Any) -> tuple[Any, Iterable[Any]] | None:
     kind = type(tree)
-    if kind is np.ndarray:
+    if kind is ndarray:
         return None
     if kind is tuple or kind is list:
         return None, tree
@@ -72,7 +72,9 @@ def extra_attributes(structure: Structure) -> list[str]:
     if structure is None:
         return []
     kind, detail, children = structure
-    found = [name for child in children for name in extra_attributes(child)]
+    found = []
+    for child in filter(None, children):
+        found += extra_attributes(child)
     if type(detail) is _Attributes:
         extras = zip(detail.extras, children[len(detail.fields) :])
         found += [f"{kind.__name__}.{name}" for name, child in extras if paths(child)]
@@ -102,13 +104,20 @@ def _build(kind: Any, detail: Any, children: list[Any]) -> Any:
 
 
 def flatten_into(tree: Any, leaves: list[Any], depth: int = 0) -> Structure:
-    opened = _open(tree)
+    opened = (None, tree) if type(tree) is tuple else _open(tree)
     if opened is None:
         leaves.append(tree)
         return None
     if (depth := depth + 1) > DEEPEST:
         refuse_depth()
-    return type(tree), opened[0], tuple([flatten_into(child, leaves, depth) for child in opened[1]])
+    children: list[Structure] = []
+    for child in opened[1]:
+        if type(child) is ndarray:
+            leaves.append(child)
+            children.append(None)
+        else:
+            children.append(flatten_into(child, leaves, depth))
+    return type(tree), opened[0], tuple(children)
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:

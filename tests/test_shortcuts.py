@@ -5,7 +5,7 @@ import pytest
 from helpers import assert_differentiates, assert_same, executables
 
 import pyjdiff as pjd
-from pyjdiff import _executable
+from pyjdiff import _executable, _pullbacks
 
 X = np.array([0.3, 1.2, 0.7])
 
@@ -62,6 +62,7 @@ def test_results_have_numpys_types(dtype):
         return (
             (x[0] * 2, x[0] + np.float64(1), x * number, number * 2, -number, np.exp(number)),
             (np.sum(x), np.max(matrix, axis=-1, keepdims=True), np.array([x[0], x[1]]), 2**x),
+            (np.mean(x), matrix.mean(0), matrix.sum(1, keepdims=True), x @ x, matrix.dot(x)),
         )
 
     assert_same(pjd.jit(f)(X.astype(dtype), 1.5), f(X.astype(dtype), 1.5))
@@ -73,7 +74,7 @@ def test_without_jit_a_large_product_is_not_computed_again(monkeypatch):
     f = lambda w: np.sum(np.sin(data @ w))
     assert_same(pjd.hessian(f)(w), -data.T @ (np.sin(data @ w)[:, None] * data), 1e-12)
     load = _executable.load
-    monkeypatch.setattr(_executable, "load", lambda p: loaded.append(load(p)) or loaded[-1])
+    monkeypatch.setattr(_pullbacks, "load", lambda *p: loaded.append(load(*p)) or loaded[-1])
     assert_same(pjd.grad(f)(w), np.cos(data @ w) @ data, 1e-12)
     assert sum("matmul" in s.op for s in loaded[-1].optimised().statements) == 1
 

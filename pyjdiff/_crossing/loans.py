@@ -93,7 +93,8 @@ def lingering_tape(replayed: bool, julia_trace: int) -> Iterator[Tape]:
             yield tape
         finally:
             on_close, tape.on_close = tape.on_close, []
-            after.callback(vars(tape).update, live=True, replayed=True, on_close=on_close)
+            for name, value in ("live", True), ("replayed", True), ("on_close", on_close):
+                after.callback(setattr, tape, name, value)
             _lingering.setdefault(julia_trace, []).append(tape)
 
 

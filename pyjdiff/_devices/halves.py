@@ -87,10 +87,14 @@ def rounds_halves(rounding: Rounding) -> Callable[[F], F]:
                 return result
             return rounding(result, args, kwargs)
 
-        _roundings[rounded] = rounding
-        return cast(F, rounded)
+        return rounded_under_jit(cast(F, rounded), rounding)
 
     return decorate
+
+
+def rounded_under_jit(f: F, rounding: Rounding) -> F:
+    _roundings[f] = rounding
+    return f
 
 
 def rounding_of(f: Any) -> Rounding | None:

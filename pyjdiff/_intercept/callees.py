@@ -17,6 +17,7 @@ from pyjdiff._devices.mirrors import check_not_held, mirrored
 from pyjdiff._errors import name_of
 from pyjdiff._intercept import (
     builtins,
+    harmless,
     labelled,
     labelled_calls,
     logged,
@@ -25,7 +26,7 @@ from pyjdiff._intercept import (
     special_methods,
     text,
 )
-from pyjdiff._intercept.functions import hooked, is_users, wraps_users
+from pyjdiff._intercept.functions import hooked, hooked_function, is_users, wraps_users
 from pyjdiff._intercept.hooks import HOOKS
 from pyjdiff._intercept.objects import class_member, hidden_arrays, replacement
 from pyjdiff._intercept.rewriting import install_hooks
@@ -36,6 +37,7 @@ from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.shortcuts import SHORTCUTS
 from pyjdiff._numpy.solver_numbers import ROUNDINGS, rounded
 from pyjdiff._numpy.ufuncs import call_ufunc
+from pyjdiff._tracing.borrowing import stop_borrowing
 from pyjdiff._tracing.promotion import before_write
 from pyjdiff._tracing.refusals import refuse_stale_read
 from pyjdiff._tracing.tape import CURRENT, Tape
@@ -68,8 +70,9 @@ def intercept(f: Any) -> Any:
     kind = type(f)
     if kind is FunctionType:
         if is_users(f):
-            return hooked(f)
+            return hooked_function(f)
         if wraps_users(f):
+            stop_borrowing(tape)
             return _through_decorator(f)
     elif kind is MethodType:
         if is_users(f.__func__) or wraps_users(f.__func__):
@@ -86,7 +89,7 @@ def intercept(f: Any) -> Any:
 
 
 def _call_common(tape: Tape, f: Function, /, *args: Any, **kwargs: Any) -> Any:
-    result = SHORTCUTS[id(f)](*args, **kwargs)
+    result = SHORTCUTS[id(f)](args, kwargs)
     return _intercept_library(tape, f)(*args, **kwargs) if result is None else result
 
 
@@ -111,6 +114,13 @@ def _module_of(f: Any) -> str:
 
 
 def _intercept_library(tape: Tape, f: Any) -> Any:
+    call = _stand_in_for(tape, f)
+    if tape.borrowed is None:
+        return call
+    return harmless.checked_call(tape, f, _module_of(f).partition(".")[0], call)
+
+
+def _stand_in_for(tape: Tape, f: Any) -> Any:
     if id(f) in builtins.REPLACEMENTS:
         return builtins.REPLACEMENTS[id(f)]
     if id(f) in builtins.APPLIERS:

@@ -42,13 +42,19 @@ def wraps_users(f: Any) -> bool:
 def hooked(f: Any) -> Any:
     """The hooked copy of a function of the user's. Anything else is returned as it is."""
     if is_users(f):
-        code, closure = _hooked_code(f.__code__), f.__closure__
-        if code is f.__code__:
-            return f
-    elif wraps_users(f) and f.__closure__:
-        code, closure = f.__code__, tuple(_hooked_cell(c, f.__wrapped__) for c in f.__closure__)
-    else:
-        return f
+        return hooked_function(f)
+    if wraps_users(f) and f.__closure__:
+        return _copy(f, f.__code__, tuple(_hooked_cell(c, f.__wrapped__) for c in f.__closure__))
+    return f
+
+
+def hooked_function(f: Any) -> Any:
+    """`hooked` for what is known to be a function of the user's."""
+    code = _rewritten.get(id(f.__code__)) or _hooked_code(f.__code__)
+    return f if code is f.__code__ else _copy(f, code, f.__closure__)
+
+
+def _copy(f: Any, code: CodeType, closure: Any) -> Any:
     copy = FunctionType(code, f.__globals__, f.__name__, f.__defaults__, closure)
     copy.__kwdefaults__ = f.__kwdefaults__
     return copy

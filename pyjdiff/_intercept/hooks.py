@@ -1,12 +1,14 @@
 """The hook for each kind of instruction: that of `operands`, and what else sees the values."""
 
+import sys
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.random import BitGenerator
 
 from pyjdiff._devices.mirrors import mirrored
-from pyjdiff._intercept import labelled, logged, operands, special_methods
+from pyjdiff._intercept import harmless, labelled, logged, operands, special_methods
 from pyjdiff._intercept.draws import forbid_replay
 from pyjdiff._intercept.watching import notice, notice_owner
 from pyjdiff._labels import LABELS
@@ -18,6 +20,9 @@ Pair = tuple[Any, Any]
 
 #: Operands whose own methods do all that is needed.
 _SELF_SUFFICIENT = frozenset((Tracer, float, int))
+_INDEXED_AS_IT_IS = frozenset((Tracer, tuple, list, dict))
+#: The same as long as no array has been written into.
+_PLAIN_NUMBERS = _SELF_SUFFICIENT | {np.ndarray, np.float64, np.float32}
 
 
 def operand(value: Any) -> Any:
@@ -37,12 +42,15 @@ def iterable(values: Any) -> Any:
 
 
 def attribute(owner: Any) -> Any:
+    if type(owner) is ModuleType and "cupy" not in sys.modules:
+        return owner
     if type(owner) is Tracer:
         return (
             labelled.Owner(owner) if LABELS and id(owner) in LABELS else operands.attribute(owner)
         )
     if issubclass(type(owner), BitGenerator) and CURRENT.tape is not None:
         forbid_replay(CURRENT.tape)  # its state may be read or set
+    harmless.before_getting_attribute(owner)
     notice_owner(owner, "__getattribute__")
     return special_methods.as_owner(owner, operands.attribute(owner))
 
@@ -50,6 +58,7 @@ def attribute(owner: Any) -> Any:
 def store_attribute(triple: tuple[Any, Any, str]) -> tuple[str, Any, Any]:
     value, owner, name = triple
     owner = mirrored(owner)
+    harmless.before_setting_attribute(owner, name)
     logged.note_attribute(owner, name, value)
     notice_owner(owner, "__setattr__")
     if type(owner) is np.ndarray and name in ("real", "imag"):  # a write into the array
@@ -61,6 +70,7 @@ def store_attribute(triple: tuple[Any, Any, str]) -> tuple[str, Any, Any]:
 
 def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
     value, container, key = triple
+    harmless.before_using(container, *([] if type(container) in (list, dict) else [value]))
     if LABELS and id(container) in LABELS:
         return key, labelled.Operand(container), value
     logged.note_item(container, key, value)
@@ -68,30 +78,40 @@ def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
 
 
 def subscript(pair: Pair) -> Pair:
-    if LABELS and id(pair[0]) in LABELS:
-        return pair[1], labelled.Operand(pair[0])
-    return (pair[1], pair[0]) if type(pair[0]) is Tracer else operands.subscript(pair)
+    container, key = pair
+    if LABELS and id(container) in LABELS:
+        return key, labelled.Operand(container)
+    if type(container) in _INDEXED_AS_IT_IS:
+        return key, container
+    harmless.before_using(container)
+    return operands.subscript(pair)
 
 
 def arithmetic(pair: Pair) -> Pair:
     left, right = pair
     if type(left) in _SELF_SUFFICIENT and type(right) in _SELF_SUFFICIENT and not LABELS:
         return right, left
+    is_plain = type(left) in _PLAIN_NUMBERS and type(right) in _PLAIN_NUMBERS and not LABELS
+    if is_plain and (tape := CURRENT.tape) is not None and not tape.promotions:
+        return right, left
+    harmless.before_using(left, right)
     if labelled.takes_over(pair):
         return pair[1], labelled.Operand(pair[0])
     return operands.arithmetic(pair)
 
 
 def update(pair: Pair) -> Pair:
+    harmless.before_using(*pair)
     if labelled.takes_over(pair):
         return pair[1], labelled.Operand(pair[0])
     return operands.update(pair)
 
 
 def comparison(pair: Pair) -> Pair:
+    pair = notice(pair[0]), notice(pair[1])
     if labelled.takes_over(pair):
         return pair[1], labelled.Operand(pair[0])
-    right, left = operands.binary((notice(pair[0]), notice(pair[1])))
+    right, left = operands.binary(pair)
     return right, special_methods.as_left_of_comparison(left, right)
 
 

@@ -28,6 +28,7 @@ import numpy as np
 from pyjdiff._intercept import randomness
 from pyjdiff._intercept.draws import GLOBAL, fingerprint, forbid_replay
 from pyjdiff._intercept.functions import is_users, runs_unhooked
+from pyjdiff._intercept.harmless import before_using
 from pyjdiff._intercept.objects import is_hidden
 from pyjdiff._source import is_library_file, is_our_file
 from pyjdiff._tracing.tape import CURRENT, refuse
@@ -195,6 +196,8 @@ def _leads_to_unhooked_code(value: Any, depth: int = 3) -> bool:
 def notice(value: Any) -> Any:
     """`value`, which is about to be used in a way that may run its special methods."""
     if type(value) not in _INERT and (tape := CURRENT.tape) is not None:
+        if tape.borrowed is not None:
+            before_using(value)
         # An iterator goes on running after this, when an array may have been written into.
         at_risk = tape.hides_writes or tape.replayed or hasattr(type(value), "__next__")
         if at_risk and sys.getprofile() is not _observe and _leads_to_unhooked_code(value):

@@ -22,7 +22,7 @@ from pyjdiff._numpy.dispatch import (
 )
 from pyjdiff._numpy.flat import FlatIterator
 from pyjdiff._numpy.python_numbers import as_python_number, guard_python_arithmetic
-from pyjdiff._numpy.shortcuts import FLOAT_OPS, element, on_floats
+from pyjdiff._numpy.shortcuts import FLOAT_OPS, SHORTCUTS, element, on_floats
 from pyjdiff._numpy.ufuncs import call_ufunc, is_primitive, record
 from pyjdiff._source import library_caller
 from pyjdiff._tracing.tape import refuse
@@ -80,10 +80,10 @@ def _repeats_sequence(args: tuple[Any, ...]) -> bool:
 
 def _define_operator(name: str, ufunc: np.ufunc, arithmetic: bool = True) -> None:
     function = getattr(operator, f"__{name}__")
-    op = FLOAT_OPS.get(ufunc)
+    op, shortcut = FLOAT_OPS.get(ufunc), SHORTCUTS.get(id(ufunc))
 
     def operate(*args: Any) -> Any:
-        result = op and on_floats(op, function, *args)
+        result = on_floats(op, function, args) if op else shortcut and shortcut(args, {})
         return _operate(function, ufunc, *args) if result is None else result
 
     _special(name, operate)
@@ -226,7 +226,13 @@ _special("deepcopy", _copy)
 
 
 def _forward(name: str, function: Function) -> None:
-    METHODS[name] = lambda *args, **kwargs: dispatch(function, args, kwargs)
+    shortcut = SHORTCUTS.get(id(function))
+
+    def method(*args: Any, **kwargs: Any) -> Array:
+        result = shortcut and shortcut(args, kwargs)
+        return dispatch(function, args, kwargs) if result is None else result
+
+    METHODS[name] = method
 
 
 for _name in """

@@ -28,13 +28,19 @@ _COSTLY_PRODUCT = 50_000
 def matmul(x1: Any, x2: Any) -> Array:
     expected = run_plain(np.matmul, peek_all(x1), peek_all(x2))
     check_plain(expected)
+    return bind_product(x1, x2, expected)
+
+
+def bind_product(x1: Any, x2: Any, expected: Any) -> Array:
+    """The matrix product that NumPy has found to be `expected`."""
     a, b = cast(operand(x1), expected.dtype), cast(operand(x2), expected.dtype)
     if b.ndim == 1:
         b = reshape(b, (*b.shape, 1))
     if a.ndim == 1 or b.ndim == 2:  # one large product, and no batch of gradients for `b`
         a = reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a, b = broadcast_to(a, batch + a.shape[-2:]), broadcast_to(b, batch + b.shape[-2:])
+    if (batch := a.shape[:-2]) != b.shape[:-2]:
+        batch = np.broadcast_shapes(batch, b.shape[:-2])
+        a, b = broadcast_to(a, batch + a.shape[-2:]), broadcast_to(b, batch + b.shape[-2:])
     product = bind_known("matmul", (a, b), expected.reshape(*batch, a.shape[-2], b.shape[-1]))
     # A GPU multiplies again sooner than it is sent the product.
     if expected.size * a.shape[-1] >= _COSTLY_PRODUCT and PLACEMENT.device is None:

@@ -8,18 +8,25 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from pyjdiff._numpy.dispatch import Array, honour_errstate
+from pyjdiff._numpy.products import bind_product
 from pyjdiff._numpy.reductions import kept_shape
 from pyjdiff._numpy.ufuncs import bind_power
 from pyjdiff._primitives import UFUNCS
-from pyjdiff._tracing.tape import CURRENT, reshape
-from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, lift, node_of
+from pyjdiff._tracing.tape import CURRENT, Node, reshape
+from pyjdiff._tracing.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, lift, node_of, peek
 
 Function = Callable[..., Any]
+Args = tuple[Any, ...]
+Options = dict[str, Any]
 
 _DOUBLE, _SINGLE = np.dtype(np.float64), np.dtype(np.float32)
+_FLOATS = (_DOUBLE, _SINGLE)
 _NUMBERS = (float, int)
+#: By the number of its positional arguments, the options that a reduction may have.
+_REDUCING = {1: {"axis", "keepdims"}, 2: {"keepdims"}}
 #: Where Python's own arithmetic never raises, and so needs no guard.
 _SAFE_IN_PYTHON = frozenset(("add", "subtract", "multiply", "negative"))
 _FLOAT_OPS = _SAFE_IN_PYTHON | set("divide power sqrt exp log log1p logaddexp sin cos tanh".split())
@@ -28,7 +35,7 @@ _FLOAT_OPS = _SAFE_IN_PYTHON | set("divide power sqrt exp log log1p logaddexp si
 FLOAT_OPS = {UFUNCS[op]: op for op in _FLOAT_OPS}
 
 
-def on_floats(op: str, compute: Function, *args: Any) -> Array:
+def on_floats(op: str, compute: Function, args: Args) -> Array:
     """An elementwise `op` of real floats of one dtype, and of Python's numbers."""
     tape, dtype, is_python = CURRENT.tape, None, True
     if tape is None or tape.shapes_only:
@@ -49,7 +56,7 @@ def on_floats(op: str, compute: Function, *args: Any) -> Array:
             operands.append(arg)
             plain.append(arg)
             continue
-        elif kind is np.ndarray or kind is np.float64:
+        elif kind is ndarray or kind is np.float64:
             operand = value = arg
             own, is_python = arg.dtype, False
         else:
@@ -71,10 +78,14 @@ def on_floats(op: str, compute: Function, *args: Any) -> Array:
         base, exponent = (dtype.type(x) if type(x) in _NUMBERS else x for x in operands)
         node = bind_power(base, exponent, value)
     else:
-        for i, x in enumerate(operands):
-            operands[i] = tape.read(tape.number(dtype, x) if type(x) in _NUMBERS else x)
-        node = tape.record(op, operands, (), value)
-    is_array = kind is np.ndarray
+        nodes = []
+        for x in operands:
+            if type(x) is Node:
+                nodes.append(tape.read(x))
+            else:
+                nodes.append(tape.borrow(tape.number(dtype, x) if type(x) in _NUMBERS else x))
+        node = tape.record(op, nodes, (), value)
+    is_array = kind is ndarray
     traced = Tracer(node, ARRAY if is_array else PYTHON_NUMBER if kind is float else NUMPY_SCALAR)
     return honour_errstate(traced) if tape.replayed else traced
 
@@ -97,19 +108,23 @@ def element(x: Tracer, index: int) -> Array:
     return Tracer(found, NUMPY_SCALAR)
 
 
-def _reduced(op: str, ufunc: np.ufunc, /, *args: Any, axis: Any = None, **options: Any) -> Array:
-    tape, keepdims = CURRENT.tape, options.pop("keepdims", False)
-    x = args[0] if len(args) == 1 and not options and type(keepdims) is bool else None
+def _reduced(op: str, reduce: Function, args: Args, options: Options) -> Array:
+    tape, x, axis, keepdims = CURRENT.tape, args[0] if args else None, None, False
+    if options or len(args) != 1:
+        if len(args) not in _REDUCING or not options.keys() <= _REDUCING[len(args)]:
+            return None
+        axis = args[1] if len(args) == 2 else options.get("axis")
+        keepdims = options.get("keepdims", False)
     if type(x) is not Tracer or x._node.tape is not tape or tape.shapes_only:
         return None
     rank = x._node.value.ndim
-    if not (rank and x._node.value.dtype.kind == "f"):
+    if not (rank and x._node.value.dtype in _FLOATS and type(keepdims) is bool):
         return None
     if not (axis is None or (type(axis) is int and -rank <= axis < rank)):
         return None
-    node = node_of(x)
+    node = x._node if x._base is None else node_of(x)
     try:
-        value = ufunc.reduce(node.value, axis)
+        value = reduce(node.value, axis)
     except Exception:
         return None
     axes = tuple(range(rank)) if axis is None else (axis % rank,)
@@ -120,7 +135,33 @@ def _reduced(op: str, ufunc: np.ufunc, /, *args: Any, axis: Any = None, **option
     return honour_errstate(traced) if tape.replayed else traced
 
 
-def _vector(*args: Any, **options: Any) -> Array:
+def _mean(args: Args, options: Options) -> Array:
+    # Up to here a count is exact in single precision, where NumPy divides in double.
+    if not (args and type(args[0]) is Tracer and 0 < args[0].size <= 2**24):
+        return None
+    total = _reduced("reduce_sum", np.add.reduce, args, options)
+    return None if total is None else total / (args[0].size // total.size)
+
+
+def _product(multiply: Function, args: Args, options: Options) -> Array:
+    """Of vectors and matrices, for which `dot` is `matmul`."""
+    tape = CURRENT.tape
+    if tape is None or tape.shapes_only or tape.promotions or options or len(args) != 2:
+        return None
+    for x in args:
+        is_array = x._node.tape is tape if type(x) is Tracer else type(x) is ndarray
+        if not (is_array and x.dtype in _FLOATS and 1 <= x.ndim <= 2):
+            return None
+    if Tracer not in map(type, args):
+        return None
+    try:
+        expected = multiply(*map(peek, args))
+    except Exception:
+        return None
+    return honour_errstate(bind_product(args[0], args[1], expected))
+
+
+def _vector(args: Args, options: Options) -> Array:
     """`np.array` of a list of numbers in double precision."""
     tape, items = CURRENT.tape, args[0] if len(args) == 1 and not options else None
     if tape is None or tape.shapes_only or (type(items) is not list and type(items) is not tuple):
@@ -140,15 +181,17 @@ def _vector(*args: Any, **options: Any) -> Array:
     return Tracer(tape.record("concatenate", [parts], (0,), value))
 
 
-def _of_ufunc(op: str, ufunc: np.ufunc, /, *args: Any, **options: Any) -> Array:
-    return on_floats(op, ufunc, *args) if len(args) == ufunc.nin and not options else None
+def _of_ufunc(op: str, ufunc: np.ufunc, args: Args, options: Options) -> Array:
+    return on_floats(op, ufunc, args) if len(args) == ufunc.nin and not options else None
 
 
 #: By the id of a function of NumPy's, what may take its place.
-SHORTCUTS: dict[int, Function] = {
+SHORTCUTS: dict[int, Callable[[Args, Options], Array]] = {
     id(np.array): _vector,
-    id(np.sum): functools.partial(_reduced, "reduce_sum", np.add),
-    id(np.max): functools.partial(_reduced, "reduce_max", np.maximum),
-    id(np.min): functools.partial(_reduced, "reduce_min", np.minimum),
+    id(np.sum): functools.partial(_reduced, "reduce_sum", np.add.reduce),
+    id(np.max): functools.partial(_reduced, "reduce_max", np.maximum.reduce),
+    id(np.min): functools.partial(_reduced, "reduce_min", np.minimum.reduce),
+    id(np.mean): _mean,
+    **{id(f): functools.partial(_product, f) for f in (np.dot, np.matmul)},
     **{id(ufunc): functools.partial(_of_ufunc, op, ufunc) for ufunc, op in FLOAT_OPS.items()},
 }

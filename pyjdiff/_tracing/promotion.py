@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._devices.mirrors import note_write
+from pyjdiff._tracing.borrowing import stop_borrowing
 from pyjdiff._tracing.memory import POISON, address_of, owner_of, real_parts, same_bits
 from pyjdiff._tracing.tape import Tape, refuse
 from pyjdiff._tracing.tracer import Tracer, view_of
@@ -126,6 +127,7 @@ def promote(tape: Tape, array: Any) -> Tracer:
         _refuse_layout()
     owner = owner_of(array)
     if id(owner) not in tape.promotions:
+        stop_borrowing(tape)  # writes to the tracer reach the plain array, too
         _back_up(tape, array)
         note_write(tape, array)
         tape.promotions[id(owner)] = Promotion(tape, owner)
@@ -145,6 +147,8 @@ def before_write(tape: Tape, target: Any) -> None:
     """Note that the user's code is about to write into `target`, an array or a tuple of them."""
     for array in target if type(target) is tuple else (target,):
         if type(array) is np.ndarray:
+            if tape.borrowed:
+                tape.borrowed.copy_overlapping(array)
             _back_up(tape, array)
             note_write(tape, array)
             if tape.plain_writes is not None:
@@ -153,9 +157,14 @@ def before_write(tape: Tape, target: Any) -> None:
 
 def _back_up(tape: Tape, array: Any) -> None:
     """If `array` is the caller's, keep what it holds now."""
-    if tape.arguments:
-        arguments = tape.arguments.pop(id(owner_of(array)), ())
+    while tape.arguments:
+        if type(leaf := tape.arguments.pop()) is np.ndarray:
+            tape.unwritten.setdefault(id(owner_of(leaf)), []).append(leaf)
+    if tape.unwritten:
+        arguments = tape.unwritten.pop(id(owner_of(array)), ())
         tape.backups += [(a, a.copy()) for a in arguments if a.flags.writeable]
+        if arguments:  # they are put back before the gradient is taken
+            stop_borrowing(tape)
 
 
 def settle_writes(tape: Tape) -> None:

@@ -1,5 +1,6 @@
 """Starting and ending a trace, and passing trees into and out of it."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,8 +12,7 @@ from pyjdiff._devices.mirrors import check_mirrors, mirrored
 from pyjdiff._errors import explain, name_of
 from pyjdiff._ir import DTYPES, ArrayType, Type
 from pyjdiff._labels import keeping_labels
-from pyjdiff._structure import Structure, flatten, unflatten
-from pyjdiff._tracing.memory import owner_of
+from pyjdiff._structure import Structure, flatten, flatten_into, unflatten
 from pyjdiff._tracing.promotion import check_promotions, settle_writes
 from pyjdiff._tracing.refusals import refuse_dtype
 from pyjdiff._tracing.tape import CURRENT, Tape, Value, bind, refuse, value_of
@@ -21,30 +21,38 @@ from pyjdiff._tracing.tracer import ARRAY, Kind, Tracer, is_live, lift, node_of,
 _PLAIN_ARRAYS = (np.ndarray, np.memmap)
 
 
-@contextmanager
-def tracing(replayed: bool, arguments: Any) -> Iterator[Tape]:
+class tracing:
     """Make a new tape current. Writes into the arrays in `arguments` are undone after it."""
-    tape, outer = Tape(replayed), CURRENT.tape
-    for leaf in flatten(arguments)[0]:
-        if type(leaf) is np.ndarray:
-            tape.arguments.setdefault(id(owner_of(leaf)), []).append(leaf)
-    CURRENT.tape = tape
-    try:
+
+    __slots__ = ("_outer", "_tape")
+
+    def __init__(self, replayed: bool, arguments: Any) -> None:
+        self._tape, self._outer = Tape(replayed), CURRENT.tape
+        flatten_into(arguments, self._tape.arguments)
+
+    def __enter__(self) -> Tape:
+        CURRENT.tape = self._tape
+        return self._tape
+
+    def __exit__(self, _: Any, error: BaseException | None, traceback: Any) -> None:
+        tape = self._tape
         try:
-            yield tape
-        except Exception as error:
-            # NumPy replaces an error from __float__ with one about sequences.
-            if tape.refusal is None or tape.refusal is error:
-                raise
-            raise tape.refusal.with_traceback(error.__traceback__) from None
-        if tape.refusal is not None:
-            raise tape.refusal
-        check_promotions(tape)
-        check_mirrors(tape)
-    finally:
-        CURRENT.tape = outer
-        settle_writes(tape)
-        tape.close()
+            if error is None:
+                if tape.refusal is not None:
+                    raise tape.refusal
+                if tape.borrowed:
+                    tape.borrowed.check()
+                if tape.promotions:
+                    check_promotions(tape)
+                if "cupy" in sys.modules:
+                    check_mirrors(tape)
+            elif isinstance(error, Exception) and tape.refusal not in (None, error):
+                # NumPy replaces an error from __float__ with one about sequences.
+                raise tape.refusal.with_traceback(traceback) from None
+        finally:
+            CURRENT.tape = self._outer
+            settle_writes(tape)
+            tape.close()
 
 
 @contextmanager
@@ -151,7 +159,8 @@ def _final_value(tracer: Tracer) -> Any:
 
 
 def output_value(f: Callable[..., Any], leaf: Any) -> Value:
-    leaf = lift(leaf)
+    if type(leaf := lift(leaf)) is Tracer:
+        return node_of(leaf)
     if is_numeric(leaf):
         return leaf_value(leaf)
     if isinstance(leaf, (np.ndarray, np.generic, complex)):

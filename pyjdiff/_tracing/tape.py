@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
 from pyjdiff._errors import DifferentiationError
 from pyjdiff._ir import DTYPES, IR, NOTHING, ArrayType, Statement, type_of
 from pyjdiff._limits import MAX_TRACE_LENGTH
 from pyjdiff._primitives import IN_PLACE, PRIMITIVES
-from pyjdiff._source import user_source
+from pyjdiff._source import NOWHERE, user_source
+from pyjdiff._tracing.borrowing import Borrowed
 from pyjdiff._tracing.current import CURRENT as CURRENT
 from pyjdiff._tracing.memory import has_poison, owner_of, same_bits
 from pyjdiff._tracing.refusals import refuse as refuse
@@ -32,8 +32,12 @@ from pyjdiff._tracing.refusals import (
     refuse_stored_member,
 )
 
+#: A constant of fewer bytes is copied sooner than it is looked after.
+SMALLEST_BORROWED = 1 << 18
 #: Constants up to this many bytes are shared by value; larger ones by identity.
 _SMALL_CONSTANT = 128
+
+DOUBLE = np.dtype(np.float64)
 
 #: Makes a named tuple in half the time that its constructor takes.
 _build: Any = tuple.__new__
@@ -81,14 +85,27 @@ class Node:
 Value = Any
 
 
-@dataclass
 class Region:
-    """The statements from `start` on, as a function of `inputs` and of whatever else they read."""
+    """The statements from `start` on, as a function of `inputs` and of whatever else they read.
 
-    start: int
-    bit: int
-    inputs: list[Node] = field(default_factory=list)
-    captures: dict[int, Node] = field(default_factory=dict)
+    It is open from when it is made until the end of its `with` block.
+    """
+
+    __slots__ = ("_tape", "bit", "captures", "inputs", "start")
+
+    def __init__(self, tape: Tape, bit: int) -> None:
+        self._tape, self.start, self.bit = tape, len(tape.statements), bit
+        self.inputs: list[Node] = []
+        self.captures: dict[int, Node] = {}
+
+    def __enter__(self) -> Region:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        tape = self._tape
+        tape.regions.pop()
+        tape.elements = {}
+        tape.open_regions &= ~self.bit
 
 
 class Batch(NamedTuple):
@@ -104,6 +121,16 @@ class Batch(NamedTuple):
 
 class Tape:
     """With `replayed`, the program will be run on other values, so decisions need guards."""
+
+    # With this many attributes, a dict of them would be slow to make and to read.
+    __slots__ = (
+        "__weakref__", "_constants", "_regions_opened", "arguments", "backups", "batches",
+        "borrowed", "called_julia", "compiled_function", "decide", "elements", "expired",
+        "fill_results", "froze_floats", "inputs", "live", "made_up_regions", "mapped_regions",
+        "may_give_up", "on_close", "open_regions", "plain_writes", "promotions", "refusal",
+        "regions", "replayed", "scope", "scratch", "shapes_only", "showed_floats", "speculative",
+        "statements", "trial", "unrepeatable", "unwritten", "written_mirrors",
+    )  # fmt: skip
 
     def __init__(self, replayed: bool) -> None:
         self.replayed = replayed
@@ -130,14 +157,18 @@ class Tape:
         self._constants: dict[Any, Node] = {}
         #: The elements read from vectors since a region last opened or closed, by vector and index.
         self.elements: dict[tuple[int, int], Node] = {}
+        #: The constants that are not copied yet, or None if each must be copied at its use.
+        self.borrowed: Borrowed | None = None
         #: Arrays that traced writes overwrite in place, by id.
         self.scratch: dict[int, Any] = {}
         #: Plain arrays that have been written into, by the id of the memory's owner.
         self.promotions: dict[int, Any] = {}
         #: The cupy arrays whose copies in NumPy have been written into, by the id of the copy.
         self.written_mirrors: dict[int, Any] = {}
-        #: The caller's arrays, by the id of their owner; and the old contents of those written to.
-        self.arguments: dict[int, list[Any]] = {}
+        #: The leaves of the caller's arguments. The first write sorts the arrays among them into
+        #: `unwritten`, by the id of their owner; `backups` has the old contents of the others.
+        self.arguments: list[Any] = []
+        self.unwritten: dict[int, list[Any]] = {}
         self.backups: list[tuple[Any, Any]] = []
         #: The first refusal. It is raised again at the end, should anyone catch or replace it.
         self.refusal: DifferentiationError | None = None
@@ -179,31 +210,45 @@ class Tape:
             type_ = type_of(value)
         else:
             type_ = _array_type(dtype := value.dtype, value.shape)
-            if dtype.kind not in "fc" or op == "stop_gradient":
+            if (dtype is not DOUBLE and dtype.kind not in "fc") or op == "stop_gradient":
                 regions &= self.mapped_regions
-        self.statements.append(_build(Statement, (op, tuple(args), params, type_, user_source())))
-        if (length := len(self.statements)) > MAX_TRACE_LENGTH:
+        # The inputs of a program that runs only here are never shown, and cannot fail.
+        source = user_source(3) if args or self.replayed or op != "input" else NOWHERE
+        statements = self.statements
+        if (position := len(statements)) >= MAX_TRACE_LENGTH:
             refuse_length(MAX_TRACE_LENGTH)
-        return Node(self, length - 1, value, regions)
+        statements.append(_build(Statement, (op, tuple(args), params, type_, source)))
+        return Node(self, position, value, regions)
 
     def read(self, value: Value) -> Node:
         """`value` as an operand of the next statement."""
         node = value if type(value) is Node else self._constant(value)
         if node.tape is not self:
             refuse_foreign()
-        if node.regions & self.mapped_regions & ~self.open_regions or node.id in self.expired:
+        if node.id in self.expired or (
+            self.mapped_regions and node.regions & self.mapped_regions & ~self.open_regions
+        ):
             refuse_stored_member()
-        for region in reversed(self.regions):
-            if node.id >= region.start:
-                break
-            if node.id not in region.captures:
-                region.captures[node.id] = self.detached(node)
+        if self.regions and node.id < self.regions[-1].start:
+            for region in self.regions:
+                if node.id < region.start and node.id not in region.captures:
+                    region.captures[node.id] = self.detached(node)
         return node
+
+    def borrow(self, value: Value) -> Node:
+        """`read` for a statement whose value shares no memory with the node's."""
+        if (
+            type(value) is ndarray
+            and value.nbytes >= SMALLEST_BORROWED
+            and self.borrowed is not None
+        ):
+            return self.borrowed.input(self, value) or self.read(value)
+        return self.read(value)
 
     def detached(self, node: Node) -> Node:
         """`node` with a value that later writes will not change."""
         value = node.value
-        if self.scratch and type(value) is np.ndarray and id(owner_of(value)) in self.scratch:
+        if self.scratch and type(value) is ndarray and id(owner_of(value)) in self.scratch:
             return Node(self, node.id, value.copy(order="K"), node.regions)
         return node
 
@@ -240,29 +285,24 @@ class Tape:
             self._constants[key] = node
         return node
 
-    @contextmanager
     def region(
         self, operands: Sequence[Value], mapped: bool = False, differentiated: bool = True
-    ) -> Iterator[Region]:
+    ) -> Region:
         """Open a region (`mapped`, `differentiated` or neither) with an input per operand."""
-        outermost = not self.statements and not self.replayed
-        nodes = [] if outermost else [self.read(operand) for operand in operands]
-        region = Region(len(self.statements), (mapped or differentiated) << self._regions_opened)
-        self._regions_opened += bool(region.bit)
-        region.inputs += [self.input(operand) for operand in operands] if outermost else []
-        region.inputs += [self.record("identity", [node], (), node.value) for node in nodes]
-        for node in region.inputs:
-            node.regions |= region.bit
+        is_outermost = not self.statements and not self.replayed
+        if not is_outermost:
+            operands = list(map(self.read, operands))
+        region = Region(self, bit := (mapped or differentiated) << self._regions_opened)
+        self._regions_opened += bit != 0
+        for x in operands:
+            node = self.input(x) if is_outermost else self.record("identity", [x], (), x.value)
+            node.regions |= bit
+            region.inputs.append(node)
         self.regions.append(region)
         self.elements = {}
-        self.open_regions |= region.bit
-        self.mapped_regions |= region.bit * mapped
-        try:
-            yield region
-        finally:
-            self.regions.pop()
-            self.elements = {}
-            self.open_regions &= ~region.bit
+        self.open_regions |= bit
+        self.mapped_regions |= bit * mapped
+        return region
 
     def program(self, output: Node) -> IR:
         return IR(tuple(self.statements), output.id, self.statements[output.id].type)
@@ -299,7 +339,8 @@ class Tape:
         self.live = False
         self.statements, self.inputs, self._constants, self.elements = [], {}, {}, {}
         self.scratch, self.promotions, self.refusal, self.fill_results = {}, {}, None, None
-        self.arguments, self.backups, self.expired, self.written_mirrors = {}, [], set(), {}
+        self.arguments, self.unwritten, self.backups = [], {}, []
+        self.expired, self.written_mirrors, self.borrowed = set(), {}, None
         while self.on_close:
             self.on_close.pop()()
 
@@ -344,7 +385,7 @@ def bind_known(op: str, operands: Sequence[Value], value: Any, *params: Any) -> 
     tape = tape_of(operands)
     if tape is None:
         return value
-    return tape.record(op, [tape.read(operand) for operand in operands], params, value)
+    return tape.record(op, list(map(tape.borrow, operands)), params, value)
 
 
 def computed_once(value: Value) -> Value:
@@ -361,8 +402,8 @@ def cast(value: Value, dtype: np.dtype[Any]) -> Value:
     if value.dtype == dtype:
         return value
     tape = CURRENT.tape
-    if type(value) is np.ndarray and value.ndim and value.dtype in DTYPES and tape is not None:
-        value = tape.read(value)  # one copy of a constant serves all its uses
+    if type(value) is ndarray and value.ndim and value.dtype in DTYPES and tape is not None:
+        value = tape.borrow(value)  # one copy of a constant serves all its uses
     return bind("cast", (value,), dtype)
 
 

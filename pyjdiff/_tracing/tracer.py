@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray
 
 from pyjdiff._devices.mirrors import mirrored
 from pyjdiff._tracing.memory import POISON, owner_of
@@ -32,14 +33,14 @@ ARRAY, NUMPY_SCALAR, PYTHON_NUMBER = Kind
 def kind_of(value: Any) -> Kind:
     if type(value) is Tracer:
         return value._kind
-    if isinstance(value, np.ndarray):
+    if isinstance(value, ndarray):
         return ARRAY
     return NUMPY_SCALAR if isinstance(value, np.generic) else PYTHON_NUMBER
 
 
 def as_kind(value: Any, kind: Kind) -> Any:
     if kind is ARRAY:
-        return value if type(value) is np.ndarray else np.asarray(value)
+        return value if type(value) is ndarray else np.asarray(value)
     return value[()] if kind is NUMPY_SCALAR else value.item()
 
 
@@ -58,7 +59,7 @@ class Tracer:
     )
 
     def __init__(self, node: Node, kind: Kind = ARRAY) -> None:
-        if kind is ARRAY and type(node.value) is not np.ndarray:
+        if kind is ARRAY and type(node.value) is not ndarray:
             # Views are recognised by their memory, and a scalar has none to share.
             node = Node(node.tape, node.id, np.asarray(node.value), node.regions)
         self._node = node
@@ -151,12 +152,12 @@ def write(target: Tracer, steps: Sequence[Step], value: Value) -> None:
         return
     if base._scope is not tape.scope:
         refuse_outside_write()
-    if steps and not (type(node.value) is np.ndarray and id(owner_of(node.value)) in tape.scratch):
+    if steps and not (type(node.value) is ndarray and id(owner_of(node.value)) in tape.scratch):
         node = Node(tape, node.id, np.array(node.value, order="K"), node.regions)
         tape.scratch[id(node.value)] = node.value
-    owner = owner_of(node.value) if type(node.value) is np.ndarray else None
+    owner = owner_of(node.value) if type(node.value) is ndarray else None
     updated = tape.read(write_through(node, steps, value))
-    if type(updated.value) is not np.ndarray or owner_of(updated.value) is not owner or not steps:
+    if type(updated.value) is not ndarray or owner_of(updated.value) is not owner or not steps:
         # All of it was replaced. Keep the array's own memory order, which later views depend on.
         contents = np.empty_like(node.value)
         contents[...] = updated.value
@@ -178,7 +179,7 @@ def lift(value: Any) -> Any:
     kind = type(value)
     if kind is Tracer:
         return value if value._node.tape.live else lift(peek(value))
-    if kind is np.ndarray and (tape := CURRENT.tape) is not None and tape.promotions:
+    if kind is ndarray and (tape := CURRENT.tape) is not None and tape.promotions:
         promotion = tape.promotions.get(id(owner_of(value)))
         if promotion is not None:
             return promotion.tracer_for(value)

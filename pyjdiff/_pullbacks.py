@@ -1,0 +1,182 @@
+"""Tracing a function for its gradient, and handing it to Julia's `pullback`."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from pyjdiff._control.unreached import bind_unless_endless
+from pyjdiff._devices.arrays import PLACEMENT
+from pyjdiff._errors import explain, name_of
+from pyjdiff._executable import bind_subprogram, load
+from pyjdiff._intercept.callees import intercept
+from pyjdiff._ir import IR, TupleType, leaf_values
+from pyjdiff._labels import check_unlabelled
+from pyjdiff._nans import DEBUGGING
+from pyjdiff._structure import Structure, extra_attributes, flatten, flatten_into, paths, unflatten
+from pyjdiff._tracing.borrowing import Borrowed
+from pyjdiff._tracing.memory import POISON
+from pyjdiff._tracing.session import (
+    check_plain,
+    is_numeric,
+    leaf_value,
+    leaves_of,
+    output_value,
+    pack,
+    plain_results,
+    replace_tracers,
+    tracing,
+    unpack,
+)
+from pyjdiff._tracing.tape import CURRENT, Node, Tape, Value
+from pyjdiff._tracing.tracer import ARRAY, Kind, Tracer, as_kind, kind_of, lift, node_of, wrap
+
+Function = Callable[..., Any]
+
+_value_of_node = operator.attrgetter("value")
+
+
+@dataclass(slots=True)
+class Pullback:
+    """A traced function, with the values at which to differentiate it."""
+
+    program: IR
+    #: The program's inputs. The first `count` are differentiated, and hold the `arguments`.
+    inputs: list[Value]
+    count: int
+    arguments: Structure
+    kinds: list[Kind]
+    #: Whether its trace was the outermost, and so left plain arrays for inputs.
+    is_plain: bool
+
+    def __call__(self, cotangent: Value, binder: Function = bind_unless_endless) -> tuple[Any, ...]:
+        if self.is_plain and CURRENT.tape is None and PLACEMENT.device is None:
+            given = (
+                [cotangent]
+                if type(cotangent) is ndarray
+                else [*map(np.asarray, leaf_values(cotangent))]
+            )
+            arrays = load(self.program, self.count).run(given + self.inputs)
+            return unflatten(self.arguments, map(as_kind, arrays, self.kinds))
+        result = TupleType(tuple(s.type for s in self.program.statements[: self.count]))
+        inputs = [x.value if type(x) is Node and not x.tape.live else x for x in self.inputs]
+        packed = binder("pullback", [cotangent, *inputs], result, self.program, self.count)
+        return unflatten(self.arguments, map(wrap, leaves_of(result, packed), self.kinds))
+
+
+class Differentiation:
+    """A call of `f` whose arguments at `positions` are differentiated."""
+
+    __slots__ = ("args", "f", "kinds", "kwargs", "positions", "structure", "values")
+
+    def __init__(
+        self, f: Function, args: tuple[Any, ...], kwargs: dict[str, Any], positions: Sequence[int]
+    ) -> None:
+        self.f, self.args, self.kwargs, self.positions = f, args, kwargs, positions
+        leaves: list[Any] = []
+        self.structure: Any = flatten_into(tuple(map(args.__getitem__, positions)), leaves)
+        assert self.structure is not None
+        self.kinds: list[Kind] = []
+        #: The gradient is taken later, so these must not see changes to the caller's arrays.
+        self.values: list[Value] = []
+        for leaf in leaves:
+            if type(leaf) is ndarray and leaf.dtype in POISON and CURRENT.tape is None:
+                self.kinds.append(ARRAY)
+                self.values.append(leaf.copy("K"))
+            elif is_numeric(leaf := lift(leaf)) and dtype_of(leaf).kind in "fc":
+                self.kinds.append(kind_of(leaf))
+                self.values.append(_own_value(leaf))
+            else:
+                self._reject_leaves()
+        if any(self.structure[2]) and (extras := extra_attributes(self.structure)):
+            cause = (
+                f"{extras[0]} is not a field, and if it was derived from one its gradient is lost."
+            )
+            raise TypeError(explain(cause, "Make it a property, or a field of the dataclass."))
+        if CURRENT.tape is not None:
+            check_unlabelled(leaves, "A differentiated argument")
+
+    def trace(
+        self, differentiated: Function, pulls_back_at_once: bool = False, needs_result: bool = True
+    ) -> tuple[Any, Structure, Pullback]:
+        """The result of `f`, and the structure and the pullback of `differentiated(result)`."""
+        if CURRENT.tape is not None:
+            return self._trace_inside(CURRENT.tape, differentiated)
+        with tracing(False, (self.args, self.kwargs) if self.kwargs else self.args) as tape:
+            if pulls_back_at_once:
+                tape.borrowed = Borrowed()
+            with tape.region(self.values) as region:
+                leaves = map(Tracer, region.inputs, self.kinds)
+                result, structure, output = self._run(tape, leaves, differentiated)
+            program, result = tape.program(output), plain_results(result) if needs_result else None
+            inputs = list(map(np.asarray, map(_value_of_node, tape.inputs.values())))
+        if DEBUGGING.get():  # NumPy computed the value, so no program has checked it
+            bind_subprogram("call", inputs, program.output_type, program)
+        pullback = Pullback(program, inputs, len(self.values), self.structure, self.kinds, True)
+        return result, structure, pullback
+
+    def _trace_inside(
+        self, tape: Tape, differentiated: Function
+    ) -> tuple[Any, Structure, Pullback]:
+        """Each argument is one input, so that a printed program shows its tree."""
+        children, values = self.structure[2], iter(self.values)
+        packed = [pack(child, values) for child in children]
+        operands = [tape.detached(tape.read(value)) for value in packed]
+        self.args = tuple(map(_shielded, self.args))
+        self.kwargs = {name: _shielded(value) for name, value in self.kwargs.items()}
+        with tape.region(operands) as region:
+            nodes = (leaf for pair in zip(children, region.inputs) for leaf in unpack(*pair))
+            result, structure, output = self._run(
+                tape, map(wrap, nodes, self.kinds), differentiated
+            )
+            program, captures = tape.extract(region, output)
+        inputs = [*operands, *captures]
+        pullback = Pullback(program, inputs, len(operands), self.structure, self.kinds, False)
+        return result, structure, pullback
+
+    def _run(
+        self, tape: Tape, leaves: Iterator[Any], differentiated: Function
+    ) -> tuple[Any, Structure, Node]:
+        args = list(self.args)
+        for position, child in zip(self.positions, self.structure[2]):
+            args[position] = unflatten(child, leaves)
+        result = intercept(self.f)(*args, **self.kwargs)
+        if type(chosen := differentiated(result)) is Tracer:
+            return result, None, tape.read(output_value(self.f, chosen))
+        outputs, structure = flatten(chosen)
+        output = pack(structure, (output_value(self.f, leaf) for leaf in outputs))
+        return result, structure, tape.read(output)
+
+    def _reject_leaves(self) -> None:
+        for position in self.positions:
+            leaves, structure = flatten(self.args[position])
+            for leaf, path in zip(map(lift, leaves), paths(structure)):
+                check_plain(leaf)
+                is_number = isinstance(leaf, (Tracer, ndarray, np.generic, int, float, complex))
+                dtype = dtype_of(leaf) if is_number else None
+                if is_numeric(leaf) and dtype is not None and dtype.newbyteorder("=") in POISON:
+                    continue
+                what = type(leaf).__name__ if dtype is None or type(leaf) is int else dtype
+                cause = (
+                    f"Argument {position}{path} of {name_of(self.f)} is of type {what}; gradients "
+                    "are taken with respect to float32, float64, complex64 and complex128."
+                )
+                way_out = "Convert it with np.asarray(x, dtype=float), or leave it out of argnums."
+                raise TypeError(explain(cause, way_out))
+
+
+def dtype_of(leaf: Any) -> np.dtype[Any]:
+    return leaf.dtype if hasattr(leaf, "dtype") else np.asarray(leaf).dtype
+
+
+def _own_value(leaf: Any) -> Value:
+    value = leaf_value(leaf)
+    return value.tape.detached(value) if type(value) is Node else np.array(value, order="K")
+
+
+def _shielded(argument: Any) -> Any:
+    """An argument whose traced arrays can be written to without the caller seeing it."""
+    return replace_tracers(argument, lambda tracer: wrap(node_of(tracer), tracer._kind))
