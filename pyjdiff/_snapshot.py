@@ -20,8 +20,9 @@ from pyjdiff._intercept.text import shows_a_number
 from pyjdiff._ir import DTYPES, IR
 from pyjdiff._labels import digest
 from pyjdiff._structure import Structure, flatten, flatten_into, unflatten
+from pyjdiff._tracing.promotion import has_changed_arguments
 from pyjdiff._tracing.session import check_plain, is_numeric, leaf_value, pack, tracing, unpack
-from pyjdiff._tracing.tape import Tape, refuse
+from pyjdiff._tracing.tape import SMALLEST_BORROWED, Tape, refuse
 from pyjdiff._tracing.tracer import Kind, Tracer, as_kind, kind_of, lift, wrap
 
 
@@ -165,7 +166,7 @@ def take_snapshot(
 ) -> Snapshot:
     compiled_function = f if recorder else None
     recorder, random_state = recorder or Recorder(), random.getstate()
-    with tracing(replayed=True, arguments=()) as tape, recorder.recording(tape):
+    with tracing(replayed=True, arguments=call.arrays) as tape, recorder.recording(tape):
         tape.compiled_function = compiled_function
         leaves = [
             recorder.stand_in(leaf, position) if type(leaf) is Generator else leaf
@@ -177,7 +178,10 @@ def take_snapshot(
         args, kwargs = (given[:-1], given[-1]) if keywords else (given, {})
         inputs = len(tape.inputs)
         outputs, structure = flatten(intercept(f)(*args, **kwargs))
-        if _changed(call, leaves, given) or any(t._node is not node for t, node in arguments):
+        is_written = any(t._node is not node for t, node in arguments) or has_changed_arguments(
+            tape
+        )
+        if is_written or _changed(call, leaves, given):
             refuse(
                 f"{name_of(f)} writes into an argument, which a compiled function cannot do.",
                 "Work on a copy, and return it.",
@@ -220,8 +224,7 @@ def input_structures(call: Call) -> list[Structure]:
 
 
 def _trace_arguments(tape: Tape, call: Call) -> list[Any]:
-    # Copies, because the function may reach the caller's arrays by another name and change them.
-    arrays = (np.array(to_host(array), order="K") for array in call.arrays)
+    arrays = (_traced_value(to_host(array)) for array in call.arrays)
     structures = input_structures(call)
     inputs = [tape.input(pack(structure, arrays)) for structure in structures]
     values: Any = (v for pair in zip(structures, inputs) for v in unpack(*pair))
@@ -231,6 +234,12 @@ def _trace_arguments(tape: Tape, call: Call) -> list[Any]:
         else leaf
         for leaf, is_traced in zip(call.leaves, call.traced)
     ]
+
+
+def _traced_value(array: Any) -> Any:
+    """A tracer never writes into its first value, so a large array need not be held twice."""
+    is_dense = array.flags.c_contiguous or array.flags.f_contiguous
+    return array.view() if is_dense and array.nbytes >= SMALLEST_BORROWED else array.copy("K")
 
 
 def _pruned(structure: Structure, kept: Any) -> Structure:

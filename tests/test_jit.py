@@ -177,6 +177,32 @@ def test_writing_into_an_argument_is_refused():
         pjd.jit(lambda tree: tree.update(a=tree["a"] + 1))({"a": x})
 
 
+@pytest.mark.parametrize("size", [3, 100_000])
+@pytest.mark.parametrize("traced", [False, True])
+def test_writing_into_an_argument_by_another_name_is_refused(size, traced):
+    def f(x):
+        total = np.sum(x**2)
+        shared[1] = total if traced else 7
+        return total
+
+    shared = np.ones(size)
+    with pytest.raises(pjd.DifferentiationError, match="writes into an argument"):
+        pjd.jit(pjd.grad(f))(shared)
+    assert_same(shared, np.ones(size))
+    assert_same(pjd.jit(pjd.grad(f))(shared[2:]), np.full(size - 2, 2.0))
+
+
+def test_a_large_argument_is_left_as_it_is():
+    def f(x):
+        y = np.asarray(x).copy()
+        y[0] = 5
+        return x, np.sum(y * x)
+
+    x = np.ones(100_000)
+    same, total = pjd.jit(f)(x)
+    assert total == len(x) + 4 and (x == 1).all() and not np.shares_memory(same, x)
+
+
 def test_names_made_from_integers():
     table = {"w0": 1.0, "w1": 5.0}
     for name in (lambda i: f"w{i}", lambda i: "w%d" % i, lambda i: "w" + str(i)):  # noqa: UP031

@@ -75,8 +75,7 @@ def on_floats(op: str, compute: Function, args: Args) -> Array:
     kind = type(result)
     value = np.float64(result) if kind is float else result
     if op == "power":
-        base, exponent = (dtype.type(x) if type(x) in _NUMBERS else x for x in operands)
-        node = bind_power(base, exponent, value)
+        node = bind_power(_typed(operands[0], dtype), _typed(operands[1], dtype), value)
     else:
         nodes = []
         for x in operands:
@@ -88,6 +87,10 @@ def on_floats(op: str, compute: Function, args: Args) -> Array:
     is_array = kind is ndarray
     traced = Tracer(node, ARRAY if is_array else PYTHON_NUMBER if kind is float else NUMPY_SCALAR)
     return honour_errstate(traced) if tape.replayed else traced
+
+
+def _typed(operand: Any, dtype: np.dtype[Any]) -> Any:
+    return dtype.type(operand) if type(operand) in _NUMBERS else operand
 
 
 def element(x: Tracer, index: int) -> Array:

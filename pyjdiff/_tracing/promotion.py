@@ -167,6 +167,11 @@ def _back_up(tape: Tape, array: Any) -> None:
             stop_borrowing(tape)
 
 
+def has_changed_arguments(tape: Tape) -> bool:
+    """Whether the function has written into one of the caller's arrays, by whatever name."""
+    return any(array.tobytes() != contents.tobytes() for array, contents in tape.backups)
+
+
 def settle_writes(tape: Tape) -> None:
     """Give each plain array its final values, and each of the caller's its first ones."""
     for promotion in tape.promotions.values():

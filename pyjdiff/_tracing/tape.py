@@ -124,8 +124,8 @@ class Tape:
 
     # With this many attributes, a dict of them would be slow to make and to read.
     __slots__ = (
-        "__weakref__", "_constants", "_regions_opened", "arguments", "backups", "batches",
-        "borrowed", "called_julia", "compiled_function", "decide", "elements", "expired",
+        "__weakref__", "_constants", "_regions_opened", "_source", "arguments", "backups",
+        "batches", "borrowed", "called_julia", "compiled_function", "decide", "elements", "expired",
         "fill_results", "froze_floats", "inputs", "live", "made_up_regions", "mapped_regions",
         "may_give_up", "on_close", "open_regions", "plain_writes", "promotions", "refusal",
         "regions", "replayed", "scope", "scratch", "shapes_only", "showed_floats", "speculative",
@@ -136,6 +136,7 @@ class Tape:
         self.replayed = replayed
         self.live = True
         self.statements: list[Statement] = []
+        self._source = NOWHERE
         self.inputs: dict[int, Node] = {}
         self.regions: list[Region] = []
         self.batches: list[Batch] = []
@@ -214,6 +215,8 @@ class Tape:
                 regions &= self.mapped_regions
         # The inputs of a program that runs only here are never shown, and cannot fail.
         source = user_source(3) if args or self.replayed or op != "input" else NOWHERE
+        # The statements of a line share it, which is a quarter of a long trace's memory.
+        self._source = source = self._source if source == self._source else source
         statements = self.statements
         if (position := len(statements)) >= MAX_TRACE_LENGTH:
             refuse_length(MAX_TRACE_LENGTH)
