@@ -48,7 +48,11 @@ def _scalar_loss(f: Function, has_aux: bool, result: Any) -> Any:
             cause = f"has_aux is set, but {name_of(f)} did not return a pair."
             raise TypeError(explain(cause, "Return (loss, aux)."))
         result = result[0]
-    if type(result) is Tracer and result._kind is NUMPY_SCALAR and result.dtype in _ONES:
+    if (
+        type(result) is Tracer
+        and result._kind is NUMPY_SCALAR
+        and result._node.value.dtype in _ONES
+    ):
         return result
     plain = peek(result)
     if isinstance(plain, (np.ndarray, np.generic, int, float, complex)):

@@ -142,10 +142,10 @@ class Differentiation:
     ) -> tuple[Any, Structure, Node]:
         args = list(self.args)
         for position, child in zip(self.positions, self.structure[2]):
-            args[position] = unflatten(child, leaves)
+            args[position] = unflatten(child, leaves) if child else next(leaves)
         result = intercept(self.f)(*args, **self.kwargs)
-        if type(chosen := differentiated(result)) is Tracer:
-            return result, None, tape.read(output_value(self.f, chosen))
+        if type(chosen := differentiated(result)) is Tracer and chosen._node.tape is tape:
+            return result, None, tape.read(node_of(chosen))
         outputs, structure = flatten(chosen)
         output = pack(structure, (output_value(self.f, leaf) for leaf in outputs))
         return result, structure, tape.read(output)

@@ -51,7 +51,8 @@ class tracing:
                 raise tape.refusal.with_traceback(traceback) from None
         finally:
             CURRENT.tape = self._outer
-            settle_writes(tape)
+            if tape.promotions or tape.backups:
+                settle_writes(tape)
             tape.close()
 
 

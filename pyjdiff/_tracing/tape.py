@@ -213,8 +213,7 @@ class Tape:
             type_ = _array_type(dtype := value.dtype, value.shape)
             if (dtype is not DOUBLE and dtype.kind not in "fc") or op == "stop_gradient":
                 regions &= self.mapped_regions
-        # The inputs of a program that runs only here are never shown, and cannot fail.
-        source = user_source(3) if args or self.replayed or op != "input" else NOWHERE
+        source = user_source(3)
         # The statements of a line share it, which is a quarter of a long trace's memory.
         self._source = source = self._source if source == self._source else source
         statements = self.statements
@@ -256,7 +255,12 @@ class Tape:
         return node
 
     def input(self, value: Any) -> Node:
-        node = self.record("input", (), (), value)
+        if self.replayed or type(value) is not ndarray:
+            node = self.record("input", (), (), value)
+        else:  # a program that runs only here never shows its inputs, so they need no line
+            node = Node(self, len(self.statements), value, 0)
+            type_ = _array_type(value.dtype, value.shape)
+            self.statements.append(_build(Statement, ("input", (), (), type_, NOWHERE)))
         self.inputs[node.id] = node
         return node
 
