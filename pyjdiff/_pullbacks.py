@@ -132,7 +132,7 @@ class Differentiation:
             result, structure, output = self._run(
                 tape, map(wrap, nodes, self.kinds), differentiated
             )
-            program, captures = tape.extract(region, output)
+            program, captures = region.extract(output)
         inputs = [*operands, *captures]
         pullback = Pullback(program, inputs, len(operands), self.structure, self.kinds, False)
         return result, structure, pullback

@@ -65,7 +65,7 @@ def _map_over(
             tape.batches.pop()
         nodes = [tape.read(output_value(f, leaf)) for leaf in leaves]
         varies = [bool(node.regions & region.bit) for node in nodes]
-        program, captures = tape.extract(region, tape.read(bind("tuple", nodes)))
+        program, captures = region.extract(tape.read(bind("tuple", nodes)))
     types = [t._replace(shape=(size, *t.shape)) for t in leaf_types(program.output_type)]
     try:
         inputs, result = [*batches, *captures], TupleType(tuple(types))

@@ -116,3 +116,22 @@ def test_other_transforms(mode):
     assert_same(mode(pjd.vmap(gradient))(points), expected, 1e-7)
     slope = (gradient(X + 1e-5 * X) - gradient(X - 1e-5 * X)) / 2e-5
     assert_same(mode(lambda x: pjd.jvp(gradient, (x,), (x,))[1])(X), slope, 1e-6)
+
+
+def test_a_long_inner_gradient_that_closes_over_values(mode, tmp_path):
+    def outer(x):
+        rate, offsets = x[1] * 1e-4, np.array([0.5, 0.25])
+
+        def inner(y):
+            for _ in range(3000):
+                y = y + rate * y
+            return y * np.sum(offsets * x)
+
+        return pjd.grad(inner)(x[0])
+
+    x = np.array([2.0, 3.0])
+    growth, total = (1 + 3e-4) ** 3000, 0.5 * 2 + 0.25 * 3
+    expected = growth * np.array([0.5, 0.25 + total * 0.3 / (1 + 3e-4)])
+    assert_same(mode(pjd.grad(outer))(x), expected, 1e-10)
+    pjd.trace(outer, x).save(tmp_path / "long.pjd")
+    assert_same(pjd.load(tmp_path / "long.pjd")(x), np.float64(growth * total), 1e-10)

@@ -18,8 +18,9 @@ from pyjdiff._labels import keeping_labels
 from pyjdiff._structure import Structure, flatten, matches, paths, sketch, unflatten
 from pyjdiff._tracing.promotion import check_promotions
 from pyjdiff._tracing.refusals import refuse_outside_write
+from pyjdiff._tracing.regions import Region
 from pyjdiff._tracing.session import leaves_of, output_value
-from pyjdiff._tracing.tape import Node, Region, Tape, Value, bind, refuse
+from pyjdiff._tracing.tape import Node, Tape, Value, bind, refuse
 from pyjdiff._tracing.tracer import ARRAY, PYTHON_NUMBER, Kind, Tracer, kind_of, lift, node_of, wrap
 
 Function = Callable[..., Any]
@@ -72,7 +73,7 @@ def trace_body(
             kinds = [kind_of(lift(leaf)) for leaf in leaves]
             nodes = [tape.detached(tape.read(output_value(f, leaf))) for leaf in leaves]
             del leaves  # `sealed` tells the body's own arrays by their being gone
-            program, captures = tape.extract(region, tape.read(bind("tuple", nodes)))
+            program, captures = region.extract(tape.read(bind("tuple", nodes)))
         finally:
             shared = _withdraw_private_statements(tape, region)
         program = _compact(without_guards(program, {i - len(tape.statements) for i in shared}))

@@ -31,7 +31,7 @@ def checkpoint(f: Function) -> Function:
             if not bases:
                 return result
             nodes = [tape.read(base._node) for base in bases]
-            program, captures = tape.extract(region, bind("tuple", nodes))
+            program, captures = region.extract(bind("tuple", nodes))
         body = Body(without_guards(program), 0, captures, None, [], [])
         programs, operands = over_shared_operands(body)
         packed = bind_known("checkpoint", operands, tuple(n.value for n in nodes), *programs)

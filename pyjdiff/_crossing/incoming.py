@@ -124,7 +124,7 @@ def _trace(tape: Tape, lender: Lender | None, f: Callable[..., Any], callback: M
             stack.enter_context(opened(borrower=borrower))
             value = encode(_call(f, callback["arguments"], argument), output)
         packed = tape.record("tuple", outputs, (), tuple(node.value for node in outputs))
-        program, captures = tape.extract(region, packed)
+        program, captures = region.extract(packed)
         types = {node.id: tape.statements[node.id].type for node in captures}
     program = taking(Body(program, 0, captures, None, [], []), types)
     operands = [leaf for node in captures for leaf in leaves_of(types[node.id], node)]

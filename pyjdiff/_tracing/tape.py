@@ -31,6 +31,7 @@ from pyjdiff._tracing.refusals import (
     refuse_stale_read,
     refuse_stored_member,
 )
+from pyjdiff._tracing.regions import Region
 
 #: A constant of fewer bytes is copied sooner than it is looked after.
 SMALLEST_BORROWED = 1 << 18
@@ -83,29 +84,6 @@ class Node:
 
 #: A node, or a constant: an ndarray, a NumPy scalar, or a tuple of constants.
 Value = Any
-
-
-class Region:
-    """The statements from `start` on, as a function of `inputs` and of whatever else they read.
-
-    It is open from when it is made until the end of its `with` block.
-    """
-
-    __slots__ = ("_tape", "bit", "captures", "inputs", "start")
-
-    def __init__(self, tape: Tape, bit: int) -> None:
-        self._tape, self.start, self.bit = tape, len(tape.statements), bit
-        self.inputs: list[Node] = []
-        self.captures: dict[int, Node] = {}
-
-    def __enter__(self) -> Region:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        tape = self._tape
-        tape.regions.pop()
-        tape.elements = {}
-        tape.open_regions &= ~self.bit
 
 
 class Batch(NamedTuple):
@@ -313,25 +291,6 @@ class Tape:
 
     def program(self, output: Node) -> IR:
         return IR(tuple(self.statements), output.id, self.statements[output.id].type)
-
-    def extract(self, region: Region, output: Node) -> tuple[IR, list[Node]]:
-        """The open `region` as a program, and the nodes that it takes after its own inputs."""
-        if region.start == 0:
-            return self.program(output), list(self.inputs.values())[len(region.inputs) :]
-        captures = list(region.captures.values())
-        statements = [
-            self.statements[node.id]._replace(op="input", args=(), params=())
-            for node in (*region.inputs, *captures)
-        ]
-        position = {node.id: i for i, node in enumerate((*region.inputs, *captures))}
-        renumber, first = position.__getitem__, region.start + len(region.inputs)
-        for id_, (op, args, params, type_, source) in enumerate(self.statements[first:], first):
-            position[id_] = len(statements)
-            args = tuple(map(renumber, args))
-            statements.append(_build(Statement, (op, args, params, type_, source)))
-            if op == "input":
-                captures.append(self.inputs[id_])
-        return IR(tuple(statements), position[output.id], self.statements[output.id].type), captures
 
     def forget(self, start: int) -> None:
         """Blank the statements from `start` on. They must include no shared constant."""
