@@ -34,7 +34,7 @@ end
 
 function lowers_control(f::Function, op::Symbol)
     lowers(op) do lowering, type, arguments...
-        f(lowering, type, View[x for x in arguments if x isa View], current(lowering).params)
+        f(lowering, type, View[x for x in Any[arguments...] if x isa View], current(lowering).params)
     end
 end
 

@@ -147,7 +147,11 @@ struct Parts <: Function
     count::Int
 end
 
-((; f, first, stride, count)::Parts)(::Address) = foreach(part -> f(part), first:stride:count-1)
+function ((; f, first, stride, count)::Parts)(::Address)
+    for part in first:stride:count-1  # a closure over `f` would be compiled for each
+        f(part)
+    end
+end
 
 "Call `f(part)` for each of `count` parts, numbered from 0, on up to `threads` threads."
 function share_out(f::F, count::Int, threads::Int=count) where {F}
