@@ -31,9 +31,10 @@ struct NumPyArray
 end
 
 function configure(message::JsonObject)
-    OBJECT_HEADER[] = message["object_header"]
+    OBJECT_HEADER[] = message["object_header"]::Int
     message["blas_threads"] === nothing || BLAS.set_num_threads(message["blas_threads"]::Int)
     THREADS[] = BLAS.get_num_threads()
+    message["kernel_folder"] === nothing || cache_kernels_in(message["kernel_folder"]::String)
     return Int(cglobal(:jl_world_counter))
 end
 

@@ -118,8 +118,23 @@ function rehearse_linalg(dtype::DataType)
     end
 end
 
+"All but the compiling itself, whose result would be tied to this process."
+function rehearse_kernel_cache()
+    foreach(pointer_expression ∘ kernel_expression, values(KERNELS))
+    keys = Vector{UInt8}[kernel_key(kernel.body) for kernel in values(KERNELS)]
+    HAS_OBJECT_CODE && mktempdir() do folder
+        KERNEL_FOLDER[] = joinpath(folder, "kernels")
+        cache_object(keys[1], keys[2])
+        cached_object(keys[1])
+    end
+    KERNEL_FOLDER[] = ""
+end
+
 if ccall(:jl_generating_output, Cint, ()) == 1
-    send(JsonObject("request" => "configure", "object_header" => 0, "blas_threads" => nothing))
+    # Methods of Base that are reached by dynamic dispatch are left out of the image unless they are
+    # tagged. Compiling even one would bring LLVM into every process's memory.
+    ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
+    send(JsonObject("request" => "configure", "object_header" => 0, "blas_threads" => nothing, "kernel_folder" => nothing))
     THREADS[] = 2  # planned for, but no thread is started in this process
     for dtype in (Float64, Float32)
         builder = Builder()
@@ -141,16 +156,17 @@ if ccall(:jl_generating_output, Cint, ()) == 1
     foreach(rehearse_vision, (Float64, Float32))
     rehearse_recurrent()
     rehearse_solvers()
+    rehearse_kernel_cache()
     Frontend.rehearse()
     Crossing.rehearse()
     foreach(name -> send(JsonObject("request" => name, "handle" => 0)), ("print", "fetch", "statistics"))
-    foreach(kernel_expression, values(KERNELS))
     Crossing.failure_reply(ProgramError(:guard, "sample", Source("sample.py", 1)))
     precompile(publish_entry_points, (UInt,))
     precompile(park, (UInt,))
     precompile(watch_signals, (JsonObject,))
     Crossing.failure_reply(InterruptException())
     precompile(BLAS.set_num_threads, (Int,))
+    ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
     # Addresses do not outlive this process.
     empty!(KERNELS)
     empty!(LOADED)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 from helpers import assert_same, executables
-from tiers import executor_settings
+from tiers import COMPILED, executor_settings
 
 import pyjdiff as pjd
 from pyjdiff._interpreter import Interpreter
@@ -108,11 +108,13 @@ def check_objective(seed):
         (20, {"THREADS": 3, "ELEMENTS_PER_THREAD": 10}, "parallel_loops"),
         (30, {"THREADS": 2, "CHUNK_BYTES": 2048}, "regions"),
         (20, {"THREADS": 3, "CHUNK_BYTES": 256}, "regions"),
-        (2, {"COMPILE_AFTER": 0}, "compiled_loops"),
+        (2, COMPILED, "compiled_loops"),
     ],
 )
 def test_random_array_programs(count, settings, used, request):
-    first = request.config.getoption("first_program") + sum(settings.values())
+    first = request.config.getoption("first_program") + sum(
+        v for v in settings.values() if type(v) is int
+    )
     seeds = range(first, first + count * request.config.getoption("programs") // 150)
     with executor_settings(**settings):
         plans = [check_objective(seed) for seed in seeds]

@@ -7,11 +7,13 @@ from helpers import julia
 from pyjdiff import _executable
 
 LOOPS = {"MAX_SCALARS": 0}
+#: As object code, whatever earlier tests have defined, and never from the cache.
+COMPILED = {"COMPILE_AFTER": 0, "STOCK_GENERATION": "PyJDiff.generation()", "MAX_CACHED_KERNELS": 0}
 THREADED = {**LOOPS, "ELEMENTS_PER_THREAD": 1}
 
 TIERS = {
     "interpreted": {**LOOPS, "THREADS": 1},
-    "compiled": {**LOOPS, "COMPILE_AFTER": 0},
+    "compiled": {**LOOPS, **COMPILED},
     "registers": {"MAX_SCALARS": 200},
     "two threads": {**THREADED, "THREADS": 2},
     "three threads": {**THREADED, "THREADS": 3},
@@ -21,7 +23,7 @@ TIERS = {
 
 @contextlib.contextmanager
 def executor_settings(**settings):
-    """Plans that are made meanwhile use these values for the constants of the same names."""
+    """Plans that are made meanwhile use these values, in Julia, for the constants so named."""
     names = ", ".join(f"PyJDiff.{name}[]" for name in settings) + ","
 
     def assign(values):
@@ -29,7 +31,7 @@ def executor_settings(**settings):
         _executable.load.cache_clear()
 
     usual = julia(f"({names})")
-    assign(tuple(settings.values()))
+    assign(f"({', '.join(map(str, settings.values()))},)")
     try:
         yield
     finally:

@@ -1,5 +1,6 @@
 # A hot kernel as Julia code. Each row goes through one vector loop, with its values in registers.
-# An operation that would make that loop scalar splits it, and is a call to its block in between.
+# An operation that would make that loop scalar splits it into segments. `run_kernel` calls its block
+# in between, so the code calls nothing, and can be kept as an object (`object_code.jl`).
 
 "What LLVM can vectorise."
 const VECTORISED = Set([
@@ -21,50 +22,48 @@ is_vectorised(node::Node, nodes::Vector{Node}) =
 value_name(id::Int) = Symbol(:value, id)
 slot_name(slot::Int) = Symbol(:slot, slot)
 
-"Code that defines the kernel's function and evaluates to a pointer to it."
+const SEGMENT_ARGUMENTS = Core.svec(Int, Int, Int, Int, Ptr{Address}, Ptr{Int})
+
+pointer_expression(@nospecialize(f)) = :(@cfunction($f, Cvoid, ($(SEGMENT_ARGUMENTS...),)))
+
+"The definition of a function that runs any one segment of the kernel, numbered from 0, on a range of rows."
 function kernel_expression(kernel::Kernel)
-    (; body, slot_of), name, code = kernel, gensym(:kernel), Expr(:block)
-    nodes = body.nodes
-    for slot in 1:kernel.slots
-        push!(code.args, :($(slot_name(slot)) = row_at(slots, strides, $slot, row)))
+    nodes, code, start = kernel.body.nodes, Expr(:block), 1
+    stops = push!(findall(node -> !is_vectorised(node, nodes), nodes), length(nodes) + 1)
+    for (index, stop) in enumerate(stops)
+        push!(code.args, :(segment == $(index - 1) && $(segment_expression(kernel, start:stop-1))))
+        start = stop + 1
     end
-    for (port, id) in enumerate(findall(is_load, nodes))
-        nodes[id].op === :uniform && push!(code.args, :($(value_name(id)) = load($(nodes[id].dtype), $(slot_name(port)))))
-    end
-    start = 1
-    for (id, node) in enumerate(nodes)
-        is_vectorised(node, nodes) && continue
-        operands = Symbol[slot_name(arg == 0 ? 1 : slot_of[arg]) for arg in node.args]
-        call = :(call_block($(block_code(node, nodes)), count, $(slot_name(slot_of[id])), $(operands...)))
-        push!(code.args, segment_expression(kernel, start:id-1), call)
-        start = id + 1
-    end
-    push!(code.args, segment_expression(kernel, start:length(nodes)))
-    definition = :(function $name(rows::Int, count::Int, slots::Ptr{Address}, strides::Ptr{Int})
-        for row in 0:rows-1
-            $code
-        end
+    return :(function $(gensym(:kernel))(segment::Int, first_row::Int, last_row::Int, count::Int, slots::Ptr{Address}, strides::Ptr{Int})
+        $code
         return nothing
     end)
-    return Expr(:toplevel, definition, :(@cfunction($name, Cvoid, (Int, Int, Ptr{Address}, Ptr{Int}))))
 end
 
-"One vector loop, over the nodes in `ids`. The last of a kernel also merges its results."
-function segment_expression((; body, slot_of)::Kernel, ids::UnitRange{Int})
+"One vector loop for each row, over the nodes in `ids`. The last of a kernel also merges its results."
+function segment_expression(kernel::Kernel, ids::UnitRange{Int})
+    (; body, slot_of) = kernel
     (; nodes, results), is_last = body, ids.stop == length(body.nodes)
     before, loop, stores, after = Expr(:block), Expr(:block), Expr(:block), Expr(:block)
-    loads, at_hand = count(is_load, nodes), Bool[node.op === :uniform for node in nodes]
+    ports, at_hand, is_found = findall(is_load, nodes), fill(false, length(nodes)), fill(false, kernel.slots)
+    loads = length(ports)
     merged = findall(index -> slot_of[results[index].node] != loads + index, eachindex(results))
+    function row_of(slot::Int)
+        is_found[slot] || push!(before.args, :($(slot_name(slot)) = row_at(slots, strides, $slot, row)))
+        is_found[slot] = true
+        return slot_name(slot)
+    end
     function value(id::Int)
-        at_hand[id] || push!(loop.args, :($(value_name(id)) = load($(nodes[id].dtype), $(slot_name(slot_of[id])), i)))
+        (; op, dtype), name = nodes[id], value_name(id)
+        at_hand[id] && return name
         at_hand[id] = true
-        return value_name(id)
+        # An earlier segment may have overwritten a uniform's port since it made its copy.
+        source = row_of(op === :uniform && id in ids ? findfirst(==(id), ports)::Int : slot_of[id])
+        op === :uniform ? push!(before.args, :($name = load($dtype, $source))) : push!(loop.args, :($name = load($dtype, $source, i)))
+        return name
     end
-    function is_read_later(id::Int)
-        readers = filter(later -> id in nodes[later].args, ids.stop+1:length(nodes))
-        nodes[id].op === :uniform && return any(later -> !is_vectorised(nodes[later], nodes), readers)
-        return !isempty(readers) || (!is_last && any(index -> results[index].node == id, merged))
-    end
+    later_readers(id::Int) = filter(later -> id in nodes[later].args, ids.stop+1:length(nodes))
+    is_read_later(id::Int) = !isempty(later_readers(id)) || (!is_last && any(index -> results[index].node == id, merged))
     for id in ids
         node = nodes[id]
         node.op === :load && continue
@@ -73,20 +72,29 @@ function segment_expression((; body, slot_of)::Kernel, ids::UnitRange{Int})
             push!(loop.args, :($(value_name(id)) = $(scalar_function(node, nodes))($(operands...))))
             at_hand[id] = true
         end
-        if slot_of[id] <= loads + length(results) || is_read_later(id)
-            push!(stores.args, :(store!($(slot_name(slot_of[id])), $(value_name(id)), i)))
-        end
+        is_result = slot_of[id] <= loads + length(results)
+        is_result || is_read_later(id) || continue
+        slot, name = row_of(slot_of[id]), value(id)
+        is_one_enough = node.op === :uniform && !is_result && all(later -> is_vectorised(nodes[later], nodes), later_readers(id))
+        is_one_enough ? push!(after.args, :(store!($slot, $name))) : push!(stores.args, :(store!($slot, $name, i)))
     end
     for index in (is_last ? merged : Int[])
-        (; node, combine, dtype, folds), port, total = results[index], slot_name(loads + index), Symbol(:total, index)
+        (; node, combine, dtype, folds), port, total = results[index], row_of(loads + index), Symbol(:total, index)
         merge(x::Symbol, at...) = :(store!($port, $(COMBINERS[combine])(load($dtype, $port, $(at...)), $dtype($x)), $(at...)))
         folds || (push!(stores.args, merge(value(node), :i)); continue)
         push!(before.args, :($total = zero($(nodes[node].dtype))))
         push!(stores.args, :($total += $(value(node))))
         push!(after.args, merge(total))
     end
-    isempty(stores.args) && return nothing
-    return Expr(:block, before, vector_loop(Expr(:block, loop, stores), widest_dtype(nodes)), after)
+    isempty(stores.args) && isempty(after.args) && return nothing
+    vectorised = isempty(stores.args) ? nothing : vector_loop(Expr(:block, loop, stores), widest_dtype(nodes))
+    return :(
+        for row in first_row:last_row
+            $before
+            $vectorised
+            $after
+        end
+    )
 end
 
 "The dtype that sets a kernel's vector width, unless LLVM may be unable to comply."

@@ -71,6 +71,8 @@ end
 mutable struct Kernel
     const body::KernelBody
     const instructions::Vector{Instruction}
+    "The blocks that would make a compiled loop scalar. They split it into segments, and are called in between."
+    const splits::Vector{Instruction}
     "The slot that holds the row of each node. The ports come first, and then temporary blocks."
     const slot_of::Ints
     const slots::Int
@@ -96,7 +98,7 @@ function interpreted_kernel(body::KernelBody)
     (; nodes, results) = body
     loads = count(is_load, nodes)
     slots, port = loads + length(results), 0
-    slot_of, instructions = zeros(Int, length(nodes)), Instruction[]
+    slot_of, instructions, splits = zeros(Int, length(nodes)), Instruction[], Instruction[]
     for (id, node) in enumerate(nodes)
         is_load(node) && (port += 1)
         node.op === :load && (slot_of[id] = port; continue)
@@ -105,27 +107,44 @@ function interpreted_kernel(body::KernelBody)
         push!(instructions, node.op === :uniform ?
             Instruction(transfer_code(:set, node.dtype, node.dtype), slot, (port, 1, 1), (item_size(node.dtype), 0)) :
             Instruction(block_code(node, nodes), slot, map(arg -> arg == 0 ? 1 : slot_of[arg], node.args), nothing))
+        is_vectorised(node, nodes) || push!(splits, last(instructions))
     end
     for (index, (; node, combine, dtype, folds)) in enumerate(results)
         slot_of[node] == loads + index && continue
         code, steps = transfer_code(combine, dtype, nodes[node].dtype), (folds ? 0 : item_size(dtype), item_size(nodes[node].dtype))
         push!(instructions, Instruction(code, loads + index, (slot_of[node], 1, 1), steps))
     end
-    return Kernel(body, instructions, slot_of, slots, 0, C_NULL)
+    return Kernel(body, instructions, splits, slot_of, slots, 0, C_NULL)
 end
 
 "Where a `row` of a slot starts. `strides` holds the distance between the rows of each."
 @inline row_at(slots::Ptr{Address}, strides::Ptr{Int}, slot::Int, row::Int) =
     unsafe_load(slots, slot) + row * unsafe_load(strides, slot)
 
+@inline function run_instruction((; code, result, operands, steps)::Instruction, row::Int, count::Int, slots::Ptr{Address}, strides::Ptr{Int})
+    to, (a, b, c) = row_at(slots, strides, result, row), map(slot -> row_at(slots, strides, slot, row), operands)
+    steps === nothing ? call_block(code, count, to, a, b, c) :
+    call_transfer(code, Tile(to, 0, steps[1]), Tile(a, 0, steps[2]), 1, count)
+end
+
 @inline function run_kernel(kernel::Kernel, rows::Int, count::Int, slots::Ptr{Address}, strides::Ptr{Int})
-    if kernel.compiled != C_NULL
-        return ccall(kernel.compiled, Cvoid, (Int, Int, Ptr{Address}, Ptr{Int}), rows, count, slots, strides)
-    end
-    for row in 0:rows-1, (; code, result, operands, steps) in kernel.instructions
-        to, (a, b, c) = row_at(slots, strides, result, row), map(slot -> row_at(slots, strides, slot, row), operands)
-        steps === nothing ? call_block(code, count, to, a, b, c) :
-        call_transfer(code, Tile(to, 0, steps[1]), Tile(a, 0, steps[2]), 1, count)
+    (; compiled, splits) = kernel
+    @inline run_segment(segment::Int, first::Int, last::Int) =
+        ccall(compiled, Cvoid, (Int, Int, Int, Int, Ptr{Address}, Ptr{Int}), segment, first, last, count, slots, strides)
+    if compiled == C_NULL
+        for row in 0:rows-1, instruction in kernel.instructions
+            run_instruction(instruction, row, count, slots, strides)
+        end
+    elseif isempty(splits)
+        run_segment(0, 0, rows - 1)
+    else
+        for row in 0:rows-1
+            run_segment(0, row, row)
+            for (segment, split) in enumerate(splits)
+                run_instruction(split, row, count, slots, strides)
+                run_segment(segment, row, row)
+            end
+        end
     end
 end
 
@@ -137,7 +156,40 @@ end
     return
 end
 
+"Native code from the cache, else as an object for the cache, else from Julia's JIT."
 @noinline function compile!(kernel::Kernel)
-    kernel.compiled = Core.eval(@__MODULE__, kernel_expression(kernel))
+    key = may_link_kernels() ? kernel_key(kernel.body) : nothing
+    if key === nothing || !link!(kernel, cached_object(key))
+        f = evaluate_for_kernel(kernel_expression(kernel))
+        object = key === nothing ? UInt8[] : object_code(f, SEGMENT_ARGUMENTS)
+        key !== nothing && link!(kernel, object) ? cache_object(key, object) :
+        (kernel.compiled = evaluate_for_kernel(pointer_expression(f))::Ptr{Cvoid})
+    end
     COMPILED[] += 1
+    return nothing
+end
+
+"The kernels whose native code is an object, which no later definition changes."
+const LINKED = Kernel[]
+
+function link!(kernel::Kernel, object::Vector{UInt8})
+    kernel.compiled = link_object(object)
+    kernel.compiled == C_NULL || push!(LINKED, kernel)
+    return kernel.compiled != C_NULL
+end
+
+"Before a plan runs. The kernels stay hot, so each is compiled again when it is next used."
+@inline function unlink_outdated_kernels()
+    while !isempty(LINKED) && !may_link_kernels()
+        pop!(LINKED).compiled = C_NULL
+        COMPILED[] -= 1
+    end
+end
+
+"What this defines changes no other function, so it starts no new generation."
+function evaluate_for_kernel(expression::Expr)
+    world = Base.get_world_counter()
+    result = Core.eval(@__MODULE__, expression)
+    WORKSPACE.kernel_worlds += Base.get_world_counter() - world
+    return result
 end

@@ -110,9 +110,9 @@ function execute!(plan::Plan, bases::Vector{Address})
     @lock WORKSPACE.lock begin
         scratch = ensure_size!(WORKSPACE, SCRATCH_BYTES + plan.arena_bytes)
         bases[ARENA] = scratch + SCRATCH_BYTES
-        WORKSPACE.bases, WORKSPACE.world = bases, Base.get_world_counter()
+        WORKSPACE.bases = bases
+        unlink_outdated_kernels()
         run_steps(plan, bases, scratch)
-        count_kernel_worlds!(WORKSPACE)
     end
     return nothing
 end

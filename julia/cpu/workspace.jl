@@ -5,9 +5,7 @@
     const lock::ReentrantLock = ReentrantLock()
     "The addresses that the running plan was given."
     bases::Vector{Address} = Address[]
-    "The world age at which the running plan began, or last came back from Julia code."
-    world::UInt = 0
-    "How far the world age has advanced while plans ran, which is by compiling their kernels."
+    "How far compiling kernels has advanced the world age."
     kernel_worlds::UInt = 0
     "How many runs in a row have needed only a small part of it."
     idle_runs::Int = 0
@@ -54,8 +52,6 @@ function ensure_size!(workspace::Workspace, bytes::Int)
     return aligned()
 end
 
-count_kernel_worlds!(workspace::Workspace) = workspace.kernel_worlds += Base.get_world_counter() - workspace.world
-
 """
     generation() -> UInt
 
@@ -70,7 +66,6 @@ function outside_workspace(@nospecialize(f))
     (; at, bytes, bases) = workspace
     addresses = copy(bases)
     workspace.at, workspace.bytes = C_NULL, 0
-    count_kernel_worlds!(workspace)
     unlock(workspace.lock)
     try
         return f()
@@ -78,6 +73,5 @@ function outside_workspace(@nospecialize(f))
         lock(workspace.lock)
         Libc.free(workspace.at)
         workspace.at, workspace.bytes, workspace.bases = at, bytes, copyto!(bases, addresses)
-        workspace.world = Base.get_world_counter()
     end
 end

@@ -24,7 +24,6 @@ function rehearse_call(@nospecialize(f), trace::Union{Nothing,JsonObject}, args:
 end
 
 function rehearse()
-    ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
     python = Any["python", 0, "identity"]
     for rank in 0:2, trace in (nothing, JsonObject("replayed" => true))
         elements, tag = Elements(ones(fill(2, rank)...)), rank == 0 ? "number" : "array"
@@ -35,7 +34,6 @@ function rehearse()
     end
     rehearse_call(error, nothing, Any["sample"])
     rehearse_request(JsonObject("request" => "generations"))
-    ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
     precompile(evaluate_in_main, (String, String))
     precompile(include_in_main, (String,))
     precompile(pyfunction, (String, String))

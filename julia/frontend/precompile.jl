@@ -1,7 +1,5 @@
 "Sample sessions, run while the package is compiled, so that a first gradient compiles only the user's own function."
 function rehearse()
-    # Methods of Base that are reached by dynamic dispatch are left out of the image unless they are tagged.
-    ccall(:jl_tag_newly_inferred_enable, Cvoid, ())
     x, w = [1.0, 2.0], [2.0 1.0; 0.5 3.0]
     display_text(value) = sprint(show, MIME("text/plain"), value; context=:limit => true)
     display_text(grad((a, b) -> sum((a, b)[1]), x, rand(2)))
@@ -30,7 +28,6 @@ function rehearse()
             error isa ProgramError ? sprint(showerror, error) : rethrow()
         end
     end
-    ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
     foreach(empty!, (EXECUTABLES.entries, FRAMES, EFFECT_FREE, IR.RECENT_OPAQUES))
     IR.DEBUG_STATE[], IR.WORKSPACE.bases, IR.WORKSPACE.kernel_worlds = nothing, IR.Address[], 0
 end

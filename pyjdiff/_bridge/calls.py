@@ -25,7 +25,7 @@ from pyjdiff._errors import explain
 class _Connection:
     def __init__(self) -> None:
         from pyjdiff._bridge.runtime import has_juliacall
-        from pyjdiff._bridge.startup import start  # `import pyjdiff` stays quick
+        from pyjdiff._bridge.startup import kernel_folder, start  # `import pyjdiff` stays quick
 
         self.runtime, request, run = start()
         self._has_juliacall = has_juliacall
@@ -34,7 +34,11 @@ class _Connection:
         # Julia code that juliacall's users write may call Python through PythonCall.
         self._request_with_gil = ctypes.PYFUNCTYPE(text, text)(request)
         self.run = functools.partial(self.runtime.call, ctypes.CFUNCTYPE(text, handle, text)(run))
-        settings = {"object_header": object.__basicsize__, "blas_threads": self._blas_threads()}
+        settings = {
+            "object_header": object.__basicsize__,
+            "blas_threads": self._blas_threads(),
+            "kernel_folder": kernel_folder(self.runtime),
+        }
         #: Julia's world age, which any definition advances.
         self.world = ctypes.c_size_t.from_address(self._set_up("configure", **settings))
         if self.runtime.is_ours or has_juliacall():  # else Julia is the host, and has the signals

@@ -45,6 +45,11 @@ def cache_folder() -> Path:
     return Path(named).expanduser().absolute() if named else platformdirs.user_cache_path("pyjdiff")
 
 
+def depot_folder() -> Path:
+    """Where Julia keeps our compiled package."""
+    return cache_folder() / "depot"
+
+
 def find_julia() -> Julia:
     """The Julia in this process, else in PYJDIFF_JULIA, else on PATH, else our own."""
     if running := running_julia():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pyjdiff._bridge.children import run_child
 from pyjdiff._bridge.install import announce
-from pyjdiff._bridge.locate import Julia, cache_folder, find_julia
+from pyjdiff._bridge.locate import Julia, cache_folder, depot_folder, find_julia
 from pyjdiff._bridge.runtime import Runtime
 from pyjdiff._bridge.sharing import JuliacallWatch
 from pyjdiff._bridge.sources import copy_in, source_folder
@@ -24,10 +24,15 @@ def project_folder() -> Path:
     return copy_in(cache_folder(), source_folder())
 
 
+def kernel_folder(runtime: Runtime) -> str | None:
+    """Where compiled kernels are kept. In another's Julia, their functions may be redefined."""
+    return str(cache_folder() / "kernels") if runtime.is_ours else None
+
+
 def julia_environment() -> dict[str, str]:
     """For a Julia subprocess that shares our compiled package, and leaves ~/.julia alone."""
     return os.environ | {
-        "JULIA_DEPOT_PATH": f"{cache_folder() / 'depot'}{os.pathsep}",
+        "JULIA_DEPOT_PATH": f"{depot_folder()}{os.pathsep}",
         "JULIA_LOAD_PATH": f"{project_folder()}{os.pathsep}@stdlib",
     }
 
@@ -50,7 +55,7 @@ def start() -> tuple[Runtime, int, int]:
         _load_package(_runtime, even_if_stale=True)
     request, run = _entry_points
     if not (request and run):
-        way_out = f"Delete {cache_folder() / 'depot'} and try again."
+        way_out = f"Delete {depot_folder()} and try again."
         raise RuntimeError(explain("Julia could not load pyjdiff's package.", way_out))
     _runtime.share()
     return _runtime, request, run
@@ -74,7 +79,7 @@ def package_id() -> str:
 def _load_package(runtime: Runtime, even_if_stale: bool = False) -> None:
     project, table = project_folder(), ctypes.addressof(_entry_points)
     runtime.evaluate(f"""
-        let depot = {_julia_string(cache_folder() / "depot")}, project = {_julia_string(project)}
+        let depot = {_julia_string(depot_folder())}, project = {_julia_string(project)}
             if {str(runtime.is_ours).lower()}
                 pushfirst!(Base.append_bundled_depot_path!(empty!(DEPOT_PATH)), depot)
                 push!(push!(empty!(LOAD_PATH), project), "@stdlib")
@@ -98,7 +103,7 @@ def _precompile(julia: Julia) -> None:
     command = [julia.executable, "--startup-file=no", "-e", "using PyJDiff"]
     status, output = run_child(command, julia_environment())
     if status != 0 and b"_from_serialized" in output:  # Julia stumbles over a damaged image
-        for folder in cache_folder().glob("depot/compiled/*/PyJDiff"):
+        for folder in depot_folder().glob("compiled/*/PyJDiff"):
             shutil.rmtree(folder, ignore_errors=True)
         status, output = run_child(command, julia_environment())
     if status != 0:
