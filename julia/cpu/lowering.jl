@@ -131,7 +131,7 @@ function constant(lowering::Lowering, @nospecialize(value::Number))
     constants = lowering.constants
     slot = length(constants) + 1
     foreach(_ -> push!(constants, 0), 1:cld(sizeof(value), 8))
-    GC.@preserve constants store!(Address(pointer(constants, slot)), value)
+    GC.@preserve constants @noinline store!(Address(pointer(constants, slot)), value)
     return View(Buffer(; base=CONSTANTS), typeof(value), 8 * (slot - 1), Int[], Int[])
 end
 

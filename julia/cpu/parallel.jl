@@ -49,7 +49,7 @@ function parallelise(loop::TiledLoop, shape::Ints, flow::Dataflow, threads::Int)
     parts = [tiles*(i-1)÷threads:tiles*i÷threads-1 for i in 1:threads]
     seams = UnitRange{Int}[]
     for i in 2:threads
-        part, gap = parts[i], 0
+        part::UnitRange{Int}, gap::Int = parts[i], 0
         while any(own -> collides(loop, own, part[gap+1:end], parts[1:i-1]), shared)
             (gap = 2 * gap + 1) <= length(part) ÷ 2 || return loop
         end

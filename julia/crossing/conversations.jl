@@ -52,7 +52,7 @@ end
 
 function answer(conversation::Conversation, message::JsonObject)
     reply = try
-        @with CONVERSATION => conversation JsonObject("result" => invokelatest(IR.REQUESTS[message["request"]], message))
+        @with CONVERSATION => conversation JsonObject(Pair{String,Any}("result", invokelatest(IR.REQUESTS[message["request"]::String], message)))
     catch error
         failure_reply(error, catch_backtrace())
     end

@@ -72,7 +72,7 @@ end
 
 function literal(builder::Builder, dtype::DataType, value::Real)
     real_dtype(dtype) === dtype || return cast(literal(builder, real_dtype(dtype), value), dtype)
-    return emit(builder, :literal, Traced[], Any[dtype, convert(dtype, value)])
+    return emit(builder, :literal, Traced[], Any[dtype, typeof(value) === dtype ? value : convert(dtype, value)])
 end
 
 symbolic_zero(builder::Builder, type::IRType) = Traced(builder, ZERO, type)

@@ -151,6 +151,6 @@ for op in (:add, :subtract, :multiply, :divide, :negative)
     scalar = PRIMITIVES[op].scalar
     rewrite(op) do builder, args, _, type
         any(arg -> isnan(float_fill(arg)), args) ? nothing :
-        literal(builder, type.dtype, scalar(map(known_fill, args)...))
+        literal(builder, type.dtype, scalar(Any[known_fill(arg) for arg in args]...))
     end
 end
