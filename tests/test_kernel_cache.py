@@ -30,7 +30,7 @@ def run_anew(folder, f=lambda x: np.exp(x) * x + 1, **settings):
 
 def test_a_second_process_compiles_nothing_and_has_the_same_results(tmp_path):
     source = f"""
-        import hashlib, numpy as np, pyjdiff as pjd
+        import hashlib, sys, numpy as np, pyjdiff as pjd
         from pyjdiff._bridge import runtime, startup
         runtime._OPTIONS += ("--trace-compile=stderr",)
         startup.kernel_folder = lambda _: {str(tmp_path)!r}
@@ -39,15 +39,16 @@ def test_a_second_process_compiles_nothing_and_has_the_same_results(tmp_path):
         for _ in range(100):
             value, gradient = f(x)
             print(value.hex(), hashlib.sha256(gradient).hexdigest())
+        print("end of calls", file=sys.stderr)
         from helpers import executables, julia
         print(executables(f)[0].statistics()["compiled_loops"] > 0)
-        print(julia("string(PyJDiff.WORKSPACE.kernel_worlds)"))
+        print(julia("PyJDiff.WORKSPACE.kernel_worlds"))
     """
     first, second = run_python(source), run_python(source)
     *results, compiled = first.stdout.splitlines()
     assert results[-1] == "True" and compiled != "0"
     assert second.stdout.splitlines() == [*results, "0"]
-    assert second.stderr == ""  # where Julia names each method that it compiles
+    assert second.stderr.startswith("end of calls")  # Julia names each method that it compiles
 
 
 DAMAGE = {

@@ -162,8 +162,11 @@ end
     if key === nothing || !link!(kernel, cached_object(key))
         f = evaluate_for_kernel(kernel_expression(kernel))
         object = key === nothing ? UInt8[] : object_code(f, SEGMENT_ARGUMENTS)
-        key !== nothing && link!(kernel, object) ? cache_object(key, object) :
-        (kernel.compiled = evaluate_for_kernel(pointer_expression(f))::Ptr{Cvoid})
+        if key !== nothing && link!(kernel, object)
+            cache_object(key, object)
+        else
+            kernel.compiled = evaluate_for_kernel(pointer_expression(f))::Ptr{Cvoid}
+        end
     end
     COMPILED[] += 1
     return nothing

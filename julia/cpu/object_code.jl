@@ -33,6 +33,7 @@ end
 
 "Whether it holds a literal address, or assembly, by which Julia finds its task. An object shows neither."
 function is_tied_to_process(f::LLVMFunction)
+    Libc.Libdl.dlopen(Base.libllvm_name; throw_error=false) === nothing && return true  # for all we can tell
     whole = ccall((:LLVMGetGlobalParent, Base.libllvm_name), Ptr{Cvoid}, (Ptr{Cvoid},), f.value)
     printed = ccall((:LLVMPrintModuleToString, Base.libllvm_name), Cstring, (Ptr{Cvoid},), whole)
     text = unsafe_string(printed)
