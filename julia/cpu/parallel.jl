@@ -18,12 +18,21 @@ struct Partial
     merge::Int
 end
 
+"What one worker does. It is made once, so that a run leaves no garbage."
+mutable struct Share <: Function
+    const loop::TiledLoop
+    const tiles::UnitRange{Int}
+    "What the workers use in place of the loop's cursors."
+    const private_cursors::Vector{Cursor}
+    const partials::Vector{Partial}
+    bases::Vector{Address}
+end
+
 struct ParallelLoop
     loop::TiledLoop
-    parts::Vector{UnitRange{Int}}
+    own_tiles::UnitRange{Int}
+    shares::Vector{Share}
     seams::Vector{UnitRange{Int}}
-    "What the workers use in place of the loop's cursors."
-    private_cursors::Vector{Cursor}
     partials::Vector{Partial}
 end
 
@@ -56,13 +65,14 @@ function parallelise(loop::TiledLoop, shape::Ints, flow::Dataflow, threads::Int)
         push!(seams, part[1:gap])
         parts[i] = part[gap+1:end]
     end
-    return ParallelLoop(loop, parts, seams, cursors, partials)
+    shares = Share[Share(loop, parts[i], cursors, partials, Address[]) for i in 2:threads]
+    return ParallelLoop(loop, parts[1], shares, seams, partials)
 end
 
 function Partial(buffer::Buffer, dtype::DataType, combine::Symbol, private_offset::Int)
     size = item_size(dtype)
     neutral = Vector{UInt8}(undef, size)
-    GC.@preserve neutral store!(pointer(neutral), NEUTRALS[combine](dtype))
+    GC.@preserve neutral @noinline store!(pointer(neutral), NEUTRALS[combine](dtype))
     fill, merge = transfer_code(:set, dtype, dtype), transfer_code(combine, dtype, dtype)
     return Partial(Cursor(buffer.base, buffer.offset, 0, size), private_offset, buffer.bytes ÷ size, neutral, fill, merge)
 end
@@ -88,27 +98,20 @@ end
 private_tile(partial::Partial, scratch::Address) =
     Tile(scratch + SCRATCH_BYTES + partial.private_offset, 0, length(partial.neutral))
 
-"What one worker does."
-struct Share <: Function
-    parallel::ParallelLoop
-    tiles::UnitRange{Int}
-    bases::Vector{Address}
-end
-
-function ((; parallel, tiles, bases)::Share)(scratch::Address)
-    for partial in parallel.partials
+function ((; loop, tiles, private_cursors, partials, bases)::Share)(scratch::Address)
+    for partial in partials
         neutral = Tile(pointer(partial.neutral), 0, 0)
         call_transfer(partial.fill, private_tile(partial, scratch), neutral, 1, partial.count)
     end
-    run_tiles(parallel.loop, parallel.private_cursors, tiles, bases, scratch)
+    run_tiles(loop, private_cursors, tiles, bases, scratch)
 end
 
 function run_loop(parallel::ParallelLoop, bases::Vector{Address}, scratch::Address)
-    (; loop, parts) = parallel
+    (; loop, own_tiles, shares) = parallel
     warm!(loop, 1)
-    shares = Share[Share(parallel, tiles, bases) for tiles in parts[2:end]]
+    foreach(share -> share.bases = bases, shares)
     in_parallel(shares) do
-        run_tiles(loop, loop.cursors, parts[1], bases, scratch)
+        run_tiles(loop, loop.cursors, own_tiles, bases, scratch)
     end
     foreach(tiles -> run_tiles(loop, loop.cursors, tiles, bases, scratch), parallel.seams)
     for worker in view(WORKERS, eachindex(shares)), partial in parallel.partials

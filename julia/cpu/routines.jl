@@ -2,12 +2,12 @@
 # `(routine, bases, dtype)` over views that lowering has laid out as it needs them.
 
 "A call to `func`. Only `output` is written; it may be read as well."
-struct Routine
-    func::Function
-    dtype::DataType
-    inputs::Vector{View}
-    output::Union{Nothing,View}
-    source::Source
+mutable struct Routine  # or each call would box a copy
+    const func::Function
+    const dtype::DataType
+    const inputs::Vector{View}
+    const output::Union{Nothing,View}
+    const source::Source
 end
 
 run_routine(routine::Routine, bases::Vector{Address}) = routine.func(routine, bases, routine.dtype)

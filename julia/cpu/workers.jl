@@ -21,6 +21,8 @@ end
 mutable struct Worker
     const signals::Signals
     const scratch::Address
+    "The same, which a dynamic call would otherwise box anew."
+    const boxed_scratch::Any
     "A function of the scratch address."
     job::Any
     failure::Any
@@ -73,7 +75,7 @@ end
 
 @noinline function run_job(worker::Worker)
     try
-        invokelatest(worker.job, worker.scratch)
+        invokelatest(worker.job, worker.boxed_scratch)
     catch error
         worker.failure = error
     end
@@ -98,7 +100,8 @@ end
     memory = Libc.calloc(4 * UV_OBJECT_BYTES + SCRATCH_BYTES + PRIVATE_BYTES + CACHE_LINE, 1)
     memory == C_NULL && throw(OutOfMemoryError())
     signals = Signals(memory, memory + 8, memory + UV_OBJECT_BYTES, memory + 2 * UV_OBJECT_BYTES)
-    worker = Worker(signals, Address(round_up(Int(memory) + 4 * UV_OBJECT_BYTES, CACHE_LINE)), job, nothing)
+    scratch = Address(round_up(Int(memory) + 4 * UV_OBJECT_BYTES, CACHE_LINE))
+    worker = Worker(signals, scratch, scratch, job, nothing)
     write_signal!(signals.state, RUNNING)
     thread, entry = memory + 3 * UV_OBJECT_BYTES, @cfunction(serve, Cvoid, (Ptr{Cvoid},))
     status = (@ccall uv_mutex_init(signals.mutex::Ptr{Cvoid})::Cint) | (@ccall uv_cond_init(signals.woken::Ptr{Cvoid})::Cint)
