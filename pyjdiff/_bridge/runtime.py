@@ -23,6 +23,7 @@ from typing import Any
 
 from pyjdiff._bridge.interrupts import Flags
 from pyjdiff._bridge.locate import Julia
+from pyjdiff._bridge.pages import JuliaPages
 from pyjdiff._errors import explain
 
 _OPTIONS = ("--startup-file=no", "--threads=1,0", "--gcthreads=1", "--handle-signals=no")
@@ -72,6 +73,7 @@ class Runtime:
         self.is_ours = not self._library.jl_is_initialized()
         self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._has_thread = self._is_shared = False
+        self._pages = JuliaPages(julia, may_run_elsewhere=has_juliacall)
         self._process, self._main_thread = os.getpid(), threading.main_thread().ident
         #: Whether our thread may be at work, after Ctrl-C has ended our wait for it.
         self._is_busy = False
@@ -147,7 +149,7 @@ class Runtime:
     def evaluate(self, source: str) -> None:
         """Run Julia code, starting Julia if need be. It does nothing after `share`."""
         if self.is_ours:
-            self._on_own_thread(lambda: None if self._is_shared else self._include_string(source))
+            self._on_own_thread(lambda: None if self._is_shared else self._start_up(source))
         else:
             self.check_may_load_packages()
             self.call(self._include_string, source)
@@ -196,6 +198,18 @@ class Runtime:
             if not self._on_own_thread(lambda: self._is_shared):
                 raise RuntimeError("Julia's main thread could not be parked.")
 
+    def _start_up(self, source: str) -> None:
+        """Until `share` only this thread runs Julia, which is what releasing its pages needs."""
+        with contextlib.ExitStack() as meanwhile:
+            if not self._library.jl_is_initialized():
+                self._pages.prepare()
+                self._initialise()
+                # Not on a later try, which may compile in tasks, on stacks unknown to Python.
+                meanwhile.enter_context(self._pages.releasing_at_allocations(self._library))
+            self._pages.release()
+            self._include_string(source)
+        self._pages.release()
+
     def _initialise(self) -> None:
         options = [b"julia", *map(str.encode, _OPTIONS)]
         count = ctypes.c_int(len(options))
@@ -209,16 +223,20 @@ class Runtime:
             self._library.jl_init_with_image_file(os.fsencode(self.julia.bindir), None)
 
     def _include_string(self, source: str) -> None:
-        """Not `jl_eval_string`, whose way into the parser takes 0.3 s to compile."""
+        """The one way into the parser that needs no compiling. `jl_eval_string` takes 0.3 s."""
 
         def call(name: str, *args: object) -> ctypes.c_void_p:
             function = (self._holding_the_gil() if has_juliacall() else self._library)[name]
             function.restype = ctypes.c_void_p
             return ctypes.c_void_p(function(*args))
 
-        if not self._library.jl_is_initialized():
-            self._initialise()
-        base = ctypes.c_void_p.in_dll(self._library, "jl_base_module")
-        main = ctypes.c_void_p.in_dll(self._library, "jl_main_module")
-        include_string = call("jl_get_global", base, call("jl_symbol", b"include_string"))
-        call("jl_call2", include_string, main, call("jl_cstr_to_string", source.encode()))
+        def value(name: str) -> ctypes.c_void_p:
+            return ctypes.c_void_p.in_dll(self._library, name)
+
+        include_string, identity = (
+            call("jl_get_global", value("jl_base_module"), call("jl_symbol", name))
+            for name in (b"include_string", b"identity")
+        )
+        text, file = call("jl_cstr_to_string", source.encode()), value("jl_an_empty_string")
+        arguments = (ctypes.c_void_p * 4)(identity, value("jl_main_module"), text, file)
+        call("jl_call", include_string, arguments, len(arguments))
