@@ -1,13 +1,14 @@
 """First calls, warming up, peak memory and how they grow. Each figure takes a new process."""
 
 import json
-import resource
 import runpy
 import statistics
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
+from memory import output_and_private_peak, peak_megabytes, private_megabytes
 from timing import call_times, print_heading, print_row
 
 
@@ -64,16 +65,11 @@ def long_loop_with_checkpoints(xp, scale=1):
 LOOPS = (scalar_loop, filling_loop, long_loop, long_loop_with_checkpoints)
 
 
-def peak_megabytes():
-    if sys.platform == "linux":  # where `getrusage` counts the parent's peak too
-        with open("/proc/self/status") as lines:
-            return next(int(line.split()[1]) for line in lines if "VmHWM" in line) / 2**10
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-
-
-def start_pyjdiff(workload, scale, _form):
+def start_pyjdiff(workload, scale, kernel_folder):
     import pyjdiff as pjd
+    from pyjdiff._bridge import startup
 
+    startup.kernel_folder = lambda _: kernel_folder  # so that it is known what has been cached
     pjd.grad(np.sin)(0.0)
     objective, args = workload(np, scale)
     compiled = pjd.jit(pjd.value_and_grad(objective))
@@ -90,19 +86,19 @@ def start_jax(workload, scale, form):
     return lambda: jax.block_until_ready(compiled(*args))
 
 
-def measure(library, name, scale, form, seconds, path):
+def measure(library, name, scale, option, seconds, path):
     """In the new process. The median call is taken for each of `seconds` in turn."""
     (workload,) = (w for w in (*runpy.run_path(path)["WORKLOADS"], *LOOPS) if w.__name__ == name)
-    call = {"pyjdiff": start_pyjdiff, "jax": start_jax}[library](workload, scale, form)
-    before, first = peak_megabytes(), call_times(call, 0)[0]
+    call = {"pyjdiff": start_pyjdiff, "jax": start_jax}[library](workload, scale, option)
+    before, first = private_megabytes(), call_times(call, 0)[0]
     medians = [statistics.median(call_times(call, span)) for span in seconds]
-    peak = peak_megabytes()
-    return {"first": first, "medians": medians, "peak": peak, "added": peak - before}
+    return {"first": first, "medians": medians, "peak": peak_megabytes(), "before": before}
 
 
 def in_new_process(*arguments):
-    command = [sys.executable, __file__, json.dumps(arguments)]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    output, private = output_and_private_peak([sys.executable, __file__, json.dumps(arguments)])
+    run = json.loads(output)
+    return run | {"private": private, "added": private - run["before"]}
 
 
 def start_up_seconds():
@@ -115,40 +111,45 @@ def start_up_seconds():
 
 
 def report(names, path):
-    def ours(name, scale, seconds=(0.5, 0.5)):
-        return in_new_process("pyjdiff", name, scale, 0, seconds, str(path))
+    def ours(name, scale, *each_process):
+        """Processes that run one after another. The first finds no kernel in the cache."""
+        with tempfile.TemporaryDirectory() as kernels:
+            return [
+                in_new_process("pyjdiff", name, scale, kernels, seconds, str(path))
+                for seconds in each_process
+            ]
 
     def theirs(name, scale):
         forms = (0, 1) if name in ("ode", "heat") else (0,)
         runs = [in_new_process("jax", name, scale, form, [0.3], str(path)) for form in forms]
         return min(runs, key=lambda run: run["medians"])
 
-    def pair(a, b, key, digits):
-        return f"{a[key]:.{digits}f} / {b[key]:.{digits}f}"
+    def side_by_side(runs, key, digits):
+        return " / ".join(f"{run[key]:.{digits}f}" for run in runs)
 
     print(
         f"\nA new process imports pyjdiff and has its first gradient in {start_up_seconds():.2f} s"
     )
-    columns = "first call s", "peak MB", "added MB"
-    title = "pyjdiff / JAX, each in a process of its own"
+    brief, columns = (0.5, 0.5), ("first call s", "peak MB", "private MB")
+    title = "pyjdiff / its second process, which finds the kernels cached / JAX"
     print_heading(title, "", *columns, "fifth second / eighth", *(f"{c} at 10" for c in columns))
     for name in names:
-        small, large = ours(name, 1, (4, 1, 2, 1)), ours(name, 10)
+        small = [*ours(name, 1, (4, 1, 2, 1), brief), theirs(name, 1)]
+        large = [*ours(name, 10, brief, (0.5,)), theirs(name, 10)]
         cells = [
-            [pair(run, peer, "first", 2), pair(run, peer, "peak", 0), pair(run, peer, "added", 0)]
-            for run, peer in ((small, theirs(name, 1)), (large, theirs(name, 10)))
+            [side_by_side(runs, *shown) for shown in (("first", 2), ("peak", 0), ("private", 0))]
+            for runs in (small, large)
         ]
-        print_row(name, *cells[0], small["medians"][1] / small["medians"][3], *cells[1])
+        print_row(name, *cells[0], small[0]["medians"][1] / small[0]["medians"][3], *cells[1])
     print_heading(
         "Python loops, at their length / ten times it", "", "first call s", "ms", "added MB"
     )
     for loop in LOOPS:
-        runs = ours(loop.__name__, 1), ours(loop.__name__, 10)
+        runs = [*ours(loop.__name__, 1, brief), *ours(loop.__name__, 10, brief)]
         for run in runs:
             run["ms"] = 1e3 * run["medians"][-1]
-        print_row(
-            loop.__name__, pair(*runs, "first", 2), pair(*runs, "ms", 2), pair(*runs, "added", 0)
-        )
+        cells = [side_by_side(runs, *shown) for shown in (("first", 2), ("ms", 2), ("added", 0))]
+        print_row(loop.__name__, *cells)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import resource
 import statistics
 import subprocess
 import sys
@@ -10,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from memory import peak_megabytes
 
 import pyjdiff as pjd
 
@@ -72,11 +72,6 @@ def pytorch_step(model, params, batch, targets):
 
 
 LIBRARIES = {"pyjdiff": pyjdiff_step, "PyTorch": pytorch_step}
-
-
-def peak_megabytes():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
 def measure(library, steps, seconds):

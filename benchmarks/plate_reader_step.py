@@ -3,7 +3,6 @@
 import argparse
 import functools
 import json
-import resource
 import statistics
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from memory import peak_megabytes
 
 import pyjdiff as pjd
 
@@ -68,14 +68,6 @@ LIBRARIES = {
     "PyTorch": pytorch_step,
     "PyTorch, channels last": functools.partial(pytorch_step, channels_last=True),
 }
-
-
-def peak_megabytes():
-    """On Linux, `ru_maxrss` would count the parent's memory too."""
-    if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def measure(library, parameters, seconds):
