@@ -14,7 +14,7 @@ from pyjdiff._errors import GuardFailed, check_callable, name_of
 from pyjdiff._executable import Executable
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._intercept.draws import DRAWS, DRAWS_FROM_NEW_GENERATOR, Recorder
-from pyjdiff._snapshot import Call, Snapshot, take_snapshot
+from pyjdiff._snapshot import WRITES_BY_ANOTHER_NAME, Call, Snapshot, take_snapshot
 from pyjdiff._tracing.tape import CURRENT
 
 MAX_SIGNATURES = 64
@@ -73,14 +73,18 @@ class Compiled:
     ) -> Any:
         known = self._captured.get(call.signature, [])
         recorder, device = Recorder(known), device_of(args, kwargs)
+
+        def run_in_python() -> Any:
+            recorder.rewind()
+            return self.f(*args, **kwargs)
+
         try:
             with placed(device):
                 snapshot = take_snapshot(self.f, call, bool(kwargs), recorder)
                 rounding = rounding_of(self.f) if any(map(is_half, call.leaves)) else None
                 snapshot = place(snapshot, device, rounding)
         except GuardFailed:  # Julia and NumPy rounded to different sides of a comparison
-            recorder.rewind()
-            return self.f(*args, **kwargs)
+            return run_in_python()
         outputs, snapshot.first_outputs = snapshot.first_outputs, None
         assert outputs is not None
         self._misses += 1
@@ -95,6 +99,10 @@ class Compiled:
                 f"it {reason}. Pass a numpy.random.Generator as an argument and call its methods, "
                 "or pass the numbers as an array."
             )
+        elif reason == WRITES_BY_ANOTHER_NAME:
+            if self._misses > 2:
+                self._warn(f"it {reason}. Pass a copy of that array.")
+            return run_in_python()
         elif self._misses == MAX_PATHS and paths:
             self._warn(
                 "its path depends on values that keep changing. Use np.where for branches, "
@@ -112,13 +120,11 @@ class Compiled:
                 return snapshot.run_as_traced(executable, call)  # to round as later calls will
             except executable.stops:
                 if outputs is None:
-                    recorder.rewind()
-                    return self.f(*args, **kwargs)
+                    return run_in_python()
         try:
             return snapshot.result(call, outputs.copies())
         except GuardFailed:  # as above, in a gradient that was left blank until now
-            recorder.rewind()
-            return self.f(*args, **kwargs)
+            return run_in_python()
 
     def _keep(self, call: Call, path: tuple[Snapshot, Executable], paths: Paths) -> None:
         others = [other for other in paths if other is not path]

@@ -25,6 +25,9 @@ from pyjdiff._tracing.session import check_plain, is_numeric, leaf_value, pack, 
 from pyjdiff._tracing.tape import SMALLEST_BORROWED, Tape, refuse
 from pyjdiff._tracing.tracer import Kind, Tracer, as_kind, kind_of, lift, wrap
 
+#: A trace takes an argument to be constant, so then even its own result may be wrong.
+WRITES_BY_ANOTHER_NAME = "writes into an argument by another name"
+
 
 class Call:
     """The arguments of one call, as arrays for a program and a signature for all the rest."""
@@ -165,12 +168,14 @@ def take_snapshot(
     f: Callable[..., Any], call: Call, keywords: bool, recorder: Recorder | None = None
 ) -> Snapshot:
     compiled_function = f if recorder else None
+    # `jit` stands for this very call. For `trace` the arguments are samples, so it takes copies.
+    own_arrays, traced_value = (call.arrays, _shared_if_large) if recorder else ((), _copied)
     recorder, random_state = recorder or Recorder(), random.getstate()
-    with tracing(replayed=True, arguments=call.arrays) as tape, recorder.recording(tape):
+    with tracing(replayed=True, arguments=own_arrays) as tape, recorder.recording(tape):
         tape.compiled_function = compiled_function
         leaves = [
             recorder.stand_in(leaf, position) if type(leaf) is Generator else leaf
-            for position, leaf in enumerate(_trace_arguments(tape, call))
+            for position, leaf in enumerate(_trace_arguments(tape, call, traced_value))
         ]
         arguments = [(leaf, leaf._node) for leaf in leaves if type(leaf) is Tracer]
         remaining = iter(leaves)
@@ -178,10 +183,7 @@ def take_snapshot(
         args, kwargs = (given[:-1], given[-1]) if keywords else (given, {})
         inputs = len(tape.inputs)
         outputs, structure = flatten(intercept(f)(*args, **kwargs))
-        is_written = any(t._node is not node for t, node in arguments) or has_changed_arguments(
-            tape
-        )
-        if is_written or _changed(call, leaves, given):
+        if _changed(call, leaves, given) or any(t._node is not node for t, node in arguments):
             refuse(
                 f"{name_of(f)} writes into an argument, which a compiled function cannot do.",
                 "Work on a copy, and return it.",
@@ -197,6 +199,8 @@ def take_snapshot(
             tape.unrepeatable = DRAWS
         if tape.showed_floats and shows_a_number(results):
             tape.unrepeatable = "returns text that may show a traced float"
+        if has_changed_arguments(tape):
+            tape.unrepeatable = WRITES_BY_ANOTHER_NAME
         return Snapshot(
             program=tape.program(output),
             constants=[node.value for node in tape.inputs.values()][inputs:],
@@ -223,8 +227,8 @@ def input_structures(call: Call) -> list[Structure]:
     return [_pruned(structure, traced) for structure in call.structure]
 
 
-def _trace_arguments(tape: Tape, call: Call) -> list[Any]:
-    arrays = (_traced_value(to_host(array)) for array in call.arrays)
+def _trace_arguments(tape: Tape, call: Call, traced_value: Callable[[Any], Any]) -> list[Any]:
+    arrays = (traced_value(to_host(array)) for array in call.arrays)
     structures = input_structures(call)
     inputs = [tape.input(pack(structure, arrays)) for structure in structures]
     values: Any = (v for pair in zip(structures, inputs) for v in unpack(*pair))
@@ -236,10 +240,14 @@ def _trace_arguments(tape: Tape, call: Call) -> list[Any]:
     ]
 
 
-def _traced_value(array: Any) -> Any:
+def _copied(array: Any) -> Any:
+    return array.copy("K")
+
+
+def _shared_if_large(array: Any) -> Any:
     """A tracer never writes into its first value, so a large array need not be held twice."""
     is_dense = array.flags.c_contiguous or array.flags.f_contiguous
-    return array.view() if is_dense and array.nbytes >= SMALLEST_BORROWED else array.copy("K")
+    return array.view() if is_dense and array.nbytes >= SMALLEST_BORROWED else _copied(array)
 
 
 def _pruned(structure: Structure, kept: Any) -> Structure:

@@ -179,17 +179,18 @@ def test_writing_into_an_argument_is_refused():
 
 @pytest.mark.parametrize("size", [3, 100_000])
 @pytest.mark.parametrize("traced", [False, True])
-def test_writing_into_an_argument_by_another_name_is_refused(size, traced):
-    def f(x):
-        total = np.sum(x**2)
-        shared[1] = total if traced else 7
-        return total
+def test_an_argument_sees_a_write_by_another_name(size, traced):
+    def f(w, data):
+        shared[1] = w if traced else 7
+        return w * np.sum(data)
 
-    shared = np.ones(size)
-    with pytest.raises(pjd.DifferentiationError, match="writes into an argument"):
-        pjd.jit(pjd.grad(f))(shared)
-    assert_same(shared, np.ones(size))
-    assert_same(pjd.jit(pjd.grad(f))(shared[2:]), np.full(size - 2, 2.0))
+    shared, compiled = np.ones(size), pjd.jit(pjd.grad(f))
+    for _ in range(2):
+        assert compiled(3.0, shared) == size - 1 + (2 * 3.0 if traced else 7)
+        assert_same(shared, np.ones(size))
+    with pytest.warns(RuntimeWarning, match="by another name"):
+        compiled(3.0, shared)
+    assert compiled(3.0, shared[2:]) == size - 2 and executables(compiled)
 
 
 def test_a_large_argument_is_left_as_it_is():
