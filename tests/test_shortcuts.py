@@ -101,3 +101,15 @@ def test_jit_of_grad_is_right_where_julia_rounds_a_mask_otherwise():
     bounds = np.exp(x)
     f = lambda x: np.sum(x[np.exp(x) == bounds] ** 2)
     assert_same(pjd.jit(pjd.grad(f))(x), 2 * x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("extreme", [0, 800, np.inf, -np.inf])
+def test_a_long_logaddexp(dtype, extreme):
+    a, b = (30 * np.random.default_rng(0).normal(size=(2, 3000))).astype(dtype)
+    a[:2], b[0] = extreme, extreme
+    for other in (b, 0.0, b[:2, None]):
+        value = pjd.vjp(lambda a: np.logaddexp(a, other), a)[0]  # noqa: B023
+        assert value.dtype == dtype
+        tolerance = 4 * np.finfo(dtype).eps
+        np.testing.assert_allclose(value, np.logaddexp(a, other), rtol=tolerance, atol=tolerance)

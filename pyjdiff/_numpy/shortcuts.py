@@ -25,6 +25,8 @@ Options = dict[str, Any]
 _DOUBLE, _SINGLE = np.dtype(np.float64), np.dtype(np.float32)
 _FLOATS = (_DOUBLE, _SINGLE)
 _NUMBERS = (float, int)
+#: From this many elements on, a few more calls of NumPy's cost less than a scalar loop.
+_LONG_LOOP = 1000
 #: By the number of its positional arguments, the options that a reduction may have.
 _REDUCING = {1: {"axis", "keepdims"}, 2: {"keepdims"}}
 #: Where Python's own arithmetic never raises, and so needs no guard.
@@ -184,8 +186,21 @@ def _vector(args: Args, options: Options) -> Array:
     return Tracer(tape.record("concatenate", [parts], (0,), value))
 
 
+def _logaddexp(a: Any, b: Any) -> Any:
+    """NumPy's formula, by its vectorised functions: its own loop takes one element at a time."""
+    if max(getattr(a, "size", 1), getattr(b, "size", 1)) >= _LONG_LOOP:
+        with np.errstate(over="ignore", invalid="ignore"):
+            term = np.subtract(a, b)
+        if np.isfinite(np.abs(term, out=term).max(initial=0)):
+            for step in (np.negative, np.exp, np.log1p):
+                step(term, out=term)
+            return np.add(np.maximum(a, b), term, out=term)
+    return np.logaddexp(a, b)
+
+
 def _of_ufunc(op: str, ufunc: np.ufunc, args: Args, options: Options) -> Array:
-    return on_floats(op, ufunc, args) if len(args) == ufunc.nin and not options else None
+    compute = _logaddexp if ufunc is np.logaddexp else ufunc
+    return on_floats(op, compute, args) if len(args) == ufunc.nin and not options else None
 
 
 #: By the id of a function of NumPy's, what may take its place.
