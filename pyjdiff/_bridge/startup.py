@@ -101,11 +101,14 @@ def _load_package(runtime: Runtime, even_if_stale: bool = False) -> None:
 def _precompile(julia: Julia) -> None:
     announce("one-time set-up: compiling its Julia package, which takes two or three minutes")
     command = [julia.executable, "--startup-file=no", "-e", "using PyJDiff"]
-    status, output = run_child(command, julia_environment())
+    environment = julia_environment()
+    if os.cpu_count() in (2, 3):  # Julia would take half of them, and so only one
+        environment.setdefault("JULIA_IMAGE_THREADS", "2")
+    status, output = run_child(command, environment)
     if status != 0 and b"_from_serialized" in output:  # Julia stumbles over a damaged image
         for folder in depot_folder().glob("compiled/*/PyJDiff"):
             shutil.rmtree(folder, ignore_errors=True)
-        status, output = run_child(command, julia_environment())
+        status, output = run_child(command, environment)
     if status != 0:
         cause = f"Julia could not compile pyjdiff's package:\n{os.fsdecode(output).strip()[:1500]}"
         way_out = f"Check that {cache_folder()} is writable (PYJDIFF_CACHE moves it)."
