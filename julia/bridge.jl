@@ -63,6 +63,7 @@ function plan_statistics(message::JsonObject)
         "regions" => length(regions),
         "scalar_instructions" => sum(step -> step isa ScalarRun ? length(step.instructions) : 0, steps; init=0),
         "arena_bytes" => plan.arena_bytes,
+        "elements" => elements_written(plan),
     )
 end
 

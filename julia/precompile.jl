@@ -100,6 +100,7 @@ end
 function rehearse_sizes(dtype::DataType)
     rehearse(ArrayType(dtype, [2, 2]), ArrayType(dtype, [40])) do a, long
         guard(a .< 2, a .< 3)
+        guard(long .< 2, long .< 3)
         row = reshape(reduce_sum(matmul(a, transpose_matrices(a)), [0]), [1, 2])
         joined = concatenate(make_tuple(a.builder, [row, known(a .* a, a)]), 0)
         set_slice(long, slice(joined, [0, 0], [1, 0], [3]), [1], [1]) .^ 6
@@ -109,11 +110,15 @@ function rehearse_sizes(dtype::DataType)
         squares = matmul(reshape(offsets, [4000, 5, 1, 4]), reshape(offsets, [4000, 5, 4, 1]))
         reduce_max(sin.(reshape(squares, [4000, 5, 1]) .* offsets), [0, 2])
     end
+    rehearse(ArrayType(dtype, [5, 20]), ArrayType(Int64, [8000])) do table, picks
+        indices = make_tuple(table.builder, [picks])
+        scatter_add(table, indices, sin.(gather(table, indices)))
+    end
 end
 
-function rehearse_linalg(dtype::DataType)
-    rehearse(ArrayType(dtype, [2, 2])) do x
-        a = x .+ cast(on_diagonal(x), dtype)
+function rehearse_linalg(dtype::DataType, size::Int)
+    rehearse(ArrayType(dtype, [size, size])) do x
+        a = x .+ cast(on_diagonal(x), dtype) .* cumulative_sum(x, 0)
         make_tuple(x.builder, [solve(a, x, GENERAL), cholesky(a), slogdet(a), det(a), eigh(a, LOWER)])
     end
 end
@@ -150,8 +155,10 @@ if ccall(:jl_generating_output, Cint, ()) == 1
         rehearse_arrays(dtype)
     end
     foreach(rehearse_sizes, (Float64, Float32))
-    foreach(rehearse_linalg, (Float64, Float32))
+    foreach(rehearse_linalg, (Float64, Float32, Float64), (2, 2, SMALL_MATRIX + 1))
     rehearse(x -> solve(x, x, LOWER), ArrayType(Float64, [20, 20]))
+    precompile(Tuple{TransformRows,Routine,Vector{Address},Type{ComplexF64}})
+    precompile(fourier_algorithm, (Int, Bool))
     rehearse_control()
     foreach(rehearse_vision, (Float64, Float32))
     rehearse_recurrent()

@@ -15,4 +15,12 @@ function rehearse_control()
         y = apply_once(:checkpoint, [y, start], product)
         apply_once(:custom_vjp, [y, start, y], product, 1, LINEAR_RULE)
     end
+    table, index = ArrayType(Float64, [MIN_SPARED_CARRY]), ArrayType(Int64, Int[])
+    rehearse(table, ArrayType(Int64, [2])) do start, positions
+        update = subprogram(IRType[table, index], NO_SOURCE) do inner, (a, i)
+            at = make_tuple(inner, [i])
+            [scatter(a, at, sin.(gather(a, at)))]
+        end
+        first(scan(start.builder, [start, positions], ScanParams(update, 1, 1, 2, false)))
+    end
 end

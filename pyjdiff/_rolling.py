@@ -16,7 +16,7 @@ from pyjdiff._primitives import UFUNCS
 #: A shorter run is quick to load as it is, and its gradient does not have to repeat each step.
 MIN_STATEMENTS = 5_000
 MAX_PERIOD = 5_000
-#: A scan copies its carries and sums the gradients of what it shares, in every step.
+#: A scan may copy its carries and sum the gradients of what it shares, in every step.
 MAX_ELEMENTS = 256
 #: How many rounds back an operand may come from.
 MAX_LAG = 4

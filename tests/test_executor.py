@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from helpers import assert_same, executables
+from helpers import assert_same, executables, julia
 from tiers import COMPILED, executor_settings
 
 import pyjdiff as pjd
@@ -217,14 +217,118 @@ def test_a_loop_on_a_few_numbers_has_no_array_loops():
 
 
 @pytest.mark.parametrize("size", [3, 6])
-def test_the_same_small_matrices_are_singular_as_in_numpy(size):
+def test_the_same_small_matrices_are_singular_as_in_lapack(size):
+    # Julia's LAPACK: on some processors NumPy's build rounds otherwise.
     factors = np.random.default_rng(0).integers(-4, 5, (2, 100, size, size - 1))
     matrices = (factors[0] @ factors[1].mT).astype(float)
-    is_singular = lambda a: np.linalg.slogdet(a)[0] == 0
-    np.testing.assert_array_equal(pjd.jit(is_singular)(matrices), is_singular(matrices))
+    columns = f"reshape({matrices.mT.ravel().tolist()}, {size}, {size}, :)"
+    has_zero_pivot = "PyJDiff.LAPACK.getrf!(copy(a); check=false)[3] > 0"
+    verdicts = julia(f"join(Int({has_zero_pivot}) for a in eachslice({columns}; dims=3))")
+    expected = [verdict == "1" for verdict in verdicts]
+    assert 0 < sum(expected) < len(expected)
+    assert pjd.jit(lambda a: np.linalg.slogdet(a)[0] == 0)(matrices).tolist() == expected
 
 
 def test_float32_products_with_long_rows_are_as_accurate_as_in_blas():
     m = np.random.default_rng(0).random((3, 2_000_003), np.float32)
     product = lambda m: m @ m[0]
     np.testing.assert_allclose(pjd.jit(product)(m), product(m.astype(float)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("row", [(), (3,), (21,), (4, 5)])
+@pytest.mark.parametrize("settings", [{"ELEMENTS_PER_THREAD": 10}, {"CHUNK_BYTES": 512}])
+def test_lookups_and_sums_by_index(settings, row, dtype):
+    rng = np.random.default_rng(0)
+    senders, receivers = rng.integers(-30, 30, (2, 1001))
+
+    def f(table, senders, receivers):
+        totals = np.cos(table)
+        np.add.at(totals, receivers, np.sin(table[senders]) * table[receivers])
+        return np.sum(totals * table), totals
+
+    compiled = pjd.jit(pjd.value_and_grad(f, has_aux=True))
+    table, tolerance = rng.normal(size=(30, *row)).astype(dtype), 500 * np.finfo(dtype).eps
+    sent, received = table[senders], table[receivers]
+    expected = f(table, senders, receivers)[1] - np.sin(table) * table
+    np.add.at(expected, senders, np.cos(sent) * received**2)
+    np.add.at(expected, receivers, np.sin(sent) * received)
+    with executor_settings(THREADS=3, **settings):
+        for laid_out in (table, np.asfortranarray(table), table):
+            (_, totals), gradient = compiled(laid_out, senders, receivers)
+            assert_same(np.ascontiguousarray(totals), f(table, senders, receivers)[1], tolerance)
+            assert_same(np.ascontiguousarray(gradient), expected, tolerance)
+        assert (executables(compiled)[0].statistics()["regions"] > 0) == ("CHUNK_BYTES" in settings)
+        with pytest.raises(IndexError):
+            compiled(table, senders, np.r_[receivers[1:], 30])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("size", [1, 2, 3, 8])
+def test_batches_of_small_matrices(size, dtype, threaded):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, 3, 7, size, size)).astype(dtype)
+    a[0, 1] *= 1e-18
+    a[1, 2, 0] *= 1e-12  # these two are in doubt, and go to LAPACK
+    positive = b @ b.mT + np.eye(size, dtype=dtype)
+
+    def f(a, b, positive):
+        solved = np.linalg.solve(a.mT, b[..., :2])
+        lower = [scipy.linalg.solve_triangular(positive[0, 0], b[0, 0], lower=x) for x in (0, 1)]
+        return solved, np.linalg.det(a), *np.linalg.slogdet(a), np.linalg.cholesky(positive), *lower
+
+    tolerance = 1e4 * np.finfo(dtype).eps
+    for actual, expected in zip(pjd.jit(f)(a, b, positive), f(a, b, positive)):
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, strict=True)
+    cofactors = pjd.jit(pjd.grad(lambda b: np.sum(np.linalg.det(b))))(b)
+    assert_same(cofactors, np.linalg.det(b)[..., None, None] * np.linalg.inv(b).mT, tolerance)
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("taps", [5, 30, 301])
+def test_filters_of_long_signals(taps, mode, threaded):
+    rng = np.random.default_rng(0)
+    signals, kernel = rng.normal(size=(2, 2700)), rng.normal(size=taps)
+    weights = rng.normal(size=len(np.convolve(signals[0], kernel, mode)))
+    f = lambda signal, kernel: np.convolve(signal, kernel, mode) @ weights
+    of_all = lambda signals, kernel: np.sum(pjd.vmap(f, (0, None))(signals, kernel))
+    of_signals, of_kernel = pjd.jit(pjd.grad(of_all, (0, 1)))(signals, kernel)
+    # The function is linear in each argument.
+    signal, other = rng.normal(size=2700), rng.normal(size=taps)
+    assert_same(of_signals[1] @ signal, f(signal, kernel), 1e-11)
+    assert_same(of_kernel @ other, f(signals.sum(axis=0), other), 1e-11)
+    kernel[1], signal[1000] = np.inf, np.nan
+    for g in (lambda x, y: np.convolve(x, y, mode), lambda x, y: np.correlate(y, x, mode)):
+        with np.errstate(invalid="ignore"):
+            assert_same(pjd.jit(g)(signal, kernel), g(signal, kernel), 1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_and_logarithms_at_extremes(dtype):
+    limits = np.finfo(dtype)
+    ordinary = np.array([0, limits.tiny, 0.5, 1, 2, 2.5, 3, 2.0**53, limits.max], dtype)
+    for values in (ordinary, np.r_[ordinary, limits.tiny / 4, np.inf, np.nan].astype(dtype)):
+        a, b = np.meshgrid(*[np.r_[values, -values]] * 2)
+        f = lambda a, b: (a**b, np.log2(a), np.log10(a))
+        with np.errstate(all="ignore"):
+            for actual, expected in zip(pjd.jit(f)(a, b), f(a, b)):
+                np.testing.assert_allclose(
+                    actual, expected, 2 * limits.eps, limits.smallest_subnormal
+                )
+                assert np.all(np.signbit(actual) == np.signbit(expected), where=expected == 0)
+
+
+def test_powers_and_logarithms_that_are_whole_are_exact():
+    bases, exponents = np.meshgrid(np.arange(-30, 31), np.arange(11))
+    np.testing.assert_array_equal(pjd.jit(np.power)(bases * 1.0, exponents * 1.0), bases**exponents)
+    whole = np.arange(23.0)
+    np.testing.assert_array_equal(pjd.jit(np.log10)(10**whole), whole)
+    np.testing.assert_array_equal(pjd.jit(np.log2)(2 ** (-40 * whole)), -40 * whole)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_remainders_are_numpys_to_the_bit(dtype):
+    divisors = np.array([0.1, -0.3, 7, 1e-30, 1e30], dtype)[:, None]
+    multiples = divisors * np.arange(-300, 300, dtype=dtype)
+    for a in (multiples, np.nextafter(multiples, 0), multiples * dtype(1e5), multiples + 1):
+        assert pjd.jit(np.remainder)(a, divisors).tobytes() == (a % divisors).tobytes()

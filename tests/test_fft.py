@@ -18,6 +18,16 @@ def test_every_kind_of_length():
     assert_same(pjd.jit(transforms)(real + 1j * imag), transforms(real + 1j * imag))
 
 
+def test_one_row_or_a_few_on_threads(threaded):
+    real, imag = np.random.default_rng(0).normal(size=(2, 3, 5000))
+    shapes = [(rows, n) for rows in (1, 3) for n in (37, 49, 60, 1001, 1009, 4096)]
+
+    def transforms(z):
+        return [f(z[:rows, :n]) for rows, n in shapes for f in (np.fft.fft, np.fft.ifft)]
+
+    assert_same(pjd.jit(transforms)(real + 1j * imag), transforms(real + 1j * imag))
+
+
 def test_one_mode(mode):
     """Unlike a sum of squares, it shows a missing conjugate."""
     gradient = mode(pjd.grad(lambda x: np.fft.fft(x[0] + 1j * x[1])[2].imag))(np.ones((2, 5)))

@@ -46,10 +46,10 @@ class Terminal:
 
 
 @pytest.fixture
-def repl(command):
+def repl(command, tmp_path):
     ours, theirs = os.openpty()
     environment = julia_environment() | {"TERM": "xterm"}
-    command += ["--banner=no", "--history-file=no"]
+    command += ["--banner=no", "--history-file=no", f"--trace-compile={tmp_path / 'compiled'}"]
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     with subprocess.Popen(command, env=environment, start_new_session=True, **streams) as process:
         os.close(theirs)
@@ -63,12 +63,12 @@ def repl(command):
 
 
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="this system has no pseudo-terminals")
-def test_a_session_at_the_repl(repl):
-    # The lesser of two clocks: a busy machine stretches one, and BLAS's threads the other.
-    repl.enter("now() = (time(), ccall(:clock, Clong, ()) / 1e6);", "\n")
-    first = "grad((x, y) -> sum((x, y)[1]), rand(10), rand(10))"
-    timed = f'start = now(); using PyJDiff; g = {first}; print("took ", minimum(now() .- start))'
-    assert float(re.search(r"took (\d\S*)", repl.enter(timed, r"took \d"))[1]) < 2
+def test_a_session_at_the_repl(repl, tmp_path):
+    repl.enter("using PyJDiff", "\n")
+    repl.enter("g = grad((x, y) -> sum((x, y)[1]), rand(10), rand(10)); 6 * 7", "42")
+    # The first gradient is quick because only the user's function has to be compiled.
+    compiled = (tmp_path / "compiled").read_text()
+    assert "Tuple{Main.var" in compiled and "Tuple{typeof(PyJDiff." not in compiled
     assert "1.0, 1.0], ZeroTangent()))" in repl.enter("g", "ZeroTangent")
 
     program = repl.enter("trace(x -> sum(sin.(x)), rand(3))", "return")

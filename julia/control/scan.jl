@@ -45,13 +45,12 @@ function with_history(p::ScanParams)
 end
 
 """
-A scan in the other direction, which redoes each step from its saved carries. It carries their
-gradients, and the running sums of the gradients of the shared operands.
+A scan in the other direction, which redoes each step from its saved carries or residuals. It carries
+their gradients, and the running sums of the gradients of the shared operands.
 """
 function scan_gradients(builder::Builder, args::Vector{Traced}, params::Vector{Any}, wanted::Mask, dy::TupleTangent)
     p = ScanParams(params)
     active = spread_over_steps(p.body, p.carries, wanted, true)
-    recording, saved = with_history(p)
     carried = filter(i -> i <= p.carries, findall(active))
     sliced = filter(i -> is_sequence(p, i), findall(active))
     summed = setdiff(findall(active), carried, sliced)
@@ -59,16 +58,24 @@ function scan_gradients(builder::Builder, args::Vector{Traced}, params::Vector{A
     state = [parts_at(builder, dy, carried, types_of(args)); Traced[zeros_like(args[i]) for i in summed]]
     row_cotangents = Traced[part(dy, i - 1) for i in seeded]
     types = IRType[types_of(state); output_types(p.body)[seeded]; input_types(p.body)]
+    body = reads_first(optimise(p.body; keep_guards=false))
     backward = subprogram(types, builder.source) do inner, inputs
         totals, rows = inputs[length(carried)+1:length(state)], inputs[length(state).+eachindex(seeded)]
         gradients = similar(args)
         gradients[active] = wanted_gradients!(
-            inner, p.body, active, [carried; seeded], [inputs[eachindex(carried)]; rows], inputs[end-length(args)+1:end])
+            inner, body, active, [carried; seeded], [inputs[eachindex(carried)]; rows], inputs[end-length(args)+1:end])
         [gradients[carried]; Traced[t .+ gradients[i] for (t, i) in zip(totals, summed)]; gradients[sliced]]
     end
-    operands = [state; row_cotangents; scan(builder, args, recording)[saved]; args[p.carries+1:end]]
-    sequences = length(seeded) + p.carries + p.sequences
-    results = scan(builder, operands, ScanParams(backward, length(state), sequences, p.steps, !p.backwards))
+    leading = length(state) + length(seeded)
+    split = split_step(backward, leading+1:length(types), p.carries)
+    recording, saved = with_history(with_body(p, with_residuals(p.body, split)))
+    recorded, residuals = scan(builder, args, recording), eachindex(output_types(split.reader))
+    operands = [state; row_cotangents; recorded[saved]; args[p.carries+1:end]; recorded[length(output_types(p.body)).+residuals]]
+    # The residuals are sequences, and take the place of the spared carries.
+    order = [1:leading; length(types) .+ residuals; leading .+ setdiff(eachindex(args), split.spared)]
+    isempty(split.spared) || (backward = with_inputs(split.rest, order))
+    sequences = length(seeded) + length(residuals) + p.carries - length(split.spared) + p.sequences
+    results = scan(builder, operands[order], ScanParams(backward, length(state), sequences, p.steps, !p.backwards))
     return spread_tangents(length(args), [carried; summed; sliced], results)
 end
 

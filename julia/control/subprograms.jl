@@ -106,8 +106,9 @@ end
 
 read_inputs(program::Program) = Bool[use > 0 for use in last_uses(program)[input_ids(program)]]
 
-"`program` with only the inputs that are `kept`. It must not read the others."
-function with_inputs(program::Program, kept::Mask)
+"`program` with only the inputs that are `kept`, in that order. It must not read the others."
+with_inputs(program::Program, kept::Mask) = with_inputs(program, findall(kept))
+function with_inputs(program::Program, kept::Ints)
     types = input_types(program)
     return subprogram(types[kept], NO_SOURCE) do builder, inputs
         given = Traced[symbolic_zero(builder, type) for type in types]

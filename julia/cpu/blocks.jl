@@ -2,7 +2,10 @@
 # are precompiled, which is what lets a new program run without waiting for the compiler.
 
 "Functions whose cost is arithmetic, not memory traffic."
-const COMPUTE_BOUND = (vector_exp, vector_expm1, vector_log, vector_log1p, vector_tanh, logaddexp, vector_sin, vector_cos)
+const COMPUTE_BOUND = (
+    vector_exp, vector_expm1, vector_log, vector_log1p, vector_tanh, logaddexp, vector_sin, vector_cos,
+    vector_power, vector_remainder, vector_log2, vector_log10, erf, erfc, vector_gammaln, vector_digamma,
+)
 
 """
 A loop of `i` over `1:count` whose iterations are independent, and whose sums may be taken in any
@@ -31,18 +34,22 @@ struct Block{F,Operands} end
     count::Int, result::Address, a::Address, b::Address, c::Address,
 ) where {F,Operands}
     f, dtypes = F.instance, Operands.parameters
-    operands = [:(load($T, $at, i)) for (T, at) in zip(dtypes, (:a, :b, :c))]
-    loop = vector_loop(:(store!(result, $f($(operands...)), i)), f in COMPUTE_BOUND ? dtypes[1] : nothing)
-    return :($loop; return nothing)
+    element = :(store!(result, $f($((:(load($T, $at, i)) for (T, at) in zip(dtypes, (:a, :b, :c)))...)), i))
+    f in COMPUTE_BOUND || return :($(vector_loop(element, nothing)); return nothing)
+    # One element, as in the scalar machine, is quicker without wide vectors.
+    return :(count == 1 ? (let i = 1; $element end) : $(vector_loop(element, dtypes[1])); return nothing)
 end
 
-function (::Block{WithinReach{F,G},Tuple{T}})(count::Int, result::Address, a::Address, ::Address, ::Address) where {F,G,T}
-    beyond, near = 0, F.instance
+function (::Block{WithinReach{F,G,R},Operands})(count::Int, result::Address, a::Address, b::Address, c::Address) where {F,G,R,Operands}
+    beyond = 0
+    @inline operands(i::Int) = fieldcount(Operands) == 1 ? (load(fieldtype(Operands, 1), a, i),) :
+                               (load(fieldtype(Operands, 1), a, i), load(fieldtype(Operands, 2), b, i))
+    fieldtype(Operands, 1) <: Integer && return Block{G,Operands}()(count, result, a, b, c)
     @simd for i in 1:count
-        beyond += !is_within_reach(load(T, a, i))
+        beyond += !R.instance(operands(i)...)
     end
-    beyond == 0 && return Block{F,Tuple{T}}()(count, result, a, a, a)
-    foreach(i -> store!(result, WithinReach(near, G.instance)(load(T, a, i)), i), 1:count)
+    beyond == 0 && return Block{F,Operands}()(count, result, a, b, c)
+    foreach(i -> store!(result, WithinReach(F.instance, G.instance, R.instance)(operands(i)...), i), 1:count)
 end
 
 "The function that computes one element of `op` with a result of `dtype`, from these `operands`."

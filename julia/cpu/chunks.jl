@@ -17,6 +17,8 @@ mutable struct RunChunks <: Function
     "The inputs and then the outputs of the first chunk, and how far each moves from one chunk to the next."
     const views::Vector{View}
     const advances::Ints
+    "The positions of the views that have a row for each thread."
+    const private::Ints
     const totals::Vector{ChunkTotal}
     "A row for each thread."
     const arenas::View
@@ -39,7 +41,7 @@ function ((; chunks, thread, bases)::ChunkShare)(scratch::Address)
         for (i, view) in enumerate(views)
             table[CONSTANTS+i] = address(bases, view) + chunk * advances[i]
         end
-        foreach(total -> table[CONSTANTS+total.output] = own(views[total.output]), chunks.totals)
+        foreach(i -> table[CONSTANTS+i] = own(views[i]), chunks.private)
         run_steps(chunk == count - 1 ? chunks.last : chunks.body, table, scratch)
         for (; output, code, count, totals) in chunks.totals
             part = Tile(table[CONSTANTS+output], 0, item_size(views[output].dtype))
@@ -78,7 +80,8 @@ chunk_shape(shape::Ints, axis::Int, units::Int, chunk::Int) = axis < 0 ? shape :
 
 """
 The program for `chunk` units of a region, and for each of its inputs the statement and the axis that
-it is cut from. It returns the `escaping` members, with their cut axis first.
+it is cut from. It returns the `escaping` members, with their cut axis first. A `scatter_add`
+adds into an input of its own, whose origin is that statement and `PARTIAL`.
 """
 function chunk_program(program::Program, (; members, cuts, units)::Region, chunk::Int, escaping::Ints)
     statements, builder, origins = program.statements, Builder(), Tuple{Int,Int}[]
@@ -94,7 +97,13 @@ function chunk_program(program::Program, (; members, cuts, units)::Region, chunk
     for (position, cut) in zip(members, cuts)
         (; op, args, params, type, source) = statements[position]
         builder.source = source
-        operands = Traced[get!(() -> from_outside(id, axis), values, (id, axis)) for (id, axis) in zip(args, cut.operands)]
+        parts = collect(zip(args, cut.operands))
+        op === :scatter_add && (parts[1] = (position, PARTIAL))
+        operands = Traced[get!(() -> from_outside(part...), values, part) for part in parts]
+        if op === :gather || op === :scatter_add
+            count = length(index_ids(statements[position]))
+            operands = [operands[1]; make_tuple(builder, operands[2:count+1]); operands[count+2:end]]
+        end
         if op in (:reshape, :broadcast_to, :slice)  # their last parameter is their shape
             params = Any[params[1:end-1]..., chunk_shape((type::ArrayType).shape, cut.result, units, chunk)]
         end
@@ -111,26 +120,63 @@ end
 "An array with a row of `count` elements for each thread, in cache lines of its own."
 thread_rows(dtype::DataType, threads::Int, count::Int) = new_array(dtype, [threads, round_up(max(count, 1), 2 * CACHE_LINE ÷ min(item_size(dtype), 8))])
 
+rows_of_shape(rows::View, shape::Ints) = restride(rows, [rows.shape[1]; shape], [rows.strides[1]; dense_strides(shape, rows.dtype)])
+
+"The array that the chunks of a region take an input from."
+function chunk_source(lowering::Lowering, members::UnitRange{Int}, id::Int, axis::Int, threads::Int)
+    if axis == PARTIAL
+        (; dtype, shape) = type_at(lowering, id)
+        rows = thread_rows(dtype, threads, prod(shape))
+        rows.buffer.initial = constant(lowering, zero(dtype))
+        return rows_of_shape(rows, shape)
+    end
+    x = in_memory(lowering, id)::View
+    for statement in view(lowering.program.statements, members)
+        axis == WHOLE && statement.op === :gather && statement.args[1] == id || continue
+        x = fit_for_picking(lowering, x, length(index_ids(statement)), prod((statement.type::ArrayType).shape))
+    end
+    return x
+end
+
+function add_rows!(lowering::Lowering, total::View, rows::View)
+    for row in 0:rows.shape[1]-1
+        assign!(lowering, :copy, [restride(rows, total.shape, rows.strides[2:end], row * rows.strides[1])], total, :add)
+    end
+    return total
+end
+
 function lower_region!(lowering::Lowering, region::Region)
     (; members, cuts, units, chunk), (; program, last_use) = region, lowering
-    count, escaping = cld(units, chunk), filter(position -> last_use[position] > members.stop, members)
+    statements, count = program.statements, cld(units, chunk)
+    scatters = filter(position -> statements[position].op === :scatter_add, members)
+    escaping = filter(position -> last_use[position] > members.stop || position in scatters, members)
     threads, lowering.position = min(lowering.threads, count), members.stop
     body, origins = chunk_program(program, region, chunk, escaping)
-    views, advances = View[in_memory(lowering, id) for (id, _) in origins], Int[]
+    views, advances = View[chunk_source(lowering, members, id, axis, threads) for (id, axis) in origins], Int[]
     advance(view::View, axis::Int) = axis < 0 ? 0 : view.strides[axis+1] * (view.shape[axis+1] ÷ units * chunk)
     append!(advances, Int[advance(view, axis) for (view, (_, axis)) in zip(views, origins)])
-    reads, strides, totals, finishes = copy(views), Ints[view.strides for view in views], ChunkTotal[], Function[]
+    private, carries = findall(origin -> origin[2] == PARTIAL, origins), Carries()
+    strides = Ints[view.strides[(i in private ? 2 : 1):end] for (i, view) in enumerate(views)]
+    reads, totals, finishes = copy(views), ChunkTotal[], Function[]
+    targets = View[in_memory(lowering, statements[position].args[1]) for position in scatters]
     for position in escaping
-        (; op, type), axis = program.statements[position], cuts[position-members.start+1].result
+        (; op, type), axis = statements[position], cuts[position-members.start+1].result
         (; dtype, shape) = type::ArrayType
-        if axis == PARTIAL
+        if op === :scatter_add
+            input, target = findfirst(==((position, PARTIAL)), origins)::Int, targets[findfirst(==(position), scatters)]
+            push!(views, views[input])
+            push!(advances, 0)
+            push!(carries, input => length(views) - length(reads))
+            push!(finishes, () -> add_rows!(lowering, writable(lowering, target, targets), views[input]))
+        elseif axis == PARTIAL
             combine, size = get(REDUCTIONS, op, :add), prod(shape)
             rows = thread_rows(combine === :add ? sum_dtype(dtype) : dtype, threads, size)
             rows.buffer.initial = constant(lowering, NEUTRALS[combine](rows.dtype))
             push!(views, thread_rows(dtype, threads, size))
             push!(advances, 0)
+            push!(private, length(views))
             push!(totals, ChunkTotal(length(views), transfer_code(combine, rows.dtype, dtype), size, rows))
-            used = restride(rows, [threads; shape], [rows.strides[1]; dense_strides(shape, rows.dtype)])
+            used = rows_of_shape(rows, shape)
             push!(finishes, () -> cast_view(lowering, reduce!(lowering, combine, :copy, [used], [0]), dtype))
         else
             result = ordered_array(dtype, shape, chunked_order(shape, axis) .+ 1)
@@ -139,10 +185,11 @@ function lower_region!(lowering::Lowering, region::Region)
             push!(finishes, () -> result)
         end
     end
-    plan, rest = Plan(body, strides, 1), units - (count - 1) * chunk
-    last = rest == chunk ? plan : Plan(chunk_program(program, region, rest, escaping)[1], strides, 1)
+    plan, rest = Plan(body, strides, 1, carries), units - (count - 1) * chunk
+    last = rest == chunk ? plan : Plan(chunk_program(program, region, rest, escaping)[1], strides, 1, carries)
+    plan.in_place == last.in_place == carries || error("a chunk does not add in place")
     arenas = thread_rows(UInt8, threads, max(plan.arena_bytes, last.arena_bytes))
     writes = View[views[length(reads)+1:end]; View[total.totals for total in totals]; arenas]
-    push!(lowering.steps, Control(RunChunks(plan, last, count, views, advances, totals, arenas, false), reads, writes))
+    push!(lowering.steps, Control(RunChunks(plan, last, count, views, advances, private, totals, arenas, false), reads, writes))
     foreach((position, finish) -> bind!(lowering, position, finish()), escaping, finishes)
 end

@@ -1,5 +1,6 @@
 # Control flow. Each program inside a statement gets a plan of its own, which runs in a piece of
-# the enclosing plan's arena. A loop's carries alternate between two sets of buffers.
+# the enclosing plan's arena. A loop's carries alternate between two sets of buffers, but for those
+# that its body updates in place: they are their own spares.
 
 "A plan inside another, and the views that its inputs and then its outputs start at."
 struct InnerPlan
@@ -9,10 +10,18 @@ struct InnerPlan
     inputs::Int
 end
 
-function InnerPlan(program::Program, inputs::Vector{View}, outputs::Vector{View})
-    plan = Plan(program, Ints[view.strides for view in inputs])
-    return InnerPlan(plan, new_array(UInt8, [plan.arena_bytes]), [inputs; outputs], length(inputs))
+function InnerPlan(program::Program, inputs::Vector{View}, outputs::Vector{View}, carries::Int=0, skipped::Int=0)
+    plan = Plan(program, Ints[view.strides for view in inputs], THREADS[], Carries([skipped + i => i for i in 1:carries]))
+    views = [inputs; outputs]
+    foreach(((input, output),) -> views[length(inputs)+output] = inputs[input], plan.in_place)
+    return InnerPlan(plan, new_array(UInt8, [plan.arena_bytes]), views, length(inputs))
 end
+
+outputs_of(inner::InnerPlan) = inner.views[inner.inputs+1:end]
+
+"The `operands` at `positions`, in memory that a loop may overwrite."
+carries_from(lowering::Lowering, operands::Vector{View}, positions::UnitRange{Int}) =
+    View[writable(lowering, x, operands) for x in operands[positions]]
 
 function inner_bases(inner::InnerPlan, bases::Vector{Address})
     return Address[address(bases, inner.arena); C_NULL; Address[address(bases, view) for view in inner.views]]
@@ -59,17 +68,18 @@ end
 
 lowers_control(:scan) do lowering, type, operands, params
     p = ScanParams(params)
-    starts = View[copy_of(lowering, x) for x in operands[1:p.carries]]
-    spares, stacked = arrays_like(starts), arrays_of(type)[p.carries+1:end]
+    starts = carries_from(lowering, operands, 1:p.carries)
+    stacked = arrays_of(type)[p.carries+1:end]
     inputs = [starts; operands[p.carries+1:end]]
-    views = [inputs; spares; stacked]
+    views = [inputs; arrays_like(starts); stacked]
     advances = zeros(Int, length(views))
     for i in [p.carries+1:p.carries+p.sequences; length(inputs)+p.carries+1:length(views)]
         (; shape, strides) = views[i]
         advances[i] = p.backwards ? -strides[1] : strides[1]
         views[i] = restride(views[i], shape[2:end], strides[2:end], p.backwards ? (p.steps - 1) * strides[1] : 0)
     end
-    body = InnerPlan(p.body, views[eachindex(inputs)], views[length(inputs)+1:end])
+    body = InnerPlan(p.body, views[eachindex(inputs)], views[length(inputs)+1:end], p.carries)
+    spares = outputs_of(body)[1:p.carries]
     control!(lowering, RunScan(body, p.carries, p.steps, advances), [body], inputs, [starts; spares; stacked])
     Any[iseven(p.steps) ? starts : spares; stacked]
 end
@@ -122,58 +132,78 @@ function (loop::RunWhile)(bases::Vector{Address}, scratch::Address)
     return_carries(table, body, bases, carries)
 end
 
-"A loop on copies of its carries, and the buffers that it writes."
-function plan_while(lowering::Lowering, operands::Vector{View}, test::Program, body::Program)
-    carries = carry_count(body)
-    starts = View[copy_of(lowering, x) for x in operands[1:carries]]
-    inputs, spares, verdict = [starts; operands[carries+1:end]], arrays_like(starts), new_array(Bool, Int[])
-    return RunWhile(InnerPlan(test, inputs, [verdict]), InnerPlan(body, inputs, spares), carries), [starts; spares; verdict]
+"A loop from the carries `starts`, and the buffers that it writes. Its body may have further outputs."
+function plan_while(starts::Vector{View}, shared::Vector{View}, test::Program, body::Program)
+    inputs, verdict = [starts; shared], new_array(Bool, Int[])
+    step = InnerPlan(body, inputs, arrays_of(body.output_type::TupleType), length(starts))
+    return RunWhile(InnerPlan(test, inputs, [verdict]), step, length(starts)), [starts; outputs_of(step); verdict]
 end
 
 lowers_control(:while_loop) do lowering, _, operands, params
-    loop, writes = plan_while(lowering, operands, params[1], params[2])
+    starts = carries_from(lowering, operands, 1:carry_count(params[2]))
+    loop, writes = plan_while(starts, operands[length(starts)+1:end], params[1], params[2])
     control!(lowering, loop, [loop.test, loop.body], loop.body.views[eachindex(operands)], writes)
-    Any[writes[1:loop.carries]...]
+    Any[starts...]
+end
+
+"An array that each step leaves on the stack, by its positions among the views of the two bodies."
+struct Saved
+    forward::Int
+    backward::Int
+    offset::Int
+    bytes::Int
 end
 
 struct RunWhilePullback <: Function
     forward::RunWhile
     backward::InnerPlan
+    cotangents::Int
+    "What is saved before a step, and after it."
+    carries::Vector{Saved}
+    residuals::Vector{Saved}
+    frame_bytes::Int
 end
 
-function ((; forward, backward)::RunWhilePullback)(bases::Vector{Address}, scratch::Address)
-    (; test, body, carries) = forward
+function ((; forward, backward, cotangents, carries, residuals, frame_bytes)::RunWhilePullback)(bases::Vector{Address}, scratch::Address)
+    (; test, body), stack, steps = forward, UInt8[], 0
     test_table, table = inner_bases(test, bases), inner_bases(body, bases)
-    sizes = Int[byte_count(view) for view in body.views[1:carries]]
-    stack, steps, top = UInt8[], 0, 0
-    while goes_on(forward, test_table, table, scratch)
-        for (i, size) in enumerate(sizes)
-            top + size <= length(stack) || resize!(stack, 2 * (top + size))
-            GC.@preserve stack unsafe_copyto!(pointer(stack) + top, table[CONSTANTS+i], size)
-            top += (size + 15) & ~15
-        end
+    save(arrays::Vector{Saved}, frame::Address) = foreach(x -> unsafe_copyto!(frame + x.offset, table[CONSTANTS+x.forward], x.bytes), arrays)
+    GC.@preserve stack while goes_on(forward, test_table, table, scratch)
+        (steps + 1) * frame_bytes <= length(stack) || resize!(stack, 2 * (steps + 1) * frame_bytes)
+        save(carries, pointer(stack) + steps * frame_bytes)
         run_steps(body.plan, table, scratch)
-        swap_carries!(table, body, carries)
+        save(residuals, pointer(stack) + steps * frame_bytes)
+        swap_carries!(table, body, forward.carries)
         steps += 1
     end
-    table, cotangents = inner_bases(backward, bases), backward.inputs - body.inputs
-    GC.@preserve stack for _ in 1:steps
-        for i in reverse(eachindex(sizes))
-            table[CONSTANTS+i] = pointer(stack) + (top -= (sizes[i] + 15) & ~15)
+    back_table = inner_bases(backward, bases)
+    GC.@preserve stack for step in steps-1:-1:0
+        for arrays in (carries, residuals), x in arrays
+            back_table[CONSTANTS+x.backward] = pointer(stack) + step * frame_bytes + x.offset
         end
-        run_steps(backward.plan, table, scratch)
-        swap_carries!(table, backward, cotangents, body.inputs)
+        run_steps(backward.plan, back_table, scratch)
+        swap_carries!(back_table, backward, cotangents, body.inputs)
     end
-    return_carries(table, backward, bases, cotangents, body.inputs)
+    return_carries(back_table, backward, bases, cotangents, body.inputs)
 end
 
 lowers_control(:while_pullback) do lowering, _, operands, params
-    count = length(operands) - length(params[4]::Ints)
-    forward, writes = plan_while(lowering, operands[1:count], params[1], params[2])
-    cotangents = View[copy_of(lowering, x) for x in operands[count+1:end]]
-    inputs, spares = [forward.body.views[1:count]; cotangents], arrays_like(cotangents)
-    backward = InnerPlan(params[3], inputs, spares)
-    plans = [forward.test, forward.body, backward]
-    control!(lowering, RunWhilePullback(forward, backward), plans, inputs, [writes; cotangents; spares])
+    count, carries = length(operands) - length(params[4]::Ints), carry_count(params[2])
+    split = split_step(params[3], 1:count, carries)
+    starts, cotangents = carries_from(lowering, operands, 1:carries), carries_from(lowering, operands, count+1:length(operands))
+    forward, writes = plan_while(starts, operands[carries+1:count], params[1], with_residuals(params[2], split))
+    residuals = outputs_of(forward.body)[carries+1:end]
+    inputs = [forward.body.views[1:count]; cotangents]
+    backward = InnerPlan(split.rest, [inputs; residuals], arrays_like(cotangents), length(cotangents), count)
+    top = Ref(0)
+    function saved(from::Int, to::Int)
+        offset, bytes = top[], byte_count(backward.views[to])
+        top[] += round_up(bytes, 16)
+        return Saved(from, to, offset, bytes)
+    end
+    before = Saved[saved(i, i) for i in setdiff(1:carries, split.spared)]
+    after = Saved[saved(count + carries + i, length(inputs) + i) for i in eachindex(residuals)]
+    run = RunWhilePullback(forward, backward, length(cotangents), before, after, top[])
+    control!(lowering, run, [forward.test, forward.body, backward], inputs, [writes; cotangents; outputs_of(backward)])
     Any[cotangents...]
 end

@@ -34,8 +34,29 @@ end
 
 zeros_view(lowering::Lowering, dtype::DataType, shape::Ints) = broadcast_view(constant(lowering, zero(dtype)), shape)
 
+"""
+Whether a convolution slides one filter along long signals of one channel, a sample at a time. A
+contraction would be mostly padding; it is a product of a vector and the matrix of windows instead.
+"""
+is_plain_filter(kernels::Ints, features::Ints, stride::Ints, dilation::Ints) =
+    stride == dilation == [1] && kernels[end-2] == kernels[end-1] == 1 && last(features) >= LONG_SIGNAL
+
+const LONG_SIGNAL = 128
+
+"For each signal, the sums of `weights` times the samples of `x` from each of `count` positions on."
+function sliding_sums!(lowering::Lowering, x::View, weights::View, count::Int, chain::Bool)
+    x, weights, batch = dense(lowering, x), dense(lowering, weights), x.shape[1:end-2]
+    patches = restride(x, [batch; last(weights.shape); count], [x.strides[1:end-2]; fill(item_size(x.dtype), 2)])
+    rows = restride(weights, weights.shape, dense_strides(weights.shape, x.dtype))
+    factors = View[broadcast_view(rows, [batch; 1; last(weights.shape)]), patches]
+    return call!(lowering, chain ? chain_multiply_matrices : multiply_matrices, x.dtype, factors, new_array(x.dtype, [batch; 1; count]))
+end
+
 lowers(:convolve) do lowering, type, x::View, w::View, stride::Ints, padding::Ints, dilation::Ints, chain::Bool
     (0 in type.shape || 0 in w.shape) && return zeros_view(lowering, type.dtype, type.shape)
+    if is_plain_filter(w.shape, type.shape, stride, dilation)
+        return sliding_sums!(lowering, with_margins(lowering, x, padding, padding), w, last(type.shape), chain)
+    end
     (; groups, members, channels, positions, taps), y = ConvolutionAxes(type, stride), new_array(type.dtype, type.shape)
     patches = windows(with_margins(lowering, x, padding, padding), zero(stride), y.shape[positions], stride, w.shape[positions], dilation)
     contract!(lowering,
@@ -47,6 +68,10 @@ end
 
 lowers(:convolve_to_kernels) do lowering, type, x::View, u::View, stride::Ints, padding::Ints, dilation::Ints, sizes::Ints
     (0 in type.shape || 0 in u.shape) && return zeros_view(lowering, type.dtype, type.shape)
+    if is_plain_filter(type.shape, u.shape, stride, dilation)
+        each = sliding_sums!(lowering, with_margins(lowering, x, padding, padding), u, only(sizes), true)
+        return reshape_view(dense(lowering, reduce!(lowering, :add, :copy, [each], [length(each.shape) - 3])), type.shape)
+    end
     (; groups, members, channels, positions, taps), w = ConvolutionAxes(type, stride), new_array(type.dtype, type.shape)
     patches = windows(with_margins(lowering, x, padding, padding), zero(stride), u.shape[positions], stride, sizes, dilation)
     # The windows are on the left, so that it is the smaller array that is packed across its grain.
@@ -60,6 +85,11 @@ end
 # Positions that are a whole stride apart are reached by the same taps, and make one contraction.
 lowers(:convolve_to_images) do lowering, type, u::View, w::View, stride::Ints, padding::Ints, dilation::Ints, sizes::Ints
     (0 in type.shape || 0 in u.shape) && return zeros_view(lowering, type.dtype, type.shape)
+    if is_plain_filter(w.shape, u.shape, stride, dilation) && only(padding) < last(w.shape)
+        margin, flipped = [last(w.shape) - 1 - only(padding)], [w.strides[1:end-1]; -last(w.strides)]
+        reversed = restride(w, w.shape, flipped, (last(w.shape) - 1) * last(w.strides))
+        return sliding_sums!(lowering, with_margins(lowering, u, margin, margin), reversed, only(sizes), true)
+    end
     (; groups, members, channels, positions, taps), x = ConvolutionAxes(type, stride), new_array(type.dtype, type.shape)
     kernel, phases, leading = w.shape[positions], min.(stride, sizes), 1:only(channels)
     tap_step, before, after = zero(stride), zero(stride), zero(stride)

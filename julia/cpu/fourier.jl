@@ -1,52 +1,33 @@
-"Rows are transformed together up to about this many elements, which stay in the cache."
-const FOURIER_ELEMENTS = 8192
-const MAX_LANES = 16
+const MAX_FOURIER_ALGORITHMS = 16
+const FOURIER_ALGORITHMS = Dict{Tuple{Int,Bool},FourierAlgorithm}()
 
-"The tables and working memory for one length. Plans run one at a time, so they can share it."
-struct FourierPlan
-    algorithm::Union{MixedRadix,Bluestein}
-    lanes::Int
-    signal::Signal
-    spare::Signal
+"Plans share the tables for one length."
+function shared_algorithm(n::Int, is_many::Bool)
+    haskey(FOURIER_ALGORITHMS, (n, is_many)) || length(FOURIER_ALGORITHMS) < MAX_FOURIER_ALGORITHMS || empty!(FOURIER_ALGORITHMS)
+    return get!(() -> fourier_algorithm(n, is_many), FOURIER_ALGORITHMS, (n, is_many))
 end
 
-function FourierPlan(n::Int)
-    algorithm = fourier_algorithm(n)
-    lanes = clamp(FOURIER_ELEMENTS ÷ working_length(algorithm), 1, MAX_LANES)
-    memory() = zeros(ComplexF64, lanes * working_length(algorithm))
-    return FourierPlan(algorithm, lanes, memory(), memory())
-end
-
-const MAX_FOURIER_PLANS = 16
-const FOURIER_PLANS = Dict{Int,FourierPlan}()
-
-function fourier_plan(n::Int)
-    haskey(FOURIER_PLANS, n) || length(FOURIER_PLANS) < MAX_FOURIER_PLANS || empty!(FOURIER_PLANS)
-    return get!(() -> FourierPlan(n), FOURIER_PLANS, n)
-end
-
-"A routine that transforms each row of its input, whatever its strides."
+"""
+A routine that transforms each row of its first input, whatever its strides. The second is working
+memory, with a row for each thread that takes rows of its own.
+"""
 struct TransformRows <: Function
-    plan::FourierPlan
-    is_inverse::Bool
+    algorithm::FourierAlgorithm
+    sign::Float64
+    threads_per_row::Int
 end
 
-function ((; plan, is_inverse)::TransformRows)(routine::Routine, bases::Vector{Address}, ::Type{T}) where {T}
-    x = only(routine.inputs)
-    n, stride = last(x.shape), last(x.strides)
-    rows, from, to = element_count(x) ÷ n, address(bases, x), address(bases, routine.output::View)
-    oriented(z::Complex) = is_inverse ? conj(z) : z
-    for before in 0:plan.lanes:rows-1
-        lanes = min(plan.lanes, rows - before)
-        for lane in 1:lanes
-            row = from + offset_of(before + lane - 1, x.shape, x.strides, length(x.shape) - 1)
-            for k in 0:n-1
-                plan.signal[k*lanes+lane] = oriented(load(T, row + k * stride))
-            end
-        end
-        result, _ = transform!(plan.algorithm, plan.signal, plan.spare, lanes)
-        for lane in 1:lanes, k in 0:n-1
-            store!(to, T(oriented(result[k*lanes+lane])), (before + lane - 1) * n + k + 1)
+function ((; algorithm, sign, threads_per_row)::TransformRows)(routine::Routine, bases::Vector{Address}, ::Type{T}) where {T}
+    x, memory = routine.inputs
+    n, threads, step = last(x.shape), memory.shape[1], sequences_at_once(algorithm)::Int
+    rows, source, target = element_count(x) ÷ n, address(bases, x), address(bases, routine.output::View)
+    groups = cld(rows, step)
+    share_out(threads) do part
+        for group in groups*part÷threads:groups*(part+1)÷threads-1
+            check_interrupt()
+            from = Sequences{T}(i -> source + offset_of(i, x.shape, x.strides, length(x.shape) - 1), group * step, rows, last(x.strides))
+            to = Sequences{T}(i -> target + i * n * sizeof(T), group * step, rows, sizeof(T))
+            transform!(algorithm, to, from, sign, address(bases, memory) + part * memory.strides[1], threads_per_row)
         end
     end
 end
@@ -54,5 +35,11 @@ end
 lowers(:fft) do lowering, type, z, sign
     result = new_array(type.dtype, type.shape)
     0 in type.shape && return result
-    call!(lowering, TransformRows(fourier_plan(last(type.shape)), sign > 0), type.dtype, View[z], result)
+    n, rows = last(type.shape), prod(type.shape[1:end-1])
+    algorithm = shared_algorithm(n, 2 * rows >= SIGNAL_LANES)
+    threads = clamp(n * rows ÷ (ELEMENTS_PER_THREAD[] ÷ 2 + 1), 1, lowering.threads)
+    groups = cld(rows, sequences_at_once(algorithm))
+    threads_per_row = groups < 4 * threads && groups % threads != 0 && sequences_at_once(algorithm) == 1 ? threads : 1
+    memory = thread_rows(UInt8, min(threads ÷ threads_per_row, groups), working_bytes(algorithm, threads_per_row))
+    call!(lowering, TransformRows(algorithm, -sign, threads_per_row), type.dtype, View[z, memory], result)
 end

@@ -1,6 +1,6 @@
 # Linear algebra through LAPACK. As in NumPy, each matrix is copied to column-major double precision
 # whatever its dtype, and goes to the same algorithm, so that pivots and signs are chosen in the same way.
-# `small_factors.jl` and `triangular.jl` take over where LAPACK would be slower.
+# `small_matrices.jl` and `triangular.jl` take over where LAPACK would be slower.
 
 """
 A routine that calls `compute(matrices, option)` on copies of each matrix of its inputs. That returns
@@ -9,15 +9,29 @@ an array for each of `results`, which are parts of the routine's output, or `not
 struct EachMatrix <: Function
     compute::Function
     option::Int
+    "The primitive, if its matrices are small; `compute` then takes only those that are in doubt."
+    small::Union{Nothing,Symbol}
     "Each has the shape `[matrices, rows, columns]`."
     results::Vector{View}
 end
 
 function (each::EachMatrix)(routine::Routine, bases::Vector{Address}, ::Type{T}) where {T}
+    (; small, option, results), count = each, first(each.results).shape[1]
+    T <: Float && small !== nothing || return by_lapack(each, routine, bases, T, 0:count-1)
+    groups, threads = cld(count, lane_count(Float64)), threads_for(4 * sum(element_count, routine.inputs), ELEMENTS_PER_THREAD[])
+    start(part::Int) = min(count, groups * part ÷ threads * lane_count(Float64))
+    share_out(part -> small_matrices!(T, small, option, routine.inputs, results, bases, start(part):start(part + 1)-1), threads)
+    firsts, spacing = address(bases, results[1]), results[1].strides[1]
+    for index in 0:count-1
+        isnan(load(T, firsts + index * spacing)) && by_lapack(each, routine, bases, T, index:index)
+    end
+end
+
+@noinline function by_lapack(each::EachMatrix, routine::Routine, bases::Vector{Address}, ::Type{T}, indices::UnitRange{Int}) where {T}
     matrix(view::View, index::Int) = MatrixAt{T}(view, address(bases, view), index)
     Wide = promote_type(T, Float64)
     copies = Matrix{Wide}[Matrix{Wide}(undef, x.shape[end-1], x.shape[end]) for x in routine.inputs]
-    for index in 0:first(each.results).shape[1]-1
+    for index in indices
         check_interrupt()
         for (copy, x) in zip(copies, routine.inputs)
             read_matrix!(copy, matrix(x, index))
@@ -52,14 +66,15 @@ end
 
 triangle_flag(triangle::Int) = triangle == LOWER ? 'L' : 'U'
 column_of(::Type{T}, values::Vector) where {T} = T[value for value in values, _ in 1:1]
+factor_lu!(a::Matrix) = LAPACK.getrf!(a; check=false)[2]
 has_zero_pivot(a::Matrix) = any(i -> a[i, i] == 0, axes(a, 1))
 
 function solve_system((a, b)::Vector{Matrix{T}}, structure::Int) where {T}
     if structure == GENERAL
         pivots = factor_lu!(a)
-        return has_zero_pivot(a) ? nothing : [solve_factored!(a, pivots, b)]
+        return has_zero_pivot(a) ? nothing : [LAPACK.getrs!('N', a, pivots, b)]
     end
-    return has_zero_pivot(a) ? nothing : [solve_triangle!(a, b, structure)]
+    return has_zero_pivot(a) ? nothing : [BLAS.trsm!('L', triangle_flag(structure), 'N', 'N', one(T), a, b)]
 end
 
 function chain_solve_system(matrices::Vector{Matrix{T}}, structure::Int) where {T}
@@ -188,7 +203,8 @@ function lower_each_matrix(lowering::Lowering, compute::Function, type::IRType, 
         push!(results, restride(whole, stacked, dense_strides(stacked, dtype), offset))
         offset += prod(t.shape) * item_size(dtype)
     end
-    offset == 0 || call!(lowering, EachMatrix(compute, option, results), dtype, inputs, whole)
+    small = are_small_matrices(current(lowering).op, inputs) ? current(lowering).op : nothing
+    offset == 0 || call!(lowering, EachMatrix(compute, option, small, results), dtype, inputs, whole)
     values = Any[cast_view(lowering, parts[i], types[i].dtype) for i in eachindex(types)]
     return type isa TupleType ? values : only(values)
 end

@@ -89,28 +89,7 @@ for (op, combine) in (:set_slice => :set, :add_slice => :add)
     end
 end
 
-# Indexing
-
-"`x` with the rows that `indices` pick laid out densely, and the byte offset of each row."
-function locate(lowering::Lowering, x::View, indices::Vector{Any})
-    is_dense(x, length(indices) + 1) || (x = copy_of(lowering, x))
-    arrays = View[dense(lowering, index) for index in tuple_views(lowering, indices, 2)]
-    offsets = new_array(Int64, first(arrays).shape)
-    return x, call!(lowering, locate_indices, Int64, pushfirst!(arrays, x), offsets)
-end
-
-lowers(:gather) do lowering, type, x, indices
-    x, offsets = locate(lowering, x, indices)
-    call!(lowering, gather_rows, x.dtype, [x, offsets], new_array(type.dtype, type.shape))
-end
-
-for (op, func) in (:scatter => scatter_rows, :scatter_add => scatter_add_rows)
-    lowers(op) do lowering, _, x, indices, v
-        v = dense(lowering, apart_from(lowering, v, x))
-        result, offsets = locate(lowering, writable(lowering, x), indices)
-        call!(lowering, func, x.dtype, [offsets, v], result)
-    end
-end
+# Positions
 
 lowers(:iota) do lowering, type, _
     call!(lowering, count_up, Int64, View[], new_array(Int64, type.shape))

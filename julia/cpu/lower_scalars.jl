@@ -64,7 +64,7 @@ function load_elements!(lowering::Lowering, view::View)
     if view.buffer.base == CONSTANTS  # a view of one constant
         return fill(constant_register!(code, lowering.constants[view.offset÷8+1]), count)
     end
-    block = view.buffer.base == ARENA ? open_block!(lowering) : 1  # an input never changes
+    block = view.buffer.base == ARENA || view.buffer.is_overwritten ? open_block!(lowering) : 1
     position, operation = touch!(code.blocks[block], view, false), LOAD + size_class(view.dtype)
     return Register[instruct!(code, block, operation, position, halves(element_offset(view, i))...) for i in 1:count]
 end
@@ -109,6 +109,7 @@ function lower_to_scalars(lowering::Lowering, statement::Statement)::Value
     (; op, args, params, type), values = statement, lowering.values
     op === :guard && return scalar_guard!(lowering, statement)
     (op === :set_slice || op === :add_slice) && return scalar_update!(lowering, statement)
+    is_indexing(statement) && return scalar_indexing!(lowering, statement)
     type isa ArrayType && is_small(type) && !isempty(args) || return nothing
     x = values[args[1]]
     registers = if op === :slice

@@ -31,6 +31,12 @@ const Step = Union{Loop,Routine,Control,ScalarBlock}
 "The value of a statement: an array, a vector of values for a tuple, or `nothing` for a zero."
 const Value = Union{View,Scalars,Vector{Any},Nothing}
 
+"""
+Pairs of an input array and the output that is its next value, by their positions. Such an input is
+dense, shares no memory with another, and may be overwritten.
+"""
+const Carries = Vector{Pair{Int,Int}}
+
 mutable struct Lowering
     const program::Program
     const last_use::Ints
@@ -40,13 +46,18 @@ mutable struct Lowering
     const code::ScalarCode
     "How many threads the plan may use."
     const threads::Int
+    "By size, buffers whose contents last only from one statement to the next."
+    const scribbles::Dict{Int,Buffer}
+    "The carries that are updated where they lie."
+    const in_place::Carries
     position::Int
 end
 
 function Lowering(program::Program, threads::Int)
     count = length(program.statements)
     code = ScalarCode(count)
-    return Lowering(program, last_uses(program), Vector{Value}(nothing, count), Step[only(code.blocks)], UInt64[], code, threads, 0)
+    values, steps = Vector{Value}(nothing, count), Step[only(code.blocks)]
+    return Lowering(program, last_uses(program), values, steps, UInt64[], code, threads, Dict{Int,Buffer}(), Carries(), 0)
 end
 
 current(lowering::Lowering) = lowering.program.statements[lowering.position]
@@ -55,14 +66,17 @@ current(lowering::Lowering) = lowering.program.statements[lowering.position]
 const LOWERINGS = Dict{Symbol,Function}()
 
 "Lower a program whose input arrays have the given `strides`."
-function lower(program::Program, strides::Vector{Ints}, threads::Int)
+function lower(program::Program, strides::Vector{Ints}, threads::Int, carries::Carries)
+    program = with_flat_indices(isempty(carries) ? program : reads_first(program))
     program, regions = find_regions(with_recomputation(program), threads)
     lowering = Lowering(program, threads)
     inputs_seen = 0
     input_value(type::TupleType) = Any[input_value(element) for element in type.elements]
     function input_value(type::ArrayType)
         inputs_seen += 1
-        return View(Buffer(; base=CONSTANTS + inputs_seen), type.dtype, 0, type.shape, strides[inputs_seen])
+        is_carry = any(pair -> pair.first == inputs_seen, carries)
+        buffer = Buffer(; base=CONSTANTS + inputs_seen, is_carry, bytes=is_carry ? prod(type.shape) * item_size(type.dtype) : 0)
+        return View(buffer, type.dtype, 0, type.shape, strides[inputs_seen])
     end
     while (lowering.position += 1) <= length(program.statements)
         check_interrupt()
@@ -73,7 +87,7 @@ function lower(program::Program, strides::Vector{Ints}, threads::Int)
             bind!(lowering, lowering.position, statement.op === :input ? input_value(statement.type) : lower_statement(lowering, statement))
         end
     end
-    deliver!(lowering, in_memory(lowering, program.output), CONSTANTS + length(strides))
+    deliver!(lowering, in_memory(lowering, program.output), CONSTANTS + length(strides), carries)
     close_blocks!(lowering)
     return lowering
 end
@@ -104,12 +118,16 @@ each_view(f, view::View) = (f(view); nothing)
 each_view(f, values::Vector{Any}) = foreach(value -> each_view(f, value), values)
 each_view(f, ::Union{Nothing,Scalars}) = nothing
 
-"Put the output's arrays into the caller's memory, at the bases after `base`."
-function deliver!(lowering::Lowering, output::Value, base::Int)
-    each_view(output) do view
-        whole = view.buffer.base == ARENA && is_dense(view) &&
-                view.buffer.bytes == element_count(view) * item_size(view.dtype)
-        (whole ? view : copy_of(lowering, view)).buffer.base = (base += 1)
+fills_buffer(view::View) = is_dense(view) && view.buffer.bytes == byte_count(view)
+
+"Put the output's arrays into the caller's memory, at the bases after `base`, unless they are carries in place."
+function deliver!(lowering::Lowering, output::Value, base::Int, carries::Carries)
+    views = View[]
+    each_view(view -> push!(views, view), output)
+    for (position, view) in enumerate(views)
+        pair = view.buffer.base - CONSTANTS => position
+        view.buffer.is_carry && fills_buffer(view) && pair in carries && (push!(lowering.in_place, pair); continue)
+        (view.buffer.base == ARENA && fills_buffer(view) ? view : copy_of(lowering, view)).buffer.base = base + position
     end
 end
 
@@ -151,19 +169,26 @@ end
 dense(lowering::Lowering, view::View) = is_dense(view) ? view : copy_of(lowering, view)
 
 """
-Memory with the contents of `x`, the current statement's first operand, that may be overwritten.
+Memory with the contents of `x`, an operand of the current statement, that may be overwritten.
 That is `x` itself if it is cheaper to save the views of it that are still needed than to copy it.
 """
 function writable(lowering::Lowering, x::View)
     buffer = x.buffer
     buffer.base == CONSTANTS && return filled_array(x, x.shape)
-    buffer.base == ARENA && !repeats_elements(x) || return copy_of(lowering, x)
+    (buffer.base == ARENA || buffer.is_carry) && !repeats_elements(x) || return copy_of(lowering, x)
     needed = unique!(filter!(id -> lowering.last_use[id] > lowering.position, buffer.holders))
     saved_size(id::Int) = (value = lowering.values[id]; value isa View ? element_count(value) : element_count(x))
     sum(saved_size, needed; init=0) < element_count(x) || return copy_of(lowering, x)
     foreach(id -> bind!(lowering, id, copy_of(lowering, lowering.values[id]::View)), needed)
     empty!(buffer.holders)
+    buffer.is_overwritten = true
     return x
+end
+
+"The same as a whole, dense buffer, for one of the `operands` of a step, which the others must not see change."
+function writable(lowering::Lowering, x::View, operands::Vector{View})
+    is_own = fills_buffer(x) && count(other -> other.buffer === x.buffer, operands) == 1
+    return is_own || x.buffer.base == CONSTANTS ? writable(lowering, x) : copy_of(lowering, x)
 end
 
 "`v`, copied if writing to `target` could change it."

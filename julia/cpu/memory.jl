@@ -16,6 +16,9 @@ const CONSTANTS = 2
     initial::Any = nothing
     "Whether something is added into it, so that earlier stores must reach memory."
     accumulated::Bool = false
+    "Whether it is an input that the plan may overwrite, and whether a step so far does."
+    const is_carry::Bool = false
+    is_overwritten::Bool = false
     "Statements whose values are views of it."
     const holders::Ints = Int[]
     # Positions in the schedule.

@@ -15,7 +15,8 @@ end
 function object_code(@nospecialize(f), arguments::Core.SimpleVector)
     world, signature = Base.get_world_counter(), Tuple{typeof(f),arguments...}
     instance = ccall(:jl_method_lookup_by_tt, Any, (Any, Csize_t, Any), signature, world, nothing)::Core.MethodInstance
-    source = Base.Compiler.typeinf_code(Base.Compiler.NativeInterpreter(world), instance, true)
+    # Loading the REPL invalidates what calls the compiler directly, and so would the whole executor.
+    source = invokelatest(Base.Compiler.typeinf_code, invokelatest(Base.Compiler.NativeInterpreter, world), instance, true)
     source isa Core.CodeInfo || return UInt8[]
     options = Base.CodegenParams(; debug_info_kind=Cint(0), debug_info_level=Cint(0), safepoint_on_entry=false, gcstack_arg=false)
     emitted = Ref(LLVMFunction(C_NULL, C_NULL))

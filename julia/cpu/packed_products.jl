@@ -165,8 +165,16 @@ function pack_panels!(to::Address, m::MatrixAt{T}, ::Val{width}, multiple::Int) 
     end
 end
 
-"Copy `from` to the contiguous rows of `to`: in squares of four, where its columns are contiguous."
+"Copy `from` to the contiguous rows of `to`: by registers if its rows are contiguous, or in squares of four if its columns are."
 @noinline function pack_columns!(to::MatrixAt{T}, from::MatrixAt{T}) where {T}
+    if from.column_stride == sizeof(T)
+        for i in 0:from.rows-1
+            each_register(T, from.columns) do j, lanes
+                store_lanes!(Ptr{T}(entry(to, i, j)), load_lanes(Ptr{T}(entry(from, i, j)), lanes), lanes)
+            end
+        end
+        return
+    end
     rows, columns = from.row_stride == sizeof(T) ? (from.rows & ~3, from.columns & ~3) : (0, 0)
     for j in 0:4:columns-1, i in 0:4:rows-1
         transpose_square!(Ptr{T}(entry(to, i, j)), to.row_stride, Ptr{T}(entry(from, i, j)), from.column_stride)

@@ -23,7 +23,7 @@ function place_buffers!(steps::Vector)
         last_step[buffer] = position
     end
     small, tenancies, tenancy_of = Arena(), Tenancy[], IdDict{Buffer,Tenancy}()
-    is_large(buffer::Buffer) = buffer.bytes >= max(LARGE_BUFFER[], 1)  # an input has no size
+    is_large(buffer::Buffer) = buffer.bytes >= max(LARGE_BUFFER[], 1) && !buffer.is_carry  # other inputs have no size
     for (position, step) in enumerate(steps)
         check_interrupt()
         is_dying(buffer::Buffer) = buffer.base == ARENA && last_step[buffer] == position

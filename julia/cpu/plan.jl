@@ -17,14 +17,16 @@ struct Plan
     steps::Vector{PlannedStep}
     constants::Vector{UInt64}
     arena_bytes::Int
+    "The carries whose next value is left in their input. Their outputs are not written."
+    in_place::Carries
 end
 
 "Plan an optimised `program` whose input arrays have the given `strides`, in bytes."
-function Plan(program::Program, strides::Vector{Ints}, threads::Int=THREADS[])
+function Plan(program::Program, strides::Vector{Ints}, threads::Int=THREADS[], carries::Carries=Carries())
     for statement in program.statements, type in (statement.op === :input ? leaf_types(statement.type) : ())
         @expect type.device === :cpu "the CPU executor was given an array on $(type.device)"
     end
-    lowering = lower(program, strides, threads)
+    lowering = lower(program, strides, threads, carries)
     scheduled = Union{Tuple{Ints,Dataflow},Routine,Control,ScalarBlock}[]
     for (position, step) in enumerate(fuse(lowering.steps))
         check_interrupt()
@@ -37,7 +39,7 @@ function Plan(program::Program, strides::Vector{Ints}, threads::Int=THREADS[])
     arena_bytes = place_buffers!(scheduled)
     shared = Dict{Any,Any}()
     steps = PlannedStep[planned(item, lowering, shared) for item in scheduled]
-    return Plan(steps, lowering.constants, arena_bytes)
+    return Plan(steps, lowering.constants, arena_bytes, lowering.in_place)
 end
 
 planned(step::Union{Routine,Control}, ::Lowering, ::Dict) = step

@@ -30,9 +30,14 @@ const VIEW_OPERATIONS = (:reshape, :permute, :broadcast_to, :slice, :stop_gradie
 byte_count(type::ArrayType) = prod(Float64, type.shape; init=1.0) * item_size(type.dtype)
 byte_count(::TupleType) = 0.0
 
-"The largest array that a statement reads or writes."
-bytes_touched(statements::Vector{Statement}, statement::Statement) =
-    maximum(id -> id == ZERO ? 0.0 : byte_count(statements[id].type), statement.args; init=byte_count(statement.type))
+"The largest array that a statement reads or writes, but for one of which it picks or updates a small part."
+function bytes_touched(statements::Vector{Statement}, statement::Statement)
+    (; op, args, type) = statement
+    bytes(id::Int) = id == ZERO ? 0.0 : byte_count(statements[id].type)
+    op === :gather && return max(byte_count(type), bytes(last(args)))
+    op in UPDATES && (is_indexing(statement) || 8 * bytes(last(args)) <= byte_count(type)) && return bytes(last(args))
+    return maximum(bytes, args; init=byte_count(type))
+end
 
 is_large(statements::Vector{Statement}, statement::Statement) =
     !(statement.op in VIEW_OPERATIONS) && bytes_touched(statements, statement) >= 2 * CHUNK_BYTES[]
@@ -54,6 +59,9 @@ function cuts_of(statements::Vector{Statement}, last_use::Ints, position::Int)::
     if op === :broadcast_to || op === :stop_gradient || is_elementwise(op)
         aligned(own::Ints, axis::Int) = (own_axis = axis + length(own) - length(shape); own_axis >= 0 && own[own_axis+1] > 1 ? own_axis : WHOLE)
         return Cut[Cut(axis, Int[aligned(own, axis) for own in shapes]) for axis in axes]
+    end
+    if op === :gather || op === :scatter_add
+        return Cut[Cut(op === :gather ? axis : PARTIAL, [WHOLE; fill(axis, length(args) - 1)]) for axis in 0:length(shapes[2])-1]
     end
     from = 0:length(shapes[1])-1
     op === :permute && return Cut[Cut(axis, [(params[1]::Ints)[axis+1]]) for axis in axes]
@@ -81,6 +89,10 @@ cut_size(type::TupleType, axis::Int) = cut_size(first(type.elements), axis)
 "Whether a cut divides into `units`, and leaves little for every chunk to read or write whole."
 function is_suitable(statements::Vector{Statement}, statement::Statement, cut::Cut, units::Int)
     fits(type::IRType, axis::Int) = axis < 0 ? byte_count(type) <= CHUNK_BYTES[] : (size = cut_size(type, axis); size > 0 && size % units == 0)
+    if is_indexing(statement)  # a chunk touches only the rows that it picks, but each thread adds into a copy
+        picked = statement.op === :gather ? statement.type : statements[last(statement.args)].type
+        return fits(picked, last(cut.operands)) && (statement.op === :gather || 2 * byte_count(statement.type) <= byte_count(picked))
+    end
     return fits(statement.type, cut.result) && all(i -> fits(statements[statement.args[i]].type, cut.operands[i]), eachindex(cut.operands))
 end
 
@@ -97,7 +109,8 @@ function joining_cut(growth::Growth, statements::Vector{Statement}, last_use::In
     statement = statements[position]
     inside = Bool[haskey(growth.cuts, id) for id in statement.args]
     any(in(growth.deferred), statement.args) && return nothing
-    any(inside) || (is_large(statements, statement) && statement.op !== :concatenate) || return nothing
+    is_indexing(statement) && any(id -> is_guard(statements[id]), growth.deferred) && return nothing
+    any(inside) || statement.op === :gather || (is_large(statements, statement) && statement.op !== :concatenate) || return nothing
     for cut in cuts_of(statements, last_use, position)
         agrees(i::Int) = !inside[i] || 0 <= growth.cuts[statement.args[i]].result == cut.operands[i]
         all(agrees, eachindex(inside)) && is_suitable(statements, statement, cut, growth.units) || continue
@@ -107,16 +120,16 @@ function joining_cut(growth::Growth, statements::Vector{Statement}, last_use::In
 end
 
 units_of(statements::Vector{Statement}, statement::Statement, cut::Cut) =
-    cut.result >= 0 ? cut_size(statement.type, cut.result) : cut_size(statements[statement.args[1]].type, cut.operands[1])
+    cut.result >= 0 ? cut_size(statement.type, cut.result) : cut_size(statements[last(statement.args)].type, last(cut.operands))
 
 "What cannot go ahead of a region: it may fail, or it overwrites what the region may read."
 stays_in_order(op::Symbol) = op in FALLIBLE || op === :set_slice || op === :add_slice || op === :recurrence || op === :recurrence_pullback
 
-function grow_region(statements::Vector{Statement}, last_use::Ints, seed::Int, cut::Cut)
+function grow_region(statements::Vector{Statement}, last_use::Ints, seed::Int, cut::Cut, limit::Int)
     growth = Growth(; units=units_of(statements, statements[seed], cut))
     push!(growth.members, seed)
     growth.cuts[seed] = cut
-    for position in seed+1:length(statements)
+    for position in seed+1:limit
         statement = statements[position]
         # What follows a barrier is recomputed on purpose, as late as it can be.
         (position > last(growth.members) + REGION_WINDOW || is_control(statement) || statement.op in (:barrier, :input)) && break
@@ -203,17 +216,24 @@ end
 
 "`program`, reordered so that the members of each region are consecutive, and those regions."
 function find_regions(program::Program, threads::Int)
-    statements, regions = program.statements, Region[]
-    any(statement -> is_large(statements, statement), statements) || return program, regions
-    last_use, order = last_uses(program), Int[]
+    any(statement -> is_large(program.statements, statement), program.statements) || return program, Region[]
+    program, regions = add_regions(op -> op !== :concatenate, program, Region[], threads)
+    # Lookups run along an axis of their own, so those that had to wait for a region may well form another.
+    return any(is_indexing, program.statements) ? add_regions(==(:gather), program, regions, threads) : (program, regions)
+end
+
+"The same with the `earlier` regions, and those between them that start at an operation that `may_seed`."
+function add_regions(@nospecialize(may_seed), program::Program, earlier::Vector{Region}, threads::Int)
+    statements, last_use, order, regions = program.statements, last_uses(program), Int[], Region[]
     while length(order) < length(statements)
-        seed = length(order) + 1
+        seed, limit = length(order) + 1, isempty(earlier) ? length(statements) : first(earlier).members.start - 1
+        seed > limit && (append!(order, last(push!(regions, popfirst!(earlier))).members); continue)
         statement, best, chunk, gain, reach = statements[seed], nothing, 0, 1.5 * CHUNK_BYTES[], seed
-        is_seed = is_large(statements, statement) && statement.op !== :concatenate
+        is_seed = is_large(statements, statement) && may_seed(statement.op)::Bool
         for cut in (is_seed ? cuts_of(statements, last_use, seed) : Cut[])
             units = units_of(statements, statement, cut)
             units > 1 && is_suitable(statements, statement, cut, units) || continue
-            growth = grow_region(statements, last_use, seed, cut)
+            growth = grow_region(statements, last_use, seed, cut, limit)
             size, saved = chunk_units(growth, statements, threads), bytes_saved(growth, statements, last_use)
             size > 0 && saved > gain && ((best, chunk, gain) = (growth, size, saved))
             reach = max(reach, last(growth.members))
@@ -227,11 +247,4 @@ function find_regions(program::Program, threads::Int)
         append!(order, members, filter(in(deferred), others))
     end
     return isempty(regions) ? program : reordered(program, order), regions
-end
-
-function reordered(program::Program, order::Ints)
-    positions = invperm(order)
-    renumber(id::Int) = id == ZERO ? ZERO : positions[id]
-    statements = Statement[Statement(s.op, map(renumber, s.args), s.params, s.type, s.source) for s in program.statements[order]]
-    return Program(statements, renumber(program.output), program.output_type)
 end

@@ -43,65 +43,44 @@ function count_up(routine::Routine, bases::Vector{Address}, ::Type{Int64})
     foreach(i -> store!(to, i - 1, i), 1:element_count(output))
 end
 
-"Turn indices (all inputs but the first) into byte offsets from the start of the first input."
-function locate_indices(routine::Routine, bases::Vector{Address}, ::Type{Int64})
-    x, output = routine.inputs[1], routine.output::View
-    to = address(bases, output)
-    for axis in 1:length(routine.inputs)-1
-        from, size, stride = address(bases, routine.inputs[axis+1]), x.shape[axis], x.strides[axis]
-        for i in 1:element_count(output)
-            index = load(Int64, from, i)
-            -size <= index < size || throw(index_error(index, size, routine.source))
-            offset = ifelse(index < 0, index + size, index) * stride
-            store!(to, axis == 1 ? offset : offset + load(Int64, to, i), i)
-        end
-    end
+"An axis that is indexed, and the line that does so."
+struct IndexedAxis
+    size::Int
+    stride::Int
+    source::Source
+end
+
+@inline function offset_along((; size, stride, source)::IndexedAxis, index::Int)
+    position = ifelse(index < 0, index + size, index)
+    position % UInt < size % UInt || throw(index_error(index, size, source))
+    return position * stride
 end
 
 @noinline index_error(index::Int, size::Int, source::Source) =
     ProgramError(:index, "index $index is out of bounds for an axis of size $size", source)
-
-"Call `f(indexed, packed, j)` for element `j` of each row that `offsets` picks."
-@inline function each_picked(f, bases::Vector{Address}, indexed::View, offsets::View, packed::View)
-    rows = element_count(offsets)
-    rows == 0 && return
-    width = element_count(packed) ÷ rows
-    origin, table, row = address(bases, indexed), address(bases, offsets), address(bases, packed)
-    for i in 1:rows
-        picked = origin + load(Int64, table, i)
-        for j in 1:width
-            f(picked, row, j)
-        end
-        row += width * item_size(packed.dtype)
-    end
-end
-
-function gather_rows(routine::Routine, bases::Vector{Address}, ::Type{T}) where {T}
-    x, offsets = routine.inputs
-    each_picked((from, to, j) -> store!(to, load(T, from, j), j), bases, x, offsets, routine.output)
-end
-
-function scatter_rows(routine::Routine, bases::Vector{Address}, ::Type{T}) where {T}
-    offsets, v = routine.inputs
-    each_picked((to, from, j) -> store!(to, load(T, from, j), j), bases, routine.output, offsets, v)
-end
-
-function scatter_add_rows(routine::Routine, bases::Vector{Address}, ::Type{T}) where {T}
-    offsets, v = routine.inputs
-    each_picked(bases, routine.output, offsets, v) do to, from, j
-        store!(to, numpy_add(load(T, to, j), load(T, from, j)), j)
-    end
-end
 
 "Running sums along the middle axis of a dense array of rank 3."
 function running_sums(routine::Routine, bases::Vector{Address}, ::Type{T}) where {T}
     x = only(routine.inputs)
     from, to = address(bases, x), address(bases, routine.output::View)
     outer, size, inner = x.shape
-    for block in 0:outer-1, i in 1:size*inner
-        at = block * size * inner + i
-        value = load(T, from, at)
-        store!(to, i <= inner ? value : numpy_add(load(T, to, at - inner), value), at)
+    size * inner == 0 && return
+    for before in 0:size*inner:outer*size*inner-1
+        if inner == 1  # the total stays in a register
+            total = load(T, from, before + 1)
+            store!(to, total, before + 1)
+            for at in before+2:before+size
+                total = numpy_add(total, load(T, from, at))
+                store!(to, total, at)
+            end
+        else
+            foreach(at -> store!(to, load(T, from, at), at), before+1:before+inner)
+            for row in before+inner:inner:before+size*inner-1
+                @simd ivdep for at in row+1:row+inner
+                    store!(to, numpy_add(load(T, to, at - inner), load(T, from, at)), at)
+                end
+            end
+        end
     end
 end
 

@@ -13,7 +13,8 @@ end
 
 """
 `to = code(a, b, c)`. For a move, `a` is a base and `b` and `c` are the halves of an offset from it;
-for a constant they are the halves of its bits.
+for a constant they are the halves of its bits. A move *at* an address has that in register `a`.
+An index moves the address `a` by register `b` along the block's axis `c`.
 """
 struct ScalarInstruction
     code::Int32
@@ -33,6 +34,7 @@ end
     const writes::Vector{View} = View[]
     "The lines of its guards."
     const sources::Vector{Source} = Source[]
+    const axes::Vector{IndexedAxis} = IndexedAxis[]
     registers::Buffer = Buffer()
 end
 
@@ -54,7 +56,7 @@ size_class(dtype::DataType) = trailing_zeros(item_size(dtype))
 
 # The codes. A move or a guard has one for each size of element; then come the operations that the
 # interpreter holds itself, and after them every block, which it calls on one element.
-const LOAD, STORE, GUARD, CONSTANT = 1, 5, 9, 13
+const LOAD, STORE, ADDRESS, GUARD, LOAD_AT, STORE_AT, INDEX, CONSTANT = 1, 5, 9, 10, 14, 18, 22, 23
 
 @inline chain_multiply_add(a::T, b::T, c::T) where {T<:Float} = chain_multiply(a, b) + c
 
@@ -79,10 +81,16 @@ halves(bits::Union{Int,UInt64}) = (bits % Int32, (bits >> 32) % Int32)
 @inline joined(low::Int32, high::Int32) = Int(high) << 32 | low % UInt32
 
 function instruction_cases()
-    cases = Pair{Int,Expr}[CONSTANT => :(store!(file + to, joined(b, c)))]
+    cases = Pair{Int,Expr}[
+        CONSTANT => :(store!(file + to, joined(b, c))),
+        ADDRESS => :(store!(file + to, @inbounds(bases[a]) + joined(b, c))),
+        INDEX => :(store!(file + to, load(Address, file + a) + offset_along(@inbounds(block.axes[c]), load(Int64, file + b)))),
+    ]
     for (class, T) in enumerate(UNSIGNED)
         push!(cases, LOAD + class - 1 => :(store!(file + to, load($T, @inbounds(bases[a]) + joined(b, c)))))
         push!(cases, STORE + class - 1 => :(store!(@inbounds(bases[a]) + joined(b, c), load($T, file + to))))
+        push!(cases, LOAD_AT + class - 1 => :(store!(file + to, load($T, load(Address, file + a) + joined(b, c)))))
+        push!(cases, STORE_AT + class - 1 => :(store!(load(Address, file + a) + joined(b, c), load($T, file + to))))
         push!(cases, GUARD + class - 1 => :(load($T, file + a) == load($T, file + b) || throw(guard_failure(block.sources[c]))))
     end
     for (i, (op, T)) in enumerate(INLINE_OPERATIONS)
@@ -98,16 +106,17 @@ end
 struct ScalarRun
     instructions::Memory{ScalarInstruction}
     sources::Vector{Source}
+    axes::Vector{IndexedAxis}
     file_base::Int
     file_offset::Int
 end
 
-function ScalarRun((; instructions, buffers, sources, registers)::ScalarBlock)
+function ScalarRun((; instructions, buffers, sources, axes, registers)::ScalarBlock)
     placed = map!(Memory{ScalarInstruction}(undef, length(instructions)), instructions) do instruction
         (; code, to, a, b, c) = instruction
         code < GUARD ? ScalarInstruction(code, to, buffers[a].base, halves(buffers[a].offset + joined(b, c))...) : instruction
     end
-    return ScalarRun(placed, sources, registers.base, registers.offset)
+    return ScalarRun(placed, sources, axes, registers.base, registers.offset)
 end
 
 @eval function run_scalars(block::ScalarRun, bases::Vector{Address})

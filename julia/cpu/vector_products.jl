@@ -38,13 +38,18 @@ const DOT_PIECE = 8192
     end
 end
 
+"Unlike `foldl`, this is inlined, so the terms stay in registers."
+@inline sum_of(x::Lanes) = x
+@inline sum_of(a::Lanes, b::Lanes, rest::Lanes...) = sum_of(rest..., a + b)
+
 "Add to the `count` elements at `y` the sum of `R` lines, weighted by the elements at `x`."
 @inline function add_lines!(::Val{R}, y::Ptr{T}, x::Ptr{T}, lines::Ptr{T}, stride::Int, count::Int) where {R,T}
     weights = ntuple(@inline(r -> splat(unsafe_load(x, r))), Val(R))
     each_register(T, count) do first, lanes
         at = first * sizeof(T)
+        ntuple(@inline(r -> prefetch(Address(lines) + (r - 1 + 2R) * stride + at)), Val(R))
         terms = ntuple(@inline(r -> weights[r] * load_lanes(lines + (r - 1) * stride + at, lanes)), Val(R))
-        store_lanes!(y + at, load_lanes(y + at, lanes) + foldl(+, terms), lanes)
+        store_lanes!(y + at, load_lanes(y + at, lanes) + sum_of(terms...), lanes)
     end
 end
 
@@ -67,15 +72,38 @@ end
     each_group((size, i) -> add_lines!(size, y, x + i * sizeof(T), Ptr{T}(entry(m, i, 0)), m.row_stride, m.columns), m.rows)
 end
 
+"Set `R` registers at `y` to the sums of `taps` weights at `x` times the samples that follow each of theirs."
+@inline function slide!(::Val{R}, y::Ptr{T}, x::Ptr{T}, samples::Ptr{T}, taps::Int, lanes) where {R,T}
+    @inline add(totals, weight, at::Ptr{T}) = ntuple(@inline(r -> muladd(weight, load_lanes(at + (r - 1) * VECTOR_BYTES, lanes), totals[r])), Val(R))
+    sums = ntuple(_ -> splat(zero(T)), Val(R))
+    for tap in 1:taps
+        sums = add(sums, splat(unsafe_load(x, tap)), samples + (tap - 1) * sizeof(T))
+    end
+    let sums = sums
+        ntuple(@inline(r -> store_lanes!(y + (r - 1) * VECTOR_BYTES, sums[r], lanes)), Val(R))
+    end
+end
+
+"`sum_rows!` where each row is the one before, moved on by a sample. The totals stay in registers."
+@noinline function sum_windows!(y::Ptr{T}, x::Ptr{T}, m::MatrixAt{T}) where {T}
+    samples, span = Ptr{T}(m.at), LINES_AT_ONCE * VECTOR_BYTES
+    whole = m.columns * sizeof(T) ÷ span * span
+    foreach(at -> slide!(Val(LINES_AT_ONCE), y + at, x, samples + at, m.rows, AllLanes()), 0:span:whole-1)
+    each_register(T, m.columns - whole ÷ sizeof(T)) do first, lanes
+        slide!(Val(1), y + whole + first * sizeof(T), x, samples + whole + first * sizeof(T), m.rows, lanes)
+    end
+end
+
 "`c = a * b`, where `c` and `a` are contiguous rows, and `b` has contiguous rows or columns."
 function vector_times_matrix!(c::MatrixAt{T}, a::MatrixAt{T}, b::MatrixAt{T}) where {T<:Float}
     y, x, threads = Ptr{T}(c.at), Ptr{T}(a.at), threads_for_vector(b.rows * b.columns)
     by_rows = row_spacing(b) > 0
+    slides = b.row_stride == b.column_stride == sizeof(T) && b.columns >= b.rows > 1
     by_rows && b.columns <= NARROW_MATRIX && threads > 1 && return sum_rows_in_parts!(y, x, b, threads)
     share_out(threads) do part
         first, count = run_of(part, threads, b.columns, 16)
         columns, to = block(b, 0, first, b.rows, count), y + first * sizeof(T)
-        count == 0 ? nothing : by_rows ? sum_rows!(to, x, columns) : dot_rows!(to, x, transposed(columns))
+        count == 0 ? nothing : slides ? sum_windows!(to, x, columns) : by_rows ? sum_rows!(to, x, columns) : dot_rows!(to, x, transposed(columns))
     end
 end
 

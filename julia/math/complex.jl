@@ -43,6 +43,9 @@ function complex_power(a::T, b::T) where {T<:Complex}
     return b.re < 0 ? complex_divide(one(T), product) : product
 end
 
+@inline is_moderate_exponent(z::Complex) = (abs(z.re) < 80) & is_moderate_angle(z.im)
+@inline vector_complex_exp(z::Complex) = vector_exp(z.re) * Complex(vector_cos(z.im), vector_sin(z.im))
+
 function complex_expm1(z::T) where {T<:Complex}
     isfinite(z.im) || return T(NaN, NaN)
     return T(expm1(z.re) * cos(z.im) - 2 * sin(z.im / 2)^2, exp(z.re) * sin(z.im))

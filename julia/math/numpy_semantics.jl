@@ -33,6 +33,18 @@ function numpy_remainder(a::T, b::T) where {T<:Float}
     r = rem(a, b)
     return iszero(r) ? copysign(zero(T), b) : (r < 0) != (b < 0) ? r + b : r
 end
+
+"Whether `a / b` is so small that rounding moves it past one whole number at most."
+@inline is_small_quotient(a::T, b::T) where {T<:Float} = (abs(a) * (4 / maxintfloat(T)) < abs(b)) & (abs(b) <= floatmax(T))
+@inline is_small_quotient(::Integer, ::Integer) = false
+
+@inline function vector_remainder(a::T, b::T) where {T<:Float}
+    quotient = trunc(abs(a) / abs(b))
+    quotient -= T(fma(-quotient, abs(b), abs(a)) < 0)
+    r = copysign(fma(-quotient, abs(b), abs(a)), a)
+    return ifelse(iszero(r), copysign(zero(T), b), ifelse((r < 0) != (b < 0), r + b, r))
+end
+
 numpy_remainder(a::T, b::T) where {T<:Integer} = iszero(b) ? zero(T) : mod(a, b)
 
 function floor_divide(a::T, b::T) where {T<:Float}

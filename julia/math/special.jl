@@ -1,7 +1,4 @@
-# Special functions, computed in Float64. Julia's own libm has those of C.
-
-erf(x::T) where {T<:Float} = T(ccall((:erf, Base.libm_name), Float64, (Float64,), x))
-erfc(x::T) where {T<:Float} = T(ccall((:erfc, Base.libm_name), Float64, (Float64,), x))
+# The gamma functions for any argument, computed in Float64. Julia's own libm has that of C.
 
 function gammaln(x::T) where {T<:Float}
     isinf(x) && return x

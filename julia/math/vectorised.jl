@@ -14,9 +14,9 @@ for (T, exp_degree, atanh_terms) in ((Float32, 7, 4), (Float64, 13, 10))
     @eval atanh_series(::Type{$T}) = $(Tuple(T(2 / (2k + 1)) for k in 1:atanh_terms))
 end
 
-"Beyond this magnitude, `exp` overflows or underflows."
+"Beyond this magnitude, `exp` is infinite or zero."
 exp_limit(::Type{Float64}) = 746.0
-exp_limit(::Type{Float32}) = 104.0f0
+exp_limit(::Type{Float32}) = 105.0f0
 
 @inline signed_bits(x::T) where {T<:Float} = reinterpret(Base.inttype(T), x)
 
@@ -37,10 +37,12 @@ exp_limit(::Type{Float32}) = 104.0f0
     return signed_bits(shifted) - signed_bits(rounding_shift(T)), q
 end
 
-"`x * 2^n` in two steps, so that it can reach the subnormals and infinity."
+"`x * 2^n` for an `x` below 2, in two steps, so that it can reach the subnormals and infinity."
 @inline function scale_by_power_of_two(x::T, n::Signed) where {T<:Float}
     half = n >> 1
-    return x * power_of_two(T, half) * power_of_two(T, n - half)
+    # On Intel's processors a product that underflows takes a hundred cycles, and masks make many.
+    vanishes = n < -oftype(n, Base.exponent_bias(T) + Base.significand_bits(T))
+    return x * ifelse(vanishes, zero(T), power_of_two(T, half)) * power_of_two(T, n - half)
 end
 
 @inline function vector_exp(x::T) where {T<:Float}
@@ -97,16 +99,17 @@ end
     return ifelse(a > b, a, b) + vector_log1p(vector_exp(gap))
 end
 
-"`near`, which vectorises, for arguments that `is_within_reach` allows, and `far` for the others."
-struct WithinReach{F,G} <: Function
+"`near`, which vectorises, for the arguments that `reaches` allows, and `far` for the others."
+struct WithinReach{F,G,R} <: Function
     near::F
     far::G
+    reaches::R
 end
-@inline ((; near, far)::WithinReach)(x::Float) = is_within_reach(x) ? near(x) : @noinline far(x)
+@inline ((; near, far, reaches)::WithinReach)(x::Vararg{Number,N}) where {N} = reaches(x...) ? near(x...) : @noinline far(x...)
 
 "Whether three terms of π/2 reduce an angle accurately."
-@inline is_within_reach(x::Float64) = abs(x) < 0x1p26
-@inline is_within_reach(x::Float32) = abs(x) < Float32(0x1p14)
+@inline is_moderate_angle(x::Float64) = abs(x) < 0x1p26
+@inline is_moderate_angle(x::Float32) = abs(x) < Float32(0x1p14)
 
 # π/2 as a sum; and (sin(r) - r) / r^3 and (cos(r) - 1 + r^2/2) / r^4 in r^2, for |r| <= π/4.
 for (T, terms) in ((Float32, 4), (Float64, 8))

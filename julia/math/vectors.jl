@@ -30,7 +30,7 @@ function define_in_llvm(name::Symbol, result::Type, arguments::Vector, body::Str
     @eval @inline $name($(signature...)) = $(result <: Lanes ? :($result($call)) : call)
 end
 
-import Base: +, -, *, /, muladd
+import Base: +, -, *, /, muladd, sqrt
 
 for (T, float, bits) in ((Float32, "float", 32), (Float64, "double", 64))
     n = lane_count(T)
@@ -51,6 +51,7 @@ for (T, float, bits) in ((Float32, "float", 32), (Float64, "double", 64))
     end
     define_in_llvm(:muladd, V, [V, V, V], returning("call $v @llvm.fmuladd.$suffix($v %0, $v %1, $v %2)"),
         "declare $v @llvm.fmuladd.$suffix($v, $v, $v)")
+    define_in_llvm(:sqrt, V, [V], returning("call $v @llvm.sqrt.$suffix($v %0)"), "declare $v @llvm.sqrt.$suffix($v)")
     # `if_less(a, b, c, d)` is `a < b ? c : d` in each lane, and so on.
     for (name, test) in (:if_less => "olt", :if_at_most => "ole", :if_equal => "oeq")
         define_in_llvm(name, V, [V, V, V, V], "%test = fcmp $test $v %0, %1\n" * returning("select $mask %test, $v %2, $v %3"))

@@ -3,7 +3,7 @@
 "`program` as an executor takes it."
 function executable_form(program::Program)
     program = optimise(program)
-    return any(s -> is_control(s) || s.op === :known, program.statements) ? prune(rebuild(settle_statement, program)) : program
+    return any(s -> is_control(s) || s.op === :known, program.statements) ? prune(share_scans(rebuild(settle_statement, program))) : program
 end
 
 "Add `f(builder, statement, position, operands)` for each statement, and return the output."

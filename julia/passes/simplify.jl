@@ -111,16 +111,6 @@ rewrite(:set_slice) do _, args, params, _
     add_slice(x, broadcast_to(operand(v, 2), shape_of(v)), start, step)
 end
 
-# The gradient of a read is a write into zeros. Adding it to a total should cost only that write.
-rewrite(:add) do builder, args, _, type
-    for (total, addend) in ((args[1], args[2]), (args[2], args[1]))
-        op_of(addend) in (:add_slice, :scatter_add) && total.type == addend.type || continue
-        is_zeros(operand(addend, 1)) || continue
-        rest = Traced[operand(addend, i) for i in 2:PRIMITIVES[op_of(addend)].arity]
-        return emit(builder, op_of(addend), pushfirst!(rest, total), params_of(addend))
-    end
-end
-
 rewrite(:multiply, :chain_multiply) do _, args, _, _
     float_fill(args[1]) == 1 ? args[2] : float_fill(args[2]) == 1 ? args[1] : nothing
 end

@@ -8,8 +8,9 @@ merge!(COMPLEX_SCALARS, Dict{Symbol,Function}(
         :maximum, :minimum, :rint, :equal, :not_equal,
     ))...,
     (op => PRIMITIVES[op].func for op in (
-        :sqrt, :exp, :log, :sin, :cos, :sinh, :cosh, :arcsin, :arccos, :arctan, :arcsinh, :arccosh, :arctanh,
+        :sqrt, :log, :sin, :cos, :sinh, :cosh, :arcsin, :arccos, :arctan, :arcsinh, :arccosh, :arctanh,
     ))...,
+    :exp => WithinReach(vector_complex_exp, exp, is_moderate_exponent),
     :divide => complex_divide, :power => complex_power, :sign => complex_sign, :expm1 => complex_expm1,
     :log1p => complex_log1p, :log2 => complex_log2, :log10 => complex_log10, :tan => complex_tan,
     :tanh => complex_tanh, :less => complex_less, :less_equal => complex_less_equal,

@@ -37,11 +37,11 @@ elementwise(:chain_divide, chain_divide, 2)
 @diffrule chain_divide(a, b) a dy ./ b
 @diffrule chain_divide(a, b) b negative.((dy ./ b) .* y)
 
-elementwise(:power, ^, 2; scalar=numpy_power, dtypes=Numeric)
+elementwise(:power, ^, 2; scalar=WithinReach(vector_power, numpy_power, is_ordinary_power), dtypes=Numeric)
 @diffrule ^(a, b) a dy .* (b .* a .^ (b .- 1))
 @diffrule ^(a, b) b dy .* (y .* log.(a))
 
-elementwise(:remainder, mod, 2; scalar=numpy_remainder, dtypes=Numeric)
+elementwise(:remainder, mod, 2; scalar=WithinReach(vector_remainder, numpy_remainder, is_small_quotient), dtypes=Numeric)
 @diffrule mod(a, b) a dy
 @diffrule mod(a, b) b negative.(dy .* fld.(a, b))
 
@@ -69,10 +69,10 @@ elementwise(:log, log, 1; scalar=vector_log)
 elementwise(:log1p, log1p, 1; scalar=vector_log1p)
 @diffrule log1p(x) x dy ./ (1 .+ x)
 
-elementwise(:log2, log2, 1; scalar=NanOutside(log2, is_negative))
+elementwise(:log2, log2, 1; scalar=WithinReach(vector_log2, NanOutside(log2, is_negative), is_positive_normal))
 @diffrule log2(x) x dy ./ (log(2) .* x)
 
-elementwise(:log10, log10, 1; scalar=NanOutside(log10, is_negative))
+elementwise(:log10, log10, 1; scalar=WithinReach(vector_log10, NanOutside(log10, is_negative), is_positive_normal))
 @diffrule log10(x) x dy ./ (log(10) .* x)
 
 "`exp(a) / (exp(a) + exp(b))`; equal infinities have equal shares."
@@ -90,10 +90,10 @@ elementwise(:logaddexp, logaddexp, 2)
 
 # Circular and hyperbolic functions
 
-elementwise(:sin, sin, 1; scalar=WithinReach(vector_sin, NanOutside(sin, isinf)))
+elementwise(:sin, sin, 1; scalar=WithinReach(vector_sin, NanOutside(sin, isinf), is_moderate_angle))
 @diffrule sin(x) x dy .* cos.(x)
 
-elementwise(:cos, cos, 1; scalar=WithinReach(vector_cos, NanOutside(cos, isinf)))
+elementwise(:cos, cos, 1; scalar=WithinReach(vector_cos, NanOutside(cos, isinf), is_moderate_angle))
 @diffrule cos(x) x negative.(dy .* sin.(x))
 
 elementwise(:tan, tan, 1; scalar=NanOutside(tan, isinf))

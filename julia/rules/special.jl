@@ -6,9 +6,9 @@ elementwise(:erf, erf, 1)
 elementwise(:erfc, erfc, 1)
 @diffrule erfc(x) x negative.(dy .* erf_slope(x))
 
-elementwise(:gammaln, gammaln, 1)
+elementwise(:gammaln, gammaln, 1; scalar=WithinReach(vector_gammaln, gammaln, is_positive_normal))
 @diffrule gammaln(x) x dy .* polygamma.(0, x)
 
-elementwise(:polygamma, polygamma, 2)
+elementwise(:polygamma, polygamma, 2; scalar=WithinReach(vector_digamma, polygamma, is_ordinary_digamma))
 @nodiff polygamma(n, x) n
 @diffrule polygamma(n, x) x dy .* polygamma.(n .+ 1, x)

@@ -1,9 +1,11 @@
 """Reading and writing `x[key]`, as a chain of view steps."""
 
+import math
 import operator
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from pyjdiff._ir import DTYPES, Shape
 from pyjdiff._numpy.creation import as_array, operand
@@ -147,7 +149,15 @@ def select(shape: Shape, key: Any) -> Selection:
     if all(is_basic):
         return Selection(steps, True)
     adjacent = advanced_at[-1][0] - advanced_at[0][0] == len(advanced_at) - 1
-    steps += _gather_steps(indices, len(expanded), advanced_at[0][1] if adjacent else 0)
+    destination = advanced_at[0][1] if adjacent else 0
+    if steps and expanded == sliced and _picks_little(indices, sliced):
+        steps = [
+            _gather_in_region(
+                shape, Slice(tuple(start_), tuple(step), tuple(sliced)), indices, destination
+            )
+        ]
+    else:
+        steps += _gather_steps(indices, len(expanded), destination)
     keys = key if isinstance(key, tuple) else (key,)
     is_integer = [type(k) is Tracer and k._kind is not ARRAY and k.dtype != bool for k in keys]
     return Selection(steps, sum(is_integer) == is_basic.count(False))
@@ -165,6 +175,42 @@ def _gather_steps(indices: dict[int, Value], ndim: int, destination: int) -> lis
         others = range(len(shape), len(shape) + len(rest))
         steps.append(Permute((*others[:destination], *range(len(shape)), *others[destination:])))
     return steps
+
+
+def _picks_little(indices: dict[int, Value], region: list[int]) -> bool:
+    count = math.prod(np.broadcast_shapes(*[index.shape for index in indices.values()]))
+    return 0 < 32 * count <= math.prod(region[axis] for axis in indices) and 0 not in region
+
+
+def _gather_in_region(
+    shape: Shape, region: Slice, indices: dict[int, Value], destination: int
+) -> Gather:
+    """`region` and then `indices` as one step, whose write or gradient costs what it picks."""
+    picks = np.broadcast_shapes(*[index.shape for index in indices.values()])
+    kept = [axis for axis, stride in enumerate(region.step) if stride]
+    sizes = dict(zip(kept, region.shape))
+    arrays = {kept[axis]: index for axis, index in indices.items()}
+    count = len(shape)  # whole axes at the end stay rows
+    while count - 1 not in arrays and region.step[count - 1] == 1:
+        if sizes[count - 1] != shape[count - 1]:
+            break
+        count -= 1
+    rest = [axis for axis in kept if axis < count and axis not in arrays]
+    before, after = rest[:destination], rest[destination:]
+    result = (*[sizes[axis] for axis in before], *picks, *[sizes[axis] for axis in after])
+    values: list[Value] = []
+    for axis in range(count):
+        if axis in arrays:
+            index, trailing = _snapshot(arrays[axis]), len(after)
+        else:
+            index = region.start[axis] + region.step[axis] * np.arange(
+                sizes.get(axis, 1), dtype=_INDEX
+            )
+            later = sum(other > axis for other in rest)
+            trailing = later + len(picks) * (axis in before)
+            index, trailing = (index, trailing) if axis in sizes else (index.reshape(()), 0)
+        values.append(broadcast_to(reshape(index, (*index.shape, *[1] * trailing)), result))
+    return Gather(tuple(values))
 
 
 def _snapshot(index: Value) -> Value:
@@ -307,7 +353,11 @@ def _spread(value: Value, shape: Shape) -> Value:
 
 def add_at(x: Any, key: Any, value: Any) -> None:
     """`np.add.at`"""
-    run_plain(np.add.at, np.array(peek(x)), peek_all(key), peek_all(value))
+    # NumPy raises its errors on one element that stands for all, since a copy would cost the array.
+    plain = np.asarray(peek(x))
+    stand_in = as_strided(np.zeros(1, plain.dtype), plain.shape, (0,) * plain.ndim)
+    with np.errstate(over="ignore", invalid="ignore"):
+        run_plain(np.add.at, stand_in, peek_all(key), peek_all(value))
     x, key, value = store_target(_current_tape(), x, key, value)
     if type(x) is not Tracer:
         return np.add.at(x, key, value)

@@ -74,6 +74,15 @@ def _pad_by_name(
     return a
 
 
+def _taken(lanes: Array, sources: Any) -> Array:
+    """`lanes[..., sources]`, as a slice if it can be one: its gradient is then a small addition."""
+    steps = set(np.diff(sources).tolist())
+    if not len(sources) or steps not in (set(), {0}, {1}, {-1}):
+        return getitem(lanes, (..., sources))
+    run = lanes[..., int(min(sources)) : int(max(sources)) + 1]
+    return np.broadcast_to(run[..., ::-1] if -1 in steps else run, (*run.shape[:-1], len(sources)))
+
+
 def _margin(
     lanes: Array, width: int, mode: str, value: Array, length: Any, reflect_type: str
 ) -> Array:
@@ -88,7 +97,7 @@ def _margin(
     if mode == "linear_ramp":
         return value + (first - value) * (np.arange(width) / width)
     sources = np.pad(np.arange(count), (width, 0), mode)[:width]  # type: ignore[call-overload]
-    copied = getitem(lanes, (..., sources))
+    copied = _taken(lanes, sources)
     if reflect_type != "odd" or count == 1:
         return copied
     # Two reflections in a row, one through each end, shift the lanes by twice their rise.

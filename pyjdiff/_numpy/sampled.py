@@ -7,12 +7,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from pyjdiff._numpy.arguments import promoted, require
-from pyjdiff._numpy.creation import as_array
+from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import Array, NoRule, implements
 from pyjdiff._numpy.elementwise import as_float
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.searching import insertion_points
 from pyjdiff._numpy.shapes import concatenate, static
+from pyjdiff._tracing.tape import bind
+from pyjdiff._tracing.tracer import wrap
 
 
 @implements(np.interp)
@@ -117,6 +119,27 @@ def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * ma
 _SHORT_KERNEL = 16
 #: Longer ones gather matrices of windows, of about this many elements at most.
 _WINDOW_ELEMENTS = 1 << 20
+#: Real signals with this many whole windows, of more taps than a stencil, go to `convolve`.
+_MANY_WINDOWS, _STENCIL = 256, 4
+
+
+def _window_sums(
+    signal: Array, kernel: Array, margin: tuple[int, int], by_slices: bool = False
+) -> Array:
+    signal, is_sample = np.pad(signal, margin), np.pad(np.ones(len(signal), bool), margin)
+    count = len(signal) - len(kernel) + 1
+
+    def products(samples: Any, taps: Any) -> Array:
+        # The margins are masked, since their zeros would spread a NaN in the kernel.
+        product = getitem(signal, samples) * kernel[taps]
+        return np.where(is_sample[samples], product, 0) if any(margin) else product
+
+    if by_slices:
+        terms = [products(slice(i, i + count), i) for i in range(len(kernel))]
+    else:
+        blocks = np.array_split(np.arange(len(kernel)), 1 + count * len(kernel) // _WINDOW_ELEMENTS)
+        terms = [np.sum(products(np.arange(count)[:, None] + taps, taps), 1) for taps in blocks]
+    return sum(terms[1:], terms[0])
 
 
 def _sliding_products(a: Any, v: Any, mode: Any, is_convolution: bool) -> Array:
@@ -130,21 +153,16 @@ def _sliding_products(a: Any, v: Any, mode: Any, is_convolution: bool) -> Array:
         signal, kernel = kernel, signal
     kernel, overhang = kernel[::-1] if is_convolution else kernel, len(kernel) - 1
     margins = {"full": (overhang, overhang), "same": (len(kernel) // 2, overhang // 2)}
-    margin = margins.get(mode, 0)
-    signal, is_sample = np.pad(signal, margin), np.pad(np.ones(len(signal), bool), margin)
-    count = len(signal) - overhang
-
-    def products(samples: Any, taps: Any) -> Array:
-        # The margins are masked, since their zeros would spread a NaN in the kernel.
-        product = getitem(signal, samples) * kernel[taps]
-        return product if mode == "valid" else np.where(is_sample[samples], product, 0)
-
-    if len(kernel) <= _SHORT_KERNEL:
-        terms = [products(slice(i, i + count), i) for i in range(len(kernel))]
+    before, after = margins.get(mode, (0, 0))
+    is_long = len(signal) - overhang >= _MANY_WINDOWS and len(kernel) > _STENCIL
+    if is_long and signal.dtype in (np.float32, np.float64):
+        images, kernels = (operand(x.reshape(1, 1, -1)) for x in (signal, kernel))
+        inside = wrap(bind("convolve", (images, kernels), (1,), (0,), (1,), False)).reshape(-1)
+        head = [_window_sums(signal[:overhang], kernel, (before, 0))] if before else []
+        tail = [_window_sums(signal[-overhang:], kernel, (0, after))] if after else []
+        total = concatenate([*head, inside, *tail])
     else:
-        blocks = np.array_split(np.arange(len(kernel)), 1 + count * len(kernel) // _WINDOW_ELEMENTS)
-        terms = [np.sum(products(np.arange(count)[:, None] + taps, taps), 1) for taps in blocks]
-    total = sum(terms[1:], terms[0])
+        total = _window_sums(signal, kernel, (before, after), len(kernel) <= _SHORT_KERNEL)
     return total[::-1] if is_swapped and not is_convolution else total
 
 

@@ -15,4 +15,26 @@ end
     for (op, exact) in (:sin => sin, :cos => cos)
         @test worst_ulps(PyJDiff.PRIMITIVES[op].scalar, exact, [moderate; small; turns; nextfloat.(turns); exp.(moderate .+ 8)]) <= 2
     end
+    positive = [exp.(whole_range); abs.(moderate) ./ 10 .+ T(0.01)]
+    for (op, exact) in (:log2 => log2, :log10 => log10)
+        @test worst_ulps(PyJDiff.PRIMITIVES[op].scalar, exact, positive) <= 1
+    end
+    for exponent in T[-0.4, 1.5, 17.3, 2000]
+        bases = filter(PyJDiff.is_positive_normal, exp.(T.(range(-1, 1, 1000) .* (log(floatmax(T)) - 3) ./ max(1, exponent))))
+        @test worst_ulps(x -> PyJDiff.vector_power(x, exponent), x -> x^exponent, bases) <= 1.5
+    end
+end
+
+"The function `name` of MPFR, at `x`."
+macro mpfr(name)
+    return :(x -> (y = BigFloat(); ccall(($name, Base.MPFR.libmpfr), Cint, (Ref{BigFloat}, Ref{BigFloat}, Cint), y, x, 0); y))
+end
+
+@testset "vectorised special functions in $T" for T in (Float32, Float64)
+    positive = T.([range(0.001, 12, 600); exp.(range(-60, 60, 50))])
+    @test worst_ulps(PyJDiff.erf, @mpfr(:mpfr_erf), [positive; -positive]) <= 3
+    @test worst_ulps(PyJDiff.erfc, @mpfr(:mpfr_erfc), T.(range(-6, 28, 400))) <= 6
+    @test worst_ulps(PyJDiff.vector_gammaln, @mpfr(:mpfr_lngamma), positive) <= 6
+    # Near its root, the error is absolute.
+    @test worst_ulps(x -> PyJDiff.vector_digamma(zero(T), x), @mpfr(:mpfr_digamma), filter(x -> !(1.1 < x < 1.9), positive)) <= 6
 end
