@@ -12,6 +12,7 @@ import costs
 import jax
 import jax_idioms
 import numpy as np
+from applications import APPLICATIONS
 from chart import draw_chart
 from libraries import JAX, PYJDIFF, TORCH
 from programs import PROGRAMS
@@ -86,7 +87,8 @@ def main():
     parser.add_argument("--workloads", default=Path(__file__).with_name("workloads.py"))
     parser.add_argument("--chart", help="a file to draw the ratios in")
     options = parser.parse_args()
-    workloads, programs = runpy.run_path(str(options.workloads))["WORKLOADS"], PROGRAMS
+    workloads = runpy.run_path(str(options.workloads))["WORKLOADS"]
+    programs = (*PROGRAMS, *APPLICATIONS)
     known = [case.__name__ for case in (*workloads, *programs)]
     if unknown := set(options.names) - set(known):
         parser.error(f"there is no {', '.join(unknown)}; there are {', '.join(known)}")
