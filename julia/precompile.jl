@@ -2,7 +2,7 @@
 # gradient finds native code for every rule, pass and block. Rarer dtypes compile on first use.
 
 "Differentiate `f` for its first argument, and send the program along the path that Python's take."
-function rehearse(f, types::IRType...)
+function rehearse(@nospecialize(f), @nospecialize(types::IRType...))
     builder = Builder()
     program = finish(f(Traced[input(builder, type) for type in types]...))
     builder = Builder()

@@ -59,7 +59,7 @@ function along_rows(lowering::Lowering, x::View, order::Ints)
     element_count(x) >= FEW_ELEMENTS && x.shape[last(order)] >= LONG_ROW || return x
     x.strides[last(order)] in (0, item_size(x.dtype)) && return x
     distinct = Int[stride == 0 ? 1 : size for (size, stride) in zip(x.shape, x.strides)]
-    4 * prod(distinct) <= element_count(x) || return x
+    3 * prod(distinct) <= element_count(x) || return x
     copy = ordered_array(x.dtype, distinct, order)
     assign!(lowering, :copy, [restride(x, distinct, x.strides)], copy)
     return broadcast_view(copy, x.shape)

@@ -2,8 +2,18 @@
 # the rows of its data. Such a region is run one chunk of that axis at a time (`chunks.jl`): its
 # temporaries are then small enough to stay in the cache, and each thread takes whole chunks.
 
-"The size of the largest array of a chunk. A region pays if its arrays are at least twice that."
+"The size of the largest array of a chunk."
 const CHUNK_BYTES = Ref(128 << 10)
+
+"A region pays if it keeps `saving` bytes in the cache, in arrays that are `large`: at least so many bytes."
+struct Worth
+    large::Float64
+    saving::Float64
+end
+
+"A few arrays that outgrow the cache; and many that do so only together, which threads can then share."
+few_large_arrays() = Worth(2 * CHUNK_BYTES[], 1.5 * CHUNK_BYTES[])
+many_small_arrays() = Worth(CHUNK_BYTES[] / 10, 6 * CHUNK_BYTES[])
 
 "How many statements in a row may fail to join a region before it ends."
 const REGION_WINDOW = 64
@@ -39,8 +49,8 @@ function bytes_touched(statements::Vector{Statement}, statement::Statement)
     return maximum(bytes, args; init=byte_count(type))
 end
 
-is_large(statements::Vector{Statement}, statement::Statement) =
-    !(statement.op in VIEW_OPERATIONS) && bytes_touched(statements, statement) >= 2 * CHUNK_BYTES[]
+is_large(statements::Vector{Statement}, statement::Statement, worth::Worth=few_large_arrays()) =
+    !(statement.op in VIEW_OPERATIONS) && bytes_touched(statements, statement) >= worth.large
 
 "Every way to cut the statement at `position`."
 function cuts_of(statements::Vector{Statement}, last_use::Ints, position::Int)::Vector{Cut}
@@ -99,6 +109,7 @@ end
 "A region as it grows: its members, and the statements among them that have to wait for it."
 @kwdef struct Growth
     units::Int
+    worth::Worth
     members::Ints = Int[]
     cuts::Dict{Int,Cut} = Dict{Int,Cut}()
     deferred::Set{Int} = Set{Int}()
@@ -110,7 +121,7 @@ function joining_cut(growth::Growth, statements::Vector{Statement}, last_use::In
     inside = Bool[haskey(growth.cuts, id) for id in statement.args]
     any(in(growth.deferred), statement.args) && return nothing
     is_indexing(statement) && any(id -> is_guard(statements[id]), growth.deferred) && return nothing
-    any(inside) || statement.op === :gather || (is_large(statements, statement) && statement.op !== :concatenate) || return nothing
+    any(inside) || statement.op === :gather || (is_large(statements, statement, growth.worth) && statement.op !== :concatenate) || return nothing
     for cut in cuts_of(statements, last_use, position)
         agrees(i::Int) = !inside[i] || 0 <= growth.cuts[statement.args[i]].result == cut.operands[i]
         all(agrees, eachindex(inside)) && is_suitable(statements, statement, cut, growth.units) || continue
@@ -125,8 +136,8 @@ units_of(statements::Vector{Statement}, statement::Statement, cut::Cut) =
 "What cannot go ahead of a region: it may fail, or it overwrites what the region may read."
 stays_in_order(op::Symbol) = op in FALLIBLE || op === :set_slice || op === :add_slice || op === :recurrence || op === :recurrence_pullback
 
-function grow_region(statements::Vector{Statement}, last_use::Ints, seed::Int, cut::Cut, limit::Int)
-    growth = Growth(; units=units_of(statements, statements[seed], cut))
+function grow_region(statements::Vector{Statement}, last_use::Ints, seed::Int, cut::Cut, limit::Int, worth::Worth)
+    growth = Growth(; units=units_of(statements, statements[seed], cut), worth)
     push!(growth.members, seed)
     growth.cuts[seed] = cut
     for position in seed+1:limit
@@ -187,8 +198,8 @@ end
 
 "How many units make a chunk, or 0 if chunks would be no better than whole arrays."
 function chunk_units(growth::Growth, statements::Vector{Statement}, threads::Int)
-    (; units, members, cuts) = growth
-    large = filter(position -> is_large(statements, statements[position]), members)
+    (; units, worth, members) = growth
+    large = filter(position -> is_large(statements, statements[position], worth), members)
     has_passes = length(large) > MAX_ASSIGNMENTS || !isdisjoint(large, later_passes(growth, statements))
     length(large) >= 2 && has_passes && (units >= 4 * threads || units % threads == 0) || return 0
     sizes = Float64[bytes_touched(statements, statements[position]) for position in large]
@@ -216,24 +227,25 @@ end
 
 "`program`, reordered so that the members of each region are consecutive, and those regions."
 function find_regions(program::Program, threads::Int)
-    any(statement -> is_large(program.statements, statement), program.statements) || return program, Region[]
-    program, regions = add_regions(op -> op !== :concatenate, program, Region[], threads)
+    program, regions = add_regions(!=(:concatenate), program, Region[], threads, few_large_arrays())
     # Lookups run along an axis of their own, so those that had to wait for a region may well form another.
-    return any(is_indexing, program.statements) ? add_regions(==(:gather), program, regions, threads) : (program, regions)
+    any(is_indexing, program.statements) && ((program, regions) = add_regions(==(:gather), program, regions, threads, few_large_arrays()))
+    return threads > 1 ? add_regions(!=(:concatenate), program, regions, threads, many_small_arrays()) : (program, regions)
 end
 
 "The same with the `earlier` regions, and those between them that start at an operation that `may_seed`."
-function add_regions(@nospecialize(may_seed), program::Program, earlier::Vector{Region}, threads::Int)
+function add_regions(@nospecialize(may_seed), program::Program, earlier::Vector{Region}, threads::Int, worth::Worth)
+    any(statement -> is_large(program.statements, statement, worth), program.statements) || return program, earlier
     statements, last_use, order, regions = program.statements, last_uses(program), Int[], Region[]
     while length(order) < length(statements)
         seed, limit = length(order) + 1, isempty(earlier) ? length(statements) : first(earlier).members.start - 1
         seed > limit && (append!(order, last(push!(regions, popfirst!(earlier))).members); continue)
-        statement, best, chunk, gain, reach = statements[seed], nothing, 0, 1.5 * CHUNK_BYTES[], seed
-        is_seed = is_large(statements, statement) && may_seed(statement.op)::Bool
+        statement, best, chunk, gain, reach = statements[seed], nothing, 0, worth.saving, seed
+        is_seed = is_large(statements, statement, worth) && may_seed(statement.op)::Bool
         for cut in (is_seed ? cuts_of(statements, last_use, seed) : Cut[])
             units = units_of(statements, statement, cut)
             units > 1 && is_suitable(statements, statement, cut, units) || continue
-            growth = grow_region(statements, last_use, seed, cut, limit)
+            growth = grow_region(statements, last_use, seed, cut, limit, worth)
             size, saved = chunk_units(growth, statements, threads), bytes_saved(growth, statements, last_use)
             size > 0 && saved > gain && ((best, chunk, gain) = (growth, size, saved))
             reach = max(reach, last(growth.members))

@@ -86,11 +86,26 @@ function factor_lanes!(m::LaneMatrix)
     return verdict
 end
 
+"Put the cofactors of a 3 by 3 `m`, transposed, beside it."
+function adjugate_of_three!(m::LaneMatrix)
+    size = splat(0.0)
+    for i in 0:2, j in 0:2
+        (a, b), (c, d) = (i + 1, i + 2) .% 3, (j + 1, j + 2) .% 3
+        m[j, 3+i] = m[a, c] * m[b, d] - m[a, d] * m[b, c]
+        size += magnitude(m[i, j])
+    end
+    m[0, 3] *= provided_less(splat(1.0), size, splat(1e150))
+    return nothing
+end
+
 "Leave the result of `op` in the last columns of `m`, or for a determinant in the first element."
 function compute_lanes!(m::LaneMatrix, op::Symbol, is_upper::Bool)
     op === :cholesky && return (factorised = factor_lanes!(m); m[0, 0] *= factorised; nothing)
     n = m.rows
-    op === :cofactors && foreach(at -> m[at÷n, n+at%n] = splat(Float64(at % (n + 1) == 0)), 0:n*n-1)
+    op === :cofactors && n == 3 && return adjugate_of_three!(m)
+    for i in 0:(op === :cofactors ? n : 0)-1, j in 0:n-1
+        m[i, n+j] = splat(Float64(i == j))
+    end
     determinant, verdict = eliminate!(m, is_upper)
     substitute_back!(m)
     if op === :solve || op === :chain_solve
@@ -112,8 +127,10 @@ const LaneShifts = NTuple{lane_count(Float64),Int}
     ntuple(@inline(lane -> offset_of(min(first(group) + lane - 1, last(group)), shape, strides, length(shape) - 2)), Val(lane_count(Float64)))
 
 function read_lanes!(m::LaneMatrix, first::Int, from::MatrixAt{T}, shifts::LaneShifts) where {T}
+    are_adjacent = T === Float64 && shifts === ntuple(lane -> shifts[1] + (lane - 1) * sizeof(T), Val(lane_count(Float64)))
     for i in 0:from.rows-1, j in 0:from.columns-1
-        m[i, first+j] = Lanes(map(shift -> VecElement(Float64(load(T, entry(from, i, j) + shift))), shifts))
+        m[i, first+j] = are_adjacent ? load_lanes(Ptr{Float64}(entry(from, i, j) + shifts[1])) :
+                        Lanes(map(shift -> VecElement(Float64(load(T, entry(from, i, j) + shift))), shifts))
     end
 end
 

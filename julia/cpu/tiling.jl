@@ -106,14 +106,14 @@ function merged_axes(shape::Ints, views::Vector{View})
     return sizes, axes
 end
 
-"An array that runs down the columns is read in square tiles, to use whole cache lines of it."
+"An array that runs down the columns is read in tiles of several rows, to use whole cache lines of it."
 is_transposed(cursor::Cursor) = 0 < abs(cursor.row) < CACHE_LINE <= abs(cursor.column)
 
 function Geometry(sizes::Ints, cursors::Vector{Cursor})
     rank = length(sizes)
     rows, columns = rank < 2 ? 1 : sizes[end-1], rank < 1 ? 1 : sizes[end]
     is_square = any(is_transposed, cursors)
-    tile_columns = min(columns, is_square ? TRANSPOSED_ROW : even_block(columns, BLOCK, 32))
+    tile_columns = min(columns, is_square ? TRANSPOSED_ROW * max(BLOCK ÷ TRANSPOSED_ROW ÷ rows, 1) : even_block(columns, BLOCK, 32))
     tile_rows = is_square || tile_columns == columns ? min(rows, BLOCK ÷ tile_columns) : 1
     return Geometry(sizes[1:end-2], rows, columns, tile_rows, tile_columns)
 end
