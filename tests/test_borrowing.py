@@ -106,6 +106,52 @@ def test_a_write_after_the_use(write, unsampled):
     assert_same(pjd.grad(traced_and_plain()[0])(W), OLD.sum(0))
 
 
+class Window:
+    """Its methods change one element of a buffer, which a sample would miss."""
+
+    def __init__(self, buffer):
+        self.buffer = buffer
+
+    def advance(self, *_):
+        self.buffer[0, 1] += 1
+
+    __delitem__ = __delattr__ = __getitem__ = advance
+    latest = property(advance)
+
+    def __iter__(self):
+        return iter([self.advance()])
+
+    def keys(self):
+        return ["key"]
+
+
+class Subwindow(Window):
+    def inherited(self):
+        return super().latest
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "del window[0]",
+        "del window.first",
+        "{**window}",
+        "dict(**window)",
+        "{*window}",
+        "[][:] = window",
+        "window.inherited()",
+        "match window:\n  case Window(latest=0): pass",
+        "@window.advance\n def decorated(): pass",
+    ],
+)
+def test_a_write_in_a_method_that_python_calls_by_itself(write):
+    buffer = OLD.copy()
+    names = globals() | {"B": buffer, "window": Subwindow(buffer)}
+    exec(f"def f(w):\n y = np.sum(B @ w)\n {write}\n return y", names)
+    assert_same(pjd.grad(names["f"])(W), OLD.sum(0))
+    assert buffer[0, 1] != OLD[0, 1]
+
+
 def batches(buffer):
     for contents in (OLD, NEW):
         buffer[...] = contents

@@ -35,6 +35,12 @@ def consumed(value: Any) -> Any:
     return special_methods.as_operand(operand(value))
 
 
+def delegate(value: Any) -> Any:
+    if type(value) is not dict:
+        harmless.before_using(value)
+    return value
+
+
 def iterable(values: Any) -> Any:
     if LABELS and id(values) in LABELS:
         return iter(labelled.Operand(values))
@@ -70,7 +76,8 @@ def store_attribute(triple: tuple[Any, Any, str]) -> tuple[str, Any, Any]:
 
 def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
     value, container, key = triple
-    harmless.before_using(container, *([] if type(container) in (list, dict) else [value]))
+    if type(container) not in (list, dict) or type(key) is slice:  # else the value is only held
+        harmless.before_using(container, value)
     if LABELS and id(container) in LABELS:
         return key, labelled.Operand(container), value
     logged.note_item(container, key, value)
@@ -125,6 +132,7 @@ def membership(pair: Pair) -> Pair:
 HOOKS = {
     "operand": operand,
     "consumed": consumed,
+    "delegate": delegate,
     "iterable": iterable,
     "attribute": attribute,
     "arithmetic": arithmetic,

@@ -37,6 +37,18 @@ _READERS = {
     "FORMAT_WITH_SPEC": 2,
 }
 
+#: Other instructions that may run an object's own code, without hooks, and how deep that object is.
+_DELEGATORS = {
+    **dict.fromkeys(
+        """
+        DELETE_ATTR DICT_MERGE DICT_UPDATE SET_UPDATE MATCH_MAPPING MATCH_SEQUENCE LOAD_SUPER_ATTR
+        """.split(),
+        1,
+    ),
+    "DELETE_SUBSCR": 2,
+    "MATCH_CLASS": 3,
+}
+
 #: Instructions that call a special method of the top of the stack, and leave only its result.
 _CONSUMERS = {"UNARY_POSITIVE", "UNARY_NEGATIVE", "UNARY_INVERT", "TO_BOOL"}
 if _VERSION < (3, 13):  # later versions put TO_BOOL before these
@@ -49,6 +61,7 @@ if _VERSION < (3, 13):  # later versions put TO_BOOL before these
     )
 
 _CALL = "PRECALL" if _VERSION == (3, 11) else "CALL"
+_COMPREHENDED = ("GET_ITER", "GET_AITER")
 #: From 3.13 on, the slot for `self` lies between the callee and its arguments.
 _SELF_SLOT = int(_VERSION >= (3, 13))
 
@@ -75,7 +88,7 @@ def rewrite(code: CodeType, nested: Callable[[CodeType], CodeType]) -> CodeType:
         else:
             if isinstance(item.arg, CodeType):
                 item.arg = nested(item.arg)
-            before = [] if _is_implicit_call(item, previous) else list(_prelude(item))
+            before = list(_prelude(item, previous))
             instead, previous = _without_shortcuts(item), item
             rewritten += [library.Instr(*op, location=item.location) for op in before]
             rewritten += keyword_names
@@ -85,19 +98,24 @@ def rewrite(code: CodeType, nested: Callable[[CodeType], CodeType]) -> CodeType:
     return bytecode.to_code()
 
 
-def _is_implicit_call(call: Instr, previous: Instr | None) -> bool:
+def _is_implicit_call(call: Instr, previous: Instr) -> bool:
     """Before 3.13, a comprehension or a decorator has its argument where other calls have their
     callee. A decorator is known by standing above what it decorates."""
-    if _SELF_SLOT or previous is None or (call.name, call.arg) != (_CALL, 0):
+    if _SELF_SLOT or (call.name, call.arg) != (_CALL, 0):
         return False
     last_line = call.location.end_lineno if call.location else None
-    return previous.name in ("GET_ITER", "GET_AITER") or (last_line or 0) < (previous.lineno or 0)
+    return previous.name in _COMPREHENDED or (last_line or 0) < (previous.lineno or 0)
 
 
-def _prelude(instruction: Instr) -> Iterator[tuple[Any, ...]]:
+def _prelude(instruction: Instr, previous: Instr | None) -> Iterator[tuple[Any, ...]]:
     name = instruction.name
     arg: Any = instruction.arg
-    if name == "BINARY_SUBSCR" or (name == "BINARY_OP" and library.BinaryOp(arg).name == "SUBSCR"):
+    if previous is not None and _is_implicit_call(instruction, previous):
+        if previous.name not in _COMPREHENDED:  # a decorator runs without hooks
+            yield from _on_slot("delegate", 1)
+    elif name == "BINARY_SUBSCR" or (
+        name == "BINARY_OP" and library.BinaryOp(arg).name == "SUBSCR"
+    ):
         yield from _on_group("subscript", 2)
     elif name == "BINARY_OP":
         yield from _on_group(
@@ -122,6 +140,8 @@ def _prelude(instruction: Instr) -> Iterator[tuple[Any, ...]]:
         yield from _on_group("subscript", 2)
     elif name in _READERS:
         yield from _on_slot("operand", _READERS[name])
+    elif name in _DELEGATORS:
+        yield from _on_slot("delegate", _DELEGATORS[name])
     elif name == "FORMAT_VALUE":
         yield from _on_slot("operand", 2 if arg & 4 else 1)
     elif name in _CONSUMERS or (
