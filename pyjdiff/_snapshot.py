@@ -1,6 +1,7 @@
 """Tracing a function once, to run it again on other arguments of the same signature."""
 
 import enum
+import functools
 import random
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from numpy.random import Generator
 from pyjdiff._bridge.calls import generations
 from pyjdiff._devices.arrays import is_device_array, to_host
 from pyjdiff._devices.halves import is_half, widened
-from pyjdiff._errors import explain, name_of
+from pyjdiff._errors import GuardFailed, explain, name_of
 from pyjdiff._executable import Executable
 from pyjdiff._intercept.callees import intercept
 from pyjdiff._intercept.draws import DRAWS, Draws, Recorder, set_state, state_of
@@ -169,7 +170,8 @@ def take_snapshot(
 ) -> Snapshot:
     compiled_function = f if recorder else None
     # `jit` stands for this very call. For `trace` the arguments are samples, so it takes copies.
-    own_arrays, traced_value = (call.arrays, _shared_if_large) if recorder else ((), _copied)
+    own_arrays = call.arrays if recorder else ()
+    traced_value = functools.partial(_shared_if_large, []) if recorder else _copied
     recorder, random_state = recorder or Recorder(), random.getstate()
     with tracing(replayed=True, arguments=own_arrays) as tape, recorder.recording(tape):
         tape.compiled_function = compiled_function
@@ -182,7 +184,7 @@ def take_snapshot(
         given = [unflatten(structure, remaining) for structure in call.structure]
         args, kwargs = (given[:-1], given[-1]) if keywords else (given, {})
         inputs = len(tape.inputs)
-        outputs, structure = flatten(intercept(f)(*args, **kwargs))
+        outputs, structure = flatten(_run(tape, f, args, kwargs))
         if _changed(call, leaves, given) or any(t._node is not node for t, node in arguments):
             refuse(
                 f"{name_of(f)} writes into an argument, which a compiled function cannot do.",
@@ -212,6 +214,17 @@ def take_snapshot(
             generation=generations().functions if tape.called_julia else None,
             first_outputs=FirstOutputs([value.value for value in values], tape.fill_results),
         )
+
+
+def _run(tape: Tape, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    try:
+        return intercept(f)(*args, **kwargs)
+    except Exception:
+        if not has_changed_arguments(tape):
+            raise
+    # The error may come of the poison that such a write leaves in an argument's memory.
+    tape.refusal = None
+    raise GuardFailed(f"{name_of(f)} {WRITES_BY_ANOTHER_NAME}.")
 
 
 def _changed(call: Call, leaves: list[Any], arguments: list[Any]) -> bool:
@@ -244,10 +257,16 @@ def _copied(array: Any) -> Any:
     return array.copy("K")
 
 
-def _shared_if_large(array: Any) -> Any:
+def _shared_if_large(shared: list[Any], array: Any) -> Any:
     """A tracer never writes into its first value, so a large array need not be held twice."""
     is_dense = array.flags.c_contiguous or array.flags.f_contiguous
-    return array.view() if is_dense and array.nbytes >= SMALLEST_BORROWED else _copied(array)
+    if not is_dense or array.nbytes < SMALLEST_BORROWED:
+        return _copied(array)
+    # To a program its inputs are separate arrays, even if the caller passes one of them twice.
+    if any(np.may_share_memory(array, other) for other in shared):
+        return _copied(array)
+    shared.append(array)
+    return array.view()
 
 
 def _pruned(structure: Structure, kept: Any) -> Structure:

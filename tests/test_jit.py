@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 from helpers import assert_same, executables
 
@@ -191,6 +192,26 @@ def test_an_argument_sees_a_write_by_another_name(size, traced):
     with pytest.warns(RuntimeWarning, match="by another name"):
         compiled(3.0, shared)
     assert compiled(3.0, shared[2:]) == size - 2 and executables(compiled)
+
+
+def test_a_large_argument_that_is_stored_where_it_came_from():
+    def f(matrix):
+        stored[...] = matrix
+        return np.sum(scipy.linalg.solve(matrix, np.ones(200)))
+
+    stored = 2 * np.eye(200)
+    assert pjd.jit(f)(stored) == 100
+    assert_same(pjd.jit(pjd.grad(f))(stored), np.full((200, 200), -0.25))
+    assert_same(stored, 2 * np.eye(200))
+
+
+def test_a_large_array_that_is_passed_twice():
+    def f(a, b):
+        a[::2] = b[:20_000]
+        return np.sum(a * a)
+
+    x = np.ones(40_000)
+    assert_same(pjd.jit(pjd.grad(f))(x, x), np.tile([0.0, 2.0], 20_000))
 
 
 def test_a_large_argument_is_left_as_it_is():
