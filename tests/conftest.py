@@ -1,7 +1,19 @@
+import gc
+import os
+
 import pytest
 from tiers import TIERS, executor_settings
 
 import pyjdiff as pjd
+
+# JAX gives expected values, each once, so optimising its programs would only take time.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
+def pytest_collection_finish():
+    """Python's collector would otherwise walk every test and every library again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=["eager", "jit"])

@@ -237,8 +237,8 @@ def test_float32_products_with_long_rows_are_as_accurate_as_in_blas():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("row", [(), (3,), (21,), (4, 5)])
-@pytest.mark.parametrize("settings", [{"ELEMENTS_PER_THREAD": 10}, {"CHUNK_BYTES": 512}])
-def test_lookups_and_sums_by_index(settings, row, dtype):
+@pytest.mark.parametrize("chunk_bytes", [2**30, 512])
+def test_lookups_and_sums_by_index(chunk_bytes, row, dtype):
     rng = np.random.default_rng(0)
     senders, receivers = rng.integers(-30, 30, (2, 1001))
 
@@ -253,12 +253,12 @@ def test_lookups_and_sums_by_index(settings, row, dtype):
     expected = f(table, senders, receivers)[1] - np.sin(table) * table
     np.add.at(expected, senders, np.cos(sent) * received**2)
     np.add.at(expected, receivers, np.sin(sent) * received)
-    with executor_settings(THREADS=3, **settings):
+    with executor_settings(THREADS=3, ELEMENTS_PER_THREAD=10, CHUNK_BYTES=chunk_bytes):
         for laid_out in (table, np.asfortranarray(table), table):
             (_, totals), gradient = compiled(laid_out, senders, receivers)
             assert_same(np.ascontiguousarray(totals), f(table, senders, receivers)[1], tolerance)
             assert_same(np.ascontiguousarray(gradient), expected, tolerance)
-        assert (executables(compiled)[0].statistics()["regions"] > 0) == ("CHUNK_BYTES" in settings)
+        assert (executables(compiled)[0].statistics()["regions"] > 0) == (chunk_bytes == 512)
         with pytest.raises(IndexError):
             compiled(table, senders, np.r_[receivers[1:], 30])
 
