@@ -115,7 +115,7 @@ class Window:
     def advance(self, *_):
         self.buffer[0, 1] += 1
 
-    __delitem__ = __delattr__ = __getitem__ = advance
+    __delitem__ = __delattr__ = __getitem__ = __radd__ = advance
     latest = property(advance)
 
     def __iter__(self):
@@ -138,6 +138,8 @@ class Subwindow(Window):
         "{**window}",
         "dict(**window)",
         "{*window}",
+        "sum([window])",
+        "dict([map(window.advance, 'ab')])",
         "[][:] = window",
         "window.inherited()",
         "match window:\n  case Window(latest=0): pass",

@@ -41,13 +41,14 @@ _INERT_DESCRIPTORS = (
     type(namedtuple("Pair", "first").first),  # type: ignore[attr-defined]
 )
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType, type(np.sum))
-#: These write into no array.
-_BUILTINS = frozenset(
-    id(vars(builtins)[name])
-    for name in """
-        abs all any bool dict divmod enumerate float format int iter len list max min pow print
-        range reversed round slice sorted str sum tuple zip
-    """.split()
+#: These write into no array. The second lot also run the special methods of a container's items.
+_BUILTINS, _BUILTINS_OF_ITEMS = (
+    frozenset(id(vars(builtins)[name]) for name in names.split())
+    for names in (
+        "abs bool divmod enumerate float int iter len list pow range reversed round slice tuple "
+        "zip",
+        "all any dict format max min print sorted str sum",
+    )
 )
 #: By the id of a function of NumPy's, how many of its leading arguments it only reads.
 _READERS = {id(np.shape): 1, id(np.size): 1, id(np.dot): 2}
@@ -124,6 +125,8 @@ def checked_call(tape: Tape, f: Any, package: str, call: Function) -> Function:
     kind = type(owner)
     if f is super or f is isinstance:
         return call
+    if id(f) in _BUILTINS_OF_ITEMS:
+        return functools.partial(_call_on_items, call)
     if id(f) in _BUILTINS or package == "math" or kind in _CONTAINERS or kind is str:
         return functools.partial(_call_builtin, call)
     if kind in _VALUES or (kind is np.ufunc and owner.ntypes > 1):
@@ -140,6 +143,13 @@ def checked_call(tape: Tape, f: Any, package: str, call: Function) -> Function:
 def _call_builtin(call: Function, /, *args: Any, **kwargs: Any) -> Any:
     before_using(*args, *kwargs.values())
     return call(*args, **kwargs)
+
+
+def _call_on_items(call: Function, /, *args: Any, **kwargs: Any) -> Any:
+    for value in args:
+        if _is_container(type(value)):
+            before_using(*value)
+    return _call_builtin(call, *args, **kwargs)
 
 
 def _call_on_arrays(
