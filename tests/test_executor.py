@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from helpers import assert_same, executables, julia
+from helpers import assert_same, executables, finite_differences, julia
 from tiers import COMPILED, executor_settings
 
 import pyjdiff as pjd
@@ -332,3 +332,29 @@ def test_remainders_are_numpys_to_the_bit(dtype):
     multiples = divisors * np.arange(-300, 300, dtype=dtype)
     for a in (multiples, np.nextafter(multiples, 0), multiples * dtype(1e5), multiples + 1):
         assert pjd.jit(np.remainder)(a, divisors).tobytes() == (a % divisors).tobytes()
+
+
+def test_sums_by_index_in_chunks_keep_the_sign_of_other_zeros():
+    def f(totals, indices, x):
+        totals = totals.copy()
+        np.add.at(totals, indices, np.sin(x[indices]))
+        return totals
+
+    compiled = pjd.jit(f)
+    with executor_settings(THREADS=2, CHUNK_BYTES=512):
+        totals = compiled(np.full(4, -0.0), np.arange(1000) % 2, np.ones(4))
+        assert executables(compiled)[0].statistics()["regions"] > 0
+    assert np.signbit(totals).tolist() == [False, False, True, True]
+
+
+def test_many_small_arrays_are_taken_in_chunks():
+    def f(w, x):
+        for _ in range(20):
+            x = np.tanh(x @ w)
+        return np.sum(x)
+
+    rng, compiled = np.random.default_rng(0), pjd.jit(pjd.grad(f))
+    w, x = np.eye(4) + 0.1 * rng.normal(size=(4, 4)), rng.normal(size=(2000, 4))
+    with executor_settings(THREADS=2):
+        assert_same(compiled(w, x), finite_differences(lambda w: f(w, x), w, 1e-7), 1e-5)
+        assert executables(compiled)[0].statistics()["regions"] > 0

@@ -127,7 +127,7 @@ function chunk_source(lowering::Lowering, members::UnitRange{Int}, id::Int, axis
     if axis == PARTIAL
         (; dtype, shape) = type_at(lowering, id)
         rows = thread_rows(dtype, threads, prod(shape))
-        rows.buffer.initial = constant(lowering, zero(dtype))
+        rows.buffer.initial = constant(lowering, dtype <: Integer ? zero(dtype) : -zero(dtype))  # which keeps a zero's sign
         return rows_of_shape(rows, shape)
     end
     x = in_memory(lowering, id)::View

@@ -110,6 +110,8 @@ end
 @kwdef struct Growth
     units::Int
     worth::Worth
+    "What `cuts_of` gave so far. All the regions that are tried share it."
+    choices::Dict{Int,Vector{Cut}}
     members::Ints = Int[]
     cuts::Dict{Int,Cut} = Dict{Int,Cut}()
     deferred::Set{Int} = Set{Int}()
@@ -118,14 +120,15 @@ end
 "The cut by which a statement joins, or `nothing`."
 function joining_cut(growth::Growth, statements::Vector{Statement}, last_use::Ints, position::Int)
     statement = statements[position]
-    inside = Bool[haskey(growth.cuts, id) for id in statement.args]
+    is_inside(id::Int) = haskey(growth.cuts, id)
+    is_connected = any(is_inside, statement.args)
     any(in(growth.deferred), statement.args) && return nothing
     is_indexing(statement) && any(id -> is_guard(statements[id]), growth.deferred) && return nothing
-    any(inside) || statement.op === :gather || (is_large(statements, statement, growth.worth) && statement.op !== :concatenate) || return nothing
-    for cut in cuts_of(statements, last_use, position)
-        agrees(i::Int) = !inside[i] || 0 <= growth.cuts[statement.args[i]].result == cut.operands[i]
-        all(agrees, eachindex(inside)) && is_suitable(statements, statement, cut, growth.units) || continue
-        (any(inside) || units_of(statements, statement, cut) == growth.units) && return cut
+    is_connected || statement.op === :gather || (is_large(statements, statement, growth.worth) && statement.op !== :concatenate) || return nothing
+    for cut in get!(() -> cuts_of(statements, last_use, position), growth.choices, position)
+        agrees(i::Int) = !is_inside(statement.args[i]) || 0 <= growth.cuts[statement.args[i]].result == cut.operands[i]
+        all(agrees, eachindex(statement.args)) && is_suitable(statements, statement, cut, growth.units) || continue
+        (is_connected || units_of(statements, statement, cut) == growth.units) && return cut
     end
     return nothing
 end
@@ -136,8 +139,7 @@ units_of(statements::Vector{Statement}, statement::Statement, cut::Cut) =
 "What cannot go ahead of a region: it may fail, or it overwrites what the region may read."
 stays_in_order(op::Symbol) = op in FALLIBLE || op === :set_slice || op === :add_slice || op === :recurrence || op === :recurrence_pullback
 
-function grow_region(statements::Vector{Statement}, last_use::Ints, seed::Int, cut::Cut, limit::Int, worth::Worth)
-    growth = Growth(; units=units_of(statements, statements[seed], cut), worth)
+function grow_region!(growth::Growth, statements::Vector{Statement}, last_use::Ints, seed::Int, cut::Cut, limit::Int)
     push!(growth.members, seed)
     growth.cuts[seed] = cut
     for position in seed+1:limit
@@ -227,25 +229,27 @@ end
 
 "`program`, reordered so that the members of each region are consecutive, and those regions."
 function find_regions(program::Program, threads::Int)
-    program, regions = add_regions(!=(:concatenate), program, Region[], threads, few_large_arrays())
+    program, regions = add_regions((_, s) -> s.op !== :concatenate, program, Region[], threads, few_large_arrays())
     # Lookups run along an axis of their own, so those that had to wait for a region may well form another.
-    any(is_indexing, program.statements) && ((program, regions) = add_regions(==(:gather), program, regions, threads, few_large_arrays()))
-    return threads > 1 ? add_regions(!=(:concatenate), program, regions, threads, many_small_arrays()) : (program, regions)
+    any(is_indexing, program.statements) && ((program, regions) = add_regions((_, s) -> s.op === :gather, program, regions, threads, few_large_arrays()))
+    is_untried(statements, s) = s.op !== :concatenate && !is_large(statements, s)
+    return threads > 1 ? add_regions(is_untried, program, regions, threads, many_small_arrays()) : (program, regions)
 end
 
-"The same with the `earlier` regions, and those between them that start at an operation that `may_seed`."
+"The same with the `earlier` regions, and those between them that start at a statement that `may_seed`."
 function add_regions(@nospecialize(may_seed), program::Program, earlier::Vector{Region}, threads::Int, worth::Worth)
     any(statement -> is_large(program.statements, statement, worth), program.statements) || return program, earlier
     statements, last_use, order, regions = program.statements, last_uses(program), Int[], Region[]
+    choices = Dict{Int,Vector{Cut}}()
     while length(order) < length(statements)
         seed, limit = length(order) + 1, isempty(earlier) ? length(statements) : first(earlier).members.start - 1
         seed > limit && (append!(order, last(push!(regions, popfirst!(earlier))).members); continue)
         statement, best, chunk, gain, reach = statements[seed], nothing, 0, worth.saving, seed
-        is_seed = is_large(statements, statement, worth) && may_seed(statement.op)::Bool
+        is_seed = is_large(statements, statement, worth) && may_seed(statements, statement)::Bool
         for cut in (is_seed ? cuts_of(statements, last_use, seed) : Cut[])
             units = units_of(statements, statement, cut)
             units > 1 && is_suitable(statements, statement, cut, units) || continue
-            growth = grow_region(statements, last_use, seed, cut, limit, worth)
+            growth = grow_region!(Growth(; units, worth, choices), statements, last_use, seed, cut, limit)
             size, saved = chunk_units(growth, statements, threads), bytes_saved(growth, statements, last_use)
             size > 0 && saved > gain && ((best, chunk, gain) = (growth, size, saved))
             reach = max(reach, last(growth.members))
