@@ -1,5 +1,7 @@
 """The quick ways through tracing give what NumPy gives, and the same gradients."""
 
+import operator
+
 import numpy as np
 import pytest
 from helpers import assert_differentiates, assert_same, executables
@@ -113,3 +115,21 @@ def test_a_long_logaddexp(dtype, extreme):
         assert value.dtype == dtype
         tolerance = 4 * np.finfo(dtype).eps
         np.testing.assert_allclose(value, np.logaddexp(a, other), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("op", [operator.add, operator.sub, operator.mul, operator.truediv])
+@pytest.mark.parametrize("first", [float, np.float64, np.float32])
+@pytest.mark.parametrize("second", [float, np.float64, int])
+def test_arithmetic_on_two_numbers(op, first, second, mode):
+    def f(a, b):
+        a, b = a * 1.0, b * 1.0
+        return op(a, b), op(a, second(2)), op(second(2), a), op(b, a)
+
+    def total(a, b):
+        assert [x.__class__ for x in f(a, b)] == list(map(type, expected))
+        return sum(f(a, b))
+
+    expected = f(first(3), second(4))
+    value, gradient = mode(pjd.value_and_grad(total))(first(3), second(4))
+    slope = (sum(f(3 + 1e-6, 4)) - sum(f(3 - 1e-6, 4))) / 2e-6
+    assert (value, gradient) == pytest.approx((sum(expected), slope), abs=1e-5)

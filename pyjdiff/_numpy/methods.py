@@ -22,7 +22,14 @@ from pyjdiff._numpy.dispatch import (
 )
 from pyjdiff._numpy.flat import FlatIterator
 from pyjdiff._numpy.python_numbers import as_python_number, guard_python_arithmetic
-from pyjdiff._numpy.shortcuts import FLOAT_OPS, SHORTCUTS, element, on_floats
+from pyjdiff._numpy.shortcuts import (
+    FLOAT_OPS,
+    SCALAR_OPS,
+    SHORTCUTS,
+    element,
+    on_floats,
+    on_scalars,
+)
 from pyjdiff._numpy.ufuncs import call_ufunc, is_primitive, record
 from pyjdiff._source import library_caller
 from pyjdiff._tracing.tape import refuse
@@ -80,25 +87,34 @@ def _repeats_sequence(args: tuple[Any, ...]) -> bool:
 
 def _define_operator(name: str, ufunc: np.ufunc, arithmetic: bool = True) -> None:
     function = getattr(operator, f"__{name}__")
-    op, shortcut = FLOAT_OPS.get(ufunc), SHORTCUTS.get(id(ufunc))
+    op, shortcut = FLOAT_OPS.get(ufunc, ""), SHORTCUTS.get(id(ufunc))
 
     def operate(*args: Any) -> Any:
         result = on_floats(op, function, args) if op else shortcut and shortcut(args, {})
         return _operate(function, ufunc, *args) if result is None else result
 
-    _special(name, operate)
+    def of_two(a: Any, b: Any) -> Any:
+        result = on_scalars(op, function, a, b)
+        return operate(a, b) if result is None else result
+
+    def reflected(b: Any, a: Any) -> Any:
+        result = on_scalars(op, function, a, b) if op in SCALAR_OPS else None
+        return operate(a, b) if result is None else result
+
+    forward = of_two if op in SCALAR_OPS else operate
+    _special(name, forward)
     if not arithmetic:
         return
 
     def in_place(self: Tracer, other: Any) -> Any:
         if not is_live(self):
             return getattr(operator, f"__i{name}__")(lift(self), other)
-        result = operate(self, other)
+        result = forward(self, other)
         if self._kind is not ARRAY or result is NotImplemented:
             return result
         return store_output(self, result)
 
-    _special(f"r{name}", lambda self, other: operate(other, self))
+    _special(f"r{name}", reflected)
     _special(f"i{name}", in_place)
 
 

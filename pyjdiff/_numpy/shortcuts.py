@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
+from numpy import float64, ndarray
 
 from pyjdiff._numpy.dispatch import Array, honour_errstate
 from pyjdiff._numpy.products import bind_product
@@ -33,8 +33,39 @@ _REDUCING = {1: {"axis", "keepdims"}, 2: {"keepdims"}}
 _SAFE_IN_PYTHON = frozenset(("add", "subtract", "multiply", "negative"))
 _FLOAT_OPS = _SAFE_IN_PYTHON | set("divide power sqrt exp log log1p logaddexp sin cos tanh".split())
 
+SCALAR_OPS = ("add", "subtract", "multiply", "divide")
+
 #: By ufunc, the primitive that `on_floats` may record.
 FLOAT_OPS = {UFUNCS[op]: op for op in _FLOAT_OPS}
+
+
+def on_scalars(op: str, compute: Function, a: Any, b: Any) -> Array:
+    """One of `SCALAR_OPS`, of two numbers in double precision. One of them is a tracer."""
+    tape = CURRENT.tape
+    if tape is None or tape.shapes_only:
+        return None
+    kind = PYTHON_NUMBER
+    left: Any = None
+    right: Any = None
+    if type(a) is Tracer:
+        if a._kind is ARRAY or (left := a._node).tape is not tape or a._base is not None:
+            return None
+        kind, a = a._kind, left.value
+    if type(b) is Tracer:
+        if b._kind is ARRAY or (right := b._node).tape is not tape or b._base is not None:
+            return None
+        kind, b = kind if b._kind is PYTHON_NUMBER else b._kind, right.value
+    if type(a) is not (float64 if left else float) or type(b) is not (float64 if right else float):
+        return None
+    if kind is PYTHON_NUMBER and op not in _SAFE_IN_PYTHON:
+        return None
+    try:
+        value = float64(compute(float(a), float(b))) if kind is PYTHON_NUMBER else compute(a, b)
+    except Exception:
+        return None
+    left, right = left or tape.number(_DOUBLE, a), right or tape.number(_DOUBLE, b)
+    traced = Tracer(tape.record_scalar(op, left, right, value), kind)
+    return honour_errstate(traced) if tape.replayed else traced
 
 
 def on_floats(op: str, compute: Function, args: Args) -> Array:

@@ -52,6 +52,9 @@ def _array_type(dtype: np.dtype[Any], shape: tuple[int, ...]) -> ArrayType:
     return ArrayType(dtype, shape)
 
 
+_SCALAR = _array_type(DOUBLE, ())
+
+
 class Node:
     """A statement's result. `regions` has the bit of each region whose inputs it depends on."""
 
@@ -199,6 +202,19 @@ class Tape:
             refuse_length(MAX_TRACE_LENGTH)
         statements.append(_build(Statement, (op, tuple(args), params, type_, source)))
         return Node(self, position, value, regions)
+
+    def record_scalar(self, op: str, a: Node, b: Node, value: np.float64) -> Node:
+        """`read` and `record` for two of this tape's numbers, in as few steps as can be."""
+        start = self.regions[-1].start if self.regions else 0
+        if a.id < start or b.id < start or self.expired or self.mapped_regions:
+            self.read(a)
+            self.read(b)
+        source = user_source(4)
+        self._source = source = self._source if source == self._source else source
+        if (position := len(self.statements)) >= MAX_TRACE_LENGTH:
+            refuse_length(MAX_TRACE_LENGTH)
+        self.statements.append(_build(Statement, (op, (a.id, b.id), (), _SCALAR, source)))
+        return Node(self, position, value, a.regions | b.regions)
 
     def read(self, value: Value) -> Node:
         """`value` as an operand of the next statement."""
