@@ -99,7 +99,7 @@ def _load_package(runtime: Runtime, even_if_stale: bool = False) -> None:
 
 
 def _precompile(julia: Julia) -> None:
-    announce("one-time set-up: compiling its Julia package, which takes two or three minutes")
+    announce("one-time set-up: compiling its Julia package, which takes a few minutes")
     command = [julia.executable, "--startup-file=no", "-e", "using PyJDiff"]
     environment = julia_environment()
     if os.cpu_count() in (2, 3):  # Julia would take half of them, and so only one
