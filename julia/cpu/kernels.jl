@@ -61,7 +61,7 @@ is_compute_bound((; nodes)::KernelBody) =
     any(node -> !is_load(node) && (!is_vectorised(node, nodes) || scalar_function(node, nodes) in COMPUTE_BOUND), nodes)
 
 "A call to a block, or to a transfer whose result and operand have these `steps` between elements."
-struct Instruction
+struct BlockCall
     code::Int
     result::Int
     operands::NTuple{3,Int}
@@ -70,9 +70,9 @@ end
 
 mutable struct Kernel
     const body::KernelBody
-    const instructions::Vector{Instruction}
+    const instructions::Vector{BlockCall}
     "The blocks that would make a compiled loop scalar. They split it into segments, and are called in between."
-    const splits::Vector{Instruction}
+    const splits::Vector{BlockCall}
     "The slot that holds the row of each node. The ports come first, and then temporary blocks."
     const slot_of::Ints
     const slots::Int
@@ -98,21 +98,21 @@ function interpreted_kernel(body::KernelBody)
     (; nodes, results) = body
     loads = count(is_load, nodes)
     slots, port = loads + length(results), 0
-    slot_of, instructions, splits = zeros(Int, length(nodes)), Instruction[], Instruction[]
+    slot_of, instructions, splits = zeros(Int, length(nodes)), BlockCall[], BlockCall[]
     for (id, node) in enumerate(nodes)
         is_load(node) && (port += 1)
         node.op === :load && (slot_of[id] = port; continue)
         result = findfirst(r -> r.node == id && r.combine === :set, results)
         slot = slot_of[id] = result === nothing ? (slots += 1) : loads + result
         push!(instructions, node.op === :uniform ?
-            Instruction(transfer_code(:set, node.dtype, node.dtype), slot, (port, 1, 1), (item_size(node.dtype), 0)) :
-            Instruction(block_code(node, nodes), slot, map(arg -> arg == 0 ? 1 : slot_of[arg], node.args), nothing))
+            BlockCall(transfer_code(:set, node.dtype, node.dtype), slot, (port, 1, 1), (item_size(node.dtype), 0)) :
+            BlockCall(block_code(node, nodes), slot, map(arg -> arg == 0 ? 1 : slot_of[arg], node.args), nothing))
         is_vectorised(node, nodes) || push!(splits, last(instructions))
     end
     for (index, (; node, combine, dtype, folds)) in enumerate(results)
         slot_of[node] == loads + index && continue
         code, steps = transfer_code(combine, dtype, nodes[node].dtype), (folds ? 0 : item_size(dtype), item_size(nodes[node].dtype))
-        push!(instructions, Instruction(code, loads + index, (slot_of[node], 1, 1), steps))
+        push!(instructions, BlockCall(code, loads + index, (slot_of[node], 1, 1), steps))
     end
     return Kernel(body, instructions, splits, slot_of, slots, 0, C_NULL)
 end
@@ -121,7 +121,7 @@ end
 @inline row_at(slots::Ptr{Address}, strides::Ptr{Int}, slot::Int, row::Int) =
     unsafe_load(slots, slot) + row * unsafe_load(strides, slot)
 
-@inline function run_instruction((; code, result, operands, steps)::Instruction, row::Int, count::Int, slots::Ptr{Address}, strides::Ptr{Int})
+@inline function run_instruction((; code, result, operands, steps)::BlockCall, row::Int, count::Int, slots::Ptr{Address}, strides::Ptr{Int})
     to, (a, b, c) = row_at(slots, strides, result, row), map(slot -> row_at(slots, strides, slot, row), operands)
     steps === nothing ? call_block(code, count, to, a, b, c) :
     call_transfer(code, Tile(to, 0, steps[1]), Tile(a, 0, steps[2]), 1, count)

@@ -50,6 +50,8 @@ mutable struct Lowering
     const temporaries::Dict{Int,Buffer}
     "The carries that are updated where they lie."
     const in_place::Carries
+    "By the position of a `nest_pullback`, what its forward sweep leaves, if that has been lowered already."
+    const recordings::Dict{Int,Any}
     position::Int
 end
 
@@ -57,7 +59,7 @@ function Lowering(program::Program, threads::Int)
     count = length(program.statements)
     code = ScalarCode(count)
     values, steps = Vector{Value}(nothing, count), Step[only(code.blocks)]
-    return Lowering(program, last_uses(program), values, steps, UInt64[], code, threads, Dict{Int,Buffer}(), Carries(), 0)
+    return Lowering(program, last_uses(program), values, steps, UInt64[], code, threads, Dict{Int,Buffer}(), Carries(), Dict{Int,Any}(), 0)
 end
 
 current(lowering::Lowering) = lowering.program.statements[lowering.position]

@@ -14,6 +14,7 @@ include("broadcasting.jl")
 include("printing.jl")
 include("json.jl")
 include("serialisation.jl")
+include("code.jl")
 include("opaque_calls.jl")
 
 end

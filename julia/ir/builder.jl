@@ -11,12 +11,14 @@ function Computation(op::Symbol, args::Ints, params::Vector{Any})
     seed = hash_ints(args, objectid(op))
     for param in params
         seed = param isa Ints ? hash_ints(param, seed) : param isa Int ? hash(param, seed) :
-               param isa Program ? hash(length(param.statements), seed) : hash(objectid(param), seed)
+               param isa Program ? hash(length(param.statements), seed) :
+               param isa Code ? hash(length(param.dtypes), seed) : hash(objectid(param), seed)
     end
     return Computation(op, args, params, seed)
 end
 
-same_param(a, b) = a isa Ints && b isa Ints ? a == b : a isa Program && b isa Program ? same_program(a, b) : a === b
+same_param(a, b) = a isa Ints && b isa Ints ? a == b : a isa Program && b isa Program ? same_program(a, b) :
+                   a isa Code && b isa Code ? same_code(a, b) : a === b
 
 function same_program(a::Program, b::Program)
     same(s::Statement, t::Statement) =

@@ -4,7 +4,7 @@ module Precompile
 using LinearAlgebra: BLAS
 
 import ..Frontend, ..Crossing
-using ..IR: ArrayType, Builder, Float, IRType, JsonObject, NO_SOURCE, PRIMITIVES, Program, ProgramError, RECENT_OPAQUES, Source,
+using ..IR: ArrayType, Builder, Call, Float, IRType, JsonObject, NO_SOURCE, PRIMITIVES, Program, ProgramError, RECENT_OPAQUES, Source,
     Statement, Traced, TupleType, ZERO, apply, emit, encode, input, input_types, json_text, leaf_types, literal, make_tuple,
     new_inputs, parse_json, watch_signals, zeros_like
 using ..Primitives: GENERAL, LOWER, add_slice, argsort, broadcast_to, cast, chain_matmul, cholesky, concatenate, cumulative_sum,
@@ -14,16 +14,18 @@ using ..Primitives: GENERAL, LOWER, add_slice, argsort, broadcast_to, cast, chai
 using ..Passes: executable_form, finish, outputs_of, subprogram
 using ..Transforms: wanted_gradients!
 using ..Control: LINEAR_RULE, MIN_SPARED_CARRY, ScanParams, scan
+using ..Nests: Writer, add!, block!, compute!, for_elements!, literal!, load!, new_local!, new_value!, new_variable!, transfer!, write!
 using ..NN: CELLS, convolve, ctc, gate_count, recurrence, state_count
-using ..CPU: Address, COMMON_DTYPES, ChunkShare, HAS_OBJECT_CODE, KERNELS, KERNEL_FOLDER, LONG_SIGNAL, Parts, Plan, Routine,
-    RunOpaque, SMALL_MATRIX, Share, THREADS, TransformRows, WORKSPACE, cache_object, cached_object, dense_strides,
-    fourier_algorithm, kernel_expression, kernel_key, pointer_expression, serve, zero_outputs
+using ..CPU: Address, COMMON_DTYPES, ChunkShare, HAS_OBJECT_CODE, KERNELS, KERNEL_FOLDER, LEAST_STACK, LONG_SIGNAL, NEST_FUNCTIONS,
+    Parts, Plan, Routine, RunOpaque, SMALL_MATRIX, SPARE_STACK, STACK_BUDGET, Share, THREADS, TransformRows, WORKSPACE, cache_object,
+    cached_object, called, dense_strides, fourier_algorithm, kernel_expression, kernel_key, pointer_expression, serve, zero_outputs
 using ..Crossing: CALLING_TRACES, Elements, HELD, RELEASED, constant_of, evaluate_in_main, hold_for_python, include_in_main,
     pyfunction, read_message
 using ..Solvers: HostCall
 using ..Bridge: LOADED, Loaded, NumPyArray, REPLY, park, request, run_loaded
 
 include("control.jl")
+include("nests.jl")
 include("recurrent.jl")
 include("vision.jl")
 include("solvers.jl")

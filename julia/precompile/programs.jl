@@ -155,6 +155,7 @@ if ccall(:jl_generating_output, Cint, ()) == 1
     precompile(Tuple{TransformRows,Routine,Vector{Address},Type{ComplexF64}})
     precompile(fourier_algorithm, (Int, Bool))
     rehearse_control()
+    rehearse_nests()
     foreach(rehearse_vision, (Float64, Float32))
     rehearse_recurrent()
     rehearse_solvers()
@@ -171,6 +172,8 @@ if ccall(:jl_generating_output, Cint, ()) == 1
     ccall(:jl_tag_newly_inferred_disable, Cvoid, ())
     # Addresses do not outlive this process.
     empty!(KERNELS)
+    empty!(NEST_FUNCTIONS)
+    SPARE_STACK.stack, SPARE_STACK.capacity = C_NULL, 0
     empty!(LOADED)
     WORKSPACE.at, WORKSPACE.bytes = C_NULL, 0
 end

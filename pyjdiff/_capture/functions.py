@@ -13,6 +13,8 @@ from pyjdiff._trace.current import CURRENT
 _rewritten: dict[int, CodeType | None] = {}
 #: By the id of a hooked copy, the names that it and the functions defined in it may read.
 _names_read: dict[int, frozenset[str]] = {}
+#: By the id of a hooked copy, code like that which it was made from.
+_originals: dict[int, CodeType] = {}
 
 
 def _remember(table: dict[int, Any], code: CodeType, entry: Any) -> None:
@@ -25,9 +27,14 @@ def _hooked_code(code: CodeType) -> CodeType:
         copy, names = rewrite(code, _hooked_code)
         inner = (_names_read[id(c)] for c in copy.co_consts if type(c) is CodeType)
         _remember(_names_read, copy, names.union(*inner))
+        _remember(_originals, copy, code.replace())  # `code` itself would never be freed
         _remember(_rewritten, copy, None)
         _remember(_rewritten, code, copy)
     return _rewritten[id(code)] or code
+
+
+def without_hooks(code: CodeType) -> CodeType:
+    return _originals.get(id(code), code)
 
 
 def is_users(f: Any) -> bool:

@@ -13,19 +13,15 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from pyjdiff._base.extras import LazyModule
+from pyjdiff._capture.flow import library
+from pyjdiff._capture.loop_heads import LOAD_CELL, Op, subscript, with_loop_heads
 from pyjdiff._capture.places import MISSING
 
 if TYPE_CHECKING:
-    import bytecode as library
     from bytecode import Instr
-else:  # running a saved program does not need it
-    library = LazyModule("bytecode")
 
 _VERSION = sys.version_info[:2]
 
-#: The name of an instruction, and its argument if it has one.
-Op = tuple[Any, ...]
 
 #: By name: see `install_hooks`.
 _hooks: dict[str, object] = {}
@@ -83,7 +79,6 @@ _COMPREHENDED = ("GET_ITER", "GET_AITER")
 _SELF_SLOT = int(_VERSION >= (3, 13))
 #: Makes a callee of the top of the stack.
 _NULL: list[Op] = [("PUSH_NULL",)] if _SELF_SLOT else [("PUSH_NULL",), ("SWAP", 2)]
-_LOAD_CELL = "LOAD_FAST" if _VERSION >= (3, 13) else "LOAD_CLOSURE"
 
 
 def install_hooks(**hooks: Callable[[Any], Any]) -> None:
@@ -117,8 +112,9 @@ def rewrite(
     keyword_names: list[Instr] = []
     new_cells: list[Op] = []
     previous, has_started = None, False
-    for item in bytecode:
-        if not isinstance(item, library.Instr):
+    items, unhooked = with_loop_heads(code, list(bytecode))
+    for item in items:
+        if not isinstance(item, library.Instr) or id(item) in unhooked:
             rewritten.append(item)
         elif item.name == "KW_NAMES":  # must stay right before its call
             keyword_names = [item]
@@ -131,7 +127,7 @@ def rewrite(
                 before += [("LOAD_CONST", None), *_with_name("global", 1, name), ("POP_TOP",)]
             instead, after, previous = _without_shortcuts(item), list(_sequel(item, name)), item
             if item.name == "MAKE_CELL":
-                new_cells += [(_LOAD_CELL, item.arg), *_on_slot("new_cell", 1), ("POP_TOP",)]
+                new_cells += [(LOAD_CELL, item.arg), *_on_slot("new_cell", 1), ("POP_TOP",)]
             if has_started := has_started or item.name == "RESUME":
                 after, new_cells = after + new_cells, []
             rewritten += _placed(before, item) + keyword_names
@@ -227,7 +223,7 @@ def _prelude(instruction: Instr, target: Name, previous: Instr | None) -> Iterat
         if name.endswith("GLOBAL"):
             yield from _with_name("store_global", 1, target)
         else:
-            yield from ((_LOAD_CELL, arg), *_with_name("store_cell", 2, target))
+            yield from ((LOAD_CELL, arg), *_with_name("store_cell", 2, target))
         yield from [("POP_TOP",)] * name.startswith("DELETE")
         if name == "STORE_DEREF" and type(arg) is library.instr.FreeVar:
             yield from _on_slot("stored", 1)
@@ -264,7 +260,7 @@ def _sequel(instruction: Instr, target: Name) -> Iterator[Op]:
         yield from _with_name("global", 1, target)
         yield from _NULL if arg[0] else ()
     elif instruction.name == "LOAD_DEREF":
-        yield from ((_LOAD_CELL, arg), *_with_name("cell", 2, target))
+        yield from ((LOAD_CELL, arg), *_with_name("cell", 2, target))
     elif instruction.name == "IMPORT_FROM":
         yield from (("LOAD_CONST", target), *_on_group("imported", 3), ("POP_TOP",))
 
@@ -274,14 +270,10 @@ def _with_name(hook: str, count: int, name: Name) -> Iterator[Op]:
     yield from (("LOAD_CONST", name), ("BUILD_TUPLE", count + 1), *_on_slot(hook, 1))
 
 
-def _subscript() -> Op:
-    return ("BINARY_OP", library.BinaryOp["SUBSCR"]) if _VERSION >= (3, 14) else ("BINARY_SUBSCR",)
-
-
 def _on_slot(hook: str, depth: int) -> Iterator[Op]:
     swap = [("SWAP", depth)] if depth > 1 else []
     yield from swap
-    yield from (("LOAD_CONST", _hooks[hook]), ("SWAP", 2), _subscript())
+    yield from (("LOAD_CONST", _hooks[hook]), ("SWAP", 2), subscript())
     yield from swap
 
 
@@ -300,7 +292,7 @@ def _without_shortcuts(instruction: Instr) -> list[Op]:
     if name == "STORE_SLICE":
         return [("STORE_SUBSCR",)]
     if name == "BINARY_SLICE":
-        return [_subscript()]
+        return [subscript()]
     if name == "LOAD_METHOD":
         return [("LOAD_ATTR", arg), *_NULL]
     if name in ("LOAD_ATTR", "LOAD_SUPER_ATTR") and isinstance(arg, tuple) and arg[0]:

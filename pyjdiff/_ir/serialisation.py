@@ -1,14 +1,17 @@
 """Programs as JSON documents, in the format of `docs/ir.md`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pyjdiff._base.source import Source
 from pyjdiff._ir.host import HostFunction
+from pyjdiff._ir.nests.code import Call, Code, Instruction
 from pyjdiff._ir.program import IR, ArrayType, Statement, TupleType, Type
 
 FORMAT_VERSION = 1
+_ARRAYS = ("inputs", "outputs", "locals")
 
 
 def encode(program: IR) -> dict[str, Any]:
@@ -64,6 +67,10 @@ def encode_param(param: Any) -> Any:
         return param
     if isinstance(param, IR):
         return encode(param)
+    if isinstance(param, Code):
+        return _encode_code(param)
+    if isinstance(param, Call):
+        return encode(param.program), param.arrays
     if isinstance(param, HostFunction):
         return param.number
     return param.name if isinstance(param, np.dtype) else param
@@ -71,7 +78,48 @@ def encode_param(param: Any) -> Any:
 
 def _decode_param(encoded: Any) -> Any:
     if isinstance(encoded, dict):
-        return decode(encoded)
+        return _decode_code(encoded) if "body" in encoded else decode(encoded)
     if isinstance(encoded, str):
         return np.dtype(encoded)
     return tuple(encoded) if isinstance(encoded, list) else encoded
+
+
+def _encode_code(code: Code) -> dict[str, Any]:
+    sources: dict[Source, int] = {}
+
+    def encoded(block: Sequence[Instruction]) -> list[Any]:
+        return [
+            (
+                *fields,
+                encode_param(param),
+                list(map(encoded, blocks)),
+                sources.setdefault(source, len(sources)),
+            )
+            for *fields, param, blocks, source in block
+        ]
+
+    arrays = {name: list(map(encode_type, getattr(code, name))) for name in _ARRAYS}
+    dtypes = [dtype.name for dtype in code.dtypes]
+    return {**arrays, "dtypes": dtypes, "body": encoded(code.body), "sources": list(sources)}
+
+
+def _decode_code(document: dict[str, Any]) -> Code:
+    sources = [(filename, line) for filename, line in document["sources"]]
+
+    def decoded(block: list[Any]) -> tuple[Instruction, ...]:
+        return tuple(
+            Instruction(
+                op,
+                result,
+                tuple(args),
+                array,
+                Call(decode(param[0]), tuple(param[1])) if op == "call" else param,
+                tuple(map(decoded, blocks)),
+                sources[source],
+            )
+            for op, result, args, array, param, blocks, source in block
+        )
+
+    arrays: Any = {name: tuple(map(decode_type, document[name])) for name in _ARRAYS}
+    dtypes = tuple(map(np.dtype, document["dtypes"]))
+    return Code(**arrays, dtypes=dtypes, body=decoded(document["body"]))
