@@ -1,6 +1,7 @@
 """Exact, fast gradients of ordinary NumPy code."""
 
 from pyjdiff import _ext as _ext  # registers the other libraries
+from pyjdiff import _loops as _loops  # hooks the heads of loops
 from pyjdiff import _numpy as _numpy  # registers NumPy's functions
 from pyjdiff import distributed, interop, julia, nn, optim, tree
 from pyjdiff._base.errors import DifferentiationError

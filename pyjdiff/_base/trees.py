@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from numpy import ndarray
 
+from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._base.limits import DEEPEST, refuse_depth
 
 #: None for a leaf; otherwise the container's type, what else it takes to rebuild it, and children.
@@ -104,6 +105,7 @@ def _build(kind: Any, detail: Any, children: list[Any]) -> Any:
 
 
 def flatten_into(tree: Any, leaves: list[Any], depth: int = 0) -> Structure:
+    tree = tree.filled() if type(tree) is LazyList else tree
     opened = (None, tree) if type(tree) is tuple else _open(tree)
     if opened is None:
         leaves.append(tree)

@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture.callables import substitute
 from pyjdiff._capture.callees import intercept
+from pyjdiff._capture.draining import draining
 from pyjdiff._capture.functions import hooked, is_users
 from pyjdiff._capture.hooks import attribute, iterable, operand
 from pyjdiff._capture.labelled import fold
@@ -26,6 +28,7 @@ from pyjdiff._numpy.python_numbers import MATH, to_float
 from pyjdiff._numpy.solver_numbers import extreme, is_in_solver
 from pyjdiff._trace.devices import backend
 from pyjdiff._trace.labels import LABELS
+from pyjdiff._trace.rows import Rows
 from pyjdiff._trace.tape import CURRENT
 from pyjdiff._trace.tracer import lift, peek, value_for_text
 
@@ -34,6 +37,19 @@ Function = Callable[..., Any]
 
 def _items(values: Any) -> Any:
     return map(operand, iterable(values))
+
+
+def _sum(values: Any, /, start: Any = 0) -> Any:
+    with draining(values) as rest:
+        is_whole = type(values) is LazyList and values.is_lazy
+        total = fold(sum, operator.add, _items(() if is_whole else values), lift(start))
+    for items in [values] if is_whole else rest:
+        whole = items.stacked() if type(items) is LazyList and len(items) else lift(items)
+        if type(whole) is list or type(items[-1]) is tuple or whole.dtype.kind not in "fc":
+            total = _sum(lift(items), total)
+        else:
+            total = total + np.sum(whole, 0)
+    return total
 
 
 def _float(*args: Any) -> Any:
@@ -57,7 +73,7 @@ def _reversed(values: Any) -> Any:
     if id(values) in LABELS:
         refuse_function("reversed of a labelled array")
     before_using(values)
-    return iter(iterable(values[::-1])) if type(values) is np.ndarray else reversed(values)
+    return reversed(Rows(values) if type(values) is np.ndarray and values.ndim else values)
 
 
 def _getattr(value: Any, name: str, *default: Any) -> Any:
@@ -95,7 +111,7 @@ _STAND_INS: dict[Any, Function] = {
         isinstance(peek(value), kinds) or backend().passes_for(value, kinds)
     ),
     hasattr: lambda value, name: hasattr(attribute(peek(value)), name),
-    sum: lambda values, /, start=0: fold(sum, operator.add, _items(values), lift(start)),
+    sum: _sum,
     math.prod: lambda values, /, start=1: fold(math.prod, operator.mul, _items(values), start),
     any: lambda values: any(_items(values)),
     all: lambda values: all(_items(values)),

@@ -14,6 +14,7 @@ from types import CodeType
 from typing import Any
 
 from pyjdiff._capture.flow import Block, Flow, Loop, library, variables_of
+from pyjdiff._capture.places import MISSING
 
 #: The name of an instruction, and its argument if it has one.
 Op = tuple[Any, ...]
@@ -116,7 +117,10 @@ def _head(head: Head, loop: Loop, again: Any, targets: list[Any]) -> Iterator[An
     if_none: list[Op] = [("COPY", 1), (f"POP_JUMP{_FORWARD}_IF_NONE", declined)]
     yield from (("UNPACK_SEQUENCE", head.entries + 1), *if_none)
     yield "UNPACK_SEQUENCE", len(head.variables) + 1
-    yield from (("STORE_FAST", name) for name in head.variables)
+    for name in head.variables:
+        is_set = library.Label()
+        yield from (("COPY", 1), ("STORE_FAST", name), ("LOAD_CONST", MISSING), ("IS_OP", 0))
+        yield from ((f"POP_JUMP{_FORWARD}_IF_FALSE", is_set), ("DELETE_FAST", name), is_set)
     yield from if_none
     for number, (block, target) in enumerate(zip(loop.exits, targets)):
         other = library.Label()

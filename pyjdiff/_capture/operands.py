@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture.objects import left_proxy, proxy_for
 from pyjdiff._capture.randomness import note_arguments
 from pyjdiff._ir.program import DTYPES
@@ -16,6 +17,7 @@ from pyjdiff._numpy.joining import Concatenator
 from pyjdiff._trace.devices import backend, has_devices
 from pyjdiff._trace.mirrors import mirrored
 from pyjdiff._trace.promotion import before_write
+from pyjdiff._trace.rows import Rows
 from pyjdiff._trace.tape import CURRENT
 from pyjdiff._trace.tracer import Tracer, lift, value_for_text
 
@@ -41,17 +43,12 @@ def update(pair: tuple[Any, Any]) -> tuple[Any, Any]:
 
 
 def iterable(values: Any) -> Any:
-    values, tape = lift(values), CURRENT.tape
+    values, tape = lift(values, fills=False), CURRENT.tape
     if tape is not None and tape.replayed:
         note_arguments(tape, (values,))
-    if (
-        tape is not None
-        and type(values) is np.ndarray
-        and values.ndim
-        and values.dtype.kind in "fc"
-    ):
-        # The loop's body may write a traced value into an element that is still to come.
-        return (lift(values)[i] for i in range(len(values)))
+    is_array = type(values) is np.ndarray and values.ndim and values.dtype.kind in "fc"
+    if tape is not None and (is_array or type(values) is LazyList):
+        return iter(Rows(values))
     return proxy_for(values)
 
 

@@ -27,6 +27,7 @@ from pyjdiff._numpy.shortcuts import (
     element,
 )
 from pyjdiff._numpy.ufuncs import call_ufunc
+from pyjdiff._trace.rows import Rows
 from pyjdiff._trace.tape import refuse
 from pyjdiff._trace.tracer import (
     ARRAY,
@@ -65,7 +66,7 @@ define_special("contains", lambda self, item: bool(np.any(self == item)))
 
 def _iterate(self: Any) -> Iterator[Array]:
     iter(peek(self))
-    return (self[i] for i in range(len(self)))
+    return iter(Rows(self))
 
 
 define_special("iter", _iterate)

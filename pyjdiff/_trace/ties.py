@@ -1,7 +1,8 @@
 """What the outermost transform learns, while it runs, of ties that Python has branched on."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -97,6 +98,16 @@ def wants_conventions() -> bool:
     if tape is not None and tape.open_regions & tape.mapped_regions:
         return True
     return ties is not None and ties.wants_conventions
+
+
+@contextmanager
+def apart_from_ties() -> Iterator[None]:
+    """For a trace of ours that has nothing to do with the user's point."""
+    ties, _OPEN.ties = _OPEN.ties, None
+    try:
+        yield
+    finally:
+        _OPEN.ties = ties
 
 
 def current_ties() -> TieReport | None:

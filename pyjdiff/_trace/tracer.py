@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import ndarray
 
+from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._base.libraries import ON_DEVICES
 from pyjdiff._base.memory import owner_of
 from pyjdiff._trace.mirrors import mirrored
@@ -211,11 +212,12 @@ def move(view: Tracer, other: Tracer) -> None:
     view._base, view._steps = other._base, other._steps
 
 
-def lift(value: Any) -> Any:
+def lift(value: Any, fills: bool = True) -> Any:
     """`value` as the trace must see it.
 
     A plain array that has been written into becomes its tracer, a tracer whose trace has ended
-    becomes its plain value, and a device array becomes a NumPy one.
+    becomes its plain value, and a device array becomes a NumPy one. If it `fills`, the list of a
+    compiled loop becomes a real one.
     """
     kind = type(value)
     if kind is Tracer:
@@ -228,6 +230,8 @@ def lift(value: Any) -> Any:
                 check_aliases(value, owner)
             if promotion is not None:
                 return promotion.tracer_for(value)
+    elif kind is LazyList:
+        return value.filled() if fills else value
     elif kind.__module__ in ON_DEVICES and (mirror := mirrored(value)) is not value:
         return lift(mirror)
     return value

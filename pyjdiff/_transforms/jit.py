@@ -19,6 +19,7 @@ from pyjdiff._capture.state.compiled import Abandoned, CompiledScope
 from pyjdiff._capture.state.guards import Check
 from pyjdiff._capture.state.habits import Habits
 from pyjdiff._numpy.plain import RAISED
+from pyjdiff._trace.capturing import CAPTURING, Loops, capturing
 from pyjdiff._trace.devices import device_of, placed
 from pyjdiff._trace.tape import CURRENT, refuse
 from pyjdiff._transforms.device_snapshot import executable_of, place
@@ -69,6 +70,8 @@ class Compiled:
         self._misses = 0
         #: How many calls will run uncompiled before the function is traced again.
         self._patience = 0
+        #: Once a guard has failed, short loops that branch are captured too.
+        self._loops = Loops.LONG
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Programs belong to this process, so another one traces the function again."""
@@ -93,6 +96,7 @@ class Compiled:
                 return self.f(*args, **kwargs)
             except path.executable.stops:
                 # Python decides: it takes the other branch, or raises on the user's line.
+                self._loops = Loops.DECIDING
                 continue
             if path is not paths[0]:
                 self._keep(call, path, paths)
@@ -140,7 +144,12 @@ class Compiled:
                 habits.takes_tracers = False
             scope = CompiledScope(habits)
             try:
-                snapshot = take_snapshot(self.f, call, keywords, scope)
+                with capturing(
+                    max(CAPTURING.loops, self._loops)
+                    if CAPTURING.loops is not Loops.NONE
+                    else Loops.NONE
+                ):
+                    snapshot = take_snapshot(self.f, call, keywords, scope)
             except GuardFailed:  # Julia and NumPy rounded to different sides of a comparison
                 if scope.abandoned is None:
                     break

@@ -192,6 +192,9 @@ class Journal:
                 scope.adopt_all(item)
         return item
 
+    def is_copy(self, holder: Any) -> bool:
+        return id(holder) in self._copies
+
     def check_not_copy(self, holder: Any) -> None:
         if id(holder) in self._copies:
             self.scopes[-1].do_without_stand_ins()

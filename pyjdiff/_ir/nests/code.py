@@ -13,8 +13,9 @@ from pyjdiff._ir.program import IR, ArrayType
 NONE = -1
 LOOPS = frozenset(("steps", "for", "each"))
 WRITES = frozenset(("store", "accumulate"))
-#: The number of a check that fails where Python would raise. Any other stands for code left out.
-RAISES = 0
+#: The numbers of the checks that fail where Python would raise, and where an array of no known size
+#: is full. Any greater one stands for code that was left out.
+RAISES, FULL = 0, 1
 
 
 class Instruction(NamedTuple):

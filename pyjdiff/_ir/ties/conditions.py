@@ -12,18 +12,19 @@ import numpy as np
 
 from pyjdiff._ir.program import IR
 from pyjdiff._ir.ties.building import BOOL, Builder
-from pyjdiff._ir.ties.sites import COMPARISONS, EXTREMES, MAX_TOLERANCE, REDUCTIONS, SINGULAR, Site
+from pyjdiff._ir.ties.sites import COMPARISONS, EXTREMES, REDUCTIONS, SINGULAR, Site
+from pyjdiff._ir.ties.tallies import (
+    MAX_TOLERANCE,
+    MAX_TOLERANCE_OF_ARRAYS,
+    NARROWED,
+    WIDENING,
+    Counts,
+)
 
-#: Among many numbers some lie within a wider tolerance by chance, so those must be exactly zero.
-_MAX_TOLERANCE_OF_ARRAYS = 1.0001e-6
-#: A bracket has closed if its margin is this share of what it was at first.
-_NARROWED = 1e-3
-#: The same in a `scan` or a `while_loop`, as a share of what is compared.
+#: In a `scan` or a `while_loop`, a bracket has closed if its margin is this share of what is compared.
 _NARROW = 1e-4
 #: A loop whose error has just shrunk to this share converges faster than linearly.
 _CONTRACTION = 0.03
-#: A margin has opened if the step multiplies it by this.
-_WIDENING = 10.0
 
 
 def _both(b: Builder, x: int, y: int) -> int:
@@ -127,7 +128,7 @@ def _tolerance(b: Builder, site: Site, run: list[int]) -> _Tolerance:
         centre = b.cast(is_near_one, b.type(size).dtype)
         reach = width = _gap(b, size, centre)
         if is_array:
-            reach = b.apply("where", b.apply("less", width, _MAX_TOLERANCE_OF_ARRAYS), width, 0.0)
+            reach = b.apply("where", b.apply("less", width, MAX_TOLERANCE_OF_ARRAYS), width, 0.0)
         is_small = _both(b, b.apply("less", 0.0, width), b.apply("less", width, site.max_tolerance))
         b.notes[key] = _Tolerance(centre, width, b.apply("where", is_small, reach, -1.0))
     return b.notes[key]
@@ -153,7 +154,7 @@ def _is_sudden(b: Builder, limit: int, first: int, second: int) -> int:
     """
     ratio = b.apply("divide", second, first)
     expected = b.apply("multiply", second, b.apply("multiply", ratio, ratio))
-    is_far = b.apply("less", b.apply("multiply", limit, _WIDENING), expected)
+    is_far = b.apply("less", b.apply("multiply", limit, WIDENING), expected)
     is_slow = _both(b, is_far, b.apply("less", _CONTRACTION, ratio))
     return b.apply("bitwise_or", is_slow, b.apply("less_equal", second, limit))
 
@@ -186,7 +187,7 @@ def near_alarms(
     elif site.in_short_loop:
         yield b.apply("less", _margin(b, program, i, run), _narrow(b, site, run)), 1
     elif i in site.rounds[-2:]:
-        limit = b.apply("multiply", _first_margin(b, site, program, run), _NARROWED)
+        limit = b.apply("multiply", _first_margin(b, site, program, run), NARROWED)
         yield b.apply("less_equal", _margin(b, program, i, run), limit), 1
 
 
@@ -200,8 +201,8 @@ def widened(
             b, moved[site.statement.args[1 - site.tolerance]]
         )
         if site.max_tolerance > MAX_TOLERANCE:  # the step may be too short to go far beyond it
-            limit = b.apply("maximum", before, b.apply("divide", limit, 10 * _WIDENING))
-        yield _both(b, within, b.apply("less", b.apply("multiply", limit, _WIDENING), after))
+            limit = b.apply("maximum", before, b.apply("divide", limit, 10 * WIDENING))
+        yield _both(b, within, b.apply("less", b.apply("multiply", limit, WIDENING), after))
     if site.is_search:
         before, after = base[i], moved[i]
         if site.statement.op in REDUCTIONS:
@@ -210,7 +211,7 @@ def widened(
         yield b.apply("not_equal", before, after)
     elif site.in_short_loop:
         before, after = (_margin(b, program, i, run) for run in (base, moved))
-        opened = b.apply("less", b.apply("multiply", before, _WIDENING), after)
+        opened = b.apply("less", b.apply("multiply", before, WIDENING), after)
         is_visible = b.apply(
             "less",
             b.apply("multiply", _narrow(b, site, base), _noise(b, site, base) / _NARROW),
@@ -226,9 +227,28 @@ def widened(
         )
         before = b.apply("add", *[_margin(b, program, k, base) for k in (previous, i)])
         noise = b.apply("multiply", first, _noise(b, site, base))
-        least = b.apply("add", b.apply("multiply", before, _WIDENING / 3), noise)
-        is_narrow = b.apply("less_equal", before, b.apply("multiply", first, 2 * _NARROWED))
+        least = b.apply("add", b.apply("multiply", before, WIDENING / 3), noise)
+        is_narrow = b.apply("less_equal", before, b.apply("multiply", first, 2 * NARROWED))
         yield _both(b, is_narrow, b.apply("less", least, _margin(b, program, i, moved)))
+
+
+def tallied(b: Builder, site: Site, base: int, moved: int) -> tuple[int, int, int]:
+    """Whether a captured loop has this site's ties, whether the step parts any, and opens any."""
+    assert site.tally is not None
+    counts, position, never = site.tally.counts, site.tally.position, b.literal(False, BOOL)
+
+    def count(nest: int, offset: int = 0) -> int:
+        tallies = b.unpack(nest)[-1]
+        return b.emit(
+            "slice", [tallies], ((position + offset,), (0,), ()), b.type(tallies)._replace(shape=())
+        )
+
+    has_any = b.apply("less", b.literal(0, b.type(count(base)).dtype), count(base))
+    if counts is Counts.SEARCHES or site.is_search:
+        is_narrow = has_any if counts is Counts.SEARCHES else b.literal(True, BOOL)
+        return is_narrow, never, is_narrow
+    has_fewer = b.apply("less", count(moved, counts is Counts.TOLERANCES), count(base))
+    return (has_any, has_fewer, never) if counts is Counts.TIES else (has_any, never, has_fewer)
 
 
 def _noise(b: Builder, site: Site, run: list[int]) -> float:

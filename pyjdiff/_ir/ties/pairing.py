@@ -181,7 +181,9 @@ class Pairing(Builder):
                 )
             base.append(pair.base)
             moved.append(pair.moved)
-            if (site := self.plan.sites.get(place)) is not None:
+            if statement.op == "nest":
+                self._count_tallies(place, len(statement.param("code").tallies), pair)
+            elif (site := self.plan.sites.get(place)) is not None:
                 self._count(site, i, program, base, moved, units)
                 if site.is_decision and statement.op in COMPARISONS:
                     moved[i] = base[i]
@@ -227,10 +229,26 @@ class Pairing(Builder):
             masks += [(WIDENED, x) for x in conditions.widened(self, site, i, program, base, moved)]
             if EXCEEDED in self.plan.sums and site.tolerance is not None:
                 masks.append((EXCEEDED, masks[1][1]))
-            for name, mask in masks:
-                if self.plan.keys:
-                    mask = self.apply("bitwise_and", mask, self.switch(COUNTED, site))
-                self.add(name, self.total(mask))
+            self._add_masks(site, masks)
+
+    def _add_masks(self, site: Site, masks: Sequence[tuple[str, int]]) -> None:
+        for name, mask in masks:
+            if self.plan.keys:
+                mask = self.apply("bitwise_and", mask, self.switch(COUNTED, site))
+            self.add(name, self.total(mask))
+
+    def _count_tallies(self, place: Place, count: int, nest: Pair) -> None:
+        """A captured loop cannot be held to the first run's decisions, and always takes its own."""
+        for site in filter(None, (self.plan.sites.get((*place, k)) for k in range(count))):
+            tied, parted, widened = conditions.tallied(self, site, *nest)
+            if ALARM in self.plan.sums:
+                self.alarm(tied, 2)
+            masks = [
+                (PARTED, parted),
+                (WIDENED, widened),
+                *[(EXCEEDED, widened)] * (site.tolerance is not None),
+            ]
+            self._add_masks(site, [(name, mask) for name, mask in masks if name in self.plan.sums])
 
     def _body(self, program: IR, groups: Sequence[int], carries_sums: bool = False) -> Any:
         """A builder whose inputs are those of `program`, each group at both points in turn."""

@@ -16,7 +16,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pyjdiff._ir.declarations import PARAMS, having, values_of
+from pyjdiff._ir.nests.dependence import dependence_of
 from pyjdiff._ir.program import (
     IR,
     ZERO,
@@ -28,6 +31,7 @@ from pyjdiff._ir.program import (
     statements_in,
 )
 from pyjdiff._ir.ties.exits import ends_a_loop
+from pyjdiff._ir.ties.tallies import MAX_TOLERANCE, MAX_TOLERANCE_OF_LOOPS, Counts, Tally, has_gaps
 from pyjdiff._ir.ties.uses import Uses
 
 #: The position of a statement, after those of the statements and parameters that hold its program.
@@ -54,10 +58,6 @@ _MIN_ROUNDS = 6
 _MAX_ROUNDS = 200
 #: An `argmin` of this many numbers may be a search on a grid.
 _MIN_GRID = 32
-#: A comparison with a constant up to this size is taken for a test of "zero, but for rounding".
-MAX_TOLERANCE = 1.0001e-4
-#: The same for the first test of a loop, which cannot be a dead band or a threshold of the model.
-_MAX_TOLERANCE_OF_LOOPS = 1.0001e-2
 
 
 class Kind(enum.Enum):
@@ -113,6 +113,10 @@ class Site:
     #: Among how many outcomes it chooses: an `argmin`, an `argsort` or a comparison with a grid.
     choices: int = 0
     is_search: bool = False
+    #: If it stands for the ties of one line in a captured loop, their count; and whether a run of
+    #: that loop may stop where Python would not.
+    tally: Tally | None = None
+    has_gaps: bool = False
     #: Sites with one key are resolved alike.
     key: int = 0
 
@@ -280,6 +284,46 @@ class _Search:
             whole = whole._replace(follows_kink=True, follows_jump=True)
         return _spread(whole, type_)
 
+    def nest(self, i: int, uses: Uses, operands: list[_Fact], scope: _Scope) -> Facts:
+        statement, whole = uses.statements[i], _joined(operands)
+        code = statement.param("code")
+        # Every loop has a guard on its first output, which decides nothing.
+        read = (r for r in uses.readers[i] if uses.statements[r].params != (0,))
+        is_decision = has_gaps(code) or (scope.is_plain and not uses.decisions.isdisjoint(read))
+        for number, tally in enumerate(code.tallies if whole.levels else ()):
+            shown = statement._replace(
+                op="equal" if tally.is_equality else "less", source=tally.source
+            )
+            dtype = min(
+                (t.dtype for t in code.inputs if t.dtype.kind in "fc"),
+                key=lambda d: np.finfo(d).bits,
+            )
+            kind = Kind.POINT if tally.is_equality else Kind.ORDER
+            site = Site(
+                shown,
+                dtype,
+                kind,
+                whole.levels.bit_count(),
+                whole.roots,
+                is_decision,
+                True,
+                True,
+                False,
+                False,
+                True,
+            )
+            site.tally, site.has_gaps, site.choices = tally, has_gaps(code), _MIN_GRID
+            site.is_search = tally.counts is Counts.SEARCHES
+            site.tolerance = 0 if tally.counts is Counts.TOLERANCES else None
+            self.sites[*scope.path, i, number] = site
+        marks = dependence_of(code).smoothly
+        sources = (
+            [x for k, x in enumerate(operands) if marks[~(len(operands) + n)] >> k & 1]
+            for n in range(len(code.outputs))
+        )
+        facts = (_joined(found)._replace(follows_kink=True, follows_jump=True) for found in sources)
+        return list(map(_spread, facts, code.outputs))
+
     def walk(self, program: IR, inputs: list[Facts], scope: _Scope) -> Facts:
         statements, uses, given = (
             program.statements,
@@ -302,6 +346,8 @@ class _Search:
                 fact = operands[0][statement.param("index")]
             elif op == "identity":
                 fact = operands[0]
+            elif op == "nest":
+                fact = self.nest(i, uses, operands, scope)
             elif op in NESTING:
                 fact = self.nested(statement, operands, scope._replace(path=(*scope.path, i)))
             elif not isinstance(type_, ArrayType):
@@ -505,7 +551,7 @@ class _Reading:
             site.earlier = tuple(earlier[-2:])
             earlier.append(i)
             if any(sizes) and not site.earlier:
-                site.max_tolerance = _MAX_TOLERANCE_OF_LOOPS
+                site.max_tolerance = MAX_TOLERANCE_OF_LOOPS
         for side in (0, 1):
             if not operands[side].levels or (sizes[1 - side] and not sizes[side]):
                 limit = self._literal(args[side])
@@ -584,7 +630,10 @@ def _assign_keys(sites: list[Site]) -> None:
 def find_sites(pullback: Statement, eager: bool) -> dict[Place, Site]:
     """The sites in the program of a `pullback` statement; or none, if none needs watching."""
     program = pullback.param("program")
-    if not any(statement.op in _CANDIDATES for statement in statements_in(program)):
+    if not any(
+        statement.op in _CANDIDATES or statement.op == "nest"
+        for statement in statements_in(program)
+    ):
         return {}
     inputs = [_spread(_CONSTANT, type_) for type_ in input_types(program)]
     search = _Search(eager)

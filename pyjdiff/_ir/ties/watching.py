@@ -4,7 +4,6 @@ from pathlib import PurePath
 
 from pyjdiff._base.errors import GuardFailed
 from pyjdiff._ir.program import IR, NOTHING, ZERO, Statement, Type, leaf_types
-from pyjdiff._ir.rolling import rolled
 from pyjdiff._ir.ties.building import BOOL, Builder
 from pyjdiff._ir.ties.limits import MEANS, WIDE_STEP, Precision, precision_of
 from pyjdiff._ir.ties.pairing import ALARM, PARTED, WIDENED, Plan, paired_program
@@ -113,7 +112,7 @@ class Watch:
         count = builder.literal(0.0)
         if steps:
             plan = Plan(sites, self.eager, (PARTED, WIDENED))
-            paired = rolled(paired_program(pullback, types, plan, False))
+            paired = paired_program(pullback, types, plan, False)
             sizes = [precision_at(pullback, sites).step]
             sizes += [WIDE_STEP] * any(
                 s.may_narrow or s.tolerance is not None for s in sites.values()

@@ -25,6 +25,7 @@ from pyjdiff._ir.program import (
     type_of,
 )
 from pyjdiff._ir.serialisation import decode
+from pyjdiff._ir.ties.tallies import with_tallies
 from pyjdiff._ir.ties.watching import Watch, is_alarm
 from pyjdiff._runtime import calls
 from pyjdiff._runtime.loaded import Loaded
@@ -37,7 +38,7 @@ class Executable:
     """An `eager` program was traced without guards. Unless it `minds_ties`, conventions hold."""
 
     def __init__(self, program: IR, eager: bool = False, minds_ties: bool = True) -> None:
-        watch = Watch(program, eager) if minds_ties else None
+        watch = Watch(with_tallies(program), eager) if minds_ties else None
         self._program, self._watch = program, watch if watch and watch.pullbacks else None
         self._running, self.output_type = program, program.output_type
         # A run beside a tie has no use for an alarm, and its program seldom comes again.

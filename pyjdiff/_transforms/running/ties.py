@@ -214,7 +214,9 @@ class _Point:
         def among(keys: list[int]) -> list[int]:
             switches = self._switches(at_ties, counted=keys)
             runs = (self._run(self.pullback.census, s, MEANS[0], switches) for s in (size, -size))
-            if not any(sums is not None and sums[1 + is_wide] > 0 for sums in runs):
+            # Beside the point, a captured loop may have come to code that it lacks.
+            may_stop = not is_wide and any(self.sites[key].has_gaps for key in keys)
+            if not any(may_stop if sums is None else sums[1 + is_wide] > 0 for sums in runs):
                 return []
             half = len(keys) // 2
             return among(keys[:half]) + among(keys[half:]) if half else keys

@@ -1,0 +1,292 @@
+"""Calls of Python's built-in functions, of `math`, and of the methods of lists and dicts."""
+
+import functools
+import math
+from collections.abc import Callable
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._loops import cursors, lists, objects, operators, prelude
+from pyjdiff._loops.context import Context
+from pyjdiff._loops.cursors import cursor_of, python_integer
+from pyjdiff._loops.indexing import integer, whole_part
+from pyjdiff._loops.instructions import for_each_option
+from pyjdiff._loops.operators import binary, python_bool, single, truth
+from pyjdiff._loops.templates import elementwise
+from pyjdiff._loops.values import (
+    FLOAT,
+    INT,
+    UNBOUND,
+    Generator,
+    Made,
+    Number,
+    Ref,
+    Super,
+    Union,
+    Unsupported,
+    Value,
+    common_dtype,
+    dtype_of,
+    is_array,
+    is_number,
+    shape_of,
+    types_of,
+)
+
+#: By the id of a function, what takes the context and then its arguments.
+RULES: dict[int, Callable[..., Value]] = {}
+#: Those that take tuples or unions among their arguments as they are.
+PASSING = frozenset(
+    map(id, (len, zip, enumerate, reversed, list, tuple, dict, sum, any, all, getattr))
+)
+
+
+def rule(*functions: Any) -> Callable[[Any], Any]:
+    def register(f: Any) -> Any:
+        RULES.update(dict.fromkeys(map(id, functions), f))
+        return f
+
+    return register
+
+
+def drain(c: Context, values: Value, take: Callable[[Value], None]) -> None:
+    """`take` each item of an iterable."""
+    if type(values) is not Generator:
+        c.run(c.world.function(prelude.each), {"values": values}, take)  # type: ignore[arg-type]
+        return
+    if values.is_used or values.block.loops != c.e.block.loops:
+        raise Unsupported("takes items from one generator in several places")
+    values.is_used = True
+    c.run(values.function, values.variables, take)
+
+
+def _fold(
+    c: Context, values: Value, start: Value, combine: Callable[[Value, Value], Value]
+) -> Value:
+    c.put(total := c.new(CellType), None, start)
+    drain(c, values, lambda x: c.put(total, None, combine(c.fetch(total, None), x)))
+    return c.state.heap.pop((total, None))
+
+
+def _combining(c: Context, name: str) -> Callable[[Value, Value], Value]:
+    return functools.partial(for_each_option, c, functools.partial(binary, c, name))
+
+
+@rule(sum)
+def _sum(c: Context, values: Value, /, start: Value = 0) -> Value:
+    return _fold(c, values, start, _combining(c, "add"))
+
+
+@rule(math.prod)
+def _product(c: Context, values: Value, /, *, start: Value = 1) -> Value:
+    return _fold(c, values, start, _combining(c, "mul"))
+
+
+def _quantified(name: str) -> Callable[..., Value]:
+    def quantify(c: Context, values: Value, /) -> Value:
+        def combine(so_far: Value, x: Value) -> Value:
+            c.effects -= 1  # the result itself
+            return python_bool(
+                c.e.apply(name, so_far, for_each_option(c, functools.partial(truth, c), x))
+            )
+
+        effects = c.effects
+        result = _fold(c, values, name == "bitwise_and", combine)
+        if c.effects > effects:  # Python would have stopped at the first item that settles it
+            raise Unsupported("changes something in the generator that it gives to any or all")
+        return result
+
+    return quantify
+
+
+def _chosen(c: Context, name: str, best: Value, x: Value) -> Value:
+    beats, types = truth(c, binary(c, name, x, best)), None
+    if is_number(best) and is_number(x):
+        types = types_of(best) | types_of(x)
+    if (
+        type(beats) is Number
+        and types
+        and (dtype := common_dtype(types)) is not None
+        and dtype.itemsize == 8
+    ):
+        return c.e.apply("where", beats, c.e.typed(x, dtype), c.e.typed(best, dtype)).of_types(
+            types
+        )
+    options = c.kept(best), c.kept(x)
+    return c.cases(c.e.cast(beats, INT), {0: lambda: options[0], 1: lambda: options[1]})
+
+
+def _extreme(name: str, keep: Callable[..., Any]) -> Callable[..., Value]:
+    def choose(c: Context, *args: Value, key: Value = None, default: Value = UNBOUND) -> Value:
+        if len(args) == 1 and isinstance(args[0], tuple) and len(args[0]) > 1:
+            args = args[0]
+        if len(args) > 1 and key is None:
+            return functools.reduce(functools.partial(_chosen, c, name), args)
+
+        def combine(best: Value, x: Value) -> Value:
+            x = c.kept(x)
+            return c.call(keep, [best, (x,) if key is None else (c.kept(c.call(key, [x])), x)])
+
+        def outcome(best: Value) -> Value:
+            return c.bound(default) if best is None else best[-1]
+
+        best = _fold(c, args[0] if len(args) == 1 else args, None, combine)
+        return c.split(best, outcome) if type(best) is Union else outcome(best)
+
+    return choose
+
+
+rule(all)(_quantified("bitwise_and"))
+rule(any)(_quantified("bitwise_or"))
+rule(min)(_extreme("lt", prelude.smaller))
+rule(max)(_extreme("gt", prelude.larger))
+rule(len)(
+    lambda c, x, /: (
+        c.split(x, functools.partial(operators.length, c))
+        if type(x) is Union
+        else operators.length(c, x)
+    )
+)
+rule(range)(cursors.make_range)
+rule(zip)(
+    lambda c, *columns, strict=False: cursors.zipped(
+        c, [cursor_of(c, x) for x in columns], truth(c, strict) is not False
+    )
+)
+rule(enumerate)(lambda c, iterable, start=0: cursors.enumerated(c, cursor_of(c, iterable), start))
+rule(reversed)(cursors.backwards)
+rule(abs)(lambda c, x, /: operators.unary(c, "abs", x))
+rule(bool)(truth)
+rule(pow)(lambda c, a, b, /: binary(c, "pow", a, b))
+rule(divmod)(
+    lambda c, a, b, /: tuple(c.kept(binary(c, name, a, b)) for name in ("floordiv", "mod"))
+)
+rule(super)(lambda c, cls, instance, /: Super(c.e.block, cls, instance))
+rule(object.__setattr__)(objects.store_attribute)
+rule(object.__init__)(lambda c, instance, /: None)
+rule(math.isclose)(lambda c, *args, **kwargs: c.call(prelude.is_close, args, kwargs))
+
+
+@rule(list)
+def _list(c: Context, values: Value = (), /) -> Value:
+    result = lists.new_list(c, ())
+    _extend(c, result, values)
+    return result
+
+
+@rule(tuple)
+def _tuple(c: Context, values: Value = (), /) -> Value:
+    return tuple(operators.unpacked(c, _list(c, values) if type(values) is Generator else values))
+
+
+@rule(dict)
+def _dict(c: Context, table: Value = (), /, **items: Value) -> Value:
+    given = (
+        objects.entries(c, table).items()
+        if objects.is_dict(table)
+        else (operators.unpacked(c, x, 2) for x in _tuple(c, table))
+    )
+    return objects.new_dict(c, [*given, *items.items()])
+
+
+@rule(getattr)
+def _get_attribute(c: Context, owner: Value, name: Value, /) -> Value:
+    if type(name) is not str or type(owner) is Union:
+        raise Unsupported("reads an attribute whose name changes")
+    return objects.get_attribute(c, owner, name)
+
+
+@rule(isinstance)
+def _is_instance(c: Context, value: Value, classes: Value, /) -> bool:
+    if isinstance(value, Made) and type(value) is not Ref:
+        raise Unsupported("asks for the class of a function or an iterator")
+    found = types_of(value) if is_number(value) else [objects.class_of(value)]
+    answers = {operators.folded(issubclass, cls, classes) for cls in found}
+    if len(answers) > 1:
+        raise Unsupported("asks for the class of a number whose type differs from step to step")
+    return answers.pop()
+
+
+def _real_number(c: Context, x: Value) -> Value:
+    if not (is_number(x) or is_array(x)) or shape_of(x) or dtype_of(x).kind == "c":
+        raise Unsupported(f"converts a {objects.class_of(x).__name__} to a number")
+    return c.e.typed(single(c, x), dtype_of(x))
+
+
+@rule(float)
+def _float(c: Context, x: Value, /) -> Value:
+    return c.e.cast(_real_number(c, x), FLOAT).of_types(frozenset((float,)))
+
+
+def _rounding(name: str) -> Callable[..., Value]:
+    def to_integer(c: Context, x: Value, /) -> Value:
+        x = _real_number(c, x)
+        if x.dtype == np.uint64:
+            raise Unsupported("uses a very large integer")
+        return python_integer(whole_part(c.e, x, name) if x.dtype.kind == "f" else c.e.cast(x, INT))
+
+    return to_integer
+
+
+rule(int, math.trunc)(_rounding("trunc"))
+rule(math.floor)(_rounding("floor"))
+rule(math.ceil)(_rounding("ceil"))
+rule(round)(_rounding("rint"))
+for _name in ("isnan", "isinf", "isfinite"):
+    rule(getattr(math, _name))(
+        lambda c, x, /, f=getattr(np, _name): python_bool(elementwise(c.e, f, [_real_number(c, x)]))
+    )
+
+
+def _extend(c: Context, target: Value, values: Value) -> None:
+    if values is target:
+        raise Unsupported("extends a list by itself")
+    drain(c, values, lambda x: _append(c, target, x))
+
+
+def _append(c: Context, target: Value, value: Value) -> None:
+    for_each_option(c, functools.partial(lists.append, c, target), value)
+
+
+def _get(c: Context, table: Value, key: Value, default: Value = None) -> Value:
+    found, default = c.fetch(table, objects.key_of(key)), c.kept(default)
+    return (
+        c.split(found, lambda x: default if x is UNBOUND else x)
+        if type(found) is Union
+        else default
+        if found is UNBOUND
+        else found
+    )
+
+
+def _update(c: Context, table: Value, *args: Value, **kwargs: Value) -> None:
+    for key, value in objects.entries(c, _dict(c, *args, **kwargs)).items():
+        objects.set_entry(c, table, key, value)
+
+
+def _view(c: Context, table: Value, item: Callable[[Any], Value]) -> Value:
+    """The values are read when they are reached, as they are from a view of a dict."""
+    keys = tuple(objects.entries(c, table))
+    return cursors.Cursor(
+        c.e.block,
+        len(keys),
+        lambda i: c.cases(i, {k: functools.partial(item, key) for k, key in enumerate(keys)}),
+        True,
+    )
+
+
+#: By a class and a name.
+METHODS: dict[tuple[type, str], Callable[..., Value]] = {
+    (list, "append"): _append,
+    (list, "extend"): _extend,
+    (list, "pop"): lambda c, target, key=-1, /: lists.pop(c, target, integer(c.e, key)),
+    (list, "copy"): _list,
+    (dict, "get"): _get,
+    (dict, "copy"): _dict,
+    (dict, "update"): _update,
+    (dict, "keys"): lambda c, table: _view(c, table, lambda key: key),
+    (dict, "values"): lambda c, table: _view(c, table, lambda key: c.fetch(table, key)),
+    (dict, "items"): lambda c, table: _view(c, table, lambda key: (key, c.fetch(table, key))),
+}

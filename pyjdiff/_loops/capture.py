@@ -1,0 +1,216 @@
+"""Compiling the rest of one loop, from the state of its frame."""
+
+import collections
+import sys
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, Self
+
+import numpy as np
+
+from pyjdiff._base.source import Source
+from pyjdiff._capture.draining import drain_of
+from pyjdiff._capture.loop_heads import Head
+from pyjdiff._capture.places import MISSING
+from pyjdiff._ir.nests.code import Code
+from pyjdiff._loops import cursors, draws, lists, running
+from pyjdiff._loops.control import Exit, Interpreter
+from pyjdiff._loops.decoding import decoded
+from pyjdiff._loops.emitter import Emitter
+from pyjdiff._loops.instructions import Frame, for_each_option
+from pyjdiff._loops.linking import Linker, written_operands
+from pyjdiff._loops.merging import DEAD
+from pyjdiff._loops.results import Exporter, Maker
+from pyjdiff._loops.running import Drawn
+from pyjdiff._loops.values import BOOL, INT, UNBOUND, Number, Restart, State, Unsupported
+from pyjdiff._loops.world import Knowledge, World
+from pyjdiff._trace.tape import Tape
+from pyjdiff._trace.tracer import Tracer, lift, node_of, peek, steps_of
+from pyjdiff._trace.views import Gather
+
+#: The references to a variable's value: the frame's, ours, and before 3.13 that of `f_locals`.
+_HOLDERS_OF_VARIABLE = 2 if sys.version_info >= (3, 13) else 3
+_MOST_RESTARTS = 64
+
+
+@dataclass
+class Start:
+    """A frame at the head of a loop."""
+
+    head: Head
+    frame: FrameType
+    #: The top of its stack, and its cells.
+    entries: list[Any]
+    cells: tuple[Any, ...]
+
+    def __post_init__(self) -> None:
+        found = self.frame.f_locals
+        self.variables = {name: found[name] for name in self.head.variables if name in found}
+
+
+class Failure(Exception):
+    """Why a loop is not captured, to complete "it ...", and the line at fault."""
+
+    def __init__(self, reason: str, source: Source) -> None:
+        self.reason, self.source = reason, source
+
+
+def _share_memory(a: Any, b: Any) -> bool:
+    a, b = lift(a), lift(b)
+    if type(a) is not Tracer or type(b) is not Tracer:
+        return type(a) is type(b) is np.ndarray and np.shares_memory(a, b)
+    if (a if a._base is None else a._base) is not (b if b._base is None else b._base):
+        return False
+    return any(
+        isinstance(step, Gather) for x in (a, b) for step in steps_of(x)
+    ) or np.shares_memory(peek(a), peek(b))
+
+
+class Capture:
+    """With a `limit`, it takes only that many steps. `guess` is the size of what has no known one."""
+
+    def __init__(
+        self, tape: Tape, start: Start, knowledge: Knowledge, limit: int | None, guess: int
+    ) -> None:
+        self.tape, self.start, self.limit = tape, start, limit
+        for _ in range(_MOST_RESTARTS):
+            self.e = e = Emitter()
+            self.c = Interpreter(e, World(e, tape, knowledge))
+            try:
+                self._compile()
+                self.code = self._linked(guess)
+            except Restart:
+                self.__exit__()
+                continue
+            except (Unsupported, RecursionError) as failure:
+                self.__exit__()
+                raise Failure(
+                    str(failure) if isinstance(failure, Unsupported) else "is too long", e.source
+                ) from None
+            return
+        raise Failure("has too many lists", self.e.source)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.c.world.release()
+
+    def _compile(self) -> None:
+        c, e, start, head = self.c, self.e, self.start, self.start.head
+        code, world = decoded(head.code), c.world
+        self.loop = loop = code.flow.loops[head.number]
+        e.source, live = code.sources[loop.header] or e.source, code.flow.live[loop.header]
+        cells = {
+            name: world.value_of(cell, name) for (_, name), cell in zip(head.cells, start.cells)
+        }
+        frame = Frame(
+            code, start.frame.f_globals, cells, (), hidden=loop.header.depth - head.entries
+        )
+        self._drain, self._yielded = drain_of(start.frame), None
+        if self._drain is not None and self.limit is None:
+            self._yielded = yielded = lists.new_list(c, ())
+            frame.on_yield = lambda value: for_each_option(
+                c, lambda x: lists.append(c, yielded, x), value
+            )
+        variables = {
+            name: world.value_of(x, name) for name, x in start.variables.items() if name in live
+        }
+        stack = [
+            world.value_of(x, i) if type(x) is list else _Entry(i)
+            for i, x in enumerate(start.entries)
+        ]
+        c.state = State(variables, stack, c.state.heap)
+        if loop.is_for:
+            c.state.stack[-1] = cursors.real_cursor(c, start.entries, -1)
+        self._first = dict(variables)
+        self._finish(code.flow.live, c.loop(frame, loop, "steps", self.limit))
+
+    def _finish(self, live: Any, exits: list[Exit]) -> None:
+        c, e, start, targets = self.c, self.e, self.start, [*self.loop.exits, self.loop.header]
+        if self.limit is not None:  # an earlier exit would have to be told from the pause
+            for x in exits:
+                if x.target is not self.loop.header:
+                    with e.inside(x.block):
+                        e.stop(Unsupported("ends sooner than it did when it was traced"))
+            exits = [x for x in exits if x.target is self.loop.header]
+        if not exits:
+            raise Unsupported("can end only by an error, or by what cannot be compiled")
+        names = [
+            name for name in start.head.variables if any(name in live[x.target] for x in exits)
+        ]
+        kept = start.head.entries - self.loop.is_for
+        for x in exits:
+            x.state.variables = {
+                name: x.state.variables.get(name, UNBOUND) if name in live[x.target] else DEAD
+                for name in names
+            }
+            x.state.stack[kept:] = [targets.index(x.target)]  # type: ignore[arg-type]
+        # Twice, since a way on which a variable is dead must see its final form.
+        c.merge(exits, frozenset(names), rounds=2)
+        e.output(BOOL, ())
+        holders = collections.Counter(map(id, start.entries))
+        holders.update(
+            id(x) for name, x in start.variables.items() for _ in range(_HOLDERS_OF_VARIABLE)
+        )
+        self._exporter = exporter = Exporter(c, holders, may_replace=self.limit is None)
+        self._written = written_operands(e)
+        self._check_apart()
+        exporter.export_changes(self._written)
+        *stack, exit_ = c.state.stack
+        self._exit: Maker = exporter.export(
+            exit_.of_types(frozenset((np.int64,))) if type(exit_) is Number else exit_
+        )
+        self._variables = {
+            name: exporter.export(x)
+            for name, x in c.state.variables.items()
+            if x is not self._first.get(name, c) or exporter.is_replaced(x)
+        }
+        self._stack = {i: exporter.export(x) for i, x in enumerate(stack) if type(x) is not _Entry}
+        self._rest = None if self._yielded is None else exporter.export(self._yielded)
+        self._taken = [
+            exporter.output(e.typed(c.fetch(pool.taken, None), INT)) for pool in c.pools.values()
+        ]
+
+    def _check_apart(self) -> None:
+        """Each operand is an array of its own to the code."""
+        world = self.c.world
+        for memory in self._written:
+            others = [x for other, x in world.arrays.items() if other is not memory] + world.copied
+            if any(_share_memory(world.arrays[memory], x) for x in others):
+                raise Unsupported("writes into an array that it also has by another name")
+
+    def _linked(self, guess: int) -> Code:
+        e, self._drawn = self.e, list[Drawn]()
+        literals = {x.result: x.param for x in e.prologue.instructions if x.op == "literal"}
+        for pool, output in zip(self.c.pools.values(), self._taken):
+            schedule, kinds = draws.schedule_of(pool, e.main.instructions, literals)
+            e.operands[pool.kinds.operand], pool.kinds.room.rows = kinds, len(kinds)
+            self._drawn.append(Drawn(pool.generator, schedule, pool.numbers.operand, output))
+        return Linker(e, guess, self._written).code()
+
+    def run(self) -> tuple[Any, ...] | None:
+        """The outcome for the frame, whose entries are changed to match. It may raise `Stopped`."""
+        start, tape, e = self.start, self.tape, self.e
+        outputs = running.run(tape, self.code, list(e.operands), self._drawn)
+        self._exporter.apply_changes(outputs)
+        for memory, array in self.c.world.arrays.items() if self._written else ():
+            if memory not in self._written:  # it may be another name for a copied argument
+                if type(lifted := lift(array)) is Tracer:
+                    tape.read(node_of(lifted))
+        values = start.variables | {name: make(outputs) for name, make in self._variables.items()}
+        for position, make in self._stack.items():
+            start.entries[position] = make(outputs)
+        if self._drain is not None and self._rest is not None:
+            self._drain.append(self._rest(outputs))
+        if self.limit is not None and self.loop.is_for:
+            start.entries[-1] = cursors.advanced(start.entries[-1], self.limit)
+        exit_ = self._exit(outputs) if self.limit is None else None
+        return (*[values.get(name, MISSING) for name in start.head.variables], exit_)
+
+
+@dataclass(eq=False)
+class _Entry:
+    """An entry of the stack that the loop leaves alone."""
+
+    position: int

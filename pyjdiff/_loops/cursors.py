@@ -1,0 +1,216 @@
+"""Iterators: over ranges, arrays and lists, and what `zip`, `enumerate` and `reversed` make of them."""
+
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from pyjdiff._loops import arrays, lists, objects
+from pyjdiff._loops.context import Context
+from pyjdiff._loops.emitter import ENDLESS
+from pyjdiff._loops.indexing import count_between, integer, selected
+from pyjdiff._loops.values import (
+    Columns,
+    Cursor,
+    Number,
+    Raises,
+    Range,
+    Scalar,
+    Union,
+    Unsupported,
+    Value,
+    View,
+    is_array,
+)
+from pyjdiff._trace.rows import Rows
+
+#: A loop inside a captured one is written out if it has no more steps than this.
+_FEW_NUMBERS, _FEW_ITEMS = 3, 8
+_INT = frozenset((int,))
+_RESIZED = "changes the length of a list that it loops over"
+
+
+def python_integer(x: Scalar) -> Scalar:
+    return x.of_types(_INT) if type(x) is Number else int(x)
+
+
+def make_range(c: Context, *args: Value) -> Range | range:
+    if not 1 <= len(args) <= 3:
+        raise Raises()
+    given = [integer(c.e, x) for x in args]
+    start, stop, step = (0, given[0], 1) if len(given) == 1 else (*given, 1)[:3]
+    if type(step) is Number or step == 0:
+        raise Unsupported("has a range whose step changes")
+    return (
+        Range(c.e.block, start, step, count_between(c.e, start, stop, step))
+        if Number in map(type, given)
+        else range(start, stop, step)
+    )
+
+
+def row_of(c: Context, x: View, position: Value) -> Value:
+    row = selected(c.e, x, position)
+    return row if row.shape else arrays.element(c.e, row, ())
+
+
+def cursor_of(c: Context, value: Value) -> Cursor:
+    """`iter(value)`"""
+    e = c.e
+    if type(value) is Cursor:
+        if value.is_used or value.block.loops != e.block.loops:
+            raise Unsupported("takes items from one iterator in several places")
+        value.is_used = True
+        return Cursor(e.block, value.length, value.item, value.is_unrolled, value.check_end)
+    if type(value) is Union:
+        if not all(
+            is_array(x) or x is None or isinstance(x, tuple) or lists.is_list(x)
+            for x in value.options.values()
+        ):
+            raise Unsupported("takes items from something that differs in kind from step to step")
+        size = c.split(value, lambda x: cursor_of(c, x).length)
+
+        def check_size() -> None:
+            e.check(
+                e.apply("equal", c.split(value, lambda x: cursor_of(c, x).length), size),
+                e.gap(_RESIZED),
+            )
+
+        is_short = type(size) is int and size <= _FEW_ITEMS
+        return Cursor(
+            e.block,
+            size,
+            lambda i: c.split(value, lambda x: cursor_of(c, x).item(i)),
+            is_short,
+            check_size,
+        )
+    if type(value) is range:
+        if max(abs(value.start), abs(value.stop)) >= ENDLESS:
+            raise Unsupported("uses a very large integer")
+        value = Range(e.block, value.start, value.step, len(value))
+    if type(value) is Range:
+        is_short = type(value.length) is int and value.length <= _FEW_NUMBERS
+        return Cursor(
+            e.block,
+            value.length,
+            lambda i: python_integer(e.plus(value.start, e.times(i, value.step))),
+            is_short,
+        )
+    if is_array(value):
+        if not (view := c.kept(value)).shape:
+            raise Raises()
+        return Cursor(e.block, view.shape[0], functools.partial(row_of, c, view), False)
+    if objects.is_dict(value):
+        return cursor_of(c, tuple(objects.entries(c, value)))
+    if type(value) is str:
+        return cursor_of(c, tuple(value))
+    if not (isinstance(value, tuple) or lists.is_list(value)):
+        raise Unsupported(f"takes items from a {objects.class_of(value).__name__}")
+    found = lists.contents(c, value)
+    count = lists.length(c, value)
+
+    def check_length() -> None:
+        e.check(e.apply("equal", lists.length(c, value), count), e.gap(_RESIZED))
+
+    def item(position: Scalar) -> Value:
+        check_length()
+        return lists.item(c, value, position)
+
+    is_unrolled = type(found) is not Columns and (
+        count <= _FEW_ITEMS or not lists.is_list(value) or lists.layout_of(c, found) is None
+    )  # type: ignore[arg-type]
+    return Cursor(e.block, count, item, is_unrolled, check_length)
+
+
+def zipped(c: Context, cursors: Sequence[Cursor], strict: bool = False) -> Cursor:
+    e = c.e
+    for cursor in cursors[1:] if strict else ():
+        e.check(e.apply("equal", cursor.length, cursors[0].length))
+    count = functools.reduce(
+        functools.partial(e.apply, "minimum"), [x.length for x in cursors] or [0]
+    )
+    is_unrolled = type(count) is int and any(x.is_unrolled for x in cursors)
+    return Cursor(
+        e.block,
+        count,
+        lambda i: tuple([c.kept(x.item(i)) for x in cursors]),
+        is_unrolled,
+        lambda: [x.check_end() for x in cursors],
+    )
+
+
+def enumerated(c: Context, cursor: Cursor, start: Value = 0) -> Cursor:
+    first = integer(c.e, start)
+    return Cursor(
+        c.e.block,
+        cursor.length,
+        lambda i: (python_integer(c.e.plus(i, first)), cursor.item(i)),
+        cursor.is_unrolled,
+        cursor.check_end,
+    )
+
+
+def _part(c: Context, cursor: Cursor, start: Scalar, step: int, count: Scalar) -> Cursor:
+    return Cursor(
+        c.e.block,
+        count,
+        lambda i: cursor.item(c.e.plus(start, c.e.times(i, step))),
+        cursor.is_unrolled,
+        cursor.check_end,
+    )
+
+
+def backwards(c: Context, value: Value) -> Cursor:
+    if type(value) is Cursor:
+        raise Raises()
+    cursor = cursor_of(c, value)
+    return _part(c, cursor, c.e.minus(cursor.length, 1), -1, cursor.length)
+
+
+#: The classes of Python's own iterators that say where they are.
+_FORWARDS = frozenset(type(iter(x)) for x in (range(0), [], (), Rows(())))
+_BACKWARDS = frozenset((reversed, type(reversed([]))))
+
+
+def _description(holder: Sequence[Any], position: int, holders: int) -> tuple[Any, ...]:
+    """What an iterator reduces to. Only the loop may hold it, since that will not move it on."""
+    kind = type(holder[position])
+    if kind not in (*_FORWARDS, *_BACKWARDS, zip, enumerate):
+        raise Unsupported(f"takes its items from a {kind.__name__}")
+    if sys.getrefcount(holder[position]) > holders + 1:
+        raise Unsupported("takes its items from an iterator that other code holds too")
+    return (*holder[position].__reduce__(), None)[1:3]
+
+
+def real_cursor(
+    c: Context, holder: Sequence[Any], position: int, path: Any = "iterator", holders: int = 1
+) -> Cursor:
+    """For the iterator of the loop that is captured, at a `position` of `holder`."""
+    args, state = _description(holder, position, holders)
+    kind = type(holder[position])
+    if kind is zip:
+        return zipped(
+            c, [real_cursor(c, args, i, (path, i), 2) for i in range(len(args))], bool(state)
+        )
+    if kind is enumerate:
+        return enumerated(c, real_cursor(c, args, 0, path, 2), args[1])
+    source = args[0].array if type(args[0]) is Rows else args[0]
+    if c.world.tape.journal is not None and c.world.tape.journal.is_copy(source):
+        c.world.has_copied_list = True
+    cursor = cursor_of(c, c.world.value_of(source, path))
+    if kind in _BACKWARDS:
+        return _part(c, cursor, state or 0, -1, 0 if state is None else state + 1)
+    return _part(c, cursor, state or 0, 1, max(cursor.length - (state or 0), 0))
+
+
+def advanced(iterator: Any, steps: int) -> Any:
+    """One like that which `real_cursor` has accepted, after that many steps."""
+    make, args, *state = iterator.__reduce__()
+    if type(iterator) is zip:
+        return zip(*[advanced(x, steps) for x in args], strict=any(state))
+    if type(iterator) is enumerate:
+        return enumerate(advanced(args[0], steps), args[1] + steps)
+    position = (state[0] or 0) if state else 0
+    if type(args[0]) is range:
+        return iter(args[0][position + steps :])
+    iterator.__setstate__(position - steps if make is reversed else position + steps)
+    return iterator

@@ -1,0 +1,418 @@
+"""Lists. One whose length and indices are known is a tuple of values, and any other is `Columns`.
+
+That a list needs columns, or wider ones, shows only when it is used. The compiler then starts again.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from pyjdiff._base.lazy_lists import LazyList
+from pyjdiff._capture.places import MISSING
+from pyjdiff._loops import arrays
+from pyjdiff._loops.context import Context
+from pyjdiff._loops.indexing import checked_index, integer, is_integer, selected
+from pyjdiff._loops.values import (
+    ITEMS,
+    NUMBER_DTYPES,
+    Columns,
+    Field,
+    Layout,
+    Memory,
+    Number,
+    Raises,
+    Record,
+    Ref,
+    Restart,
+    Room,
+    Scalar,
+    Slice,
+    Unsupported,
+    Value,
+    View,
+    common_dtype,
+    dtype_of,
+    is_array,
+    is_number,
+    is_static,
+    types_of,
+)
+from pyjdiff._numpy.containers import lift_all
+from pyjdiff._numpy.creation import as_array
+from pyjdiff._trace.labels import LABELS
+from pyjdiff._trace.session import leaf_value
+from pyjdiff._trace.tracer import lift, peek
+
+#: Up to this many items, a list is kept as they are if it can be; up to `MOST_CASES`, if it must be.
+SHORT, MOST_CASES = 16, 64
+_ARRAY = frozenset((np.ndarray,))
+_UNEVEN = "has a list of items that are not all numbers, arrays of one shape, or tuples of those"
+Contents = tuple[Value, ...] | Columns
+
+
+def is_list(value: Value) -> bool:
+    """A long tuple from outside counts too."""
+    return type(value) in (Ref, Record) and value.cls in (list, tuple)
+
+
+def _joined_field(a: Field | None, b: Field | None) -> Field | None:
+    if a is None or b is None or a == b:
+        return a if a == b else None
+    dtype = None if np.ndarray in a.types | b.types else common_dtype(a.types | b.types)
+    return None if dtype is None else Field(a.types | b.types, dtype, ())
+
+
+def _joined(a: Layout | None, b: Layout | None) -> Layout | None:
+    if a is None or b is None or a.cls is not b.cls or len(a.fields) != len(b.fields):
+        return None
+    fields: Any = tuple(map(_joined_field, a.fields, b.fields))
+    return None if None in fields else Layout(a.cls, fields)
+
+
+def _field_of(value: Value) -> Field | None:
+    if is_array(value):
+        return Field(_ARRAY, value.dtype, value.shape) if is_static(value.shape) else None
+    return Field(types_of(value), dtype_of(value), ()) if is_number(value) else None
+
+
+def _parts_of(c: Context, item: Value) -> tuple[type | None, Sequence[Value]]:
+    if (
+        is_list(item)
+        and (type(item) is Record or item.real is None)
+        and type(found := contents(c, item)) is tuple
+    ):
+        return list, found
+    return (type(item), item) if isinstance(item, tuple) else (None, [item])
+
+
+def layout_of(c: Context, items: Sequence[Value]) -> Layout | None:
+    def of_item(item: Value) -> Layout | None:
+        cls, parts = _parts_of(c, item)
+        fields: Any = tuple(map(_field_of, parts))
+        return Layout(cls, fields) if fields and None not in fields else None
+
+    return functools.reduce(_joined, map(of_item, items))
+
+
+def _real_field(items: Sequence[Any]) -> Field | None:
+    if (types := frozenset(map(type, items))) <= NUMBER_DTYPES.keys():
+        is_large = int in types and max(abs(x) for x in items if type(x) is int) >= 2**53
+        return (
+            None if is_large or (dtype := common_dtype(types)) is None else Field(types, dtype, ())
+        )
+    kinds = {
+        (type(x), getattr(x, "dtype", None), getattr(x, "shape", ())) for x in map(peek, items)
+    }
+    if (LABELS and not LABELS.keys().isdisjoint(map(id, items))) or any(
+        cls is not np.ndarray and cls not in NUMBER_DTYPES for cls, _, _ in kinds
+    ):
+        return None
+    fields = (
+        Field(frozenset((cls,)), NUMBER_DTYPES.get(cls, dtype), shape)
+        for cls, dtype, shape in kinds
+    )
+    found = functools.reduce(_joined_field, fields)
+    return found if found and found.dtype.type in NUMBER_DTYPES else None
+
+
+def _real_layout(items: Sequence[Any]) -> Layout | None:
+    cls = type(items[0]) if isinstance(items[0], tuple) else None
+    if cls and any(type(item) is not cls or len(item) != len(items[0]) for item in items):
+        return None
+    fields: Any = tuple(map(_real_field, zip(*items) if cls else [items]))
+    return Layout(cls, fields) if fields and None not in fields else None
+
+
+def needs_columns(c: Context, ref: Ref | Record, *groups: Contents) -> NoReturn:
+    """Start again with columns for all of these contents."""
+    layouts = [
+        x.layout if type(x) is Columns else layout_of(c, x)
+        for x in groups
+        if type(x) is Columns or x
+    ]
+    known = c.world.knowledge.layouts
+    if isinstance(ref, Record) or (layout := functools.reduce(_joined, layouts)) is None:
+        raise Unsupported(_UNEVEN)
+    if (layout := _joined(layout, known.get(ref.key, layout))) is None or layout == known.get(
+        ref.key
+    ):
+        raise Unsupported(_UNEVEN)
+    known[ref.key] = layout
+    raise Restart
+
+
+def _empty_columns(c: Context, layout: Layout, length: int) -> Columns:
+    room = Room(c.e.block, length)
+    memories = (Memory(field.dtype, math.prod(field.shape), room=room) for field in layout.fields)
+    return Columns(
+        layout,
+        tuple(
+            arrays.dense_view(c.e, m, (length, *f.shape)) for m, f in zip(memories, layout.fields)
+        ),
+    )
+
+
+def _write_row(c: Context, ref: Ref, columns: Columns, position: Scalar, item: Value) -> None:
+    e, layout = c.e, columns.layout
+    if _joined(layout, layout_of(c, [item])) != layout:
+        needs_columns(c, ref, columns, (item,))
+    if layout.cls is list and type(item) is Ref:
+        c.state.heap[item, ITEMS] = _Listed(contents(c, item))
+    for part, value in zip(columns.parts, _parts_of(c, item)[1]):
+        if type(value) is View:
+            value.memory.listed_at = value.memory.listed_at or e.tick()
+            e.listed.append(value.memory)
+        row = View(
+            part.memory, e.times(position, part.strides[0]), part.shape[1:], part.strides[1:]
+        )
+        arrays.fill(
+            e,
+            row,
+            arrays.materialised(e, arrays.converted(e, value))
+            if type(value) is View and value.memory is part.memory
+            else value,
+        )
+
+
+class _Listed(tuple[Value, ...]):
+    """The items of a list that another list holds a copy of. It can be used no more."""
+
+
+def new_list(c: Context, items: Sequence[Value]) -> Ref:
+    ref, items = c.new(list), tuple(map(c.kept, items))
+    if (layout := c.world.knowledge.layouts.get(ref.key)) is None and len(items) > MOST_CASES:
+        layout = layout_of(c, items)
+    c.state.heap[ref, ITEMS] = found = (
+        items if layout is None else _empty_columns(c, layout, len(items))
+    )
+    if isinstance(found, Columns):
+        for position, item in enumerate(items):
+            _write_row(c, ref, found, position, item)
+    return ref
+
+
+def repeated(c: Context, item: Value, count: Scalar) -> Ref:
+    """`[item] * count`, for a number."""
+    ref, e = c.new(list), c.e
+    layout: Any = c.world.knowledge.layouts.get(ref.key) or layout_of(c, [item])
+    columns = _resized(
+        c, _empty_columns(c, layout, 0), count, (count.high if type(count) is Number else count)
+    )
+    e.repeat("each", count, lambda position: _write_row(c, ref, columns, position, item))
+    c.state.heap[ref, ITEMS] = columns
+    return ref
+
+
+def _read_real(c: Context, ref: Ref) -> Contents:
+    world, e, real = c.world, c.e, ref.real
+    if ref in c.logs:
+        raise Unsupported("reads an outside list that it also adds to")
+    stacked = real.stacked() if type(real) is LazyList else None
+    if stacked is not None and type(stacked) is not list:
+        found: Layout | None = Layout(None, (_real_field([real[0], real[-1]]),))  # type: ignore[arg-type]
+        items = None
+    else:
+        items = world.items_of(real if stacked is None else stacked)
+        is_wanted = len(items) > SHORT or (items and ref.key in world.knowledge.layouts)
+        found = _real_layout(items) if is_wanted else None
+    layout = world.knowledge.layouts.get(ref.key, found)
+    if layout is None or (len(real) and _joined(layout, found) != layout):
+        if items is None or len(items) > MOST_CASES or layout is not None:
+            raise Unsupported(_UNEVEN)
+        return tuple(world.value_of(item, world.path_to(ref, i)) for i, item in enumerate(items))
+    with e.inside(e.preamble):
+        columns = _empty_columns(c, layout, len(real))
+        for i, (part, field) in enumerate(zip(columns.parts, layout.fields) if len(real) else ()):
+            column = (
+                stacked
+                if items is None
+                else items
+                if layout.cls is None
+                else [item[i] for item in items]
+            )
+            if field.types == _ARRAY and items is not None:
+                world.copied += column
+            is_plain = items is not None and set(map(type, column)) <= NUMBER_DTYPES.keys()
+            array = np.array(column, field.dtype) if is_plain else as_array(lift_all(column))
+            arrays.fill(
+                e, part, arrays.dense_view(e, e.operand(leaf_value(lift(array))), part.shape)
+            )
+            part.memory.written_at = 0
+    return columns
+
+
+def initial_contents(c: Context, ref: Ref) -> Contents:
+    if (ref, ITEMS) not in c.world.initial:
+        c.world.initial[ref, ITEMS] = _read_real(c, ref)
+    return c.world.initial[ref, ITEMS]
+
+
+def contents(c: Context, value: Value) -> Contents:
+    """Of a list or a tuple."""
+    if isinstance(value, tuple):
+        return tuple(value)
+    is_untouched = type(value) is Ref and (value, ITEMS) not in c.state.heap
+    found = initial_contents(c, value) if is_untouched else c.fetch(value, ITEMS)
+    if type(found) is not tuple and type(found) is not Columns:
+        raise Unsupported("uses a list after it has put that into another")
+    return found
+
+
+def length(c: Context, value: Value) -> Scalar:
+    found = contents(c, value)
+    return found.length if isinstance(found, Columns) else len(found)
+
+
+def _row(c: Context, columns: Columns, position: Scalar) -> Value:
+    values = []
+    for part, field in zip(columns.parts, columns.layout.fields):
+        row = selected(c.e, part, position)
+        if field.types == _ARRAY:  # a copy, since the row may be replaced
+            values.append(copy := arrays.materialised(c.e, arrays.converted(c.e, row)))
+            copy.is_writeable = False
+        else:
+            values.append(arrays.element(c.e, row, ()).of_types(field.types))
+    if (cls := columns.layout.cls) is list:
+        return Record(list, (ITEMS,), (tuple(values),))
+    return values[0] if cls is None else tuple.__new__(cls, values)
+
+
+def _fixed_slice(key: slice | Slice) -> slice:
+    if type(key) is Slice:
+        raise Unsupported("takes a slice of a list at positions that change")
+    return key  # type: ignore[return-value]
+
+
+def item(c: Context, value: Value, key: Value) -> Value:
+    found = contents(c, value)
+    if type(key) in (slice, Slice):
+        if isinstance(found, Columns):
+            parts = (
+                arrays.materialised(c.e, arrays.converted(c.e, selected(c.e, part, key)))
+                for part in found.parts
+            )
+            return Record(
+                list if is_list(value) and value.cls is list else tuple,
+                (ITEMS,),
+                (Columns(found.layout, tuple(parts)),),
+            )
+        part = found[_fixed_slice(key)]
+        return new_list(c, part) if is_list(value) and value.cls is list else part
+    key = integer(c.e, key if type(key) is not bool else int(key))
+    if isinstance(found, Columns):
+        return _row(c, found, key)
+    position = checked_index(c.e, key, len(found))
+    if type(position) is not Number:
+        return found[position]
+    if len(found) > SHORT and type(value) is Ref and layout_of(c, found):
+        needs_columns(c, value, found)
+    return c.cases(position, {i: lambda x=x: x for i, x in enumerate(found)})  # type: ignore[misc]
+
+
+def _changing(c: Context, value: Value) -> Contents:
+    found = contents(c, value)
+    if value.cls is tuple:
+        raise Raises()
+    c.put(value, ITEMS, found)
+    return found
+
+
+def set_item(c: Context, ref: Value, key: Value, new: Value) -> None:
+    found, new = _changing(c, ref), c.kept(new)
+    if not is_integer(key):
+        raise Unsupported("assigns to a slice of a list")
+    position = checked_index(c.e, key, length(c, ref))
+    if isinstance(found, Columns):
+        c.before_write()
+        for part in found.parts:
+            part.memory.written_in = 1
+        _write_row(c, ref, found, position, new)
+    elif type(position) is Number:
+        needs_columns(c, ref, found, (new,))
+    else:
+        c.put(ref, ITEMS, (*found[:position], new, *found[position + 1 :]))
+
+
+def _resized(c: Context, columns: Columns, count: Scalar, growth: float) -> Columns:
+    room: Any = columns.parts[0].memory.room
+    c.e.check_room(room, count, growth)
+    return Columns(
+        columns.layout,
+        tuple(View(p.memory, 0, (count, *p.shape[1:]), p.strides) for p in columns.parts),
+    )
+
+
+def append(c: Context, ref: Value, new: Value) -> None:
+    journal = c.world.tape.journal
+    if type(ref) is Ref and journal and ref.real is not None and journal.is_outside(ref.real):
+        if (ref, ITEMS) in c.world.initial:
+            raise Unsupported("reads an outside list that it also adds to")
+        if (
+            ref not in c.logs
+        ):  # reading it would make it state, which a compiled function must check
+            c.logs[ref] = c.world.value_of([], None)
+            c.logs[ref].key = ref.key, MISSING
+        ref = c.logs[ref]
+    found, new = _changing(c, ref), c.kept(new)
+    if not isinstance(found, Columns):
+        return c.put(ref, ITEMS, (*found, new))
+    rounds = [
+        block.rounds for block in c.e.block.path[len(ref.block.path) :] if block.rounds is not None
+    ]
+    grown = _resized(c, found, c.e.plus(found.length, 1), 0 if 0 in rounds else math.prod(rounds))
+    _write_row(c, ref, grown, found.length, new)
+    c.put(ref, ITEMS, grown)
+
+
+def pop(c: Context, ref: Value, key: Value = -1) -> Value:
+    found, last = _changing(c, ref), item(c, ref, key)
+    if not isinstance(found, Columns):
+        if type(key) is Number:
+            needs_columns(c, ref, found)
+        c.put(ref, ITEMS, tuple(x for i, x in enumerate(found) if i != key % len(found)))
+        return last
+    e, count = c.e, c.e.minus(found.length, 1)
+    c.before_write()
+    for part in found.parts:
+        part.memory.written_in = 1
+        if type(key) is Number or key != -1:
+            start = checked_index(e, key, found.length)
+            arrays.assign(
+                e,
+                selected(e, part, Slice(e.block, start, -1, None)),
+                selected(e, part, Slice(e.block, e.plus(start, 1), None, None)),
+            )
+    c.put(ref, ITEMS, _resized(c, found, count, 0))
+    return last
+
+
+def as_data(c: Context, value: Value) -> Value:
+    """`value` for NumPy: a list as a Python list of values, or as the array that its columns make."""
+    if type(value) is Slice:
+        raise Unsupported("mixes index arrays with slices that change")
+    if not (isinstance(value, tuple) or is_list(value)):
+        return value
+    found = contents(c, value)
+    if not isinstance(found, Columns):
+        return (list if is_list(value) and value.cls is list else tuple)(
+            as_data(c, x) for x in found
+        )
+    e, parts = c.e, found.parts
+    if len({part.shape[1:] for part in parts}) > 1:
+        raise Raises()
+    e.check(e.apply("less", 0, found.length), e.gap("makes an array of an empty list"))
+    if found.layout.cls is None:
+        return arrays.converted(e, parts[0])
+    dtype = np.result_type(*[part.dtype for part in parts])
+    return arrays.joined(e, [selected(e, part, (slice(None), None)) for part in parts], 1, dtype)
+
+
+def from_data(c: Context, value: Any) -> Value:
+    if type(value) is list:
+        return new_list(c, [from_data(c, x) for x in value])
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [c.kept(from_data(c, x)) for x in value])
+    return value

@@ -1,0 +1,268 @@
+"""NumPy's functions that must work on arrays whose sizes change. Any other is a template.
+
+Each of these gives `NotImplemented` for arguments that it leaves to a template.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._ir.program import DTYPES
+from pyjdiff._loops import arrays, lists, operators, products
+from pyjdiff._loops.context import Context
+from pyjdiff._loops.indexing import integer, is_integer, selected
+from pyjdiff._loops.objects import is_constant
+from pyjdiff._loops.values import (
+    BOOL,
+    FLOAT,
+    INT,
+    DType,
+    Lazy,
+    Number,
+    Raises,
+    Value,
+    View,
+    dtype_of,
+    is_array,
+    is_number,
+    is_static,
+    shape_of,
+)
+from pyjdiff._transforms.gradients import stop_gradient
+
+#: By the id of a function; and by the name of a method of arrays.
+RULES: dict[int | str, Callable[..., Value]] = {}
+
+
+def _rule(*functions: Any) -> Callable[[Any], Any]:
+    def register(f: Any) -> Any:
+        RULES.update({x if type(x) is str else id(x): f for x in functions})
+        return f
+
+    return register
+
+
+def _dtype(given: Value, default: DType) -> DType:
+    dtype = default if given is None else operators.folded(np.dtype, given)
+    if dtype not in DTYPES:
+        raise Raises(f"makes an array of {dtype}")
+    return dtype
+
+
+@_rule(np.full)
+def _full(c: Context, shape: Value, fill_value: Value, dtype: Value = None) -> Value:
+    if not is_number(fill_value):
+        return NotImplemented
+    sizes = tuple(
+        integer(c.e, n) for n in ([shape] if is_integer(shape) else operators.unpacked(c, shape))
+    )
+    for size in sizes:
+        c.e.check(c.e.apply("less_equal", 0, size))
+    dtype = _dtype(dtype, dtype_of(fill_value))
+    value = c.e.cast(operators.storable(c, fill_value, dtype), dtype)
+    return Lazy(sizes, dtype, lambda _: value)
+
+
+@_rule(np.full_like)
+def _full_like(c: Context, a: Value, fill_value: Value, dtype: Value = None) -> Value:
+    if (
+        not is_array(a)
+        or (result := _full(c, a.shape, fill_value, _dtype(dtype, a.dtype))) is NotImplemented
+    ):
+        return NotImplemented
+    if len(a.shape) > 1 and not (type(a) is View and arrays.is_dense(c.e, a)):
+        (result := arrays.materialised(c.e, result)).memory.is_ordered = False
+    return result
+
+
+for _functions, _value in (((np.zeros, np.empty), 0), ((np.ones,), 1)):
+    _rule(*_functions)(
+        lambda c, shape, dtype=None, *, value=_value: _full(c, shape, value, _dtype(dtype, FLOAT))
+    )
+    _rule(*[getattr(np, f"{f.__name__}_like") for f in _functions])(
+        lambda c, a, dtype=None, *, value=_value: _full_like(c, a, value, dtype)
+    )
+
+
+@_rule(np.arange)
+def _arange(c: Context, *args: Value) -> Value:
+    if not (1 <= len(args) <= 2 and all(is_integer(x) and dtype_of(x) == INT for x in args)):
+        return NotImplemented
+    start, stop = (integer(c.e, x) for x in ((0, *args)[-2:]))
+    return Lazy(
+        (c.e.apply("maximum", c.e.minus(stop, start), 0),),
+        INT,
+        lambda index: c.e.plus(start, index[0]),
+    )
+
+
+@_rule(np.array, np.copy, "copy", "astype")
+def _copy(c: Context, a: Value, dtype: Value = None) -> Value:
+    if not is_array(a) or type(dtype) is str or (a.dtype.kind == "c" and dtype is not None):
+        return NotImplemented
+    return arrays.converted(c.e, a, _dtype(dtype, a.dtype))
+
+
+@_rule(np.asarray)
+def _as_array(c: Context, a: Value, dtype: Value = None) -> Value:
+    return a if is_array(a) and _dtype(dtype, a.dtype) == a.dtype else _copy(c, a, dtype)
+
+
+@_rule("fill")
+def _fill(c: Context, a: Value, value: Value) -> Value:
+    return operators.set_item(c, a, Ellipsis, value) if is_number(value) else NotImplemented
+
+
+def _axes(a: Value, axis: Value) -> list[int] | None:
+    rank = len(shape_of(a))
+    if not is_array(a) or not (axis is None or (type(axis) is int and -rank <= axis < rank)):
+        return None
+    return list(range(rank)) if axis is None else [axis % rank]
+
+
+def _reduction(op: str, dtypes: Callable[[DType], DType]) -> Callable[..., Value]:
+    def reduce(c: Context, a: Value, axis: Value = None) -> Value:
+        if (axes := _axes(a, axis)) is None:
+            return NotImplemented
+        return arrays.reduced(c.e, op, arrays.converted(c.e, a, dtypes(a.dtype)), axes)
+
+    return reduce
+
+
+_sum = _rule(np.sum, "sum")(_reduction("add", lambda dtype: np.zeros(0, dtype).sum().dtype))
+_rule(np.max, np.amax, "max")(_reduction("maximum", lambda dtype: dtype))
+_rule(np.min, np.amin, "min")(_reduction("minimum", lambda dtype: dtype))
+
+
+@_rule(np.mean, "mean")
+def _mean(c: Context, a: Value, axis: Value = None) -> Value:
+    if (axes := _axes(a, axis)) is None:
+        return NotImplemented
+    dtype = a.dtype if a.dtype.kind in "fc" else FLOAT
+    count = c.e.cast(arrays.size_of(c.e, tuple(a.shape[i] for i in axes)), dtype)
+    return operators.numeric(c, np.divide, [_sum(c, arrays.converted(c.e, a, dtype), axis), count])
+
+
+def _quantified(is_all: bool) -> Callable[..., Value]:
+    def quantify(c: Context, a: Value) -> Value:
+        if not is_array(a) or not a.shape:
+            return NotImplemented
+        flags = arrays.converted(c.e, a, BOOL)
+        count = _sum(c, operators.numeric(c, np.invert, [flags]) if is_all else flags)
+        return c.e.typed(c.e.apply("equal" if is_all else "not_equal", count, 0), BOOL)
+
+    return quantify
+
+
+_rule(np.all, "all")(_quantified(True))
+_rule(np.any, "any")(_quantified(False))
+
+
+def _position(is_largest: bool) -> Callable[..., Value]:
+    def find(c: Context, a: Value) -> Value:
+        if not is_array(a) or len(a.shape) != 1 or a.dtype.kind == "c":
+            return NotImplemented
+        e = c.e
+        e.check(e.apply("less", 0, a.shape[0]))
+        best, found = e.variable(arrays.element(e, a, [0]), a.dtype), e.variable(0, INT)
+
+        def compare(i: Value) -> None:
+            x, before = e.typed(arrays.element(e, a, [i := e.plus(i, 1)]), a.dtype), e.load(best)
+            holds = e.apply("less_equal", *((x, before) if is_largest else (before, x)))
+            # The first NaN wins.
+            wins = e.apply(
+                "bitwise_and", e.apply("invert", holds), e.apply("equal", before, before)
+            )
+            e.store(best, e.apply("where", wins, x, before))
+            e.store(found, e.apply("where", wins, e.typed(i, INT), e.load(found)))
+
+        e.repeat("for", e.minus(a.shape[0], 1), compare)
+        return e.load(found)
+
+    return find
+
+
+_rule(np.argmax, "argmax")(_position(True))
+_rule(np.argmin, "argmin")(_position(False))
+
+
+@_rule(np.dot, "dot", np.matmul)
+def _dot(c: Context, a: Value, b: Value) -> Value:
+    return (
+        products.matmul(c, a, b)
+        if all(1 <= len(shape_of(x)) <= 2 for x in (a, b))
+        else NotImplemented
+    )
+
+
+@_rule(np.inner)
+def _inner(c: Context, a: Value, b: Value) -> Value:
+    return products.matmul(c, a, b) if len(shape_of(a)) == len(shape_of(b)) == 1 else NotImplemented
+
+
+@_rule(np.outer)
+def _outer(c: Context, a: Value, b: Value) -> Value:
+    if not len(shape_of(a)) == len(shape_of(b)) == 1:
+        return NotImplemented
+    column = selected(c.e, arrays.materialised(c.e, a), (slice(None), None))
+    return operators.numeric(c, np.multiply, [column, b])
+
+
+@_rule(np.linalg.norm)
+def _norm(c: Context, x: Value, *, axis: Value = None) -> Value:
+    if _axes(x, axis) is None or x.dtype.kind != "f":
+        return NotImplemented
+    return operators.numeric(c, np.sqrt, [_sum(c, operators.numeric(c, np.square, [x]), axis)])
+
+
+def _of_elements(f: Any) -> Callable[..., Value]:
+    def apply(c: Context, *args: Value) -> Value:
+        are_plain = len(args) == 3 and all(is_array(x) or is_number(x) for x in args)
+        return (
+            operators.numeric(c, f, args)
+            if are_plain and any(map(shape_of, args))
+            else NotImplemented
+        )
+
+    return apply
+
+
+_rule(np.where)(_of_elements(np.where))
+_rule(np.clip, "clip")(_of_elements(np.clip))
+
+
+@_rule(np.diff)
+def _diff(c: Context, a: Value) -> Value:
+    if not shape_of(a) or a.dtype == BOOL:
+        return NotImplemented
+    whole = arrays.materialised(c.e, a)
+    ends = [selected(c.e, whole, (Ellipsis, key)) for key in (slice(1, None), slice(-1))]
+    return operators.numeric(c, np.subtract, ends)
+
+
+@_rule(np.concatenate)
+def _concatenate(c: Context, parts: Value) -> Value:
+    if (
+        type(parts) not in (list, tuple)
+        or not all(map(shape_of, parts))
+        or all(is_static(x.shape) for x in parts)
+    ):
+        return NotImplemented
+    return arrays.joined(c.e, parts, 0, np.result_type(*[x.dtype for x in parts]))
+
+
+@_rule(stop_gradient)
+def _stop_gradient(c: Context, x: Value) -> Value:
+    if is_array(x):
+        return arrays.mapped(c.e, functools.partial(c.e.apply, "stop_gradient"), [x], x.dtype)
+    if type(x) in (tuple, list):
+        return lists.from_data(c, type(x)(_stop_gradient(c, item) for item in x))
+    return (
+        c.e.apply("stop_gradient", x).of_types(x.types)
+        if type(x) is Number
+        else x
+        if is_constant(x)
+        else NotImplemented
+    )

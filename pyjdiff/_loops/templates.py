@@ -1,0 +1,329 @@
+"""What an operator or a library's function computes, as the tracer records it for some types.
+
+So a loop has the dtypes, the checks and the functions that any other code has. A *template* is traced
+once, on made-up values from which nothing may be decided, and is then written into each loop.
+"""
+
+import functools
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyjdiff._base.errors import name_of
+from pyjdiff._base.trees import Structure, flatten, unflatten
+from pyjdiff._capture.callees import intercept
+from pyjdiff._capture.places import is_atom
+from pyjdiff._ir.program import IR, needed_in
+from pyjdiff._loops.arrays import converted, element, is_dense, mapped, materialised
+from pyjdiff._loops.emitter import Emitter
+from pyjdiff._loops.inlining import CHECKS, inline
+from pyjdiff._loops.values import (
+    FLOAT,
+    NUMBER_DTYPES,
+    PYTHON_DTYPES,
+    DType,
+    Lazy,
+    Number,
+    Scalar,
+    Unsupported,
+    Value,
+    View,
+    common_dtype,
+    is_array,
+    is_static,
+)
+from pyjdiff._numpy.errstate import raised_errors
+from pyjdiff._trace.scopes import Region
+from pyjdiff._trace.session import is_numeric, leaf_value, tracing
+from pyjdiff._trace.tape import bind
+from pyjdiff._trace.ties import apart_from_ties
+from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, node_of, peek
+
+#: A float and an integer to try. Most functions take the first pair.
+_SAMPLES = ((0.6, 1), (1.7, 0))
+
+
+class Argument(NamedTuple):
+    cls: type
+    dtype: DType
+    shape: tuple[int, ...] = ()
+
+
+class Constant:
+    """Equal only to one that is the same, unlike 0.0 and -0.0, or 1 and True."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self._key = value, (type(value), repr(value) if is_atom(value) else id(value))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Constant and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+class Member(NamedTuple):
+    """A method or an attribute of its first argument, as a function."""
+
+    name: str
+    is_called: bool
+
+    def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        member = getattr(owner, self.name)
+        return member(*args, **kwargs) if self.is_called else member
+
+
+class Result(NamedTuple):
+    cls: type
+    #: The position of the argument that it is a view of, if any.
+    base: int | None
+    is_writeable: bool
+
+
+class Template(NamedTuple):
+    #: From the arguments and the `constants` to the traced results, and then the changed arguments.
+    program: IR
+    needed: frozenset[int]
+    constants: list[Any]
+    structure: Structure
+    #: For each leaf, a `Result` or else a `Constant`.
+    leaves: list[Any]
+    changed: list[int]
+
+
+def describe(f: Any) -> str:
+    return f.name if type(f) is Member else name_of(f)
+
+
+def _sample(argument: Argument, samples: tuple[float, int]) -> Any:
+    shape, dtype = argument.shape, argument.dtype
+    if dtype.kind not in "fc":
+        return np.full(shape, samples[1], dtype)
+    # As a matrix it is positive definite.
+    return np.full(shape, samples[0] * (1 + np.eye(*shape[-2:]) if len(shape) > 1 else 1), dtype)
+
+
+def _built(signature: Any, tracers: Iterator[Any]) -> Any:
+    if type(signature) is Argument:
+        return next(tracers)
+    if type(signature) is Constant:
+        return signature.value
+    cls, parts = signature
+    items = [_built(part, tracers) for part in parts]
+    return slice(*items) if cls is slice else cls(items)
+
+
+def _arguments_in(signature: Any) -> Iterator[Argument]:
+    if type(signature) is Argument:
+        yield signature
+    elif type(signature) is not Constant:
+        for part in signature[1]:
+            yield from _arguments_in(part)
+
+
+def _trace(f: Any, signature: Any, names: tuple[str, ...], samples: tuple[float, int]) -> Template:
+    arguments = list(_arguments_in(signature))
+    with apart_from_ties(), tracing(True, ()) as tape, warnings.catch_warnings(action="ignore"):
+        with Region(
+            tape, [tape.input(_sample(x, samples)) for x in arguments], mapped=True, made_up=True
+        ) as region:
+            kinds = (
+                ARRAY
+                if x.cls is np.ndarray
+                else PYTHON_NUMBER
+                if x.cls in PYTHON_DTYPES
+                else NUMPY_SCALAR
+                for x in arguments
+            )
+            tracers = list(map(Tracer, region.inputs, kinds))
+            firsts, args = [x._node for x in tracers], _built(signature, iter(tracers))
+            count = len(args) - len(names)
+            call = f if type(f) is Member else intercept(f)
+            found, structure = flatten(call(*args[:count], **dict(zip(names, args[count:]))))
+            leaves, outputs = list[Any](), list[Any]()
+            for leaf in found:
+                if type(leaf) is Tracer or (type(leaf) is np.ndarray and is_numeric(leaf)):
+                    roots = (leaf, leaf._base) if type(leaf) is Tracer else ()
+                    base = next(
+                        (i for i, x in enumerate(tracers) if any(x is root for root in roots)), None
+                    )
+                    leaves.append(
+                        Result(
+                            type(peek(leaf)),
+                            base,
+                            leaf._writeable if roots else leaf.flags.writeable,
+                        )
+                    )
+                    outputs.append(tape.read(leaf_value(leaf)))
+                elif is_atom(leaf):
+                    leaves.append(Constant(leaf))
+                else:
+                    raise TypeError
+            changed = [i for i, x in enumerate(tracers) if x._node is not firsts[i]]
+            outputs += [node_of(tracers[i]) for i in changed]
+            program, captures = region.extract(tape.read(bind("tuple", outputs)))
+            if tape.unrepeatable is not None:
+                raise TypeError
+    return Template(
+        program,
+        frozenset(needed_in(program, CHECKS)),
+        [x.value for x in captures],
+        structure,
+        leaves,
+        changed,
+    )
+
+
+@functools.lru_cache(maxsize=8192)
+def _template(f: Any, signature: Any, names: tuple[str, ...], errors: Any) -> Template | None:
+    """None if it raises or is refused. `errors` says what NumPy now raises for."""
+    for samples in _SAMPLES:
+        try:
+            return _trace(f, signature, names, samples)
+        except Exception:
+            continue
+    return None
+
+
+def _required(f: Any, signature: Any, names: tuple[str, ...] = ()) -> Template:
+    if (template := _template(f, signature, names, raised_errors())) is None:
+        raise Unsupported(f"calls {describe(f)} with arguments for which that cannot be compiled")
+    return template
+
+
+def _representative(types: frozenset[type], dtype: DType) -> type:
+    """The class to compute with. It is Python's own if it may be, since that has the most checks."""
+    own = next((cls for cls, given in PYTHON_DTYPES.items() if given == dtype), None)
+    return own if own and not types.isdisjoint(PYTHON_DTYPES) else dtype.type
+
+
+def _result_dtype(template: Template) -> DType | None:
+    (leaf,) = template.leaves
+    return template.program.output_type.elements[0].dtype if type(leaf) is Result else None  # type: ignore[union-attr]
+
+
+@functools.lru_cache(maxsize=8192)
+def _of_numbers(
+    f: Any, operands: tuple[Any, ...], errors: Any
+) -> tuple[Template, DType, frozenset[type]]:
+    """For a function that gives one number. Each operand is a `Constant`, or some classes and their dtype."""
+
+    def template_for(classes: Sequence[Any]) -> Template:
+        parts = tuple(x if type(x) is Constant else Argument(x, NUMBER_DTYPES[x]) for x in classes)
+        template = _required(f, (list, parts))
+        if template.structure is not None or _result_dtype(template) is None:
+            raise Unsupported(f"calls {describe(f)}, which does not give one number")
+        return template
+
+    main = template_for([x if type(x) is Constant else _representative(*x) for x in operands])
+    others = map(
+        template_for, itertools.product(*[[x] if type(x) is Constant else x[0] for x in operands])
+    )
+    dtype: Any = _result_dtype(main)
+    types = frozenset(
+        cls if (cls := t.leaves[0].cls) is not np.ndarray else dtype.type for t in others
+    )
+    if common_dtype(types) != dtype:
+        raise Unsupported("computes with a number whose type differs from step to step")
+    return main, dtype, types
+
+
+def _key(x: Value) -> Any:
+    if is_array(x):
+        return frozenset((x.dtype.type,)), x.dtype
+    return (x.types, x.dtype) if type(x) is Number else Constant(x)
+
+
+def elementwise(e: Emitter, f: Any, operands: Sequence[Value]) -> Value:
+    """`f` of numbers, or of each element of arrays. Some operand is not constant."""
+    template, dtype, types = _of_numbers(f, tuple(map(_key, operands)), raised_errors())
+    given = [x for x in operands if is_array(x) or type(x) is Number]
+
+    def compute(*numbers: Scalar) -> Scalar:
+        inputs = [x if type(x) is Number else e.cast(x, y.dtype) for x, y in zip(numbers, given)]
+        return inline(e, template.program, template.needed, inputs, template.constants)[0]
+
+    if any(is_array(x) and x.shape for x in given):
+        return mapped(e, compute, given, dtype)
+    return e.typed(compute(*[element(e, x, ()) for x in given]), dtype).of_types(types)
+
+
+def _signature(value: Value, found: list[Value]) -> Any:
+    if type(value) is Number:
+        if len(value.types) > 1 and value.dtype not in (
+            FLOAT,
+            PYTHON_DTYPES[int],
+            PYTHON_DTYPES[bool],
+        ):
+            raise Unsupported("computes with a number whose type differs from step to step")
+        found.append(value)
+        return Argument(
+            next(iter(value.types)) if len(value.types) == 1 else value.dtype.type, value.dtype
+        )
+    if is_array(value):
+        if not is_static(value.shape):
+            raise Unsupported(
+                "passes an array whose size changes to a function that needs a fixed one"
+            )
+        found.append(value)
+        return Argument(np.ndarray, value.dtype, value.shape)
+    if type(value) in (tuple, list):
+        return type(value), tuple(_signature(item, found) for item in value)
+    if not (is_atom(value) or type(value) is type):
+        raise Unsupported(f"passes a {getattr(value, 'cls', type(value)).__name__} to a library")
+    return Constant(value)
+
+
+def call_template(
+    e: Emitter,
+    f: Any,
+    args: Sequence[Value],
+    kwargs: dict[str, Value],
+    before_write: Callable[[], None],
+) -> Value:
+    """`f` of numbers and of arrays with fixed shapes, in tuples and lists."""
+    given: list[Value] = []
+    template = _required(f, _signature([*args, *kwargs.values()], given), tuple(kwargs))
+    is_mixed = any(type(x) is Number and len(x.types) > 1 for x in given)
+    if is_mixed and any(x.dtype.itemsize < 8 and x.dtype.kind != "b" for x in given):
+        raise Unsupported("computes with a number whose type differs from step to step")
+    if any(type(x) is str and x in ("K", "A") for x in (*args, *kwargs.values())):
+        raise Unsupported("depends on the order of an array in memory")
+    if template.changed:
+        before_write()
+        given = [materialised(e, x) if type(x) is Lazy else x for x in given]
+    outputs = iter(
+        inline(e, template.program, template.needed, given, template.constants, template.changed)
+    )
+    leaves = [
+        leaf.value if type(leaf) is Constant else _result(e, leaf, next(outputs), given)
+        for leaf in template.leaves
+    ]
+    return unflatten(template.structure, iter(leaves))
+
+
+def _result(e: Emitter, result: Result, value: Value, given: list[Value]) -> Value:
+    if result.cls is not np.ndarray:
+        return e.typed(element(e, value, ()), NUMBER_DTYPES[result.cls]).of_types(
+            frozenset((result.cls,))
+        )
+    base = None if result.base is None else given[result.base]
+    if (
+        type(base) is View
+        and type(value) is View
+        and value.memory is base.memory
+        and is_dense(e, base)
+    ):
+        return View(
+            value.memory,
+            value.offset,
+            value.shape,
+            value.strides,
+            value.is_writeable and result.is_writeable,
+        )
+    copy = converted(e, value)
+    copy.is_view = type(base) is View
+    return copy

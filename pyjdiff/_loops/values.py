@@ -1,0 +1,359 @@
+"""What the variables of a loop hold while it is compiled.
+
+A value that is known is the Python object itself, and a tuple is a tuple of values. The classes here
+stand for the rest.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyjdiff._ir.nests.code import Instruction
+from pyjdiff._ir.program import DTYPES
+
+#: One of the classes here, a tuple of values, or a constant.
+Value = Any
+#: A `Number`, or a constant one.
+Scalar = Any
+DType = np.dtype[Any]
+BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+PYTHON_DTYPES: dict[type, DType] = {bool: BOOL, int: INT, float: FLOAT, complex: np.dtype(complex)}
+NUMBER_DTYPES: dict[type, DType] = PYTHON_DTYPES | {dtype.type: dtype for dtype in DTYPES}
+
+
+class Unsupported(Exception):
+    """The code at hand cannot be compiled. The message completes "it ..."."""
+
+
+class Raises(Unsupported):
+    """Python would raise here."""
+
+    def __init__(self, reason: str = "raises an error") -> None:
+        super().__init__(reason)
+
+
+class Restart(BaseException):
+    """Something has been learnt that changes the code so far."""
+
+
+class Special(enum.Enum):
+    #: Beside a callee on the stack.
+    NULL = enum.auto()
+    #: What a variable or a place holds before it is assigned.
+    UNBOUND = enum.auto()
+    #: A function, an iterator or the like that was made on only one of the ways here.
+    LOST = enum.auto()
+    #: As the key of a place: all that a list holds.
+    ITEMS = enum.auto()
+
+
+NULL, UNBOUND, LOST, ITEMS = Special
+
+
+class Block:
+    """Instructions in the making. It can use the values of the blocks on its `path`."""
+
+    __slots__ = ("instructions", "known", "loops", "path", "rounds")
+
+    def __init__(self, parent: Block | None, rounds: float | None = None) -> None:
+        self.instructions: list[Instruction] = []
+        #: Its values, by how they are computed.
+        self.known: dict[Any, Number] = {}
+        self.path: tuple[Block, ...] = (*parent.path, self) if parent else (self,)
+        #: If it is the body of a loop, how often that may run it.
+        self.rounds = rounds
+        self.loops: int = (parent.loops if parent else 0) + (rounds is not None)
+
+    def sees(self, other: Block) -> bool:
+        depth = len(other.path)
+        return depth <= len(self.path) and self.path[depth - 1] is other
+
+
+@dataclass(slots=True, eq=False)
+class Number:
+    id: int
+    dtype: DType
+    block: Block
+    #: What its class may be in Python: a variable that starts as `0.0` soon holds a NumPy scalar.
+    types: frozenset[type]
+    #: Of an integer: its range, and its form as a sum of multiples of others, with 1 under `None`.
+    low: float = -math.inf
+    high: float = math.inf
+    terms: dict[int | None, int] | None = None
+
+    def of_types(self, types: frozenset[type]) -> Number:
+        return Number(self.id, self.dtype, self.block, types, self.low, self.high, self.terms)
+
+
+def is_number(value: Value) -> bool:
+    return type(value) is Number or type(value) in NUMBER_DTYPES
+
+
+def types_of(x: Scalar) -> frozenset[type]:
+    return x.types if type(x) is Number else frozenset((type(x),))
+
+
+def dtype_of(x: Value) -> DType:
+    return NUMBER_DTYPES.get(type(x)) or x.dtype
+
+
+def common_dtype(types: frozenset[type]) -> DType | None:
+    """That which serves for numbers of all these classes, if there is one."""
+    dtypes = {NUMBER_DTYPES[cls] for cls in types}
+    widest = max((dtype.kind for dtype in dtypes), key="buifc".index)
+    if BOOL in dtypes:
+        return BOOL if widest == "b" else None
+    own = {NUMBER_DTYPES[cls] for cls in types if cls not in PYTHON_DTYPES}
+    chosen = {d for d in own if d.kind == widest} or {d for d in dtypes if d.kind == widest}
+    dtype = chosen.pop()
+    return (
+        dtype
+        if not chosen
+        and all(
+            d == dtype or (d.kind in "iu" and widest in "fc") or (d, widest) == (FLOAT, "c")
+            for d in own
+        )
+        else None
+    )
+
+
+def bounds_of(x: Scalar) -> tuple[float, float]:
+    return (x.low, x.high) if type(x) is Number else (x, x)
+
+
+@dataclass(eq=False)
+class Room:
+    """How many rows some arrays have space for, which is settled once the whole loop is compiled."""
+
+    #: Where they are made.
+    block: Block
+    rows: int = 0
+
+
+@dataclass(eq=False)
+class Memory:
+    """The elements of one array of the user's; or, with `sources`, of one or another of several."""
+
+    dtype: DType
+    #: In elements, for each row of its `room` if it has one.
+    size: int
+    #: Where it starts in the array of the code that it shares with others.
+    origin: Scalar = 0
+    room: Room | None = None
+    #: The shape to declare, if it is a whole array of the code: an input, an output or a call's.
+    shape: tuple[int, ...] | None = None
+    #: For an array from outside the loop, its position among the operands.
+    operand: int | None = None
+    sources: set[Memory] | None = None
+    #: Those among its sources, however far back, that it is known to be at times.
+    roots: frozenset[Memory] = frozenset()
+    #: What the loops around it carry. It may not take the place of any of those.
+    avoids: Sequence[Memory] = ()
+    #: Whether NumPy would lay it out by rows too, which decides whether a reshape is a view.
+    is_ordered: bool = True
+    #: In how many loops it was made, and was written into.
+    loops: int = 0
+    written_in: int = 0
+    #: When it was made, last written into and first put into a list, by the emitter's clock.
+    made_at: int = 0
+    written_at: int = 0
+    listed_at: int = 0
+
+    def ancestors(self) -> set[Memory]:
+        """Itself, and all that it may be."""
+        found, pending = {self}, [self]
+        while pending:
+            new = (pending.pop().sources or set()) - found
+            found |= new
+            pending += new
+        return found
+
+
+@dataclass(eq=False)
+class Variable:
+    """A number that can be assigned more than once."""
+
+    dtype: DType
+
+
+@dataclass(slots=True, eq=False)
+class View:
+    """An array. Its offset and strides count elements, and they and its sizes are integer scalars."""
+
+    memory: Memory
+    offset: Scalar
+    shape: tuple[Scalar, ...]
+    strides: tuple[Scalar, ...]
+    is_writeable: bool = True
+
+    @property
+    def dtype(self) -> DType:
+        return self.memory.dtype
+
+
+@dataclass(slots=True, eq=False)
+class Lazy:
+    """A new array whose elements are computed where they are used. It lives only on the stack."""
+
+    shape: tuple[Scalar, ...]
+    dtype: DType
+    element: Callable[[Sequence[Scalar]], Scalar]
+    #: The arrays that it reads, each with whether it does so at the very index that it is asked for.
+    reads: tuple[tuple[View, bool], ...] = ()
+    #: Whether NumPy gives a view here, so that a copy would do only if it is used at once.
+    is_view: bool = False
+
+
+Array = View | Lazy
+
+
+def is_array(value: Value) -> bool:
+    return type(value) is View or type(value) is Lazy
+
+
+def shape_of(value: Value) -> tuple[Scalar, ...]:
+    return value.shape if is_array(value) else ()
+
+
+def is_static(shape: Sequence[Scalar]) -> bool:
+    return Number not in map(type, shape)
+
+
+@dataclass(eq=False)
+class Made:
+    """Something that the loop has made, and that exists only from that `block` on."""
+
+    block: Block
+
+
+@dataclass(eq=False)
+class Ref(Made):
+    """A list, a dict, a cell or an instance. What it holds is in the state's heap."""
+
+    cls: type
+    #: What it is known by from one attempt at compiling to the next.
+    key: Any
+    #: The object itself, if it was there before the loop.
+    real: Any = None
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    """An object that was made on only some of the ways here. It can no longer be changed."""
+
+    cls: type
+    keys: tuple[Any, ...]
+    values: tuple[Value, ...]
+    #: Whether another record stands for the same object.
+    is_shared: bool = False
+
+
+@dataclass(slots=True, eq=False)
+class Union:
+    """One of several values that are too unlike to share variables, by the number in `tag`."""
+
+    tag: Any
+    options: dict[int, Value]
+
+
+class Field(NamedTuple):
+    """A number of one of some classes, or an array, in each item of a list."""
+
+    types: frozenset[type]
+    dtype: DType
+    shape: tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    """The items of a list: one field each, or a tuple or a list of this class with several."""
+
+    cls: type | None
+    fields: tuple[Field, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Columns:
+    """The contents of a list as an array for each field, with a row for each item."""
+
+    layout: Layout
+    parts: tuple[View, ...]
+
+    @property
+    def length(self) -> Scalar:
+        return self.parts[0].shape[0]
+
+
+@dataclass(eq=False)
+class Slice(Made):
+    start: Value
+    stop: Value
+    step: Value
+
+
+@dataclass(eq=False)
+class Range(Made):
+    start: Scalar
+    step: int
+    length: Scalar
+
+
+@dataclass(eq=False)
+class Function(Made):
+    code: Any
+    globals: dict[str, Any]
+    cells: tuple[Ref, ...] = ()
+    defaults: tuple[Value, ...] = ()
+    keyword_defaults: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Method(Made):
+    owner: Value
+    #: A function, or the name of a method of an array, a number or a container.
+    function: Any
+
+
+@dataclass(eq=False)
+class Super(Made):
+    cls: type
+    instance: Value
+
+
+@dataclass(eq=False)
+class Generator(Made):
+    """A call of a generator function that has not started."""
+
+    function: Function
+    variables: dict[str, Value]
+    is_used: bool = False
+
+
+@dataclass(eq=False)
+class Cursor(Made):
+    """An iterator, as its length and a function that gives the item at a position."""
+
+    length: Scalar
+    item: Callable[[Scalar], Value]
+    #: Whether a loop over it is better written out, a step for each item.
+    is_unrolled: bool
+    #: Makes sure that it ends where it was expected to.
+    check_end: Callable[[], Any] = lambda: None
+    is_used: bool = False
+
+
+@dataclass(slots=True)
+class State:
+    """Of one frame, but for the heap: what the places that have been written hold."""
+
+    variables: dict[str, Value]
+    stack: list[Value]
+    heap: dict[tuple[Ref, Any], Value]
+
+    def copy(self) -> State:
+        return State(dict(self.variables), list(self.stack), dict(self.heap))
