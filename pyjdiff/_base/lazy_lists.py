@@ -2,72 +2,77 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, SupportsIndex
+from typing import Any, Protocol, SupportsIndex
+
+
+class Source(Protocol):
+    """The items of a list, as the arrays that a compiled loop has filled."""
+
+    @property
+    def length(self) -> int: ...
+
+    def item(self, position: int) -> Any: ...
+
+    def part(self, positions: range) -> "Source": ...
+
+    def stacked(self, first: list[Any]) -> Any:
+        """What NumPy would make of the list, if it has these `first` items of its own; or None."""
 
 
 class LazyList:
-    """It stands for `items`, which it fills when anything else than an item or its length is asked."""
+    """It stands for the list of its `first` items, to which it adds the others once they are needed."""
 
-    __slots__ = ("_item", "_items", "_length", "_made", "_stacked")
+    __slots__ = ("_made", "first", "source")
     #: Whether there has ever been one.
     exist = False
 
-    def __init__(
-        self,
-        items: list[Any],
-        length: int,
-        item: Callable[[int], Any],
-        stacked: Callable[[], Any] | None,
-    ) -> None:
-        """`item` makes those after the `items` so far. `stacked` gives all as one array."""
+    def __init__(self, first: list[Any], source: Source) -> None:
         LazyList.exist = True
-        self._items, self._length, self._stacked = items, length, stacked
-        self._item: Callable[[int], Any] | None = item
+        self.first = first
+        #: None once it is filled.
+        self.source: Source | None = source
         self._made: dict[int, Any] = {}
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return list
 
-    def become(
-        self, kept: int, length: int, item: Callable[[int], Any], stacked: Callable[[], Any] | None
-    ) -> None:
-        """Another loop has changed all but its first items."""
-        del self._items[kept:]
-        self._length, self._item, self._stacked = length, item, stacked
-        self._made = {position: x for position, x in self._made.items() if position < kept}
+    def become(self, kept: int, source: Source) -> None:
+        """Another loop has changed all but so many of its items."""
+        if any(type(x) in (list, tuple) or getattr(x, "ndim", 0) for x in self._made.values()):
+            self.filled()  # an item that has been taken can be changed, and must stay the same object
+        del self.first[kept:]
+        self.source, self._made = source, {}
 
     def filled(self) -> list[Any]:
-        if self._item is not None:
-            self._items += map(self.__getitem__, range(len(self._items), self._length))
-            self._item = self._stacked = None
-        return self._items
-
-    def stacked(self) -> Any:
-        """What NumPy would make of it; or the list, if that is not known."""
-        return self.filled() if self._stacked is None else self._stacked()
-
-    @property
-    def first_items(self) -> list[Any]:
-        return self._items
+        if self.source is not None:
+            self.first += [self[i] for i in range(len(self.first), len(self))]
+            self.source = None
+        return self.first
 
     @property
     def is_lazy(self) -> bool:
-        return self._item is not None
+        """A list among its items is no view of the source, and may have been changed since."""
+        return self.source is not None and list not in map(type, self._made.values())
+
+    def stacked(self) -> Any:
+        """What NumPy would make of it; or the list, if that is not known."""
+        whole = self.source.stacked(self.first) if self.source and self.is_lazy else None
+        return self.filled() if whole is None else whole
 
     def __len__(self) -> int:
-        return self._length if self.is_lazy else len(self._items)
+        return len(self.first) if self.source is None else self.source.length
 
     def __getitem__(self, key: Any) -> Any:
-        if self._item is None or not isinstance(key, SupportsIndex):
+        if self.source is None or not isinstance(key, (SupportsIndex, slice)):
             return self.filled()[key]
-        if (position := range(self._length)[key]) < len(self._items):
-            return self._items[position]
-        if position not in self._made:
-            self._made[position] = item = self._item(position)
-            if type(item) is list:  # it may be changed, and is no view of the array
-                self._stacked = None
-        return self._made[position]
+        at = range(len(self))[key]
+        if isinstance(at, range):
+            is_plain = at.step > 0 and len(at) > 1 and self.is_lazy and type(self.source.item(0)) is not list
+            return LazyList(self.first[at.start : at.stop : at.step], self.source.part(at)) if is_plain else self.filled()[key]
+        if at >= len(self.first) and at not in self._made:
+            self._made[at] = self.source.item(at)
+        return self.first[at] if at < len(self.first) else self._made[at]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.filled())

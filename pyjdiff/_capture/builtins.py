@@ -10,10 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture.callables import substitute
 from pyjdiff._capture.callees import intercept
-from pyjdiff._capture.draining import draining
 from pyjdiff._capture.functions import hooked, is_users
 from pyjdiff._capture.hooks import attribute, iterable, operand
 from pyjdiff._capture.labelled import fold
@@ -37,19 +35,6 @@ Function = Callable[..., Any]
 
 def _items(values: Any) -> Any:
     return map(operand, iterable(values))
-
-
-def _sum(values: Any, /, start: Any = 0) -> Any:
-    with draining(values) as rest:
-        is_whole = type(values) is LazyList and values.is_lazy
-        total = fold(sum, operator.add, _items(() if is_whole else values), lift(start))
-    for items in [values] if is_whole else rest:
-        whole = items.stacked() if type(items) is LazyList and len(items) else lift(items)
-        if type(whole) is list or type(items[-1]) is tuple or whole.dtype.kind not in "fc":
-            total = _sum(lift(items), total)
-        else:
-            total = total + np.sum(whole, 0)
-    return total
 
 
 def _float(*args: Any) -> Any:
@@ -111,7 +96,7 @@ _STAND_INS: dict[Any, Function] = {
         isinstance(peek(value), kinds) or backend().passes_for(value, kinds)
     ),
     hasattr: lambda value, name: hasattr(attribute(peek(value)), name),
-    sum: _sum,
+    sum: lambda values, /, start=0: fold(sum, operator.add, _items(values), lift(start)),
     math.prod: lambda values, /, start=1: fold(math.prod, operator.mul, _items(values), start),
     any: lambda values: any(_items(values)),
     all: lambda values: all(_items(values)),

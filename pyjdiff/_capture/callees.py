@@ -5,34 +5,19 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
-import numpy as np
-
 from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture import randomness
 from pyjdiff._capture.callables import module_of, replacement_for
 from pyjdiff._capture.functions import hooked, hooked_function, is_users, wraps_users
 from pyjdiff._capture.objects import class_member
 from pyjdiff._capture.state.calls import journalled, returning_contents
+from pyjdiff._capture.whole_lists import TAKING_WHOLE, call_on_whole
 from pyjdiff._numpy.overrides import use_hooks
 from pyjdiff._numpy.shortcuts import SHORTCUTS
 from pyjdiff._trace.labels import LABELS
 from pyjdiff._trace.tape import CURRENT, Tape
 
 Function = Callable[..., Any]
-
-_TAKING_WHOLE = "array asarray sum mean std var max min prod cumsum diff dot argmax argmin median"
-TAKING_WHOLE = frozenset(
-    map(
-        id,
-        (
-            len,
-            *(getattr(np, name) for name in _TAKING_WHOLE.split()),
-            np.stack,
-            np.vstack,
-            np.concatenate,
-        ),
-    )
-)
 
 
 def intercept(f: Any) -> Any:
@@ -48,25 +33,9 @@ def callee(f: Any) -> Any:
     tape = CURRENT.tape
     if tape is None or not callable(f):
         return f
-    if id(f) in TAKING_WHOLE and LazyList.exist:
-        return functools.partial(_with_whole_lists, tape, f)
+    if f is sum or (LazyList.exist and id(f) in TAKING_WHOLE):
+        return functools.partial(call_on_whole, functools.partial(_followed, tape), f)
     return _followed(tape, f)
-
-
-def _with_whole_lists(tape: Tape, f: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """The list of a compiled loop need not be taken apart for a function that puts it together."""
-    if args and type(args[0]) is LazyList:
-        if f is len:
-            return len(*args, **kwargs)
-        args = (whole := args[0].stacked(), *args[1:])
-        if (
-            type(whole) is not list
-            and not (kwargs or args[1:])
-            and (f is np.stack or (f is np.vstack and whole.ndim == 2))
-        ):
-            f = np.array
-        f = np.array if f is np.asarray else f
-    return _followed(tape, f)(*args, **kwargs)
 
 
 def _followed(tape: Tape, f: Any) -> Any:

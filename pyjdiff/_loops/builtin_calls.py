@@ -266,15 +266,8 @@ def _update(c: Context, table: Value, *args: Value, **kwargs: Value) -> None:
         objects.set_entry(c, table, key, value)
 
 
-def _view(c: Context, table: Value, item: Callable[[Any], Value]) -> Value:
-    """The values are read when they are reached, as they are from a view of a dict."""
-    keys = tuple(objects.entries(c, table))
-    return cursors.Cursor(
-        c.e.block,
-        len(keys),
-        lambda i: c.cases(i, {k: functools.partial(item, key) for k, key in enumerate(keys)}),
-        True,
-    )
+def _view(part: Callable[[Any, Value], Value]) -> Callable[..., Value]:
+    return lambda c, table: cursors.over_dict(c, table, part)
 
 
 #: By a class and a name.
@@ -286,7 +279,7 @@ METHODS: dict[tuple[type, str], Callable[..., Value]] = {
     (dict, "get"): _get,
     (dict, "copy"): _dict,
     (dict, "update"): _update,
-    (dict, "keys"): lambda c, table: _view(c, table, lambda key: key),
-    (dict, "values"): lambda c, table: _view(c, table, lambda key: c.fetch(table, key)),
-    (dict, "items"): lambda c, table: _view(c, table, lambda key: (key, c.fetch(table, key))),
+    (dict, "keys"): _view(lambda key, _: key),
+    (dict, "values"): _view(lambda _, value: value),
+    (dict, "items"): _view(lambda key, value: (key, value)),
 }

@@ -190,7 +190,8 @@ def _call_library(c: Context, f: Any, args: list[Value], kwargs: Kwargs) -> Valu
 
 
 def _call_method(c: Context, owner: Value, name: str, args: list[Value], kwargs: Kwargs) -> Value:
-    if type(owner) is Union:
+    is_view = name in ("keys", "values", "items") and objects.are_dicts(owner)
+    if type(owner) is Union and not is_view:
         kept, named = [c.kept(x) for x in args], {key: c.kept(x) for key, x in kwargs.items()}
         return c.split(owner, lambda x: call(c, objects.get_attribute(c, x, name), kept, named))
     if is_array(owner) or is_number(owner):
@@ -203,7 +204,7 @@ def _call_method(c: Context, owner: Value, name: str, args: list[Value], kwargs:
         return tuple.__new__(
             type(owner), [c.kept(kwargs.get(field, x)) for field, x in zip(fields, owner)]
         )
-    cls = objects.class_of(owner)
+    cls = dict if is_view else objects.class_of(owner)
     if (
         result := _by_rule(c, builtin_calls.METHODS.get((cls, name)), [owner, *args], kwargs)
     ) is NotImplemented:

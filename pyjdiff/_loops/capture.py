@@ -9,11 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from pyjdiff._base.source import Source
-from pyjdiff._capture.draining import drain_of
 from pyjdiff._capture.loop_heads import Head
 from pyjdiff._capture.places import MISSING
+from pyjdiff._capture.whole_lists import drain_of
 from pyjdiff._ir.nests.code import Code
 from pyjdiff._loops import cursors, draws, lists, running
+from pyjdiff._loops.aliases import check_apart
 from pyjdiff._loops.control import Exit, Interpreter
 from pyjdiff._loops.decoding import decoded
 from pyjdiff._loops.emitter import Emitter
@@ -25,8 +26,7 @@ from pyjdiff._loops.running import Drawn
 from pyjdiff._loops.values import BOOL, INT, UNBOUND, Number, Restart, State, Unsupported
 from pyjdiff._loops.world import Knowledge, World
 from pyjdiff._trace.tape import Tape
-from pyjdiff._trace.tracer import Tracer, lift, node_of, peek, steps_of
-from pyjdiff._trace.views import Gather
+from pyjdiff._trace.tracer import Tracer, lift, node_of
 
 #: The references to a variable's value: the frame's, ours, and before 3.13 that of `f_locals`.
 _HOLDERS_OF_VARIABLE = 2 if sys.version_info >= (3, 13) else 3
@@ -45,6 +45,8 @@ class Start:
 
     def __post_init__(self) -> None:
         found = self.frame.f_locals
+        top = id(self.entries[-1]) if self.entries else None
+        self.naming_iterator = [name for name, x in found.items() if id(x) == top]
         self.variables = {name: found[name] for name in self.head.variables if name in found}
 
 
@@ -53,17 +55,6 @@ class Failure(Exception):
 
     def __init__(self, reason: str, source: Source) -> None:
         self.reason, self.source = reason, source
-
-
-def _share_memory(a: Any, b: Any) -> bool:
-    a, b = lift(a), lift(b)
-    if type(a) is not Tracer or type(b) is not Tracer:
-        return type(a) is type(b) is np.ndarray and np.shares_memory(a, b)
-    if (a if a._base is None else a._base) is not (b if b._base is None else b._base):
-        return False
-    return any(
-        isinstance(step, Gather) for x in (a, b) for step in steps_of(x)
-    ) or np.shares_memory(peek(a), peek(b))
 
 
 class Capture:
@@ -122,7 +113,15 @@ class Capture:
         ]
         c.state = State(variables, stack, c.state.heap)
         if loop.is_for:
-            c.state.stack[-1] = cursors.real_cursor(c, start.entries, -1)
+            # A variable that is never read again may hold the iterator, as that of a comprehension does.
+            unread = (_HOLDERS_OF_VARIABLE - 1) * sum(
+                name not in live
+                and name not in head.variables
+                and name in head.code.co_varnames
+                and name not in head.code.co_cellvars
+                for name in start.naming_iterator
+            )
+            c.state.stack[-1] = cursors.real_cursor(c, start.entries, -1, holders=1 + unread)
         self._first = dict(variables)
         self._finish(code.flow.live, c.loop(frame, loop, "steps", self.limit))
 
@@ -149,13 +148,14 @@ class Capture:
         # Twice, since a way on which a variable is dead must see its final form.
         c.merge(exits, frozenset(names), rounds=2)
         e.output(BOOL, ())
-        holders = collections.Counter(map(id, start.entries))
+        # The list of a comprehension must stay a real one until its outermost loop ends.
+        holders = collections.Counter(map(id, start.entries if len(start.entries) == 2 else ()))
         holders.update(
             id(x) for name, x in start.variables.items() for _ in range(_HOLDERS_OF_VARIABLE)
         )
         self._exporter = exporter = Exporter(c, holders, may_replace=self.limit is None)
         self._written = written_operands(e)
-        self._check_apart()
+        check_apart(c.world, self._written)
         exporter.export_changes(self._written)
         *stack, exit_ = c.state.stack
         self._exit: Maker = exporter.export(
@@ -171,14 +171,6 @@ class Capture:
         self._taken = [
             exporter.output(e.typed(c.fetch(pool.taken, None), INT)) for pool in c.pools.values()
         ]
-
-    def _check_apart(self) -> None:
-        """Each operand is an array of its own to the code."""
-        world = self.c.world
-        for memory in self._written:
-            others = [x for other, x in world.arrays.items() if other is not memory] + world.copied
-            if any(_share_memory(world.arrays[memory], x) for x in others):
-                raise Unsupported("writes into an array that it also has by another name")
 
     def _linked(self, guess: int) -> Code:
         e, self._drawn = self.e, list[Drawn]()

@@ -72,6 +72,7 @@ class Interpreter(Context):
             dict(zip(function.code.co_freevars, function.cells)),
             site,
             on_yield,
+            code.base,
         )
         self.state = State({name: self.kept(x) for name, x in variables.items()}, [], caller.heap)
         self.merge(self._node(frame, code.flow.blocks[0]), _NO_VARIABLES)

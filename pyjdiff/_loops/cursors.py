@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyjdiff._loops import arrays, lists, objects
@@ -53,6 +53,26 @@ def row_of(c: Context, x: View, position: Value) -> Value:
     return row if row.shape else arrays.element(c.e, row, ())
 
 
+def over_dict(c: Context, table: Value, part: Callable[[Any, Value], Value]) -> Cursor:
+    """The values are read when they are reached, as they are from a view of a dict."""
+    tables = list(table.options.values()) if type(table) is Union else [table]
+    keys, *others = (tuple(objects.entries(c, x)) for x in tables)
+    if any(other != keys for other in others):
+        raise Unsupported("has a dict whose keys change")
+
+    def item(key: Any) -> Value:
+        return part(
+            key, c.split(table, lambda x: c.fetch(x, key)) if others else c.fetch(table, key)
+        )
+
+    return Cursor(
+        c.e.block,
+        len(keys),
+        lambda i: c.cases(i, {k: functools.partial(item, key) for k, key in enumerate(keys)}),
+        True,
+    )
+
+
 def cursor_of(c: Context, value: Value) -> Cursor:
     """`iter(value)`"""
     e = c.e
@@ -61,6 +81,8 @@ def cursor_of(c: Context, value: Value) -> Cursor:
             raise Unsupported("takes items from one iterator in several places")
         value.is_used = True
         return Cursor(e.block, value.length, value.item, value.is_unrolled, value.check_end)
+    if objects.are_dicts(value):
+        return over_dict(c, value, lambda key, _: key)
     if type(value) is Union:
         if not all(
             is_array(x) or x is None or isinstance(x, tuple) or lists.is_list(x)
@@ -99,8 +121,6 @@ def cursor_of(c: Context, value: Value) -> Cursor:
         if not (view := c.kept(value)).shape:
             raise Raises()
         return Cursor(e.block, view.shape[0], functools.partial(row_of, c, view), False)
-    if objects.is_dict(value):
-        return cursor_of(c, tuple(objects.entries(c, value)))
     if type(value) is str:
         return cursor_of(c, tuple(value))
     if not (isinstance(value, tuple) or lists.is_list(value)):

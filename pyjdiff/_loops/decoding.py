@@ -83,6 +83,12 @@ class Decoded:
 
     def __init__(self, code: CodeType) -> None:
         self.code, self.flow = code, Flow(list(library.Bytecode.from_code(code)))
+        #: The height that `Flow` gives an empty stack. In a generator, it may miss the first value sent.
+        self.base = sum(
+            x.stack_effect() - 1
+            for x in self.flow.blocks[0].instructions
+            if x.name == "RETURN_GENERATOR"
+        )
         is_ours = is_our_file(code.co_filename)
         self.steps: dict[Block, list[Step]] = {}
         self.sources: dict[Block, Source | None] = {}

@@ -172,7 +172,7 @@ def _lowered(e: Emitter, statement: Statement, operands: list[Any]) -> Value:
     if op in _REDUCTIONS:
         return arrays.reduced(e, _REDUCTIONS[op], x, params[0]) if is_array(x) else x
     if op == "concatenate":
-        return arrays.joined(e, operands, params[0], dtype)
+        return arrays.joined(e, operands[0], params[0], dtype)
     if op == "matmul" and (1 in shape[-2:] or math.prod(shape) * x.shape[-1] < _LARGE_PRODUCT):
         return arrays.product(e, *[materialised(e, y) for y in operands])
     if op not in ("broadcast_to", "reshape", "permute", "slice", "gather"):

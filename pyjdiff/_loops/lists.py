@@ -119,7 +119,7 @@ def _real_field(items: Sequence[Any]) -> Field | None:
 
 
 def _real_layout(items: Sequence[Any]) -> Layout | None:
-    cls = type(items[0]) if isinstance(items[0], tuple) else None
+    cls = type(items[0]) if isinstance(items[0], tuple) or type(items[0]) is list else None
     if cls and any(type(item) is not cls or len(item) != len(items[0]) for item in items):
         return None
     fields: Any = tuple(map(_real_field, zip(*items) if cls else [items]))
@@ -159,9 +159,10 @@ def _write_row(c: Context, ref: Ref, columns: Columns, position: Scalar, item: V
     e, layout = c.e, columns.layout
     if _joined(layout, layout_of(c, [item])) != layout:
         needs_columns(c, ref, columns, (item,))
+    values = _parts_of(c, item)[1]
     if layout.cls is list and type(item) is Ref:
-        c.state.heap[item, ITEMS] = _Listed(contents(c, item))
-    for part, value in zip(columns.parts, _parts_of(c, item)[1]):
+        c.state.heap[item, ITEMS] = _Listed(values)
+    for part, value in zip(columns.parts, values):
         if type(value) is View:
             value.memory.listed_at = value.memory.listed_at or e.tick()
             e.listed.append(value.memory)
@@ -206,41 +207,49 @@ def repeated(c: Context, item: Value, count: Scalar) -> Ref:
     return ref
 
 
+def _real_columns(c: Context, layout: Layout, items: Sequence[Any]) -> list[Any]:
+    columns = []
+    for field, column in zip(layout.fields, [items] if layout.cls is None else zip(*items)):
+        c.world.copied += column if field.types == _ARRAY else ()
+        is_plain = set(map(type, column)) <= NUMBER_DTYPES.keys()
+        columns.append(
+            np.array(column, field.dtype) if is_plain else as_array(lift_all(list(column)))
+        )
+    return columns
+
+
 def _read_real(c: Context, ref: Ref) -> Contents:
     world, e, real = c.world, c.e, ref.real
     if ref in c.logs:
         raise Unsupported("reads an outside list that it also adds to")
-    stacked = real.stacked() if type(real) is LazyList else None
-    if stacked is not None and type(stacked) is not list:
-        found: Layout | None = Layout(None, (_real_field([real[0], real[-1]]),))  # type: ignore[arg-type]
-        items = None
+    table = real.source if type(real) is LazyList else None
+    if table is not None and (given := table.with_first(real.first)) is not None:
+        found, wanted = table.layout, world.knowledge.layouts.get(ref.key, table.layout)
+        world.copied += [*table.columns, *real.first]
     else:
-        items = world.items_of(real if stacked is None else stacked)
-        is_wanted = len(items) > SHORT or (items and ref.key in world.knowledge.layouts)
-        found = _real_layout(items) if is_wanted else None
-    layout = world.knowledge.layouts.get(ref.key, found)
-    if layout is None or (len(real) and _joined(layout, found) != layout):
-        if items is None or len(items) > MOST_CASES or layout is not None:
-            raise Unsupported(_UNEVEN)
-        return tuple(world.value_of(item, world.path_to(ref, i)) for i, item in enumerate(items))
-    with e.inside(e.preamble):
-        columns = _empty_columns(c, layout, len(real))
-        for i, (part, field) in enumerate(zip(columns.parts, layout.fields) if len(real) else ()):
-            column = (
-                stacked
-                if items is None
-                else items
-                if layout.cls is None
-                else [item[i] for item in items]
+        items = world.items_of(lift(real))
+        wanted, found, given = world.knowledge.layouts.get(ref.key), None, []
+        if items and (wanted or len(items) > SHORT):
+            # Short of that, lists in a list had better stay objects that can be changed.
+            if type(items[0]) is list and (wanted or len(items) > MOST_CASES):
+                world.copied += items
+                items = [world.items_of(x) if type(x) is list else x for x in items]
+            found = (
+                _real_layout(items)
+                if type(items[0]) is not list or wanted or len(items) > MOST_CASES
+                else None
             )
-            if field.types == _ARRAY and items is not None:
-                world.copied += column
-            is_plain = items is not None and set(map(type, column)) <= NUMBER_DTYPES.keys()
-            array = np.array(column, field.dtype) if is_plain else as_array(lift_all(column))
+        if (wanted := wanted or found) is None and len(items) <= MOST_CASES:
+            return tuple(world.value_of(x, world.path_to(ref, i)) for i, x in enumerate(items))
+        given = _real_columns(c, found, items) if found else []
+    if wanted is None or (len(real) and _joined(wanted, found) != wanted):
+        raise Unsupported(_UNEVEN)
+    with e.inside(e.preamble):
+        columns = _empty_columns(c, wanted, len(real))
+        for part, array in zip(columns.parts, given):
             arrays.fill(
                 e, part, arrays.dense_view(e, e.operand(leaf_value(lift(array))), part.shape)
             )
-            part.memory.written_at = 0
     return columns
 
 

@@ -68,6 +68,10 @@ def is_dict(value: Value) -> bool:
     return type(value) in (Ref, Record) and value.cls is dict
 
 
+def are_dicts(value: Value) -> bool:
+    return all(map(is_dict, value.options.values())) if type(value) is Union else is_dict(value)
+
+
 def is_constant(value: Value) -> bool:
     """Whether it is known, and cannot change."""
     return (

@@ -8,19 +8,19 @@ import math
 import sys
 from collections.abc import Callable
 from types import CellType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture.callees import intercept
-from pyjdiff._capture.functions import hooked_function
 from pyjdiff._capture.places import MISSING, fetch, put
 from pyjdiff._capture.sharing import share
 from pyjdiff._loops import arrays, lists
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.merging import DEAD
 from pyjdiff._loops.running import Outputs
+from pyjdiff._loops.tables import Table, overwrite
 from pyjdiff._loops.values import (
     ITEMS,
     LOST,
@@ -28,7 +28,6 @@ from pyjdiff._loops.values import (
     UNBOUND,
     Block,
     Columns,
-    Field,
     Made,
     Memory,
     Method,
@@ -43,57 +42,17 @@ from pyjdiff._loops.values import (
     is_static,
 )
 from pyjdiff._loops.world import Place
-from pyjdiff._numpy.python_numbers import as_python_number
 from pyjdiff._trace.tracer import (
     ARRAY,
     NUMPY_SCALAR,
     PYTHON_NUMBER,
     Tracer,
-    is_live,
     lift,
-    peek,
     view_of,
 )
 from pyjdiff._trace.views import steps_from_strides
 
 Maker = Callable[[Outputs], Any]
-
-
-def _overwrite(array: Any, value: Any) -> None:
-    array[...] = value
-
-
-class Rows(NamedTuple):
-    length: int
-    item: Callable[[int], Any]
-    #: The array of each field, if they have one shape.
-    columns: list[Any]
-    has_tuples: bool
-
-    def after(self, first: list[Any]) -> tuple[int, Callable[[int], Any], Callable[[], Any] | None]:
-        """For a `LazyList` whose `first` items are those that it had before the loop."""
-        # Those that are arrays are not rows of the columns, and may yet be written into.
-        own = [
-            (i, x)
-            for i, x in enumerate(first[: self.length])
-            if np.ndim(peek(x)) or type(x) is list
-        ]
-
-        def stacked() -> Any:
-            columns = list(map(lift, self.columns))
-            whole = np.stack(columns, 1) if self.has_tuples else columns[0]
-            whole = whole.copy() if own else whole
-            for position, row in own:
-                hooked_function(_overwrite)(whole[position], row)
-            return lift(whole)
-
-        return self.length, self.item, stacked if self.columns else None
-
-
-def _as_field(x: Any, field: Field) -> Any:
-    if not field.types <= PYTHON_DTYPES.keys():
-        return x
-    return as_python_number(x) if is_live(x) else x.item()
 
 
 class Exporter:
@@ -318,28 +277,9 @@ class Exporter:
 
         return make
 
-    def _rows(self, columns: Columns) -> Callable[[Outputs], Rows]:
-        parts, layout = list(map(self.copy_out, columns.parts)), columns.layout
-
-        def make(outputs: Outputs) -> Rows:
-            found = [part(outputs) for part in parts]
-
-            def row(position: int) -> Any:
-                values = [
-                    _as_field(lift(x)[position], field) for x, field in zip(found, layout.fields)
-                ]
-                return (
-                    values[0]
-                    if layout.cls is None
-                    else values
-                    if layout.cls is list
-                    else tuple.__new__(layout.cls, values)
-                )
-
-            are_alike = len({x.shape for x in found}) == 1 and len(found[0]) > 0
-            return Rows(len(found[0]), row, found if are_alike else [], layout.cls is not None)
-
-        return make
+    def _rows(self, columns: Columns) -> Callable[[Outputs], Table]:
+        parts = list(map(self.copy_out, columns.parts))
+        return lambda outputs: Table(columns.layout, [part(outputs) for part in parts])
 
     def _items(self, found: lists.Contents, start: int = 0) -> Callable[[Outputs], list[Any]]:
         if isinstance(found, Columns):
@@ -356,7 +296,7 @@ class Exporter:
 
         def make(outputs: Outputs) -> Any:
             del (items := base())[kept:]
-            return LazyList(items, *rows(outputs).after(items))
+            return LazyList(items, rows(outputs))
 
         return functools.cache(make)
 
@@ -388,6 +328,12 @@ class Exporter:
             return
         if self.world.has_copied_list:
             raise Unsupported("changes a list while it loops over one that it has from outside")
+        if any(real is x for x in self.world.copied) or (
+            isinstance(found, Columns)
+            and found.layout.cls is list
+            and any(part.memory.written_in for part in found.parts)
+        ):
+            raise Unsupported("changes a list of lists")
         count = len(real)
         if isinstance(found, Columns):
             kept = 0 if any(part.memory.written_in for part in found.parts) else count
@@ -399,9 +345,7 @@ class Exporter:
         del real
         if isinstance(found, Columns) and type(ref.real) is LazyList:
             rows = self._rows(found)
-            self._effects.append(
-                lambda outputs: ref.real.become(kept, *rows(outputs).after(ref.real.first_items))
-            )
+            self._effects.append(lambda outputs: ref.real.become(kept, rows(outputs)))
         elif isinstance(found, Columns) and self._is_replaceable(lambda: ref.real, ref):
             self._replacements[id(ref.real)] = self._lazy_list(found, lambda: ref.real, kept)
         else:
@@ -427,9 +371,7 @@ class Exporter:
             self._replacements[id(self.world.arrays[memory])] = contents
         else:
             self._effects.append(
-                lambda outputs: hooked_function(_overwrite)(
-                    self.world.arrays[memory], contents(outputs)
-                )
+                lambda outputs: overwrite(self.world.arrays[memory], contents(outputs))
             )
 
     def export_changes(self, written: list[Memory]) -> None:

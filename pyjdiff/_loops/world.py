@@ -11,6 +11,7 @@ import numpy as np
 
 from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._base.libraries import ON_DEVICES
+from pyjdiff._base.memory import address_of, owner_of
 from pyjdiff._base.source import is_our_file
 from pyjdiff._capture.functions import hooked_function, without_hooks
 from pyjdiff._capture.places import MISSING, attributes_of, fetch, same
@@ -65,6 +66,13 @@ class Knowledge:
     integers: Habits | None
     #: By their keys, the lists that are kept as columns.
     layouts: dict[Any, Layout] = field(default_factory=dict)
+    #: The ids of the arrays that several of the loop's are views of.
+    shared: set[int] = field(default_factory=set)
+
+
+def base_of(array: Any) -> Any:
+    """What a lifted array is a view of, or else itself."""
+    return owner_of(array) if type(array) is not Tracer else array if array._base is None else array._base
 
 
 def is_plain_class(cls: type) -> bool:
@@ -150,17 +158,20 @@ class World:
         return real
 
     def _array(self, real: Any, lifted: Any) -> View:
-        contents, mode = peek(lifted), self.tape.mode
+        contents, base = peek(lifted), base_of(lifted)
+        if type(lifted) is Tracer:
+            is_writeable = lifted._writeable and base._body is self.tape.mode.body
+        else:
+            is_writeable = contents.flags.writeable
+        if id(base) in self.knowledge.shared and base is not lifted:
+            whole, size = self.value_of(base, None), contents.itemsize
+            offset = (address_of(contents) - address_of(peek(base))) // size
+            self._kept.append(real)
+            return View(whole.memory, offset, contents.shape, tuple(n // size for n in contents.strides), is_writeable)
         memory = self.e.operand(leaf_value(lifted), is_ordered=contents.flags.c_contiguous)
         self.arrays[memory] = real
         self.views[memory] = view = dense_view(self.e, memory, contents.shape)
-        if type(lifted) is Tracer:
-            view.is_writeable = (
-                lifted._writeable
-                and (lifted if lifted._base is None else lifted._base)._body is mode.body
-            )
-        else:
-            view.is_writeable = contents.flags.writeable
+        view.is_writeable = is_writeable
         return view
 
     def release(self) -> None:

@@ -1,0 +1,63 @@
+"""The columns of a list, once the loop has run."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyjdiff._capture.functions import hooked_function
+from pyjdiff._loops.values import PYTHON_DTYPES, Layout
+from pyjdiff._numpy.python_numbers import as_python_number
+from pyjdiff._trace.tracer import is_live, lift, peek
+
+
+def _assign(array: Any, value: Any) -> None:
+    array[...] = value
+
+
+def overwrite(array: Any, value: Any) -> None:
+    """As the user's own code would, so that the array may be a plain one."""
+    hooked_function(_assign)(array, value)
+
+
+class Table(NamedTuple):
+    layout: Layout
+    columns: list[Any]
+
+    @property
+    def length(self) -> int:
+        return len(self.columns[0])
+
+    def item(self, position: int) -> Any:
+        values = []
+        for column, field in zip(self.columns, self.layout.fields):
+            x = lift(column)[position]
+            if field.types <= PYTHON_DTYPES.keys():
+                x = as_python_number(x) if is_live(x) else x.item()
+            values.append(x)
+        cls = self.layout.cls
+        return values[0] if cls is None else values if cls is list else tuple.__new__(cls, values)
+
+    def part(self, positions: range) -> "Table":
+        return Table(
+            self.layout,
+            [lift(x)[positions.start : positions.stop : positions.step] for x in self.columns],
+        )
+
+    def with_first(self, first: list[Any]) -> list[Any] | None:
+        """The columns now. The list's own `first` items are no rows of them, and may have changed."""
+        columns = list(map(lift, self.columns))
+        for position, item in enumerate(first):
+            if type(item) is list:
+                return None
+            for i, value in enumerate([item] if self.layout.cls is None else item):
+                if np.ndim(peek(value)):
+                    columns[i] = columns[i].copy() if position == 0 else columns[i]
+                    overwrite(columns[i][position], value)
+                    columns[i] = lift(columns[i])
+        return columns
+
+    def stacked(self, first: list[Any]) -> Any:
+        columns = self.with_first(first)
+        if columns is None or not self.length or len({x.shape for x in columns}) > 1:
+            return None
+        return columns[0] if self.layout.cls is None else np.stack(columns, 1)
