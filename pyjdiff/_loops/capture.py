@@ -86,6 +86,7 @@ class Capture:
 
     def __exit__(self, *_: Any) -> None:
         self.c.world.release()
+        self.c.failure.__traceback__ = None  # its frames hold them too
 
     def _compile(self) -> None:
         c, e, start, head = self.c, self.e, self.start, self.start.head

@@ -13,7 +13,7 @@ from pyjdiff._capture import flow
 from pyjdiff._loops import calls
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.decoding import Step, assigned_in, decoded
-from pyjdiff._loops.emitter import ENDLESS
+from pyjdiff._loops.emitter import ENDLESS, Emitter
 from pyjdiff._loops.instructions import Frame, perform
 from pyjdiff._loops.merging import Junction
 from pyjdiff._loops.values import (
@@ -29,6 +29,7 @@ from pyjdiff._loops.values import (
     Value,
     Variable,
 )
+from pyjdiff._loops.world import World
 
 _MOST_PASSES, _MOST_CALLS = 16, 24
 _NO_VARIABLES = frozenset[str]()
@@ -47,9 +48,10 @@ Way = Callable[[], list[Exit]]
 
 
 class Interpreter(Context):
-    #: Why the latest way has come to no exit.
-    failure = Unsupported("ends in its first step")
-    failure_source = NOWHERE
+    def __init__(self, e: Emitter, world: World) -> None:
+        super().__init__(e, world)
+        #: Why the latest way has come to no exit, and where.
+        self.failure, self.failure_source = Unsupported("ends in its first step"), NOWHERE
 
     def call(
         self, f: Value, args: Sequence[Value], kwargs: dict[str, Value] | None = None
@@ -121,7 +123,7 @@ class Interpreter(Context):
                 block.instructions.clear()
                 del e.carried[carried:]
                 e.stop(failure)
-                self.failure, self.failure_source = failure, e.source
+                self.failure, self.failure_source = failure.with_traceback(None), e.source
                 return []
             finally:
                 e.source, self.site = source, site

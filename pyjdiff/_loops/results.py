@@ -42,6 +42,9 @@ from pyjdiff._loops.values import (
     is_static,
 )
 from pyjdiff._loops.world import Place
+from pyjdiff._trace.refusals import refuse
+from pyjdiff._trace.session import leaf_value
+from pyjdiff._trace.tape import Tape
 from pyjdiff._trace.tracer import (
     ARRAY,
     NUMPY_SCALAR,
@@ -53,6 +56,26 @@ from pyjdiff._trace.tracer import (
 from pyjdiff._trace.views import steps_from_strides
 
 Maker = Callable[[Outputs], Any]
+
+
+class _Copy:
+    """In place of a tracer's promotion, which hears of each write into it."""
+
+    def __init__(self) -> None:
+        self.owner = self
+
+    def note_write(self, *_: Any) -> None:
+        refuse(
+            "An array that a compiled loop has put into a list is written into afterwards, or the "
+            "list's item is. They are copies of each other, so the other would miss that.",
+            "Put a .copy() of the array into the list.",
+        )
+
+
+def _as_copy(array: Any, tape: Tape) -> Any:
+    copy = Tracer(tape.read(leaf_value(lift(array))))
+    copy._promotion = _Copy()
+    return copy
 
 
 class Exporter:
@@ -67,6 +90,7 @@ class Exporter:
         self._copies: list[tuple[View, Block, Maker]] = []
         #: For an object that another takes the place of, that one.
         self._replacements: dict[int, Maker] = {}
+        self._has_left_copy = False
         self._effects: list[Callable[[Outputs], None]] = []
         self._stores: list[tuple[Place, Maker]] = []
 
@@ -195,6 +219,8 @@ class Exporter:
                 e.gap("leaves two views of one new array"),
             )
         copy = None if type(which) is int and which >= 0 else self.copy_out(x)
+        is_copy = copy is not None and (self._is_listed(x) or not x.is_writeable)
+        self._has_left_copy |= is_copy
         if copy is not None:
             self._copies.append((x, e.block, copy))
 
@@ -212,20 +238,12 @@ class Exporter:
                     tuple(rest[len(x.shape) :]),
                 )
             assert copy is not None
-            return self._watched(x, copy(outputs))
+            return _as_copy(copy(outputs), self.world.tape) if is_copy else copy(outputs)
 
         return make
 
-    def _watched(self, x: View, array: Any) -> Any:
-        """A list that holds this array has a copy, so neither may be written into."""
-        if not x.is_writeable or any(
-            x.memory.ancestors() & listed.ancestors() for listed in self.e.listed
-        ):
-            if type(array) is Tracer:
-                array._writeable = False
-            else:
-                array.flags.writeable = False
-        return array
+    def _is_listed(self, x: View) -> bool:
+        return any(x.memory.ancestors() & listed.ancestors() for listed in self.e.listed)
 
     def _view_of(
         self,
@@ -279,7 +297,14 @@ class Exporter:
 
     def _rows(self, columns: Columns) -> Callable[[Outputs], Table]:
         parts = list(map(self.copy_out, columns.parts))
-        return lambda outputs: Table(columns.layout, [part(outputs) for part in parts])
+        has_arrays = any(np.ndarray in field.types for field in columns.layout.fields)
+
+        def make(outputs: Outputs) -> Table:
+            found = [part(outputs) for part in parts]
+            is_copy = has_arrays and self._has_left_copy
+            return Table(columns.layout, [_as_copy(x, self.world.tape) if is_copy else x for x in found])
+
+        return make
 
     def _items(self, found: lists.Contents, start: int = 0) -> Callable[[Outputs], list[Any]]:
         if isinstance(found, Columns):

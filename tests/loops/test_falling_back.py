@@ -225,4 +225,5 @@ def test_an_array_that_a_list_holds_is_not_changed_behind_it():
         y *= 2
         return np.sum(history[-1])
 
-    assert_agrees(f, Loops.LONG)
+    with pytest.raises(pjd.DifferentiationError, match="put into a list"):
+        pjd.grad(f)(POINTS[0])

@@ -156,7 +156,7 @@ class _Counter:
         if loop.array != NONE and any(
             y.op == "store" and y.array == loop.array for y in flattened(decided)
         ):
-            if not any(y.result in self.active and y.op != "load" for y in flattened(rest)):
+            if not any(y.result != NONE and y.result in self.active and y.op != "load" for y in flattened(rest)):
                 return  # the round has done its work already
             first_round = self.apply("equal", loop.result, self.add("literal", INT, param=0))
         starts_loop = any(
@@ -209,7 +209,7 @@ class _Counter:
             return
         edges = list(edges_of(self.code, loop.blocks[0]))
         written = {~x.array for x in body if x.op in WRITES}
-        given = {edge.source for edge in edges} & self.active - written - {x.result for x in body}
+        given = {edge.source for edge in edges} & self.active - written - {x.result for x in body if x.result != NONE}
         bits = {
             node: 1 << i for i, node in enumerate((*given, *written, *(x.result for x in tests)))
         }
