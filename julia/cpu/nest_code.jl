@@ -36,6 +36,7 @@ end
     stack = Address(Libc.realloc(machine.stack, 8 * (capacity + 2)))
     stack == C_NULL && throw(OutOfMemoryError())
     machine.stack, machine.capacity = stack, capacity
+    prefer_huge_pages(stack, 8 * capacity)
     return nothing
 end
 
@@ -155,7 +156,24 @@ function elementwise_expression(g::Generator, (; op, result, args)::Instruction)
 end
 
 function block_expression(g::Generator, block::Instructions)::Expr
-    return Expr(:block, Any[instruction_expression(g, instruction) for instruction in block]...)
+    expressions, outer = Any[], Pair{Int,Bounds}[]
+    for instruction in block
+        push!(expressions, instruction_expression(g, instruction))
+        instruction.op === :check && narrow!(g, outer, instruction.args[1])
+    end
+    foreach(((value, bounds),) -> g.bounds[value] = bounds, Iterators.reverse(outer))
+    return Expr(:block, expressions...)
+end
+
+"Narrow the ranges of integers by a `condition` that holds from here on, and note what they were."
+function narrow!(g::Generator, outer::Vector{Pair{Int,Bounds}}, condition::Int)::Nothing
+    (; op, args) = g.defined[condition]
+    op === :bitwise_and && foreach(arg -> narrow!(g, outer, arg), args)
+    (op === :less || op === :less_equal) && g.code.dtypes[args[1]] === Int64 || return
+    (a, b), (c, d), gap = get(g.bounds, args[1], UNBOUNDED), get(g.bounds, args[2], UNBOUNDED), op === :less
+    push!(outer, args[1] => (a, b), args[2] => (c, d))
+    g.bounds[args[1]], g.bounds[args[2]] = (a, min(b, d - gap)), (max(c, a + gap), d)
+    return
 end
 
 function instruction_expression(g::Generator, instruction::Instruction)
@@ -240,7 +258,7 @@ function body_expression(g::Generator)
     append!(machine.words, zeros(UInt64, 2 * length(kept)))
     save = Expr(:block, Any[:(poke($(word_address(at)), $name)) for (at, (name, _)) in zip(frame, kept)]...)
     restore = Expr(:block, Any[:($name = peek($dtype, $(word_address(at)))) for (at, (name, dtype)) in zip(frame, kept)]...)
-    pause = :(((top > machine.ceiling) | (top <= machine.floor)) && ($save; machine.top = top; return true))
+    pause = :(((top > ceiling) | (top <= bottom)) && ($save; machine.top = top; return true))
     loop = loop_expression(g, steps, can_pause ? pause : nothing)
     g.step = -1
     can_pause || return Expr(:block, start, loop, block_expression(g, after))
@@ -262,7 +280,7 @@ function nest_function(code::Code)
         for a in eachindex(is_variable)
     ]
     whole = Base.remove_linenums!(quote
-        stack, capacity, top = machine.stack, machine.capacity, machine.top
+        stack, capacity, top, ceiling, bottom = machine.stack, machine.capacity, machine.top, machine.ceiling, machine.floor
         $(arrays...)
         $(g.preamble)
         $body

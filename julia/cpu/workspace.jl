@@ -36,6 +36,13 @@ const MAX_IDLE_RUNS = 256
     return nothing
 end
 
+"As NumPy does for its large arrays: streaming through small pages costs TLB misses."
+function prefer_huge_pages(at::Address, bytes::Int)
+    skipped = UInt(at) % 4096
+    @static Sys.islinux() && ccall(:madvise, Cint, (Address, Csize_t, Cint), at - skipped, bytes + skipped, MADV_HUGEPAGE)
+    return nothing
+end
+
 function ensure_size!(workspace::Workspace, bytes::Int)
     aligned() = Address((UInt(workspace.at) + HUGE_PAGE - 1) & ~UInt(HUGE_PAGE - 1))
     if bytes > workspace.bytes
@@ -43,8 +50,7 @@ function ensure_size!(workspace::Workspace, bytes::Int)
         workspace.at, workspace.bytes = Libc.malloc(bytes + HUGE_PAGE), 0
         workspace.at == C_NULL && throw(OutOfMemoryError())
         workspace.bytes = bytes
-        # As NumPy does for its large arrays: streaming through small pages costs TLB misses.
-        @static Sys.islinux() && ccall(:madvise, Cint, (Address, Csize_t, Cint), aligned(), bytes, MADV_HUGEPAGE)
+        prefer_huge_pages(aligned(), bytes)
     end
     return aligned()
 end

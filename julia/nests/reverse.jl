@@ -5,7 +5,8 @@ The two sweeps of `code`. The forward one has its inputs and outputs. The revers
 and the gradients of the `seeded` outputs, and gives the gradients of the `wanted` inputs.
 """
 function sweeps(code::Code, wanted::Ints, seeded::Ints)
-    code, extras = with_extras(simplified(code))
+    code = simplified(code)
+    code, extras = with_extras(with_sunk_values(code, Activity(code, wanted, seeded)))
     activity, layout = Activity(code, wanted, seeded), Layout(code)
     calls = Call[i.param for i in flattened(code.body) if i.param isa Call]
     for_calls = Int[a for call in calls if any(activity.arrays[call_outputs(call)]) for a in call_inputs(call)]
@@ -183,8 +184,8 @@ function vector_loops!(sweep::Sweep, counter::Int, count::Int, body::Instruction
     for write in writes
         write.array in sweep.arrays && (passes[write] = 0; continue)
         is_independent &= something(get(strides, write.args[2], 0), 0) != 0
-        # What has been cleared for this round goes in the last loop, after the others have read it.
-        any(i -> i.op === :store && i.array == write.array && i.args[2] == write.args[2], writes) && continue
+        # The gradient of this round's own result is changed in the last loop, after the others have read it.
+        any(i -> (i.op === :store || i.op === :load) && i.array == write.array && index_of(i) == write.args[2:end], body) && continue
         known = get!(Ints, places, write.array)
         write.args[2] in known || push!(known, write.args[2])
         passes[write] = findfirst(==(write.args[2]), known)::Int

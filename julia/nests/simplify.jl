@@ -18,10 +18,15 @@ struct Simplifier
     "For each new value, the position of its block among the open ones."
     depths::Ints
     literals::Dict{Int,Any}
+    "For each array, the latest loads of it that no write has followed."
+    fresh::Vector{Instructions}
+    "The sums and differences."
+    sums::Dict{Int,Instruction}
 end
 
 function simplified(code::Code)
-    s = Simplifier(Writer(code.inputs, code.outputs, code.locals), [Level(:branch)], zeros(Int, length(code.dtypes)), Int[], Dict{Int,Any}())
+    w, fresh = Writer(code.inputs, code.outputs, code.locals), Instructions[Instruction[] for _ in 1:array_count(code)]
+    s = Simplifier(w, [Level(:branch)], zeros(Int, length(code.dtypes)), Int[], Dict{Int,Any}(), fresh, Dict{Int,Instruction}())
     simplify_block!(s, code, code.body)
     return without_dead_code(s.writer.code)
 end
@@ -44,6 +49,7 @@ function pure!(s::Simplifier, op::Symbol, dtype::DataType, args::Ints, array::In
     result = s.levels[depth].known[key] = define!(s, dtype, depth)
     push!(s.writer.blocks[depth], Instruction(op, result, args, array, param, NO_BLOCKS, s.writer.source))
     op === :literal && (s.literals[result] = param)
+    (op === :add || op === :subtract) && (s.sums[result] = last(s.writer.blocks[depth]))
     return result
 end
 
@@ -75,6 +81,15 @@ function elementwise!(s::Simplifier, op::Symbol, dtype::DataType, args::Ints)
     return pure!(s, op, dtype, args)
 end
 
+"If storing `value` adds to what was loaded from that place in this block, what it adds; or else 0."
+function addend!(s::Simplifier, array::Int, value::Int, index::Ints)
+    haskey(s.sums, value) && dtype_at(s.writer, value) <: AbstractFloat || return 0
+    (; op, args), here = s.sums[value], last(s.writer.blocks)
+    is_old(id::Int) = any(load -> load.result == id && load.args == index && any(i -> i === load, here), s.fresh[array])
+    is_old(args[1]) && return op === :add ? args[2] : pure!(s, :negative, dtype_at(s.writer, value), [args[2]])
+    return op === :add && is_old(args[2]) ? args[1] : 0
+end
+
 function simplify_block!(s::Simplifier, code::Code, block::Instructions)::Nothing
     w = s.writer
     for instruction in block
@@ -99,7 +114,11 @@ function simplify_block!(s::Simplifier, code::Code, block::Instructions)::Nothin
                 pop!(s.levels)
             end
             w.source = instruction.source
-            add!(w, op, value, args, array, param, blocks)
+            # An addition in place has a cheaper gradient than a load and a store.
+            addend = op === :store && array != STACK ? addend!(s, array, args[1], args[2:end]) : 0
+            addend == 0 ? add!(w, op, value, args, array, param, blocks) : write!(w, :accumulate, array, addend, args[2:end])
+            array == 0 || (op === :load ? push!(s.fresh[array], last(last(w.blocks))) : empty!(s.fresh[array]))
+            param isa Call && foreach(a -> empty!(s.fresh[a]), param.arrays)
         end
     end
 end

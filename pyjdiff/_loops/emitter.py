@@ -112,6 +112,8 @@ class Emitter:
         self.carried: list[Memory] = []
         #: Why each piece of code was left out, by the number of its check after `FULL`.
         self.gaps: list[tuple[str, Source]] = []
+        #: The memories that stand for one or another of several, and those that lists hold copies of.
+        self.merged: list[Memory] = []
         self.listed: list[Memory] = []
         self.clock = 0
 

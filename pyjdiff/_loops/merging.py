@@ -425,6 +425,7 @@ class Junction:
                 made_at=e.tick(),
             )
             self.memories.append(memory)
+            e.merged.append(memory)
             return memory
         if kind is Union:
             return (

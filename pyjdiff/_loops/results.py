@@ -383,7 +383,11 @@ class Exporter:
 
     def _change_array(self, memory: Memory) -> None:
         view = self.world.views[memory]
-        contents = self.copy_out(view)
+        if any(memory in other.ancestors() for other in self.e.merged):
+            contents = self.copy_out(view)
+        else:  # the code can work in the output itself
+            self.e.outputs.append(memory)
+            contents = functools.cache(functools.partial(Outputs.value, position=len(self.e.outputs) - 1, kind=ARRAY))
         is_plain = (
             type(self.world.arrays[memory]) is np.ndarray and self.world.arrays[memory].base is None
         )
