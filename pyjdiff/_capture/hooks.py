@@ -223,4 +223,15 @@ _HOOKS = {
     "stored": share,
     "returned": returned,
 }
-install_hooks(**with_journal(_HOOKS), callee=callee)
+_JOURNALLED = with_journal(_HOOKS)
+
+
+def negated(value: Any) -> Any:
+    """`not value`"""
+    branches = type(value) is Tracer and CURRENT.tape is not None and CURRENT.tape.mode.branches
+    if branches and (result := branches.boolean(value, negated=True)) is not None:
+        return result
+    return not _JOURNALLED["consumed"](value)
+
+
+install_hooks(**_JOURNALLED, callee=callee, negated=negated)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import logging
+import math
 import re
 import sys
 import warnings
@@ -24,7 +25,7 @@ from pyjdiff._capture import (
     unhooked,
     writers,
 )
-from pyjdiff._capture.callables import ANYTHING, calls_through, module_of, replaces
+from pyjdiff._capture.callables import ANYTHING, calls_through, module_of, replacement_for, replaces
 from pyjdiff._capture.callees import intercept
 from pyjdiff._capture.functions import hooked
 from pyjdiff._capture.labelled import meet
@@ -38,7 +39,7 @@ from pyjdiff._numpy.plain import call_without_rule
 from pyjdiff._numpy.solver_numbers import ROUNDINGS, rounded
 from pyjdiff._numpy.ufuncs import call_ufunc
 from pyjdiff._trace.tape import CURRENT, Tape
-from pyjdiff._trace.tracer import lift, peek, value_for_text
+from pyjdiff._trace.tracer import is_live, lift, node_of, peek, value_for_text
 
 Function = Callable[..., Any]
 
@@ -52,7 +53,30 @@ _PLAIN_ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())))
 
 @replaces(*ROUNDINGS)
 def _rounding(tape: Tape, f: Any) -> Any:
-    return functools.partial(rounded, call_other, f) if tape.mode.decide else None
+    return functools.partial(rounded, call_other, f) if tape.mode.branches else None
+
+
+_TESTS: dict[Any, Any] = {
+    bool: lift,
+    math.isnan: np.isnan,
+    math.isinf: np.isinf,
+    math.isfinite: np.isfinite,
+}
+
+
+@replaces(*_TESTS, is_first=True)
+def _test(tape: Tape, f: Any) -> Any:
+    """Of a mapped number they give a mapped boolean, and so add no branch."""
+    if (branches := tape.mode.branches) is None:
+        return None
+    call = replacement_for(tape, f, after=_test)
+
+    def test(*args: Any) -> Any:
+        is_real = len(args) == 1 and is_live(x := args[0]) and x.dtype.kind != "c" and not x.ndim
+        result = branches.boolean(_TESTS[f](x)) if is_real and node_of(x).is_mapped else None
+        return call(*args) if result is None else result
+
+    return test
 
 
 @replaces(instances_of=polynomials.EVALUATORS)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
+from pyjdiff._capture.branch_sites import with_branch_sites
 from pyjdiff._capture.flow import library
 from pyjdiff._capture.loop_heads import LOAD_CELL, Op, subscript, with_loop_heads
 from pyjdiff._capture.places import MISSING
@@ -67,7 +68,7 @@ _CONSUMERS = {"TO_BOOL"}
 if _VERSION < (3, 13):  # later versions put TO_BOOL before these
     _CONSUMERS.update(
         """
-        UNARY_NOT POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE
+        POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE
         POP_JUMP_FORWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE
         POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_FALSE
         """.split()
@@ -113,7 +114,7 @@ def rewrite(
     new_cells: list[Op] = []
     previous, has_started = None, False
     items, unhooked = with_loop_heads(code, list(bytecode))
-    for item in items:
+    for item in with_branch_sites(code, items, unhooked):
         if not isinstance(item, library.Instr) or id(item) in unhooked:
             rewritten.append(item)
         elif item.name == "KW_NAMES":  # must stay right before its call
@@ -289,6 +290,8 @@ def _without_shortcuts(instruction: Instr) -> list[Op]:
     arg: Any = instruction.arg
     if name == "LOAD_GLOBAL" and arg[0]:
         return [(name, (False, arg[1]))]
+    if name == "UNARY_NOT":
+        return list(_on_slot("negated", 1))
     if name == "STORE_SLICE":
         return [("STORE_SUBSCR",)]
     if name == "BINARY_SLICE":

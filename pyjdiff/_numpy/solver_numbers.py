@@ -1,4 +1,4 @@
-"""`int`, `min` and `max` of a solver's values, computed so that they add no branch."""
+"""`int`, `min` and `max` of mapped numbers, computed so that they add no branch."""
 
 import math
 import operator
@@ -9,6 +9,7 @@ import numpy as np
 from pyjdiff._numpy.errstate import guard_finite
 from pyjdiff._numpy.handlers import Function
 from pyjdiff._numpy.python_numbers import as_python_number
+from pyjdiff._numpy.stand_in_samples import is_off_path, stand_in
 from pyjdiff._trace.tape import CURRENT
 from pyjdiff._trace.tracer import is_live, node_of, peek
 
@@ -20,7 +21,11 @@ ROUNDINGS: dict[Function, Function] = {
 
 
 def is_in_solver() -> bool:
-    return CURRENT.tape is not None and CURRENT.tape.mode.decide is not None
+    return CURRENT.tape is not None and CURRENT.tape.mode.in_solver
+
+
+def is_in_body() -> bool:
+    return CURRENT.tape is not None and CURRENT.tape.mode.branches is not None
 
 
 def _is_real(x: Any) -> bool:
@@ -32,9 +37,10 @@ def _varies(x: Any) -> bool:
 
 
 def rounded(call: Function, builtin: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """One of the `ROUNDINGS`. Any other argument than a solver's number is left to `call`."""
+    """One of the `ROUNDINGS`. Any other argument than a mapped number is left to `call`."""
     if kwargs or len(args) != 1 or not _varies(x := args[0]):
         return call(builtin, *args, **kwargs)
+    x = stand_in(x) if is_off_path(x._node.tape) else x
     guard_finite(x)
     return as_python_number(ROUNDINGS[builtin](x), np.int64)
 

@@ -43,9 +43,9 @@ def refuse_foreign() -> NoReturn:
 def refuse_mapped() -> NoReturn:
     refuse(
         "This value stands for many: the members of a vmap, the steps of a loop or a solver, "
-        "or any value of its shape. So Python cannot branch on it, take a size from it, or "
-        "pass it to a function without a rule.",
-        "Branch with pjd.cond or np.where, and loop with pjd.while_loop.",
+        "or any value of its shape. So Python cannot decide from it here, take a size or a key "
+        "from it, or pass it to a function without a rule.",
+        "Choose with np.where or pjd.cond, index an array with it, and loop with pjd.while_loop.",
     )
 
 

@@ -122,8 +122,9 @@ class Mode(NamedTuple):
     shapes_only: Any = None
     #: While a function that may be a black box is traced, what to tell of its plain values.
     trial: Any = None
-    #: In a solver's function, what chooses the side of an `if` on the solver's own values.
-    decide: Any = None
+    #: In a body, what traces both sides of a branch on a mapped value.
+    branches: Any = None
+    in_solver: bool = False
 
 
 _OUTERMOST = Mode()
@@ -256,6 +257,8 @@ class Tape:
             refuse_foreign()
         if node.id in self.expired:
             if node.id not in self.outdated:
+                if self.mode.branches is not None:
+                    self.mode.branches.before_refusing(node)
                 refuse_stored_member()
             if self.outdated[node.id]():
                 refuse_alias()
@@ -466,4 +469,6 @@ class GiveUp(BaseException):
 
 def check_not_mapped(value: Value) -> None:
     if type(value) is Node and value.is_mapped:
+        if value.tape.mode.branches is not None:
+            value.tape.mode.branches.before_refusing(value)
         refuse_mapped()

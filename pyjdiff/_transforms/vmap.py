@@ -21,7 +21,9 @@ from pyjdiff._trace.session import current_or_new_tape, output_value, plain_resu
 from pyjdiff._trace.tape import Batch, Node, Tape, bind
 from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, lift, wrap
 from pyjdiff._trace.views import sample_row
-from pyjdiff._transforms.control.bodies import Body, without_state
+from pyjdiff._transforms.control.bodies import without_state
+from pyjdiff._transforms.control.branches.splitting import with_branches
+from pyjdiff._transforms.control.subprograms import Body
 from pyjdiff._transforms.devices import follows_devices
 from pyjdiff._transforms.running.binding import bind_unless_endless
 
@@ -70,10 +72,11 @@ def _map_over(
 
     def trace() -> Body:
         with Region(tape, firsts, mapped=True, made_up=size == 0) as region:
-            members = [wrap(x, ARRAY if x.ndim else NUMPY_SCALAR) for x in region.inputs[:-1]]
+            kinds = [ARRAY if x.ndim else NUMPY_SCALAR for x in region.inputs[:-1]]
             batch = Batch(region.bit, size, region.inputs[-1], was_replayed)
             with Scope().open(tape, batches=(*tape.mode.batches, batch)):
-                leaves, structure = flatten(f(members))
+                result = with_branches(tape, f, lambda: f(list(map(wrap, region.inputs, kinds))))
+            leaves, structure = flatten(result)
             nodes = [tape.read(output_value(f, leaf)) for leaf in leaves]
             varies[:] = [bool(node.regions & region.bit) for node in nodes]
             program, captures = region.extract(tape.read(bind("tuple", nodes)))
@@ -107,7 +110,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     means that the argument is shared. An entry may be a tree of axes. Keyword arguments are mapped
     along axis 0. `out_axes` likewise says where the batch axis goes in the result.
 
-    `f` cannot branch on a mapped value, since members could disagree: use `cond` or `np.where`.
+    `f` may branch on a mapped value: both sides are traced, and each member takes its own.
     """
     check_callable(f, "vmap")
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes

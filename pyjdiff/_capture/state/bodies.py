@@ -63,7 +63,8 @@ class SealedScope(InnerScope):
     def is_unchanged(self) -> bool:
         return not self.exposed
 
-    def _is_outside(self, owner: Any) -> bool:
+    def holds(self, owner: Any) -> bool:
+        """Whether the memory of a plain array is outside."""
         while self._on_devices:
             self.meet(mirrored(self._on_devices.pop()))
         others = self._memory.values() if owner.base is not None else ()
@@ -80,7 +81,7 @@ class SealedScope(InnerScope):
             owner = target._promotion.owner if is_real else None
         else:
             owner = owner_of(target) if self._refuses_plain_writes else None
-        if not self._is_sealed or owner is None or not self._is_outside(owner):
+        if not self._is_sealed or owner is None or not self.holds(owner):
             return
         if self.tape.mode.trial is self._outer_trial:
             refuse_outside_write()
@@ -103,7 +104,7 @@ class SealedScope(InnerScope):
                 check_promotions(tape)
             written = (promotion.owner for promotion in promotions if promotion.is_written)
             self._wrote_outside |= any(x._node.id >= self.start for x in self._written_tracers)
-            if self._wrote_outside or any(map(self._is_outside, written)):
+            if self._wrote_outside or any(map(self.holds, written)):
                 refuse_outside_write()
         # An array that it may have stored outside stays traced, so that any use of it is refused.
         may_have_stored = bool(promotions) and (
@@ -128,7 +129,7 @@ class BodyScope(SealedScope):
     is_unchanged = StateScope.is_unchanged
 
     def __init__(self, tape: Tape, f: Any, transform: str, repeats: bool, is_sealed: bool) -> None:
-        self._f, self._transform, self._repeats = f, transform, repeats
+        self._f, self._transform, self.repeats = f, transform, repeats
         #: Whether the function has changed anything that it had read.
         self.has_state = False
         super().__init__(tape, f, is_sealed, replayed=True)
@@ -161,24 +162,24 @@ class BodyScope(SealedScope):
                     self._refuse(reason)
                 self._look_for_state()
         finally:
-            self._mark_writes(spares_read=self._repeats and kind is None)
+            self._mark_writes(spares_read=self.repeats and kind is None)
             super().__exit__(kind)
 
     def _look_for_state(self) -> None:
         read = (store for place, store in self.stores.items() if place in self.inherited)
         kept = [fetch(store.holder, store.key) for store in read if store.has_changed]
-        if self._repeats and any(map(is_live, kept)):
+        if self.repeats and any(map(is_live, kept)):
             refuse_state(self._transform)
         resized = [store.holder for store in self.stores.values() if store.changes_keys]
         self.has_state |= bool(kept) or any(id(holder) in self.measured for holder in resized)
         for scope, certain in self._certain:  # it may not run, and then hides no old value
             for place in self.stores.keys() & scope.stores.keys() - certain:
-                differs = self.stores[place].has_changed and not self._repeats
+                differs = self.stores[place].has_changed and not self.repeats
                 scope.stores[place].keeps_old = True
                 scope.stores[place].may_differ |= differs
                 scope.read_places.discard(place)
         if not self.is_unchanged():
-            if not self._repeats:
+            if not self.repeats:
                 refuse_state(self._transform)
             self.has_state = True
 

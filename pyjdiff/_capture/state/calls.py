@@ -36,6 +36,7 @@ from pyjdiff._capture.state.purity import (
     wraps_users,
 )
 from pyjdiff._numpy.python_numbers import MATH
+from pyjdiff._numpy.stand_in_samples import call_on_any
 from pyjdiff._trace.tracer import Tracer
 
 Function = Callable[..., Any]
@@ -176,7 +177,7 @@ def _ours(journal: Journal, f: Any, intercept: Function) -> Any:
 
 def _call_on_numbers(journal: Journal, f: Any, call: Function, /, *args: Any, **kwargs: Any) -> Any:
     if not kwargs and operands.INERT.issuperset(map(type, args)):
-        return call(*args)
+        return call_on_any(call, True, *args) if f in MATH and journal.is_off_path else call(*args)
     return _call_library(journal, f, package_of(f), call, *args, **kwargs)
 
 
@@ -230,6 +231,8 @@ def _call_library(
         prepare = functools.partial(operands.contents, journal)
     else:
         prepare = functools.partial(operands.exposed, journal, is_opaque or is_wrapper)
+    if package in TAKING_TRACERS and journal.is_off_path:
+        call = functools.partial(call_on_any, call, False)
     return call(*map(prepare, args), **{key: prepare(x) for key, x in kwargs.items()})
 
 
@@ -264,6 +267,7 @@ def _iterated(journal: Journal, has_hooks: bool, values: Any) -> Any:
 
 def _reduced(journal: Journal, values: Any) -> Any:
     if operands.is_stream(values) and not journal.is_outside(values):
+        journal.before_iterating(values)
         return map(functools.partial(operands.contents, journal), values)
     return operands.contents(journal, values)
 

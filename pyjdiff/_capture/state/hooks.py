@@ -23,6 +23,7 @@ from pyjdiff._capture.state.attributes import (
 from pyjdiff._capture.state.journal import Journal
 from pyjdiff._capture.state.operands import INERT
 from pyjdiff._capture.state.purity import is_users_class
+from pyjdiff._numpy.stand_in_samples import as_index, as_operand
 from pyjdiff._trace.tape import CURRENT
 from pyjdiff._trace.tracer import Tracer
 
@@ -123,10 +124,16 @@ def _positive(journal: Journal, container: Any, key: Any) -> Any:
     return key + len(container)
 
 
+def _index(journal: Journal, container: Any, key: Any) -> Any:
+    may_be_mapped = type(key) in (Tracer, tuple) and type(container) in (Tracer, np.ndarray)
+    return as_index(key) if may_be_mapped and journal.is_off_path else key
+
+
 def _subscript(journal: Journal, pair: tuple[Any, Any], is_updated: bool = False) -> Any:
     container, key = pair
     journal.use_text(key)
     if not is_container(container):
+        key = _index(journal, container, key)
         if operands.runs_hooked(journal, container, "__getitem__"):
             return pair
         if type(container) not in INERT:
@@ -155,6 +162,7 @@ def _store(journal: Journal, triple: tuple[Any, Any, Any], is_updated: bool = Fa
         if type(container) not in INERT:
             journal.expose((container, value), is_opaque=not is_users_class(type(container)))
             return triple
+        key = _index(journal, container, key)
         return operands.contents(journal, value), container, operands.contents(journal, key)
     if isinstance(container, tuple):
         return triple
@@ -215,7 +223,7 @@ def _operand(journal: Journal, value: Any, other: Any) -> Any:
 def _arithmetic(journal: Journal, pair: tuple[Any, Any]) -> Any:
     left, right = pair
     if type(left) in INERT and type(right) in INERT:
-        return pair
+        return (as_operand(left), as_operand(right)) if journal.is_off_path else pair
     return _operand(journal, left, right), _operand(journal, right, left)
 
 
@@ -250,6 +258,8 @@ def _membership(journal: Journal, pair: tuple[Any, Any]) -> Any:
 
 
 def _identity(journal: Journal, pair: tuple[Any, Any]) -> Any:
+    if CURRENT.tape is not None and CURRENT.tape.mode.branches is not None:
+        pair = CURRENT.tape.mode.branches.identified(*pair)
     if not any(is_atom(x) or type(x) is Tracer for x in pair):
         for value in pair:
             journal.identify(value)

@@ -19,11 +19,13 @@ from pyjdiff._capture.places import (
     fetch,
     is_atom,
     keys_of,
+    put,
     rebuilt,
 )
 from pyjdiff._capture.state.exposure import Exposure
 from pyjdiff._capture.state.guards import Variable
 from pyjdiff._capture.state.scopes import MOST_ITEMS, StateScope
+from pyjdiff._numpy.stand_in_samples import is_off_path
 from pyjdiff._trace.tape import Tape, refuse
 from pyjdiff._trace.tracer import Tracer
 
@@ -85,8 +87,18 @@ class Journal:
         else:
             found = self.stale.get((id(holder), key)) or self.stale.get((id(holder), WHOLE))
         if found is not None:
+            if self._tape.mode.branches is not None:
+                self._tape.mode.branches.before_stale_read(found)
             self.scopes[-1].meet_stale(holder, key)
             refuse(*found[1:])
+
+    def before_iterating(self, iterator: Any) -> None:
+        self._check_fresh(iterator, None)
+
+    @property
+    def is_off_path(self) -> bool:
+        """Whether the values at hand would not reach the code that is running."""
+        return is_off_path(self._tape)
 
     def is_outside(self, value: Any) -> bool:
         return any(scope.is_outside(value) for scope in self.scopes)
@@ -175,10 +187,13 @@ class Journal:
         if not updates:
             self.stale.pop((id(holder), key), None)
         if (view := self._views.get(id(holder))) is not None:
-            if value is MISSING:
-                del view[key]
-            else:
-                view[key] = value
+            put(view, key, value)
+
+    def put(self, holder: Any, key: Any, value: Any) -> None:
+        """Change a place, and tell no scope."""
+        put(holder, key, value)
+        if (view := self._views.get(id(holder))) is not None:
+            put(view, key, value)
 
     def alter(self, container: Any) -> None:
         self.check_not_copy(container)

@@ -65,6 +65,7 @@ def items(journal: Journal, values: Any, has_hooks: bool = False) -> Any:
         return journal.use_text(values)
     if is_container(values):
         return journal.view(values)
+    journal.before_iterating(values)
     if is_users_class(kind):
         if hasattr(kind, "__next__") or not (
             has_hooks and runs_hooked(journal, values, "__iter__")
@@ -87,6 +88,7 @@ def is_stream(value: Any) -> bool:
 def exposed(journal: Journal, is_opaque: bool, value: Any, makes_text: bool = False) -> Any:
     """For code that may do anything with `value`."""
     if is_stream(value) and hasattr(value, "__next__") and not journal.is_outside(value):
+        journal.before_iterating(value)
         return map(functools.partial(exposed, journal, is_opaque, makes_text=makes_text), value)
     journal.expose(value, is_opaque, makes_text)
     return value

@@ -29,7 +29,7 @@ from pyjdiff._trace.session import leaves_of
 from pyjdiff._trace.tape import CURRENT, Node, Tape
 from pyjdiff._trace.tracer import ARRAY, Tracer, lift, node_of, wrap
 from pyjdiff._transforms.control.black_boxes import outside_any_trace
-from pyjdiff._transforms.control.bodies import Body, taking
+from pyjdiff._transforms.control.subprograms import Body, taking
 
 #: The latest reply to a direct call, and what it points to, kept until Julia has read it.
 _reply: list[Any] = []

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,35 +12,20 @@ from pyjdiff._base.trees import Structure, flatten, matches, paths, sketch, unfl
 from pyjdiff._capture.state.bodies import BodyScope
 from pyjdiff._capture.state.journal import refuse_state
 from pyjdiff._ir.declarations import having
-from pyjdiff._ir.program import IR, NOTHING, ArrayType, Statement, TupleType, Type, leaf_types
+from pyjdiff._ir.program import IR, NOTHING, ArrayType, Statement, TupleType
 from pyjdiff._trace.devices import is_device_array
 from pyjdiff._trace.labels import keeping_labels
 from pyjdiff._trace.scopes import Region
-from pyjdiff._trace.session import leaves_of, output_value
+from pyjdiff._trace.session import output_value
 from pyjdiff._trace.tape import Node, Tape, Value, bind
-from pyjdiff._trace.tracer import ARRAY, PYTHON_NUMBER, Kind, Tracer, kind_of, lift, node_of, wrap
+from pyjdiff._trace.tracer import ARRAY, Kind, Tracer, kind_of, lift, node_of, wrap
+from pyjdiff._transforms.control.branches.splitting import with_branches
+from pyjdiff._transforms.control.subprograms import Body, adapts
 from pyjdiff._transforms.running.binding import involves
 
 Function = Callable[..., Any]
 
 _LOOPS = having("loops", calls="python")
-
-
-@dataclass
-class Body:
-    """A program whose inputs are `own` arrays and then `captures`, and that returns arrays."""
-
-    program: IR
-    own: int
-    captures: list[Node]
-    structure: Structure
-    kinds: list[Kind]
-    #: What it returned when it was traced.
-    samples: list[Any]
-
-    @property
-    def types(self) -> list[ArrayType]:
-        return list(leaf_types(self.program.output_type))
 
 
 def trace_body(
@@ -120,7 +105,8 @@ def _trace_once(
         for node, bits in zip(region.inputs, regions):
             node.regions |= bits * (node.dtype.kind in "fc")
         try:
-            leaves, structure = flatten(f(list(map(wrap, region.inputs, kinds))))
+            result = with_branches(tape, f, lambda: f(list(map(wrap, region.inputs, kinds))))
+            leaves, structure = flatten(result)
             kinds = [kind_of(lift(leaf)) for leaf in leaves]
             nodes = [tape.detached(tape.read(output_value(f, leaf))) for leaf in leaves]
             program, captures = region.extract(tape.read(bind("tuple", nodes)))
@@ -169,43 +155,6 @@ def _compact(program: IR) -> IR:
     statements = (program.statements[i] for i in kept)
     renumbered = tuple(s._replace(args=tuple(place[arg] for arg in s.args)) for s in statements)
     return IR(renumbered, place[program.output], program.output_type)
-
-
-def over_shared_operands(*bodies: Body) -> tuple[list[IR], list[Value]]:
-    """The programs, each taking its own inputs and then the arrays that any of them captured."""
-    captures = {node.id: node for body in bodies for node in body.captures}
-    types = {id_: node.tape.statements[id_].type for id_, node in captures.items()}
-    operands = [leaf for id_, node in captures.items() for leaf in leaves_of(types[id_], node)]
-    return [taking(body, types) for body in bodies], operands
-
-
-def taking(body: Body, captured: dict[int, Type]) -> IR:
-    """The program, taking its own inputs and then each array of the `captured` nodes, by id."""
-    old = body.program.statements
-    statements = list(old[: body.own])
-
-    def add_input(type_: Type) -> int:
-        if isinstance(type_, TupleType):
-            args = tuple(map(add_input, type_.elements))
-            statements.append(NOTHING._replace(args=args, type=type_))
-        else:
-            statements.append(NOTHING._replace(op="input", type=type_))
-        return len(statements) - 1
-
-    places = {id_: add_input(type_) for id_, type_ in captured.items()}
-    remaining, positions = iter(body.captures), list(range(body.own))
-    for statement in old[body.own :]:
-        if statement.op == "input":
-            positions.append(places[next(remaining).id])
-        else:
-            positions.append(len(statements))
-            statements.append(statement._replace(args=tuple(positions[i] for i in statement.args)))
-    return IR(tuple(statements), positions[body.program.output], body.program.output_type)
-
-
-def adapts(kind: Kind, given: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
-    """Whether a value takes on the dtype `wanted`, as a Python number does in arithmetic."""
-    return kind is PYTHON_NUMBER and np.result_type(given.type(0).item(), wanted) == wanted
 
 
 def conformed(body: Body, types: Sequence[ArrayType], names: Sequence[str], rule: str) -> Body:

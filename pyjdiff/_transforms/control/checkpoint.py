@@ -14,7 +14,8 @@ from pyjdiff._ir.program import IR, ZERO, Statement, needed_in
 from pyjdiff._trace.scopes import Region
 from pyjdiff._trace.tape import CURRENT, Node, Tape, bind, bind_known
 from pyjdiff._trace.tracer import Tracer, lift
-from pyjdiff._transforms.control.bodies import Body, Function, over_shared_operands
+from pyjdiff._transforms.control.bodies import Function
+from pyjdiff._transforms.control.subprograms import Body, over_shared_operands
 from pyjdiff._transforms.running.binding import involves
 
 _HOLD_BODIES = having("keeps_checks") - {"call"}

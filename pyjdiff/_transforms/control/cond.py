@@ -14,15 +14,13 @@ from pyjdiff._trace.tape import Node, Value, cast, specialise, value_of
 from pyjdiff._trace.tracer import PYTHON_NUMBER, lift, peek
 from pyjdiff._transforms.control.attempts import speculate
 from pyjdiff._transforms.control.bodies import (
-    Body,
     Function,
-    adapts,
     check_same_tree,
     conformed,
-    over_shared_operands,
     trace_body,
     unshared,
 )
+from pyjdiff._transforms.control.subprograms import Body, adapts, over_shared_operands
 from pyjdiff._transforms.devices import call_plainly, follows_devices
 from pyjdiff._transforms.running.binding import bind_traced
 

@@ -27,12 +27,7 @@ from pyjdiff._transforms.control.black_boxes import (
     call_linear_black_box,
     traced_or_called,
 )
-from pyjdiff._transforms.control.bodies import (
-    Function,
-    over_shared_operands,
-    trace_body,
-    unshared,
-)
+from pyjdiff._transforms.control.bodies import Function, trace_body, unshared
 from pyjdiff._transforms.control.linearity import (
     ABSENT_RULE,
     LINEAR_RULE,
@@ -40,6 +35,7 @@ from pyjdiff._transforms.control.linearity import (
     is_affine,
 )
 from pyjdiff._transforms.control.side_results import inside_rule, noting_side_results
+from pyjdiff._transforms.control.subprograms import over_shared_operands
 from pyjdiff._transforms.control.templates import returning
 
 

@@ -25,16 +25,9 @@ from pyjdiff._trace.tape import Node, Tape, Value, cast, guard
 from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, Kind, kind_of, lift, wrap
 from pyjdiff._trace.views import sample_row
 from pyjdiff._transforms.control.attempts import speculate
-from pyjdiff._transforms.control.bodies import (
-    Body,
-    Function,
-    adapts,
-    check_same_tree,
-    conformed,
-    over_shared_operands,
-    trace_body,
-)
+from pyjdiff._transforms.control.bodies import Function, check_same_tree, conformed, trace_body
 from pyjdiff._transforms.control.cond import truth_of
+from pyjdiff._transforms.control.subprograms import Body, adapts, over_shared_operands
 from pyjdiff._transforms.devices import follows_devices
 from pyjdiff._transforms.running.binding import bind_unless_endless
 

@@ -15,18 +15,18 @@ from pyjdiff._ir.serialisation import decode
 from pyjdiff._numpy.containers import lift_all
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.handlers import Array, Function, NoRule
-from pyjdiff._trace.scopes import Region
+from pyjdiff._trace.scopes import Region, Scope
 from pyjdiff._trace.session import results_of
 from pyjdiff._trace.tape import CURRENT, Value
 from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, lift, peek, wrap
-from pyjdiff._transforms.control.bodies import over_shared_operands, trace_body
+from pyjdiff._transforms.control.bodies import trace_body
+from pyjdiff._transforms.control.subprograms import over_shared_operands
 from pyjdiff._transforms.control.templates import returning
 from pyjdiff._transforms.gradients import grad, stop_gradient
 from pyjdiff._transforms.jacobians import jacobian
 from pyjdiff._transforms.jit import jit
 from pyjdiff._transforms.running.binding import bind_unless_endless
 from pyjdiff._transforms.running.executable import load
-from pyjdiff._transforms.solvers.paths import Paths
 
 
 def real_array(value: Any) -> Array:
@@ -73,11 +73,15 @@ def trace_callback(f: Function, samples: Sequence[Array], solver: str) -> Callba
     tape = CURRENT.tape
     assert tape is not None
     kinds = [ARRAY if np.ndim(peek(sample)) else NUMPY_SCALAR for sample in samples]
-    paths = Paths(tape, lambda *values: np.ravel(real_array(f(*values))))
+
+    def flat(values: list[Any]) -> Array:
+        return np.ravel(real_array(f(*values)))
+
+    flat.__qualname__ = "its function"
     # The solver's values may come to depend on anything, and it takes a derivative of its own.
-    with Region(tape), np.errstate(all="ignore"):
+    with Region(tape), Scope().open(tape, in_solver=True), np.errstate(all="ignore"):
         regions = [tape.differentiated_regions] * len(samples)
-        body = trace_body(tape, paths, values_of(samples), kinds, solver, regions)
+        body = trace_body(tape, flat, values_of(samples), kinds, solver, regions)
     (program,), shared = over_shared_operands(body)
     return Callback(program, list(map(wrap, shared)), body.types[0].shape[0])
 
