@@ -23,7 +23,7 @@ from pyjdiff._capture.watching import notice
 from pyjdiff._numpy.containers import lift_all, map_tracers
 from pyjdiff._numpy.plain import refuse_function
 from pyjdiff._numpy.python_numbers import MATH, to_float
-from pyjdiff._numpy.solver_numbers import extreme, is_in_solver
+from pyjdiff._numpy.solver_numbers import extreme, is_in_body
 from pyjdiff._trace.devices import backend
 from pyjdiff._trace.labels import LABELS
 from pyjdiff._trace.tape import CURRENT
@@ -119,7 +119,7 @@ def _ordering(builtin: Function) -> Function:
             before_comparing(*values)
             notice(values, items=True)
         lifted = map(_items if len(values) == 1 else operand, values)
-        if values and key is None and not options and builtin is not sorted and is_in_solver():
+        if values and key is None and not options and builtin is not sorted and is_in_body():
             return extreme(builtin, list(next(lifted) if len(values) == 1 else lifted))
         return builtin(*lifted, key=intercept(key), **options)
 

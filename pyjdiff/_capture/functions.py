@@ -33,6 +33,12 @@ def _hooked_code(code: CodeType) -> CodeType:
     return _rewritten[id(code)] or code
 
 
+def note_hooked(variant: CodeType, code: CodeType) -> None:
+    """`variant` is made from the hooked `code`, and has its hooks."""
+    _remember(_rewritten, variant, None)
+    _remember(_originals, variant, without_hooks(code))
+
+
 def without_hooks(code: CodeType) -> CodeType:
     return _originals.get(id(code), code)
 

@@ -105,8 +105,8 @@ def _define_discrete(name: str, convert: Function, decides: Function) -> None:
 
     def method(self: Tracer) -> Any:
         result = run_plain(convert, peek(self))
-        decide = convert is bool and is_live(self) and self._node.tape.mode.decide
-        if decide and node_of(self).is_mapped and (decision := decide(self)) is not None:
+        branches = convert is bool and is_live(self) and self._node.tape.mode.branches
+        if branches and (decision := branches.decide(self)) is not None:
             return decision
         if is_live(self) and (self._node.tape.replayed or self._node.is_mapped):
             freeze(self if self.dtype.kind not in "fc" else decides(self), name)

@@ -58,6 +58,7 @@ class Tracer:
     """Either a base, which holds its latest node, or a view that reads through `_steps` of one."""
 
     __slots__ = (
+        "__weakref__",
         "_base",
         "_base_node",
         "_body",
