@@ -262,6 +262,8 @@ def value_for_text(tracer: Any) -> Any:
     """Floats are shown as they are now. Integers also make names and keys, so they are guarded."""
     if is_live(tracer) and tracer.dtype.kind not in "fc":
         if node_of(tracer).is_mapped:
+            if (branches := tracer._node.tape.mode.branches) is not None:
+                branches.before_refusing(node_of(tracer))
             refuse(
                 "This integer or boolean stands for many, such as the members of a vmap or the "
                 "steps of a loop, so it cannot be printed or made into text.",
