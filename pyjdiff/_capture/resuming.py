@@ -112,9 +112,9 @@ class Resumable:
                 body += (library.Label(), library.Instr("NOP", location=item.location))
                 yields.add(id(body[-1]))
             else:
-                name = getattr(item.arg, "name", item.arg)
+                name: Any = getattr(item.arg, "name", item.arg)
                 if any(part in item.name for part in _OF_CELLS) and name in self._cells:
-                    item.arg = library.FreeVar(name)
+                    item.arg = library.instr.FreeVar(name)
                 body.append(item)
         return body, exits, yields
 
@@ -222,7 +222,7 @@ class Resumable:
             pending += (new := {*block.successors, *block.handlers} - seen)
             seen |= new
         args: Any = (x.arg for block in seen for x in block.instructions)
-        return {arg.name for arg in args if type(arg) is library.FreeVar}
+        return {arg.name for arg in args if type(arg) is library.instr.FreeVar}
 
 
 _made: dict[int, Resumable] = {}

@@ -297,8 +297,9 @@ def test_a_branch_that_cannot_be_traced_is_guarded():
             assert compiled(sign * 4 * np.eye(2))[0, 0] == (0.25 if sign > 0 else -8)
     stack = np.array([4 * np.eye(2), -4 * np.eye(2)])
     assert_same(pjd.vmap(f)(stack), np.array([2.0, 16.0]))
-    with pytest.raises(pjd.DifferentiationError, match="values that would not reach it"):
-        pjd.vmap(f)(stack[::-1])
+    assert_same(pjd.vmap(f)(stack[::-1]), np.array([16.0, 2.0]))
+    with pytest.raises(pjd.DifferentiationError, match=r"values that would\snot reach it"):
+        pjd.vmap(lambda v: pjd.cond(v > 0, lambda: {}["missing"], lambda: v))(-np.ones(2))
 
 
 def test_python_loops_and_recursion_in_a_branch():
@@ -355,8 +356,9 @@ def test_an_unreached_loop_over_shared_values():
 
     compiled = pjd.jit(f)
     np.testing.assert_allclose([compiled(np.float64(a)) for a in (0, 1)], [[-1, 1], [-1, 16]])
+    np.testing.assert_allclose(f(1.0, lambda r: 1 if r > 9 else 2), [-1, 1])
     with pytest.raises(pjd.DifferentiationError, match="stands for many"):
-        f(1.0, lambda r: 1 if r > 9 else 2)
+        f(1.0, lambda r: len(range(int(r))))
 
 
 def test_a_loop_is_not_run_on_the_stand_in_for_no_rows():
@@ -475,7 +477,7 @@ REFUSED = [
     (outer_constant_write, "outlives"),
     (write_in_an_untaken_branch, "outlives"),
     (leak, "used after it"),
-    (lambda x: pjd.scan(lambda t, v: (t if v > 0 else -t, None), 1.0, x)[0], r"pjd\.cond"),
+    (lambda x: pjd.scan(lambda t, v: (t + len(range(int(v))), None), 1.0, x)[0], r"pjd\.cond"),
     (lambda x: pjd.scan(lambda t, v: (t + np.random.rand(), None), x[0], x)[0], "random"),
     (
         lambda x: pjd.scan(lambda t, v: (t + np.linalg.inv([[v - 2]])[0, 0], None), 0.0, x)[0],

@@ -578,6 +578,85 @@ def test_state_that_one_side_keeps_is_refused(first):
         record.level = 1.0
 
 
+def test_jit_follows_what_only_one_side_reads_or_writes():
+    settings, work = Tank(2.0), np.zeros(2)
+
+    def f(x):
+        work[:] = 1.0
+        if x > 0:
+            work[0] = x * settings.level
+        else:
+            work[1] = TABLE[0] + settings.spilled
+        return work @ [1.0, 10.0]
+
+    compiled = pjd.jit(pjd.vmap(f))
+    for settings.level, settings.spilled in [(2.0, 0.0), (3.0, 0.0), (3.0, 1.0), (4.0, 2.0)]:
+        np.testing.assert_allclose(compiled(XS), [f(x) for x in XS])
+        np.testing.assert_allclose(pjd.vmap(f)(XS), [f(x) for x in XS])
+
+
+def test_an_array_that_one_side_replaces_may_be_written_afterwards():
+    def f(x):
+        y = x * np.ones(3)
+        for k in range(12):
+            if np.sin(k * x) > 0:
+                y = y * 0.5
+            y[k % 3] += x
+        return y
+
+    np.testing.assert_allclose(pjd.vmap(f)(XS), [f(x) for x in XS])
+
+
+def test_a_step_writes_into_its_carry_on_one_side():
+    def step(levels, x):
+        if x > 0:
+            levels[int(x) % 2] += x * levels[2]
+        else:
+            levels[2] *= 2
+        return levels, levels[0]
+
+    def plain(p):
+        levels = np.array([p, 1.0, p * p])
+        return sum(step(levels, x)[1] for x in XS) + levels[1]
+
+    def scanned(p):
+        levels, firsts = pjd.scan(step, np.array([p, 1.0, p * p]), XS)
+        return np.sum(firsts) + levels[1]
+
+    np.testing.assert_allclose(
+        pjd.value_and_grad(scanned)(0.7), [plain(0.7), *slopes(plain, [0.7])]
+    )
+
+
+def test_other_transforms_around_and_inside():
+    def f(x):
+        inner = pjd.checkpoint(lambda v: v**3 if v > 1 else np.sin(v))
+        return (
+            inner(x)
+            if x > 0
+            else pjd.scan(lambda c, k: (c * x if c > k else c + x, None), x, XS)[0]
+        )
+
+    np.testing.assert_allclose(pjd.vmap(f)(XS), [f(x) for x in XS])
+    second = pjd.vmap(pjd.grad(pjd.grad(f)))(XS + 0.01)
+    np.testing.assert_allclose(
+        second, slopes(lambda x: slopes(f, [x], 1e-4)[0], XS + 0.01, 1e-4), 1e-4, 1e-5
+    )
+    assert pjd.eval_shape(pjd.vmap(CASES["array_writes"]), XS).shape == XS.shape
+    assert pjd.vmap(CASES["guarded_operations"])(XS[:0]).shape == (0,)
+
+
+def test_a_loop_whose_steps_may_each_end_it_does_not_nest():
+    def f(x):
+        for step in range(300):
+            x = x * 1.02 + 0.01
+            if abs(x) > 3.5:
+                return step * x
+        return x
+
+    np.testing.assert_allclose(pjd.vmap(f)(XS), [f(x) for x in XS])
+
+
 # Random programs
 
 

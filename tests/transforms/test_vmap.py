@@ -87,11 +87,10 @@ def stores_a_member(x):
 @pytest.mark.parametrize(
     ("f", "cause"),
     [
-        (lambda row: row if row[0] > 0 else -row, "member to member"),
-        (lambda row: row[row > 0].sum(), "member to member"),
-        (lambda row: np.zeros(int(row[0] > 0)), "member to member"),
-        (lambda row: scipy.special.kei(row), "member to member"),
-        (lambda row: max(row[0], row[1]), "member to member"),
+        (lambda row: row if row[0] > 0 else row[1:], r"cannot\sbe joined"),
+        (lambda row: row[row > 0].sum(), r"stands\sfor many"),
+        (lambda row: np.zeros(int(row[0] > 0)), r"stands\sfor many"),
+        (lambda row: scipy.special.kei(row), r"stands\sfor many"),
         (lambda row: row * np.random.default_rng().normal(), "draws random numbers"),
         (lambda row: math.log(row[0]), "raise an error for a member"),
         (stores_a_member, "used after it"),

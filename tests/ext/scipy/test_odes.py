@@ -225,6 +225,48 @@ def test_schedules_daily_data_and_clipping_take_few_paths():
     close(np.array(pjd.value_and_grad(f)(2.0)), [14, 7], 1e-4)
 
 
+def test_many_branches_of_an_integrand_are_joined():
+    def steps(t, p):
+        height = 0.0
+        for k in range(12):  # 4,096 paths, which no comparison with a constant rules out
+            if p * t > k / 4 + 0.1:
+                height += 1
+        return height
+
+    # Each step lasts from (k / 4 + 0.1) / p to 2.
+    value, slope = pjd.value_and_grad(lambda p: quad(steps, 0, 2, (p,), limit=500)[0])(1.7)
+    starts = sum(k / 4 + 0.1 for k in range(12))
+    close(np.array([value, slope]), [24 - starts / 1.7, starts / 1.7**2], 1e-5)
+
+
+def by_break(t, p):
+    for stage in [(0.5, 1.0), (p, 4.0), (9.0, 2.0)]:
+        if t < stage[0]:
+            break
+    return stage[1]
+
+
+def by_name(t, p):
+    return {"low": 1.0, "high": 4.0, "late": 2.0}["low" if t < 0.5 else "high" if t < p else "late"]
+
+
+def by_position(t, p):
+    k = 0
+    if t >= 0.5:
+        k = 1 if t < p else 2
+    return {"k0": 1.0, "k1": [0, 4.0][min(k, 1)], "k2": 2.0}[f"k{k}"]
+
+
+def by_math(t, p):
+    return math.exp(math.log(t - 0.5) * 0) * (4.0 if t < p else 2.0) if t > 0.5 else 1
+
+
+@pytest.mark.parametrize("rate", [by_break, by_name, by_position, by_math])
+def test_a_switch_that_moves_however_it_is_written(rate):
+    f = lambda p: solve_ivp(lambda t, y: [rate(t, p)], (0, 2), [0.0], **TIGHT).y[0, -1]
+    close(np.array(pjd.value_and_grad(f)(1.2)), [0.5 + 4 * 0.7 + 2 * 0.8, 2], 1e-5)
+
+
 def test_the_report_of_odeint():
     def f(p):
         y, report = odeint(lambda y, t: -p * y, 1.0, [0, 1], full_output=True)

@@ -212,7 +212,8 @@ class Join:
         dtypes = [_type_of(x).dtype for x in present]
         dtype = np.result_type(*dtypes)
         for x, own, other in zip(present, dtypes, dtypes[::-1]):
-            dtype = other if own != other and adapts(kind_of(x), own, other) else dtype
+            is_weak = own != other and other.kind in "fc" and adapts(kind_of(x), own, other)
+            dtype = other if is_weak else dtype
         # An integer may stand as a float, but nothing may change its precision unseen.
         is_changed = (
             own != dtype and kind_of(x) is not PYTHON_NUMBER and (shape or own.kind in "fc")
@@ -324,8 +325,8 @@ class Join:
                 fixed.append(node)
         for base, result in self._written:
             write(base, (), result._node)
-        for change in self._changes:
-            change()
+        while self._changes:  # which would keep this, and so the sides' arrays, alive in a cycle
+            self._changes.pop(0)()
         return fixed
 
     def _values(self, which: int) -> list[Value]:

@@ -27,7 +27,7 @@ _LOOPS = having("loops", calls="python")
 
 
 class Side:
-    """`run()`, which reaches what was there before from the `roots`. If it raises, it has no outcomes."""
+    """`run()`, which reaches older objects from the `roots`. If it raises, it has no outcomes."""
 
     def __init__(
         self,
@@ -47,20 +47,23 @@ class Side:
         unrepeatable = tape.unrepeatable
         quiet: Any = {kind: "ignore" for kind, action in np.geterr().items() if action == "warn"}
         mode = {"speculative": tape.mode.speculative or not is_taken}
-        with self._recording(), np.errstate(**quiet):
-            with SideScope(tape, roots, cannot_follow, **mode) as self.scope:
+        with (
+            self._recording(),
+            np.errstate(**quiet),
+            SideScope(tape, roots, cannot_follow, **mode) as self.scope,
+        ):
+            try:
                 try:
-                    try:
-                        self.outcomes = run(self.scope)
-                    except Exception as error:
-                        is_ours = isinstance(error, (DifferentiationError, RecursionError))
-                        if is_ours or tape.refusal is not refusal:
-                            raise
-                        self.error, tape.unrepeatable = error, unrepeatable
-                    if not self.scope.is_unchanged():
-                        cannot_follow("a side changes an object by code that runs unseen")
-                finally:
-                    self.scope.take_back()
+                    self.outcomes = run(self.scope)
+                except Exception as error:
+                    is_ours = isinstance(error, (DifferentiationError, RecursionError))
+                    if is_ours or tape.refusal is not refusal:
+                        raise
+                    self.error, tape.unrepeatable = error, unrepeatable
+                if not self.scope.is_unchanged():
+                    cannot_follow("a side changes an object by code that runs unseen")
+            finally:
+                self.scope.take_back()
 
     @contextmanager
     def _recording(self) -> Iterator[None]:

@@ -145,7 +145,7 @@ class Branches(Rewinding):
             return None
         if (outcome := self._decision(value)) is not None:
             return outcome != negated
-        truth = Tracer(self.truth(value), NUMPY_SCALAR)
+        truth: Any = Tracer(self.truth(value), NUMPY_SCALAR)
         result = as_python_number(np.logical_not(truth) if negated else truth | False)
         self._joined[result._node.id] = len(self.events) - 1
         return result
@@ -154,7 +154,7 @@ class Branches(Rewinding):
         """The operands of `is`."""
         if (number := self._aliases.behind_identity(a, b)) is not None:
             self.give_up("`is` asks which object a side has chosen", number=number)
-        if isinstance(a, (bool, np.bool_)) and isinstance(b, (bool, np.bool_)):
+        if all(isinstance(x, (bool, np.bool_)) for x in (a, b)):
             for x in filter(is_live, (a, b)):
                 if (number := self._joined.get(x._node.id)) is not None:
                     self.give_up("`is` asks which boolean a side has chosen", number=number)
@@ -295,7 +295,7 @@ class _Body:
             except (Exception, _Late):
                 if branches.late is None:
                     raise
-        late, tape.journal.stale = branches.late, stale
+        late, tape.journal.stale = branches.late.with_traceback(None), stale
         branches.rewind()
         self.scope.undo()
         while late.number > max(decisions, default=-1):
@@ -338,11 +338,13 @@ class _Body:
         except Mismatch as mismatch:
             late.refuse(f"In what the function returns, {mismatch}.")
         join.record(source)
+        for side in sides:
+            side.close()
         journal, own = self.tape.journal, set(map(id, join.stale))
         journal.stale = {k: x for k, x in journal.stale.items() if id(x) not in own}
         return unflatten(structures[0], iter(join.outcomes[None][""]))
 
 
 def with_branches(tape: Tape, f: Any, call: Callable[[], Any]) -> Any:
-    """`call()`, which runs the body `f` on new tracers of mapped values, in the scope of that body."""
+    """`call()`, which runs the body `f` on new tracers. The scope of that body must be open."""
     return _Body(tape, f, call).run({})
