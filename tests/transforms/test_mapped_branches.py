@@ -6,7 +6,7 @@ import dataclasses
 import heapq
 import inspect
 import math
-from collections import namedtuple
+from collections import deque, namedtuple
 
 import numpy as np
 import pytest
@@ -233,6 +233,59 @@ def inside_try_and_with(x):
     return y
 
 
+@case
+def objects_that_only_a_collection_holds(x):
+    owner = Tank(np.ones((3, 2)), deque([Tank(0.1), Tank(0.9)]))
+    boxed = np.array([Tank(1.0), None])
+    for i, row in enumerate(owner.level):
+        if x < i:
+            break
+        row[0] = 3.0
+    for tank in owner.spilled:
+        if x < tank.level:
+            break
+        tank.level = x * x
+    if x > 1:
+        boxed[0].level = x
+    return x * np.sum(owner.level) + sum(t.level for t in owner.spilled) + boxed[0].level
+
+
+@case
+def a_compiled_loop_with_several_exits(x):
+    y, steps = x * x + 0.1, 0
+    while y < 20:
+        y, steps = y * 1.7, steps + 1
+        if steps > 5:
+            break
+        if 9 < y < 11:
+            return -y
+    else:
+        y = y * x
+    return y + steps
+
+
+@case
+def a_compiled_loop_in_a_side(x):
+    if x > 0:
+        while x < 10:  # which would not end on the other side
+            x = x * 2
+        levels = np.zeros(3)
+        for i in range(600):
+            levels[i % 3] += np.sin(x + i)
+        return levels[0] + x
+    return x
+
+
+@case
+def the_list_of_a_compiled_loop(x):
+    items = []
+    for i in range(400):
+        items.append(np.sin(x * i / 400) * x)
+    if x > 0:
+        items[3] = x * x
+    return items[3] + items[-1]
+
+
 JOINED = list(CASES)
 
 
@@ -369,6 +422,27 @@ def a_closure_of_one_side(x):
     if x > 1 and x < 3:
         return 1.0
     return f()
+
+
+class Countdown:
+    left = 3
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        self.left -= 1
+        if self.left < 0:
+            raise StopIteration
+        return self.left
+
+
+@case
+def an_iterator_of_ones_own(x):
+    for k in (countdown := Countdown()):
+        if x > k:
+            break
+    return x * countdown.left
 
 
 def slopes(f, xs, h=1e-6):

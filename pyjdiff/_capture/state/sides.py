@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._base.memory import owner_of
 from pyjdiff._capture.places import DICTS, Place, fetch, restorer
 from pyjdiff._capture.reach import memory_of
@@ -63,6 +64,11 @@ class SideScope(Rewinding, InnerScope):
     def meet(self, value: Any) -> None:
         if (memory := memory_of(value)) is not None:
             self._memory[id(owner_of(memory))] = owner_of(memory)
+            if memory.dtype == object:  # its items have no hooks
+                self.adopt_all(memory.ravel().tolist())
+        elif type(value) is LazyList:  # nor have its changes
+            self.adopt_all(value.filled())
+            self._note_contents(value.filled())
 
     meet_exposed = meet
 
@@ -111,9 +117,13 @@ class SideScope(Rewinding, InnerScope):
             if not body.is_outside(container):
                 self._cannot_follow("a side writes to a stream")
             return
-        self._containers[id(container)] = container, container.copy()
-        self._trail.append(restorer(container))
+        self._note_contents(container)
         self.adopt_all(list(container.values() if type(container) in DICTS else container))
+
+    def _note_contents(self, container: Any) -> None:
+        if id(container) not in self._containers:
+            self._containers[id(container)] = container, container.copy()
+            self._trail.append(restorer(container))
 
     def take_back(self) -> None:
         """Note what the side leaves in older tracers, places and containers, and undo that."""

@@ -10,15 +10,19 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
+from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._base.source import Source
 from pyjdiff._capture.branch_sites import Departure, slot
 from pyjdiff._capture.flow import Block
 from pyjdiff._capture.resuming import Values, resumable
+from pyjdiff._capture.state.purity import is_users_class
 from pyjdiff._capture.walking import parts_of, walk
+from pyjdiff._trace.rows import Rows
 from pyjdiff._trace.tape import CURRENT, Node
 from pyjdiff._transforms.control.branches.joining import REACHED
 from pyjdiff._transforms.control.branches.sides import Outcomes
@@ -77,7 +81,9 @@ def _parts_of_iterator(iterator: Any) -> list[Any]:
     found = []
     for value in walk(pending := [iterator]):
         found.append(value)
-        if hasattr(type(value), "__next__") or type(value) is tuple:
+        if hasattr(kind := type(value), "__next__") and is_users_class(kind):
+            _branches().give_up("some members leave a loop over an iterator that has no hooks")
+        if hasattr(kind, "__next__") or kind in (tuple, set, frozenset, deque, Rows):
             pending += parts_of(value)
     return found
 
@@ -158,11 +164,13 @@ class Frame:
 
         iterators: list[Any] = []
         with _Blocks(starts) as blocks:
-            roots = [
+            roots: list[Any] = [
                 self._run,
                 self._cells,
                 *([x for v in y.values() for x in v.values()] for y in starts),
             ]
+            for value in (x for values in roots[2:] for x in values if type(x) is LazyList):
+                value.filled()  # here, so that its items outlast the sides
             sides = [(functools.partial(run, *pair), roots) for pair in zip(starts, bounds)]
             outcomes = blocks.restored(_branches().split(condition, sides, source, self._unused))
         for iterator in iterators:  # how far it has got depends on the member
