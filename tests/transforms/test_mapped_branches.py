@@ -323,6 +323,14 @@ def chosen_arrays_are_written(x):
 
 
 @case
+def a_number_or_an_array_without_axes(x):
+    held = np.array(x * x)
+    chosen = held if x > 0 else 1.0
+    chosen += x
+    return held + 2 * chosen
+
+
+@case
 def chosen_objects(x):
     first, second = Tank(0.0), Tank(0.5)
     (first if x > 0 else second).fill(x / 4)

@@ -232,6 +232,8 @@ def _update(journal: Journal, pair: tuple[Any, Any]) -> Any:
     if type(left) is list or type(left) in DICTS:
         journal.alter(left)
         return left, operands.items(journal, right)
+    if type(left) is Tracer and left._node.tape.mode.branches is not None:
+        left._node.tape.mode.branches.check_unshared(left)
     return _arithmetic(journal, pair)
 
 

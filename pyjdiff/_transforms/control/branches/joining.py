@@ -343,8 +343,8 @@ class Join:
     def note_aliases(self, aliases: Aliases, number: int) -> None:
         private = []
         for result, parts, _ in self._outputs[len(self._written) :]:
-            for part in parts if result._kind is ARRAY else ():
-                if part is not ABSENT:
+            for part in parts:
+                if part is not ABSENT and kind_of(part) is ARRAY:
                     aliases.link(result, memory := memory_of(part), number)
                     if type(memory) is not Tracer and id(memory) not in self._kept:
                         private.append(memory)

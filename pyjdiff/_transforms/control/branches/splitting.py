@@ -161,10 +161,14 @@ class Branches(Rewinding):
             a, b = (bool(x) if is_live(x) and x._kind is PYTHON_NUMBER else x for x in (a, b))
         return self._enclosing.identified(a, b) if self._enclosing else (a, b)
 
-    def before_write(self, target: Any) -> None:
-        super().before_write(target)
+    def check_unshared(self, target: Any) -> None:
+        """Before a write, or `+=` on a number that one side may have left as an array."""
         if (number := self._aliases.behind_write(target)) is not None:
             self.give_up("a side chooses an array that is written into later", number=number)
+
+    def before_write(self, target: Any) -> None:
+        super().before_write(target)
+        self.check_unshared(target)
         if type(target) is not Tracer and not self.wrote_outside:
             self.wrote_outside = self._body.scope.holds(owner_of(target))
 
