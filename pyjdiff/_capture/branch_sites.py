@@ -171,7 +171,10 @@ def with_branch_sites(code: CodeType, items: list[Any], unhooked: set[int]) -> l
 
 
 def _ending(code: CodeType, ladder: list[Any]) -> Iterator[Any]:
-    cells = [*map(library.instr.CellVar, code.co_cellvars), *map(library.instr.FreeVar, code.co_freevars)]
+    cells = [
+        *map(library.instr.CellVar, code.co_cellvars),
+        *map(library.instr.FreeVar, code.co_freevars),
+    ]
     yield from leaving(ladder, cells)
     # An array that a variable still held would pass for one that the function may yet read.
     for name in (*map(slot, range(len(ladder) - 1)), *code.co_varnames):

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 else:  # running a saved program does not need it
     library = LazyModule("bytecode")
 
+__all__ = ["Block", "Flow", "Loop", "library", "variables_of"]
+
 #: A function that names one of these may read any of its variables.
 _INTROSPECTION = frozenset(("locals", "vars", "eval", "exec", "dir", "_getframe", "currentframe"))
 
@@ -157,9 +159,9 @@ def _split(items: Sequence[Any]) -> list[Block]:
             if blocks[-1].instructions:
                 blocks.append(Block())
             labelled[item] = blocks[-1]
-        elif isinstance(item, library.TryBegin):
+        elif isinstance(item, library.instr.TryBegin):
             handler = item.target
-        elif isinstance(item, library.TryEnd):
+        elif isinstance(item, library.instr.TryEnd):
             handler = None
         elif isinstance(item, library.Instr):
             blocks[-1].instructions.append(item)
