@@ -7,6 +7,7 @@ import heapq
 import inspect
 import math
 from collections import deque, namedtuple
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -236,7 +237,7 @@ def inside_try_and_with(x):
 @case
 def objects_that_only_a_collection_holds(x):
     owner = Tank(np.ones((3, 2)), deque([Tank(0.1), Tank(0.9)]))
-    boxed = np.array([Tank(1.0), None])
+    boxed = np.array([SimpleNamespace(level=1.0), None])
     for i, row in enumerate(owner.level):
         if x < i:
             break
