@@ -59,6 +59,7 @@ class Tracer:
     """Either a base, which holds its latest node, or a view that reads through `_steps` of one."""
 
     __slots__ = (
+        "__weakref__",
         "_base",
         "_base_node",
         "_body",
@@ -265,6 +266,8 @@ def value_for_text(tracer: Any) -> Any:
     """Floats are shown as they are now. Integers also make names and keys, so they are guarded."""
     if is_live(tracer) and tracer.dtype.kind not in "fc":
         if node_of(tracer).is_mapped:
+            if (branches := tracer._node.tape.mode.branches) is not None:
+                branches.before_refusing(node_of(tracer))
             refuse(
                 "This integer or boolean stands for many, such as the members of a vmap or the "
                 "steps of a loop, so it cannot be printed or made into text.",
