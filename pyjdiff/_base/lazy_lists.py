@@ -1,4 +1,4 @@
-"""The list that a compiled loop has built. Most go straight into an array, and never need their items."""
+"""The list that a compiled loop has built. Most go into an array, and never need their items."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ class Source(Protocol):
 
 
 class LazyList:
-    """It stands for the list of its `first` items, to which it adds the others once they are needed."""
+    """It stands for the list of its `first` items, and adds the others once they are needed."""
 
     __slots__ = ("_made", "first", "source")
     #: Whether there has ever been one.
@@ -40,7 +40,7 @@ class LazyList:
     def become(self, kept: int, source: Source) -> None:
         """Another loop has changed all but so many of its items."""
         if any(type(x) in (list, tuple) or getattr(x, "ndim", 0) for x in self._made.values()):
-            self.filled()  # an item that has been taken can be changed, and must stay the same object
+            self.filled()  # an item that was taken may be changed, and must stay the same object
         del self.first[kept:]
         self.source, self._made = source, {}
 
@@ -68,8 +68,17 @@ class LazyList:
             return self.filled()[key]
         at = range(len(self))[key]
         if isinstance(at, range):
-            is_plain = at.step > 0 and len(at) > 1 and self.is_lazy and type(self.source.item(0)) is not list
-            return LazyList(self.first[at.start : at.stop : at.step], self.source.part(at)) if is_plain else self.filled()[key]
+            is_plain = (
+                at.step > 0
+                and len(at) > 1
+                and self.is_lazy
+                and type(self.source.item(0)) is not list
+            )
+            return (
+                LazyList(self.first[at.start : at.stop : at.step], self.source.part(at))
+                if is_plain
+                else self.filled()[key]
+            )
         if at >= len(self.first) and at not in self._made:
             self._made[at] = self.source.item(at)
         return self.first[at] if at < len(self.first) else self._made[at]

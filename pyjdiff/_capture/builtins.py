@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture.callables import substitute
 from pyjdiff._capture.callees import intercept
 from pyjdiff._capture.functions import hooked, is_users
@@ -45,8 +46,12 @@ def _float(*args: Any) -> Any:
     return check_parsed(tape, float, args, number) if tape and tape.showed_floats else number
 
 
+def _class_of(value: Any) -> type:
+    return list if type(value) is LazyList else type(value)
+
+
 def _type(*args: Any, **kwargs: Any) -> Any:
-    return type(peek(args[0])) if len(args) == 1 else type(*args, **kwargs)
+    return _class_of(peek(args[0])) if len(args) == 1 else type(*args, **kwargs)
 
 
 def _iter(values: Any, *sentinel: Any) -> Any:

@@ -135,8 +135,8 @@ class Recorder:
         self._expect(generator)
         node = tape.input(np.asarray(result))
         args, kwargs = copy.deepcopy((args, kwargs))
-        name = getattr(method, "__name__", None)  # the draws of a whole loop have none
-        unbound = method.__func__ if name is None else numpys_method(generator, name)
+        is_numpys = hasattr(generator, method.__name__)  # or it makes the draws of a whole loop
+        unbound = numpys_method(generator, method.__name__) if is_numpys else method.__func__
         self._draws.append((generator, unbound, args, kwargs, node.dtype, node.id))
         return wrap(node, kind_of(result))
 

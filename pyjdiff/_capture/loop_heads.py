@@ -1,7 +1,7 @@
 """The hooks at the head of a loop, where `pyjdiff._loops` may run the rest of it as compiled code.
 
 Before each step the loop asks its `Head` whether to try. If so, it hands over the top of its stack
-and its cells, and gets them back with an outcome. That is None if Python is to take the step. If not,
+and its cells, and gets them back with an outcome. That is None if Python is to take the step. Else
 it is new values for the variables, and which exit the loop has taken; or None, to go on from there.
 """
 
@@ -39,8 +39,12 @@ class Head:
         self.code, self.number = code, number
         instructions = loop.instructions
         #: The variables and the cells that it uses, and how many entries of the stack.
-        self.variables = sorted({name for x in instructions for name, _ in variables_of(x)})
-        self.cells = list(dict.fromkeys(_cell_of(x) for x in instructions if _cell_of(x)))
+        cells = dict.fromkeys(code.co_cellvars, library.instr.CellVar) | dict.fromkeys(
+            code.co_freevars, library.instr.FreeVar
+        )
+        names = sorted({name for x in instructions for name in _names_in(x)})
+        self.variables = [name for name in names if name not in cells]
+        self.cells = [(cells[name], name) for name in names if name in cells]
         self.entries = max([int(loop.is_for), *_depths_reached(loop)])
 
     def __bool__(self) -> bool:
@@ -56,10 +60,15 @@ class Head:
 HEAD: list[Callable[[CodeType, int, Loop], Head]] = []
 
 
-def _cell_of(instruction: Any) -> Any:
-    """As its kind and its name, since the library's objects cannot be hashed."""
-    arg = instruction.arg
-    return (type(arg), arg.name) if isinstance(arg, (library.CellVar, library.FreeVar)) else None
+def _names_in(instruction: Any) -> list[str]:
+    """Of the variables and the cells that it uses."""
+    arg: Any = instruction.arg
+    uses_one = any(part in instruction.name for part in ("_FAST", "_DEREF", "_CLOSURE"))
+    return (
+        [str(getattr(x, "name", x)) for x in (arg if type(arg) is tuple else (arg,))]
+        if uses_one
+        else []
+    )
 
 
 def _depths_reached(loop: Loop) -> Iterator[int]:
@@ -75,11 +84,17 @@ def _depths_reached(loop: Loop) -> Iterator[int]:
 def _can_capture(code: CodeType, loop: Loop) -> bool:
     names = {instruction.name for instruction in loop.instructions}
     may_yield = code.co_name == "<genexpr>" or "YIELD_VALUE" not in names
-    return may_yield and names.isdisjoint(("SEND", "MAKE_CELL"))
+    assigned = {name for x in loop.instructions for name, is_set in variables_of(x) if is_set}
+    # From 3.12 on, the variable of a comprehension may take the slot of a cell.
+    return (
+        may_yield
+        and assigned.isdisjoint(code.co_cellvars + code.co_freevars)
+        and names.isdisjoint(("SEND", "MAKE_CELL"))
+    )
 
 
 def with_loop_heads(code: CodeType, items: list[Any]) -> tuple[list[Any], set[int]]:
-    """The `items` of its bytecode with those hooks, and the ids of the instructions that are theirs."""
+    """The `items` of its bytecode with those hooks, and the ids of the added instructions."""
     repeats = any(isinstance(x, library.Instr) and "BACKWARD" in x.name for x in items)
     if not (HEAD and repeats and code.co_flags & inspect.CO_OPTIMIZED):
         return items, set()

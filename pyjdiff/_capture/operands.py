@@ -19,7 +19,7 @@ from pyjdiff._trace.mirrors import mirrored
 from pyjdiff._trace.promotion import before_write
 from pyjdiff._trace.rows import Rows
 from pyjdiff._trace.tape import CURRENT
-from pyjdiff._trace.tracer import Tracer, lift, value_for_text
+from pyjdiff._trace.tracer import ARRAY, Tracer, lift, value_for_text
 
 _NUMPY_VALUES = (np.ndarray, np.generic)
 
@@ -54,6 +54,8 @@ def iterable(values: Any) -> Any:
 
 def binary(pair: tuple[Any, Any]) -> tuple[Any, Any]:
     left, right = map(mirrored, pair) if has_devices() else pair
+    if type(left) is LazyList or type(right) is LazyList:
+        left, right = _beside(left, right), _beside(right, left)
     if issubclass(type(left), _NUMPY_VALUES):
         return _beside_array(right), lift(left)
     if issubclass(type(right), _NUMPY_VALUES):
@@ -61,6 +63,12 @@ def binary(pair: tuple[Any, Any]) -> tuple[Any, Any]:
     if type(left) is str and type(right) in (Tracer, tuple, list, dict):  # "%f" % loss
         return map_tracers(value_for_text, lift_all(right)), left
     return right, left
+
+
+def _beside(value: Any, other: Any) -> Any:
+    """The list of a compiled loop need not be taken apart for arithmetic with an array."""
+    is_array = type(other) is np.ndarray or (type(other) is Tracer and other._kind is ARRAY)
+    return value if type(value) is not LazyList else value.stacked() if is_array else value
 
 
 def _beside_array(value: Any) -> Any:

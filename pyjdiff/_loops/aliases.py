@@ -19,26 +19,43 @@ def _is_moving(array: Any) -> bool:
 def _overlap(a: Any, b: Any) -> bool:
     if type(a) is not Tracer or type(b) is not Tracer:
         return type(a) is type(b) is np.ndarray and np.shares_memory(a, b)
-    return base_of(a) is base_of(b) and (_is_moving(a) or _is_moving(b) or np.shares_memory(peek(a), peek(b)))
+    return base_of(a) is base_of(b) and (
+        _is_moving(a) or _is_moving(b) or np.shares_memory(peek(a), peek(b))
+    )
 
 
 def _lies_in(array: Any, base: Any) -> bool:
     """Whether an offset and strides say where it is in `base`."""
     part, whole = peek(array), peek(base)
-    is_even = type(whole) is np.ndarray and part.dtype == whole.dtype and all(n % part.itemsize == 0 for n in part.strides)
-    return is_even and whole.flags.c_contiguous and part.flags.aligned and np.shares_memory(part, whole) and not _is_moving(array)
+    is_even = (
+        type(whole) is np.ndarray
+        and part.dtype == whole.dtype
+        and all(n % part.itemsize == 0 for n in part.strides)
+    )
+    return (
+        is_even
+        and whole.flags.c_contiguous
+        and part.flags.aligned
+        and np.shares_memory(part, whole)
+        and not _is_moving(array)
+    )
 
 
 def check_apart(world: World, written: Sequence[Memory]) -> None:
-    """If an array that is `written` overlaps another, start again with both as views of their base."""
+    """If a `written` array overlaps another, start again with both as views of their base."""
     for memory in written:
         array = lift(world.arrays[memory])
-        base, others = base_of(array), [lift(x) for other, x in world.arrays.items() if other is not memory]
+        base, others = (
+            base_of(array),
+            [lift(x) for other, x in world.arrays.items() if other is not memory],
+        )
         if any(_overlap(array, lift(x, fills=False)) for x in world.copied):
             raise Unsupported("writes into an array that it also has in a list")
         if any(_overlap(array, x) for x in others):
             views = [x for x in (array, *others) if base_of(x) is base or _overlap(array, x)]
-            if id(base) in world.knowledge.shared or not all(base_of(x) is base and _lies_in(x, base) for x in views):
+            if id(base) in world.knowledge.shared or not all(
+                base_of(x) is base and _lies_in(x, base) for x in views
+            ):
                 raise Unsupported("writes into an array that it also has by another name")
             world.knowledge.shared.add(id(base))
             raise Restart

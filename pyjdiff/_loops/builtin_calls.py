@@ -234,10 +234,15 @@ rule(int, math.trunc)(_rounding("trunc"))
 rule(math.floor)(_rounding("floor"))
 rule(math.ceil)(_rounding("ceil"))
 rule(round)(_rounding("rint"))
-for _name in ("isnan", "isinf", "isfinite"):
-    rule(getattr(math, _name))(
-        lambda c, x, /, f=getattr(np, _name): python_bool(elementwise(c.e, f, [_real_number(c, x)]))
-    )
+
+
+def _test(ufunc: np.ufunc) -> Callable[..., Value]:
+    return lambda c, x, /: python_bool(elementwise(c.e, ufunc, [_real_number(c, x)]))
+
+
+rule(math.isnan)(_test(np.isnan))
+rule(math.isinf)(_test(np.isinf))
+rule(math.isfinite)(_test(np.isfinite))
 
 
 def _extend(c: Context, target: Value, values: Value) -> None:

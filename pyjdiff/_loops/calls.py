@@ -1,4 +1,4 @@
-"""Calls: the user's functions are written into the loop, and a library's go by a rule or a template."""
+"""Calls. The user's functions are inlined, and a library's go by a rule or a template."""
 
 import functools
 import inspect
@@ -51,11 +51,8 @@ def _bound(c: Context, function: Function, args: list[Value], kwargs: Kwargs) ->
         names[: code.co_argcount],
         names[code.co_argcount : code.co_argcount + code.co_kwonlyargcount],
     )
-    variables, rest, extra = (
-        dict(zip(positional, args)),
-        iter(names[len(positional) + len(keyword_only) :]),
-        {},
-    )
+    variables, extra = dict(zip(positional, args)), dict[str, Value]()
+    rest = iter(names[len(positional) + len(keyword_only) :])
     for name, value in kwargs.items():
         if name in variables and name not in positional[: code.co_posonlyargcount]:
             raise Raises()
@@ -196,11 +193,8 @@ def _call_method(c: Context, owner: Value, name: str, args: list[Value], kwargs:
         return c.split(owner, lambda x: call(c, objects.get_attribute(c, x, name), kept, named))
     if is_array(owner) or is_number(owner):
         return call(c, Member(name, True), [owner, *args], kwargs)
-    if (
-        isinstance(owner, tuple)
-        and not args
-        and kwargs.keys() <= set(fields := type(owner)._fields)
-    ):  # type: ignore[attr-defined]
+    fields = getattr(type(owner), "_fields", ())
+    if isinstance(owner, tuple) and not args and kwargs.keys() <= set(fields):
         return tuple.__new__(
             type(owner), [c.kept(kwargs.get(field, x)) for field, x in zip(fields, owner)]
         )

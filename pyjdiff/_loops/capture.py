@@ -1,6 +1,7 @@
 """Compiling the rest of one loop, from the state of its frame."""
 
 import collections
+import functools
 import sys
 from dataclasses import dataclass
 from types import FrameType
@@ -15,15 +16,29 @@ from pyjdiff._capture.whole_lists import drain_of
 from pyjdiff._ir.nests.code import Code
 from pyjdiff._loops import cursors, draws, lists, running
 from pyjdiff._loops.aliases import check_apart
+from pyjdiff._loops.changes import Changes
+from pyjdiff._loops.context import Context
 from pyjdiff._loops.control import Exit, Interpreter
 from pyjdiff._loops.decoding import decoded
 from pyjdiff._loops.emitter import Emitter
+from pyjdiff._loops.exporting import Exporter, Maker
 from pyjdiff._loops.instructions import Frame, for_each_option
 from pyjdiff._loops.linking import Linker, written_operands
 from pyjdiff._loops.merging import DEAD
-from pyjdiff._loops.results import Exporter, Maker
 from pyjdiff._loops.running import Drawn
-from pyjdiff._loops.values import BOOL, INT, UNBOUND, Number, Restart, State, Unsupported
+from pyjdiff._loops.values import (
+    BOOL,
+    INT,
+    UNBOUND,
+    Number,
+    Ref,
+    Restart,
+    State,
+    Unsupported,
+    Value,
+    is_array,
+    is_number,
+)
 from pyjdiff._loops.world import Knowledge, World
 from pyjdiff._trace.tape import Tape
 from pyjdiff._trace.tracer import Tracer, lift, node_of
@@ -57,8 +72,15 @@ class Failure(Exception):
         self.reason, self.source = reason, source
 
 
+def _collect(c: Context, terms: Ref, value: Value) -> None:
+    """Python adds these after any that it makes itself, which only numbers allow."""
+    if not (is_number(value) or is_array(value)):
+        raise Unsupported("is in a generator of other things than numbers and arrays")
+    lists.append(c, terms, value)
+
+
 class Capture:
-    """With a `limit`, it takes only that many steps. `guess` is the size of what has no known one."""
+    """With a `limit`, it takes only that many steps. `guess` stands for unknown sizes."""
 
     def __init__(
         self, tape: Tape, start: Start, knowledge: Knowledge, limit: int | None, guess: int
@@ -102,8 +124,8 @@ class Capture:
         self._drain, self._yielded = drain_of(start.frame), None
         if self._drain is not None and self.limit is None:
             self._yielded = yielded = lists.new_list(c, ())
-            frame.on_yield = lambda value: for_each_option(
-                c, lambda x: lists.append(c, yielded, x), value
+            frame.on_yield = functools.partial(
+                for_each_option, c, functools.partial(_collect, c, yielded)
             )
         variables = {
             name: world.value_of(x, name) for name, x in start.variables.items() if name in live
@@ -114,7 +136,7 @@ class Capture:
         ]
         c.state = State(variables, stack, c.state.heap)
         if loop.is_for:
-            # A variable that is never read again may hold the iterator, as that of a comprehension does.
+            # A variable that is never read again may hold the iterator, as in a comprehension.
             unread = (_HOLDERS_OF_VARIABLE - 1) * sum(
                 name not in live
                 and name not in head.variables
@@ -154,10 +176,10 @@ class Capture:
         holders.update(
             id(x) for name, x in start.variables.items() for _ in range(_HOLDERS_OF_VARIABLE)
         )
-        self._exporter = exporter = Exporter(c, holders, may_replace=self.limit is None)
+        self._exporter = exporter = Exporter(c)
         self._written = written_operands(e)
         check_apart(c.world, self._written)
-        exporter.export_changes(self._written)
+        self._changes = Changes(exporter, self._written, holders if self.limit is None else None)
         *stack, exit_ = c.state.stack
         self._exit: Maker = exporter.export(
             exit_.of_types(frozenset((np.int64,))) if type(exit_) is Number else exit_
@@ -165,13 +187,18 @@ class Capture:
         self._variables = {
             name: exporter.export(x)
             for name, x in c.state.variables.items()
-            if x is not self._first.get(name, c) or exporter.is_replaced(x)
+            if x is not self._first.get(name, c) or self._changes.is_replaced(x)
         }
         self._stack = {i: exporter.export(x) for i, x in enumerate(stack) if type(x) is not _Entry}
         self._rest = None if self._yielded is None else exporter.export(self._yielded)
         self._taken = [
             exporter.output(e.typed(c.fetch(pool.taken, None), INT)) for pool in c.pools.values()
         ]
+
+    @property
+    def is_skipped(self) -> bool:
+        """Whether its values are made up, since in a branch not taken it might never end."""
+        return self.tape.mode.speculative and self.c.has_while
 
     def _linked(self, guess: int) -> Code:
         e, self._drawn = self.e, list[Drawn]()
@@ -180,17 +207,21 @@ class Capture:
             schedule, kinds = draws.schedule_of(pool, e.main.instructions, literals)
             e.operands[pool.kinds.operand], pool.kinds.room.rows = kinds, len(kinds)
             self._drawn.append(Drawn(pool.generator, schedule, pool.numbers.operand, output))
+        if self.is_skipped and self._exporter.needs_integers:
+            raise Unsupported(
+                "must run to show what it leaves, and is in a branch that is not taken"
+            )
         return Linker(e, guess, self._written).code()
 
     def run(self) -> tuple[Any, ...] | None:
         """The outcome for the frame, whose entries are changed to match. It may raise `Stopped`."""
         start, tape, e = self.start, self.tape, self.e
-        outputs = running.run(tape, self.code, list(e.operands), self._drawn)
-        self._exporter.apply_changes(outputs)
+        outputs = running.run(tape, self.code, list(e.operands), self._drawn, self.is_skipped)
+        self._changes.apply(outputs)
         for memory, array in self.c.world.arrays.items() if self._written else ():
-            if memory not in self._written:  # it may be another name for a copied argument
-                if type(lifted := lift(array)) is Tracer:
-                    tape.read(node_of(lifted))
+            # It may be another name for an argument that was copied, and has now been written.
+            if memory not in self._written and type(lifted := lift(array)) is Tracer:
+                tape.read(node_of(lifted))
         values = start.variables | {name: make(outputs) for name, make in self._variables.items()}
         for position, make in self._stack.items():
             start.entries[position] = make(outputs)

@@ -88,10 +88,18 @@ class Context:
             return self.state.heap[holder, key]
         return UNBOUND if holder.real is None else self.world.read(holder, key)
 
+    def keys_of(self, holder: Ref | Record) -> list[Any]:
+        """Of an object that the loop has made."""
+        return (
+            list(holder.keys)
+            if isinstance(holder, Record)
+            else [key for ref, key in self.state.heap if ref is holder]
+        )
+
     def put(self, holder: Ref | Record, key: Any, value: Value) -> None:
         if isinstance(holder, Record):
             raise Unsupported(
-                f"changes a {holder.cls.__name__} that an earlier step or one side of a branch has made"
+                f"changes a {holder.cls.__name__} that an earlier step or a branch has made"
             )
         self.effects += holder.block is not self.e.block
         self.state.heap[holder, key] = self.kept(value)

@@ -1,9 +1,10 @@
 """Walking bytecode, and turning its jumps into nested branches and loops.
 
-A way through the code ends in an `Exit` when it comes to a block where it meets others. Whoever holds
+A way through the code ends in an `Exit` at a block where it meets others. Whoever holds
 all the ways to that block merges them and goes on, under a flag if some ways have gone elsewhere.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -50,6 +51,7 @@ Way = Callable[[], list[Exit]]
 class Interpreter(Context):
     def __init__(self, e: Emitter, world: World) -> None:
         super().__init__(e, world)
+        self.has_while = False
         #: Why the latest way has come to no exit, and where.
         self.failure, self.failure_source = Unsupported("ends in its first step"), NOWHERE
 
@@ -183,7 +185,7 @@ class Interpreter(Context):
         self, frame: Frame, owner: flow.Block | flow.Loop, exits: list[Exit]
     ) -> list[Exit]:
         for block in frame.code.later.get(owner, ()):
-            exits = self._resume(frame, block, exits, lambda block=block: self._node(frame, block))  # type: ignore[misc]
+            exits = self._resume(frame, block, exits, functools.partial(self._node, frame, block))
         return exits
 
     def _node(self, frame: Frame, block: flow.Block) -> list[Exit]:
@@ -253,8 +255,8 @@ class Interpreter(Context):
         exits = [self._exit(header)]
         for position in range(cursor.length):
             exits = self._resume(
-                frame, header, exits, lambda position=position: self._round(frame, header, position)
-            )  # type: ignore[misc]
+                frame, header, exits, functools.partial(self._round, frame, header, position)
+            )
         return self._resume(frame, header, exits, lambda: self._exhausted(frame, header, cursor))
 
     def _exhausted(self, frame: Frame, header: flow.Block, cursor: Cursor) -> list[Exit]:
@@ -267,7 +269,7 @@ class Interpreter(Context):
         """The ways out of it. With a `limit`, one leads to its head after that many steps."""
         self.settle()
         e, header, entry = self.e, loop.header, self.state
-        cursor = entry.stack[-1] if loop.is_for else None
+        cursor: Any = entry.stack[-1] if loop.is_for else None
         if loop.is_for and type(cursor) is not Cursor:
             raise Unsupported("takes items from an iterator")
         if cursor is not None and cursor.is_unrolled and op == "for":
@@ -278,6 +280,7 @@ class Interpreter(Context):
             frame.code.sources[header] or e.source,
         )
         junction.absorb(entry)
+        self.has_while |= cursor is None
         if all(
             memory.dtype.itemsize != 4 for memory in e.externals
         ):  # or `0.0` may turn out narrow
@@ -315,7 +318,7 @@ class Interpreter(Context):
                 [self._exit(header)]
                 if limit is not None
                 else self._exhausted(frame, header, cursor)
-            )  # type: ignore[arg-type]
+            )
 
         if stop is None:
             return finished()

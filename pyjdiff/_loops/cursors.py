@@ -1,4 +1,4 @@
-"""Iterators: over ranges, arrays and lists, and what `zip`, `enumerate` and `reversed` make of them."""
+"""Iterators over ranges, arrays and containers, and `zip`, `enumerate` and `reversed`."""
 
 import functools
 import sys
@@ -135,9 +135,9 @@ def cursor_of(c: Context, value: Value) -> Cursor:
         check_length()
         return lists.item(c, value, position)
 
-    is_unrolled = type(found) is not Columns and (
+    is_unrolled = not isinstance(found, Columns) and (
         count <= _FEW_ITEMS or not lists.is_list(value) or lists.layout_of(c, found) is None
-    )  # type: ignore[arg-type]
+    )
     return Cursor(e.block, count, item, is_unrolled, check_length)
 
 
@@ -187,7 +187,7 @@ def backwards(c: Context, value: Value) -> Cursor:
 
 
 #: The classes of Python's own iterators that say where they are.
-_FORWARDS = frozenset(type(iter(x)) for x in (range(0), [], (), Rows(())))
+_FORWARDS = frozenset(type(iter(x)) for x in list[Any]((range(0), [], (), Rows(()))))
 _BACKWARDS = frozenset((reversed, type(reversed([]))))
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pyjdiff._base.source import Source, is_our_file
 from pyjdiff._capture.flow import Block, Flow, Loop, library, variables_of
 
-_IGNORED = frozenset("NOP RESUME PRECALL NOT_TAKEN COPY_FREE_VARS EXTENDED_ARG".split())
+_IGNORED = frozenset(["NOP", "RESUME", "PRECALL", "NOT_TAKEN", "COPY_FREE_VARS", "EXTENDED_ARG"])
 _RENAMED = {
     **dict.fromkeys(("END_FOR", "POP_ITER"), "POP_TOP"),
     **dict.fromkeys(("LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"), "LOAD_CONST"),
@@ -30,7 +30,7 @@ class Step(NamedTuple):
 
 def _normalised(instruction: Any) -> Iterator[tuple[str, Any]]:
     name, arg = instruction.name, instruction.arg
-    if isinstance(arg, (library.CellVar, library.FreeVar)):
+    if isinstance(arg, (library.instr.CellVar, library.instr.FreeVar)):
         arg = arg.name
         yield ("LOAD_CELL" if "FAST" in name else _RENAMED.get(name, name)), arg
     elif name == "LOAD_FAST_AND_CLEAR":
@@ -77,13 +77,13 @@ def _normalised(instruction: Any) -> Iterator[tuple[str, Any]]:
 class Decoded:
     """The blocks of some code, and where the compiler turns to each.
 
-    A block with one way into it follows that way at once. One where ways meet follows the block that
+    A block with one way into it follows that way at once. One where ways meet follows the one that
     dominates it, and one that a loop leads to follows that loop.
     """
 
     def __init__(self, code: CodeType) -> None:
         self.code, self.flow = code, Flow(list(library.Bytecode.from_code(code)))
-        #: The height that `Flow` gives an empty stack. In a generator, it may miss the first value sent.
+        #: The height that `Flow` gives an empty stack. It may miss the value sent to a generator.
         self.base = sum(
             x.stack_effect() - 1
             for x in self.flow.blocks[0].instructions

@@ -1,4 +1,4 @@
-"""Random draws in a loop. They are made beforehand, in the loop's own order, and it takes them in turn."""
+"""Random draws. They are made beforehand, in the loop's own order, and it takes them in turn."""
 
 import functools
 import itertools
@@ -41,23 +41,11 @@ _FAMILIES = {
 }
 #: The others for which many draws at once are the same as one after another, with their parameters.
 _FIXED = {
-    **dict.fromkeys(
-        "random random_sample standard_normal standard_exponential standard_cauchy".split(), ()
-    ),
-    **{
-        "standard_t": ("df",),
-        "chisquare": ("df",),
-        "gamma": ("shape", "scale"),
-        "beta": ("a", "b"),
-    },
-    **{
-        "standard_gamma": ("shape",),
-        "weibull": ("a",),
-        "poisson": ("lam",),
-        "binomial": ("n", "p"),
-    },
-    **{"geometric": ("p",), "integers": ("low", "high"), "randint": ("low", "high")},
-}
+    "random": "", "random_sample": "", "standard_normal": "", "standard_exponential": "",
+    "standard_cauchy": "", "standard_t": "df", "chisquare": "df", "gamma": "shape scale",
+    "beta": "a b", "standard_gamma": "shape", "weibull": "a", "poisson": "lam", "binomial": "n p",
+    "geometric": "p", "integers": "low high", "randint": "low high",
+}  # fmt: skip
 _SHAPED = {"rand": "random", "randn": "standard_normal"}
 _LONGEST_PATTERN = 4096
 
@@ -72,7 +60,7 @@ class Schedule(NamedTuple):
 
     pattern: tuple[tuple[Kind, int], ...]
 
-    def __call__(self, generator: Any, count: int) -> Any:
+    def draw(self, generator: Any, count: int) -> Any:
         methods = [
             (numpys_method(generator, kind.name), dict(kind.parameters), size)
             for kind, size in self.pattern
@@ -195,7 +183,7 @@ def draw(
     if name in _SHAPED and not kwargs:
         return _take(c, generator, Kind(_SHAPED[name]), _shape(c, tuple(args) or None))
     names = [
-        x for x in (_FAMILIES[name][0] if name in _FAMILIES else _FIXED.get(name, ())) if x
+        x for x in (_FAMILIES[name][0] if name in _FAMILIES else _FIXED.get(name, "").split()) if x
     ] + ["size"]
     given = dict(zip(names, args)) | kwargs
     if (

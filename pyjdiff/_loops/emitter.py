@@ -33,6 +33,11 @@ from pyjdiff._loops.values import (
 ENDLESS = 2**62
 _MOST_VALUES = 60_000
 _COMPARISONS = having("compares")
+_ON_INTEGERS: dict[str, Any] = {
+    "add": operator.add, "subtract": operator.sub, "multiply": operator.mul,
+    "minimum": min, "maximum": max, "floor_divide": operator.floordiv, "remainder": operator.mod,
+    "less": operator.lt, "less_equal": operator.le, "equal": operator.eq, "not_equal": operator.ne,
+}  # fmt: skip
 _OF_PARTS = ("absolute", "real", "imag")
 
 
@@ -112,7 +117,7 @@ class Emitter:
         self.carried: list[Memory] = []
         #: Why each piece of code was left out, by the number of its check after `FULL`.
         self.gaps: list[tuple[str, Source]] = []
-        #: The memories that stand for one or another of several, and those that lists hold copies of.
+        #: The memories that stand for one of several, and those that lists hold copies of.
         self.merged: list[Memory] = []
         self.listed: list[Memory] = []
         self.clock = 0
@@ -402,25 +407,3 @@ class Emitter:
         return self.add(
             "same", self.define(BOOL), [self.typed(m.origin, INT) for m in (a, b)], param=(a, b)
         )
-
-
-_ON_INTEGERS: dict[str, Callable[..., Any]] = {
-    **{
-        "add": operator.add,
-        "subtract": operator.sub,
-        "multiply": operator.mul,
-        "negative": operator.neg,
-    },
-    **{
-        "minimum": min,
-        "maximum": max,
-        "floor_divide": operator.floordiv,
-        "remainder": operator.mod,
-    },
-    **{
-        "less": operator.lt,
-        "less_equal": operator.le,
-        "equal": operator.eq,
-        "not_equal": operator.ne,
-    },
-}

@@ -1,6 +1,6 @@
 """When a loop is captured, and what happens if it cannot be, or if its compiled code stops.
 
-A loop may be captured at any step. So one whose first steps are special, or that turns out to be long,
+A loop may be captured at any step. So one whose first steps are special, or that proves long,
 is captured from there on; and Python can take a step that the compiled code cannot.
 """
 
@@ -33,13 +33,13 @@ LONG, FEWEST_STEPS = 1000, 8
 MANY_STEPS = 64
 #: A loop in which nothing is traced only runs slowly, and must be this much longer.
 _UNTRACED = 30
-#: The executor's threads or a GPU beat a compiled loop on large arrays, if the trace can hold the steps.
+#: On large arrays the executor's threads or a GPU beat a compiled loop, if the trace stays short.
 _MANY_HANDED_OVER, _MANY_ELEMENTS, _LONG_TRACE = 1 << 14, 1 << 17, 30_000
 #: After so many failures in a row a loop is left alone, for the rest of the trace.
 _MOST_FAILURES = 10
 #: For what has no known size: its first number of rows, what that grows by, and its limit.
 _FIRST_GUESS, _GROWTH, _LAST_GUESS = 1 << 12, 16, 1 << 28
-#: The statements that captured loops have stood for, so that a loop around them seems as long as it is.
+#: The statements that captured loops have stood for, so that a loop around them counts as long.
 _saved = [0.0]
 
 

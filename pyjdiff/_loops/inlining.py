@@ -154,7 +154,8 @@ def _lowered(e: Emitter, statement: Statement, operands: list[Any]) -> Value:
         return _guard(e, *operands)
     if not isinstance(type_, ArrayType):
         return _call(e, statement, operands)
-    x, shape, dtype = operands[0] if operands else None, type_.shape, type_.dtype
+    x: Any = operands[0] if operands else None
+    shape, dtype = type_.shape, type_.dtype
     if op in _ELEMENTWISE or op == "stop_gradient":
         f: Callable[..., Scalar] = (
             (lambda y: e.cast(y, dtype)) if op == "cast" else lambda *ys: e.apply(op, *ys)

@@ -142,7 +142,9 @@ def _load_constant(c: Context, _: Frame, value: Any) -> None:
 
 
 @_handles("LOAD_FAST")
-def _load(c: Context, _: Frame, name: str) -> None:
+def _load(c: Context, frame: Frame, name: str) -> None:
+    if name in frame.cells and name not in c.state.variables:  # from 3.13 on, for a closure
+        return _push(c, frame.cells[name])
     _push(c, c.bound(c.state.variables.get(name, UNBOUND)))
 
 

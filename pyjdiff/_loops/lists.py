@@ -1,6 +1,6 @@
 """Lists. One whose length and indices are known is a tuple of values, and any other is `Columns`.
 
-That a list needs columns, or wider ones, shows only when it is used. The compiler then starts again.
+That a list needs columns, or wider ones, shows only in its use. The compiler then starts again.
 """
 
 import functools
@@ -46,7 +46,7 @@ from pyjdiff._trace.labels import LABELS
 from pyjdiff._trace.session import leaf_value
 from pyjdiff._trace.tracer import lift, peek
 
-#: Up to this many items, a list is kept as they are if it can be; up to `MOST_CASES`, if it must be.
+#: A list keeps up to this many items as they are if it can, and up to `MOST_CASES` if it must.
 SHORT, MOST_CASES = 16, 64
 _ARRAY = frozenset((np.ndarray,))
 _UNEVEN = "has a list of items that are not all numbers, arrays of one shape, or tuples of those"
@@ -103,7 +103,7 @@ def _real_field(items: Sequence[Any]) -> Field | None:
         return (
             None if is_large or (dtype := common_dtype(types)) is None else Field(types, dtype, ())
         )
-    kinds = {
+    kinds: set[Any] = {
         (type(x), getattr(x, "dtype", None), getattr(x, "shape", ())) for x in map(peek, items)
     }
     if (LABELS and not LABELS.keys().isdisjoint(map(id, items))) or any(
@@ -114,7 +114,7 @@ def _real_field(items: Sequence[Any]) -> Field | None:
         Field(frozenset((cls,)), NUMBER_DTYPES.get(cls, dtype), shape)
         for cls, dtype, shape in kinds
     )
-    found = functools.reduce(_joined_field, fields)
+    found = functools.reduce(_joined_field, list[Field | None](fields))
     return found if found and found.dtype.type in NUMBER_DTYPES else None
 
 
@@ -129,7 +129,7 @@ def _real_layout(items: Sequence[Any]) -> Layout | None:
 def needs_columns(c: Context, ref: Ref | Record, *groups: Contents) -> NoReturn:
     """Start again with columns for all of these contents."""
     layouts = [
-        x.layout if type(x) is Columns else layout_of(c, x)
+        x.layout if isinstance(x, Columns) else layout_of(c, x)
         for x in groups
         if type(x) is Columns or x
     ]
@@ -222,7 +222,7 @@ def _read_real(c: Context, ref: Ref) -> Contents:
     world, e, real = c.world, c.e, ref.real
     if ref in c.logs:
         raise Unsupported("reads an outside list that it also adds to")
-    table = real.source if type(real) is LazyList else None
+    table: Any = real.source if type(real) is LazyList else None
     if table is not None and (given := table.with_first(real.first)) is not None:
         found, wanted = table.layout, world.knowledge.layouts.get(ref.key, table.layout)
         world.copied += [*table.columns, *real.first]
@@ -399,7 +399,7 @@ def pop(c: Context, ref: Value, key: Value = -1) -> Value:
 
 
 def as_data(c: Context, value: Value) -> Value:
-    """`value` for NumPy: a list as a Python list of values, or as the array that its columns make."""
+    """`value` for NumPy: a list as a Python list of values, or as an array of its columns."""
     if type(value) is Slice:
         raise Unsupported("mixes index arrays with slices that change")
     if not (isinstance(value, tuple) or is_list(value)):

@@ -125,10 +125,8 @@ def _fits_narrow(x: Any, dtype: DType) -> bool:
     """Whether a number loses nothing in the `dtype` of another that it is joined to."""
     own = dtype_of(x)
     if type(x) is Number or type(x) is Hole:
-        return (
-            own == dtype
-            or dtype.itemsize == (16 if dtype.kind == "c" else 8)
-            and dtype != np.uint64
+        return own == dtype or (
+            dtype.itemsize == (16 if dtype.kind == "c" else 8) and dtype != np.uint64
         )
     with np.errstate(all="ignore"):
         return (type(x) is not int or abs(x) < ENDLESS) and bool(

@@ -77,13 +77,18 @@ def _full_like(c: Context, a: Value, fill_value: Value, dtype: Value = None) -> 
     return result
 
 
-for _functions, _value in (((np.zeros, np.empty), 0), ((np.ones,), 1)):
-    _rule(*_functions)(
-        lambda c, shape, dtype=None, *, value=_value: _full(c, shape, value, _dtype(dtype, FLOAT))
-    )
-    _rule(*[getattr(np, f"{f.__name__}_like") for f in _functions])(
-        lambda c, a, dtype=None, *, value=_value: _full_like(c, a, value, dtype)
-    )
+def _filled(value: int) -> Callable[..., Value]:
+    return lambda c, shape, dtype=None: _full(c, shape, value, _dtype(dtype, FLOAT))
+
+
+def _filled_like(value: int) -> Callable[..., Value]:
+    return lambda c, a, dtype=None: _full_like(c, a, value, dtype)
+
+
+_rule(np.zeros, np.empty)(_filled(0))
+_rule(np.ones)(_filled(1))
+_rule(np.zeros_like, np.empty_like)(_filled_like(0))
+_rule(np.ones_like)(_filled_like(1))
 
 
 @_rule(np.arange)

@@ -88,14 +88,8 @@ def key_of(value: Value) -> Any:
 
 
 def entries(c: Context, table: Value) -> dict[Any, Value]:
-    if type(table) is Record:
-        keys = table.keys
-    else:
-        keys = (
-            [key for ref, key in c.state.heap if ref is table]
-            if table.real is None
-            else list(c.world.items_of(table.real))
-        )
+    is_new = type(table) is Record or table.real is None
+    keys = c.keys_of(table) if is_new else list(c.world.items_of(table.real))
     found = {key_of(key): c.fetch(table, key) for key in keys}
     if any(
         x is UNBOUND or (type(x) is Union and any(y is UNBOUND for y in x.options.values()))

@@ -10,7 +10,7 @@ import numpy as np
 from pyjdiff._capture.places import is_named
 from pyjdiff._loops import arrays, indexing, lists, objects, products
 from pyjdiff._loops.context import Context
-from pyjdiff._loops.cursors import cursor_of
+from pyjdiff._loops.cursors import cursor_of, python_integer
 from pyjdiff._loops.emitter import ENDLESS
 from pyjdiff._loops.objects import class_of, is_constant, special
 from pyjdiff._loops.templates import call_template, elementwise
@@ -92,7 +92,7 @@ def truth(c: Context, x: Value) -> Scalar:
         return python_bool(x if x.dtype == BOOL else c.e.apply("not_equal", x, 0))
     if (method := special(c, x, "__bool__")) is not None:
         return truth(c, c.call(method, []))
-    if hasattr(class_of(x), "__len__") and not is_constant(x) or type(x) is Range:
+    if (hasattr(class_of(x), "__len__") and not is_constant(x)) or type(x) is Range:
         return python_bool(c.e.apply("less", 0, length(c, x)))
     if is_constant(x):
         return bool(x)
@@ -110,10 +110,8 @@ def numeric(c: Context, f: Any, operands: Sequence[Value]) -> Value:
     ]
     if all(map(is_constant, given)):
         return folded(f, *given)
-    if not all(is_number(x) or is_array(x) for x in given):
-        raise Unsupported(
-            f"computes with a {class_of(next(x for x in given if not (is_number(x) or is_array(x)))).__name__}"
-        )
+    for other in (x for x in given if not (is_number(x) or is_array(x))):
+        raise Unsupported(f"computes with a {class_of(other).__name__}")
     return elementwise(c.e, f, given)
 
 
@@ -127,42 +125,32 @@ def unary(c: Context, name: str, x: Value) -> Value:
 
 def _of_sequences(c: Context, name: str, a: Value, b: Value) -> Value:
     sequence, other = (a, b) if class_of(a) in (list, tuple) else (b, a)
-    items, cls = lists.contents(c, sequence), class_of(sequence)
-    if (
-        name == "mul"
-        and cls is list
-        and type(items) is tuple
-        and len(items) == 1
-        and is_number(items[0])
-        and (type(other) is Number or (type(other) is int and other > lists.SHORT))
-    ):
-        return lists.repeated(c, items[0], c.e.apply("maximum", indexing.integer(c.e, other), 0))
-    more = lists.contents(c, other) if class_of(other) is cls else other
-    if (
-        type(items) is not tuple
-        or (name, type(more)) not in (("add", tuple), ("mul", int))
-        or (name == "add") != (class_of(other) is cls)
-    ):
+    items, cls, result = lists.contents(c, sequence), class_of(sequence), None
+    if isinstance(items, tuple) and name == "mul":
+        is_long = type(other) is Number or (type(other) is int and other > lists.SHORT)
+        if is_long and cls is list and len(items) == 1 and is_number(items[0]):
+            return lists.repeated(
+                c, items[0], c.e.apply("maximum", indexing.integer(c.e, other), 0)
+            )
+        result = items * other if type(other) is int else None
+    elif isinstance(items, tuple) and name == "add" and class_of(other) is cls:
+        result = items + more if isinstance(more := lists.contents(c, other), tuple) else None
+    if result is None:
         raise Unsupported(f"compares or combines {cls.__name__}s in a way that cannot be compiled")
-    result = items + more if name == "add" else items * more
     return lists.new_list(c, result) if cls is list else result
+
+
+def _cannot_overflow(x: Value) -> bool:
+    """Whether it is an `int` so small that its sums and products need no check."""
+    return is_number(x) and types_of(x) == _INT and max(map(abs, bounds_of(x))) < 2**31
 
 
 def binary(c: Context, name: str, a: Value, b: Value) -> Value:
     """`name` is that of a function in `operator`, without underscores."""
     f, e = getattr(operator, f"__{name}__"), c.e
     if (is_number(a) or is_array(a)) and (is_number(b) or is_array(b)):
-        if (
-            name in _ON_INTEGERS
-            and is_number(a)
-            and is_number(b)
-            and types_of(a) == types_of(b) == _INT
-        ):
-            if (
-                max(map(abs, (*bounds_of(a), *bounds_of(b)))) < 2**31
-            ):  # so the result needs no check
-                result = e.apply(_ON_INTEGERS[name], a, b)
-                return result.of_types(_INT) if type(result) is Number else result
+        if name in _ON_INTEGERS and _cannot_overflow(a) and _cannot_overflow(b):
+            return python_integer(e.apply(_ON_INTEGERS[name], a, b))
         return products.matmul(c, a, b) if name == "matmul" else numeric(c, f, [a, b])
     if is_constant(a) and is_constant(b):
         return folded(f, a, b)

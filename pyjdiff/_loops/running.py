@@ -40,9 +40,12 @@ class Drawn(NamedTuple):
 
 
 class Outputs:
-    """Those of a `nest` on the tape. Each depends only on the operands that its code reads for it."""
+    """Those of a `nest` on the tape. Each depends only on the operands that it is made of."""
 
-    def __init__(self, tape: Tape, code: Code, operands: Sequence[Any], packed: Any) -> None:
+    def __init__(
+        self, tape: Tape, code: Code, operands: Sequence[Any], packed: Any, has_run: bool
+    ) -> None:
+        self._has_run = has_run
         self._tape, self._code, self._operands, self._packed = tape, code, operands, packed
 
     def _node(self, position: int) -> Any:
@@ -52,10 +55,10 @@ class Outputs:
         nodes = [
             (1 << i, x) for i, x in enumerate(self._operands) if type(x) is Node and at_all >> i & 1
         ]
-        if not nodes and not self._tape.mode.speculative:
+        if not nodes and self._has_run:
             return value_of(self._packed)[position]
         node: Any = bind("getindex", (self._packed,), position)
-        if not self._tape.mode.speculative:
+        if self._has_run:
             mapped = self._tape.mapped_regions
             node.regions = functools.reduce(
                 operator.or_,
@@ -84,30 +87,34 @@ def _computed(code: Code, operands: Sequence[Any]) -> Any:
 def _peeked(drawn: Drawn, count: int) -> Any:
     state = draws.state_of(drawn.generator)
     try:
-        return drawn.schedule(drawn.generator, count)
+        return drawn.schedule.draw(drawn.generator, count)
     finally:
         draws.set_state(drawn.generator, state)
 
 
-def run(tape: Tape, code: Code, operands: list[Any], drawn: Sequence[Drawn]) -> Outputs:
+def run(
+    tape: Tape, code: Code, operands: list[Any], drawn: Sequence[Drawn], is_skipped: bool
+) -> Outputs:
     """Nothing has changed if it raises `Stopped`."""
     for x in drawn:
         operands[x.operand] = _peeked(x, code.inputs[x.operand].shape[0])
-    if tape.mode.speculative:  # on these values it might never end
+    if is_skipped:
         given = [tape.read(x) for x in operands]
         packed = bind_unless_endless("nest", given, TupleType(code.outputs), code)
     else:
         values = _computed(code, operands)
         for x in drawn:
             note_generator(x.generator)
-            numbers = draws.draw(tape, MethodType(x.schedule, x.generator), int(values[x.output]))
+            numbers = draws.draw(
+                tape, MethodType(x.schedule.draw, x.generator), int(values[x.output])
+            )
             spare = np.zeros(code.inputs[x.operand].shape[0] - len(numbers))
             numbers = np.concatenate([numbers, spare]) if spare.size else numbers
             operands[x.operand] = node_of(numbers) if type(numbers) is Tracer else numbers
         packed = bind_known("nest", operands, values, code)
     if type(packed) is Node:  # its checks must run, and its ties be watched, whatever is used of it
         bind_known("guard", (bind_known("getindex", (packed,), np.False_, 0), np.False_), ())
-    outputs = Outputs(tape, code, operands, packed)
+    outputs = Outputs(tape, code, operands, packed, not is_skipped)
     for x in drawn:
         outputs.integer(x.output)
     return outputs

@@ -44,7 +44,7 @@ class Table(NamedTuple):
         )
 
     def with_first(self, first: list[Any]) -> list[Any] | None:
-        """The columns now. The list's own `first` items are no rows of them, and may have changed."""
+        """The columns now. The list's `first` items are no rows of them, and may have changed."""
         columns = list(map(lift, self.columns))
         for position, item in enumerate(first):
             if type(item) is list:

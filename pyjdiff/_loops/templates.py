@@ -1,6 +1,6 @@
 """What an operator or a library's function computes, as the tracer records it for some types.
 
-So a loop has the dtypes, the checks and the functions that any other code has. A *template* is traced
+So a loop has the dtypes, checks and functions that any other code has. A *template* is traced
 once, on made-up values from which nothing may be decided, and is then written into each loop.
 """
 
@@ -40,7 +40,7 @@ from pyjdiff._trace.scopes import Region
 from pyjdiff._trace.session import is_numeric, leaf_value, tracing
 from pyjdiff._trace.tape import bind
 from pyjdiff._trace.ties import apart_from_ties
-from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, node_of, peek
+from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Kind, Tracer, node_of, peek
 
 #: A float and an integer to try. Most functions take the first pair.
 _SAMPLES = ((0.6, 1), (1.7, 0))
@@ -103,7 +103,9 @@ def _sample(argument: Argument, samples: tuple[float, int]) -> Any:
     if dtype.kind not in "fc":
         return np.full(shape, samples[1], dtype)
     # As a matrix it is positive definite.
-    return np.full(shape, samples[0] * (1 + np.eye(*shape[-2:]) if len(shape) > 1 else 1), dtype)
+    return np.full(
+        shape, samples[0] * (1 + np.eye(shape[-2], shape[-1]) if len(shape) > 1 else 1), dtype
+    )
 
 
 def _built(signature: Any, tracers: Iterator[Any]) -> Any:
@@ -124,57 +126,41 @@ def _arguments_in(signature: Any) -> Iterator[Argument]:
             yield from _arguments_in(part)
 
 
+def _leaf(leaf: Any, tracers: list[Tracer]) -> Result | Constant:
+    if type(leaf) is Tracer:
+        bases = (i for i, x in enumerate(tracers) if x is leaf or x is leaf._base)
+        return Result(type(peek(leaf)), next(bases, None), leaf._writeable)
+    if type(leaf) is np.ndarray and is_numeric(leaf):
+        return Result(np.ndarray, None, leaf.flags.writeable)
+    if not is_atom(leaf):
+        raise TypeError
+    return Constant(leaf)
+
+
+def _kind_of(cls: type) -> Kind:
+    return ARRAY if cls is np.ndarray else PYTHON_NUMBER if cls in PYTHON_DTYPES else NUMPY_SCALAR
+
+
 def _trace(f: Any, signature: Any, names: tuple[str, ...], samples: tuple[float, int]) -> Template:
     arguments = list(_arguments_in(signature))
     with apart_from_ties(), tracing(True, ()) as tape, warnings.catch_warnings(action="ignore"):
-        with Region(
-            tape, [tape.input(_sample(x, samples)) for x in arguments], mapped=True, made_up=True
-        ) as region:
-            kinds = (
-                ARRAY
-                if x.cls is np.ndarray
-                else PYTHON_NUMBER
-                if x.cls in PYTHON_DTYPES
-                else NUMPY_SCALAR
-                for x in arguments
-            )
-            tracers = list(map(Tracer, region.inputs, kinds))
+        inputs = [tape.input(_sample(x, samples)) for x in arguments]
+        with Region(tape, inputs, mapped=True, made_up=True) as region:
+            tracers = [Tracer(node, _kind_of(x.cls)) for node, x in zip(region.inputs, arguments)]
             firsts, args = [x._node for x in tracers], _built(signature, iter(tracers))
-            count = len(args) - len(names)
-            call = f if type(f) is Member else intercept(f)
+            count, call = len(args) - len(names), f if type(f) is Member else intercept(f)
             found, structure = flatten(call(*args[:count], **dict(zip(names, args[count:]))))
-            leaves, outputs = list[Any](), list[Any]()
-            for leaf in found:
-                if type(leaf) is Tracer or (type(leaf) is np.ndarray and is_numeric(leaf)):
-                    roots = (leaf, leaf._base) if type(leaf) is Tracer else ()
-                    base = next(
-                        (i for i, x in enumerate(tracers) if any(x is root for root in roots)), None
-                    )
-                    leaves.append(
-                        Result(
-                            type(peek(leaf)),
-                            base,
-                            leaf._writeable if roots else leaf.flags.writeable,
-                        )
-                    )
-                    outputs.append(tape.read(leaf_value(leaf)))
-                elif is_atom(leaf):
-                    leaves.append(Constant(leaf))
-                else:
-                    raise TypeError
+            leaves = [_leaf(x, tracers) for x in found]
+            outputs = [leaf_value(x) for x, leaf in zip(found, leaves) if type(leaf) is Result]
             changed = [i for i, x in enumerate(tracers) if x._node is not firsts[i]]
             outputs += [node_of(tracers[i]) for i in changed]
-            program, captures = region.extract(tape.read(bind("tuple", outputs)))
-            if tape.unrepeatable is not None:
-                raise TypeError
-    return Template(
-        program,
-        frozenset(needed_in(program, CHECKS)),
-        [x.value for x in captures],
-        structure,
-        leaves,
-        changed,
-    )
+            program, captures = region.extract(
+                tape.read(bind("tuple", list(map(tape.read, outputs))))
+            )
+        if tape.unrepeatable is not None:
+            raise TypeError
+    needed, constants = frozenset(needed_in(program, CHECKS)), [x.value for x in captures]
+    return Template(program, needed, constants, structure, leaves, changed)
 
 
 @functools.lru_cache(maxsize=8192)
@@ -195,7 +181,7 @@ def _required(f: Any, signature: Any, names: tuple[str, ...] = ()) -> Template:
 
 
 def _representative(types: frozenset[type], dtype: DType) -> type:
-    """The class to compute with. It is Python's own if it may be, since that has the most checks."""
+    """The class to compute with: Python's own if it may be, since that has the most checks."""
     own = next((cls for cls, given in PYTHON_DTYPES.items() if given == dtype), None)
     return own if own and not types.isdisjoint(PYTHON_DTYPES) else dtype.type
 
@@ -209,7 +195,7 @@ def _result_dtype(template: Template) -> DType | None:
 def _of_numbers(
     f: Any, operands: tuple[Any, ...], errors: Any
 ) -> tuple[Template, DType, frozenset[type]]:
-    """For a function that gives one number. Each operand is a `Constant`, or some classes and their dtype."""
+    """For a function of numbers. Each operand is a `Constant`, or classes and their dtype."""
 
     def template_for(classes: Sequence[Any]) -> Template:
         parts = tuple(x if type(x) is Constant else Argument(x, NUMBER_DTYPES[x]) for x in classes)

@@ -1,6 +1,6 @@
 """What the variables of a loop hold while it is compiled.
 
-A value that is known is the Python object itself, and a tuple is a tuple of values. The classes here
+A known value is the Python object itself, and a tuple is a tuple of values. The classes here
 stand for the rest.
 """
 
@@ -129,7 +129,7 @@ def bounds_of(x: Scalar) -> tuple[float, float]:
 
 @dataclass(eq=False)
 class Room:
-    """How many rows some arrays have space for, which is settled once the whole loop is compiled."""
+    """How many rows some arrays have space for. It is settled once the loop is compiled."""
 
     #: Where they are made.
     block: Block
@@ -184,7 +184,7 @@ class Variable:
 
 @dataclass(slots=True, eq=False)
 class View:
-    """An array. Its offset and strides count elements, and they and its sizes are integer scalars."""
+    """An array. Its offset and strides count elements; like its sizes, they may be `Number`s."""
 
     memory: Memory
     offset: Scalar
@@ -204,7 +204,7 @@ class Lazy:
     shape: tuple[Scalar, ...]
     dtype: DType
     element: Callable[[Sequence[Scalar]], Scalar]
-    #: The arrays that it reads, each with whether it does so at the very index that it is asked for.
+    #: The arrays that it reads, each with whether it does so at the index that it is asked for.
     reads: tuple[tuple[View, bool], ...] = ()
     #: Whether NumPy gives a view here, so that a copy would do only if it is used at once.
     is_view: bool = False

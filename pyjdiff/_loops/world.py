@@ -1,4 +1,4 @@
-"""What was there before the loop: its objects and arrays as values, and the first contents of places.
+"""What was there before the loop: its objects and arrays, and the first contents of places.
 
 Every read goes through the journal, if there is one, as it would from the loop's own hooks.
 """
@@ -72,7 +72,13 @@ class Knowledge:
 
 def base_of(array: Any) -> Any:
     """What a lifted array is a view of, or else itself."""
-    return owner_of(array) if type(array) is not Tracer else array if array._base is None else array._base
+    return (
+        owner_of(array)
+        if type(array) is not Tracer
+        else array
+        if array._base is None
+        else array._base
+    )
 
 
 def is_plain_class(cls: type) -> bool:
@@ -97,10 +103,8 @@ class World:
         self.views: dict[Memory, View] = {}
         #: The arrays that are read only through a copy, as the items of a list are.
         self.copied: list[Any] = []
-        #: Whether the loop takes its items from the journal's copy of a list, which writes would miss.
+        #: Whether the loop runs over the journal's copy of a list, which writes would miss.
         self.has_copied_list = False
-        #: By the id of a `Number`, the object that it was read from.
-        self.numbers: dict[int, Any] = {}
 
     def value_of(self, real: Any, path: Any) -> Value:
         kind = type(real)
@@ -125,7 +129,6 @@ class World:
         memory = e.operand(leaf_value(real))
         with e.inside(e.prologue):
             number = e.load(memory, 0).of_types(frozenset((kind,)))
-        self.numbers[number.id] = real
         return number
 
     def _new_value(self, real: Any, path: Any) -> Value:
@@ -167,7 +170,13 @@ class World:
             whole, size = self.value_of(base, None), contents.itemsize
             offset = (address_of(contents) - address_of(peek(base))) // size
             self._kept.append(real)
-            return View(whole.memory, offset, contents.shape, tuple(n // size for n in contents.strides), is_writeable)
+            return View(
+                whole.memory,
+                offset,
+                contents.shape,
+                tuple(n // size for n in contents.strides),
+                is_writeable,
+            )
         memory = self.e.operand(leaf_value(lifted), is_ordered=contents.flags.c_contiguous)
         self.arrays[memory] = real
         self.views[memory] = view = dense_view(self.e, memory, contents.shape)
@@ -206,8 +215,8 @@ class World:
 
     def table(self, owner: Any, name: str, path: Any) -> Ref | None:
         """The dict that holds the attributes of an instance or a module."""
-        if (journal := self.tape.journal) is not None and (id(owner), name) not in self._attributes:
-            self._attributes[id(owner), name] = read_attribute(journal, owner, name)
+        if (journal := self.tape.journal) is not None:
+            read_attribute(journal, owner, name)
         table = attributes_of(owner)
         return None if table is None else self.value_of(table, (path, "__dict__"))
 

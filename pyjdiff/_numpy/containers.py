@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._numpy.handlers import Array, Function
 from pyjdiff._trace.devices import is_device_array
 from pyjdiff._trace.tracer import Tracer, lift, node_of, peek
@@ -28,6 +29,8 @@ def map_arrays(f: Function, value: Any) -> Any:
         return f(value)
     if kind in _PLAIN_ATOMS:
         return value
+    if kind is LazyList:
+        return map_arrays(f, value.filled())
     if kind is slice:
         return slice(*map_arrays(f, (value.start, value.stop, value.step)))
     if not isinstance(value, _NESTING):

@@ -259,7 +259,9 @@ def slices_that_change(x):
 def windows(x):
     total, signal = 0.0, DATA * x[0]
     for i in range(19):
-        total += np.std(signal[i : i + 6] * x) + np.dot(signal[max(0, i - 3) : i], DATA[max(0, i - 3) : i])
+        total += np.std(signal[i : i + 6] * x) + np.dot(
+            signal[max(0, i - 3) : i], DATA[max(0, i - 3) : i]
+        )
     return total
 
 
@@ -370,9 +372,20 @@ def many_library_functions(x):
     y = x.copy()
     for d in DATA[:6]:
         y = np.roll(y, 1) * 0.5 + np.concatenate([y[3:], np.cross(y[:3], x[3:])]).clip(-1, 1) * 0.3
-        y += 0.1 * np.cumsum(np.sort(y)) - np.interp(d, DATA[:6].cumsum() * 0 + np.arange(6) - 2.5, y)
-        y = scipy.special.expit(y) + 0.1 * np.einsum("ij,j->i", TABLE, y).mean() + y.reshape(2, 3).T.ravel() * 0.1
-        y[0] += scipy.special.logsumexp(y) * 0.1 + math.erf(y[1]) + math.hypot(y[2], d) + np.fft.rfft(y).real[1] * 0.01
+        y += 0.1 * np.cumsum(np.sort(y)) - np.interp(
+            d, DATA[:6].cumsum() * 0 + np.arange(6) - 2.5, y
+        )
+        y = (
+            scipy.special.expit(y)
+            + 0.1 * np.einsum("ij,j->i", TABLE, y).mean()
+            + y.reshape(2, 3).T.ravel() * 0.1
+        )
+        y[0] += (
+            scipy.special.logsumexp(y) * 0.1
+            + math.erf(y[1])
+            + math.hypot(y[2], d)
+            + np.fft.rfft(y).real[1] * 0.01
+        )
     return y @ x
 
 
@@ -468,7 +481,10 @@ def new_objects_in_every_step(x):
 def dicts(x):
     stocks, rates = {"s": 0.99, "i": 0.01, "r": 0}, {"catch": x[0] * 2, "heal": x[1] / 3}
     for _ in range(20):
-        flows = {"s": -rates["catch"] * stocks["s"] * stocks["i"], "r": rates.get("heal", 0) * stocks["i"]}
+        flows = {
+            "s": -rates["catch"] * stocks["s"] * stocks["i"],
+            "r": rates.get("heal", 0) * stocks["i"],
+        }
         flows["i"] = -sum(flows.values())
         for name, flow in flows.items():
             stocks[name] += 0.5 * flow
@@ -486,7 +502,7 @@ def closures_and_partials(x):
 
     half = functools.partial(push, scale=x[0])
     for d in DATA:
-        half((lambda v: v * d)(x[1]))  # noqa: B023
+        half((lambda v: v * d)(x[1]))
         push(*(d, x[2]))
     return energy
 

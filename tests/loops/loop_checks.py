@@ -38,7 +38,9 @@ def assert_right(f, x, found, tolerance=1e-6):
     value, gradient = found
     np.testing.assert_allclose(value, f(x.copy()), tolerance * 1e-4, 1e-12)
     expected = differences(f, x)
-    np.testing.assert_allclose(gradient, expected, tolerance, tolerance * np.max(np.abs(expected), initial=0.01))
+    np.testing.assert_allclose(
+        gradient, expected, tolerance, tolerance * np.max(np.abs(expected), initial=0.01)
+    )
 
 
 def assert_agrees(f, loops=Loops.ALL):

@@ -1,4 +1,4 @@
-"""Seeded random programs with loops, branches, calls and writes. Run it with two seeds to try many."""
+"""Seeded random programs with loops, branches and writes. Run it with two seeds to try many."""
 
 import random
 import sys
@@ -52,7 +52,10 @@ class Writer:
 
     def index(self):
         """From 0 to 5."""
-        of_values = (lambda: f"int(abs({self.number(0)}) * 3.13 + 0.017) % 6", "np.argmax(x * DATA[n % 6 : n % 6 + 6])")
+        of_values = (
+            lambda: f"int(abs({self.number(0)}) * 3.13 + 0.017) % 6",
+            "np.argmax(x * DATA[n % 6 : n % 6 + 6])",
+        )
         return self.pick(*self.indices * 3, lambda: str(self.rng.randrange(6)), "n % 6", *of_values)
 
     def vector(self):
@@ -60,8 +63,22 @@ class Writer:
 
     def number(self, depth=2):
         if depth == 0:
-            plain = ("a", "b", "c", "box.v", "box.w", 'table["p"]', 'table["q"]', "log[-1]", *self.items)
-            return self.pick(*plain, self.constant, lambda: f"{self.pick(*'uvx')}[{self.pick(*self.indices, '2', '-1')}]")
+            plain = (
+                "a",
+                "b",
+                "c",
+                "box.v",
+                "box.w",
+                'table["p"]',
+                'table["q"]',
+                "log[-1]",
+                *self.items,
+            )
+            return self.pick(
+                *plain,
+                self.constant,
+                lambda: f"{self.pick(*'uvx')}[{self.pick(*self.indices, '2', '-1')}]",
+            )
         x, y = (lambda: self.number(depth - 1),) * 2
         return self.pick(
             lambda: self.number(0),
@@ -79,7 +96,8 @@ class Writer:
 
     def condition(self, depth=1):
         def compare():
-            return f"{self.number(depth)} {self.pick('<', '>=')} {self.number(0)} - {self.constant()} + 0.50031"
+            left, sign = self.number(depth), self.pick("<", ">=")
+            return f"{left} {sign} {self.number(0)} - {self.constant()} + 0.50031"
 
         if depth == 0:
             return self.pick(compare, lambda: f"({self.pick(*self.indices, 'n')}) % 2 == 0")
@@ -95,12 +113,14 @@ class Writer:
 
         target, i = self.pick("u", "v"), self.index()
         return self.pick(
-            lambda: f"{self.pick(*'abc', 'box.v', 'table[' + repr(self.pick(*'pq')) + ']')} = {bounded()}",
+            lambda: self.pick(*"abc", "box.v", "table['p']", "table['q']") + f" = {bounded()}",
             lambda: f"{self.pick(*'abc')} += 0.1 * {bounded()}",
             lambda: f"{target}[{i}] {self.pick('=', '+=', '*=')} {bounded()}",
             lambda: f"m[({i}) % 3, {self.index()}] = {bounded()}",
             lambda: f"k = {i}; {target}[k:] = np.sin({self.vector()}[: 6 - k] + {self.number(1)})",
-            lambda: f"{target} = np.cos({self.vector()} * {self.vector()}[::-1] + {self.constant()})",
+            lambda: (
+                f"{target} = np.cos({self.vector()} * {self.vector()}[::-1] + {self.constant()})"
+            ),
             lambda: f"{target} *= np.cos({self.vector()})",
             lambda: f"m[:, 1:] = np.tanh(m[:, :-1] + {self.vector()}[1:])",
             lambda: f"log.append({bounded()})",
@@ -148,7 +168,15 @@ class Writer:
                     self.block(depth + 1, may_leave)
             elif chance < 0.45 and may_leave:
                 self.add(depth, f"if {self.condition()}:")
-                self.add(depth + 1, self.pick("break", "continue", "continue", lambda: f"return {self.number()} + u[1] + x[4]"))
+                self.add(
+                    depth + 1,
+                    self.pick(
+                        "break",
+                        "continue",
+                        "continue",
+                        lambda: f"return {self.number()} + u[1] + x[4]",
+                    ),
+                )
             else:
                 self.add(depth, self.simple())
 

@@ -110,17 +110,17 @@ def test_a_rare_print_happens_at_its_steps_and_the_rest_is_compiled(capsys):
         for t, d in enumerate(DATA):
             level = 0.9 * level + x[0] * d
             levels.append(level)
-            if t % 150 == 100:
+            if t % 70 == 69 and t < 150:
                 print(t, f"{level:.6f}")
         return np.array(levels) @ DATA
 
     f(POINTS[0])
     expected = capsys.readouterr().out
-    with noting(Loops.LONG) as notes:
+    with noting() as notes:
         found = pjd.value_and_grad(f)(POINTS[0])
     assert capsys.readouterr().out == expected
     assert_right(f, POINTS[0], found)
-    assert [note.step for note in with_outcome(notes, Outcome.STOPPED)] == [100, 250]
+    assert [note.step for note in with_outcome(notes, Outcome.STOPPED)] == [69, 139]
     assert len(with_outcome(notes, Outcome.COMPILED)) == 3
 
 
@@ -166,7 +166,9 @@ def test_an_error_at_a_late_step_is_pythons_own_on_its_line(expression, transfor
     assert np.isfinite(gradient(POINTS[0], STEPS + 1)).all()
     with pytest.raises(FAULTS[expression]) as raised:
         gradient(POINTS[0], STEPS - 5)
-    assert [frame.lineno for frame in traceback.extract_tb(raised.tb) if frame.filename == "<late>"] == [4]
+    assert [
+        frame.lineno for frame in traceback.extract_tb(raised.tb) if frame.filename == "<late>"
+    ] == [4]
 
 
 def test_an_error_leaves_the_callers_array_as_it_was():

@@ -48,7 +48,9 @@ def test_third_derivative():
             y *= x
         return y
 
-    np.testing.assert_allclose(pjd.grad(pjd.grad(pjd.grad(f)))(1.001), 400 * 399 * 398 * 1.001**397, 1e-11)
+    np.testing.assert_allclose(
+        pjd.grad(pjd.grad(pjd.grad(f)))(1.001), 400 * 399 * 398 * 1.001**397, 1e-11
+    )
 
 
 def test_members_of_a_batch_take_their_own_ways():
@@ -143,7 +145,9 @@ def test_a_short_loop_is_captured_once_its_path_has_changed():
 
 def test_jit_follows_the_state_that_a_loop_reads_and_writes():
     def make():
-        model = types.SimpleNamespace(rate=0.9, level=0.0, forcing=DATA.copy(), work=np.zeros(3), shape=math.sin)
+        model = types.SimpleNamespace(
+            rate=0.9, level=0.0, forcing=DATA.copy(), work=np.zeros(3), shape=math.sin
+        )
 
         def f(x):
             for t in range(300):
@@ -161,7 +165,9 @@ def test_jit_follows_the_state_that_a_loop_reads_and_writes():
         with noting(Loops.LONG) as notes:
             np.testing.assert_allclose(compiled(POINTS[0]), plain(POINTS[0]), 1e-10)
         assert not any(note.reason for note in notes)
-        np.testing.assert_allclose([model.level, *model.work], [plain_model.level, *plain_model.work], 1e-10)
+        np.testing.assert_allclose(
+            [model.level, *model.work], [plain_model.level, *plain_model.work], 1e-10
+        )
 
 
 def test_a_list_that_outlives_the_call_is_a_list():

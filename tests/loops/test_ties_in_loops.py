@@ -23,7 +23,11 @@ def skips_zeros(x):
 def softplus(x):
     total = 0.0
     for d in DATA:
-        total += np.sum(np.maximum(x * d, 0) + np.log1p(np.exp(-abs(x * d)))) + max(x[0], 0) + min(x[0], 0)
+        total += (
+            np.sum(np.maximum(x * d, 0) + np.log1p(np.exp(-abs(x * d))))
+            + max(x[0], 0)
+            + min(x[0], 0)
+        )
     return total
 
 
@@ -65,7 +69,15 @@ def lacks_the_other_side(x):
 
 @TRANSFORMS
 @pytest.mark.parametrize(
-    "f", [skips_zeros, softplus, guards_a_quotient, starts_converged, starts_converged_and_breaks, lacks_the_other_side]
+    "f",
+    [
+        skips_zeros,
+        softplus,
+        guards_a_quotient,
+        starts_converged,
+        starts_converged_and_breaks,
+        lacks_the_other_side,
+    ],
 )
 def test_the_derivative_of_a_smooth_function_at_a_tie(f, transform):
     x = np.array([0.0, 0.5, 0.0])
@@ -121,7 +133,10 @@ def searches_a_grid(x):
 @TRANSFORMS
 @pytest.mark.parametrize("f", [bisects, bisects_arrays, searches_a_grid])
 def test_an_answer_that_is_reached_by_comparisons_is_refused(f, transform):
-    with noting(Loops.LONG) as notes, pytest.raises(pjd.DifferentiationError, match="reached through this comparison"):
+    with (
+        noting(Loops.LONG) as notes,
+        pytest.raises(pjd.DifferentiationError, match="reached through this comparison"),
+    ):
         transform(pjd.grad(f))(np.array([2.0, 1.0]))
     assert_compiled(notes)
 
@@ -142,4 +157,6 @@ def test_ties_that_stay_together_change_nothing():
 
 def test_each_member_of_a_batch_has_its_own_ties():
     xs = np.array([[0.3, 0.5, 0.2], [0.0, 0.5, 0.0]])
-    np.testing.assert_allclose(pjd.vmap(pjd.grad(skips_zeros))(xs), [differences(skips_zeros, x) for x in xs], 1e-6)
+    np.testing.assert_allclose(
+        pjd.vmap(pjd.grad(skips_zeros))(xs), [differences(skips_zeros, x) for x in xs], 1e-6
+    )

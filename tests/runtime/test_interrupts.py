@@ -41,6 +41,13 @@ faulthandler.enable()
 interrupt("while_loop", value, -1e300)
 interrupt("its gradient", gradient, -1e300)
 
+def climbs_in_python(x):
+    while x < 3:
+        x = x + 1
+    return x
+
+interrupt("captured loop", pjd.grad(climbs_in_python), -1e300)
+
 def scanned(x):
     inner = lambda x, _: (pjd.scan(lambda x, _: (np.sin(x), None), x, np.zeros(10**5))[0], None)
     return pjd.scan(inner, x, np.zeros(10**5))[0]

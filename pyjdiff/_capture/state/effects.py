@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._base.memory import owner_of, real_parts, same_bits
 from pyjdiff._capture.places import (
     WHOLE,
@@ -158,7 +159,7 @@ class Planner:
         if is_numeric(value):
             output = self._output(value)
             return lambda made, found, outputs: outputs[output]
-        if is_container(value):
+        if is_container(value := lift(value) if type(value) is LazyList else value):
             parts = [self._remake(value[key]) for key in keys_of(value)]
             like = rebuilt(value, [None] * len(parts))
             return lambda made, found, outputs: rebuilt(like, [made[i] for i in parts])

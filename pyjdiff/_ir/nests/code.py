@@ -1,4 +1,4 @@
-"""Loops and branches over single numbers and flat arrays. `docs/nests.md` lists the instructions."""
+"""Loops and branches over numbers and flat arrays. `docs/nests.md` lists the instructions."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ import numpy as np
 from pyjdiff._base.source import Source
 from pyjdiff._ir.program import IR, ArrayType
 
-#: In place of a value or an array that an instruction does not have. To a load or a write, the stack.
+#: For a value or an array that an instruction does not have. To a load or a write, the stack.
 NONE = -1
 LOOPS = frozenset(("steps", "for", "each"))
 WRITES = frozenset(("store", "accumulate"))

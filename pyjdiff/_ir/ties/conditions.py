@@ -21,7 +21,7 @@ from pyjdiff._ir.ties.tallies import (
     Counts,
 )
 
-#: In a `scan` or a `while_loop`, a bracket has closed if its margin is this share of what is compared.
+#: In a `scan` or a `while_loop`, a bracket has closed if its margin is this share of its sides.
 _NARROW = 1e-4
 #: A loop whose error has just shrunk to this share converges faster than linearly.
 _CONTRACTION = 0.03

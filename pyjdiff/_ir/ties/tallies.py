@@ -131,32 +131,30 @@ class _Counter:
         """Which operand of an ordering may be one."""
         is_size = [self.defined[arg].op in _SIZES for arg in x.args]
         for side, arg in enumerate(x.args):
-            limit, is_data = (
-                self.literal(arg),
-                self.defined[arg].op == "load"
-                and self.defined[arg].args
-                and self.literal(self.defined[arg].args[0]) is None,
-            )
-            if (arg not in self.active and not is_data) or (
+            limit, (op, _, index, *_) = self.literal(arg), self.defined[arg]
+            is_data = op == "load" and bool(index) and self.literal(index[0]) is None
+            is_limit = (arg not in self.active and not is_data) or (
                 is_size[1 - side] and not is_size[side]
+            )
+            if is_limit and (
+                limit is None or 0 < min(abs(limit), abs(1 - abs(limit))) <= MAX_TOLERANCE_OF_LOOPS
             ):
-                if (
-                    limit is None
-                    or 0 < min(abs(limit), abs(1 - abs(limit))) <= MAX_TOLERANCE_OF_LOOPS
-                ):
-                    return side
+                return side
         return None
 
     def count_tolerance(
         self, x: Instruction, side: int, loop: Instruction, rest: Sequence[Instruction]
     ) -> None:
-        """A test that ends a loop is within its tolerance at last. That matters if it was so at once."""
+        """A test that ends a loop matters only if it is within its tolerance at once."""
         most, first_round = MAX_TOLERANCE_OF_ARRAYS if loop.op == "each" else MAX_TOLERANCE, None
         decided = [y for y in rest if y.op == "if" and y.args == (x.result,)]
         if loop.array != NONE and any(
             y.op == "store" and y.array == loop.array for y in flattened(decided)
         ):
-            if not any(y.result != NONE and y.result in self.active and y.op != "load" for y in flattened(rest)):
+            if not any(
+                y.result != NONE and y.result in self.active and y.op != "load"
+                for y in flattened(rest)
+            ):
                 return  # the round has done its work already
             first_round = self.apply("equal", loop.result, self.add("literal", INT, param=0))
         starts_loop = any(
@@ -193,7 +191,7 @@ class _Counter:
         self.count(Counts.TOLERANCES, False, within, near)
 
     def searches_in(self, loop: Instruction) -> Iterator[Instruction]:
-        """The comparisons by which alone some variable of the loop follows what is differentiated."""
+        """The comparisons by which alone a variable of the loop follows a differentiated one."""
         body = list(flattened(loop.blocks[0]))
         inner = {y.result for x in body if x.op == "for" for y in flattened(x.blocks[0])}
         tests = [
@@ -209,7 +207,9 @@ class _Counter:
             return
         edges = list(edges_of(self.code, loop.blocks[0]))
         written = {~x.array for x in body if x.op in WRITES}
-        given = {edge.source for edge in edges} & self.active - written - {x.result for x in body if x.result != NONE}
+        given = {edge.source for edge in edges} & self.active - written - {
+            x.result for x in body if x.result != NONE
+        }
         bits = {
             node: 1 << i for i, node in enumerate((*given, *written, *(x.result for x in tests)))
         }
@@ -233,7 +233,7 @@ class _Counter:
         watched: list[Instruction],
         margins: list[int],
     ) -> None:
-        """Add a loop with this `body`, and count it if its last margins are a small share of the widest."""
+        """Add a loop with this `body`, and count it if its margins narrow a thousandfold."""
         pairs = [(self.variable(DOUBLE), self.variable(DOUBLE)) for _ in margins]
         for variable in (*margins, *(v for pair in pairs for v in pair)):
             self.add("store", None, self.add("literal", DOUBLE, param=0.0), array=variable)
@@ -379,7 +379,7 @@ def _replaced(program: IR, codes: dict[Code, Code]) -> IR:
 
 
 def with_tallies(program: IR) -> IR:
-    """A loop outside a pullback counts too if it has the same code, so that the two still run as one."""
+    """A loop outside a pullback counts too if it has the same code, so the two run as one."""
     if not any(statement.op == "nest" for statement in statements_in(program)):
         return program
     found: dict[Code, int] = {}

@@ -1,0 +1,267 @@
+"""From the values after a loop to the objects that Python goes on with.
+
+Exporting a value adds the outputs that it needs, and gives a function that makes it from those.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._base.lazy_lists import LazyList
+from pyjdiff._capture.places import MISSING, put
+from pyjdiff._capture.sharing import share
+from pyjdiff._loops import arrays, lists
+from pyjdiff._loops.context import Context
+from pyjdiff._loops.merging import DEAD
+from pyjdiff._loops.running import Outputs
+from pyjdiff._loops.tables import Table
+from pyjdiff._loops.values import (
+    BOOL,
+    LOST,
+    PYTHON_DTYPES,
+    UNBOUND,
+    Block,
+    Columns,
+    Made,
+    Memory,
+    Method,
+    Number,
+    Record,
+    Ref,
+    Scalar,
+    Union,
+    Unsupported,
+    Value,
+    View,
+    is_static,
+)
+from pyjdiff._trace.refusals import refuse
+from pyjdiff._trace.session import leaf_value
+from pyjdiff._trace.tape import Tape
+from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, lift, view_of
+from pyjdiff._trace.views import steps_from_strides
+
+Maker = Callable[[Outputs], Any]
+
+
+class _Copy:
+    """In place of a tracer's promotion, which hears of each write into it."""
+
+    def __init__(self) -> None:
+        self.owner = self
+
+    def note_write(self, *_: Any) -> None:
+        refuse(
+            "An array that a compiled loop has put into a list is written into afterwards, or the "
+            "list's item is. They are copies of each other, so the other would miss that.",
+            "Put a .copy() of the array into the list.",
+        )
+
+
+def _as_copy(array: Any, tape: Tape) -> Any:
+    copy = Tracer(tape.read(leaf_value(lift(array))))
+    copy._promotion = _Copy()
+    return copy
+
+
+def _layout_of(x: View) -> tuple[Scalar, ...]:
+    return x.offset, *x.shape, *x.strides
+
+
+class Exporter:
+    def __init__(self, c: Context) -> None:
+        self.c, self.e, self.world = c, c.e, c.world
+        #: By the id of an object that another takes the place of, that one.
+        self.replacements: dict[int, Maker] = {}
+        #: Whether Python acts on an integer among the outputs.
+        self.needs_integers = False
+        #: By the id of a value, that value, the block in which it was exported, and its maker.
+        self._makers: dict[int, tuple[Value, Block, Maker]] = {}
+        #: The same for the new arrays.
+        self._copies: list[tuple[View, Block, Maker]] = []
+        self._has_left_listed = False
+
+    def output(self, x: Number) -> int:
+        self.e.store(self.e.output(x.dtype, ()), x, 0)
+        return len(self.e.outputs) - 1
+
+    def _integer(self, x: Scalar) -> Callable[[Outputs], int]:
+        if type(x) is not Number:
+            return lambda _: x
+        position, self.needs_integers = self.output(x), True
+        return lambda outputs: outputs.integer(position)
+
+    def _current(self, real: Any, outputs: Outputs) -> Any:
+        return self.replacements[id(real)](outputs) if id(real) in self.replacements else real
+
+    def export(self, value: Value) -> Maker:
+        if id(value) not in self._makers or not self.e.block.sees(self._makers[id(value)][1]):
+            self._makers[id(value)] = value, self.e.block, functools.cache(self._export(value))
+        return self._makers[id(value)][2]
+
+    def _export(self, value: Value) -> Maker:
+        kind = type(value)
+        if kind is Number:
+            position = self.output(value)
+            is_python = value.types <= PYTHON_DTYPES.keys()
+            return lambda outputs: outputs.value(
+                position, PYTHON_NUMBER if is_python else NUMPY_SCALAR
+            )
+        if kind is View:
+            return self._array(value)
+        if kind is Union:
+            return self._union(value)
+        if kind is Ref and value.real is not None:
+            return lambda outputs: self._current(value.real, outputs)
+        if kind is Ref or kind is Record:
+            return self._object(value)
+        if isinstance(value, tuple):
+            parts = list(map(self.export, value))
+            return lambda outputs: tuple.__new__(kind, [part(outputs) for part in parts])
+        if kind is Method and type(value.owner) is Ref and type(value.function) is not str:
+            owner = self.export(value.owner)
+            return lambda outputs: value.function.__get__(owner(outputs))
+        if isinstance(value, Made) or value is LOST:
+            raise Unsupported("leaves a function or an iterator in a variable that is read later")
+        return lambda _: None if value is DEAD else MISSING if value is UNBOUND else value
+
+    def _union(self, union: Union) -> Maker:
+        e, tag, makers = self.e, self._integer(union.tag), dict[int, Maker]()
+
+        def export_option(number: int) -> None:
+            try:
+                makers[number] = self.export(union.options[number])
+            except Unsupported as failure:
+                e.stop(failure)
+
+        for number in union.options:
+            e.when(e.apply("equal", union.tag, number), functools.partial(export_option, number))
+        return lambda outputs: makers[tag(outputs)](outputs)
+
+    def copy_out(self, x: View) -> Maker:
+        e, sizes = self.e, [self._integer(size) for size in x.shape]
+        if is_static(x.shape):
+            memory = e.output(x.dtype, x.shape)
+        elif x.memory.room is not None and type(x.memory.origin) is int:  # the column of a list
+            memory = e.output(x.dtype, None, x.memory.size, x.memory.room)
+        else:
+            memory = e.output(x.dtype, None, *arrays.space_for(e, x.shape))
+        arrays.fill(e, arrays.dense_view(e, memory, x.shape), x)
+        position = len(e.outputs) - 1
+
+        def make(outputs: Outputs) -> Any:
+            whole, shape = outputs.value(position, ARRAY), [size(outputs) for size in sizes]
+            return whole if is_static(x.shape) else whole[: math.prod(shape)].reshape(shape)
+
+        return functools.cache(make)
+
+    def _earlier_copies(self, x: View) -> list[tuple[Memory, Maker]]:
+        """The new arrays so far that `x` may be. If it is one, it must be the very same view."""
+        e, found = self.e, []
+        for view, block, maker in self._copies:
+            if not view.memory.ancestors() & x.memory.ancestors():
+                continue
+            is_alike: Scalar = e.block.sees(block) and len(view.shape) == len(x.shape)
+            for a, b in zip(_layout_of(x), _layout_of(view)):
+                is_alike = e.apply("bitwise_and", is_alike, e.apply("equal", a, b))
+            is_other = e.apply("invert", e.typed(e.is_same(x.memory, view.memory), BOOL))
+            e.check(
+                e.apply("bitwise_or", is_alike, is_other),
+                e.gap("leaves two views of one new array"),
+            )
+            found += [(view.memory, maker)] * e.block.sees(block)
+        return found
+
+    def _array(self, x: View) -> Maker:
+        """An array from before the loop or a view of one; one exported already; or a new one."""
+        e, ancestors = self.e, x.memory.ancestors()
+        if any(m.operand is not None and m not in self.world.arrays for m in ancestors):
+            raise Unsupported("leaves a constant array in a variable that is read later")
+        outside = [memory for memory in self.world.arrays if memory in ancestors]
+        layout = list(map(self._integer, _layout_of(x))) if outside else []
+        options = [(m, functools.partial(self._view_of, m, layout)) for m in outside]
+        choices: list[tuple[Memory, Maker]] = [*options, *self._earlier_copies(x)]
+        which: Scalar = -1
+        for number, (memory, _) in enumerate(choices):
+            which = e.apply("where", e.is_same(x.memory, memory), number, which)
+        makers, choice = [maker for _, maker in choices], self._integer(which)
+        if type(which) is Number or which < 0:
+            makers.append(self._new_array(x))
+        return lambda outputs: makers[choice(outputs)](outputs)
+
+    def _new_array(self, x: View) -> Maker:
+        copy, ancestors = self.copy_out(x), x.memory.ancestors()
+        if not x.is_writeable or any(ancestors & listed.ancestors() for listed in self.e.listed):
+            plain, self._has_left_listed = copy, True
+            copy = functools.cache(lambda outputs: _as_copy(plain(outputs), self.world.tape))
+        self._copies.append((x, self.e.block, copy))
+        return copy
+
+    def _view_of(
+        self, memory: Memory, layout: list[Callable[[Outputs], int]], outputs: Outputs
+    ) -> Any:
+        real, whole = self._current(self.world.arrays[memory], outputs), self.world.views[memory]
+        offset, *rest = found = [number(outputs) for number in layout]
+        shape, strides = tuple(rest[: len(rest) // 2]), tuple(rest[len(rest) // 2 :])
+        if tuple(found) == _layout_of(whole):
+            return real
+        if 0 in shape:
+            return np.empty(shape, memory.dtype)
+        steps, parent = steps_from_strides(whole.shape, offset, shape, strides), lift(real)
+        if type(parent) is not Tracer:
+            return functools.reduce(lambda array, step: step.read(array), steps, parent)
+        return view_of(parent, steps)
+
+    def _object(self, value: Ref | Record) -> Maker:
+        if isinstance(value, Record) and value.is_shared:
+            raise Unsupported("leaves one new object in several places")
+        if lists.is_list(value):
+            found = lists.contents(self.c, value)
+            if isinstance(found, Columns) and value.cls is list:
+                table = self.table(found)
+                return lambda outputs: LazyList([], table(outputs))
+            items = self.items(found)
+            return lambda outputs: value.cls(items(outputs))
+        parts = {key: self.export(self.c.fetch(value, key)) for key in self.c.keys_of(value)}
+
+        def make(outputs: Outputs) -> Any:
+            is_instance = value.cls not in (dict, CellType)
+            made: Any = object.__new__(value.cls) if is_instance else value.cls()
+            for key, part in parts.items():
+                put(
+                    vars(made) if is_instance and type(key) is str else made,
+                    key,
+                    share(part(outputs)),
+                )
+            return made
+
+        return make
+
+    def table(self, columns: Columns) -> Callable[[Outputs], Table]:
+        parts = list(map(self.copy_out, columns.parts))
+        has_arrays = any(np.ndarray in field.types for field in columns.layout.fields)
+
+        def make(outputs: Outputs) -> Table:
+            found = [part(outputs) for part in parts]
+            if has_arrays and self._has_left_listed:
+                found = [_as_copy(x, self.world.tape) for x in found]
+            return Table(columns.layout, found)
+
+        return make
+
+    def items(self, found: lists.Contents, start: int = 0) -> Callable[[Outputs], list[Any]]:
+        """Those of a list from `start` on."""
+        if not isinstance(found, Columns):
+            parts = list(map(self.export, found[start:]))
+            return lambda outputs: [share(part(outputs)) for part in parts]
+        table = self.table(found)
+
+        def make(outputs: Outputs) -> list[Any]:
+            made = table(outputs)
+            return list(map(made.item, range(start, made.length)))
+
+        return make
