@@ -102,11 +102,9 @@ class LazyList:
 
 
 def _delegating(f: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: LazyList, *args: Any) -> Any:
-        return f(
-            self.filled(),
-            *[x.filled() if type(x) is LazyList and f is not operator.setitem else x for x in args],
-        )
+    def method(*args: Any) -> Any:
+        lists = args[:1] if f is operator.setitem else args
+        return f(*[x.filled() if type(x) is LazyList else x for x in lists], *args[len(lists) :])
 
     return method
 
