@@ -1,5 +1,6 @@
 """Running an optimised program on one device, in the current stream."""
 
+import functools
 from typing import Any
 
 import cupy
@@ -7,13 +8,14 @@ import numpy as np
 
 from pyjdiff._base.errors import explain
 from pyjdiff._ir.program import IR
+from pyjdiff._ir.saved.interpreting import interpret
 
 from . import lower_arrays as lower_arrays
 from . import lower_control as lower_control
 from . import lower_convolution as lower_convolution
 from . import lower_layers as lower_layers
 from . import lower_linalg as lower_linalg
-from .lowering import RULES, Lowering
+from .lowering import RULES, Lowering, OnHost
 from .plan import Kernels, contiguous
 from .status import Checks
 
@@ -21,12 +23,16 @@ from .status import Checks
 SUPPORTED = frozenset((*RULES, "input", "tuple"))
 
 
+def _in_numpy(program: IR) -> Any:
+    return functools.partial(interpret, program)
+
+
 class Executor:
     """Making one needs no device. Its kernels are compiled at the first run."""
 
-    def __init__(self, program: IR, device: int) -> None:
+    def __init__(self, program: IR, device: int, on_host: OnHost = _in_numpy) -> None:
         self.kernels, self._checks = Kernels(), Checks()
-        self._plan = Lowering(self.kernels, self._checks).plan(program, fresh=True)
+        self._plan = Lowering(self.kernels, self._checks, on_host).plan(program, fresh=True)
         self._device, self._is_compiled = device, False
 
     def run(self, arrays: list[Any]) -> list[Any]:

@@ -1,12 +1,17 @@
-"""Loops and branches. The host drives them, and waits only for the boolean that decides."""
+"""Loops and branches. The host drives them, and waits only for the boolean that decides.
 
+A nest is one thread's work on single numbers, so the host runs all of it.
+"""
+
+import functools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cupy
 
-from pyjdiff._ir.program import IR, TupleType, leaf_types
+from pyjdiff._ir.nests.walking import NESTS
+from pyjdiff._ir.program import IR, ArrayType, TupleType, leaf_types, one_statement, statements_in
 
 from .lowering import Lowering, Value, lowers
 from .steps import Call
@@ -14,6 +19,8 @@ from .views import View, new_array
 
 #: A while loop reads the status this often, since after a failed check it might never end.
 _STEPS_BETWEEN_CHECKS = 64
+#: What a batch of nests is made of, besides those.
+_AROUND_NESTS = frozenset(("input", "literal", "tuple", "getindex", "scan"))
 
 
 def _control(
@@ -28,9 +35,33 @@ def _control(
     return tuple(results)
 
 
+def _on_host(op: str, low: Lowering, type_: TupleType, *given: Any) -> Value:
+    operands = [x for x in given if isinstance(x, View)]
+    types = [ArrayType(x.dtype, x.shape) for x in operands]
+    program = one_statement(op, types, type_, given[len(operands) :])
+    statements = tuple(s._replace(source=low.source) for s in program.statements)
+    compute, checks = low.on_host(IR(statements, program.output, type_)), low.checks
+
+    def run(status: Any, *arrays: Any) -> list[Any]:
+        if status is not None:  # after a failed check, the loop might never end
+            checks.report(status, is_final=False)
+        return [cupy.asarray(y) for y in compute([x.get() for x in arrays])]
+
+    results = [new_array(t.dtype, t.shape) for t in leaf_types(type_)]
+    low.steps.append(Call(run, list(map(low.dense, operands)), results, takes_status=True))
+    return tuple(results)
+
+
+for _op in NESTS:
+    lowers(_op)(functools.partial(_on_host, _op))
+
+
 @lowers("scan")
 def _scan(low: Lowering, type_: TupleType, *given: Any) -> Value:
     *operands, program, carries, sequences, steps, backwards = given
+    ops = {statement.op for statement in statements_in(program)}
+    if ops & NESTS and ops <= NESTS | _AROUND_NESTS:  # one copy each way serves the whole batch
+        return _on_host("scan", low, type_, *given)
     stacks = list(leaf_types(type_))[carries:]
     body, order = low.plan(program, rows=len(stacks)), range(steps)[:: -1 if backwards else 1]
 

@@ -22,6 +22,8 @@ from .views import DType, Formula, View, constant, dense_strides, new_array, wid
 Value = Any
 #: Takes the lowering, the statement's type, its operands and its parameters.
 Rule = Callable[..., Value]
+#: Gives the function that runs a program on the host, from and to lists of NumPy arrays.
+OnHost = Callable[[IR], Callable[[list[Any]], list[Any]]]
 R = TypeVar("R", bound=Rule)
 
 RULES: dict[str, Rule] = {}
@@ -57,11 +59,11 @@ def _shape_of(operands: Sequence[Operand]) -> Shape:
 class Lowering:
     """Collects the steps of one program. Its sub-programs share its kernels and checks."""
 
-    def __init__(self, kernels: Kernels, checks: Checks) -> None:
-        self.kernels, self.checks = kernels, checks
+    def __init__(self, kernels: Kernels, checks: Checks, on_host: OnHost) -> None:
+        self.kernels, self.checks, self.on_host = kernels, checks, on_host
         self.steps: list[Step] = []
         self._position = 0
-        self._source: Source = ("", 0)
+        self.source: Source = ("", 0)
 
     # Whole programs
 
@@ -70,7 +72,7 @@ class Lowering:
 
         The last `rows` outputs are not returned, but written into arrays that follow the inputs.
         """
-        low = Lowering(self.kernels, self.checks)
+        low = Lowering(self.kernels, self.checks, self.on_host)
         types = [t for s in program.statements if s.op == "input" for t in leaf_types(s.type)]
         inputs = [new_array(t.dtype, t.shape, is_private=False) for t in types]
         outputs = views_in(low._walk(program, inputs))
@@ -88,7 +90,7 @@ class Lowering:
         values: list[Value] = []
         remaining = iter(inputs)
         for position, (op, args, params, type_, source) in enumerate(program.statements):
-            self._position, self._source = position, source
+            self._position, self.source = position, source
             if op == "input":
                 value = nest(type_, remaining)
             elif op == "tuple":
@@ -179,7 +181,7 @@ class Lowering:
         return result if parts == 1 else self.reduce_code(fold, [0], "{0}", dtype, result)
 
     def flag(self, kind: type[Exception]) -> Flag:
-        return self.checks.flag(kind, self._source)
+        return self.checks.flag(kind, self.source)
 
     def check(self, kind: type[Exception], failure: str, *operands: View) -> None:
         """Report `kind` if the expression `failure` holds anywhere."""

@@ -8,7 +8,7 @@ import numpy as np
 from pyjdiff._ir.primitives import PRIMITIVES
 from pyjdiff._ir.program import IR, ZERO, Statement, TupleType, Type, leaf_types, nest
 
-#: Computes a statement that holds no program, from its operands.
+#: Computes a statement that holds no program, or a nest, from its operands.
 Evaluate = Callable[[Statement, list[Any]], Any]
 
 

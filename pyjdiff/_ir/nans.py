@@ -14,6 +14,8 @@ import numpy as np
 from pyjdiff._base.memory import real_parts
 from pyjdiff._base.source import describe
 from pyjdiff._ir.interpreter import Evaluate, Interpreter
+from pyjdiff._ir.nests.evaluation import evaluate_nest
+from pyjdiff._ir.nests.walking import NESTS
 from pyjdiff._ir.program import IR, Statement, leaf_types, leaf_values, nest
 
 DEBUGGING = ContextVar("debug_nans", default=False)
@@ -79,7 +81,11 @@ class _Search:
         if statement.op == "guard":  # it has passed already
             return ()
         try:
-            result = self._compute(statement, operands)
+            if statement.op in NESTS:
+                run = Interpreter(self.evaluate).run
+                result = evaluate_nest(statement, operands, run, self.evaluate)
+            else:
+                result = self._compute(statement, operands)
         except np.linalg.LinAlgError:
             types = leaf_types(statement.type)
             result = nest(statement.type, (np.full(t.shape, np.nan, t.dtype) for t in types))

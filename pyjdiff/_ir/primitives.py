@@ -1,7 +1,8 @@
 """The value of each primitive, in NumPy: `PRIMITIVES[op](*operands, *params)`.
 
 Each is declared in Julia, with its type and derivatives. `interpreter.py` runs those that hold
-programs, and an extension adds the values that need its library.
+programs, `nests/evaluation.py` those that hold code, and an extension adds the values that need its
+library.
 """
 
 import contextlib

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._base.errors import DifferentiationError, GuardFailed, explain
+from pyjdiff._base.source import Source
 from pyjdiff._base.trees import fixed_attributes, paths, unflatten
-from pyjdiff._ir.program import IR, ArrayType, leaf_types
+from pyjdiff._ir.nests.walking import NESTS, with_sources
+from pyjdiff._ir.program import ArrayType, leaf_types, statements_in
 from pyjdiff._ir.saved import container
 from pyjdiff._ir.saved.checking import STORABLE, Newer, read_program
 from pyjdiff._ir.saved.inference import Malformed, expect
@@ -42,15 +44,8 @@ def described_leaves(call: Call) -> Leaves:
     return [*zip(paths(structure, "args"), leaves), *fixed_attributes(structure, "args")]
 
 
-def _without_folders(program: IR) -> IR:
-    statements = tuple(
-        statement._replace(
-            params=tuple(_without_folders(p) if type(p) is IR else p for p in statement.params),
-            source=(PurePath(statement.source[0]).name, statement.source[1]),
-        )
-        for statement in program.statements
-    )
-    return IR(statements, program.output, program.output_type)
+def _without_folders(source: Source) -> Source:
+    return PurePath(source[0]).name, source[1]
 
 
 def save(
@@ -66,10 +61,12 @@ def save(
         "name": name,
         "arguments": [[place, None if leaf is _ARRAY else repr(leaf)] for place, leaf in leaves],
         "result": encode_tree(snapshot.structure, iter(snapshot.results)),
-        "program": encode(_without_folders(program)),
+        "program": encode(with_sources(program, _without_folders)),
     }
     arrays = (np.asarray(x, x.dtype.newbyteorder("<")) for x in snapshot.constants)
-    container.write(path, document, b"".join(array.tobytes() for array in arrays))
+    has_nests = any(statement.op in NESTS for statement in statements_in(program))
+    version = container.VERSION if has_nests else container.WITHOUT_NESTS
+    container.write(path, document, b"".join(array.tobytes() for array in arrays), version)
 
 
 def _constants(types: list[ArrayType], packed: memoryview) -> list[Any]:

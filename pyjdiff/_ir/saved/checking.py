@@ -2,7 +2,7 @@
 
 The executors trust types, and the GPU's writes numbers into CUDA source. So each statement is
 checked against its type rule, as Julia does when it reads one, and no string survives but the
-names of primitives and of sources.
+names of primitives, of instructions and of sources.
 """
 
 import math
@@ -12,8 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.source import Source
 from pyjdiff._ir.declarations import DECLARATIONS, having
+from pyjdiff._ir.nests.code import Call, Code, Instruction
 from pyjdiff._ir.program import DTYPES, IR, ZERO, ArrayType, Statement, TupleType, Type
+from pyjdiff._ir.saved.code_checking import INSTRUCTIONS, check_code, uses_stack
 from pyjdiff._ir.saved.inference import Malformed, expect, result_type
 from pyjdiff._ir.serialisation import FORMAT_VERSION
 
@@ -97,14 +100,47 @@ def read_program(document: Any) -> IR:
     return IR(tuple(statements), output, output_type)
 
 
+def _integers(values: Any) -> tuple[int, ...]:
+    return tuple(map(_integer, _list(values)))
+
+
+def _call(encoded: Any) -> Call:
+    program, arrays = _list(encoded)
+    return Call(read_program(program), _integers(arrays))
+
+
+#: What reads the parameter of each instruction that has one.
+_PARAMS: dict[str, Callable[[Any], Any]] = {"literal": _number, "check": _integer, "call": _call}
+
+
+def _block(encoded: Any, sources: list[Source]) -> tuple[Instruction, ...]:
+    block = []
+    for op, result, args, array, param, blocks, source in map(_list, _list(encoded)):
+        expect(type(op) is str, "an instruction's name is not a string")
+        if op not in INSTRUCTIONS:
+            raise Newer(f"it holds the instruction {op!r:.40}")
+        param = _PARAMS[op](param) if op in _PARAMS else None
+        inner = tuple([_block(part, sources) for part in _list(blocks)])
+        fields = _integer(result), _integers(args), _integer(array)
+        block.append(Instruction(op, *fields, param, inner, _item(sources, source)))
+    return tuple(block)
+
+
+def _code(document: Any) -> Code:
+    arrays: Any = {k: tuple(map(_type, _list(document[k]))) for k in ("inputs", "outputs", "locals")}
+    body = _block(document["body"], list(map(_source, _list(document["sources"]))))
+    return check_code(Code(**arrays, dtypes=tuple(map(_dtype, _list(document["dtypes"]))), body=body))
+
+
 #: By its declared type, what reads a parameter.
 _READERS: dict[str, Callable[[Any], Any]] = {
     "Int": _integer,
-    "Ints": lambda values: tuple(map(_integer, _list(values))),
+    "Ints": _integers,
     "Bool": _boolean,
     "Real": _number,
     "DataType": _dtype,
     "Program": read_program,
+    "Code": _code,
 }
 
 
@@ -126,6 +162,7 @@ def _checked(statement: Statement, encoded: Any, earlier: list[Statement]) -> St
     expect(len(_list(encoded)) == len(kinds), "the number of parameters is wrong")
     params = tuple(_READERS[kind](param) for kind, param in zip(kinds, encoded))
     expect(result_type(op, tuple(operands), params) == type_, "the result has the wrong type")
+    expect(op != "nest" or not uses_stack(params[0]), "only the sweeps of a gradient have a stack")
     if op == "literal":
         dtype, value = params
         with np.errstate(over="ignore"):  # it raises for a value that is out of range

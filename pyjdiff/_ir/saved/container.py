@@ -11,7 +11,9 @@ from typing import Any, NoReturn
 from pyjdiff._base.errors import explain
 from pyjdiff._base.writing import write_atomically
 
-MAGIC, VERSION = b"\x89PYJDIFF", 1
+MAGIC = b"\x89PYJDIFF"
+#: Version 2 adds nests. A program without one is written as version 1, which any release opens.
+WITHOUT_NESTS, VERSION = 1, 2
 
 #: The magic, the version, the sizes of the deflated document and arrays, and their SHA-256.
 _HEADER = struct.Struct("<8sIQQ32s")
@@ -20,11 +22,11 @@ _MAX_DOCUMENT = 1 << 28
 FilePath = str | os.PathLike[str]
 
 
-def write(path: FilePath, document: Any, data: bytes) -> None:
+def write(path: FilePath, document: Any, data: bytes, version: int = VERSION) -> None:
     packed = zlib.compress(json.dumps(document, separators=(",", ":")).encode(), 9)
     data = zlib.compress(data, 1)
     digest = hashlib.sha256(packed + data).digest()
-    header = _HEADER.pack(MAGIC, VERSION, len(packed), len(data), digest)
+    header = _HEADER.pack(MAGIC, version, len(packed), len(data), digest)
     write_atomically(path, b"".join([header, packed, data]))
 
 
@@ -56,8 +58,8 @@ def read(path: FilePath) -> tuple[Any, memoryview]:
     if len(contents) < _HEADER.size:
         reject(path, f"is truncated: it has only {len(contents)} bytes")
     _, version, packed_size, data_size, digest = _HEADER.unpack_from(contents)
-    if version != VERSION:
-        reject(path, f"has format version {version}, not {VERSION}", "Upgrade pyjdiff.")
+    if not 1 <= version <= VERSION:
+        reject(path, f"has format version {version}, not 1 to {VERSION}", "Upgrade pyjdiff.")
     body, size = memoryview(contents)[_HEADER.size :], _HEADER.size + packed_size + data_size
     if len(contents) < size:
         reject(path, f"is truncated: it has {len(contents)} of its {size} bytes")

@@ -36,7 +36,7 @@ def _index(items: Sequence[Any], at: Any) -> Any:
     return items[at - 1]
 
 
-def _ends_in_tuple(program: IR) -> bool:
+def ends_in_tuple(program: IR) -> bool:
     return program.output != ZERO and program.statements[program.output].op == "tuple"
 
 
@@ -70,7 +70,7 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "with_entry": lambda items, axis, x: (*items[:axis], x, *items[axis + 1 :]),
     "broadcast_shapes": np.broadcast_shapes,
     "input_types": lambda program: tuple(input_types(program)),
-    "ends_in_tuple": _ends_in_tuple,
+    "ends_in_tuple": ends_in_tuple,
     "malformed": _malformed,
 }
 

@@ -7,6 +7,8 @@ import numpy as np
 from pyjdiff._base.errors import DifferentiationError
 from pyjdiff._base.source import describe
 from pyjdiff._ir.interpreter import Interpreter, evaluate_primitive
+from pyjdiff._ir.nests.evaluation import evaluate_nest
+from pyjdiff._ir.nests.walking import NESTS
 from pyjdiff._ir.program import IR, Statement, input_types, leaf_types, leaf_values, nest
 
 
@@ -26,6 +28,8 @@ def _each_matrix(statement: Statement, operands: list[Any]) -> Any:
 
 
 def _evaluate(statement: Statement, operands: list[Any]) -> Any:
+    if statement.op in NESTS:
+        return evaluate_nest(statement, operands, Interpreter(_evaluate).run)
     try:
         return evaluate_primitive(statement, operands)
     except np.linalg.LinAlgError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ from pyjdiff._base.errors import DifferentiationError, GuardFailed, UndefinedGra
 from pyjdiff._base.source import describe
 from pyjdiff._ir.declarations import having
 from pyjdiff._ir.nans import DEBUGGING
+from pyjdiff._ir.nests.walking import all_statements
 from pyjdiff._ir.program import IR, leaf_values, nest, statements_in
+from pyjdiff._ir.saved.interpreting import interpret
 from pyjdiff._runtime import calls
 from pyjdiff._trace.devices import backend, moved, placed, to_host
 from pyjdiff._transforms.running.executable import Executable
@@ -25,7 +27,7 @@ def require_primitives(
     program: IR, supported: Container[str], purpose: str, origin: Executable | None = None
 ) -> None:
     """`program` is the optimised one of `origin`, which alone has the names of opaque calls."""
-    for op, _, _, _, source in statements_in(program):
+    for op, _, _, _, source in all_statements(program):
         if op not in supported:
             what = f"calls {origin.callee(source)}" if origin and op == "opaque" else f"holds {op}"
             raise DifferentiationError(
@@ -34,11 +36,22 @@ def require_primitives(
             )
 
 
+def _on_host(program: IR) -> Callable[[list[Any]], list[Any]]:
+    """What runs a part of a device's program on NumPy arrays. It never starts Julia."""
+    compiled = functools.cache(lambda: Executable(program, minds_ties=False))
+
+    def run(arrays: list[Any]) -> list[Any]:
+        has_julia = type(calls._connection) is calls._Connection
+        return compiled().run(arrays) if has_julia else interpret(program, arrays)
+
+    return run
+
+
 def executor_for(program: IR, device: int, origin: Executable | None = None) -> Any:
     """For an optimised program."""
     module = backend().executor()
     require_primitives(program, module.SUPPORTED, "run on a GPU", origin)
-    return module.Executor(program, device)
+    return module.Executor(program, device, _on_host)
 
 
 def upload_constants(constants: list[Any], device: int) -> list[Any]:
