@@ -6,6 +6,7 @@ Making the arguments needs no Julia. After a change here, run `python tests/gpu/
 import functools
 from pathlib import Path
 
+import looping_models
 import numpy as np
 from primitive_operands import SPECIAL, carries_gradients, operands_for, traced
 from primitive_table import TABLE, special
@@ -155,6 +156,16 @@ def control():
     return functools.partial(with_gradients, f), (rng.normal(size=3), rng.normal(size=(5, 3)))
 
 
+def loops():
+    """Python's own, which the host runs, between statements that the device does."""
+
+    def f(points):
+        batch = pjd.vmap(looping_models.branching)(np.abs(points))
+        return np.sum(np.sqrt(batch)) + looping_models.solving(2 * points[0])
+
+    return pjd.value_and_grad(f), (np.outer([1.0, 1.1, 0.9], looping_models.POINT),)
+
+
 def layers():
     """A convolution, both directions of a padded LSTM, a GRU and CTC, with a step of Adam."""
     nn, rng, optimiser = pjd.nn, np.random.default_rng(0), pjd.optim.Adam(eps=1.0)
@@ -195,6 +206,7 @@ CASES = {
     "table-float32": functools.partial(table, np.float32),
     "table-empty": functools.partial(table, np.float64, "empty"),
     **{case.__name__: case for case in (edges, complex_numbers, shapes, control, layers, failures)},
+    "loops": loops,
     **{make.__name__: functools.partial(workload, make) for make in WORKLOADS},
 }
 

@@ -48,7 +48,7 @@ def test_generated_kernels_are_clean(sanitizer, names):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", ["table-float64", "control", "layers", "mixture", "heat"])
+@pytest.mark.parametrize("name", ["table-float64", "control", "loops", "layers", "mixture", "heat"])
 def test_the_saved_programs_give_what_julia_does(name):
     """So NumPy, which is the oracle on a GPU, is itself checked."""
     f, args = cases.CASES[name]()
@@ -198,6 +198,20 @@ def test_a_loop_ends_after_a_failed_check():
         return pjd.while_loop(lambda total: total < 3, lambda total: total + x[place], 0.0)
 
     program, x = pjd.trace(f, np.arange(2.0), np.array(1)), np.arange(2.0)
+    with pytest.raises(IndexError):
+        program(*pjd.to_device((x, np.array(2)), 0))
+
+
+def test_a_captured_loop_is_not_entered_after_a_failed_check():
+    def f(x, place):
+        step, total = x[place], 0.0
+        while total < 3000:
+            total += step
+        return total
+
+    x = np.array([1.0, 0.0])
+    program = pjd.trace(f, x, np.array(0))
+    assert "nest(" in str(program)
     with pytest.raises(IndexError):
         program(*pjd.to_device((x, np.array(2)), 0))
 

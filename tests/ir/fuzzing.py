@@ -21,8 +21,10 @@ import numpy as np
 
 import pyjdiff as pjd
 from pyjdiff._ir.program import leaf_types
+from pyjdiff._ir.program import one_statement as alone_in_a_program
 from pyjdiff._ir.serialisation import decode_type, encode
 from pyjdiff._runtime import calls
+from pyjdiff._trace.capturing import Loops, capturing
 
 HANDLE = 2**40
 MARGIN, MARK, MOST_BYTES = 256, 0xA5, 1 << 22
@@ -49,6 +51,28 @@ def looping(x, i):
     total = pjd.cond(total[0] > 0, np.tanh, np.exp, total)
     total = pjd.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] * x[1]), (i[0], total))[1]
     return pjd.vmap(pjd.checkpoint(lambda row: row @ total))(x).sum() + rows.sum()
+
+
+def nesting(x, i):
+    u, total = np.resize(x, 20), 0.0
+    for row in x:
+        u[1:] += u[:-1] * row[i[1]]
+        while total < row[0]:
+            total += 1 + abs(u[int(total) % 3])
+        total = total * np.sort(row)[1] if row[2] > 0 else np.abs(total + 1j * u[0])
+    return total + u.sum()
+
+
+def sample_nests():
+    """Each as a program of its own."""
+    args = np.random.default_rng(0).normal(size=(3, 4)), np.array([0, 2])
+    with capturing(Loops.ALL):
+        program = pjd.trace(pjd.value_and_grad(nesting), *args)._executable.optimised()
+    nests = [s for s in program.statements if s.op in ("nest", "nest_pullback")]
+    assert {s.op for s in nests} == {"nest", "nest_pullback"}
+    types = [[program.statements[arg].type for arg in s.args] for s in nests]
+    alone = [alone_in_a_program(s.op, t, s.type, s.params) for s, t in zip(nests, types)]
+    return [json.loads(json.dumps(encode(program))) for program in alone]
 
 
 def initialised(layer, shape):
@@ -114,6 +138,47 @@ def one_statement(rng, program):
     return program | {"types": [*types, result], "statements": statements, "output": [last, last]}
 
 
+def instructions(block):
+    for instruction in block:
+        yield block, instruction
+        for inner in instruction[5]:
+            yield from instructions(inner)
+
+
+def damaged_nest(rng, program):
+    """Most of these changes leave valid code, which then means something else."""
+    program = copy.deepcopy(program)
+    code = rng.choice([x for x in program["statements"][-1][2] if type(x) is dict][-2:])
+    for _ in range(rng.randint(1, 3)):
+        found, choice = list(instructions(code["body"])), rng.random()
+
+        def any_of(*ops, found=found):
+            return rng.choice([pair for pair in found if pair[1][0] in ops] or found)
+
+        if choice < 0.25:
+            any_of("literal")[1][4] = rng.choice(INTEGERS)
+        elif choice < 0.4:
+            block, x = any_of("check", "store", "accumulate", "call", "if")
+            block.remove(x)
+        elif choice < 0.5:
+            any_of("for", "each")[1][0] = rng.choice(["for", "each"])
+        elif choice < 0.6:
+            any_of("reserve", "release")[1][0] = rng.choice(["reserve", "release"])
+        elif choice < 0.7:
+            any_of("load", "store", "accumulate")[1][3] = rng.randint(-1, len(code["locals"]))
+        elif choice < 0.8:
+            x = any_of("load", "store", "accumulate", "for", "each", "reserve", "release")[1]
+            integers = [y[1] for _, y in found if y[1] >= 0 and code["dtypes"][y[1]] == "int64"]
+            x[2][-1:] = [rng.choice([value for value in integers if value <= max(x[2], default=9)])]
+        elif choice < 0.9:
+            rng.choice(code["locals"])["shape"] = rng.choice([[], [0], [1], [2], [2**59], [2**62]])
+        else:
+            damage(rng, code)
+    if any(MOST_BYTES < math.prod(type_["shape"]) < 2**50 for type_ in code["locals"]):
+        raise MemoryError
+    return program
+
+
 def fenced(type_):
     size = math.prod(type_.shape) * type_.dtype.itemsize
     if size > MOST_BYTES:
@@ -166,13 +231,15 @@ def damaged_call(rng):
     calls.ask("call", callee=["julia", callee._handle], arguments=arguments, trace=None)
 
 
-def case(seed, samples):
+def case(seed, samples, nests):
     rng = random.Random(seed)
     program = rng.choice(samples)
     if seed % 20 == 0:
         garbled_text(rng, program)
     elif seed % 20 == 1:
         damaged_call(rng)
+    elif seed % 20 >= 17:
+        load_and_run(rng, damaged_nest(rng, rng.choice(nests)))
     elif seed % 20 < 6:
         damage(rng, program := copy.deepcopy(program))
         load_and_run(rng, program)
@@ -183,13 +250,13 @@ def case(seed, samples):
 def main(first, count):
     warnings.simplefilter("ignore")
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    samples, outcomes = sample_programs(), collections.Counter()
+    samples, nests, outcomes = sample_programs(), sample_nests(), collections.Counter()
     for seed in range(first, first + count):
         print(seed, flush=True)
         with contextlib.suppress(KeyboardInterrupt):  # a damaged loop may never end
             (timer := threading.Timer(2, _thread.interrupt_main)).start()
             try:
-                case(seed, samples)
+                case(seed, samples, nests)
                 outcomes["ran"] += 1
             except Exception:
                 outcomes["refused"] += 1

@@ -13,6 +13,7 @@ from pyjdiff._gpu.executor import SUPPORTED
 import pyjdiff as pjd
 from pyjdiff._ir import declarations
 from pyjdiff._ir.interpreter import CONTROL
+from pyjdiff._ir.nests.walking import NESTS
 from pyjdiff._ir.primitives import PRIMITIVES
 from pyjdiff._ir.program import DTYPES, IR, TupleType
 from pyjdiff._ir.saved.checking import STORABLE
@@ -53,7 +54,7 @@ def test_python_has_every_function_that_a_type_rule_calls():
 
 
 def test_what_a_file_may_hold_runs_in_numpy_and_on_a_gpu():
-    assert STORABLE - {"input"} <= {*PRIMITIVES, *CONTROL}
+    assert STORABLE - {"input"} <= {*PRIMITIVES, *CONTROL, *NESTS}
     assert STORABLE <= SUPPORTED
 
 
@@ -107,7 +108,7 @@ def in_python(op, operands, params):
 def test_both_languages_accept_and_reject_the_same_statements():
     sample = pjd.load(ROOT / "tests" / "data" / "program-v1-primitives.pjd")
     rng, by_op = random.Random(0), collections.defaultdict(list)
-    for saved in sample, cases.saved("control"), cases.saved("edges"):
+    for saved in sample, *map(cases.saved, ["control", "edges", "loops"]):
         for op, operands, params in applications_in(saved._program):
             by_op[op].append((operands, params))
     assert STORABLE - set(by_op) <= {"input", "tuple", "stop_gradient", "barrier"}

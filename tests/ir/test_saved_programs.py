@@ -198,7 +198,7 @@ class Touch:
 def test_other_files(path, tmp_path):
     contents = SAMPLE.read_bytes()
     for other, message in [
-        (contents[:8] + b"\2" + contents[9:], r"(?s)format version 2, not 1.*Upgrade"),
+        (contents[:8] + b"\3" + contents[9:], r"(?s)format version 3, not 1 to 2.*Upgrade"),
         (contents + b"\n", "altered"),
         (b"version https://git-lfs.github.com/spec/v1", "LFS pointer"),
         (pickle.dumps(Touch(tmp_path / "touched")), "not a saved pyjdiff program"),
@@ -236,7 +236,7 @@ REPLACEMENTS += ["MARKER;", "float32", "bool", "O", "f8,f8", "opaque", "add", "r
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", ["control", "failures", "shapes", "mixture"])
+@pytest.mark.parametrize("name", ["control", "failures", "shapes", "mixture", "loops"])
 def test_mutants_with_a_valid_checksum_are_rejected_or_sound(name, path):
     """One that loads is well typed for Julia too, and gives the GPU nothing but numbers."""
     original, packed = container.read(cases.FOLDER / f"{name}.pjd")

@@ -29,7 +29,7 @@ _REASONS = {RAISES: "Python would raise an error", FULL: "a list outgrows its ro
 
 
 class _Checkpoint(NamedTuple):
-    #: The step and the values that it needs, and the sweep's own arrays. Both are None at the start.
+    #: The step and the values that it needs, and the sweep's own arrays. None at the start.
     state: tuple[Any, ...] | None
     arrays: list[Any] | None
     ceiling: float

@@ -127,9 +127,13 @@ def _block(encoded: Any, sources: list[Source]) -> tuple[Instruction, ...]:
 
 
 def _code(document: Any) -> Code:
-    arrays: Any = {k: tuple(map(_type, _list(document[k]))) for k in ("inputs", "outputs", "locals")}
+    arrays: Any = {
+        k: tuple(map(_type, _list(document[k]))) for k in ("inputs", "outputs", "locals")
+    }
     body = _block(document["body"], list(map(_source, _list(document["sources"]))))
-    return check_code(Code(**arrays, dtypes=tuple(map(_dtype, _list(document["dtypes"]))), body=body))
+    return check_code(
+        Code(**arrays, dtypes=tuple(map(_dtype, _list(document["dtypes"]))), body=body)
+    )
 
 
 #: By its declared type, what reads a parameter.

@@ -28,7 +28,7 @@ def uses_stack(code: Code) -> bool:
 
 
 def check_code(code: Code) -> Code:
-    """`code`, if each instruction reads only values in scope, and has the operands that it needs."""
+    """`code`, if each instruction reads only values in scope, and has the right operands."""
     expect(all(type(t) is ArrayType for t in code.arrays), "a nest takes only arrays")
     outermost = [x.op for x in code.body].count("steps")
     anywhere = [x.op for x in flattened(code.body)].count("steps")

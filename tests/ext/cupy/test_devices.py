@@ -16,7 +16,8 @@ import pytest
 import scipy.integrate
 import scipy.special
 from cupy._machine import machine
-from helpers import assert_same, finite_differences
+from helpers import assert_same, executables, finite_differences
+from looping_models import MODELS, POINT, branching
 
 import pyjdiff as pjd
 from pyjdiff import nn
@@ -455,3 +456,42 @@ def test_running_out_of_memory_leaves_nothing_behind():
     assert machine.bytes_in_use <= before and __file__ in str(raised.value)
     machine.memory_limit = None
     assert_same(pjd.to_device(f(x), "cpu"), expected)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_captured_loop(model, mode):
+    f = mode(pjd.value_and_grad(model))
+    for point in POINT, 1.03 * POINT:
+        value, gradient = on_host(f(pjd.to_device(point, 1)))
+        expected = finite_differences(model, point, 1e-6)
+        np.testing.assert_allclose(value, model(point), rtol=1e-12)
+        np.testing.assert_allclose(gradient, expected, atol=1e-7 * abs(expected).max())
+    if mode is pjd.jit:
+        (executable,) = executables(f)
+        assert "nest_pullback(" in executable._host.text()
+
+
+def test_a_batch_of_captured_loops_is_copied_as_a_whole():
+    def copies(size):
+        f, points = pjd.jit(pjd.vmap(branching)), np.outer(np.linspace(1, 1.1, size), POINT)
+        f(given := pjd.to_device(points, 1))
+        machine.reset()
+        values, counts = f(given), dict(machine.counts)
+        np.testing.assert_allclose(on_host(values), list(map(branching, points)), rtol=1e-12)
+        return counts
+
+    assert copies(3) == copies(12)
+
+
+def test_an_error_in_a_captured_loop_is_pythons():
+    def draining(rate):
+        level = 10.0
+        for _ in range(1000):
+            level -= rate[0]
+            root = math.sqrt(level)
+        return root
+
+    f = pjd.jit(pjd.grad(draining))
+    np.testing.assert_allclose(on_host(f(pjd.to_device(np.array([0.001]), 1))), [-500 / 3])
+    with pytest.raises(ValueError, match=r"math domain error|nonnegative"):
+        f(pjd.to_device(np.array([0.5]), 1))

@@ -149,3 +149,18 @@ def test_a_worker_killed_in_the_middle_changes_nothing(own, client, tmp_path):
     assert (tmp_path / "died").exists()
     with pytest.raises(RuntimeError, match=r"Shard 0 .* cannot remake it"):
         doomed(PARAMS)
+
+
+def test_a_captured_loop(client):
+    def loss(rate, shard):
+        level = 0.0
+        for x in shard:
+            level = rate * level + x if x > 0 else level
+        return level
+
+    shards = list(np.sin(np.arange(4000.0)).reshape(2, -1))
+    assert "nest(" in str(pjd.trace(loss, 0.5, shards[0]))
+    value, slope = pjd.distributed.value_and_grad(loss, shards, client)(0.5)
+    polynomials = [np.polynomial.Polynomial(x[x > 0][::-1]) for x in shards]
+    assert value == pytest.approx(sum(p(0.5) for p in polynomials), 1e-12)
+    assert slope == pytest.approx(sum(p.deriv()(0.5) for p in polynomials), 1e-12)

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from helpers import finite_differences
+from looping_models import POINT, branching
 
 import pyjdiff as pjd
 from pyjdiff.interop import to_jax, to_torch
@@ -215,3 +217,11 @@ def test_julia_functions():
     f = pjd.julia.function("x -> sum(abs2, x)")
     close(torch.func.grad(to_torch(f))(torch.tensor(A[0])), 2 * A[0])
     close(jax.jit(jax.grad(to_jax(pjd.jit(f))))(A[0]), 2 * A[0].astype("f4"), 1e-6)
+
+
+def test_a_captured_loop(mode):
+    f, expected = mode(branching), finite_differences(branching, POINT, 1e-6)
+    close(torch.func.grad(to_torch(f))(torch.tensor(POINT)), expected, 1e-6)
+    with jax.enable_x64(True):
+        close(jax.grad(to_jax(f))(jnp.array(POINT)), expected, 1e-6)
+    close(jax.jit(jax.grad(to_jax(f)))(POINT.astype("f")), expected.astype("f"), 1e-3)
