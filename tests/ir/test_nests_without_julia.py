@@ -67,7 +67,7 @@ def test_it_runs_with_no_julia_on_either_device():
         import numpy as np, pyjdiff as pjd
         program, point = pjd.load({str(SAMPLE)!r}), np.array({OTHER.tolist()})
         results = program(pjd.to_device(point, 1))
-        assert all(x.device.id == 1 for x in pjd.tree.leaves(results))
+        assert all(gradient.device.id == 1 for _, gradient in results)
         pjd.tree.map(np.testing.assert_allclose, pjd.to_device(results, "cpu"), program(point))
         assert "pyjdiff._runtime.startup" not in sys.modules
     """)

@@ -143,7 +143,7 @@ class _Machine:
 def _arrays_of(code: Code, operands: Sequence[Any]) -> list[Any]:
     """They are flat. A memoryview takes only those that are aligned and of the plain dtype."""
     inputs = [
-        np.require(x, t.dtype, "CAE").reshape(-1).view(t.dtype)
+        np.require(x, t.dtype, ["C", "A", "E"]).reshape(-1).view(t.dtype)
         for x, t in zip(operands, code.inputs)
     ]
     return inputs + [np.zeros(math.prod(t.shape), t.dtype) for t in code.arrays[len(inputs) :]]
