@@ -148,6 +148,7 @@ end
 function elementwise_expression(g::Generator, (; op, result, args)::Instruction)
     dtypes = g.code.dtypes[args]
     f, operands = scalar_function(op, g.code.dtypes[result], dtypes), Any[value_name(arg) for arg in args]
+    f isa WithinReach && dtypes[1] <: Integer && (f = f.far)
     if (op === :remainder || op === :floor_divide) && literal_at(g, args[2]) isa Integer
         operands[2] = literal_at(g, args[2])
     end

@@ -3,8 +3,8 @@ module Nests
 
 using ..IR: @expect, @primitive, ArrayType, Builder, Call, Code, IRType, Instruction, Instructions, Ints, Mask, NO_PARAMS, NO_SOURCE,
     PRIMITIVES, Program, ProgramError, STACK, Source, Statement, Traced, TupleType, array_count, array_type, call_inputs,
-    call_outputs, definitions, elements_of, emit, flattened, holds_floats, index_of, input, input_types, instantiate, is_elementwise,
-    is_input, is_local, is_loop, is_write, literal, new_inputs, output_types, set_rules, slot_count, symbolic_zero, traits, types_of
+    call_outputs, definitions, elements_of, emit, flattened, holds_floats, index_of, input, input_ids, input_types, instantiate,
+    is_elementwise, is_input, is_local, is_loop, is_write, literal, new_inputs, output_types, set_rules, slot_count, symbolic_zero, traits, types_of
 using ..Primitives: Tangent, TupleTangent, from_tangent, part, parts_at, seeded_positions, spread_tangents, tangent_at, to_tangent
 using ..Passes: Narrowed, finish, outputs_of, subprogram
 using ..Transforms: apply_rule, gradients!, wanted_gradients!

@@ -50,11 +50,11 @@ transfer!(w::Writer, op::Symbol, to::Int, from::Int) =
 
 "A program on single numbers, as instructions. `input_at(position)` is asked only for the inputs that it reads."
 function inline!(@nospecialize(input_at), w::Writer, program::Program)
-    values = zeros(Int, length(program.statements))
+    values, inputs = zeros(Int, length(program.statements)), input_ids(program)
     function value(id::Int)::Int
         values[id] == 0 || return values[id]
         (; op, args, params, type) = program.statements[id]
-        op === :input && return values[id] = input_at(id)
+        op === :input && return values[id] = input_at(findfirst(==(id), inputs)::Int)
         op === :literal && return values[id] = literal!(w, params[2])
         (op === :stop_gradient || is_elementwise(op)) && isempty(type.shape) ||
             throw(ProgramError(:no_rule, "A rule that uses $op cannot run in a compiled loop.", w.source))

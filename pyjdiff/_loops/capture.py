@@ -14,6 +14,7 @@ from pyjdiff._capture.loop_heads import Head
 from pyjdiff._capture.places import MISSING
 from pyjdiff._capture.whole_lists import drain_of
 from pyjdiff._ir.nests.code import Code
+from pyjdiff._ir.nests.dependence import dependence_of
 from pyjdiff._loops import cursors, draws, lists, running
 from pyjdiff._loops.aliases import check_apart
 from pyjdiff._loops.changes import Changes
@@ -40,12 +41,13 @@ from pyjdiff._loops.values import (
     is_number,
 )
 from pyjdiff._loops.world import Knowledge, World
-from pyjdiff._trace.tape import Tape
+from pyjdiff._trace.tape import Node, Tape
 from pyjdiff._trace.tracer import Tracer, lift, node_of
 
 #: The references to a variable's value: the frame's, ours, and before 3.13 that of `f_locals`.
 _HOLDERS_OF_VARIABLE = 2 if sys.version_info >= (3, 13) else 3
 _MOST_RESTARTS = 64
+_MUST_RUN = "must run to show what it leaves, and is traced without real values"
 
 
 @dataclass
@@ -196,9 +198,16 @@ class Capture:
         ]
 
     @property
+    def _lacks_values(self) -> bool:
+        made_up = any(
+            type(x) is Node and x.regions & self.tape.made_up_regions for x in self.e.operands
+        )
+        return made_up or self.tape.mode.shapes_only is not None
+
+    @property
     def is_skipped(self) -> bool:
-        """Whether its values are made up, since in a branch not taken it might never end."""
-        return self.tape.mode.speculative and self.c.has_while
+        """Whether its values are made up too. In a branch not taken, a `while` might never end."""
+        return self._lacks_values or (self.tape.mode.speculative and self.c.has_while)
 
     def _linked(self, guess: int) -> Code:
         e, self._drawn = self.e, list[Drawn]()
@@ -207,11 +216,17 @@ class Capture:
             schedule, kinds = draws.schedule_of(pool, e.main.instructions, literals)
             e.operands[pool.kinds.operand], pool.kinds.room.rows = kinds, len(kinds)
             self._drawn.append(Drawn(pool.generator, schedule, pool.numbers.operand, output))
-        if self.is_skipped and self._exporter.needs_integers:
-            raise Unsupported(
-                "must run to show what it leaves, and is in a branch that is not taken"
-            )
-        return Linker(e, guess, self._written).code()
+        code = Linker(e, guess, self._written).code()
+        if self.is_skipped and (self._exporter.needs_integers or self._drawn):
+            raise Unsupported(_MUST_RUN)
+        # What comes of plain values alone stays plain, and Python may decide from it.
+        traced = sum(1 << i for i, x in enumerate(e.operands) if type(x) is Node)
+        marks, first = dependence_of(code).at_all, len(code.inputs)
+        if self._lacks_values and not all(
+            marks[~(first + i)] & traced for i in range(1, len(code.outputs))
+        ):
+            raise Unsupported(_MUST_RUN)
+        return code
 
     def run(self) -> tuple[Any, ...] | None:
         """The outcome for the frame, whose entries are changed to match. It may raise `Stopped`."""

@@ -56,15 +56,14 @@ def _length_of(iterator: Any) -> int | None:
     )
 
 
-def _obstacle(tape: Tape) -> str | None:
+def _obstacle() -> str | None:
     if is_in_solver():
         return "is in the function of a solver"
     if DEBUGGING.get():
         return "runs under debug_nans"
     if raised_errors():
         return "runs where NumPy is to raise for a floating-point error"
-    is_made_up = tape.mode.shapes_only or tape.open_regions & tape.made_up_regions
-    return "is traced without real values" if is_made_up else None
+    return None
 
 
 class CapturingHead(Head):
@@ -224,7 +223,7 @@ class CapturingHead(Head):
         assert tape is not None
         start, outcome = Start(self, sys._getframe(1), *given), None
         try:
-            if (obstacle := _obstacle(tape)) is not None:
+            if (obstacle := _obstacle()) is not None:
                 self._failures = _MOST_FAILURES
                 raise Failure(obstacle, self._source)
             outcome = self._attempt(tape, start)

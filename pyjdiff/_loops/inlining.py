@@ -17,7 +17,6 @@ from pyjdiff._ir.program import (
     leaf_types,
     nest,
     one_statement,
-    statements_in,
 )
 from pyjdiff._loops import arrays
 from pyjdiff._loops.arrays import Index, element, materialised
@@ -38,7 +37,7 @@ from pyjdiff._loops.values import (
 #: They run even if nothing reads their results.
 CHECKS = having("guard", "indexes")
 _ELEMENTWISE, _UPDATES = having("elementwise"), having("update")
-_IMPOSSIBLE = (having("calls", "guard") | {"nest"}) - {"guard"}
+_IMPOSSIBLE = having("calls", "guard")
 _REDUCTIONS = {"reduce_sum": "add", "reduce_max": "maximum", "reduce_min": "minimum"}
 #: From this many multiplications on, the executor's own product of matrices is worth two copies.
 _LARGE_PRODUCT = 1 << 15
@@ -198,13 +197,11 @@ def _lowered(e: Emitter, statement: Statement, operands: list[Any]) -> Value:
 
 def _call(e: Emitter, statement: Statement, operands: list[Value]) -> Value:
     op, _, params, type_, _ = statement
-    if any(type(x) is tuple for x in operands):
+    if op in _IMPOSSIBLE or statement.programs or tuple in map(type, operands):
         raise Unsupported(f"needs the primitive {op}")
     program = one_statement(
         op, [ArrayType(dtype_of(x), shape_of(x)) for x in operands], type_, params
     )
-    if found := [s.op for s in statements_in(program) if s.op in _IMPOSSIBLE]:
-        raise Unsupported(f"needs the primitive {found[0]}")
     statements = [s._replace(source=e.source) for s in program.statements]
     results, types = [program.output], tuple(leaf_types(type_))
     if isinstance(type_, TupleType):

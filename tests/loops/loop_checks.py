@@ -43,6 +43,15 @@ def assert_right(f, x, found, tolerance=1e-6):
     )
 
 
+def assert_curvature(f, x, direction, step=1e-5):
+    """The product with the Hessian, against differences of the gradient, which is checked already."""
+    with capturing(Loops.ALL):
+        gradient = pjd.grad(f)
+        found = pjd.jvp(gradient, (x,), (direction,))[1]
+        expected = (gradient(x + step * direction) - gradient(x - step * direction)) / (2 * step)
+    np.testing.assert_allclose(found, expected, 1e-4, 1e-5 * np.max(np.abs(expected), initial=0.01))
+
+
 def assert_agrees(f, loops=Loops.ALL):
     """With `jit` and without. Returns the notes of the first trace."""
     compiled = pjd.jit(pjd.value_and_grad(f))

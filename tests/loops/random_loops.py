@@ -193,7 +193,7 @@ def random_program(seed):
 
 def check(seed):
     """Returns the reasons why any of its loops was not captured."""
-    from loop_checks import POINTS, assert_right, noting
+    from loop_checks import POINTS, assert_curvature, assert_right, noting
 
     import pyjdiff as pjd
     from pyjdiff._trace.capturing import Loops
@@ -205,6 +205,8 @@ def check(seed):
             assert_right(f, x, compiled(x), 1e-5)
     with noting(Loops.ALL if seed % 4 else Loops.NONE):
         assert_right(f, POINTS[2], pjd.value_and_grad(f)(POINTS[2]), 1e-5)
+    if seed % 3 == 0:
+        assert_curvature(f, POINTS[2], POINTS[0] - 0.7, 1e-6)
     return sorted({note.reason for note in notes if note.reason})
 
 

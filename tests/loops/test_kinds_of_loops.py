@@ -2,10 +2,15 @@
 
 import pytest
 from loop_cases import CASES
-from loop_checks import assert_agrees, assert_compiled
+from loop_checks import POINTS, assert_agrees, assert_compiled, assert_curvature
 
 
 @pytest.mark.filterwarnings("ignore:jit.*traced anew")
 @pytest.mark.parametrize("f", CASES, ids=lambda f: f.__name__)
 def test_it_is_captured_and_right(f):
     assert_compiled(assert_agrees(f))
+
+
+@pytest.mark.parametrize("f", CASES[::3], ids=lambda f: f.__name__)
+def test_second_derivatives(f):
+    assert_curvature(f, POINTS[1], POINTS[2] - 0.7)

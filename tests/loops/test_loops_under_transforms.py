@@ -97,6 +97,12 @@ def test_a_loop_in_the_body_of_a_scan():
     assert_right(lambda x: sum(simulation(x * row) for row in POINTS), POINTS[0], found)
 
 
+def test_shapes_alone_need_no_steps():
+    with noting(Loops.LONG) as notes:
+        assert pjd.eval_shape(pjd.grad(simulation), POINTS[0]).shape == (6,)
+    assert_compiled(notes)
+
+
 def test_single_precision_stays_single():
     def f(x):
         total = 0.0

@@ -98,7 +98,15 @@ def run():
 
 @pytest.mark.parametrize(
     "work",
-    ["while_loop", "its gradient", "captured loop", "scan", "one fused loop", "matrix products", "differentiating"],
+    [
+        "while_loop",
+        "its gradient",
+        "captured loop",
+        "scan",
+        "one fused loop",
+        "matrix products",
+        "differentiating",
+    ],
 )
 def test_work_stops_and_the_next_call_is_right(work, run):
     slope, raised_after, usable_after = run[0][work]
