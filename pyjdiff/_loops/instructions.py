@@ -1,6 +1,7 @@
 """What each instruction does to the state."""
 
 import builtins
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import CellType
@@ -463,7 +464,7 @@ def _call_with_keywords(c: Context, frame: Frame, count: int) -> None:
 
 @_handles("CALL_FUNCTION_EX")
 def _call_unpacking(c: Context, frame: Frame, flags: Any) -> None:
-    table = c.state.stack.pop() if not isinstance(flags, int) or flags & 1 else NULL
+    table = c.state.stack.pop() if sys.version_info >= (3, 14) or flags & 1 else NULL
     _call_with(
         c,
         frame,
