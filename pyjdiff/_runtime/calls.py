@@ -21,6 +21,7 @@ from pyjdiff._base.errors import explain
 from pyjdiff._runtime import interrupts, messages
 from pyjdiff._runtime.failures import Failures
 from pyjdiff._runtime.messages import Message
+from pyjdiff._runtime.progress import Task
 
 
 class _Connection:
@@ -151,7 +152,8 @@ def connect() -> None:
     global _connection
     with _lock:
         if _connection is None:
-            _connection = _Connection()
+            with Task("starting Julia"):
+                _connection = _Connection()
 
 
 def prepare_for_source() -> None:

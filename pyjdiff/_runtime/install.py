@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pyjdiff._base.errors import explain
 from pyjdiff._runtime.children import run_child
+from pyjdiff._runtime.progress import Task
 
 # Both installers run in a process of their own: they bring an event loop, threads and TLS
 # libraries that must not meet the user's.
@@ -46,7 +47,8 @@ def installed_julia(cache: Path, version: str) -> str:
             with filelock.FileLock(cache / "install.lock"):
                 if not _is_complete(receipt):
                     shutil.rmtree(folder, ignore_errors=True)
-                    receipt.write_bytes(_install(folder, version))
+                    with Task(None):  # the installer has progress bars
+                        receipt.write_bytes(_install(folder, version))
         except OSError as error:
             raise _failure(version, folder, str(error)) from None
     return os.fsdecode(receipt.read_bytes())

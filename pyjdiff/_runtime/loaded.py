@@ -13,6 +13,7 @@ from pyjdiff._ir.program import IR, leaf_types
 from pyjdiff._ir.serialisation import encode
 from pyjdiff._runtime import calls
 from pyjdiff._runtime.messages import Reference
+from pyjdiff._runtime.progress import Task
 
 _handles = itertools.count()
 
@@ -24,7 +25,8 @@ class Loaded:
         self.handle = next(_handles)
         weakref.finalize(self, calls.released.append, self.handle).atexit = False
         self.rules = calls.generations().rules
-        reply = calls.ask("load", handle=self.handle, program=encode(program))
+        with Task("compiling"):
+            reply = calls.ask("load", handle=self.handle, program=encode(program))
         self.calls_out = reply["calls_out"]
         self._makers = [
             functools.partial(np.zeros if is_zero else np.empty, type_.shape, type_.dtype)

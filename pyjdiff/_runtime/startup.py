@@ -13,6 +13,7 @@ from pyjdiff._base.errors import explain
 from pyjdiff._runtime.children import run_child
 from pyjdiff._runtime.install import announce
 from pyjdiff._runtime.locate import Julia, cache_folder, depot_folder, find_julia
+from pyjdiff._runtime.progress import Task
 from pyjdiff._runtime.runtime import Runtime
 from pyjdiff._runtime.sharing import JuliacallWatch
 from pyjdiff._runtime.sources import copy_in, source_folder
@@ -56,7 +57,8 @@ def start(ask: Callable[..., Any]) -> tuple[Runtime, int, int]:
     if not _entry_points[1]:
         _load_package(_runtime)
     if not _entry_points[1]:
-        _precompile(_runtime.julia)
+        with Task("compiling its Julia package"):
+            _precompile(_runtime.julia)
         _load_package(_runtime, even_if_stale=True)
     request, run = _entry_points
     if not (request and run):

@@ -1,12 +1,15 @@
 """Which of the user's loops this thread captures, and who wants to hear of them."""
 
 import enum
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
 from pyjdiff._base.source import NOWHERE, Source
+from pyjdiff._runtime.progress import Task
 
 
 class Loops(enum.IntEnum):
@@ -27,7 +30,17 @@ class Outcome(enum.Enum):
     STOPPED = enum.auto()
 
 
+class Contents(NamedTuple):
+    """Of a compiled loop."""
+
+    #: The lines that gave instructions.
+    lines: frozenset[Source]
+    #: The loop's own function, and those that it has called. They may define others.
+    functions: tuple[CodeType, ...]
+
+
 class Note(NamedTuple):
+    #: Its first line.
     loop: Source
     outcome: Outcome
     #: How many of its steps had been taken.
@@ -35,14 +48,56 @@ class Note(NamedTuple):
     #: It completes "it ...", and is about that line.
     reason: str = ""
     source: Source = NOWHERE
+    last_line: int = 0
+    contents: Contents | None = None
+
+    def covers(self, source: Source) -> bool:
+        return source[0] == self.loop[0] and self.loop[1] <= source[1] <= self.last_line
 
 
 class _Settings(threading.local):
     loops = Loops.LONG
     notes: list[Note] | None = None
 
+    def __init__(self) -> None:
+        #: By its first line, why Python last had to take a step of each loop in the open trace.
+        self.failures: dict[Source, Note] = {}
+        #: The outermost trace that has come to a loop.
+        self.tape: Any = None
+
 
 CAPTURING = _Settings()
+
+
+def tell(note: Note) -> None:
+    if note.reason:
+        CAPTURING.failures[note.loop] = note
+    if CAPTURING.notes is not None:
+        CAPTURING.notes.append(note)
+
+
+def meet_loop(tape: Any) -> None:
+    """Only a trace with loops is likely to be long, so the others pay nothing for its progress."""
+    if CAPTURING.tape is not None and CAPTURING.tape.live:
+        return
+    CAPTURING.tape, task = tape, Task("tracing", lambda: len(tape.statements))
+
+    def end() -> None:
+        task.end()
+        CAPTURING.tape, CAPTURING.failures = None, {}
+
+    tape.on_close.append(end)
+
+
+def failure_of_open_loop() -> Note | None:
+    """Of the innermost loop that is running step by step because it could not be compiled."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        line = frame.f_code.co_filename, frame.f_lineno or 0
+        if around := [note for note in CAPTURING.failures.values() if note.covers(line)]:
+            return max(around, key=lambda note: note.loop)
+        frame = frame.f_back
+    return None
 
 
 @contextmanager
