@@ -16,14 +16,14 @@ from pyjdiff._base.source import NOWHERE, Source
 from pyjdiff._capture.flow import Loop
 from pyjdiff._capture.loop_heads import HEAD, Head
 from pyjdiff._ir.nans import DEBUGGING
-from pyjdiff._ir.nests.code import FULL
+from pyjdiff._ir.nests.code import FULL, flattened
 from pyjdiff._loops.capture import Capture, Failure, Start
 from pyjdiff._loops.costs import costs_of
 from pyjdiff._loops.running import Stopped
 from pyjdiff._loops.world import Habits, Knowledge
 from pyjdiff._numpy.errstate import raised_errors
 from pyjdiff._numpy.solver_numbers import is_in_solver
-from pyjdiff._trace.capturing import CAPTURING, Loops, Note, Outcome
+from pyjdiff._trace.capturing import CAPTURING, Contents, Loops, Note, Outcome, meet_loop, tell
 from pyjdiff._trace.devices import PLACEMENT
 from pyjdiff._trace.tape import CURRENT, Node, Tape
 
@@ -67,12 +67,19 @@ def _obstacle(tape: Tape) -> str | None:
     return "is traced without real values" if is_made_up else None
 
 
+def lines_of(loop: Loop) -> list[int]:
+    """In order. The header of a `while` may be on the line after its first."""
+    return sorted({x.lineno for x in loop.instructions if x.lineno}) or [0]
+
+
 class CapturingHead(Head):
     """Threads may share one. What it counts only decides when to try."""
 
     def __init__(self, code: CodeType, number: int, loop: Loop) -> None:
         super().__init__(code, number, loop)
-        self._source: Source = code.co_filename, loop.header.instructions[0].lineno or 0
+        lines = lines_of(loop)
+        self._source: Source = code.co_filename, lines[0]
+        self._last_line = lines[-1]
         self._is_for = loop.is_for
         #: The statements of one step: a guess, until it has been traced or compiled.
         self._rate = (
@@ -91,14 +98,22 @@ class CapturingHead(Head):
     def _note(
         self, outcome: Outcome, reason: str = "", source: Source = NOWHERE, later: int = 0
     ) -> None:
+        if reason or CAPTURING.notes is not None:
+            step = self._steps - 1 + later
+            tell(Note(self._source, outcome, step, reason, source, self._last_line))
+
+    def _note_compiled(self, capture: Capture) -> None:
         if CAPTURING.notes is not None:
-            CAPTURING.notes.append(
-                Note(self._source, outcome, self._steps - 1 + later, reason, source)
-            )
+            lines = frozenset(x.source for x in flattened(capture.code.body))
+            called = (f.code for f in capture.c.world._functions.values())
+            note = Note(self._source, Outcome.COMPILED, self._steps - 1, last_line=self._last_line)
+            tell(note._replace(contents=Contents(lines, (self.code, *called))))
 
     def _begin(self, tape: Tape | None, iterator: Any) -> None:
         if tape is not self._tape:
             self._tape, self._failures, self._integers = tape, 0, Habits()
+            if tape is not None:
+                meet_loop(tape)
         if tape is None or self._failures >= _MOST_FAILURES or CAPTURING.loops is Loops.NONE:
             self._next_try = math.inf
             return
@@ -203,7 +218,7 @@ class CapturingHead(Head):
                     else capture.e.gaps[check - FULL - 1][0]
                 )
             else:
-                self._note(Outcome.COMPILED)
+                self._note_compiled(capture)
                 _saved[0] += self._rate * (limit or min(self._remaining(), LONG))
                 return outcome
         if check == FULL and self._guess < _LAST_GUESS:
