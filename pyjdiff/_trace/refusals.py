@@ -5,6 +5,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pyjdiff._base.errors import DifferentiationError, explain
+from pyjdiff._base.source import NOWHERE, describe
+from pyjdiff._trace.capturing import failure_of_open_loop
 from pyjdiff._trace.current import CURRENT
 
 
@@ -27,10 +29,16 @@ def refuse_dtype(dtype: np.dtype[Any]) -> NoReturn:
 
 
 def refuse_length(limit: int) -> NoReturn:
-    refuse(
-        f"The trace has reached its limit of {limit:,} operations.",
-        "Write the long loop with pjd.scan or pjd.while_loop, or work on whole arrays.",
-    )
+    way_out = "Work on whole arrays, or write the long loop with pjd.scan or pjd.while_loop."
+    if (failure := failure_of_open_loop()) is not None:
+        line = f"\n{describe(failure.source)}" * (failure.source not in (NOWHERE, failure.loop))
+        way_out = (
+            f"Each step of this loop adds to it:\n{describe(failure.loop)}\n"
+            f"The loop is not compiled, since it {failure.reason}.{line}\n"
+            "Change that or move it out of the loop, or write the loop with pjd.scan or "
+            "pjd.while_loop."
+        )
+    refuse(f"The trace has reached its limit of {limit:,} operations.", way_out)
 
 
 def refuse_foreign() -> NoReturn:
