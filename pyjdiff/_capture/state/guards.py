@@ -3,11 +3,14 @@
 It goes by the way that each value was reached, so another list of the same shape passes too.
 """
 
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from types import CellType
 from typing import Any, NamedTuple
 
 from pyjdiff._capture.places import DICTS, MISSING, SLOTS, fetch, is_atom, same
+from pyjdiff._capture.state.changes import Changes
 
 #: From the leaves of a call's arguments to the values that a run needs, or None if it must not run.
 Check = Callable[[list[Any]], tuple[Any, ...] | None]
@@ -27,6 +30,8 @@ class Guards:
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._names: dict[str, Any] = {"MISSING": MISSING, "fetch": fetch, "same": same}
+        #: By the name of each place's variable, that of its holder and its key.
+        self._places: dict[str, tuple[str, Any]] = {}
 
     def constant(self, value: Any) -> str:
         name = f"c{len(self._names)}"
@@ -54,10 +59,12 @@ class Guards:
             expression = f"{self.constant(vars(holder.value))}.get({constant}, MISSING)"
         else:
             expression = f"fetch({holder.name}, {constant})"
-        return self.define(expression, (holder.path, key), value)
+        variable = self.define(expression, (holder.path, key), value)
+        self._places[variable.name] = holder.name, key
+        return variable
 
     def require(self, condition: str) -> None:
-        self._lines.append(f"if not ({condition}): return None")
+        self._lines.append(f"if not ({condition}): return fail({len(self._lines)})")
 
     def require_same(self, variable: Variable) -> None:
         name, expected = variable.name, self.constant(variable.value)
@@ -73,6 +80,15 @@ class Guards:
     def compile(self, results: Sequence[str]) -> Check:
         lines = [*self._lines, f"return ({''.join(name + ', ' for name in results)})"]
         body = "".join(f"\n        {line}" for line in lines)
-        source = f"def check(leaves):\n    try:{body}\n    except Exception: return None"
+        handler = "except Exception as error: return fail(error.__traceback__.tb_lineno - 3)"
+        source = f"def check(leaves):\n    try:{body}\n    {handler}"
+        self._names["fail"] = (failed := deque[int](maxlen=1)).append
         exec(compile(source, __file__, "exec"), self._names)
-        return self._names.pop("check")
+        check = self._names.pop("check")
+        check.changes = Changes(lines, self._names, self._places, failed)
+        return check
+
+
+def what_changed(check: Check, leaves: Sequence[str]) -> str:
+    """The state that `check` last failed for, by its name. `leaves` are the arguments' names."""
+    return replace(vars(check)["changes"], leaves=leaves).latest()
