@@ -7,6 +7,7 @@ from pyjdiff import distributed, interop, julia, nn, optim, tree
 from pyjdiff._base.errors import DifferentiationError
 from pyjdiff._ext.cupy.placing import to_device
 from pyjdiff._ir.nans import debug_nans
+from pyjdiff._loops.explain import explain
 from pyjdiff._transforms.check import check_grads
 from pyjdiff._transforms.control.checkpoint import checkpoint
 from pyjdiff._transforms.control.cond import cond
@@ -30,6 +31,7 @@ __all__ = [
     "debug_nans",
     "distributed",
     "eval_shape",
+    "explain",
     "grad",
     "hessian",
     "implicit",

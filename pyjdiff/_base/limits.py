@@ -1,4 +1,4 @@
-"""Bounds on what is traced, which `docs/runtime.md` states. `julia/ir/limits.jl` has the same."""
+"""Bounds on what is traced, which `docs/runtime.md` states. Julia's are in `julia/ir/limits.jl`."""
 
 from typing import NoReturn
 
@@ -7,7 +7,8 @@ from pyjdiff._base.errors import explain
 MAX_TREE_DEPTH = 200
 #: The transforms put the user's trees into a few tuples of their own.
 DEEPEST = MAX_TREE_DEPTH + 4
-MAX_TRACE_LENGTH = 5_000_000
+#: Python reaches it in seconds. A compiled loop is a few operations, however long it runs.
+MAX_TRACE_LENGTH = 200_000
 
 
 def refuse_depth() -> NoReturn:

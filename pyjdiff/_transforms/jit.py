@@ -1,6 +1,7 @@
 """`jit`: trace once for each signature and path, then run the compiled program."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import itertools
@@ -12,18 +13,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyjdiff._base.errors import GuardFailed, TiedBranch, check_callable, name_of
+from pyjdiff._base.limits import MAX_TRACE_LENGTH
 from pyjdiff._capture.callees import intercept
 from pyjdiff._capture.draws import DRAWS, DRAWS_FROM_NEW_GENERATOR
 from pyjdiff._capture.state.calls import reads_only
 from pyjdiff._capture.state.compiled import Abandoned, CompiledScope
 from pyjdiff._capture.state.guards import Check
 from pyjdiff._capture.state.habits import Habits
+from pyjdiff._ir.program import Statement
 from pyjdiff._numpy.plain import RAISED
+from pyjdiff._runtime.progress import Task
 from pyjdiff._trace.capturing import CAPTURING, Loops, capturing
 from pyjdiff._trace.devices import device_of, placed
-from pyjdiff._trace.tape import CURRENT, refuse
+from pyjdiff._trace.tape import CURRENT, Tape, refuse
 from pyjdiff._transforms.device_snapshot import executable_of, place
 from pyjdiff._transforms.float16 import is_float16, rounding_of
+from pyjdiff._transforms.retracing import READS_LOG, STALE, new_signature, new_state, stopped_by
 from pyjdiff._transforms.running.executable import Executable
 from pyjdiff._transforms.snapshot import Call, Snapshot, take_snapshot
 
@@ -46,6 +51,37 @@ def _put(cache: dict[Hashable, Any], signature: Hashable, entry: Any) -> None:
     cache[signature] = entry
     if len(cache) > MAX_SIGNATURES:
         del cache[next(iter(cache))]
+
+
+class _Scope(CompiledScope):
+    #: Those of its tape, which lets go of them when the trace ends.
+    statements: Sequence[Statement] = ()
+    _arguments = 0
+
+    def begin(self, tape: Tape, f: Any, call: Any) -> None:
+        self.statements, self._arguments = tape.statements, len(tape.statements)
+        super().begin(tape, f, call)
+
+    def length(self) -> int:
+        return len(self.statements)
+
+    def can_try_without_tracers(self) -> bool:
+        """A trace that is too long gets much shorter only if little of it is the arguments'."""
+        if self.inputs and self.length() >= MAX_TRACE_LENGTH:
+            depends = [True] * self._arguments
+            for statement in self.statements[self._arguments :]:
+                depends.append(any(depends[arg] for arg in statement.args))
+            if 10 * sum(depends) > len(depends):
+                return False
+        return super().can_try_without_tracers()
+
+
+def _obstacle_of(snapshot: Snapshot | None, scope: CompiledScope) -> str | None:
+    if snapshot is not None:
+        return snapshot.unrepeatable
+    if scope.abandoned is not None:
+        return scope.abandoned.reason
+    return "has a comparison that NumPy and the compiled program round to different sides"
 
 
 @dataclass(eq=False, slots=True)
@@ -72,6 +108,11 @@ class Compiled:
         self._patience = 0
         #: Once a guard has failed, short loops that branch are captured too.
         self._loops = Loops.LONG
+        #: How many calls have traced it, and why the latest did if it was not the first.
+        self.traces = 0
+        self.retraced_because: str | None = None
+        #: Why the latest trace gave no program, to complete "it ...".
+        self._obstacle: str | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Programs belong to this process, so another one traces the function again."""
@@ -80,23 +121,27 @@ class Compiled:
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if CURRENT.tape is not None:  # the enclosing transform compiles the whole
             return intercept(self.f)(*args, **kwargs)
-        static = self._static and [n % len(args) for n in self._static if abs(n + 0.5) < len(args)]
-        call = Call(args, kwargs, static)
+        call = Call(args, kwargs, self._static and self._static_positions(len(args)))
         paths = self.programs.get(call.signature, ())
+        # Why no path served: in words, or as the check that failed.
+        miss: str | Check | None = None
         for path in paths:
             if path.snapshot.is_stale:
-                return self._trace(call, (), args, kwargs)
+                return self._trace(call, (), STALE)
             if path.skipped and any(self._habits.is_read(log) for _, log in path.skipped):
-                continue  # a later trace has read its log
+                miss = miss or READS_LOG
+                continue
             if (found := path.check(call.leaves)) is None:
+                miss = miss or path.check
                 continue
             try:
                 result = path.snapshot.run(path.executable, call, found)
             except TiedBranch:  # only the transform itself can look beside the tie
                 return self.f(*args, **kwargs)
-            except path.executable.stops:
+            except path.executable.stops as error:
                 # Python decides: it takes the other branch, or raises on the user's line.
                 self._loops = Loops.DECIDING
+                miss = miss if type(miss) is str else stopped_by(error)
                 continue
             if path is not paths[0]:
                 self._keep(call, path, paths)
@@ -104,30 +149,46 @@ class Compiled:
                 self._habits.note_missed(written, found[holder])
             self._misses = 0
             return result
-        return self._trace(call, paths, args, kwargs)
+        return self._trace(call, paths, miss)
 
-    def _trace(
-        self, call: Call, paths: tuple[_Path, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def _static_positions(self, count: int) -> list[int]:
+        return [n % count for n in self._static if abs(n + 0.5) < count]
+
+    def _reason_to_trace(self, call: Call, miss: str | Check | None) -> str | None:
+        if miss is not None:
+            return miss if isinstance(miss, str) else new_state(self.f, call.signature, miss)
+        if self._obstacle is not None:
+            return f"it {self._obstacle}, so that no program was kept"
+        with self._lock:
+            latest = next(reversed(self.programs), None)
+        if latest is None or latest == call.signature:  # another thread has just traced it
+            return None
+        return new_signature(self.f, latest, call.signature)
+
+    def _trace(self, call: Call, paths: tuple[_Path, ...], miss: str | Check | None) -> Any:
+        args, kwargs = call.arguments
         self._misses += 1
         if self._patience and not self._habits.missed:
             self._patience -= 1
             return self.f(*args, **kwargs)
+        self.traces, self.retraced_because = self.traces + 1, self._reason_to_trace(call, miss)
         device = device_of(args, kwargs)
-        with placed(device):
-            snapshot, scope = self._snapshot(call, bool(kwargs))
+        with Task("compiling"):
+            with placed(device):
+                snapshot, scope = self._snapshot(call)
+                if snapshot is not None:
+                    rounding = rounding_of(self.f) if any(map(is_float16, call.leaves)) else None
+                    snapshot = place(snapshot, device, rounding)
+            self._obstacle = _obstacle_of(snapshot, scope)
             if snapshot is not None:
-                rounding = rounding_of(self.f) if any(map(is_float16, call.leaves)) else None
-                snapshot = place(snapshot, device, rounding)
-        if snapshot is not None:
-            self._explain(snapshot.unrepeatable, paths)
-            with contextlib.suppress(_NoResult):
-                return self._first_result(
-                    call, paths, snapshot, device is None and not scope.obstacle
-                )
-        elif scope.abandoned is not None:
-            self._explain(scope.abandoned.reason, paths)
-            self._patience = min(self._misses // 2 - 1, MAX_PATIENCE) if self._misses > 2 else 0
+                self._explain(snapshot.unrepeatable, paths)
+                with contextlib.suppress(_NoResult):
+                    return self._first_result(
+                        call, paths, snapshot, device is None and not scope.obstacle
+                    )
+            elif scope.abandoned is not None:
+                self._explain(scope.abandoned.reason, paths)
+                self._patience = min(self._misses // 2 - 1, MAX_PATIENCE) if self._misses > 2 else 0
         if scope.obstacle is not None:
             refuse(
                 f"{name_of(self.f)} {scope.obstacle}, and cannot be run again as it now must be.",
@@ -136,19 +197,40 @@ class Compiled:
         scope.undo()
         return self.f(*args, **kwargs)
 
-    def _snapshot(self, call: Call, keywords: bool) -> tuple[Snapshot | None, CompiledScope]:
+    def rehearse(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], on_attempt: Callable[[], None]
+    ) -> tuple[bool, str | None]:
+        """Trace a call and undo it. Gives whether the trace ended, and why it could not be kept."""
+        twin, scopes = Compiled(self.f, self._static), list[_Scope]()
+        twin._loops = self._loops
+        twin._habits = Habits(**{name: copy.copy(x) for name, x in vars(self._habits).items()})
+
+        def new_scope(habits: Habits) -> _Scope:
+            on_attempt()
+            scopes[:] = [_Scope(habits)]
+            return scopes[0]
+
+        call = Call(args, kwargs, self._static_positions(len(args)))
+        try:
+            with placed(device_of(args, kwargs)):
+                snapshot, scope = twin._snapshot(call, new_scope)
+            return snapshot is not None, _obstacle_of(snapshot, scope)
+        finally:
+            if scopes and hasattr(scopes[0], "tape"):
+                scopes[0].undo()
+
+    def _snapshot(
+        self, call: Call, new_scope: Callable[[Habits], _Scope] = _Scope
+    ) -> tuple[Snapshot | None, CompiledScope]:
         """The trace, or None if the function has to run uncompiled."""
-        habits = self._habits
+        habits, keywords = self._habits, bool(call.arguments[1])
+        loops = Loops.NONE if CAPTURING.loops is Loops.NONE else max(CAPTURING.loops, self._loops)
         for attempt in itertools.count():
             if attempt == MAX_ATTEMPTS:
                 habits.takes_tracers = False
-            scope = CompiledScope(habits)
+            scope = new_scope(habits)
             try:
-                with capturing(
-                    max(CAPTURING.loops, self._loops)
-                    if CAPTURING.loops is not Loops.NONE
-                    else Loops.NONE
-                ):
+                with capturing(loops), Task("tracing", scope.length):
                     snapshot = take_snapshot(self.f, call, keywords, scope)
             except GuardFailed:  # Julia and NumPy rounded to different sides of a comparison
                 if scope.abandoned is None:
@@ -200,8 +282,11 @@ class Compiled:
             self._warn(f"it {reason}. Do that outside, and pass the outcome in.")
         elif self._misses == MAX_PATHS and paths:
             self._warn(
-                "its path depends on values that keep changing. Use np.where for branches, "
-                "and compute what pyjdiff has no rule for outside it."
+                "its path depends on values that keep changing. It was last traced because "
+                f"{self.retraced_because}\n"
+                "A branch needs no new trace inside a compiled loop, and pjd.explain(f, *args) "
+                "says why any loop is not compiled. Elsewhere, branch with np.where or pjd.cond. "
+                "Pass in state that changes, and results of functions that have no rule, as arrays."
             )
 
     def _keep(self, call: Call, path: _Path, paths: tuple[_Path, ...]) -> None:

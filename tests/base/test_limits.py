@@ -107,6 +107,47 @@ def test_trace_length(monkeypatch, mode):
         mode(pjd.grad(endless))(1.0)
 
 
+def test_a_trace_that_is_too_long_says_why_its_loop_is_not_compiled(monkeypatch, mode):
+    def step(x):
+        print(end="")
+        return np.sin(x)
+
+    def chatty(x):
+        for _ in range(10**9):
+            x = step(x)
+
+    monkeypatch.setattr(tape, "MAX_TRACE_LENGTH", 1000)
+    with pytest.raises(
+        pjd.DifferentiationError, match=r"(?s)for _ in range.*since it calls print.*print\(end"
+    ):
+        mode(pjd.grad(chatty))(1.0)
+
+
+def test_a_trace_that_is_too_long_is_tried_again_only_if_its_data_made_it_so(monkeypatch, capsys):
+    data = np.ones(2000)
+
+    def of_argument(x):
+        print("started")
+        for i in range(len(data)):
+            x = np.sin(x) + data[i]
+            print(end="")
+        return x
+
+    def of_data(x):
+        total = 0.0
+        for i in range(len(data)):
+            total += data[i]
+            print(end="")
+        return total * x
+
+    for module in (tape, sys.modules["pyjdiff._transforms.jit"]):
+        monkeypatch.setattr(module, "MAX_TRACE_LENGTH", 1000)
+    with pytest.raises(pjd.DifferentiationError, match="1,000 operations"):
+        pjd.jit(pjd.grad(of_argument))(1.0)
+    assert capsys.readouterr().out == "started\n"
+    assert pjd.jit(pjd.grad(of_data))(1.0) == 2000
+
+
 def test_trace_length_in_julia():
     usual = julia("PyJDiff.IR.MAX_TRACE_LENGTH[]")
     julia("PyJDiff.IR.MAX_TRACE_LENGTH[] = 1000")
