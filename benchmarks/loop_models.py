@@ -40,7 +40,12 @@ def runoff(scale=1):
             store -= flow[t]
         return np.mean((flow - gauge) ** 2)
 
-    return objective, (np.array([0.5, 3.0, 180.0, 2.0, 0.2, 0.08]), rain, warmth, rng.random(days) * 3)
+    return objective, (
+        np.array([0.5, 3.0, 180.0, 2.0, 0.2, 0.08]),
+        rain,
+        warmth,
+        rng.random(days) * 3,
+    )
 
 
 def volatility(scale=1):
@@ -89,14 +94,26 @@ def seismic(scale=1):
         misfit = 0.0
         for t in range(len(pulse)):
             after = np.zeros((n, n))
-            bend = now[2:, 1:-1] + now[:-2, 1:-1] + now[1:-1, 2:] + now[1:-1, :-2] - 4 * now[1:-1, 1:-1]
-            after[1:-1, 1:-1] = 2 * now[1:-1, 1:-1] - before[1:-1, 1:-1] + speed[1:-1, 1:-1] ** 2 * bend
+            bend = (
+                now[2:, 1:-1]
+                + now[:-2, 1:-1]
+                + now[1:-1, 2:]
+                + now[1:-1, :-2]
+                - 4 * now[1:-1, 1:-1]
+            )
+            after[1:-1, 1:-1] = (
+                2 * now[1:-1, 1:-1] - before[1:-1, 1:-1] + speed[1:-1, 1:-1] ** 2 * bend
+            )
             after[10, n // 2] += pulse[t]
             before, now = now, after
             misfit += np.sum((now[5, ::10] - seen[t]) ** 2)
         return misfit
 
-    return objective, (0.4 + 0.1 * np.random.default_rng(0).random((n, n)), pulse, np.zeros((steps, n // 10)))
+    return objective, (
+        0.4 + 0.1 * np.random.default_rng(0).random((n, n)),
+        pulse,
+        np.zeros((steps, n // 10)),
+    )
 
 
 def cluster_energy(scale=1):
@@ -118,7 +135,9 @@ def cluster_energy(scale=1):
                 energy += 4 * sixth * (sixth - 1)
         return energy
 
-    return objective, (np.ascontiguousarray(lattice + np.random.default_rng(0).normal(0, 0.03, (n, 3))),)
+    return objective, (
+        np.ascontiguousarray(lattice + np.random.default_rng(0).normal(0, 0.03, (n, 3))),
+    )
 
 
 def factorisation(scale=1):
@@ -146,7 +165,9 @@ def alignment(scale=1):
         cost[0, 0] = 0.0
         for i in range(1, len(a) + 1):
             for j in range(1, len(b) + 1):
-                cost[i, j] = (a[i - 1] - b[j - 1]) ** 2 + min(cost[i - 1, j], cost[i, j - 1], cost[i - 1, j - 1])
+                cost[i, j] = (a[i - 1] - b[j - 1]) ** 2 + min(
+                    cost[i - 1, j], cost[i, j - 1], cost[i - 1, j - 1]
+                )
         return cost[-1, -1]
 
     return objective, (np.cumsum(rng.normal(size=n)), np.cumsum(rng.normal(size=n)))
@@ -217,7 +238,11 @@ def controller(scale=1):
             speeds.append(car.step(target, slope))
         return np.mean((np.array(speeds) - targets) ** 2)
 
-    return objective, (np.array([0.4, 0.05]), 20 + 8 * np.sign(np.sin(np.arange(n) / 400)), np.sin(np.arange(n) / 90) / 2)
+    return objective, (
+        np.array([0.4, 0.05]),
+        20 + 8 * np.sign(np.sin(np.arange(n) / 400)),
+        np.sin(np.arange(n) / 90) / 2,
+    )
 
 
 LOOPS = (

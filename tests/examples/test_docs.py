@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from helpers import ROOT
 
@@ -59,6 +60,20 @@ def output_of(script, *arguments):
 def test_poisson_regression_reaches_the_known_optimum():
     last_line = output_of("examples/poisson_regression.py").splitlines()[-1]
     assert last_line.split() == ["log-likelihood", "-62419.5886", "-62419.5886"]
+
+
+def test_the_volatility_model_is_compiled_and_reaches_the_optimum_of_arch():
+    output = output_of("examples/volatility.py")
+    assert output.startswith("Compiled: the loop") and "likelihood once." in output
+    rows = np.array([line.split()[1:] for line in output.splitlines()[-6:]], float)
+    np.testing.assert_allclose(*rows.T, rtol=0, atol=2e-4)
+
+
+def test_benchmark_of_loops_prints_a_row_for_each_model():
+    names = ["volatility", "reactor", "gram_schmidt"]
+    output = output_of("benchmarks/loops.py", *names, "--scale=0.02", "--seconds=0.01")
+    assert re.findall(r"^\| (\w+) \| [\d.]+ \| \d+ \|", output, re.M) == names
+    assert "jit / Numba, of 1: geometric mean" in output
 
 
 def test_benchmark_prints_a_row_for_each_case(tmp_path):
