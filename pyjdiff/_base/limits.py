@@ -8,7 +8,7 @@ MAX_TREE_DEPTH = 200
 #: The transforms put the user's trees into a few tuples of their own.
 DEEPEST = MAX_TREE_DEPTH + 4
 #: Python reaches it in seconds. A compiled loop is a few operations, however long it runs.
-MAX_TRACE_LENGTH = 200_000
+MAX_TRACE_LENGTH = 100_000
 
 
 def refuse_depth() -> NoReturn:

@@ -177,7 +177,7 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     if CURRENT.tape is not None:
         refuse("explain is called inside a transform.", "Call it on that transform, from outside.")
     if type(f) is MethodType and _is_transform(f.__func__):
-        f, args = f.__func__, (f.__self__, *args)
+        args, f = (f.__self__, *args), f.__func__
     explanation, inner = Explanation(name_of(f)), f
     if _is_transform(f) and (compiled := vars(f).get("_compiled")) is not None:
         explanation.traces, inner = compiled.traces, compiled.f

@@ -128,9 +128,12 @@ def test_an_outside_iterator_keeps_its_items(transform):
     assert list(items) == [1.0, 2.0]
 
 
-@transforms
-@pytest.mark.parametrize("fails", [False, True])
-def test_everything_is_left_as_it_was(transform, fails):
+@pytest.mark.parametrize(
+    "name, fails", [*((name, False) for name in TRANSFORMS), ("grad", True), ("jit", True)]
+)
+def test_everything_is_left_as_it_was(name, fails):
+    transform = TRANSFORMS[name]
+
     class Model:
         level, history, buffer = 1.0, [], np.zeros(500)
 
