@@ -112,8 +112,6 @@ class CapturingHead(Head):
     def _begin(self, tape: Tape | None, iterator: Any) -> None:
         if tape is not self._tape:
             self._tape, self._failures, self._integers = tape, 0, Habits()
-            if tape is not None:
-                meet_loop(tape)
         if tape is None or self._failures >= _MOST_FAILURES or CAPTURING.loops is Loops.NONE:
             self._next_try = math.inf
             return
@@ -237,6 +235,7 @@ class CapturingHead(Head):
         if len(given) == 1:
             return self._begin(tape, given[0])
         assert tape is not None
+        meet_loop(tape)
         start, outcome = Start(self, sys._getframe(1), *given), None
         try:
             if (obstacle := _obstacle(tape)) is not None:

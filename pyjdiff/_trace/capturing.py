@@ -62,7 +62,7 @@ class _Settings(threading.local):
     def __init__(self) -> None:
         #: By its first line, why Python last had to take a step of each loop in the open trace.
         self.failures: dict[Source, Note] = {}
-        #: The outermost trace that has come to a loop.
+        #: The outermost trace that has come to a long loop.
         self.tape: Any = None
 
 
@@ -77,7 +77,7 @@ def tell(note: Note) -> None:
 
 
 def meet_loop(tape: Any) -> None:
-    """Only a trace with loops is likely to be long, so the others pay nothing for its progress."""
+    """The loop is worth capturing. Only such a trace can be long, so no other pays for this."""
     if CAPTURING.tape is not None and CAPTURING.tape.live:
         return
     CAPTURING.tape, task = tape, Task("tracing", lambda: len(tape.statements))

@@ -26,12 +26,12 @@ def after_waiting(f):
     return lambda *args, **kwargs: (wait(), f(*args, **kwargs))[1]
 
 def model(x):
-    for _ in range(3):
-        x = 2 * x
+    for _ in range(2000):
+        x = x + 1
     wait()
     print("from the model", flush=True)
     wait()
-    return x
+    return 8 * x
 
 ask, startup.start = calls.ask, after_waiting(startup.start)
 calls.generations()
