@@ -39,7 +39,9 @@ class LazyList:
 
     def become(self, kept: int, source: Source) -> None:
         """Another loop has changed all but so many of its items."""
-        if any(type(x) in (list, tuple) or getattr(x, "ndim", 0) for x in self._made.values()):
+        if any(
+            type(x) in (list, tuple, dict) or getattr(x, "ndim", 0) for x in self._made.values()
+        ):
             self.filled()  # an item that was taken may be changed, and must stay the same object
         del self.first[kept:]
         self.source, self._made = source, {}
@@ -52,8 +54,8 @@ class LazyList:
 
     @property
     def is_lazy(self) -> bool:
-        """A list among its items is no view of the source, and may have been changed since."""
-        return self.source is not None and list not in map(type, self._made.values())
+        """A list or a dict among its items is no view of the source, and may have changed."""
+        return self.source is not None and {list, dict}.isdisjoint(map(type, self._made.values()))
 
     def stacked(self) -> Any:
         """What NumPy would make of it; or the list, if that is not known."""
@@ -72,7 +74,7 @@ class LazyList:
                 at.step > 0
                 and len(at) > 1
                 and self.is_lazy
-                and type(self.source.item(0)) is not list
+                and type(self.source.item(0)) not in (list, dict)
             )
             return (
                 LazyList(self.first[at.start : at.stop : at.step], self.source.part(at))

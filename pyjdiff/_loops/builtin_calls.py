@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from types import CellType
+from types import BuiltinFunctionType, CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,9 @@ from pyjdiff._loops.templates import elementwise
 from pyjdiff._loops.values import (
     FLOAT,
     INT,
+    ITEMS,
     UNBOUND,
+    Function,
     Generator,
     Made,
     Number,
@@ -34,6 +36,7 @@ from pyjdiff._loops.values import (
     shape_of,
     types_of,
 )
+from pyjdiff._trace.tracer import Tracer
 
 #: By the id of a function, what takes the context and then its arguments.
 RULES: dict[int, Callable[..., Value]] = {}
@@ -41,6 +44,8 @@ RULES: dict[int, Callable[..., Value]] = {}
 PASSING = frozenset(
     map(id, (len, zip, enumerate, reversed, list, tuple, dict, sum, any, all, getattr))
 )
+#: Attributes that a number, an array or a list has if its class has them.
+_DESCRIPTIONS = frozenset(("shape", "ndim", "size", "dtype", "__len__", "__iter__"))
 
 
 def rule(*functions: Any) -> Callable[[Any], Any]:
@@ -156,6 +161,8 @@ rule(zip)(
     )
 )
 rule(enumerate)(lambda c, iterable, start=0: cursors.enumerated(c, cursor_of(c, iterable), start))
+rule(map)(lambda c, f, first, /, *rest: c.call(prelude.mapped, [f, c.call(zip, [first, *rest])]))
+rule(filter)(lambda c, f, values, /: c.call(prelude.filtered, [f, cursor_of(c, values)]))
 rule(reversed)(cursors.backwards)
 rule(abs)(lambda c, x, /: operators.unary(c, "abs", x))
 rule(bool)(truth)
@@ -198,15 +205,43 @@ def _get_attribute(c: Context, owner: Value, name: Value, /) -> Value:
     return objects.get_attribute(c, owner, name)
 
 
-@rule(isinstance)
-def _is_instance(c: Context, value: Value, classes: Value, /) -> bool:
-    if isinstance(value, Made) and type(value) is not Ref:
-        raise Unsupported("asks for the class of a function or an iterator")
-    found = types_of(value) if is_number(value) else [objects.class_of(value)]
-    answers = {operators.folded(issubclass, cls, classes) for cls in found}
+def _of_class(value: Value, question: Callable[[type], Value]) -> Value:
+    if (isinstance(value, Made) and type(value) is not Ref) or type(value) is Tracer:
+        raise Unsupported("asks for the class of a function, an iterator or a labelled array")
+    answers = set(map(question, types_of(value) if is_number(value) else [objects.class_of(value)]))
     if len(answers) > 1:
         raise Unsupported("asks for the class of a number whose type differs from step to step")
     return answers.pop()
+
+
+rule(isinstance)(
+    lambda c, value, classes, /: _of_class(
+        value, lambda cls: operators.folded(issubclass, cls, classes)
+    )
+)
+
+
+@rule(type)
+def _type(c: Context, value: Value, /) -> Value:
+    # On a GPU an array has another class.
+    return NotImplemented if is_array(value) else _of_class(value, lambda cls: cls)
+
+
+@rule(hasattr)
+def _has_attribute(c: Context, value: Value, name: Value, /) -> Value:
+    if type(name) is str and objects.is_instance(value):
+        return objects.has_attribute(c, value, name)
+    is_plain = value is None or is_number(value) or is_array(value) or lists.is_list(value)
+    if not (type(name) is str and name in _DESCRIPTIONS and (is_plain or type(value) is tuple)):
+        return NotImplemented
+    return _of_class(value, lambda cls: hasattr(cls, name))
+
+
+@rule(callable)
+def _is_callable(c: Context, value: Value, /) -> Value:
+    if type(value) in (Function, FunctionType, BuiltinFunctionType, np.ufunc):
+        return True
+    return False if value is None or is_number(value) or is_array(value) else NotImplemented
 
 
 def _real_number(c: Context, x: Value) -> Value:
@@ -255,6 +290,14 @@ def _append(c: Context, target: Value, value: Value) -> None:
     for_each_option(c, functools.partial(lists.append, c, target), value)
 
 
+def _insert(c: Context, target: Value, position: Value, value: Value, /) -> None:
+    found, position = lists.contents(c, target), integer(c.e, position)
+    if type(found) is tuple and type(position) is int:
+        c.put(target, ITEMS, (*found[:position], c.kept(value), *found[position:]))
+    else:
+        c.call(prelude.insert, [target, python_integer(position), value])
+
+
 def _get(c: Context, table: Value, key: Value, default: Value = None) -> Value:
     found, default = c.fetch(table, objects.key_of(key)), c.kept(default)
     return (
@@ -280,6 +323,10 @@ METHODS: dict[tuple[type, str], Callable[..., Value]] = {
     (list, "append"): _append,
     (list, "extend"): _extend,
     (list, "pop"): lambda c, target, key=-1, /: lists.pop(c, target, integer(c.e, key)),
+    (list, "insert"): _insert,
+    (list, "index"): lambda c, target, x, /: (
+        c.call(prelude.index, [target, x]) if is_number(x) else NotImplemented
+    ),
     (list, "copy"): _list,
     (dict, "get"): _get,
     (dict, "copy"): _dict,

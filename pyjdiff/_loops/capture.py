@@ -15,7 +15,7 @@ from pyjdiff._capture.places import MISSING
 from pyjdiff._capture.whole_lists import drain_of
 from pyjdiff._ir.nests.code import Code
 from pyjdiff._ir.nests.dependence import dependence_of
-from pyjdiff._loops import cursors, draws, lists, running
+from pyjdiff._loops import draws, iterators, lists, running
 from pyjdiff._loops.aliases import check_apart
 from pyjdiff._loops.changes import Changes
 from pyjdiff._loops.context import Context
@@ -146,7 +146,7 @@ class Capture:
                 and name not in head.code.co_cellvars
                 for name in start.naming_iterator
             )
-            c.state.stack[-1] = cursors.real_cursor(c, start.entries, -1, holders=1 + unread)
+            c.state.stack[-1] = iterators.real_cursor(c, start.entries, -1, holders=1 + unread)
         self._first = dict(variables)
         self._finish(code.flow.live, c.loop(frame, loop, "steps", self.limit))
 
@@ -243,7 +243,7 @@ class Capture:
         if self._drain is not None and self._rest is not None:
             self._drain.append(self._rest(outputs))
         if self.limit is not None and self.loop.is_for:
-            start.entries[-1] = cursors.advanced(start.entries[-1], self.limit)
+            start.entries[-1] = iterators.advanced(start.entries[-1], self.limit)
         exit_ = self._exit(outputs) if self.limit is None else None
         return (*[values.get(name, MISSING) for name in start.head.variables], exit_)
 

@@ -63,6 +63,8 @@ class Changes:
         for ref, key in (place for place in places if place[1] is not ITEMS):
             value = c.fetch(ref, key)
             if value is not c.world.initial.get((ref, key), self) or self.is_replaced(value):
+                if any(ref.real is x for x in c.world.copied):
+                    raise Unsupported("changes a dict that it also has in a list")
                 self._effects.append(
                     functools.partial(self._store, ref, key, exporter.export(value))
                 )
@@ -112,9 +114,9 @@ class Changes:
         if self._world.has_copied_list:
             raise Unsupported("changes a list while it loops over one that it has from outside")
         if any(ref.real is x for x in self._world.copied) or (
-            _is_overwritten(found) and first.layout.cls is list
+            _is_overwritten(found) and first.layout.cls in (list, dict)
         ):
-            raise Unsupported("changes a list of lists")
+            raise Unsupported("changes a list of lists or of dicts")
         if isinstance(found, Columns):
             kept = 0 if _is_overwritten(found) else len(ref.real)
         else:

@@ -280,7 +280,8 @@ class Interpreter(Context):
             frame.code.sources[header] or e.source,
         )
         junction.absorb(entry)
-        self.has_while |= cursor is None
+        is_endless = cursor is None or cursor.length == ENDLESS
+        self.has_while |= is_endless
         if all(
             memory.dtype.itemsize != 4 for memory in e.externals
         ):  # or `0.0` may turn out narrow
@@ -307,7 +308,7 @@ class Interpreter(Context):
             with e.inside(x.block):
                 junction.assign(x.state) if x.target is header else e.store(stop, True)  # type: ignore[arg-type]
         e.close_loop(op, counter, count, stop)
-        if cursor is None and limit is None:
+        if is_endless and limit is None:
             if not leaving:
                 raise Unsupported("can end only by an error, or by what cannot be compiled")
             return leaving

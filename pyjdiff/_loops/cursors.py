@@ -1,7 +1,6 @@
 """Iterators over ranges, arrays and containers, and `zip`, `enumerate` and `reversed`."""
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +21,6 @@ from pyjdiff._loops.values import (
     View,
     is_array,
 )
-from pyjdiff._trace.rows import Rows
 
 #: A loop inside a captured one is written out if it has no more steps than this.
 _FEW_NUMBERS, _FEW_ITEMS = 3, 8
@@ -39,8 +37,10 @@ def make_range(c: Context, *args: Value) -> Range | range:
         raise Raises()
     given = [integer(c.e, x) for x in args]
     start, stop, step = (0, given[0], 1) if len(given) == 1 else (*given, 1)[:3]
-    if type(step) is Number or step == 0:
-        raise Unsupported("has a range whose step changes")
+    c.e.check(c.e.apply("not_equal", step, 0))
+    if type(step) is Number:
+        count = c.e.minus(0, c.e.apply("floor_divide", c.e.minus(start, stop), step))
+        return Range(c.e.block, start, step, c.e.apply("maximum", count, 0))
     return (
         Range(c.e.block, start, step, count_between(c.e, start, stop, step))
         if Number in map(type, given)
@@ -169,7 +169,7 @@ def enumerated(c: Context, cursor: Cursor, start: Value = 0) -> Cursor:
     )
 
 
-def _part(c: Context, cursor: Cursor, start: Scalar, step: int, count: Scalar) -> Cursor:
+def part_of(c: Context, cursor: Cursor, start: Scalar, step: int, count: Scalar) -> Cursor:
     return Cursor(
         c.e.block,
         count,
@@ -183,54 +183,4 @@ def backwards(c: Context, value: Value) -> Cursor:
     if type(value) is Cursor:
         raise Raises()
     cursor = cursor_of(c, value)
-    return _part(c, cursor, c.e.minus(cursor.length, 1), -1, cursor.length)
-
-
-#: The classes of Python's own iterators that say where they are.
-_FORWARDS = frozenset(type(iter(x)) for x in list[Any]((range(0), [], (), Rows(()))))
-_BACKWARDS = frozenset((reversed, type(reversed([]))))
-
-
-def _description(holder: Sequence[Any], position: int, holders: int) -> tuple[Any, ...]:
-    """What an iterator reduces to. Only the loop may hold it, since that will not move it on."""
-    kind = type(holder[position])
-    if kind not in (*_FORWARDS, *_BACKWARDS, zip, enumerate):
-        raise Unsupported(f"takes its items from a {kind.__name__}")
-    if sys.getrefcount(holder[position]) > holders + 1:
-        raise Unsupported("takes its items from an iterator that other code holds too")
-    return (*holder[position].__reduce__(), None)[1:3]
-
-
-def real_cursor(
-    c: Context, holder: Sequence[Any], position: int, path: Any = "iterator", holders: int = 1
-) -> Cursor:
-    """For the iterator of the loop that is captured, at a `position` of `holder`."""
-    args, state = _description(holder, position, holders)
-    kind = type(holder[position])
-    if kind is zip:
-        return zipped(
-            c, [real_cursor(c, args, i, (path, i), 2) for i in range(len(args))], bool(state)
-        )
-    if kind is enumerate:
-        return enumerated(c, real_cursor(c, args, 0, path, 2), args[1])
-    source = args[0].array if type(args[0]) is Rows else args[0]
-    if c.world.tape.journal is not None and c.world.tape.journal.is_copy(source):
-        c.world.has_copied_list = True
-    cursor = cursor_of(c, c.world.value_of(source, path))
-    if kind in _BACKWARDS:
-        return _part(c, cursor, state or 0, -1, 0 if state is None else state + 1)
-    return _part(c, cursor, state or 0, 1, max(cursor.length - (state or 0), 0))
-
-
-def advanced(iterator: Any, steps: int) -> Any:
-    """One like that which `real_cursor` has accepted, after that many steps."""
-    make, args, *state = iterator.__reduce__()
-    if type(iterator) is zip:
-        return zip(*[advanced(x, steps) for x in args], strict=any(state))
-    if type(iterator) is enumerate:
-        return enumerate(advanced(args[0], steps), args[1] + steps)
-    position = (state[0] or 0) if state else 0
-    if type(args[0]) is range:
-        return iter(args[0][position + steps :])
-    iterator.__setstate__(position - steps if make is reversed else position + steps)
-    return iterator
+    return part_of(c, cursor, c.e.minus(cursor.length, 1), -1, cursor.length)

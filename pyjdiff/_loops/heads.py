@@ -5,7 +5,6 @@ is captured from there on; and Python can take a step that the compiled code can
 """
 
 import math
-import operator
 import os
 import sys
 from types import CodeType
@@ -19,6 +18,7 @@ from pyjdiff._ir.nans import DEBUGGING
 from pyjdiff._ir.nests.code import FULL, flattened
 from pyjdiff._loops.capture import Capture, Failure, Start
 from pyjdiff._loops.costs import costs_of
+from pyjdiff._loops.iterators import length_of
 from pyjdiff._loops.running import Stopped
 from pyjdiff._loops.world import Habits, Knowledge
 from pyjdiff._numpy.errstate import raised_errors
@@ -41,19 +41,6 @@ _MOST_FAILURES = 10
 _FIRST_GUESS, _GROWTH, _LAST_GUESS = 1 << 12, 16, 1 << 28
 #: The statements that captured loops have stood for, so that a loop around them counts as long.
 _saved = [0.0]
-
-
-def _length_of(iterator: Any) -> int | None:
-    if type(iterator) is zip or type(iterator) is enumerate:
-        lengths = [_length_of(x) for x in iterator.__reduce__()[1] if type(x) is not int]
-        return None if None in lengths else min(filter(None, lengths), default=0)
-    # The user's own `__length_hint__` is not to be called.
-    return (
-        length
-        if type(iterator).__module__ == "builtins"
-        and (length := operator.length_hint(iterator, -1)) >= 0
-        else None
-    )
 
 
 def _obstacle() -> str | None:
@@ -115,7 +102,7 @@ class CapturingHead(Head):
             self._next_try = math.inf
             return
         self._steps, self._next_try, self._first_statement = 0, 0, len(tape.statements) + _saved[0]
-        self._length = _length_of(iterator) if self._is_for else None
+        self._length = length_of(iterator) if self._is_for else None
         self._note(Outcome.ENTERED, later=1)
 
     def __bool__(self) -> bool:

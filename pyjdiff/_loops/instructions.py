@@ -17,6 +17,7 @@ from pyjdiff._loops.values import (
     NULL,
     UNBOUND,
     Function,
+    Lazy,
     Method,
     Raises,
     Ref,
@@ -205,7 +206,9 @@ def _store_in_cell(c: Context, frame: Frame, name: str) -> None:
 
 @_handles("POP_TOP")
 def _drop(c: Context, _: Frame, __: Any) -> None:
-    c.kept(c.state.stack.pop())  # computing it may raise
+    value = c.state.stack.pop()
+    if not (type(value) is Lazy and value.is_view):  # as the result of a call with `out=` is
+        c.kept(value)  # computing it may raise
 
 
 @_handles("PUSH_NULL")
@@ -397,6 +400,19 @@ def _add_entries(c: Context, _: Frame, depth: int) -> None:
 def _unpack(c: Context, _: Frame, count: int) -> None:
     items = _of_container(c, lambda x: tuple(unpacked(c, x, count)), c.state.stack.pop())
     c.state.stack += reversed(items)
+
+
+@_handles("UNPACK_EX")
+def _unpack_with_rest(c: Context, _: Frame, counts: int) -> None:
+    after, before = divmod(counts, 256)
+
+    def split(value: Value) -> Value:
+        items = unpacked(c, value)
+        if (end := len(items) - after) < before:
+            raise Raises()
+        return *items[:before], lists.new_list(c, items[before:end]), *items[end:]
+
+    c.state.stack += reversed(_of_container(c, split, c.state.stack.pop()))
 
 
 @_handles("GET_ITER")

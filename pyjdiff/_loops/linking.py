@@ -22,6 +22,11 @@ def _size_of(memory: Memory) -> int:
     return memory.size * (memory.room.rows if memory.room else 1)
 
 
+def _slot_size(memory: Memory) -> int:
+    """An array is known by where it starts, so an empty one needs a place of its own too."""
+    return max(_size_of(memory), 1)
+
+
 def _check_lists(e: Emitter, memories: Sequence[Memory]) -> None:
     """A list holds copies of the arrays that are put into it, so those must never change after."""
     for listed in e.listed:
@@ -70,7 +75,7 @@ class Linker:
         for memory in (x.array for x in instructions if x.op == "origin"):
             pool, slots = self._pool(memory), 1 + len(self._avoided(memory))
             self._bases[memory] = self._sizes.get(pool, 0)
-            self._sizes[pool] = self._bases[memory] + slots * _size_of(memory)
+            self._sizes[pool] = self._bases[memory] + slots * _slot_size(memory)
             self._members[pool] = self._members.get(pool, 0) + slots
         self._numbers: dict[Any, int] = {m: len(e.operands) + i for i, m in enumerate(e.outputs)}
         self._locals: list[ArrayType] = []
@@ -127,7 +132,7 @@ class Linker:
         avoided, base, size = (
             [other.origin.id for other in self._avoided(memory)],
             self._bases[memory],
-            _size_of(memory),
+            _slot_size(memory),
         )
         chosen = self._raw(
             "literal", INT, param=base + len(avoided) * size, result=NONE if avoided else result

@@ -17,6 +17,7 @@ from pyjdiff._loops.context import Context
 from pyjdiff._loops.indexing import checked_index, integer, is_integer, selected
 from pyjdiff._loops.values import (
     ITEMS,
+    LOST,
     NUMBER_DTYPES,
     Columns,
     Field,
@@ -68,14 +69,23 @@ def _joined_field(a: Field | None, b: Field | None) -> Field | None:
 def _joined(a: Layout | None, b: Layout | None) -> Layout | None:
     if a is None or b is None or a.cls is not b.cls or len(a.fields) != len(b.fields):
         return None
+    if a.keys != b.keys:
+        return None
     fields: Any = tuple(map(_joined_field, a.fields, b.fields))
-    return None if None in fields else Layout(a.cls, fields)
+    return None if None in fields else Layout(a.cls, fields, a.keys)
 
 
 def _field_of(value: Value) -> Field | None:
     if is_array(value):
         return Field(_ARRAY, value.dtype, value.shape) if is_static(value.shape) else None
     return Field(types_of(value), dtype_of(value), ()) if is_number(value) else None
+
+
+def _keys_of(c: Context, item: Value) -> tuple[str, ...]:
+    """Of a dict that the loop has made, and that no list holds yet."""
+    is_new = type(item) is Record or (type(item) is Ref and item.real is None)
+    keys = tuple(c.keys_of(item)) if is_new and item.cls is dict else ()
+    return keys if all(type(key) is str for key in keys) else ()
 
 
 def _parts_of(c: Context, item: Value) -> tuple[type | None, Sequence[Value]]:
@@ -85,6 +95,8 @@ def _parts_of(c: Context, item: Value) -> tuple[type | None, Sequence[Value]]:
         and type(found := contents(c, item)) is tuple
     ):
         return list, found
+    if keys := _keys_of(c, item):
+        return dict, [c.fetch(item, key) for key in keys]
     return (type(item), item) if isinstance(item, tuple) else (None, [item])
 
 
@@ -92,7 +104,7 @@ def layout_of(c: Context, items: Sequence[Value]) -> Layout | None:
     def of_item(item: Value) -> Layout | None:
         cls, parts = _parts_of(c, item)
         fields: Any = tuple(map(_field_of, parts))
-        return Layout(cls, fields) if fields and None not in fields else None
+        return Layout(cls, fields, _keys_of(c, item)) if fields and None not in fields else None
 
     return functools.reduce(_joined, map(of_item, items))
 
@@ -118,7 +130,19 @@ def _real_field(items: Sequence[Any]) -> Field | None:
     return found if found and found.dtype.type in NUMBER_DTYPES else None
 
 
+def _rows_of(items: Sequence[Any]) -> Sequence[Any]:
+    return [x.values() for x in items] if type(items[0]) is dict else items
+
+
 def _real_layout(items: Sequence[Any]) -> Layout | None:
+    if type(items[0]) is dict:
+        keys = tuple(items[0])
+        if any(type(key) is not str for key in keys) or any(
+            type(item) is not dict or tuple(item) != keys for item in items
+        ):
+            return None
+        found = _real_layout([tuple(item.values()) for item in items])
+        return found and Layout(dict, found.fields, keys)
     cls = type(items[0]) if isinstance(items[0], tuple) or type(items[0]) is list else None
     if cls and any(type(item) is not cls or len(item) != len(items[0]) for item in items):
         return None
@@ -162,6 +186,8 @@ def _write_row(c: Context, ref: Ref, columns: Columns, position: Scalar, item: V
     values = _parts_of(c, item)[1]
     if layout.cls is list and type(item) is Ref:
         c.state.heap[item, ITEMS] = _Listed(values)
+    if layout.cls is dict:  # the list has a copy, so it may not be changed or outlast the loop
+        c.put(item, LOST, LOST)
     for part, value in zip(columns.parts, values):
         if type(value) is View:
             value.memory.listed_at = value.memory.listed_at or e.tick()
@@ -209,7 +235,9 @@ def repeated(c: Context, item: Value, count: Scalar) -> Ref:
 
 def _real_columns(c: Context, layout: Layout, items: Sequence[Any]) -> list[Any]:
     columns = []
-    for field, column in zip(layout.fields, [items] if layout.cls is None else zip(*items)):
+    for field, column in zip(
+        layout.fields, [items] if layout.cls is None else zip(*_rows_of(items))
+    ):
         c.world.copied += column if field.types == _ARRAY else ()
         is_plain = set(map(type, column)) <= NUMBER_DTYPES.keys()
         columns.append(
@@ -230,15 +258,13 @@ def _read_real(c: Context, ref: Ref) -> Contents:
         items = world.items_of(lift(real))
         wanted, found, given = world.knowledge.layouts.get(ref.key), None, []
         if items and (wanted or len(items) > SHORT):
-            # Short of that, lists in a list had better stay objects that can be changed.
-            if type(items[0]) is list and (wanted or len(items) > MOST_CASES):
+            # Short of that, lists and dicts had better stay objects that can be changed.
+            are_mutable = type(items[0]) in (list, dict)
+            if are_mutable and (wanted or len(items) > MOST_CASES):
                 world.copied += items
-                items = [world.items_of(x) if type(x) is list else x for x in items]
-            found = (
-                _real_layout(items)
-                if type(items[0]) is not list or wanted or len(items) > MOST_CASES
-                else None
-            )
+                items = [world.items_of(x) if type(x) in (list, dict) else x for x in items]
+            if not are_mutable or wanted or len(items) > MOST_CASES:
+                found = _real_layout(items)
         if (wanted := wanted or found) is None and len(items) <= MOST_CASES:
             return tuple(world.value_of(x, world.path_to(ref, i)) for i, x in enumerate(items))
         given = _real_columns(c, found, items) if found else []
@@ -286,6 +312,8 @@ def _row(c: Context, columns: Columns, position: Scalar) -> Value:
             values.append(arrays.element(c.e, row, ()).of_types(field.types))
     if (cls := columns.layout.cls) is list:
         return Record(list, (ITEMS,), (tuple(values),))
+    if cls is dict:
+        return Record(dict, columns.layout.keys, tuple(values), is_shared=True)
     return values[0] if cls is None else tuple.__new__(cls, values)
 
 
@@ -307,6 +335,7 @@ def item(c: Context, value: Value, key: Value) -> Value:
                 list if is_list(value) and value.cls is list else tuple,
                 (ITEMS,),
                 (Columns(found.layout, tuple(parts)),),
+                is_shared=found.layout.cls is dict,
             )
         part = found[_fixed_slice(key)]
         return new_list(c, part) if is_list(value) and value.cls is list else part
@@ -410,6 +439,8 @@ def as_data(c: Context, value: Value) -> Value:
             as_data(c, x) for x in found
         )
     e, parts = c.e, found.parts
+    if found.layout.cls is dict:
+        raise Unsupported("passes a dict to a library")
     if len({part.shape[1:] for part in parts}) > 1:
         raise Raises()
     e.check(e.apply("less", 0, found.length), e.gap("makes an array of an empty list"))

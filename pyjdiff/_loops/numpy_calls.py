@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._ir.program import DTYPES
-from pyjdiff._loops import arrays, lists, operators, products
+from pyjdiff._loops import arrays, lists, masks, operators, products
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.indexing import integer, is_integer, selected
 from pyjdiff._loops.objects import is_constant
@@ -122,9 +122,11 @@ def _fill(c: Context, a: Value, value: Value) -> Value:
 
 def _axes(a: Value, axis: Value) -> list[int] | None:
     rank = len(shape_of(a))
-    if not is_array(a) or not (axis is None or (type(axis) is int and -rank <= axis < rank)):
-        return None
-    return list(range(rank)) if axis is None else [axis % rank]
+    if not is_array(a) or axis is None:
+        return list(range(rank)) if is_array(a) else None
+    given = axis if type(axis) is tuple else (axis,)
+    axes = {i % rank for i in given if type(i) is int and -rank <= i < rank}
+    return sorted(axes) if 0 < len(axes) == len(given) else None
 
 
 def _reduction(op: str, dtypes: Callable[[DType], DType]) -> Callable[..., Value]:
@@ -148,6 +150,120 @@ def _mean(c: Context, a: Value, axis: Value = None) -> Value:
     dtype = a.dtype if a.dtype.kind in "fc" else FLOAT
     count = c.e.cast(arrays.size_of(c.e, tuple(a.shape[i] for i in axes)), dtype)
     return operators.numeric(c, np.divide, [_sum(c, arrays.converted(c.e, a, dtype), axis), count])
+
+
+def _is_changing(a: Value) -> bool:
+    return not is_static(shape_of(a))
+
+
+@_rule(np.var, "var")
+def _variance(c: Context, a: Value, axis: Value = None, *, ddof: Value = 0) -> Value:
+    axes = _axes(a, axis)
+    if axes is None or not _is_changing(a) or a.dtype.kind == "c" or type(ddof) is not int:
+        return NotImplemented
+    e, whole = c.e, arrays.materialised(c.e, a)
+    if is_array(mean := _mean(c, whole, axis)):
+        key = tuple(None if i in axes else slice(None) for i in range(len(a.shape)))
+        mean = selected(e, arrays.materialised(e, mean), key)
+    squares = operators.numeric(c, np.square, [operators.numeric(c, np.subtract, [whole, mean])])
+    count = e.apply("maximum", e.minus(arrays.size_of(e, tuple(a.shape[i] for i in axes)), ddof), 0)
+    return operators.numeric(c, np.divide, [_sum(c, squares, axis), e.cast(count, squares.dtype)])
+
+
+@_rule(np.std, "std")
+def _deviation(c: Context, a: Value, axis: Value = None, *, ddof: Value = 0) -> Value:
+    variance = _variance(c, a, axis, ddof=ddof)
+    return variance if variance is NotImplemented else operators.numeric(c, np.sqrt, [variance])
+
+
+def _running(op: str, keeps_all: bool) -> Callable[..., Value]:
+    def accumulate(c: Context, a: Value) -> Value:
+        if not _is_changing(a) or len(a.shape) != 1 or a.dtype.kind == "c":
+            return NotImplemented
+        e, dtype = c.e, np.zeros(0, a.dtype).sum().dtype
+        total = e.variable(int(op == "multiply"), dtype)
+        results = arrays.allocate(e, dtype, a.shape) if keeps_all else None
+
+        def step(i: Value) -> None:
+            x = e.apply(op, e.load(total), e.typed(arrays.element(e, a, [i]), dtype))
+            e.store(total, x)
+            if results is not None:
+                e.store(results.memory, x, i)
+
+        e.repeat("for", a.shape[0], step)
+        return e.load(total) if results is None else results
+
+    return accumulate
+
+
+_rule(np.prod, "prod")(_running("multiply", False))
+_rule(np.cumprod, "cumprod")(_running("multiply", True))
+_rule(np.cumsum, "cumsum")(_running("add", True))
+
+
+def _reshaped(c: Context, a: Value, shape: tuple[Value, ...], needs_dense: bool) -> Value:
+    """NumPy may have a view where this is a copy, or the reverse. Such a result is not kept."""
+    e, whole = c.e, arrays.materialised(c.e, a)
+    result = arrays.reshaped(e, whole, shape)
+    is_sure = arrays.is_dense(e, whole) or (result.memory is whole.memory and not needs_dense)
+    if (type(a) is Lazy and not a.is_view) or (type(a) is View and is_sure):
+        return result
+    (copy := arrays.converted(e, result)).is_view = True
+    return copy
+
+
+@_rule(np.reshape)
+def _reshape(c: Context, a: Value, shape: Value, /) -> Value:
+    given = shape if type(shape) in (tuple, list) else (shape,)
+    if not (is_array(a) and all(map(is_integer, given)) and (given or not _is_changing(a))):
+        return NotImplemented
+    e, sizes = c.e, [integer(c.e, n) for n in given]
+    known = [n for n in sizes if type(n) is Number or n != -1]
+    if is_static((*a.shape, *sizes)) or len(known) < len(sizes) - 1:
+        return NotImplemented
+    for size in known:
+        e.check(e.apply("less", 0, size), e.gap("reshapes to a size that is not positive"))
+    total, rest = arrays.size_of(e, a.shape), arrays.size_of(e, tuple(known))
+    if len(known) < len(sizes):
+        free = total if arrays.is_one(rest) else e.apply("floor_divide", total, rest)
+        sizes = [n if type(n) is Number or n != -1 else free for n in sizes]
+    e.check(e.apply("equal", arrays.size_of(e, tuple(sizes)), total))
+    return _reshaped(c, a, tuple(sizes), False)
+
+
+_rule("reshape")(lambda c, a, *shape: _reshape(c, a, shape[0] if len(shape) == 1 else shape))
+
+
+@_rule(np.ravel, "ravel")
+def _ravel(c: Context, a: Value) -> Value:
+    if not _is_changing(a):
+        return NotImplemented
+    return _reshaped(c, a, (arrays.size_of(c.e, a.shape),), True)
+
+
+_rule("flatten")(
+    lambda c, a: _ravel(c, arrays.converted(c.e, a)) if _is_changing(a) else NotImplemented
+)
+
+
+@_rule(np.append)
+def _append(c: Context, arr: Value, values: Value) -> Value:
+    if is_number(values) and len(shape_of(arr)) == 1:
+        number = values
+        values = Lazy((1,), dtype_of(number), lambda _: number)
+    is_flat = len(shape_of(arr)) == len(shape_of(values)) == 1
+    return _concatenate(c, (arr, values)) if is_flat else NotImplemented
+
+
+@_rule(np.nonzero, "nonzero")
+def _nonzero(c: Context, a: Value) -> Value:
+    if not shape_of(a):
+        return NotImplemented
+    mask = a if a.dtype == BOOL else operators.numeric(c, np.not_equal, [a, 0])
+    return tuple(masks.nonzero(c.e, mask))
+
+
+_rule(np.flatnonzero)(lambda c, a: _nonzero(c, a)[0] if len(shape_of(a)) == 1 else NotImplemented)
 
 
 def _quantified(is_all: bool) -> Callable[..., Value]:
@@ -217,7 +333,7 @@ def _outer(c: Context, a: Value, b: Value) -> Value:
 
 @_rule(np.linalg.norm)
 def _norm(c: Context, x: Value, *, axis: Value = None) -> Value:
-    if _axes(x, axis) is None or x.dtype.kind != "f":
+    if type(axis) is tuple or _axes(x, axis) is None or x.dtype.kind != "f":
         return NotImplemented
     return operators.numeric(c, np.sqrt, [_sum(c, operators.numeric(c, np.square, [x]), axis)])
 
@@ -234,7 +350,8 @@ def _of_elements(f: Any) -> Callable[..., Value]:
     return apply
 
 
-_rule(np.where)(_of_elements(np.where))
+_choose = _of_elements(np.where)
+_rule(np.where)(lambda c, *args: (_nonzero if len(args) == 1 else _choose)(c, *args))
 _rule(np.clip, "clip")(_of_elements(np.clip))
 
 

@@ -18,6 +18,7 @@ from pyjdiff._loops import arrays
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.templates import Member, call_template
 from pyjdiff._loops.values import (
+    LOST,
     UNBOUND,
     Function,
     Lazy,
@@ -87,7 +88,13 @@ def key_of(value: Value) -> Any:
     return value
 
 
+def _check_not_listed(c: Context, table: Value) -> None:
+    if LOST in table.keys if type(table) is Record else (table, LOST) in c.state.heap:
+        raise Unsupported("uses a dict after it has put that into a list")
+
+
 def entries(c: Context, table: Value) -> dict[Any, Value]:
+    _check_not_listed(c, table)
     is_new = type(table) is Record or table.real is None
     keys = c.keys_of(table) if is_new else list(c.world.items_of(table.real))
     found = {key_of(key): c.fetch(table, key) for key in keys}
@@ -107,6 +114,7 @@ def new_dict(c: Context, items: Any) -> Ref:
 
 
 def set_entry(c: Context, table: Value, key: Value, value: Value) -> None:
+    _check_not_listed(c, table)
     is_new = c.fetch(table, key_of(key)) is UNBOUND
     if (
         is_new and type(table) is Ref and table.block is not c.e.block
@@ -177,6 +185,23 @@ def _of_instance(c: Context, owner: Value, name: str) -> Value:
         if found is not UNBOUND or key is member:
             return c.bound(found)
     return _of_class(c, owner, cls, name, member)
+
+
+def has_attribute(c: Context, owner: Value, name: str) -> Value:
+    """Of an instance; or `NotImplemented`, if it would take the user's code to tell."""
+    member, lookup, fallback = (
+        c.world.member(owner.cls, x) for x in (name, "__getattribute__", "__getattr__")
+    )
+    if lookup not in _GENERIC["__getattribute__"] or fallback is not MISSING:
+        return NotImplemented
+    if member is not MISSING and type(member) is not MemberDescriptorType:
+        is_plain = type(member) is FunctionType or not hasattr(type(member), "__get__")
+        return True if is_plain else NotImplemented
+    holder, key = _place(c, owner, name, member)
+    found = UNBOUND if holder is None else c.fetch(holder, key)
+    return (
+        c.split(found, lambda x: x is not UNBOUND) if type(found) is Union else found is not UNBOUND
+    )
 
 
 def _of_array(c: Context, x: Value, name: str) -> Value:

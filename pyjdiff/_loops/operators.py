@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._capture.places import is_named
-from pyjdiff._loops import arrays, indexing, lists, objects, products
+from pyjdiff._loops import arrays, indexing, lists, masks, objects, products
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.cursors import cursor_of, python_integer
 from pyjdiff._loops.emitter import ENDLESS
@@ -19,6 +19,7 @@ from pyjdiff._loops.values import (
     INT,
     UNBOUND,
     DType,
+    Generator,
     Lazy,
     Number,
     Raises,
@@ -145,12 +146,22 @@ def _cannot_overflow(x: Value) -> bool:
     return is_number(x) and types_of(x) == _INT and max(map(abs, bounds_of(x))) < 2**31
 
 
+def _shifted(c: Context, name: str, a: Value, b: Value) -> Value:
+    if not (dtype_of(a) == INT and is_number(b) and dtype_of(b) == INT):
+        raise Unsupported("shifts the bits of something other than 64-bit integers")
+    for holds in c.e.apply("less_equal", 0, b), c.e.apply("less", b, 62):
+        c.e.check(holds, c.e.gap("shifts by a count that is negative or very large"))
+    return binary(c, "mul" if name == "lshift" else "floordiv", a, binary(c, "pow", 2, b))
+
+
 def binary(c: Context, name: str, a: Value, b: Value) -> Value:
     """`name` is that of a function in `operator`, without underscores."""
     f, e = getattr(operator, f"__{name}__"), c.e
     if (is_number(a) or is_array(a)) and (is_number(b) or is_array(b)):
         if name in _ON_INTEGERS and _cannot_overflow(a) and _cannot_overflow(b):
             return python_integer(e.apply(_ON_INTEGERS[name], a, b))
+        if name in ("lshift", "rshift") and not (is_constant(a) and is_constant(b)):
+            return _shifted(c, name, a, b)
         return products.matmul(c, a, b) if name == "matmul" else numeric(c, f, [a, b])
     if is_constant(a) and is_constant(b):
         return folded(f, a, b)
@@ -166,6 +177,8 @@ def binary(c: Context, name: str, a: Value, b: Value) -> Value:
             raise Unsupported("has an operator that may give NotImplemented")
         return result
     kinds = {class_of(a), class_of(b)}
+    if kinds == {type} and name in ("eq", "ne"):
+        return f(a, b)
     if np.ndarray in kinds and kinds & {list, tuple} and name != "matmul":
         return numeric(c, f, [a, b])
     if name in ("eq", "ne") and any(
@@ -251,6 +264,17 @@ def is_unbound(c: Context, value: Value) -> Scalar:
     return c.e.apply("equal", value.tag, tags[0]) if tags else value is UNBOUND
 
 
+def _entry_by_number(c: Context, table: Value, key: Number) -> Value:
+    found, e = objects.entries(c, table), c.e
+    if not 0 < len(found) <= lists.MOST_CASES or any(
+        type(x) is not int or abs(x) >= ENDLESS for x in found
+    ):
+        raise Unsupported("looks up a dict by a key that changes")
+    tests = [e.apply("equal", key, x) for x in found]
+    e.check(functools.reduce(functools.partial(e.apply, "bitwise_or"), tests))
+    return c.cases(key, {k: lambda x=x: x for k, x in found.items()})  # type: ignore[misc]
+
+
 def get_item(c: Context, container: Value, key: Value) -> Value:
     e = c.e
     if is_array(container):
@@ -259,6 +283,8 @@ def get_item(c: Context, container: Value, key: Value) -> Value:
             if not (type(container) is Lazy and container.is_view)
             else arrays.materialised(e, container)
         )
+        if masks.selects(x, key):
+            return masks.taken(c, x, key)
         if not indexing.is_basic(key):
             return call_template(
                 e, operator.getitem, [x, lists.as_data(c, key)], {}, c.before_write
@@ -280,6 +306,8 @@ def get_item(c: Context, container: Value, key: Value) -> Value:
     if (method := special(c, container, "__getitem__")) is not None:
         return c.call(method, [key])
     if objects.is_dict(container):
+        if type(key) is Number and indexing.is_integer(key):
+            return _entry_by_number(c, container, indexing.integer(e, key))
         return c.bound(c.fetch(container, objects.key_of(key)))
     if isinstance(container, tuple) or lists.is_list(container):
         return lists.item(c, container, key)
@@ -322,7 +350,10 @@ def set_item(c: Context, container: Value, key: Value, value: Value) -> None:
     if is_array(container):
         c.before_write()
         x = c.kept(container)
-        if not indexing.is_basic(key):
+        is_fixed = is_number(value) and is_static(x.shape)
+        if masks.selects(x, key) and not (is_fixed and is_static(key.shape)):
+            masks.put(c, x, key, storable(c, value, x.dtype))
+        elif not indexing.is_basic(key):
             if not (x.is_writeable and is_static(x.shape)):
                 raise Unsupported("writes into an array that is read-only, or whose size changes")
             call_template(
@@ -351,7 +382,7 @@ def unpacked(c: Context, value: Value, count: int | None = None) -> list[Value]:
     if type(value) is tuple:
         items = list(value)
     else:
-        cursor = cursor_of(c, value)
+        cursor = cursor_of(c, c.call(list, [value]) if type(value) is Generator else value)
         if count is None and (type(cursor.length) is not int or cursor.length > lists.MOST_CASES):
             raise Unsupported("unpacks something long, or whose length changes")
         c.e.check(count is None or c.e.apply("equal", cursor.length, count))

@@ -34,7 +34,8 @@ class Table(NamedTuple):
             if field.types <= PYTHON_DTYPES.keys():
                 x = as_python_number(x) if is_live(x) else x.item()
             values.append(x)
-        cls = self.layout.cls
+        if (cls := self.layout.cls) is dict:
+            return dict(zip(self.layout.keys, values))
         return values[0] if cls is None else values if cls is list else tuple.__new__(cls, values)
 
     def part(self, positions: range) -> "Table":
@@ -47,7 +48,7 @@ class Table(NamedTuple):
         """The columns now. The list's `first` items are no rows of them, and may have changed."""
         columns = list(map(lift, self.columns))
         for position, item in enumerate(first):
-            if type(item) is list:
+            if type(item) in (list, dict):
                 return None
             for i, value in enumerate([item] if self.layout.cls is None else item):
                 if np.ndim(peek(value)):
@@ -57,7 +58,7 @@ class Table(NamedTuple):
         return columns
 
     def stacked(self, first: list[Any]) -> Any:
-        columns = self.with_first(first)
+        columns = None if self.layout.cls is dict else self.with_first(first)
         if columns is None or not self.length or len({x.shape for x in columns}) > 1:
             return None
         return columns[0] if self.layout.cls is None else np.stack(columns, 1)

@@ -271,10 +271,12 @@ class Field(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The items of a list: one field each, or a tuple or a list of this class with several."""
+    """The items of a list: one field each, or several in a tuple, a list or a dict."""
 
     cls: type | None
     fields: tuple[Field, ...]
+    #: Of a dict.
+    keys: tuple[Any, ...] = ()
 
 
 @dataclass(slots=True, eq=False)
@@ -299,7 +301,7 @@ class Slice(Made):
 @dataclass(eq=False)
 class Range(Made):
     start: Scalar
-    step: int
+    step: Scalar
     length: Scalar
 
 

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import itertools
 import math
 
 import numpy as np
@@ -89,6 +90,94 @@ def bound_from_a_value(x):
     for v in x:
         for k in range(int(5 * v)):
             total += v**k
+    return total
+
+
+@case
+def products_of_pools(x):
+    total = 0.0
+    for i, w, v in itertools.product(range(1, 6, 2), [0.5, -1.0], x):
+        total = 0.9 * total + x[i] * w * v
+    for i, j in np.ndindex(TABLE.shape):
+        total = 0.9 * total + TABLE[i, j] * x[i] * x[j]
+    for k, (i, j) in enumerate(itertools.product(range(3), repeat=2)):
+        total += k * x[i] * x[j + 1]
+    return total + i + j + sum(a * b * b for a, b in itertools.product(x, LIST))
+
+
+@case
+def products_inside_a_loop(x):
+    total, y = 0.0, x * 1
+    for t, d in enumerate(DATA[:8]):
+        for i, v in itertools.product(range(t % 4), y):
+            y[i] = np.sin(y[i] + d * v)
+        for di, dj in itertools.product((-1, 1), repeat=2):
+            total = 0.9 * total + TABLE[2 + di, 2 + dj] * y[di]
+        for i, j in np.ndindex(2, t % 3):
+            total = 0.9 * total + y[i] * y[j + 2]
+    return total
+
+
+@case
+def combinations_of_two(x):
+    total = 0.0
+    for i, j in itertools.combinations(range(24), 2):
+        total = 0.99 * total + DATA[i] * x[j % 6] ** 2
+    for t in range(7):
+        for a, b in itertools.combinations(x[:t], 2):
+            total = 0.9 * total + a * b * b
+        for a, b in itertools.combinations([x[0], x[1], 2.0], 2):
+            total += a / b
+    return total
+
+
+@case
+def neighbouring_pairs(x):
+    total, y = 0.0, x * 1
+    for a, b in itertools.pairwise(DATA):
+        total += (b - a) * np.sin(a * x[0])
+    for a, b in itertools.pairwise(x):
+        total += a * b * b
+    for d in LIST[:8]:
+        for i, (a, b) in enumerate(itertools.pairwise(y)):
+            y[i + 1] = np.sin(a + d * b)
+        total += y[5] * all(a < b + 1 for a, b in itertools.pairwise(y))
+    return total
+
+
+@case
+def counting(x):
+    total = 0.0
+    for k in itertools.count(3, 2):
+        for n in itertools.count():
+            if n * x[1] > 2:
+                break
+        total += x[0] * n / k
+        if total > 2 or k > 90:
+            break
+    for k, d in zip(itertools.count(-2), DATA):
+        total += k * d * x[2]
+    return total
+
+
+@case
+def range_whose_step_changes(x):
+    total = 0.0
+    for t, d in enumerate(DATA):
+        step = 1 + t % 3 if d > 0 else -1 - t % 2
+        for i in range(t % 6, 3, step):
+            total = 0.9 * total + x[i] * d
+    return total
+
+
+@case
+def mapped_filtered_and_starred(x):
+    total = 0.0
+    for d in DATA:
+        first, *middle, last = x * d
+        a, b = map(math.sin, (first, last))
+        total += a * middle[1] + b * len(middle) + sum(map(lambda u, v: u * v, x, middle))
+        total += sum(filter(lambda v: v > 0.5, x))
     return total
 
 
@@ -295,6 +384,59 @@ def overlapping_writes(x):
         y *= y[0]
         y[0], y[5] = y[5], y[0]
     return y.sum()
+
+
+@case
+def shifts_and_numbered_keys(x):
+    total, k, weights = 0.0, 0, {3: x[0], 0: x[1], 1: 2.0, 2: x[2]}
+    for t, d in enumerate(DATA):
+        k = ((k << 1) + t) % 11
+        total += x[k >> 1] * (1 << t % 5) * d + (-k >> t % 3) * weights[k % 4] ** 2
+    return total
+
+
+@case
+def masks(x):
+    total, y, table = 0.0, x * 1, TABLE * x
+    for d in DATA:
+        chosen = y > d
+        total += (
+            np.sum(y[chosen] ** 2) + len(y[~chosen]) * x[0] + table[table > d] @ table[table > d]
+        )
+        y[chosen] *= 0.9
+        y[~chosen] = np.sin(x[~chosen] + d)
+        (positions,) = np.where(x > d)
+        total += np.sum(y[positions] * positions) + table[table[:, 0] > d].sum()
+    return total
+
+
+@case
+def statistics_of_a_growing_slice(x):
+    total, y = 0.0, np.sin(DATA * x[0]) + x[1]
+    for i in range(2, 12):
+        total += np.var(y[:i]) + y[:i].std(ddof=1) + np.prod(y[:i]) + np.cumsum(y[:i]) @ DATA[:i]
+        total += np.cumprod(y[:i])[-1] + np.sum(y[:i, None] * x, axis=(0, 1))
+        pairs = y[: 2 * i].reshape(-1, 2)
+        total += pairs.var(axis=0) @ x[:2] + pairs.T.ravel() @ DATA[: 2 * i] + pairs.flatten()[i]
+        pairs[0, 1] *= 0.9
+    return total + y[1]
+
+
+@case
+def array_that_grows(x):
+    history = np.array([])
+    for d in DATA:
+        history = np.append(history, d * x[0] + x[1] * np.sin(history.sum()))
+    return history @ history
+
+
+@case
+def results_into_out(x):
+    y = x * 1
+    for d in DATA:
+        np.multiply(y, 0.9, out=y)
+        np.add(y[:3], np.sin(d * x[3:]), out=y[3:])
+    return y @ x
 
 
 # Arrays as state
@@ -507,7 +649,55 @@ def closures_and_partials(x):
     return energy
 
 
+@case
+def asking_for_classes(x):
+    total, box = 0.0, Recorder()
+    for t, d in enumerate(DATA):
+        if type(d) is np.float64 and type(t) == int and type(box) is Recorder:  # noqa: E721
+            total += d * x[0] * hasattr(x, "shape") + x[1] * hasattr(t, "__len__")
+        total += x[2] * callable(case) + x[3] * callable(d) + x[4] * hasattr(box, "note")
+        if hasattr(box, "level"):
+            total += box.level * d
+        if d > 0.5:
+            box.level = x[5] * d
+    return total
+
+
 # Lists
+
+
+@case
+def list_of_records(x):
+    history, level = [], 0.0
+    for t, d in enumerate(DATA):
+        level = np.tanh(level + d * x[0]) + (history[-1]["noise"] * x[1] if history else 0.0)
+        history.append({"time": t, "level": level, "noise": d, "state": x * d})
+    history[3]["level"] = x[2]
+    assert list(history[5]) == ["time", "level", "noise", "state"]
+    total = 0.0
+    for record in history:
+        total += record["level"] ** 2 * record["time"] + record["state"][3]
+    return total
+
+
+RECORDS = [{"day": i % 6, "value": math.sin(i)} for i in range(80)]
+
+
+@case
+def records_from_outside(x):
+    return sum((x[record["day"]] - record["value"]) ** 2 for record in RECORDS)
+
+
+@case
+def inserting_and_finding(x):
+    total, recent, all_ = 0.0, [0.0] * 5, [1.0]
+    for t, d in enumerate(DATA):
+        recent.insert(0, recent[2] * 0.5 + d * x[0])
+        recent.pop()
+        all_.insert(t % 7 - 3, d * x[1])
+        scores = [x[0] * d, x[1] - 0.7, -x[2] * d]
+        total += x[scores.index(max(scores))] * recent[-1]
+    return total + np.array(all_[1:]) @ DATA
 
 
 @case

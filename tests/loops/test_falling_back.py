@@ -1,5 +1,6 @@
 """What a compiled loop cannot do, Python does: a whole loop, or one step of it."""
 
+import itertools
 import math
 import traceback
 
@@ -76,9 +77,79 @@ def has_ragged_windows(x):
     return total
 
 
+def shares_a_product(x):
+    pairs, total = itertools.product(range(6), repeat=2), 0.0
+    for i, j in pairs:
+        total += x[i] * x[j]
+        if total > 4:
+            break
+    return total * sum(next(pairs, (1, 1)))
+
+
+def writes_over_its_pairs(x):
+    y, values = np.tile(x, 4), [*x, *x]
+    for i, (a, b) in enumerate(itertools.pairwise(y)):
+        y[i + 1] = np.sin(a + b)
+    for i, (a, b) in enumerate(itertools.pairwise(values)):
+        values[i + 1] = a * b
+    return y.sum() + sum(values)
+
+
+def rare_steps_among_itertools(x):
+    total, y = 0.0, DATA[:90] * x[0]
+    for (i, j), k in zip(itertools.product(range(15), range(6)), itertools.count(5, 3)):
+        total = 0.99 * total + (sorted(x)[j] if k == 125 else x[j] * i * k)
+    for i, j in itertools.combinations(range(15), 2):
+        total = 0.99 * total + (sorted(x)[0] if i * j == 44 else x[j % 6] * i)
+    for i, (a, b) in enumerate(itertools.pairwise(y)):
+        total += a * b
+        if i == 40:
+            y[41] = sorted(x)[0]
+    return total
+
+
+def ends_a_count_by_any(x):
+    total = 0.0
+    for d in DATA[:12]:
+        total += x[0] * d * any(k * x[1] > 2 for k in itertools.count())
+    return total
+
+
+def changes_a_record_in_a_list(x):
+    rows = []
+    for d in DATA[:12]:
+        rows.append(row := {"a": d * x[0]})
+        row["a"] *= x[1]
+    return sum(row["a"] ** 2 for row in rows)
+
+
+def keeps_the_last_record(x):
+    rows = []
+    for d in DATA[:12]:
+        rows.append(last := {"a": d * x[0]})
+    last["a"] = x[1]
+    return rows[-1]["a"] ** 2
+
+
+def changes_a_record_by_another_name(x):
+    rows = [{"a": d} for d in DATA[:70]]
+    last, total = rows[-1], 0.0
+    for row in rows:
+        last["a"] += x[0]
+        total += row["a"] * x[1]
+    return total
+
+
 @pytest.mark.parametrize(
     "f",
     [
+        shares_a_product,
+        writes_over_its_pairs,
+        rare_steps_among_itertools,
+        ends_a_count_by_any,
+        changes_a_record_in_a_list,
+        keeps_the_last_record,
+        changes_a_record_by_another_name,
         sorts,
         shares_its_iterator,
         changes_what_it_has_listed,
