@@ -89,6 +89,27 @@ def _product(c: Context, values: Value, /, *, start: Value = 1) -> Value:
     return _fold(c, values, start, _combining(c, "mul"))
 
 
+@rule(math.fsum)
+def _exact_sum(c: Context, values: Value, /) -> Value:
+    """Knuth's two-sum gives each rounding error. If those add up exactly, so does the whole."""
+    e = c.e
+
+    def add(so_far: Value, value: Value) -> Value:
+        total, errors = (e.typed(x, FLOAT) for x in so_far)
+        term = for_each_option(c, functools.partial(_float, c), value)
+        a, b, rounded = (e.apply("stop_gradient", x) for x in (total, term, e.plus(total, term)))
+        part = e.minus(rounded, a)
+        error = e.plus(e.minus(a, e.minus(rounded, part)), e.minus(b, part))
+        both = e.plus(errors := e.apply("stop_gradient", errors), error)
+        for x, y in (errors, error), (error, errors):
+            is_exact = e.apply("equal", e.minus(both, x), y)
+            e.check(is_exact, e.gap("gives math.fsum numbers of too many sizes, or not finite"))
+        return e.plus(total, term), both
+
+    total, errors = _fold(c, values, (np.float64(0), np.float64(0)), add)
+    return e.plus(e.typed(total, FLOAT), errors).of_types(frozenset((float,)))
+
+
 def _quantified(name: str) -> Callable[..., Value]:
     def quantify(c: Context, values: Value, /) -> Value:
         def combine(so_far: Value, x: Value) -> Value:

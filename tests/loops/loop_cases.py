@@ -171,6 +171,14 @@ def range_whose_step_changes(x):
 
 
 @case
+def exact_sums(x):
+    total = 0.0
+    for d in DATA:
+        total += math.fsum(v * v * d for v in x) + x[0] * math.fsum([1e20, d, -1e20])
+    return total
+
+
+@case
 def mapped_filtered_and_starred(x):
     total = 0.0
     for d in DATA:
@@ -678,6 +686,18 @@ def list_of_records(x):
     for record in history:
         total += record["level"] ** 2 * record["time"] + record["state"][3]
     return total
+
+
+@case
+def objects_in_pairs(x):
+    a, b, c = bodies = Recorder(), Recorder(), Recorder()
+    a.level, b.level, c.level = x[:3]
+    for d in DATA[:8]:
+        for one, other in itertools.combinations(bodies, 2):
+            one.level += 0.1 * np.sin(other.level * d)
+    for one, other in itertools.product(bodies, bodies):
+        other.level += x[4] * np.sin(one.level)
+    return a.level * b.level + c.level
 
 
 RECORDS = [{"day": i % 6, "value": math.sin(i)} for i in range(80)]

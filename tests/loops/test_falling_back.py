@@ -115,6 +115,13 @@ def ends_a_count_by_any(x):
     return total
 
 
+def sums_numbers_of_many_sizes(x):
+    total = 0.0
+    for d in DATA[:12]:
+        total += x[0] * math.fsum([1e100, 1e50, d, -1e100, -1e50])
+    return total
+
+
 def changes_a_record_in_a_list(x):
     rows = []
     for d in DATA[:12]:
@@ -147,6 +154,7 @@ def changes_a_record_by_another_name(x):
         writes_over_its_pairs,
         rare_steps_among_itertools,
         ends_a_count_by_any,
+        sums_numbers_of_many_sizes,
         changes_a_record_in_a_list,
         keeps_the_last_record,
         changes_a_record_by_another_name,
