@@ -11,6 +11,7 @@ import sys
 from types import CodeType
 from typing import Any
 
+from pyjdiff._base import limits
 from pyjdiff._base.errors import DifferentiationError
 from pyjdiff._base.source import NOWHERE, Source
 from pyjdiff._capture.flow import Loop
@@ -25,6 +26,7 @@ from pyjdiff._numpy.errstate import raised_errors
 from pyjdiff._numpy.solver_numbers import is_in_solver
 from pyjdiff._trace.capturing import CAPTURING, Contents, Loops, Note, Outcome, meet_loop, tell
 from pyjdiff._trace.devices import PLACEMENT
+from pyjdiff._trace.refusals import refuse_length
 from pyjdiff._trace.tape import CURRENT, Node, Tape
 
 #: A loop is long if its remaining steps would record this many statements, and are not too few.
@@ -35,7 +37,7 @@ MANY_STEPS = 64
 _UNTRACED = 30
 #: On large arrays the executor's threads or a GPU beat a compiled loop, if the trace stays short.
 _MANY_HANDED_OVER, _MANY_ELEMENTS, _LONG_TRACE = 1 << 14, 1 << 17, 30_000
-#: After so many failures in a row a loop is left alone, for the rest of the trace.
+#: After so many failures in a row a loop is left alone when the trace next comes to it.
 _MOST_FAILURES = 10
 #: For what has no known size: its first number of rows, what that grows by, and its limit.
 _FIRST_GUESS, _GROWTH, _LAST_GUESS = 1 << 12, 16, 1 << 28
@@ -93,6 +95,7 @@ class CapturingHead(Head):
         #: Of the latest time that the loop ran.
         self._length: int | None = None
         self._steps, self._next_try, self._first_statement = 0, math.inf, 0.0
+        self._next_measure, self._recorded_before = math.inf, 0
 
     def _note(
         self, outcome: Outcome, reason: str = "", source: Source = NOWHERE, later: int = 0
@@ -111,15 +114,37 @@ class CapturingHead(Head):
     def _begin(self, tape: Tape | None, iterator: Any) -> None:
         if tape is not self._tape:
             self._tape, self._failures, self._integers = tape, 0, Habits()
-        if tape is None or self._failures >= _MOST_FAILURES or CAPTURING.loops is Loops.NONE:
-            self._next_try = math.inf
+        self._next_try = self._next_measure = math.inf
+        if tape is None:
             return
-        self._steps, self._next_try, self._first_statement = 0, 0, len(tape.statements) + _saved[0]
+        self._steps, self._next_measure, self._recorded_before = 0, 2, len(tape.statements)
         self._length = _length_of(iterator) if self._is_for else None
-        self._note(Outcome.ENTERED, later=1)
+        if self._failures < _MOST_FAILURES and CAPTURING.loops is not Loops.NONE:
+            self._next_try, self._first_statement = 0, len(tape.statements) + _saved[0]
+            self._note(Outcome.ENTERED, later=1)
+
+    def _measure(self) -> None:
+        """Refuse a trace that would pass its limit, long before it does."""
+        tape, steps = CURRENT.tape, self._steps - 1
+        self._next_measure = self._steps + 1 + steps // 16
+        if tape is None or tape is not self._tape:
+            return
+        recorded = len(tape.statements) - self._recorded_before
+        if recorded < limits.MAX_OPEN_OPERATIONS and min(steps, recorded) < limits.MAX_OPEN_STEPS:
+            return
+        if self._length is None:
+            refuse_length(
+                f"A loop of unknown length has recorded {recorded:,} operations in {steps:,} steps."
+            )
+        if len(tape.statements) + self._remaining() * recorded / steps > limits.MAX_TRACE_LENGTH:
+            refuse_length(
+                f"The trace would pass its limit of {limits.MAX_TRACE_LENGTH:,} operations."
+            )
 
     def __bool__(self) -> bool:
         self._steps = steps = self._steps + 1
+        if steps >= self._next_measure:
+            self._measure()
         if steps <= self._next_try or (tape := CURRENT.tape) is None:
             return False
         self._next_try = 2 * steps - 1 if self._length is not None else steps + min(steps, 16) - 1
@@ -238,7 +263,7 @@ class CapturingHead(Head):
         start, outcome = Start(self, sys._getframe(1), *given), None
         try:
             if (obstacle := _obstacle()) is not None:
-                self._failures = _MOST_FAILURES
+                self._failures = max(self._failures, _MOST_FAILURES)
                 raise Failure(obstacle, self._source)
             outcome = self._attempt(tape, start)
         except Failure as failure:
@@ -249,8 +274,6 @@ class CapturingHead(Head):
             )
         if outcome is not None and outcome[-1] is not None:
             self._was_long, self._failures = self._was_long or self._is_long(), 0
-        if self._failures >= _MOST_FAILURES:
-            self._next_try = math.inf
         result = outcome, *reversed(start.entries)
         # The compiler's garbage may outlive this call, and the next counts who holds what.
         start.entries.clear()

@@ -9,13 +9,18 @@ from pyjdiff._base.source import NOWHERE, describe
 from pyjdiff._trace.capturing import failure_of_open_loop
 from pyjdiff._trace.current import CURRENT
 
+_TOO_LONG = "_is_too_long"
+
 
 def refusal(cause: str, way_out: str) -> DifferentiationError:
     return DifferentiationError(explain(cause, way_out))
 
 
 def refuse(cause: str, way_out: str) -> NoReturn:
-    error = refusal(cause, way_out)
+    _raise(refusal(cause, way_out))
+
+
+def _raise(error: DifferentiationError) -> NoReturn:
     if CURRENT.tape is not None and CURRENT.tape.refusal is None:
         CURRENT.tape.refusal = error
     raise error
@@ -28,7 +33,7 @@ def refuse_dtype(dtype: np.dtype[Any]) -> NoReturn:
     )
 
 
-def refuse_length(limit: int) -> NoReturn:
+def refuse_length(cause: str) -> NoReturn:
     way_out = "Work on whole arrays, or write the long loop with pjd.scan or pjd.while_loop."
     if (failure := failure_of_open_loop()) is not None:
         line = f"\n{describe(failure.source)}" * (failure.source not in (NOWHERE, failure.loop))
@@ -38,7 +43,13 @@ def refuse_length(limit: int) -> NoReturn:
             "Change that or move it out of the loop, or write the loop with pjd.scan or "
             "pjd.while_loop."
         )
-    refuse(f"The trace has reached its limit of {limit:,} operations.", way_out)
+    error = refusal(cause, way_out)
+    error.__dict__[_TOO_LONG] = True
+    _raise(error)
+
+
+def is_too_long(error: BaseException) -> bool:
+    return _TOO_LONG in vars(error)
 
 
 def refuse_foreign() -> NoReturn:

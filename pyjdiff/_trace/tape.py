@@ -233,7 +233,7 @@ class Tape:
         self._source = source = self._source if source == self._source else source
         statements = self.statements
         if (position := len(statements)) >= MAX_TRACE_LENGTH:
-            refuse_length(MAX_TRACE_LENGTH)
+            refuse_length(f"The trace has reached its limit of {MAX_TRACE_LENGTH:,} operations.")
         statements.append(_build(Statement, (op, tuple(args), params, type_, source)))
         return Node(self, position, value, regions)
 
@@ -246,7 +246,7 @@ class Tape:
         source = user_source(4)
         self._source = source = self._source if source == self._source else source
         if (position := len(self.statements)) >= MAX_TRACE_LENGTH:
-            refuse_length(MAX_TRACE_LENGTH)
+            refuse_length(f"The trace has reached its limit of {MAX_TRACE_LENGTH:,} operations.")
         self.statements.append(_build(Statement, (op, (a.id, b.id), (), _SCALAR, source)))
         return Node(self, position, value, a.regions | b.regions)
 

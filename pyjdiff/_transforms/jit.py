@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from pyjdiff._base.errors import GuardFailed, TiedBranch, check_callable, name_of
-from pyjdiff._base.limits import MAX_TRACE_LENGTH
 from pyjdiff._capture.callees import intercept
 from pyjdiff._capture.draws import DRAWS, DRAWS_FROM_NEW_GENERATOR
 from pyjdiff._capture.state.calls import reads_only
@@ -25,6 +24,7 @@ from pyjdiff._numpy.plain import RAISED
 from pyjdiff._runtime.progress import Task
 from pyjdiff._trace.capturing import CAPTURING, Loops, capturing
 from pyjdiff._trace.devices import device_of, placed
+from pyjdiff._trace.refusals import is_too_long
 from pyjdiff._trace.tape import CURRENT, Tape, refuse
 from pyjdiff._transforms.device_snapshot import executable_of, place
 from pyjdiff._transforms.float16 import is_float16, rounding_of
@@ -65,15 +65,15 @@ class _Scope(CompiledScope):
     def length(self) -> int:
         return len(self.statements)
 
-    def can_try_without_tracers(self) -> bool:
+    def may_end_without_tracers(self, error: BaseException) -> bool:
         """A trace that is too long gets much shorter only if little of it is the arguments'."""
-        if self.inputs and self.length() >= MAX_TRACE_LENGTH:
+        if self.inputs and is_too_long(error):
             depends = [True] * self._arguments
             for statement in self.statements[self._arguments :]:
                 depends.append(any(depends[arg] for arg in statement.args))
             if 10 * sum(depends) > len(depends):
                 return False
-        return super().can_try_without_tracers()
+        return self.can_try_without_tracers()
 
 
 def _obstacle_of(snapshot: Snapshot | None, scope: CompiledScope) -> str | None:
@@ -235,9 +235,9 @@ class Compiled:
             except GuardFailed:  # Julia and NumPy rounded to different sides of a comparison
                 if scope.abandoned is None:
                     break
-            except (Exception, Abandoned):
+            except (Exception, Abandoned) as error:
                 if scope.abandoned is None:
-                    if not scope.can_try_without_tracers():
+                    if not scope.may_end_without_tracers(error):
                         raise
                     # The error may come of a tracer, where the function has always had an array.
                     habits = dataclasses.replace(habits, takes_tracers=False)

@@ -1,6 +1,7 @@
 """Bad input and limits: each gives an exception, and the process and the arrays stay intact."""
 
 import functools
+import itertools
 import subprocess
 import sys
 import xml.etree.ElementTree
@@ -10,6 +11,7 @@ import pytest
 from helpers import ROOT, assert_same, julia
 
 import pyjdiff as pjd
+from pyjdiff._base import limits
 from pyjdiff._runtime.failures import JuliaError
 from pyjdiff._trace import tape
 
@@ -123,6 +125,26 @@ def test_a_trace_that_is_too_long_says_why_its_loop_is_not_compiled(monkeypatch,
         mode(pjd.grad(chatty))(1.0)
 
 
+@pytest.mark.parametrize("limit", ["MAX_OPEN_OPERATIONS", "MAX_OPEN_STEPS"])
+def test_a_loop_that_is_not_compiled_goes_on_only_if_it_is_known_to_fit(monkeypatch, mode, limit):
+    taken = []
+
+    def f(x, steps):
+        for i in steps():
+            print(end="")
+            taken.append(i)
+            x = x * 1.001
+        return x
+
+    monkeypatch.setattr(limits, limit, 200)
+    assert mode(pjd.grad(lambda x: f(x, lambda: range(1000))))(1.0) == pytest.approx(1.001**1000)
+    for steps, cause in ((lambda: range(10**8), "would pass"), (itertools.count, "unknown length")):
+        taken.clear()
+        with pytest.raises(pjd.DifferentiationError, match=f"(?s){cause}.*is not compiled"):
+            mode(pjd.grad(lambda x, steps=steps: f(x, steps)))(1.0)
+        assert max(taken, default=0) < 300
+
+
 def test_a_trace_that_is_too_long_is_tried_again_only_if_its_data_made_it_so(monkeypatch, capsys):
     data = np.ones(2000)
 
@@ -140,8 +162,7 @@ def test_a_trace_that_is_too_long_is_tried_again_only_if_its_data_made_it_so(mon
             print(end="")
         return total * x
 
-    for module in (tape, sys.modules["pyjdiff._transforms.jit"]):
-        monkeypatch.setattr(module, "MAX_TRACE_LENGTH", 1000)
+    monkeypatch.setattr(tape, "MAX_TRACE_LENGTH", 1000)
     with pytest.raises(pjd.DifferentiationError, match="1,000 operations"):
         pjd.jit(pjd.grad(of_argument))(1.0)
     assert capsys.readouterr().out == "started\n"

@@ -1,5 +1,7 @@
 """A tie inside a captured loop gives the function's own derivative, as any other does."""
 
+import math
+
 import numpy as np
 import pytest
 from loop_checks import assert_compiled, differences, noting
@@ -122,6 +124,13 @@ def bisects_arrays(x):
     return low.sum() + x[1]
 
 
+def scans(x):
+    level = 0.0
+    while level**2 < x[0]:
+        level += 1e-4
+    return level + x[1]
+
+
 def searches_a_grid(x):
     best, least = 0.0, np.inf
     for point in np.linspace(0, 3, 3000):
@@ -131,13 +140,45 @@ def searches_a_grid(x):
 
 
 @TRANSFORMS
-@pytest.mark.parametrize("f", [bisects, bisects_arrays, searches_a_grid])
+@pytest.mark.parametrize("f", [bisects, bisects_arrays, scans, searches_a_grid])
 def test_an_answer_that_is_reached_by_comparisons_is_refused(f, transform):
     with (
         noting(Loops.LONG) as notes,
         pytest.raises(pjd.DifferentiationError, match="reached through this comparison"),
     ):
         transform(pjd.grad(f))(np.array([2.0, 1.0]))
+    assert_compiled(notes)
+
+
+def keeps_its_rate(x):
+    level, rate, is_on = 1.0, 1.0, True
+    for _ in range(3000):
+        if is_on and level < 0.2:
+            is_on, rate = False, 0.5
+        level *= 1 - rate * x[0]
+    return level
+
+
+def sets_its_rate(x):
+    level, is_on = 1.0, True
+    for _ in range(3000):
+        if is_on and level < 0.2:
+            is_on = False
+        rate = 0.5 * x[1]
+        if is_on:
+            rate *= 2
+        level *= 1 - rate * x[0]
+    return level
+
+
+@TRANSFORMS
+@pytest.mark.parametrize("f", [keeps_its_rate, sets_its_rate])
+def test_a_switch_that_ends_at_its_threshold_is_no_search(f, transform):
+    x = np.array([1e-3, 1.0])
+    on = math.ceil(math.log(0.2) / math.log(1 - x[0]))
+    slope = -f(x) * (on / (1 - x[0]) + (3000 - on) * 0.5 / (1 - 0.5 * x[0]))
+    with noting(Loops.LONG) as notes:
+        assert transform(pjd.grad(f))(x)[0] == pytest.approx(slope, 1e-10)
     assert_compiled(notes)
 
 

@@ -56,6 +56,16 @@ def has_gaps(code: Code) -> bool:
     return any(x.op == "check" and x.param >= FULL for x in flattened(code.body))
 
 
+def _set_anew(block: Sequence[Instruction]) -> set[int]:
+    """The variables that the block always writes before it reads them, as nodes."""
+    found, seen = set[int](), set[int]()
+    for x in block:
+        if x.op == "store" and len(x.args) == 1 and x.array not in seen:
+            found.add(~x.array)
+        seen.update(y.array for y in flattened([x]) if y.op in ("load", "accumulate"))
+    return found
+
+
 class _Counter:
     """`active` has a bit for each input that is differentiated."""
 
@@ -218,11 +228,17 @@ class _Counter:
             spread(smooth(edges), bits),
             sum(bits[node] for node in given),
         )
+        # A bracket is moved from where it was. What a switch sets anew, such as a rate, is none.
+        moved = {
+            edge.target
+            for edge in smooth(edges)
+            if edge.target in written and smoothly[edge.source] & bits[edge.target]
+        } - _set_anew(loop.blocks[0])
         for x in tests:
             read = smoothly[x.args[0]] | smoothly[x.args[-1]]
             if any(
                 read & bits[v] and at_all[v] & bits[x.result] and read & outside & ~smoothly[v]
-                for v in written
+                for v in moved
             ):
                 yield x
 
