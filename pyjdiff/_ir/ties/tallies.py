@@ -31,6 +31,7 @@ WIDENING = 10.0
 
 _ORDERINGS, _COMPARISONS, _SIZES = having(compares="order"), having("compares"), having("norm")
 _EXTREMES, _NESTING, _LOOPS = having("extreme"), values_of("runs"), having("loops")
+_COPIES = ("load", "where", "cast")
 #: Where a smooth function is singular its value is infinite, and only a comparison can hide that.
 _SINGULAR = {op: x for op, x in values_of("singular").items() if op not in having("smooth")}
 
@@ -229,11 +230,11 @@ class _Counter:
             sum(bits[node] for node in given),
         )
         # A bracket is moved from where it was. What a switch sets anew, such as a rate, is none.
-        moved = {
-            edge.target
-            for edge in smooth(edges)
-            if edge.target in written and smoothly[edge.source] & bits[edge.target]
-        } - _set_anew(loop.blocks[0])
+        sums = {
+            x.result: smoothly[x.result] for x in body if x.result != NONE and x.op not in _COPIES
+        }
+        computed = spread(smooth(edges), sums)
+        moved = {v for v in written if computed[v] & bits[v]} - _set_anew(loop.blocks[0])
         for x in tests:
             read = smoothly[x.args[0]] | smoothly[x.args[-1]]
             if any(
