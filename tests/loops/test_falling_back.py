@@ -117,8 +117,8 @@ def ends_a_count_by_any(x):
 
 def sums_numbers_of_many_sizes(x):
     total = 0.0
-    for d in DATA[:12]:
-        total += x[0] * math.fsum([1e100, 1e50, d, -1e100, -1e50])
+    for t in range(12):
+        total += x[0] * math.fsum([1e100, 1e50, t, -1e100, -1e50])
     return total
 
 

@@ -31,6 +31,7 @@ WIDENING = 10.0
 
 _ORDERINGS, _COMPARISONS, _SIZES = having(compares="order"), having("compares"), having("norm")
 _EXTREMES, _NESTING, _LOOPS = having("extreme"), values_of("runs"), having("loops")
+_COPIES = ("load", "where", "cast")
 #: Where a smooth function is singular its value is infinite, and only a comparison can hide that.
 _SINGULAR = {op: x for op, x in values_of("singular").items() if op not in having("smooth")}
 
@@ -54,6 +55,16 @@ class Tally(NamedTuple):
 def has_gaps(code: Code) -> bool:
     """Whether a run beside the point may stop where Python would not."""
     return any(x.op == "check" and x.param >= FULL for x in flattened(code.body))
+
+
+def _set_anew(block: Sequence[Instruction]) -> set[int]:
+    """The variables that the block always writes before it reads them, as nodes."""
+    found, seen = set[int](), set[int]()
+    for x in block:
+        if x.op == "store" and len(x.args) == 1 and x.array not in seen:
+            found.add(~x.array)
+        seen.update(y.array for y in flattened([x]) if y.op in ("load", "accumulate"))
+    return found
 
 
 class _Counter:
@@ -218,11 +229,17 @@ class _Counter:
             spread(smooth(edges), bits),
             sum(bits[node] for node in given),
         )
+        # A bracket is moved from where it was. What a switch sets anew, such as a rate, is none.
+        sums = {
+            x.result: smoothly[x.result] for x in body if x.result != NONE and x.op not in _COPIES
+        }
+        computed = spread(smooth(edges), sums)
+        moved = {v for v in written if computed[v] & bits[v]} - _set_anew(loop.blocks[0])
         for x in tests:
             read = smoothly[x.args[0]] | smoothly[x.args[-1]]
             if any(
                 read & bits[v] and at_all[v] & bits[x.result] and read & outside & ~smoothly[v]
-                for v in written
+                for v in moved
             ):
                 yield x
 
