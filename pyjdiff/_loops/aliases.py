@@ -1,9 +1,13 @@
 """Arrays of a loop that share memory. To its code, each operand is an array of its own."""
 
+import itertools
+import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from pyjdiff._loops.values import Memory, Restart, Unsupported
 from pyjdiff._loops.world import World, base_of
@@ -39,6 +43,23 @@ def _lies_in(array: Any, base: Any) -> bool:
         and np.shares_memory(part, whole)
         and not _is_moving(array)
     )
+
+
+def are_apart(world: World, copied: Sequence[Any]) -> bool:
+    """Whether none of these arrays may overlap another of them, or of the loop's."""
+    own, spans = set(map(id, copied)), []
+    for array in [*world.arrays.values(), *world.copied]:
+        if type(contents := peek(lifted := lift(array, fills=False))) is np.ndarray:
+            is_traced = type(lifted) is Tracer
+            bounds = (0, math.inf) if _is_moving(lifted) else byte_bounds(contents)
+            spans.append((id(base_of(lifted)) * is_traced, *bounds, id(array) in own))
+    for _, group in itertools.groupby(sorted(spans), operator.itemgetter(0)):
+        end = own_end = -1.0
+        for _, start, stop, is_own in group:
+            if start < (end if is_own else own_end):
+                return False
+            end, own_end = max(end, stop), max(own_end, stop if is_own else -1)
+    return True
 
 
 def check_apart(world: World, written: Sequence[Memory]) -> None:

@@ -195,7 +195,7 @@ def _may_overlap(e: Emitter, a: Memory, b: Memory) -> bool:
     return False
 
 
-def _is_same_view(a: View, b: View) -> bool:
+def is_same_view(a: View, b: View) -> bool:
     return a.memory is b.memory and are_equal(
         (a.offset, *a.shape, *a.strides), (b.offset, *b.shape, *b.strides)
     )
@@ -205,7 +205,7 @@ def assign(e: Emitter, target: View, value: Value) -> None:
     """`target[...] = value`. As in NumPy, all is read before anything is written."""
     if not target.is_writeable:
         raise Unsupported("writes into an array that is read-only, or is not its own")
-    if type(value) is View and _is_same_view(value, target):
+    if type(value) is View and is_same_view(value, target):
         return
     shape = shape_of(value)
     while len(shape) > len(target.shape) and is_one(shape[0]):
@@ -220,8 +220,7 @@ def assign(e: Emitter, target: View, value: Value) -> None:
     hazards = [
         v
         for v, is_aligned in reads
-        if not (is_aligned and _is_same_view(v, target))
-        and _may_overlap(e, v.memory, target.memory)
+        if not (is_aligned and is_same_view(v, target)) and _may_overlap(e, v.memory, target.memory)
     ]
     rank = sum(not is_one(size) for size in target.shape)
     if any(sum(not is_one(size) for size in view.shape) >= rank for view in hazards):

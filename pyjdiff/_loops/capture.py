@@ -15,7 +15,7 @@ from pyjdiff._capture.places import MISSING
 from pyjdiff._capture.whole_lists import drain_of
 from pyjdiff._ir.nests.code import Code
 from pyjdiff._ir.nests.dependence import dependence_of
-from pyjdiff._loops import cursors, draws, lists, running
+from pyjdiff._loops import agents, cursors, draws, lists, running
 from pyjdiff._loops.aliases import check_apart
 from pyjdiff._loops.changes import Changes
 from pyjdiff._loops.context import Context
@@ -172,6 +172,7 @@ class Capture:
             x.state.stack[kept:] = [targets.index(x.target)]  # type: ignore[arg-type]
         # Twice, since a way on which a variable is dead must see its final form.
         c.merge(exits, frozenset(names), rounds=2)
+        agents.settle(c)
         e.output(BOOL, ())
         # The list of a comprehension must stay a real one until its outermost loop ends.
         holders = collections.Counter(map(id, start.entries if len(start.entries) == 2 else ()))

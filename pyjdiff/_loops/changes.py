@@ -5,6 +5,7 @@ That can be done if its count of references shows that the loop knows all who ho
 """
 
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,12 +16,14 @@ from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture.callees import intercept
 from pyjdiff._capture.places import fetch, put
 from pyjdiff._capture.sharing import share
-from pyjdiff._loops import lists
-from pyjdiff._loops.exporting import Exporter, Maker
+from pyjdiff._loops import agents, lists, populations
+from pyjdiff._loops.exporting import Exporter, Maker, as_copy
 from pyjdiff._loops.running import Outputs
 from pyjdiff._loops.tables import Table, overwrite
-from pyjdiff._loops.values import ITEMS, Columns, Memory, Ref, Unsupported, Value, View
+from pyjdiff._loops.values import ITEMS, Columns, Memory, Population, Ref, Unsupported, Value, View
 from pyjdiff._trace.tracer import ARRAY, lift
+
+_CHANGES_LIST = "changes a list while it loops over one that it has from outside"
 
 
 def _is_overwritten(found: lists.Contents) -> bool:
@@ -38,6 +41,12 @@ def _fill_in_place(holder: Any, key: Any, lazy: LazyList) -> None:
         put(holder, key, lazy.filled())
 
 
+def _fill_rows(box: list[list[Any]]) -> None:
+    """The same for the lists in a list, which is not worth doing if only `box` holds that."""
+    if sys.getrefcount(box[0]) > 2:
+        box[0][:] = [row.filled() if type(row) is LazyList else row for row in box[0]]
+
+
 class Changes:
     """`holders` counts the references that the frame accounts for, by id. Else none is replaced."""
 
@@ -53,6 +62,12 @@ class Changes:
                 functools.partial(self._extend, outside, exporter.items(lists.contents(c, log)))
             )
         own = {*c.logs.values(), *(pool.taken for pool in c.pools.values())}
+        for (population, key), column in list(c.world.columns.items()):
+            if column is not None:
+                own.add(column.ref)
+                self._change_rows(population, column) if key is ITEMS else self._change_attribute(
+                    column
+                )
         places = [
             p
             for p in {**c.world.initial, **c.state.heap}
@@ -110,7 +125,7 @@ class Changes:
         if found is first and not _is_overwritten(found):
             return
         if self._world.has_copied_list:
-            raise Unsupported("changes a list while it loops over one that it has from outside")
+            raise Unsupported(_CHANGES_LIST)
         if any(ref.real is x for x in self._world.copied) or (
             _is_overwritten(found) and first.layout.cls is list
         ):
@@ -133,11 +148,69 @@ class Changes:
                 functools.partial(self._replace_tail, ref, kept, self._exporter.items(found, kept))
             )
 
+    def _change_attribute(self, attribute: agents.Attribute) -> None:
+        exporter, ref = self._exporter, attribute.ref
+        first, found = lists.initial_contents(exporter.c, ref), lists.contents(exporter.c, ref)
+        if attribute.rows is not None:
+            if attribute.replaced is not None or attribute.is_written:
+                flags = exporter.copy_out(attribute.replaced) if attribute.replaced else None
+                exporter.needs_integers |= flags is not None
+                rows = exporter.copy_out(attribute.rows)
+                self._effects.append(functools.partial(self._store_rows, attribute, rows, flags))
+        elif found is not first or _is_overwritten(found):
+            items = exporter.items(found)
+            self._effects.append(functools.partial(self._store_all, attribute, items))
+
+    def _store_all(self, attribute: agents.Attribute, items: Maker, outputs: Outputs) -> None:
+        for holder, value in zip(attribute.holders, items(outputs)):
+            self._put(holder, attribute.key, value)
+
+    def _store_rows(
+        self, attribute: agents.Attribute, maker: Maker, flags: Maker | None, outputs: Outputs
+    ) -> None:
+        rows = lift(maker(outputs))
+        for i, (holder, old) in enumerate(zip(attribute.holders, attribute.ref.real)):
+            if flags is not None and flags(outputs)[i]:
+                new = as_copy(rows[i], self._world.tape) if attribute.is_shared else rows[i].copy()
+                self._put(holder, attribute.key, new)
+            elif attribute.is_written:
+                overwrite(old, rows[i])
+
+    def _change_rows(self, population: Population, rows: populations.Rows) -> None:
+        found = lists.contents(self._exporter.c, rows.ref)
+        if isinstance(found, Columns) and _is_overwritten(found):
+            if self._world.has_copied_list:
+                raise Unsupported(_CHANGES_LIST)
+            if not population.numbers.keys().isdisjoint(map(id, self._world.copied)):
+                raise Unsupported("changes a list of lists")
+            table = self._exporter.table(found)
+            self._effects.append(
+                functools.partial(self._store_lists, population, rows.starts, table)
+            )
+
+    def _store_lists(
+        self, population: Population, starts: list[int], table: Maker, outputs: Outputs
+    ) -> None:
+        whole, holder = table(outputs), population.holder
+        for row, (start, stop) in zip(population.members, itertools.pairwise(starts)):
+            part = whole.part(range(start, stop))
+            if type(row) is LazyList:
+                row.become(0, part)
+            elif id(row) in population.owned and self._holders is not None:
+                holder[population.owned[id(row)]] = LazyList([], part)
+            else:
+                self._set_tail(row, 0, list(map(part.item, range(stop - start))))
+        if population.owned:
+            self._world.tape.on_close.append(functools.partial(_fill_rows, [holder]))
+
     def _extend(self, ref: Ref, items: Maker, outputs: Outputs) -> None:
         intercept(ref.real.extend)(items(outputs))
 
     def _replace_tail(self, ref: Ref, kept: int, maker: Maker, outputs: Outputs) -> None:
-        real, items, journal = lift(ref.real), maker(outputs), self._world.tape.journal
+        self._set_tail(ref.real, kept, maker(outputs))
+
+    def _set_tail(self, target: Any, kept: int, items: list[Any]) -> None:
+        real, journal = lift(target), self._world.tape.journal
         if journal is not None and kept + len(items) == len(real):
             for position, item in enumerate(items, kept):
                 journal.store(real, position, item)
@@ -146,9 +219,12 @@ class Changes:
         real[kept:] = items
 
     def _store(self, ref: Ref, key: Any, maker: Maker, outputs: Outputs) -> None:
-        tape, value = self._world.tape, share(maker(outputs))
+        self._put(ref.real, key, maker(outputs))
+
+    def _put(self, holder: Any, key: Any, value: Any) -> None:
+        tape, value = self._world.tape, share(value)
         if tape.journal is not None:
-            tape.journal.store(ref.real, key, value)
-        put(ref.real, key, value)
+            tape.journal.store(holder, key, value)
+        put(holder, key, value)
         if type(value) is LazyList:
-            tape.on_close.append(functools.partial(_fill_in_place, ref.real, key, value))
+            tape.on_close.append(functools.partial(_fill_in_place, holder, key, value))

@@ -10,6 +10,7 @@ from pyjdiff._loops.values import (
     UNBOUND,
     Function,
     Lazy,
+    Memory,
     Method,
     Record,
     Ref,
@@ -36,6 +37,10 @@ class Context:
         self.pools: dict[int, Any] = {}
         #: Counts the changes to arrays and objects.
         self.effects = 0
+        #: The frames that wait for the current one.
+        self.callers: list[State] = []
+        #: The arrays that iterators run over.
+        self.iterated: list[Memory] = []
 
     def call(
         self, f: Value, args: Sequence[Value], kwargs: dict[str, Value] | None = None

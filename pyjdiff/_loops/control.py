@@ -79,9 +79,19 @@ class Interpreter(Context):
             code.base,
         )
         self.state = State({name: self.kept(x) for name, x in variables.items()}, [], caller.heap)
-        self.merge(self._node(frame, code.flow.blocks[0]), _NO_VARIABLES)
+        result = self._result(caller, lambda: self._node(frame, code.flow.blocks[0]))
+        self.e.source, self.site = source, site
+        return result
+
+    def _result(self, caller: State, way: Way) -> Value:
+        """Of the frame that has just begun. Its `caller` then goes on."""
+        self.callers.append(caller)
+        try:
+            self.merge(way(), _NO_VARIABLES)
+        finally:
+            self.callers.pop()
         result, caller.heap = self.state.stack[-1], self.state.heap
-        self.state, self.e.source, self.site = caller, source, site
+        self.state = caller
         return result
 
     def cases(self, tag: Scalar, cases: dict[int, Callable[[], Value]]) -> Value:
@@ -106,10 +116,7 @@ class Interpreter(Context):
 
         remaining.sort(key=lambda case: case[0])
         self.state = State({}, [], caller.heap)
-        self.merge(among(0, len(remaining) - 1), _NO_VARIABLES)
-        result, caller.heap = self.state.stack[-1], self.state.heap
-        self.state = caller
-        return result
+        return self._result(caller, lambda: among(0, len(remaining) - 1))
 
     def _exit(self, target: flow.Block | None) -> Exit:
         self.settle()

@@ -120,6 +120,7 @@ def cursor_of(c: Context, value: Value) -> Cursor:
     if is_array(value):
         if not (view := c.kept(value)).shape:
             raise Raises()
+        c.iterated.append(view.memory)
         return Cursor(e.block, view.shape[0], functools.partial(row_of, c, view), False)
     if type(value) is str:
         return cursor_of(c, tuple(value))

@@ -14,7 +14,7 @@ import numpy as np
 from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture.places import MISSING, put
 from pyjdiff._capture.sharing import share
-from pyjdiff._loops import arrays, lists
+from pyjdiff._loops import agents, arrays, lists, populations
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.merging import DEAD
 from pyjdiff._loops.running import Outputs
@@ -24,6 +24,7 @@ from pyjdiff._loops.values import (
     LOST,
     PYTHON_DTYPES,
     UNBOUND,
+    Agent,
     Block,
     Columns,
     Made,
@@ -62,7 +63,7 @@ class _Copy:
         )
 
 
-def _as_copy(array: Any, tape: Tape) -> Any:
+def as_copy(array: Any, tape: Tape) -> Any:
     copy = Tracer(tape.read(leaf_value(lift(array))))
     copy._promotion = _Copy()
     return copy
@@ -115,6 +116,9 @@ class Exporter:
             return self._array(value)
         if kind is Union:
             return self._union(value)
+        if kind is Agent:
+            index, value.population.owned = self._integer(value.index), {}
+            return lambda outputs: value.population.members[index(outputs)]
         if kind is Ref and value.real is not None:
             return lambda outputs: self._current(value.real, outputs)
         if kind is Ref or kind is Record:
@@ -122,7 +126,7 @@ class Exporter:
         if isinstance(value, tuple):
             parts = list(map(self.export, value))
             return lambda outputs: tuple.__new__(kind, [part(outputs) for part in parts])
-        if kind is Method and type(value.owner) is Ref and type(value.function) is not str:
+        if kind is Method and type(value.owner) in (Ref, Agent) and type(value.function) is not str:
             owner = self.export(value.owner)
             return lambda outputs: value.function.__get__(owner(outputs))
         if isinstance(value, Made) or value is LOST:
@@ -181,12 +185,16 @@ class Exporter:
         e, ancestors = self.e, x.memory.ancestors()
         if any(m.operand is not None and m not in self.world.arrays for m in ancestors):
             raise Unsupported("leaves a constant array in a variable that is read later")
+        for found in agents.attributes(self.c):
+            if found.rows is not None and found.rows.memory in ancestors:
+                populations.dissolve(self.c, found.population)
         outside = [memory for memory in self.world.arrays if memory in ancestors]
         layout = list(map(self._integer, _layout_of(x))) if outside else []
         options = [(m, functools.partial(self._view_of, m, layout)) for m in outside]
         choices: list[tuple[Memory, Maker]] = [*options, *self._earlier_copies(x)]
         which: Scalar = -1
-        for number, (memory, _) in enumerate(choices):
+        # The first that it is: a later one has a copy of its own only for when it is no other.
+        for number, (memory, _) in reversed(list(enumerate(choices))):
             which = e.apply("where", e.is_same(x.memory, memory), number, which)
         makers, choice = [maker for _, maker in choices], self._integer(which)
         if type(which) is Number or which < 0:
@@ -197,7 +205,7 @@ class Exporter:
         copy, ancestors = self.copy_out(x), x.memory.ancestors()
         if not x.is_writeable or any(ancestors & listed.ancestors() for listed in self.e.listed):
             plain, self._has_left_listed = copy, True
-            copy = functools.cache(lambda outputs: _as_copy(plain(outputs), self.world.tape))
+            copy = functools.cache(lambda outputs: as_copy(plain(outputs), self.world.tape))
         self._copies.append((x, self.e.block, copy))
         return copy
 
@@ -243,12 +251,14 @@ class Exporter:
 
     def table(self, columns: Columns) -> Callable[[Outputs], Table]:
         parts = list(map(self.copy_out, columns.parts))
+        for population in filter(None, (field.population for field in columns.layout.fields)):
+            self.needs_integers, population.owned = True, {}
         has_arrays = any(np.ndarray in field.types for field in columns.layout.fields)
 
         def make(outputs: Outputs) -> Table:
             found = [part(outputs) for part in parts]
             if has_arrays and self._has_left_listed:
-                found = [_as_copy(x, self.world.tape) for x in found]
+                found = [as_copy(x, self.world.tape) for x in found]
             return Table(columns.layout, found)
 
         return make

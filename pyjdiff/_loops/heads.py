@@ -39,6 +39,8 @@ _UNTRACED = 30
 _MANY_HANDED_OVER, _MANY_ELEMENTS, _LONG_TRACE = 1 << 14, 1 << 17, 30_000
 #: After so many failures in a row a loop is left alone when the trace next comes to it.
 _MOST_FAILURES = 10
+#: After so many, each object of a list gets code of its own, which can do more.
+_TRIES_TOGETHER = 3
 #: For what has no known size: its first number of rows, what that grows by, and its limit.
 _FIRST_GUESS, _GROWTH, _LAST_GUESS = 1 << 12, 16, 1 << 28
 #: The statements that captured loops have stood for, so that a loop around them counts as long.
@@ -107,7 +109,7 @@ class CapturingHead(Head):
     def _note_compiled(self, capture: Capture) -> None:
         if CAPTURING.notes is not None:
             lines = frozenset(x.source for x in flattened(capture.code.body))
-            called = (f.code for f in capture.c.world._functions.values())
+            called = (f.code for f in capture.c.world.functions.values())
             note = Note(self._source, Outcome.COMPILED, self._steps - 1, last_line=self._last_line)
             tell(note._replace(contents=Contents(lines, (self.code, *called))))
 
@@ -196,17 +198,18 @@ class CapturingHead(Head):
             else None
         )
 
+    def _knowledge(self, integers: Habits | None) -> Knowledge:
+        return Knowledge(self._floats, integers, has_populations=self._failures < _TRIES_TOGETHER)
+
     def _compiled(self, tape: Tape, start: Start, limit: int | None) -> Capture:
         refusal = tape.refusal
         try:
             try:
-                return Capture(
-                    tape, start, Knowledge(self._floats, self._integers), limit, self._guess
-                )
+                return Capture(tape, start, self._knowledge(self._integers), limit, self._guess)
             except Failure:
                 if not self._integers.varying:
                     raise
-                return Capture(tape, start, Knowledge(self._floats, None), limit, self._guess)
+                return Capture(tape, start, self._knowledge(None), limit, self._guess)
         except DifferentiationError:  # the steps themselves may never read that
             tape.refusal = refusal
             raise Failure("may read something that is refused", self._source) from None

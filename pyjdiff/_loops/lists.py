@@ -12,12 +12,13 @@ import numpy as np
 
 from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture.places import MISSING
-from pyjdiff._loops import arrays
+from pyjdiff._loops import arrays, populations
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.indexing import checked_index, integer, is_integer, selected
 from pyjdiff._loops.values import (
     ITEMS,
     NUMBER_DTYPES,
+    Agent,
     Columns,
     Field,
     Layout,
@@ -55,12 +56,14 @@ Contents = tuple[Value, ...] | Columns
 
 def is_list(value: Value) -> bool:
     """A long tuple from outside counts too."""
-    return type(value) in (Ref, Record) and value.cls in (list, tuple)
+    return type(value) in (Ref, Record, Agent) and value.cls in (list, tuple)
 
 
 def _joined_field(a: Field | None, b: Field | None) -> Field | None:
     if a is None or b is None or a == b:
         return a if a == b else None
+    if a.population or b.population:
+        return populations.joined(a, b)
     dtype = None if np.ndarray in a.types | b.types else common_dtype(a.types | b.types)
     return None if dtype is None else Field(a.types | b.types, dtype, ())
 
@@ -72,32 +75,41 @@ def _joined(a: Layout | None, b: Layout | None) -> Layout | None:
     return None if None in fields else Layout(a.cls, fields)
 
 
-def _field_of(value: Value) -> Field | None:
+def _field_of(c: Context, has_choices: bool, value: Value) -> Field | None:
     if is_array(value):
         return Field(_ARRAY, value.dtype, value.shape) if is_static(value.shape) else None
-    return Field(types_of(value), dtype_of(value), ()) if is_number(value) else None
+    if is_number(value):
+        return Field(types_of(value), dtype_of(value), ())
+    return populations.field_of(c, value, has_choices)
 
 
 def _parts_of(c: Context, item: Value) -> tuple[type | None, Sequence[Value]]:
     if (
         is_list(item)
-        and (type(item) is Record or item.real is None)
+        and (type(item) is Record or (type(item) is Ref and item.real is None))
         and type(found := contents(c, item)) is tuple
     ):
         return list, found
     return (type(item), item) if isinstance(item, tuple) else (None, [item])
 
 
-def layout_of(c: Context, items: Sequence[Value]) -> Layout | None:
+def layout_of(c: Context, items: Sequence[Value], has_choices: bool = False) -> Layout | None:
+    """Strings and the like are known to the compiler unless they need columns."""
+
     def of_item(item: Value) -> Layout | None:
         cls, parts = _parts_of(c, item)
-        fields: Any = tuple(map(_field_of, parts))
+        fields: Any = tuple(_field_of(c, has_choices, x) for x in parts)
         return Layout(cls, fields) if fields and None not in fields else None
 
     return functools.reduce(_joined, map(of_item, items))
 
 
-def _real_field(items: Sequence[Any]) -> Field | None:
+def _real_field(c: Context, items: Sequence[Any], has_choices: bool) -> Field | None:
+    found = _real_numbers(items) or populations.gathered(c, items)
+    return found or (populations.real_choices(c, items) if has_choices else None)
+
+
+def _real_numbers(items: Sequence[Any]) -> Field | None:
     if (types := frozenset(map(type, items))) <= NUMBER_DTYPES.keys():
         is_large = int in types and max(abs(x) for x in items if type(x) is int) >= 2**53
         return (
@@ -118,28 +130,32 @@ def _real_field(items: Sequence[Any]) -> Field | None:
     return found if found and found.dtype.type in NUMBER_DTYPES else None
 
 
-def _real_layout(items: Sequence[Any]) -> Layout | None:
+def _real_layout(c: Context, items: Sequence[Any], has_choices: bool) -> Layout | None:
     cls = type(items[0]) if isinstance(items[0], tuple) or type(items[0]) is list else None
     if cls and any(type(item) is not cls or len(item) != len(items[0]) for item in items):
         return None
-    fields: Any = tuple(map(_real_field, zip(*items) if cls else [items]))
+    fields: Any = tuple(_real_field(c, x, has_choices) for x in (zip(*items) if cls else [items]))
     return Layout(cls, fields) if fields and None not in fields else None
+
+
+def _refuse_uneven(c: Context, ref: Ref) -> NoReturn:
+    if populations.is_column(ref):
+        populations.dissolve(c, ref.key[0])
+    raise Unsupported(_UNEVEN)
 
 
 def needs_columns(c: Context, ref: Ref | Record, *groups: Contents) -> NoReturn:
     """Start again with columns for all of these contents."""
     layouts = [
-        x.layout if isinstance(x, Columns) else layout_of(c, x)
+        x.layout if isinstance(x, Columns) else layout_of(c, x, True)
         for x in groups
         if type(x) is Columns or x
     ]
-    known = c.world.knowledge.layouts
-    if isinstance(ref, Record) or (layout := functools.reduce(_joined, layouts)) is None:
+    known, layout = c.world.knowledge.layouts, functools.reduce(_joined, layouts)
+    if isinstance(ref, Record):
         raise Unsupported(_UNEVEN)
-    if (layout := _joined(layout, known.get(ref.key, layout))) is None or layout == known.get(
-        ref.key
-    ):
-        raise Unsupported(_UNEVEN)
+    if (layout := _joined(layout, known.get(ref.key, layout))) in (None, known.get(ref.key)):
+        _refuse_uneven(c, ref)
     known[ref.key] = layout
     raise Restart
 
@@ -157,12 +173,13 @@ def _empty_columns(c: Context, layout: Layout, length: int) -> Columns:
 
 def _write_row(c: Context, ref: Ref, columns: Columns, position: Scalar, item: Value) -> None:
     e, layout = c.e, columns.layout
-    if _joined(layout, layout_of(c, [item])) != layout:
+    if _joined(layout, layout_of(c, [item], True)) != layout:
         needs_columns(c, ref, columns, (item,))
     values = _parts_of(c, item)[1]
     if layout.cls is list and type(item) is Ref:
         c.state.heap[item, ITEMS] = _Listed(values)
-    for part, value in zip(columns.parts, values):
+    for part, field, value in zip(columns.parts, layout.fields, values):
+        value = value if field.population is None else populations.encoded(c, value)
         if type(value) is View:
             value.memory.listed_at = value.memory.listed_at or e.tick()
             e.listed.append(value.memory)
@@ -211,6 +228,7 @@ def _real_columns(c: Context, layout: Layout, items: Sequence[Any]) -> list[Any]
     columns = []
     for field, column in zip(layout.fields, [items] if layout.cls is None else zip(*items)):
         c.world.copied += column if field.types == _ARRAY else ()
+        column = column if field.population is None else [*map(field.population.number_of, column)]
         is_plain = set(map(type, column)) <= NUMBER_DTYPES.keys()
         columns.append(
             np.array(column, field.dtype) if is_plain else as_array(lift_all(list(column)))
@@ -229,13 +247,18 @@ def _read_real(c: Context, ref: Ref) -> Contents:
     else:
         items = world.items_of(lift(real))
         wanted, found, given = world.knowledge.layouts.get(ref.key), None, []
-        if items and (wanted or len(items) > SHORT):
+        must = bool(wanted) or len(items) > MOST_CASES
+        if len(items) > populations.FEW or (items and wanted):
+            is_whole = items is real and not populations.is_column(ref)
+            field = populations.gathered(c, items, real if is_whole else None)
+            found = field and Layout(None, (field,))
+        if items and not found and (must or len(items) > SHORT or populations.is_column(ref)):
             # Short of that, lists in a list had better stay objects that can be changed.
             if type(items[0]) is list and (wanted or len(items) > MOST_CASES):
                 world.copied += items
                 items = [world.items_of(x) if type(x) is list else x for x in items]
             found = (
-                _real_layout(items)
+                _real_layout(c, items, must or populations.is_column(ref))
                 if type(items[0]) is not list or wanted or len(items) > MOST_CASES
                 else None
             )
@@ -243,7 +266,7 @@ def _read_real(c: Context, ref: Ref) -> Contents:
             return tuple(world.value_of(x, world.path_to(ref, i)) for i, x in enumerate(items))
         given = _real_columns(c, found, items) if found else []
     if wanted is None or (len(real) and _joined(wanted, found) != wanted):
-        raise Unsupported(_UNEVEN)
+        _refuse_uneven(c, ref)
     with e.inside(e.preamble):
         columns = _empty_columns(c, wanted, len(real))
         for part, array in zip(columns.parts, given):
@@ -259,10 +282,29 @@ def initial_contents(c: Context, ref: Ref) -> Contents:
     return c.world.initial[ref, ITEMS]
 
 
+def _in_rows(c: Context, row: Agent) -> tuple[Ref, Columns, Scalar, Scalar]:
+    """The list that has the items of this one among others, its contents, and where those are."""
+    e, rows = c.e, populations.rows_of(c, row.population)
+    whole = contents(c, rows.ref)
+    if not isinstance(whole, Columns) or whole.layout.cls or whole.layout.fields[0].types == _ARRAY:
+        populations.dissolve(c, row.population)
+    if rows.width is not None:
+        return rows.ref, whole, e.times(row.index, rows.width), rows.width
+    start, stop = (arrays.element(e, rows.bounds, [e.plus(row.index, i)]) for i in (0, 1))
+    for bound in (start, stop):
+        bound.low, bound.high = 0, rows.starts[-1]
+    count = e.apply("maximum", e.minus(stop, start), 0)
+    return rows.ref, whole, start, e.apply("minimum", count, max(map(len, row.population.members)))
+
+
 def contents(c: Context, value: Value) -> Contents:
     """Of a list or a tuple."""
     if isinstance(value, tuple):
         return tuple(value)
+    if type(value) is Agent:
+        _, whole, start, count = _in_rows(c, value)
+        part = whole.parts[0]
+        return Columns(whole.layout, (View(part.memory, start, (count,), part.strides),))
     is_untouched = type(value) is Ref and (value, ITEMS) not in c.state.heap
     found = initial_contents(c, value) if is_untouched else c.fetch(value, ITEMS)
     if type(found) is not tuple and type(found) is not Columns:
@@ -282,6 +324,8 @@ def _row(c: Context, columns: Columns, position: Scalar) -> Value:
         if field.types == _ARRAY:  # a copy, since the row may be replaced
             values.append(copy := arrays.materialised(c.e, arrays.converted(c.e, row)))
             copy.is_writeable = False
+        elif field.population is not None:
+            values.append(populations.decoded(c, field, arrays.element(c.e, row, ())))
         else:
             values.append(arrays.element(c.e, row, ()).of_types(field.types))
     if (cls := columns.layout.cls) is list:
@@ -322,6 +366,8 @@ def item(c: Context, value: Value, key: Value) -> Value:
 
 
 def _changing(c: Context, value: Value) -> Contents:
+    if type(value) is Agent:
+        populations.dissolve(c, value.population)
     found = contents(c, value)
     if value.cls is tuple:
         raise Raises()
@@ -330,6 +376,9 @@ def _changing(c: Context, value: Value) -> Contents:
 
 
 def set_item(c: Context, ref: Value, key: Value, new: Value) -> None:
+    if type(ref) is Agent and is_integer(key):
+        ref, _, start, count = _in_rows(c, ref)
+        key = c.e.plus(start, checked_index(c.e, key, count))
     found, new = _changing(c, ref), c.kept(new)
     if not is_integer(key):
         raise Unsupported("assigns to a slice of a list")
@@ -410,6 +459,10 @@ def as_data(c: Context, value: Value) -> Value:
             as_data(c, x) for x in found
         )
     e, parts = c.e, found.parts
+    for population in filter(None, (field.population for field in found.layout.fields)):
+        if population.cls is list:
+            populations.dissolve(c, population)
+        raise Unsupported("passes a list of objects to a library")
     if len({part.shape[1:] for part in parts}) > 1:
         raise Raises()
     e.check(e.apply("less", 0, found.length), e.gap("makes an array of an empty list"))

@@ -20,6 +20,7 @@ from pyjdiff._loops.values import (
     LOST,
     NUMBER_DTYPES,
     UNBOUND,
+    Agent,
     Columns,
     DType,
     Made,
@@ -90,6 +91,8 @@ def _parts(x: Any) -> tuple[Any, ...] | None:
     kind = type(x)
     if kind is View:
         return x.memory, x.offset, x.shape, x.strides
+    if kind is Agent:
+        return (x.index,)
     if kind is Record or kind is Columns:
         return x.values if kind is Record else x.parts
     return x if isinstance(x, tuple) else None
@@ -101,6 +104,8 @@ def _rebuilt(x: Any, parts: list[Any]) -> Any:
         return x
     if kind is View:
         return View(*parts, x.is_writeable)  # type: ignore[call-arg]
+    if kind is Agent:
+        return Agent(x.population, parts[0])
     if kind is Record or kind is Columns:
         return (
             Record(x.cls, x.keys, tuple(parts), x.is_shared)
@@ -116,6 +121,8 @@ def _are_alike(a: Any, b: Any) -> bool:
         return False
     if type(a) is View:
         return a.memory.dtype == b.memory.dtype and len(a.shape) == len(b.shape)
+    if type(a) is Agent:
+        return a.population is b.population
     if type(a) is Record:
         return (a.cls, a.keys) == (b.cls, b.keys)
     return a.layout == b.layout if type(a) is Columns else len(a) == len(b)

@@ -14,11 +14,12 @@ import numpy as np
 
 from pyjdiff._capture.functions import is_users
 from pyjdiff._capture.places import MISSING, is_atom, is_key, is_named
-from pyjdiff._loops import arrays
+from pyjdiff._loops import agents, arrays
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.templates import Member, call_template
 from pyjdiff._loops.values import (
     UNBOUND,
+    Agent,
     Function,
     Lazy,
     Made,
@@ -47,7 +48,7 @@ _INT = frozenset((int,))
 
 def class_of(value: Value) -> type:
     """For a number that may have several, one of them."""
-    if type(value) in (Ref, Record):
+    if type(value) in (Ref, Record, Agent):
         return value.cls
     if type(value) is Number:
         return min(value.types, key=lambda cls: cls.__name__)
@@ -61,7 +62,7 @@ def class_of(value: Value) -> type:
 
 
 def is_instance(value: Value) -> bool:
-    return type(value) in (Ref, Record) and is_plain_class(value.cls)
+    return type(value) in (Ref, Record, Agent) and is_plain_class(value.cls)
 
 
 def is_dict(value: Value) -> bool:
@@ -133,9 +134,15 @@ def _place(c: Context, owner: Value, name: str, member: Any) -> tuple[Any, Any]:
         if type(owner) is Ref and owner.real is not None:
             c.world.table(owner.real, name, None)
         return owner, member
-    if type(owner) is Record or owner.real is None:
+    if type(owner) is not Ref or owner.real is None:
         return owner, name
     return c.world.table(owner.real, name, c.world.path_to(owner, None)), name
+
+
+def _fetch(c: Context, holder: Value, name: str, key: Any) -> Value:
+    if type(holder) is Agent:
+        return agents.read(c, holder, name, key)
+    return UNBOUND if holder is None else c.fetch(holder, key)
 
 
 def _of_class(c: Context, owner: Value, cls: type, name: str, member: Any) -> Value:
@@ -169,7 +176,7 @@ def _of_instance(c: Context, owner: Value, name: str) -> Value:
     member = c.world.member(cls, name)
     if type(member) is MemberDescriptorType or not hasattr(type(member), "__set__"):
         holder, key = _place(c, owner, name, member)
-        found = UNBOUND if holder is None else c.fetch(holder, key)
+        found = _fetch(c, holder, name, key)
         if type(found) is Union and member is not MISSING and key is not member:
             return c.split(
                 found, lambda x: _of_class(c, owner, cls, name, member) if x is UNBOUND else x
@@ -206,7 +213,7 @@ def get_attribute(c: Context, owner: Value, name: str) -> Value:
         return _of_array(c, owner, name)
     if is_instance(owner):
         return _of_instance(c, owner, name)
-    if kind in (Ref, Record):
+    if kind in (Ref, Record, Agent):
         return Method(c.e.block, owner, name)
     if kind is Super:
         cls = class_of(owner.instance)
@@ -249,6 +256,8 @@ def store_attribute(c: Context, owner: Value, name: str, value: Value) -> None:
         key is not member and (hasattr(type(member), "__set__") or not owner.cls.__dictoffset__)
     ):
         raise Raises()
+    if type(holder) is Agent:
+        return agents.write(c, holder, name, key, value)
     c.put(holder, key, value)
 
 

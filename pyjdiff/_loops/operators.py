@@ -18,6 +18,7 @@ from pyjdiff._loops.values import (
     BOOL,
     INT,
     UNBOUND,
+    Agent,
     DType,
     Lazy,
     Number,
@@ -145,6 +146,13 @@ def _cannot_overflow(x: Value) -> bool:
     return is_number(x) and types_of(x) == _INT and max(map(abs, bounds_of(x))) < 2**31
 
 
+def _has_identity(c: Context, x: Value) -> bool:
+    """Whether it is equal to itself alone."""
+    return objects.is_instance(x) and all(
+        c.world.member(x.cls, name) is vars(object)[name] for name in ("__eq__", "__ne__")
+    )
+
+
 def binary(c: Context, name: str, a: Value, b: Value) -> Value:
     """`name` is that of a function in `operator`, without underscores."""
     f, e = getattr(operator, f"__{name}__"), c.e
@@ -165,6 +173,8 @@ def binary(c: Context, name: str, a: Value, b: Value) -> Value:
         if result is NotImplemented or type(result) is Union:
             raise Unsupported("has an operator that may give NotImplemented")
         return result
+    if name in ("eq", "ne") and all(x is None or _has_identity(c, x) for x in (a, b)):
+        return is_same(c, a, b) if name == "eq" else negated(c, is_same(c, a, b))
     kinds = {class_of(a), class_of(b)}
     if np.ndarray in kinds and kinds & {list, tuple} and name != "matmul":
         return numeric(c, f, [a, b])
@@ -213,8 +223,10 @@ def is_same(c: Context, a: Value, b: Value) -> Scalar:
             return x if y else negated(c, x)
         if x is None or (type(x) is bool and not (type(y) is Number and bool in y.types)):
             return x is y
+    if type(a) is type(b) is Agent and a.population is b.population:
+        return python_bool(c.e.apply("equal", a.index, b.index))
     if all(
-        type(x) is Ref or (is_named(x) and not type(x).__module__.startswith("pyjdiff"))
+        type(x) in (Ref, Agent) or (is_named(x) and not type(x).__module__.startswith("pyjdiff"))
         for x in (a, b)
     ):
         return a is b

@@ -1,5 +1,6 @@
 """The columns of a list, once the loop has run."""
 
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,9 @@ class Table(NamedTuple):
         values = []
         for column, field in zip(self.columns, self.layout.fields):
             x = lift(column)[position]
-            if field.types <= PYTHON_DTYPES.keys():
+            if field.population is not None:
+                x = field.population.members[operator.index(x)]
+            elif field.types <= PYTHON_DTYPES.keys():
                 x = as_python_number(x) if is_live(x) else x.item()
             values.append(x)
         cls = self.layout.cls
@@ -45,6 +48,8 @@ class Table(NamedTuple):
 
     def with_first(self, first: list[Any]) -> list[Any] | None:
         """The columns now. The list's `first` items are no rows of them, and may have changed."""
+        if self.layout.has_objects:  # their numbers mean nothing to NumPy, or to another loop
+            return None
         columns = list(map(lift, self.columns))
         for position, item in enumerate(first):
             if type(item) is list:

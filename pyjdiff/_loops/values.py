@@ -262,12 +262,58 @@ class Union:
     options: dict[int, Value]
 
 
+@dataclass(eq=False)
+class Population:
+    """Objects from before the loop that it knows by number, so that one code serves for all."""
+
+    #: A plain class or `list`. None for the sundry things that lists hold, such as strings.
+    cls: type | None
+    members: list[Any] = field(default_factory=list)
+    #: By its id, or by its value if it is a string, the number of each.
+    numbers: dict[Any, int] = field(default_factory=dict)
+    #: The ways in which the loop treats each attribute that is an array.
+    uses: dict[Any, Use] = field(default_factory=dict)
+    #: By an attribute, whether nothing else holds any of its arrays.
+    are_owned: dict[Any, bool] = field(default_factory=dict)
+    #: Of lists: the list that they were found in, and the places there of those that only it holds.
+    holder: Any = None
+    owned: dict[int, int] = field(default_factory=dict)
+
+    def number_of(self, real: Any) -> int:
+        """It is added if it is new."""
+        key = real if type(real) is str else id(real)
+        if self.numbers.setdefault(key, len(self.members)) == len(self.members):
+            self.members.append(real)
+        return self.numbers[key]
+
+
+class Use(enum.Enum):
+    IN_PLACE = enum.auto()
+    REPLACED = enum.auto()
+    BOTH = enum.auto()
+
+
+@dataclass(slots=True, eq=False)
+class Agent:
+    """A member of a population."""
+
+    population: Population
+    index: Scalar
+
+    @property
+    def cls(self) -> Any:
+        return self.population.cls
+
+
 class Field(NamedTuple):
-    """A number of one of some classes, or an array, in each item of a list."""
+    """A number of one of some classes, an array or an object, in each item of a list."""
 
     types: frozenset[type]
     dtype: DType
     shape: tuple[int, ...]
+    #: For an object, what the number stands for; and among sundry things, which it may be.
+    population: Population | None = None
+    choices: frozenset[int] = frozenset()
 
 
 class Layout(NamedTuple):
@@ -275,6 +321,10 @@ class Layout(NamedTuple):
 
     cls: type | None
     fields: tuple[Field, ...]
+
+    @property
+    def has_objects(self) -> bool:
+        return any(field.population is not None for field in self.fields)
 
 
 @dataclass(slots=True, eq=False)

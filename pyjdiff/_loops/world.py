@@ -23,11 +23,13 @@ from pyjdiff._loops.emitter import ENDLESS, Emitter
 from pyjdiff._loops.values import (
     NUMBER_DTYPES,
     UNBOUND,
+    Agent,
     Function,
     Layout,
     Memory,
     Method,
     Number,
+    Population,
     Ref,
     Value,
     View,
@@ -68,6 +70,10 @@ class Knowledge:
     layouts: dict[Any, Layout] = field(default_factory=dict)
     #: The ids of the arrays that several of the loop's are views of.
     shared: set[int] = field(default_factory=set)
+    has_populations: bool = True
+    #: By the id of an object, its population; or None if it must stay by itself.
+    populations: dict[int, Population | None] = field(default_factory=dict)
+    sundries: Population = field(default_factory=lambda: Population(None))
 
 
 def base_of(array: Any) -> Any:
@@ -96,7 +102,7 @@ class World:
         self._kept: list[Any] = []
         self._paths: dict[Ref, Any] = {}
         self._attributes: dict[tuple[int, str], Value] = {}
-        self._functions: dict[int, Function] = {}
+        self.functions: dict[int, Function] = {}
         self.initial: dict[Place, Value] = {}
         #: The user's array behind each operand that is one, and its value.
         self.arrays: dict[Memory, Any] = {}
@@ -105,6 +111,8 @@ class World:
         self.copied: list[Any] = []
         #: Whether the loop runs over the journal's copy of a list, which writes would miss.
         self.has_copied_list = False
+        #: By a population and an attribute, or `ITEMS`, what all its members hold there.
+        self.columns: dict[tuple[Population, Any], Any] = {}
 
     def value_of(self, real: Any, path: Any) -> Value:
         kind = type(real)
@@ -133,6 +141,8 @@ class World:
 
     def _new_value(self, real: Any, path: Any) -> Value:
         kind, e = type(real), self.e
+        if (population := self.knowledge.populations.get(id(real))) is not None:
+            return Agent(population, population.numbers[id(real)])
         if kind is Tracer and id(real) in LABELS:
             return real
         if kind is Tracer or kind is np.ndarray or kind.__module__ in ON_DEVICES:
@@ -152,8 +162,9 @@ class World:
             ref = Ref(e.prologue, list if kind is LazyList else kind, id(real), real)
             self._paths[ref] = path
             return ref
-        if kind is MethodType and type(owner := self.value_of(real.__self__, (path, None))) is Ref:
-            return Method(e.prologue, owner, real.__func__)
+        if kind is MethodType:
+            owner = self.value_of(real.__self__, (path, None))
+            return Method(e.prologue, owner, real.__func__) if type(owner) in (Ref, Agent) else real
         if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
             return tuple.__new__(
                 kind, [self.value_of(x, (path, i)) for i, x in enumerate(self.items_of(real))]
@@ -193,6 +204,7 @@ class World:
             self._attributes,
             self.arrays,
             self.copied,
+            self.columns,
             self.e.operands,
         ):
             held.clear()
@@ -251,14 +263,14 @@ class World:
         return self.value_of(table, table.get("__name__"))
 
     def function(self, f: FunctionType) -> Function:
-        if id(f) not in self._functions:
+        if id(f) not in self.functions:
             # The copy has the defaults that the journal hands out.
             copy, path = (
                 f if is_our_file(f.__code__.co_filename) else hooked_function(f),
                 f.__qualname__,
             )
             self._kept.append(f)
-            self._functions[id(f)] = Function(
+            self.functions[id(f)] = Function(
                 self.e.prologue,
                 without_hooks(f.__code__),
                 f.__globals__,
@@ -271,4 +283,4 @@ class World:
                     for name, x in (copy.__kwdefaults__ or {}).items()
                 },
             )
-        return self._functions[id(f)]
+        return self.functions[id(f)]

@@ -44,7 +44,7 @@ def assert_right(f, x, found, tolerance=1e-6):
 
 
 def assert_curvature(f, x, direction, step=1e-5):
-    """The product with the Hessian, against differences of the gradient, which is checked already."""
+    """The product with the Hessian, against differences of the gradient, itself checked."""
     with capturing(Loops.ALL):
         gradient = pjd.grad(f)
         found = pjd.jvp(gradient, (x,), (direction,))[1]
