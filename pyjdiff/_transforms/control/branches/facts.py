@@ -20,6 +20,8 @@ class Facts:
         self._tape = tape
         self._outcomes: dict[int, bool] = {}
         self._known: dict[int, tuple[float, float]] = {}
+        #: The numbers for which a comparison has held. Any other may be NaN, for which none does.
+        self._ordered: set[int] = set()
 
     def _sides(self, condition: Node) -> tuple[int, dict[bool, tuple[float, float]]] | None:
         """The number that is compared, and what is left of its range after each outcome."""
@@ -41,10 +43,15 @@ class Facts:
     def implied(self, condition: Node) -> bool | None:
         if not self._outcomes or condition.id in self._outcomes:
             return self._outcomes.get(condition.id)
-        sides = found[1] if (found := self._sides(condition)) else {}
-        return next((not outcome for outcome, (low, high) in sides.items() if low > high), None)
+        if (found := self._sides(condition)) is None:
+            return None
+        number, sides = found
+        outcome = next((not outcome for outcome, (low, high) in sides.items() if low > high), None)
+        return None if outcome and number not in self._ordered else outcome
 
     def learn(self, condition: Node, outcome: bool) -> None:
         self._outcomes[condition.id] = outcome
         if found := self._sides(condition):
             self._known[found[0]] = found[1][outcome]
+            if outcome:
+                self._ordered.add(found[0])

@@ -1,7 +1,7 @@
 """Joining what two sides leave in variables, arrays and objects, by one `cond` statement."""
 
 import functools
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from types import MethodType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -28,6 +28,8 @@ from pyjdiff._transforms.running.binding import bind_traced
 ABSENT: Any = object()
 #: Among the values of an outcome, if there are others: whether it is the member's.
 REACHED = ".reached"
+#: What a container has besides its items.
+_SETTINGS = ("maxlen", "default_factory")
 
 _LEFT_BEHIND = (
     "This was left by a side of a branch on a mapped value, in an object that outlives the "
@@ -167,6 +169,9 @@ class Join:
             raise _mismatch(*parts)
         if any(self._is_old(x) or id(x) in self._merged for x in present):
             raise Mismatch(f"each side chooses a {kind.__name__} that also has another name")
+        for name in _SETTINGS if kind in (deque, defaultdict) else ():
+            if not _same(getattr(first, name, None), getattr(present[-1], name, None)):
+                raise Mismatch(f"the sides leave a {kind.__name__} with another {name} each")
         # Both are new, so one of them may stand for both.
         self._merged.update(dict.fromkeys(map(id, present), first))
         self._joined[id(parts[0]), id(parts[1])] = first, *parts
@@ -246,6 +251,25 @@ class Join:
         for place, store in stores.items():
             if place[0] not in containers:
                 self._join_place(store)
+        if len(scopes) == 2 and not self._final:
+            self._check_new_keys(*(scope.places for scope in scopes))
+
+    def _check_new_keys(self, first: dict[Any, Any], second: dict[Any, Any]) -> None:
+        """A dict keeps the order in which it got its keys, and can be given only one."""
+        added = {
+            at
+            for at, (store, _) in first.items()
+            if at in second
+            and type(store.holder) in DICTS
+            and store.key not in store.holder
+            and not self._is_shared(store.holder)
+        }
+        a, b = (
+            sorted((at for at in places if at in added), key=lambda at: at[0])
+            for places in (first, second)
+        )
+        if a != b:
+            raise Mismatch("the sides add the keys of a dict in different orders")
 
     def _join_container(self, container: Any) -> None:
         parts = []
