@@ -13,7 +13,7 @@ from pyjdiff._loops import combinatorics
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.cursors import cursor_of, enumerated, part_of, zipped
 from pyjdiff._loops.numbered import Numbered, numbered_in
-from pyjdiff._loops.values import INT, Cursor, Scalar, Unsupported, Value
+from pyjdiff._loops.values import INT, Agent, Cursor, Scalar, Unsupported, Value
 from pyjdiff._trace.rows import Rows
 
 #: The classes of Python's own iterators that say where they are.
@@ -54,6 +54,8 @@ def _over(c: Context, source: Any, path: Any) -> Cursor:
 def _rest_of_pairs(c: Context, numbered: Numbered, pool: Cursor, path: Any) -> Cursor:
     """Python's own steps may have written over the item that `pairwise` has kept."""
     e, start, (source,) = c.e, numbered.position, numbered.pools
+    if type(c.world.value_of(source, path)) is Agent:
+        raise Unsupported("takes the pairs of one of many lists")
     # The compiled steps may not, since `skip` reads that item again.
     c.world.copied += [source, source.first] if type(source) is LazyList else [source]
     kept = c.world.value_of(numbered.last[1], (path, "last")) if numbered.last else None
