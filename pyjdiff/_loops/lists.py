@@ -142,6 +142,13 @@ def _real_numbers(items: Sequence[Any]) -> Field | None:
     return found if found and found.dtype.type in NUMBER_DTYPES else None
 
 
+def _are_records(ref: Ref, items: Sequence[Any], wanted: Layout | None) -> bool:
+    """Whether they are dicts to copy into columns. A few stay objects, which can be changed."""
+    if type(items[0]) is not dict or populations.is_column(ref):
+        return False
+    return wanted.cls is dict if wanted else len(set(map(id, items))) > MOST_CASES
+
+
 def _record_layout(c: Context, items: Sequence[Any]) -> Layout | None:
     keys = tuple(items[0])
     if any(type(key) is not str for key in keys) or any(
@@ -277,13 +284,11 @@ def _read_real(c: Context, ref: Ref) -> Contents:
             is_whole = items is real and not populations.is_column(ref)
             field = populations.gathered(c, items, real if is_whole else None)
             found = field and Layout(None, (field,))
-        if items and type(items[0]) is dict and not populations.is_column(ref):
-            # Short of that, dicts had better stay objects that can be changed.
-            if wanted.cls is dict if wanted else len(set(map(id, items))) > MOST_CASES:
-                world.copied += items
-                items = [world.items_of(x) if type(x) is dict else x for x in items]
-                if (found := _record_layout(c, items)) is None:
-                    _refuse_uneven(c, ref)
+        if items and _are_records(ref, items, wanted):
+            world.copied += items
+            items = [world.items_of(x) if type(x) is dict else x for x in items]
+            if (found := _record_layout(c, items)) is None:
+                _refuse_uneven(c, ref)
         if items and not found and (must or len(items) > SHORT or populations.is_column(ref)):
             # Short of that, lists in a list had better stay objects that can be changed.
             if type(items[0]) is list and (wanted or len(items) > MOST_CASES):
