@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, SupportsIndex
+from typing import Any, Protocol
 
 
 class Source(Protocol):
@@ -64,7 +64,7 @@ class LazyList:
         return len(self.first) if self.source is None else self.source.length
 
     def __getitem__(self, key: Any) -> Any:
-        if self.source is None or not isinstance(key, (SupportsIndex, slice)):
+        if self.source is None or not (type(key) is slice or hasattr(key, "__index__")):
             return self.filled()[key]
         at = range(len(self))[key]
         if isinstance(at, range):

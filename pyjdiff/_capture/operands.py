@@ -104,6 +104,8 @@ def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
     if type(container) is np.ndarray and CURRENT.tape is not None and container.dtype != object:
         before_write(CURRENT.tape, container, key if type(key) is int else peek_all(key))
         container, key, value = store_target(CURRENT.tape, lift(container), key, lift_all(value))
+    elif type(container) is np.ndarray and CURRENT.tape is not None:
+        before_write(CURRENT.tape, container)
     elif type(container) is np.flatiter and CURRENT.tape is not None:
         before_write(CURRENT.tape, container.base, functools.partial(_store_flat, key))
         container = _flat(container, key, value)

@@ -191,7 +191,7 @@ class Changes:
     def _store_lists(
         self, population: Population, starts: list[int], table: Maker, outputs: Outputs
     ) -> None:
-        whole, holder = table(outputs), population.holder
+        whole, holder, population.holder = table(outputs), population.holder, None
         for row, (start, stop) in zip(population.members, itertools.pairwise(starts)):
             part = whole.part(range(start, stop))
             if type(row) is LazyList:

@@ -77,3 +77,30 @@ def test_each_member_gets_what_its_own_side_leaves(f):
     with np.errstate(invalid="ignore"):
         found = pjd.value_and_grad(lambda xs: np.sum(pjd.vmap(f)(xs)))(XS)
         assert_right(lambda xs: sum(map(f, xs)), XS, found)
+
+
+def test_a_side_that_writes_into_an_array_of_objects():
+    def f(x):
+        items = np.array([1.0, None], object)
+        if x > 0:
+            items[0] = 2.0
+        return items[0] * x
+
+    np.testing.assert_allclose(pjd.vmap(f)(XS), [f(x) for x in XS])
+
+
+def test_two_variables_that_end_as_one_older_array_stay_one():
+    def f(x):
+        u, v = np.sin(x), np.cos(x)
+        for _ in range(4):
+            if x[1] > 0:
+                v = u
+            if x[2] > 9:
+                u = np.cos(v)
+        u *= 2
+        return u @ x + v.sum()
+
+    with noting() as notes:
+        found = pjd.value_and_grad(f)(XS)
+    assert_compiled(notes)
+    assert_right(f, XS, found)
