@@ -68,7 +68,8 @@ def space_for(e: Emitter, shape: Shape) -> tuple[int, Room | None]:
 
 
 def allocate(e: Emitter, dtype: DType, shape: Shape) -> View:
-    return dense_view(e, e.memory(dtype, *space_for(e, shape)), shape)
+    memory = e.memory(dtype, *space_for(e, shape))
+    return e.wholes.setdefault(memory, dense_view(e, memory, shape))
 
 
 def position(e: Emitter, x: View, index: Index) -> Scalar:

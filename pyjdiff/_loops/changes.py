@@ -13,6 +13,7 @@ import numpy as np
 
 from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture.callees import intercept
+from pyjdiff._capture.logged import note_item
 from pyjdiff._capture.places import fetch, put
 from pyjdiff._capture.sharing import share
 from pyjdiff._loops import lists
@@ -36,6 +37,12 @@ def _fill_in_place(holder: Any, key: Any, lazy: LazyList) -> None:
     """What outlasts the trace is a list again."""
     if fetch(holder, key) is lazy:
         put(holder, key, lazy.filled())
+
+
+def _note_items(items: list[Any], start: int) -> None:
+    """Traced numbers among them become real ones when the trace ends."""
+    for position in range(start, len(items)):
+        note_item(items, position, items[position])
 
 
 class Changes:
@@ -134,7 +141,9 @@ class Changes:
             )
 
     def _extend(self, ref: Ref, items: Maker, outputs: Outputs) -> None:
+        start = len(ref.real)
         intercept(ref.real.extend)(items(outputs))
+        _note_items(ref.real, start)
 
     def _replace_tail(self, ref: Ref, kept: int, maker: Maker, outputs: Outputs) -> None:
         real, items, journal = lift(ref.real), maker(outputs), self._world.tape.journal
@@ -144,11 +153,13 @@ class Changes:
         elif journal is not None:
             journal.alter(real)
         real[kept:] = items
+        _note_items(real, kept)
 
     def _store(self, ref: Ref, key: Any, maker: Maker, outputs: Outputs) -> None:
         tape, value = self._world.tape, share(maker(outputs))
         if tape.journal is not None:
             tape.journal.store(ref.real, key, value)
         put(ref.real, key, value)
+        note_item(ref.real, key, value)
         if type(value) is LazyList:
             tape.on_close.append(functools.partial(_fill_in_place, ref.real, key, value))

@@ -285,8 +285,9 @@ class Interpreter(Context):
             memory.dtype.itemsize != 4 for memory in e.externals
         ):  # or `0.0` may turn out narrow
             junction.expect_change(assigned_in(loop))
-        carried = len(e.carried)
+        carried, listed = len(e.carried), len(e.listed)
         for _ in range(_MOST_PASSES):
+            del e.listed[listed:]
             counter = e.counter(count)
             with e.inside(counter.block):
                 self.state = junction.read()
@@ -297,15 +298,19 @@ class Interpreter(Context):
                 break
         else:
             raise Unsupported("has a variable that takes too many kinds of value")
+        # What is made before the loop may go into a list once in each round.
+        e.listed += {memory for memory in e.listed[listed:] if memory.loops <= e.block.loops}
         leaving = [x for x in exits if x.target is not header]
         if op == "steps" and leaving == exits:
             self._some([])
         e.source = source
         junction.assign(entry)
         stop = e.variable(False, BOOL) if leaving else None
+        e.carried += junction.memories  # a list that goes on to the next round is copied here
         for x in exits:
             with e.inside(x.block):
                 junction.assign(x.state) if x.target is header else e.store(stop, True)  # type: ignore[arg-type]
+        del e.carried[carried:]
         e.close_loop(op, counter, count, stop)
         if cursor is None and limit is None:
             if not leaving:

@@ -48,6 +48,8 @@ _FIXED = {
 }  # fmt: skip
 _SHAPED = {"rand": "random", "randn": "standard_normal"}
 _LONGEST_PATTERN = 4096
+#: Draws are kept as floats, which hold every integer up to twice this.
+_EXACT = 2**52
 
 
 class Kind(NamedTuple):
@@ -131,6 +133,9 @@ def _rehearsed(cls: type, kind: Kind) -> Any:
 def _take(c: Context, generator: Any, kind: Kind, shape: tuple[int, ...] | None) -> Value:
     e, pool, count = c.e, _pool_of(c, generator), math.prod(shape or ())
     first = operators.folded(_rehearsed, type(generator), kind)
+    dtype = FLOAT if isinstance(first, float) else INT
+    if dtype == INT and any(x and abs(x) > _EXACT for _, x in kind.parameters):
+        raise Unsupported("draws very large integers")
     if kind not in pool.known:
         pool.known.append(kind)
     c.effects += 1
@@ -150,7 +155,6 @@ def _take(c: Context, generator: Any, kind: Kind, shape: tuple[int, ...] | None)
         )
 
     e.when(is_mixed, lambda: e.repeat("for", count, check_kind))
-    dtype = INT if type(first) is int else FLOAT
     drawn = arrays.converted(e, arrays.dense_view(e, pool.numbers, shape or (), start), dtype)
     return (
         drawn

@@ -25,6 +25,7 @@ from pyjdiff._loops.values import (
     Scalar,
     Unsupported,
     Variable,
+    View,
     bounds_of,
     dtype_of,
 )
@@ -120,6 +121,8 @@ class Emitter:
         #: The memories that stand for one of several, and those that lists hold copies of.
         self.merged: list[Memory] = []
         self.listed: list[Memory] = []
+        #: For the memory of each new array, that array.
+        self.wholes: dict[Memory, View] = {}
         self.clock = 0
 
     def tick(self) -> int:

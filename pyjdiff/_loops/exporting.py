@@ -26,6 +26,7 @@ from pyjdiff._loops.values import (
     UNBOUND,
     Block,
     Columns,
+    Layout,
     Made,
     Memory,
     Method,
@@ -72,6 +73,10 @@ def _layout_of(x: View) -> tuple[Scalar, ...]:
     return x.offset, *x.shape, *x.strides
 
 
+def _has_arrays(layout: Layout) -> bool:
+    return any(np.ndarray in field.types for field in layout.fields)
+
+
 class Exporter:
     def __init__(self, c: Context) -> None:
         self.c, self.e, self.world = c, c.e, c.world
@@ -83,7 +88,17 @@ class Exporter:
         self._makers: dict[int, tuple[Value, Block, Maker]] = {}
         #: The same for the new arrays.
         self._copies: list[tuple[View, Block, Maker]] = []
-        self._has_left_listed = False
+        listed = set[Memory]().union(*(memory.ancestors() for memory in c.e.listed))
+        #: Whether an item of a list goes into a list. Only such new arrays are read-only.
+        self._has_listed_item = any(
+            memory in c.e.wholes and not c.e.wholes[memory].is_writeable for memory in listed
+        )
+        #: Whether an array in a list may also be in a variable, or be another item.
+        self._is_listed_shared = (
+            self._has_listed_item
+            or len(set(c.e.listed)) < len(c.e.listed)
+            or any(memory.sources is not None for memory in listed)
+        )
 
     def output(self, x: Number) -> int:
         self.e.store(self.e.output(x.dtype, ()), x, 0)
@@ -193,10 +208,18 @@ class Exporter:
             makers.append(self._new_array(x))
         return lambda outputs: makers[choice(outputs)](outputs)
 
+    def _check_no_item(self, is_like: Callable[[Layout], bool]) -> None:
+        """What is read from columns is a copy, which would miss a write into the list's item."""
+        for place, first in self.world.initial.items():
+            if type(first) is Columns and place not in self.c.state.heap and is_like(first.layout):
+                raise Unsupported("leaves an item of a long list in a variable or another list")
+
     def _new_array(self, x: View) -> Maker:
+        if not x.is_writeable:
+            self._check_no_item(_has_arrays)
         copy, ancestors = self.copy_out(x), x.memory.ancestors()
         if not x.is_writeable or any(ancestors & listed.ancestors() for listed in self.e.listed):
-            plain, self._has_left_listed = copy, True
+            plain, self._is_listed_shared = copy, True
             copy = functools.cache(lambda outputs: _as_copy(plain(outputs), self.world.tape))
         self._copies.append((x, self.e.block, copy))
         return copy
@@ -220,6 +243,8 @@ class Exporter:
         if isinstance(value, Record) and value.is_shared:
             raise Unsupported("leaves one new object in several places")
         if lists.is_list(value):
+            if type(value) is Record:
+                self._check_no_item(lambda layout: layout.cls is list)
             found = lists.contents(self.c, value)
             if isinstance(found, Columns) and value.cls is list:
                 table = self.table(found)
@@ -243,11 +268,18 @@ class Exporter:
 
     def table(self, columns: Columns) -> Callable[[Outputs], Table]:
         parts = list(map(self.copy_out, columns.parts))
-        has_arrays = any(np.ndarray in field.types for field in columns.layout.fields)
+        has_arrays = _has_arrays(columns.layout)
+        if has_arrays and not self.world.arrays.keys().isdisjoint(self.e.listed):
+            raise Unsupported("puts an array from before it, or a view of one, into a list")
+        if has_arrays and self._has_listed_item:
+            self._check_no_item(_has_arrays)
+        if columns.layout.cls is list:
+            count = len(columns.layout.fields)
+            self._check_no_item(lambda other: other.cls is list and len(other.fields) == count)
 
         def make(outputs: Outputs) -> Table:
             found = [part(outputs) for part in parts]
-            if has_arrays and self._has_left_listed:
+            if has_arrays and self._is_listed_shared:
                 found = [_as_copy(x, self.world.tape) for x in found]
             return Table(columns.layout, found)
 

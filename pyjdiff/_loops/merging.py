@@ -256,6 +256,8 @@ class Junction:
         return result
 
     def _of_numbers(self, form: Form, value: Value) -> Form:
+        if self.is_loop and any(type(x) is int and abs(x) >= ENDLESS for x in (form, value)):
+            raise Unsupported("uses a very large integer")
         hole, other = _hole_of(form), _hole_of(value)
         dtype = common_dtype(types := hole.types | other.types)
         if dtype is None or not (_fits_narrow(form, dtype) and _fits_narrow(value, dtype)):

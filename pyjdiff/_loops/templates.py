@@ -6,6 +6,7 @@ once, on made-up values from which nothing may be decided, and is then written i
 
 import functools
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -81,6 +82,10 @@ class Result(NamedTuple):
     #: The position of the argument that it is a view of, if any.
     base: int | None
     is_writeable: bool
+    #: Whether NumPy lays it out by rows.
+    is_ordered: bool
+    #: Whether it is that very argument, as with `out`.
+    is_base: bool = False
 
 
 class Template(NamedTuple):
@@ -129,9 +134,11 @@ def _arguments_in(signature: Any) -> Iterator[Argument]:
 def _leaf(leaf: Any, tracers: list[Tracer]) -> Result | Constant:
     if type(leaf) is Tracer:
         bases = (i for i, x in enumerate(tracers) if x is leaf or x is leaf._base)
-        return Result(type(peek(leaf)), next(bases, None), leaf._writeable)
+        is_ordered = np.asarray(peek(leaf)).flags.c_contiguous
+        is_base = any(x is leaf for x in tracers)
+        return Result(type(peek(leaf)), next(bases, None), leaf._writeable, is_ordered, is_base)
     if type(leaf) is np.ndarray and is_numeric(leaf):
-        return Result(np.ndarray, None, leaf.flags.writeable)
+        return Result(np.ndarray, None, leaf.flags.writeable, leaf.flags.c_contiguous)
     if not is_atom(leaf):
         raise TypeError
     return Constant(leaf)
@@ -234,7 +241,10 @@ def elementwise(e: Emitter, f: Any, operands: Sequence[Value]) -> Value:
 
     if any(is_array(x) and x.shape for x in given):
         return mapped(e, compute, given, dtype)
-    return e.typed(compute(*[element(e, x, ()) for x in given]), dtype).of_types(types)
+    result = e.typed(compute(*[element(e, x, ()) for x in given]), dtype).of_types(types)
+    if np.int64 in types and result.high - result.low == math.inf:  # NumPy's integers wrap around
+        result.low, result.high = -math.inf, math.inf
+    return result
 
 
 def _signature(value: Value, found: list[Value]) -> Any:
@@ -276,8 +286,14 @@ def call_template(
     is_mixed = any(type(x) is Number and len(x.types) > 1 for x in given)
     if is_mixed and any(x.dtype.itemsize < 8 and x.dtype.kind != "b" for x in given):
         raise Unsupported("computes with a number whose type differs from step to step")
-    if any(type(x) is str and x in ("K", "A") for x in (*args, *kwargs.values())):
+    orders = {x for x in (*args, *kwargs.values()) if type(x) is str}
+    if orders & {"K", "A"} or (
+        ("F" in orders or f is np.asfortranarray)
+        and any(type(x) is View and len(x.shape) > 1 and not is_dense(e, x) for x in given)
+    ):
         raise Unsupported("depends on the order of an array in memory")
+    if any(type(given[i]) is Lazy and given[i].is_view for i in template.changed):
+        raise Unsupported("writes into a view that cannot be told from a copy")
     if template.changed:
         before_write()
         given = [materialised(e, x) if type(x) is Lazy else x for x in given]
@@ -285,18 +301,24 @@ def call_template(
         inline(e, template.program, template.needed, given, template.constants, template.changed)
     )
     leaves = [
-        leaf.value if type(leaf) is Constant else _result(e, leaf, next(outputs), given)
+        leaf.value
+        if type(leaf) is Constant
+        else _result(e, leaf, next(outputs), given, template.changed)
         for leaf in template.leaves
     ]
     return unflatten(template.structure, iter(leaves))
 
 
-def _result(e: Emitter, result: Result, value: Value, given: list[Value]) -> Value:
+def _result(
+    e: Emitter, result: Result, value: Value, given: list[Value], changed: list[int]
+) -> Value:
     if result.cls is not np.ndarray:
         return e.typed(element(e, value, ()), NUMBER_DTYPES[result.cls]).of_types(
             frozenset((result.cls,))
         )
     base = None if result.base is None else given[result.base]
+    if result.is_base and result.base in changed:
+        return base
     if (
         type(base) is View
         and type(value) is View
@@ -311,5 +333,8 @@ def _result(e: Emitter, result: Result, value: Value, given: list[Value]) -> Val
             value.is_writeable and result.is_writeable,
         )
     copy = converted(e, value)
-    copy.is_view = type(base) is View
-    return copy
+    copy.is_view = type(base) is View or (type(base) is Lazy and base.is_view)
+    if result.is_ordered or copy.is_view:
+        return copy
+    (whole := materialised(e, copy)).memory.is_ordered = False
+    return whole
