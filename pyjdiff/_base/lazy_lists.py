@@ -72,7 +72,7 @@ class LazyList:
                 at.step > 0
                 and len(at) > 1
                 and self.is_lazy
-                and type(self.source.item(0)) is not list
+                and type(self[-1]) is not list  # taken, so that `become` keeps what is shared
             )
             return (
                 LazyList(self.first[at.start : at.stop : at.step], self.source.part(at))

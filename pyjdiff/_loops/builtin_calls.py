@@ -65,8 +65,12 @@ def drain(c: Context, values: Value, take: Callable[[Value], None]) -> None:
 def _fold(
     c: Context, values: Value, start: Value, combine: Callable[[Value, Value], Value]
 ) -> Value:
-    c.put(total := c.new(CellType), None, start)
-    drain(c, values, lambda x: c.put(total, None, combine(c.fetch(total, None), x)))
+    def keep(value: Value) -> None:  # not by `put`, since it is no effect
+        c.state.heap[total, None] = c.kept(value)
+
+    total = c.new(CellType)
+    keep(start)
+    drain(c, values, lambda x: keep(combine(c.fetch(total, None), x)))
     return c.state.heap.pop((total, None))
 
 
@@ -87,14 +91,14 @@ def _product(c: Context, values: Value, /, *, start: Value = 1) -> Value:
 def _quantified(name: str) -> Callable[..., Value]:
     def quantify(c: Context, values: Value, /) -> Value:
         def combine(so_far: Value, x: Value) -> Value:
-            c.effects -= 1  # the result itself
             return python_bool(
                 c.e.apply(name, so_far, for_each_option(c, functools.partial(truth, c), x))
             )
 
-        effects = c.effects
+        effects, before = c.effects, dict(c.state.heap)
         result = _fold(c, values, name == "bitwise_and", combine)
-        if c.effects > effects:  # Python would have stopped at the first item that settles it
+        # Python would have stopped at the first item that settles it.
+        if c.effects > effects or any(c.state.heap.get(p) is not x for p, x in before.items()):
             raise Unsupported("changes something in the generator that it gives to any or all")
         return result
 

@@ -56,9 +56,13 @@ def row_of(c: Context, x: View, position: Value) -> Value:
 def over_dict(c: Context, table: Value, part: Callable[[Any, Value], Value]) -> Cursor:
     """The values are read when they are reached, as they are from a view of a dict."""
     tables = list(table.options.values()) if type(table) is Union else [table]
-    keys, *others = (tuple(objects.entries(c, x)) for x in tables)
-    if any(other != keys for other in others):
-        raise Unsupported("has a dict whose keys change")
+    keys, others = tuple(objects.entries(c, tables[0])), tables[1:]
+
+    def check_keys() -> None:
+        if any(tuple(objects.entries(c, x)) != keys for x in tables):
+            raise Unsupported("has a dict whose keys change")
+
+    check_keys()
 
     def item(key: Any) -> Value:
         return part(
@@ -70,6 +74,7 @@ def over_dict(c: Context, table: Value, part: Callable[[Any, Value], Value]) -> 
         len(keys),
         lambda i: c.cases(i, {k: functools.partial(item, key) for k, key in enumerate(keys)}),
         True,
+        check_keys,
     )
 
 

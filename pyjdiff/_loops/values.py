@@ -323,6 +323,10 @@ class Layout(NamedTuple):
     fields: tuple[Field, ...]
 
     @property
+    def has_arrays(self) -> bool:
+        return any(np.ndarray in field.types for field in self.fields)
+
+    @property
     def has_objects(self) -> bool:
         return any(field.population is not None for field in self.fields)
 
