@@ -111,7 +111,7 @@ class World:
         self.copied: list[Any] = []
         #: Whether the loop runs over the journal's copy of a list, which writes would miss.
         self.has_copied_list = False
-        #: For a list of arrays, a flag for each item that is replaced. The others stay the same objects.
+        #: For a list of arrays, a flag for each item that is replaced. The others stay as they are.
         self.replaced: dict[Ref, View] = {}
         #: By a population and an attribute, or `ITEMS`, what all its members hold there.
         self.columns: dict[tuple[Population, Any], Any] = {}
