@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, SupportsIndex
+from typing import Any, Protocol
 
 
 class Source(Protocol):
@@ -66,7 +66,7 @@ class LazyList:
         return len(self.first) if self.source is None else self.source.length
 
     def __getitem__(self, key: Any) -> Any:
-        if self.source is None or not isinstance(key, (SupportsIndex, slice)):
+        if self.source is None or not (type(key) is slice or hasattr(key, "__index__")):
             return self.filled()[key]
         at = range(len(self))[key]
         if isinstance(at, range):
@@ -74,7 +74,7 @@ class LazyList:
                 at.step > 0
                 and len(at) > 1
                 and self.is_lazy
-                and type(self.source.item(0)) not in (list, dict)
+                and type(self[-1]) not in (list, dict)  # taken, so `become` keeps what is shared
             )
             return (
                 LazyList(self.first[at.start : at.stop : at.step], self.source.part(at))

@@ -19,7 +19,6 @@ from pyjdiff._loops.aliases import are_apart
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.indexing import selected
 from pyjdiff._loops.values import (
-    BOOL,
     UNBOUND,
     Agent,
     Columns,
@@ -51,9 +50,8 @@ class Attribute:
     key: Any
     holders: list[Any]
     ref: Ref
-    #: If it is an array: the column, and whether each member's has been replaced.
+    #: Its column, if it is an array.
     rows: View | None = None
-    replaced: View | None = None
     #: The copies that have been read, each with the time that it was made.
     copies: list[tuple[Memory, int]] = dataclasses.field(default_factory=list)
     #: Whether an array that it is given may have other names, and whether any is written into.
@@ -95,17 +93,13 @@ def _new_attribute(c: Context, population: Population, name: str, key: Any) -> A
         populations.dissolve(c, population)
     found = Attribute(population, key, holders, populations.column_list(c, population, key, values))
     first = lists.initial_contents(c, found.ref)
-    if isinstance(first, Columns) and any(np.ndarray in x.types for x in first.layout.fields):
+    if isinstance(first, Columns) and first.layout.has_arrays:
         if first.layout.cls is not None:
             populations.dissolve(c, population)
         found.rows = dataclasses.replace(
             first.parts[0], is_writeable=all(map(_is_writeable, values))
         )
         found.rows.memory.is_ordered = all(peek(lift(x)).flags.c_contiguous for x in values)
-        if found.use is not Use.IN_PLACE:
-            with c.e.inside(c.e.preamble):
-                found.replaced = arrays.allocate(c.e, BOOL, (len(members),))
-                arrays.fill(c.e, found.replaced, False)
     return found
 
 
@@ -186,8 +180,6 @@ def _replace_array(c: Context, found: Attribute, index: Value, new: Value) -> No
         populations.dissolve(c, found.population)
     found.is_shared |= is_shared
     lists.set_item(c, found.ref, index, new)
-    assert found.replaced is not None
-    arrays.fill(c.e, selected(c.e, found.replaced, index), True)
 
 
 def write(c: Context, agent: Agent, name: str, key: Any, new: Value) -> None:

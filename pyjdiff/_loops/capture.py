@@ -199,6 +199,11 @@ class Capture:
         ]
 
     @property
+    def lists_older_array(self) -> bool:
+        """Whether its first step may put a copy into a list, of an array that has other names."""
+        return any(not self.c.world.arrays.keys().isdisjoint(m.ancestors()) for m in self.e.listed)
+
+    @property
     def _lacks_values(self) -> bool:
         made_up = any(
             type(x) is Node and x.regions & self.tape.made_up_regions for x in self.e.operands

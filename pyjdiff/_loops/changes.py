@@ -14,13 +14,24 @@ import numpy as np
 
 from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture.callees import intercept
+from pyjdiff._capture.logged import note_item
 from pyjdiff._capture.places import fetch, put
 from pyjdiff._capture.sharing import share
 from pyjdiff._loops import agents, lists, populations
 from pyjdiff._loops.exporting import Exporter, Maker, as_copy
 from pyjdiff._loops.running import Outputs
 from pyjdiff._loops.tables import Table, overwrite
-from pyjdiff._loops.values import ITEMS, Columns, Memory, Population, Ref, Unsupported, Value, View
+from pyjdiff._loops.values import (
+    ITEMS,
+    Columns,
+    Memory,
+    Population,
+    Ref,
+    Unsupported,
+    Use,
+    Value,
+    View,
+)
 from pyjdiff._trace.tracer import ARRAY, lift
 
 _CHANGES_LIST = "changes a list while it loops over one that it has from outside"
@@ -45,6 +56,12 @@ def _fill_rows(box: list[list[Any]]) -> None:
     """The same for the lists in a list, which is not worth doing if only `box` holds that."""
     if sys.getrefcount(box[0]) > 2:
         box[0][:] = [row.filled() if type(row) is LazyList else row for row in box[0]]
+
+
+def _note_items(items: list[Any], start: int) -> None:
+    """Traced numbers among them become real ones when the trace ends."""
+    for position in range(start, len(items)):
+        note_item(items, position, items[position])
 
 
 class Changes:
@@ -139,7 +156,10 @@ class Changes:
                 (i for i, (a, b) in enumerate(zip(found, first)) if a is not b),
                 min(len(found), len(first)),
             )
-        if isinstance(found, Columns) and type(ref.real) is LazyList:
+        if ref in self._world.replaced and _is_overwritten(found):
+            items, flags = self._exporter.items(found), self._flags(ref)
+            self._effects.append(functools.partial(self._replace_some, ref, items, flags))
+        elif isinstance(found, Columns) and type(ref.real) is LazyList:
             table = self._exporter.table(found)
             self._effects.append(lambda outputs: ref.real.become(kept, table(outputs)))
         elif isinstance(found, Columns) and self._is_replaceable(ref):
@@ -150,13 +170,21 @@ class Changes:
                 functools.partial(self._replace_tail, ref, kept, self._exporter.items(found, kept))
             )
 
+    def _flags(self, ref: Ref) -> Maker:
+        self._exporter.needs_integers = True
+        return self._exporter.copy_out(self._world.replaced[ref])
+
+    def _replace_some(self, ref: Ref, items: Maker, flags: Maker, outputs: Outputs) -> None:
+        old, is_new = list(lift(ref.real)), flags(outputs)
+        new = [x if i >= len(old) or is_new[i] else old[i] for i, x in enumerate(items(outputs))]
+        self._set_tail(ref.real, 0, new)
+
     def _change_attribute(self, attribute: agents.Attribute) -> None:
         exporter, ref = self._exporter, attribute.ref
         first, found = lists.initial_contents(exporter.c, ref), lists.contents(exporter.c, ref)
         if attribute.rows is not None:
-            if attribute.replaced is not None or attribute.is_written:
-                flags = exporter.copy_out(attribute.replaced) if attribute.replaced else None
-                exporter.needs_integers |= flags is not None
+            if attribute.use is not Use.IN_PLACE or attribute.is_written:
+                flags = None if attribute.use is Use.IN_PLACE else self._flags(ref)
                 rows = exporter.copy_out(attribute.rows)
                 self._effects.append(functools.partial(self._store_rows, attribute, rows, flags))
         elif found is not first or _is_overwritten(found):
@@ -193,7 +221,7 @@ class Changes:
     def _store_lists(
         self, population: Population, starts: list[int], table: Maker, outputs: Outputs
     ) -> None:
-        whole, holder = table(outputs), population.holder
+        whole, holder, population.holder = table(outputs), population.holder, None
         for row, (start, stop) in zip(population.members, itertools.pairwise(starts)):
             part = whole.part(range(start, stop))
             if type(row) is LazyList:
@@ -206,7 +234,9 @@ class Changes:
             self._world.tape.on_close.append(functools.partial(_fill_rows, [holder]))
 
     def _extend(self, ref: Ref, items: Maker, outputs: Outputs) -> None:
+        start = len(ref.real)
         intercept(ref.real.extend)(items(outputs))
+        _note_items(ref.real, start)
 
     def _replace_tail(self, ref: Ref, kept: int, maker: Maker, outputs: Outputs) -> None:
         self._set_tail(ref.real, kept, maker(outputs))
@@ -219,6 +249,7 @@ class Changes:
         elif journal is not None:
             journal.alter(real)
         real[kept:] = items
+        _note_items(real, kept)
 
     def _store(self, ref: Ref, key: Any, maker: Maker, outputs: Outputs) -> None:
         self._put(ref.real, key, maker(outputs))
@@ -228,5 +259,6 @@ class Changes:
         if tape.journal is not None:
             tape.journal.store(holder, key, value)
         put(holder, key, value)
+        note_item(holder, key, value)
         if type(value) is LazyList:
             tape.on_close.append(functools.partial(_fill_in_place, holder, key, value))

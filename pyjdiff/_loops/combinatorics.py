@@ -9,7 +9,7 @@ import numpy as np
 from pyjdiff._loops import lists, operators
 from pyjdiff._loops.builtin_calls import rule
 from pyjdiff._loops.context import Context
-from pyjdiff._loops.cursors import cursor_of, make_range, python_integer
+from pyjdiff._loops.cursors import KEPT_ITEM, cursor_of, make_range, python_integer
 from pyjdiff._loops.emitter import ENDLESS
 from pyjdiff._loops.indexing import integer, is_integer, narrowed
 from pyjdiff._loops.values import (
@@ -122,7 +122,7 @@ def _pairwise(c: Context, values: Value, /) -> Cursor:
     """Each item is read once, and kept for the next pair: the loop may write over it meanwhile."""
     if type(values) is Cursor:  # its items may have to be taken in order
         raise Unsupported("takes the pairs of an iterator")
-    e, cursor, place = c.e, cursor_of(c, values), (c.new(CellType), None)
+    e, cursor, place = c.e, cursor_of(c, values), (c.new(CellType), KEPT_ITEM)
     e.check(e.apply("less", 0, cursor.length), e.gap("takes the pairs of nothing"))
     c.state.heap[place] = c.kept(cursor.item(0))  # only to give the place its form
 

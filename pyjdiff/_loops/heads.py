@@ -218,6 +218,10 @@ class CapturingHead(Head):
                     self._next_try = max(self._next_try, 4 * self._steps)
                     return None
                 raise Failure(objection, self._source)
+            is_mapped = not self._is_for and tape.open_regions & tape.mapped_regions
+            if self._steps == 1 and capture.lists_older_array and not is_mapped:
+                self._next_try = 1
+                return None
             try:
                 outcome = capture.run()
             except Stopped as stop:

@@ -16,6 +16,7 @@ from pyjdiff._loops import arrays, populations
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.indexing import checked_index, integer, is_integer, selected
 from pyjdiff._loops.values import (
+    BOOL,
     ITEMS,
     LOST,
     NUMBER_DTYPES,
@@ -306,6 +307,9 @@ def _read_real(c: Context, ref: Ref) -> Contents:
         _refuse_uneven(c, ref)
     with e.inside(e.preamble):
         columns = _empty_columns(c, wanted, len(real))
+        if wanted.has_arrays and type(real) is list and real:
+            world.replaced[ref] = arrays.allocate(e, BOOL, (len(real),))
+            arrays.fill(e, world.replaced[ref], False)
         for part, array in zip(columns.parts, given):
             arrays.fill(
                 e, part, arrays.dense_view(e, e.operand(leaf_value(lift(array))), part.shape)
@@ -415,6 +419,11 @@ def _changing(c: Context, value: Value) -> Contents:
     return found
 
 
+def _note_replaced(c: Context, ref: Ref, start: Scalar, stop: Scalar) -> None:
+    if (flags := c.world.replaced.get(ref)) is not None:
+        arrays.fill(c.e, selected(c.e, flags, Slice(c.e.block, start, stop, None)), True)
+
+
 def set_item(c: Context, ref: Value, key: Value, new: Value) -> None:
     if type(ref) is Agent and is_integer(key):
         ref, _, start, count = _in_rows(c, ref)
@@ -428,6 +437,7 @@ def set_item(c: Context, ref: Value, key: Value, new: Value) -> None:
         for part in found.parts:
             part.memory.written_in = 1
         _write_row(c, ref, found, position, new)
+        _note_replaced(c, ref, position, c.e.plus(position, 1))
     elif type(position) is Number:
         needs_columns(c, ref, found, (new,))
     else:
@@ -483,6 +493,7 @@ def pop(c: Context, ref: Value, key: Value = -1) -> Value:
                 selected(e, part, Slice(e.block, start, -1, None)),
                 selected(e, part, Slice(e.block, e.plus(start, 1), None, None)),
             )
+    _note_replaced(c, ref, checked_index(e, key, found.length), found.length)
     c.put(ref, ITEMS, _resized(c, found, count, 0))
     return last
 

@@ -69,14 +69,15 @@ def gathered(c: Context, items: Sequence[Any], holder: Any = None) -> Field | No
     known, cls = c.world.knowledge.populations, _class_of(items[0])
     if not c.world.knowledge.has_populations or not (cls is list or is_plain_class(cls)):
         return None
-    found = {known[id(x)] for x in items if id(x) in known}
-    if None in found or len(found) > 1 or any(_class_of(x) is not cls for x in items):
+    found: Any = list(dict.fromkeys(known[id(x)] for x in items if id(x) in known))
+    if None in found or any(_class_of(x) is not cls for x in items):
         return None
-    if all(id(x) in known for x in items):
-        return Field(_OBJECT, INT, (), found.pop())
+    if len(found) == 1 and all(id(x) in known for x in items):
+        return Field(_OBJECT, INT, (), found[0])
     if not found and len(set(map(id, items))) <= FEW:
         return None
-    population = (found.pop() if found else None) or Population(cls)
+    population, *others = found or [Population(cls)]
+    items = [*items, *(x for other in others for x in other.members)] if others else items
     if cls is list and holder is not None and not population.members:
         counts = enumerate(map(sys.getrefcount, holder))
         population.owned = {id(holder[i]): i for i, n in counts if n == _HOLDERS_OF_ITEM}
