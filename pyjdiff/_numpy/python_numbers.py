@@ -187,10 +187,26 @@ if hasattr(math, "sumprod"):  # from Python 3.12 on
     _replace_pairwise(math.sumprod, lambda p, q: sum(a * b for a, b in zip(p, q)))
 
 
+def _sum_and_errors(terms: Array) -> tuple[Any, Array]:
+    """What each addition loses, by Knuth's two-sum."""
+    sums = np.cumsum(terms)
+    after, terms = stopped(sums), stopped(terms)
+    before = np.concatenate([np.zeros(1), after[:-1]])
+    part = after - before
+    return sums[-1], (before - (after - part)) + (terms - part)
+
+
 def _fsum(values: Any) -> Any:
     values = [lift(value) for value in lift(values)]
     exact = math.fsum(map(peek, values))
-    return with_value(sum(map(to_float, values)), exact) if holds_tracer(values) else exact
+    if not holds_tracer(values):
+        return exact
+    # Adding the rounding errors, and theirs, gives three times the precision.
+    with np.errstate(all="ignore"):
+        total, errors = _sum_and_errors(as_array(list(map(to_float, values))))
+        first, second = _sum_and_errors(errors)
+        corrected = (total + first) + np.sum(second)
+        return with_value(np.where(np.isfinite(total), corrected, total)[()], exact)
 
 
 MATH[math.fsum] = _fsum

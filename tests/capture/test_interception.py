@@ -291,6 +291,11 @@ def decorators_and_type_dispatch(x):
     return total * math.fsum(x * range(3)) * (not math.isclose(x[0], 5))
 
 
+def test_fsum_keeps_what_a_plain_sum_loses():
+    f = pjd.jit(pjd.value_and_grad(lambda d: math.fsum([1e100, 1e50, 3 * d, -1e100, -1e50])))
+    assert [f(0.5), f(0.75), f(math.inf)] == [(1.5, 3), (2.25, 3), (math.inf, 3)]
+
+
 @program
 def written_arrays_inside_containers(x):
     rows = [np.zeros(2), np.zeros(2), np.zeros(2)]
