@@ -23,6 +23,7 @@ class Costs(NamedTuple):
     handed_over: float
     #: A bit for each input from which Python would decide which way to go.
     decides_from: int
+    has_fixed_sizes: bool
 
 
 @functools.lru_cache(maxsize=256)
@@ -45,7 +46,10 @@ def costs_of(code: Code) -> Costs:
 
     (steps,) = (x for x in code.body if x.op == "steps")
     marks, deciding = dependence_of(code).at_all, 0
-    for op, _, args, array, _, _, _ in flattened([steps]):
-        if op in ("if", "where", *_ROUNDINGS, *LOOPS):
+    loops = [x for x in flattened(steps.blocks[0]) if x.op in LOOPS]
+    # A choice for each element is NumPy's to make.
+    elementwise = {x.result for x in flattened([x for x in loops if x.op == "each"])}
+    for op, result, args, array, _, _, _ in flattened([steps]):
+        if op in ("if", *_ROUNDINGS, *LOOPS) or (op == "where" and result not in elementwise):
             deciding |= marks[args[0]] | (0 if array == NONE else marks[~array])
-    return Costs(*count(steps.blocks[0]), deciding)
+    return Costs(*count(steps.blocks[0]), deciding, all(x.args[0] in literals for x in loops))

@@ -37,6 +37,8 @@ MANY_STEPS = 64
 _UNTRACED = 30
 #: On large arrays the executor's threads or a GPU beat a compiled loop, if the trace stays short.
 _MANY_HANDED_OVER, _MANY_ELEMENTS, _LONG_TRACE = 1 << 14, 1 << 17, 30_000
+#: So do fused statements on this many elements each, for a trace that is shorter still.
+_WIDE, _SHORT_TRACE = 4096, 4000
 #: After so many failures in a row a loop is left alone when the trace next comes to it.
 _MOST_FAILURES = 10
 #: After so many, each object of a list gets code of its own, which can do more.
@@ -178,10 +180,12 @@ class CapturingHead(Head):
         is_large = costs.handed_over >= _MANY_HANDED_OVER or (
             PLACEMENT.device is not None and costs.elements >= _MANY_ELEMENTS
         )
-        fits = self._remaining() * self._rate < _LONG_TRACE
+        length = self._remaining() * self._rate
+        is_wide = costs.has_fixed_sizes and costs.elements >= _WIDE * self._rate
+        is_faster = (is_large and length < _LONG_TRACE) or (is_wide and length < _SHORT_TRACE)
         return (
             "works on large arrays, for which single statements are faster"
-            if is_large and fits and not deciding
+            if is_faster and not deciding
             else None
         )
 

@@ -308,3 +308,15 @@ def test_an_array_that_a_list_holds_is_not_changed_behind_it():
 
     with pytest.raises(pjd.DifferentiationError, match="put into a list"):
         pjd.grad(f)(POINTS[0])
+
+
+@pytest.mark.parametrize("size, is_compiled", [(100, True), (20_000, False)])
+def test_a_few_steps_on_large_arrays_stay_statements(size, is_compiled):
+    def f(v):
+        for _ in range(400):
+            v = np.where(v > 0.5, 0.999 * v, np.sin(v) + 0.01)
+        return np.sum(v)
+
+    report = str(pjd.explain(pjd.grad(f), np.linspace(0.1, 1, size)))
+    assert report.startswith("Compiled") == is_compiled
+    assert ("large arrays" in report) != is_compiled
