@@ -14,7 +14,8 @@ X = POINTS[0]
 def lists_of_two_earlier_steps(x):
     old, now = [x[0] * i for i in range(20)], [x[1] * i for i in range(20)]
     for _ in range(12):
-        old, now = now, [0.9 * now[i] - 0.5 * old[i] + x[2] for i in range(20)]
+        new = [0.9 * now[i] - 0.5 * old[i] + x[2] for i in range(20)]
+        old, now = now, new
     return sum(now) + 2 * sum(old)
 
 
