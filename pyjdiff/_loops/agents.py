@@ -13,11 +13,11 @@ import numpy as np
 
 from pyjdiff._capture.places import MISSING, attributes_of, fetch
 from pyjdiff._capture.state.attributes import read_attribute
-from pyjdiff._ir.nests.code import WRITES, flattened
 from pyjdiff._loops import arrays, lists, populations
 from pyjdiff._loops.aliases import are_apart
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.indexing import selected
+from pyjdiff._loops.linking import write_targets
 from pyjdiff._loops.values import (
     UNBOUND,
     Agent,
@@ -84,9 +84,7 @@ def _new_attribute(c: Context, population: Population, name: str, key: Any) -> A
         population.are_owned[key] = all(_is_owned(holder, key) for holder in holders)
     for member in members if journal is not None else ():
         read_attribute(journal, member, name)
-    values = [
-        fetch(holder, key) if journal is None else journal.read(holder, key) for holder in holders
-    ]
+    values = [c.world.fetch(holder, key) for holder in holders]
     if all(x is MISSING for x in values):
         return None
     if any(x is MISSING for x in values):
@@ -192,20 +190,12 @@ def write(c: Context, agent: Agent, name: str, key: Any, new: Value) -> None:
     lists.set_item(c, found.ref, agent.index, new)
 
 
-def _written(c: Context) -> list[Memory]:
-    return [
-        x.array
-        for x in flattened(c.e.main.instructions)
-        if x.op in WRITES and type(x.array) is Memory
-    ]
-
-
 def settle(c: Context) -> None:
     """Once the loop is compiled, check what was assumed of the attributes."""
-    targets, reached = (
-        set(_written(c)),
-        {id(ref.real) for ref, _ in {**c.world.initial, **c.state.heap}},
-    )
+    if not attributes(c):
+        return
+    targets = write_targets(c.e)
+    reached = {id(ref.real) for ref, _ in {**c.world.initial, **c.state.heap}}
     reached.update(map(id, c.world.copied))
     for found in attributes(c):
         if not reached.isdisjoint(map(id, found.holders)):

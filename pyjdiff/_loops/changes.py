@@ -80,11 +80,13 @@ class Changes:
             )
         own = {*c.logs.values(), *(pool.taken for pool in c.pools.values())}
         for (population, key), column in list(c.world.columns.items()):
-            if column is not None:
-                own.add(column.ref)
-                self._change_rows(population, column) if key is ITEMS else self._change_attribute(
-                    column
-                )
+            if column is None:
+                continue
+            own.add(column.ref)
+            if key is ITEMS:
+                self._change_rows(population, column)
+            else:
+                self._change_attribute(column)
         places = [
             p
             for p in {**c.world.initial, **c.state.heap}

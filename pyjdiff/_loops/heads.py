@@ -65,7 +65,7 @@ def lines_of(loop: Loop) -> list[int]:
 
 
 class CapturingHead(Head):
-    """Threads may share one. What it counts only decides when to try."""
+    """Threads may share one. What it counts decides when to try and when to refuse, no result."""
 
     def __init__(self, code: CodeType, number: int, loop: Loop) -> None:
         super().__init__(code, number, loop)
@@ -159,10 +159,12 @@ class CapturingHead(Head):
         return is_long or (self._was_long and factor == 1)
 
     def _may_decide(self, tape: Tape) -> bool:
-        """Whether to look at a short loop too. Python cannot end one on a mapped value."""
-        return CAPTURING.loops > Loops.LONG or (
-            not self._is_for and bool(tape.open_regions & tape.mapped_regions)
-        )
+        """Whether to look at a short loop too."""
+        return CAPTURING.loops > Loops.LONG or self._is_mapped_while(tape)
+
+    def _is_mapped_while(self, tape: Tape) -> bool:
+        """Python cannot end a loop on a mapped value."""
+        return not self._is_for and bool(tape.open_regions & tape.mapped_regions)
 
     def _objection(self, tape: Tape, capture: Capture) -> str | None:
         """Why Python had better take the steps all the same."""
@@ -222,8 +224,7 @@ class CapturingHead(Head):
                     self._next_try = max(self._next_try, 4 * self._steps)
                     return None
                 raise Failure(objection, self._source)
-            is_mapped = not self._is_for and tape.open_regions & tape.mapped_regions
-            if self._steps == 1 and capture.lists_older_array and not is_mapped:
+            if self._steps == 1 and capture.lists_older_array and not self._is_mapped_while(tape):
                 self._next_try = 1
                 return None
             try:

@@ -40,14 +40,18 @@ def _check_lists(e: Emitter, memories: Sequence[Memory]) -> None:
                 raise Unsupported("writes into an array that it also puts into a list")
 
 
-def written_operands(e: Emitter) -> list[Memory]:
-    """Those that the code so far may write into."""
-    targets = {
+def write_targets(e: Emitter) -> set[Memory]:
+    """Those that the instructions so far name. One may stand for several."""
+    return {
         x.array
         for x in flattened(e.main.instructions)
         if x.op in WRITES and type(x.array) is Memory
     }
-    found = set[Memory]().union(*(memory.ancestors() for memory in targets))
+
+
+def written_operands(e: Emitter) -> list[Memory]:
+    """Those that the code so far may write into."""
+    found = set[Memory]().union(*(memory.ancestors() for memory in write_targets(e)))
     return [memory for memory in e.externals if memory in found]
 
 

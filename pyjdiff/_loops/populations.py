@@ -50,12 +50,15 @@ def _is_sundry(real: Any) -> bool:
     return type(real) in (str, NoneType, FunctionType) or isinstance(real, enum.Enum)
 
 
+def _is_all_lazy(row: Any) -> bool:
+    return type(row) is LazyList and row.is_lazy and not row.first
+
+
 def _have_one_kind(c: Context, rows: Sequence[Any]) -> bool:
     """Whether these lists hold only objects, or only numbers that can share a dtype."""
     types = set[type]()
     for row in rows:
-        is_lazy = type(row) is LazyList and row.is_lazy and not row.first
-        items = [row[0]] if is_lazy and len(row) else c.world.items_of(lift(row))
+        items = [row[0]] if _is_all_lazy(row) and len(row) else c.world.items_of(lift(row))
         plain = set(map(type, items))
         types |= plain if plain <= NUMBER_DTYPES.keys() else {type(peek(x)) for x in items}
     if not types <= NUMBER_DTYPES.keys():
@@ -182,9 +185,7 @@ class Rows(NamedTuple):
 
 
 def _chained(c: Context, rows: Sequence[Any]) -> Any:
-    tables: Any = [
-        x.source if type(x) is LazyList and x.is_lazy and not x.first else None for x in rows
-    ]
+    tables: Any = [x.source if _is_all_lazy(x) else None for x in rows]
     if (
         None in tables
         or len({x.layout for x in tables}) > 1

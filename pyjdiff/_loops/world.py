@@ -219,12 +219,16 @@ class World:
     def path_to(self, ref: Ref, key: Any) -> Any:
         return self._paths[ref], key
 
+    def fetch(self, holder: Any, key: Any) -> Any:
+        journal = self.tape.journal
+        return fetch(holder, key) if journal is None else journal.read(holder, key)
+
     def read(self, ref: Ref, key: Any) -> Value:
         """What a place of a dict, a cell or a slot held before the loop."""
         if (ref, key) not in self.initial:
-            journal = self.tape.journal
-            found = fetch(ref.real, key) if journal is None else journal.read(ref.real, key)
-            self.initial[ref, key] = self.value_of(found, self.path_to(ref, key))
+            self.initial[ref, key] = self.value_of(
+                self.fetch(ref.real, key), self.path_to(ref, key)
+            )
         return self.initial[ref, key]
 
     def table(self, owner: Any, name: str, path: Any) -> Ref | None:
@@ -254,10 +258,7 @@ class World:
 
     def part_of(self, f: Any, name: str) -> Value:
         """The `args` or the `keywords` of a `functools.partial`."""
-        journal, slot = self.tape.journal, vars(type(f))[name]
-        return self.value_of(
-            fetch(f, slot) if journal is None else journal.read(f, slot), ("partial", name)
-        )
+        return self.value_of(self.fetch(f, vars(type(f))[name]), ("partial", name))
 
     def globals(self, table: dict[str, Any]) -> Ref:
         if id(table) not in self._values and (journal := self.tape.journal) is not None:
