@@ -1,0 +1,45 @@
+"""The stand-ins that the user has given to functions, with `pjd.replace`."""
+
+import threading
+from collections.abc import Callable, Hashable
+from types import BuiltinMethodType, MethodType, MethodWrapperType
+from typing import Any
+
+Function = Callable[..., Any]
+
+#: By the `key_of` a function, what a trace calls in its place. Most of the time it is empty.
+GIVEN: dict[Hashable, Function] = {}
+#: Called whenever that changes, for the caches that depend on it.
+ON_CHANGE: list[Callable[[], None]] = []
+
+
+class _Running(threading.local):
+    #: The functions whose stand-ins are running, to which each is the original.
+    keys: frozenset[Hashable] = frozenset()
+
+
+RUNNING = _Running()
+_COMPILED_METHODS = BuiltinMethodType, MethodWrapperType
+
+
+def key_of(f: Any) -> Hashable:
+    """A method is a new object each time that it is read, and a callee need not be hashable."""
+    if type(f) is MethodType:
+        return id(f.__self__), id(f.__func__)
+    return (id(f.__self__), f.__name__) if type(f) in _COMPILED_METHODS else id(f)
+
+
+def given_for(f: Any) -> Function | None:
+    """What to call for `f`, if the user has replaced it. That sees to hooks and the journal."""
+    if not GIVEN:
+        return None
+    if (key := key_of(f)) in GIVEN:
+        return None if key in RUNNING.keys else GIVEN[key]
+    if type(f) is MethodType:
+        unbound = f.__func__
+    elif type(f) in _COMPILED_METHODS:
+        unbound = getattr(type(f.__self__), f.__name__, None)
+    else:
+        return None
+    call = given_for(unbound)
+    return call and MethodType(call, f.__self__)
