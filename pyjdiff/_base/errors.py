@@ -1,13 +1,21 @@
 """pyjdiff's exceptions, and the form of its messages."""
 
+from pyjdiff._base.advice import advice_for
 from pyjdiff._base.libraries import WITH_HANDLERS
-from pyjdiff._base.source import describe, user_source
+from pyjdiff._base.source import describe, source_in, user_source
 
 
 class DifferentiationError(Exception):
     """Code that cannot be differentiated correctly. The message has the line and the way out."""
 
     __module__ = "pyjdiff"
+
+    def __init__(self, *args: object) -> None:
+        # Here, so that it follows every way out, wherever the message was put together.
+        if len(args) == 1 and isinstance(text := args[0], str):
+            advice = "" if isinstance(self, GuardFailed) else advice_for(source_in(text))
+            args = (text if "pjd.replace(" in text else text + advice,)
+        super().__init__(*args)
 
 
 class GuardFailed(DifferentiationError):

@@ -5,7 +5,14 @@ import sys
 import warnings
 from types import FrameType
 
-from pyjdiff._base.source import is_library_file, is_our_file
+from pyjdiff._base.source import (
+    InPackage,
+    describe,
+    is_library_file,
+    is_our_file,
+    source_in,
+    user_source,
+)
 
 
 def warn(message: str) -> None:
@@ -21,4 +28,8 @@ def warn(message: str) -> None:
     if (cause := message.partition("\n")[0]) not in given:  # Julia adds the line
         given.add(cause)
         inner = itertools.takewhile(lambda f: is_library_file(f.f_code.co_filename), stack)
+        if type(source := user_source()) is InPackage and source.users_line:
+            message += f"\n{describe(source)}" * (source_in(message) is None)
+            filename = source.users_line[0]
+            inner = itertools.takewhile(lambda f: f.f_code.co_filename != filename, stack)
         warnings.warn(message, RuntimeWarning, stacklevel=1 + len(list(inner)))

@@ -29,6 +29,11 @@ def key_of(f: Any) -> Hashable:
     return (id(f.__self__), f.__name__) if type(f) in _COMPILED_METHODS else id(f)
 
 
+def concerns(f: Any) -> bool:
+    """Whether `f` has a stand-in, for all callers or as the method of some object."""
+    return any(key == id(f) or (type(key) is tuple and key[1] == id(f)) for key in list(GIVEN))
+
+
 def given_for(f: Any) -> Function | None:
     """What to call for `f`, if the user has replaced it. That sees to hooks and the journal."""
     if not GIVEN:

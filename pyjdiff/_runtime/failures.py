@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pyjdiff._base.errors import DifferentiationError, GuardFailed
-from pyjdiff._base.source import describe, is_library_file
+from pyjdiff._base.source import describe, is_library_file, with_calls
 from pyjdiff._base.warnings import warn
 from pyjdiff._runtime.messages import Message
 
@@ -43,12 +43,13 @@ class Failures:
                 raise error
         if "error" not in reply:
             return reply["result"]
+        message = with_calls(reply["message"])
         if reply["error"] == "warning":  # of a program that ran to its end
-            return warn(reply["message"])
+            return warn(message)
         lines = "".join(f"\n{describe((file, line))}" for file, line in reply["frames"])
         original = self._raised.get(reply["number"])
         if original is None:
-            raise _EXCEPTIONS.get(reply["error"], JuliaError)(reply["message"] + lines)
+            raise _EXCEPTIONS.get(reply["error"], JuliaError)(message + lines)
         if lines:
             original.add_note(f"It was raised in a call from Julia{lines}")
         raise original

@@ -1,15 +1,29 @@
 """Refusing what a trace cannot follow, and the refusals of the tape and its tracers."""
 
+import weakref
 from typing import Any, NoReturn
 
 import numpy as np
 
+from pyjdiff._base.advice import advice_for
 from pyjdiff._base.errors import DifferentiationError, explain
-from pyjdiff._base.source import NOWHERE, describe
+from pyjdiff._base.source import NOWHERE, InPackage, Source, describe, user_source
 from pyjdiff._trace.capturing import failure_of_open_loop
 from pyjdiff._trace.current import CURRENT
 
 _TOO_LONG = "_is_too_long"
+#: For each tape, where it first met each reason for which `jit` can keep no program.
+_OBSTACLES: weakref.WeakKeyDictionary[Any, dict[str, Source]] = weakref.WeakKeyDictionary()
+
+
+def note_obstacle(tape: Any, reason: str) -> None:
+    _OBSTACLES.setdefault(tape, {}).setdefault(reason, user_source())
+
+
+def obstacle_in_package(tape: Any, reason: str | None) -> str:
+    """Lines to add to a warning, if `reason` came up inside a package."""
+    source = _OBSTACLES.get(tape, {}).get(reason or "")
+    return f"\n{describe(source)}{advice_for(source)}" if type(source) is InPackage else ""
 
 
 def refusal(cause: str, way_out: str) -> DifferentiationError:

@@ -1,16 +1,15 @@
 """A function as bytes, with the state that it reads as it is now."""
 
 import contextlib
-import functools
 import io
+import os
 import pkgutil
 import sys
 import threading
-from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any
 
-from pyjdiff._base.source import is_library_file
+from pyjdiff._base.source import is_in_package, is_library_file
 from pyjdiff._capture.randomness import SOURCES
 from pyjdiff._ext.dask.placement import needs
 
@@ -18,11 +17,9 @@ from pyjdiff._ext.dask.placement import needs
 _lock = threading.Lock()
 
 
-@functools.cache
 def _is_own_source(filename: str) -> bool:
-    path = PurePath(filename)
-    is_installed = is_library_file(filename) or {"site-packages", "dist-packages"} & {*path.parts}
-    return path.suffix == ".py" and path.is_absolute() and not is_installed
+    is_source = filename.endswith(".py") and os.path.isabs(filename)
+    return is_source and not (is_library_file(filename) or is_in_package(filename))
 
 
 def _own_modules() -> list[ModuleType]:

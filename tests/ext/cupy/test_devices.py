@@ -316,7 +316,7 @@ def test_a_library_that_holds_a_written_array_elsewhere_is_refused(array):
     source = (
         f"class Matrix:\n def sum(self): return self.add()\n def add(self): return {array}.sum()"
     )
-    exec(compile(source, "/site-packages/cupyx/matrix.py", "exec"), namespace)
+    exec(compile(source, f"{cupyx.__path__[0]}/matrix.py", "exec"), namespace)
     matrix = namespace["Matrix"]()
     matrix.parts = [table] * array.startswith("self")
 
