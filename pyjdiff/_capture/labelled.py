@@ -8,13 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._numpy.containers import holds_tracer, lift_all
+from pyjdiff._base.libraries import package_of
+from pyjdiff._numpy.containers import holds_tracer, lift_all, map_items
 from pyjdiff._trace.labels import LABELS, LabelledType, has_labels, is_labelled, labelled_type
-from pyjdiff._trace.tracer import Tracer
+from pyjdiff._trace.tracer import Tracer, lift
 
 #: By package, for the libraries of labelled arrays: from what the user's function returns to that
 #: library, and the function's frame, to what the library gets.
 TABLES: dict[str, Callable[[Any, FrameType], Any]] = {}
+
+#: By package: from an object and the key and value of an access to it, to what takes its place.
+ACCESSES: dict[str, Callable[..., Any]] = {}
 
 _COMMON = frozenset((Tracer, np.ndarray, np.float64, float, int, tuple, list))
 _OPERANDS = (Tracer, np.ndarray, np.generic, float, int, complex, list)
@@ -38,6 +42,21 @@ def takes_over(pair: tuple[Any, Any]) -> LabelledType | None:
     return (
         found if found and all(isinstance(x, _OPERANDS) or is_labelled(x) for x in pair) else None
     )
+
+
+def accessed(container: Any, *operands: Any) -> Any:
+    """What takes the place of a plain table that is given traced `operands`, or None."""
+    if type(container) in _COMMON or type(container) is dict or not has_tables():
+        return None
+    access = next(filter(None, map(ACCESSES.get, map(package_of, type(container).__mro__))), None)
+    return access and access(container, *operands)
+
+
+def lift_items(value: Any) -> Any:
+    """`lift_all` for what goes back to the user's code, where a table must stay one."""
+    if isinstance(value, (list, tuple, dict)):
+        return map_items(lambda _, item: lift_items(item), lift, value)
+    return lift(value)
 
 
 def with_labels(tracer: Any) -> Any:

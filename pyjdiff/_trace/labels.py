@@ -13,11 +13,23 @@ from typing import Any, cast
 import numpy as np
 
 from pyjdiff._base.libraries import LibraryType, library_type
+from pyjdiff._base.trees import flatten, unflatten
 from pyjdiff._trace.tape import refuse
 from pyjdiff._trace.tracer import is_live, view_of
 
 #: By the id of a live tracer: itself, and an object with its labels.
 LABELS: dict[int, tuple[Any, Any]] = {}
+
+
+class TracedTable:
+    """A base of the class that a library's own object has while it holds traced numbers."""
+
+    #: Its numbers, as a tracer with labels.
+    as_array: Callable[[], Any]
+
+
+#: Makes a labelled array again, from an array like that which was taken out of it.
+Rebuild = Callable[[Any], Any]
 
 
 class LabelledType(LibraryType):
@@ -34,6 +46,16 @@ class LabelledType(LibraryType):
     untraced: Callable[[Any], Any]
     #: `(like)`: refuses if code without hooks is using the tracer with those labels.
     check_reader: Callable[[Any], None]
+
+    def taken_apart(self, value: Any) -> tuple[Any, Rebuild] | None:
+        """The traced numbers of `value`, and what puts others in their place."""
+        if id(value) not in LABELS:
+            return None
+        return value, functools.partial(_relabelled, LABELS[id(value)][1])
+
+
+def _relabelled(like: Any, values: Any) -> Any:
+    return attach_labels(values, like) if is_live(values) else with_values(like, values)
 
 
 def labelled_type(value: Any) -> LabelledType:
@@ -76,12 +98,44 @@ def keeping_labels(original: Any, copy: Any) -> Any:
     """A new tracer that takes the place of `original`."""
     if id(original) not in LABELS:
         return copy
-    like = LABELS[id(original)][1]
-    return attach_labels(copy, like) if is_live(copy) else with_values(like, copy)
+    return _relabelled(LABELS[id(original)][1], copy)
+
+
+def is_traced_table(value: Any) -> bool:
+    return issubclass(type(value), TracedTable)
+
+
+def as_leaf(value: Any) -> Any:
+    """For a transform that takes a table for an array."""
+    return value.as_array() if is_traced_table(value) else value
+
+
+def taken_apart(leaves: list[Any]) -> tuple[list[Any], dict[int, Rebuild]]:
+    """`leaves` with an array for each labelled one, and by position what makes that again."""
+    found = {i: labelled_type(x).taken_apart(x) for i, x in enumerate(leaves) if has_labels(x)}
+    parts = {i: pair for i, pair in found.items() if pair is not None}
+    arrays = [parts[i][0] if i in parts else leaf for i, leaf in enumerate(leaves)]
+    return arrays, {i: pair[1] for i, pair in parts.items()}
+
+
+def map_tables(f: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree`, with `f` applied to the traced numbers of each table in it."""
+    leaves, structure = flatten(tree)
+    if not any(map(is_traced_table, leaves)):
+        return tree
+    for i in [i for i, leaf in enumerate(leaves) if is_traced_table(leaf)]:
+        (numbers,), rebuilds = taken_apart([leaves[i]])
+        leaves[i] = rebuilds[0](f(numbers))
+    return unflatten(structure, iter(leaves))
 
 
 def without_labels(value: Any) -> Any:
-    return view_of(value, ()) if id(value) in LABELS else value
+    return view_of(value, ()) if id(value := as_leaf(value)) in LABELS else value
+
+
+def as_bare_array(value: Any) -> Any:
+    """Of a value that `is_labelled`."""
+    return without_labels(value) if is_traced_table(value) else np.asarray(value)
 
 
 def check_unlabelled(leaves: Iterable[Any], role: str) -> None:
