@@ -1,15 +1,49 @@
-"""pandas: a Series or a DataFrame is a labelled array."""
+"""pandas: a Series or a DataFrame holds traced columns beside its true numbers."""
 
+import functools
+import importlib
 from typing import Any
 
 from pyjdiff._base.libraries import IMPURE
-from pyjdiff._ext.labelled.registration import register
+from pyjdiff._capture.callables import replaces
+from pyjdiff._capture.labelled import ACCESSES
+from pyjdiff._ext.labelled.registration import Labelled, register
+from pyjdiff._trace.labels import Rebuild
+from pyjdiff._trace.tape import Tape
 
 
-def _with_values(like: Any, values: Any) -> Any:
-    labels = {"name": like.name} if like.ndim == 1 else {"columns": like.columns}
-    return type(like)(values, index=like.index, **labels)
+@functools.cache
+def _ours(name: str) -> Any:
+    """These modules import pandas, so they wait until the user's code has."""
+    importlib.import_module(f"{__name__}.operands")
+    return importlib.import_module(f"{__name__}.{name}")
 
 
-register("pandas", "NDFrame", _with_values)
+def _late(module: str, name: str) -> Any:
+    return lambda *args: getattr(_ours(module), name)(*args)
+
+
+class _Table(Labelled):
+    with_values = staticmethod(_late("operands", "with_values"))
+    operand = staticmethod(_late("operands", "operand"))
+    owner = staticmethod(_late("tables", "table_of"))
+    untraced = staticmethod(_late("tables", "untraced"))
+    call = staticmethod(_late("functions", "call_numpy"))
+
+    def relabelled(self, like: Any, values: Any) -> Any:
+        return self.with_values(like, values)
+
+    def taken_apart(self, value: Any) -> tuple[Any, Rebuild]:
+        return _ours("operands").taken_apart(value)  # type: ignore[no-any-return]
+
+
+@replaces(modules=["pandas"])
+def _function(_: Tape, f: Any) -> Any:
+    if getattr(f, "__name__", None) in ("query", "eval"):  # which read their caller's variables
+        return None
+    return functools.partial(_ours("functions").call, f)
+
+
+register("pandas", "NDFrame", _Table())
+ACCESSES["pandas"] = _late("operands", "accessed")
 IMPURE.update(("get_option", "pandas.query"))

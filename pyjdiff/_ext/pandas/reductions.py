@@ -1,0 +1,178 @@
+"""Reductions and running totals of a whole Series or DataFrame."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyjdiff._ext.pandas.arguments import Call, is_across, method_call
+from pyjdiff._ext.pandas.moves import move
+from pyjdiff._ext.pandas.tables import (
+    column,
+    columns_of,
+    filled,
+    guard_gaps,
+    guard_order,
+    is_table,
+    matrix,
+    numbers_in,
+    split,
+    width,
+)
+from pyjdiff._numpy.creation import operand
+from pyjdiff._trace.tape import specialise
+
+REDUCTIONS = "sum prod product mean std var sem min max median quantile any all".split()
+RUNNING = {"cumsum": np.cumsum, "cumprod": np.cumprod}
+RUNNING |= {"cummax": np.maximum.accumulate, "cummin": np.minimum.accumulate}  # type: ignore[dict-item]
+_NEUTRAL = {"sum": 0, "prod": 1, "max": -np.inf, "min": np.inf}
+
+
+def _reduced(name: str, x: Any, axis: Any, call: Call) -> Any:
+    has_gaps = x.dtype.kind in "fc" and call.get("skipna", True)
+    present = ~np.isnan(x) if has_gaps else np.ones(x.shape, bool)
+    count = np.sum(present, axis)
+
+    def with_gaps_as(value: Any) -> Any:
+        return np.where(present, x, value) if has_gaps else x
+
+    def unless_fewer(least: int, values: Any) -> Any:
+        return np.where(count < least, np.nan, values) if least else values
+
+    if name in ("any", "all"):
+        return getattr(np, name)(with_gaps_as(name == "all") != 0, axis)
+    if name in _NEUTRAL:
+        least = call.get("min_count", int(has_gaps and name in ("min", "max")))
+        return unless_fewer(least, getattr(np, name)(with_gaps_as(_NEUTRAL[name]), axis))
+    if name in ("median", "quantile"):
+        lanes = np.where(np.any(present, axis, keepdims=True), x, 0)  # NumPy warns of empty ones
+        quantile: Any = np.nanquantile if has_gaps else np.quantile
+        found = quantile(lanes, call.get("q", 0.5), axis, method=call.get("interpolation", "linear"))
+        return unless_fewer(1, found)
+    total = np.sum(with_gaps_as(0), axis, keepdims=True)
+    divisor = np.maximum(np.reshape(count, total.shape), 1).astype(np.result_type(total, 1.0))
+    if name == "mean":
+        return unless_fewer(1, np.reshape(total / divisor, np.shape(count)))
+    deviations, ddof = np.where(present, x - total / divisor, 0), call.get("ddof", 1)
+    squares = np.sum((deviations * np.conj(deviations)).real, axis)
+    variance = unless_fewer(ddof + 1, squares / np.where(count > ddof, count - ddof, 1))
+    return variance if name == "var" else np.sqrt(variance / count if name == "sem" else variance)
+
+
+def _included(call: Call) -> list[int]:
+    """The positions of the columns that take part."""
+    table = call.table
+    if table.ndim == 2 and (call.get("numeric_only") or call.get("bool_only")):
+        kinds = "b" if call.get("bool_only") else "biufc"
+        return [j for j, dtype in enumerate(table.dtypes) if dtype.kind in kinds]
+    return list(range(width(table)))
+
+
+def reduce(call: Call) -> Any:
+    call = call.with_frozen_options()
+    result, table, name = call.run(), call.table, call.name.replace("product", "prod")
+    included = _included(call)
+    traced = [j for j in included if j in columns_of(table)]
+    if not traced:
+        return result
+    if result is pd.NA or call.get("method", "single") != "single":
+        call.refuse()
+    is_by_column = table.ndim == 2 and is_table(result) and not is_across(call.get("axis"))
+    if not len(table):
+        return result
+    with np.errstate(all="ignore"):
+        if not is_by_column:
+            axis = 1 if table.ndim == 2 and is_table(result) else None
+            found = split(result, _reduced(name, matrix(table, included), axis, call))
+            return filled(result, found, call.what, table)
+        values = _reduced(name, matrix(table, traced), 0, call)
+    places = np.searchsorted(included, traced)
+    if result.ndim == 2:  # a row for each quantile
+        return filled(result, {int(j): values[:, i] for i, j in enumerate(places)}, call.what, table)
+    if result.dtype == object and any(columns_of(table)[j].dtype.kind not in "fc" for j in traced):
+        call.refuse()
+    if len(traced) < len(included):
+        sources = np.full(len(included), -1)
+        sources[places] = np.arange(len(traced))
+        values = np.where(sources >= 0, values[sources], numbers_in(result))
+    return filled(result, {0: values}, call.what, table)
+
+
+def accumulate(call: Call) -> Any:
+    call = call.with_frozen_options()
+    result, table, f = call.run(), call.table, RUNNING[call.name]
+    if result.shape != table.shape:
+        call.refuse()
+
+    def running(x: Any, axis: int) -> Any:
+        if x.dtype.kind not in "fc" or not call.get("skipna", True):
+            return f(x, axis)
+        gaps = np.isnan(x)
+        return np.where(gaps, np.nan, f(np.where(gaps, _NEUTRAL[call.name[3:]], x), axis))
+
+    with np.errstate(all="ignore"):
+        if is_across(call.get("axis")):
+            found = split(result, running(matrix(table), 1))
+        else:
+            found = {j: running(column(table, j), 0) for j in columns_of(table)}
+    return filled(result, found, call.what, table)
+
+
+def _covariance(a: Any, b: Any, call: Call) -> Any:
+    both = ~(np.isnan(a) | np.isnan(b))
+    count = np.sum(both)
+    a, b = (np.where(both, x, 0) for x in (a, b))
+    a, b = (np.where(both, x - np.sum(x) / count, 0) for x in (a, b))
+    if call.name == "corr":
+        value = np.sum(a * b) / np.sqrt(np.sum(a * a) * np.sum(b * b))
+    else:
+        value = np.sum(a * b) / np.maximum(count - call.get("ddof", 1), 0)
+    return np.where(count < (call.get("min_periods") or 1), np.nan, value)
+
+
+def covariance(call: Call) -> Any:
+    """`cov` and `corr`, over the rows in which both have a number."""
+    call = call.with_frozen_options("other")
+    result, table = call.run(), call.table
+    if call.get("method", "pearson") != "pearson":
+        call.refuse()
+    with np.errstate(all="ignore"):
+        if table.ndim == 1:
+            pair = move(method_call(table, "align", call.get("other"), join="inner"))
+            found = {0: _covariance(column(pair[0], 0), column(pair[1], 0), call)}
+        else:
+            columns = [column(table, j) for j in _included(call)]
+            rows = [np.stack([_covariance(a, b, call) for b in columns]) for a in columns]
+            found = dict(enumerate(rows))
+    return filled(result, found, call.what, table)
+
+
+def decided_by(guard: Callable[[Any], Any]) -> Callable[[Call], Any]:
+    """For a method whose result has no gradient, and is the same as long as that `guard` holds."""
+
+    def method(call: Call) -> Any:
+        call = call.with_frozen_options()
+        result, table = call.run(), call.table
+        if is_across(call.get("axis")):
+            guard(np.ravel(matrix(table, _included(call))))
+        else:
+            for x in columns_of(table).values():
+                guard(x)
+        return result
+
+    return method
+
+
+def locate_extreme(call: Call) -> Any:
+    """`idxmax` and its kin."""
+    call = call.with_frozen_options()
+    result, table, axis = call.run(), call.table, int(is_across(call.get("axis")))
+    is_greatest = call.name.endswith("max")
+    for x in [matrix(table, _included(call))] if axis else columns_of(table).values():
+        x = np.where(guard_gaps(x), -np.inf if is_greatest else np.inf, x)
+        specialise(operand(np.argmax(x, axis) if is_greatest else np.argmin(x, axis)))
+    return result
+
+
+by_gaps, by_order = decided_by(guard_gaps), decided_by(guard_order)
