@@ -24,6 +24,7 @@ from pyjdiff._ir.program import DTYPES, IR, ArrayType, Statement, type_of
 from pyjdiff._trace import current
 from pyjdiff._trace.constants import copy_of, is_unchanged
 from pyjdiff._trace.refusals import (
+    note_obstacle,
     refusal,
     refuse_alias,
     refuse_dtype,
@@ -135,13 +136,13 @@ class Tape:
 
     # With this many attributes, a dict of them would be slow to make and to read.
     __slots__ = (
-        "__weakref__", "_constants", "_source", "arguments", "backups", "checks",
-        "compiled_function", "elements", "expired", "fill_results", "froze_floats", "inputs",
-        "journal", "live", "made_up_regions", "mapped_regions", "mode", "on_close", "on_undo",
-        "open_regions", "outdated", "outdated_arrays", "private", "promotions", "refusal",
-        "regions", "regions_opened", "replaced", "replayed", "scopes", "scratch", "showed_floats",
-        "statements", "unrepeatable", "unwritten", "warning_filters", "watch", "written_mirrors",
-        "wrote_copies",
+        "__weakref__", "_constants", "_source", "_unrepeatable", "arguments", "backups", "checks",
+        "compiled_function", "elements", "expired", "fill_results", "froze_floats",
+        "has_subclasses", "inputs", "journal", "live", "made_up_regions", "mapped_regions", "mode",
+        "on_close", "on_undo", "open_regions", "outdated", "outdated_arrays", "private",
+        "promotions", "refusal", "regions", "regions_opened", "replaced", "replayed", "scopes",
+        "scratch", "showed_floats", "statements", "unwritten", "warning_filters", "watch",
+        "written_mirrors", "wrote_copies",
     )  # fmt: skip
 
     def __init__(self, replayed: bool) -> None:
@@ -189,8 +190,9 @@ class Tape:
         self.backups: dict[int, Any] = {}
         #: The first refusal. It is raised again at the end, should anyone catch or replace it.
         self.refusal: DifferentiationError | None = None
-        #: Why the program must not be run again, if it must not.
-        self.unrepeatable: str | None = None
+        self._unrepeatable: str | None = None
+        #: Whether a tracer has stood for an instance of a subclass of ndarray.
+        self.has_subclasses = False
         #: Whether floats were used as constants under a guard, which hides them from gradients.
         self.froze_floats = False
         #: Whether a traced float was turned into text, from which it could be read back.
@@ -206,6 +208,17 @@ class Tape:
         self.on_undo: list[Callable[[], Any]] = []
         #: Called once the trace has ended.
         self.on_close: list[Any] = []
+
+    @property
+    def unrepeatable(self) -> str | None:
+        """Why the program must not be run again, if it must not."""
+        return self._unrepeatable
+
+    @unrepeatable.setter
+    def unrepeatable(self, reason: str | None) -> None:
+        if reason is not None:
+            note_obstacle(self, reason)
+        self._unrepeatable = reason
 
     @property
     def differentiated_regions(self) -> int:
