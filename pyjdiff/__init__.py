@@ -18,6 +18,7 @@ from pyjdiff._transforms.gradients import grad, stop_gradient, value_and_grad, v
 from pyjdiff._transforms.jacobians import hessian, jacobian, jvp
 from pyjdiff._transforms.jit import jit
 from pyjdiff._transforms.program import trace
+from pyjdiff._transforms.replacing import replace, restore
 from pyjdiff._transforms.saving import load
 from pyjdiff._transforms.solvers.implicit import implicit
 from pyjdiff._transforms.vmap import vmap
@@ -43,6 +44,8 @@ __all__ = [
     "load",
     "nn",
     "optim",
+    "replace",
+    "restore",
     "scan",
     "stop_gradient",
     "to_device",

@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from types import BuiltinMethodType, MethodType, MethodWrapperType
+from types import BuiltinMethodType, FrameType, MethodType, MethodWrapperType
 from typing import Any
+
+from pyjdiff._trace.current import CURRENT
 
 Function = Callable[..., Any]
 
@@ -11,6 +13,17 @@ Function = Callable[..., Any]
 GIVEN: dict[Hashable, Function] = {}
 #: Called whenever that changes, for the caches that depend on it.
 ON_CHANGE: list[Callable[[], None]] = []
+#: By the id of code that a stand-in should run in place of, what to tell of a frame that runs it.
+ORIGINALS: dict[int, Callable[[FrameType], None]] = {}
+
+
+class Rules:
+    """What `jit` and the tape know of `GIVEN`."""
+
+    #: Equal for equal stand-ins, so that a program can tell whether it was traced with these.
+    version: Any = ()
+    #: Has the trace function of the current tape look for `ORIGINALS`.
+    watch: Callable[[Any], None]
 
 
 class _Running(threading.local):
@@ -38,6 +51,8 @@ def given_for(f: Any) -> Function | None:
     """What to call for `f`, if the user has replaced it. That sees to hooks and the journal."""
     if not GIVEN:
         return None
+    if CURRENT.tape is not None:
+        Rules.watch(CURRENT.tape)
     if (key := key_of(f)) in GIVEN:
         return None if key in RUNNING.keys else GIVEN[key]
     if type(f) is MethodType:

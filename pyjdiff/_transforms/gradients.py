@@ -14,6 +14,7 @@ from pyjdiff._capture.state.calls import reads_only
 from pyjdiff._ir.program import IR, leaf_types
 from pyjdiff._numpy.creation import operand
 from pyjdiff._trace.devices import has_devices
+from pyjdiff._trace.labels import map_tables
 from pyjdiff._trace.session import pack, replace_tracers
 from pyjdiff._trace.tape import CURRENT, bind, cast
 from pyjdiff._trace.ties import TieReport
@@ -250,4 +251,4 @@ def stop_gradient(x: Any) -> Any:
     def stop(tracer: Tracer) -> Any:
         return wrap(bind("stop_gradient", (node_of(tracer),)), tracer._kind)
 
-    return replace_tracers(x, stop)
+    return replace_tracers(map_tables(stop, x), stop)

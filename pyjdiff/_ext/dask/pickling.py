@@ -12,6 +12,7 @@ from typing import Any
 from pyjdiff._base.source import is_in_package, is_library_file
 from pyjdiff._capture.randomness import SOURCES
 from pyjdiff._ext.dask.placement import needs
+from pyjdiff._transforms.replacing import replacements
 
 #: cloudpickle has one table of the modules that it copies.
 _lock = threading.Lock()
@@ -31,13 +32,35 @@ def _own_modules() -> list[ModuleType]:
     ]
 
 
+def _installed_name(value: Any) -> str | None:
+    """Where a worker finds its own `value`, since a rule for a copy would apply to nothing."""
+    package = str(getattr(value, "__module__", None)).partition(".")[0]
+    filename = str(getattr(sys.modules.get(package), "__file__", None) or "")
+    if not (is_library_file(filename) or is_in_package(filename)):
+        return None
+    if type(value) is FunctionType:
+        for part in "", ".fget", ".fset", ".func", ".__func__", ".__wrapped__":
+            with contextlib.suppress(AttributeError, ImportError, ValueError):
+                name = f"{value.__module__}:{value.__qualname__}{part}"
+                if pkgutil.resolve_name(name) is value:
+                    return name
+    modules = [(n, m) for n, m in list(sys.modules.items()) if n.partition(".")[0] == package]
+    members = ((f"{n}:{key}", x) for n, m in modules if m for key, x in list(vars(m).items()))
+    return next((name for name, x in members if x is value), None)
+
+
 def pickled(f: Any) -> bytes:
-    """The pickle of `f`, and then that of the list of the random generators in it."""
+    """The pickle of `f` with what is replaced, and then that of the random generators in it."""
     cloudpickle, modules, generators = needs("cloudpickle"), _own_modules(), []
     homes = {id(x): f"{m.__name__}:{name}" for m in modules for name, x in list(vars(m).items())}
+    given = replacements()
+    owners = (getattr(original, "__self__", None) for original, _ in given)
+    named = {id(x): _installed_name(x) for x in (*owners, *(pair[0] for pair in given))}
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc, name-defined]
         def reducer_override(self, value: Any) -> Any:
+            if name := named.get(id(value)):
+                return pkgutil.resolve_name, (name,)
             if isinstance(value, SOURCES):
                 generators.append(value)
             elif id(value) in homes and not isinstance(value, (FunctionType, ModuleType, type)):
@@ -54,6 +77,6 @@ def pickled(f: Any) -> bytes:
                 cloudpickle.register_pickle_by_value(module)
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
         pickler = Pickler(stream := io.BytesIO())
-        pickler.dump(f)
+        pickler.dump((f, given))
         pickler.dump(generators)
     return stream.getvalue()

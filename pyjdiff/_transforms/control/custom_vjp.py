@@ -102,11 +102,11 @@ class custom_vjp:
             if call.levels and _NESTING.backward_rules <= _NESTING.limit:
                 with _counted("rules"):
                     return call.with_rule(*self._rule)
-            result = unshared(_traced_or_called(tape, self._f, call.args))
+            result = unshared(traced_or_black_box(tape, self._f, call.args))
         return call.without_rule(result) if _NESTING.rules and call.nodes else result
 
 
-def _traced_or_called(tape: Tape, f: Function, args: Sequence[Any]) -> Any:
+def traced_or_black_box(tape: Tape, f: Function, args: Sequence[Any]) -> Any:
     replayed = tape.replayed
 
     def call() -> Any:
@@ -118,13 +118,16 @@ def _traced_or_called(tape: Tape, f: Function, args: Sequence[Any]) -> Any:
 
 def _by_position(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     """The rule takes every argument by position, those with defaults too."""
-    if isinstance(f, (FunctionType, MethodType)):
+    # Under a decorator of another kind, such as a compiler's, there may be a function too.
+    if isinstance(f, (FunctionType, MethodType)) or (kwargs and hasattr(f, "__wrapped__")):
         bound = inspect.signature(f).bind(*args, **kwargs)
         bound.apply_defaults()
         args, kwargs = bound.args, {k: v for k, v in bound.kwargs.items() if k in kwargs}
     if kwargs:
         cause = f"The rule of {name_of(f)} cannot take the keyword-only {', '.join(kwargs)}."
-        raise TypeError(explain(cause, "Make it a positional argument."))
+        raise TypeError(
+            explain(cause, "Make it positional, or wrap that function in one that does.")
+        )
     return args
 
 
@@ -205,7 +208,7 @@ class _Call:
             leaves[i]._body = None  # the caller would not see a write, so it is refused
         others = iter(unflatten(self.structure, iter(leaves)))
         args = [a if i in self.fixed else next(others) for i, a in enumerate(self.args)]
-        pair = _traced_or_called(self.tape, fwd, args)
+        pair = traced_or_black_box(self.tape, fwd, args)
         if type(pair) not in (tuple, list) or len(pair) != 2:
             cause = f"custom_vjp needs a pair from {name_of(fwd)}."
             raise TypeError(explain(cause, "Return (result, residuals)."))

@@ -78,23 +78,34 @@ def _solve(tape: Tape, residual: Function, solver: Function, args: tuple[Any, ..
     return like_found(as_root(x, callback), True)
 
 
+def _with_keywords(f: Function, names: list[str]) -> Function:
+    """`f`, taking the values of those keywords as its last arguments."""
+
+    def call(*args: Any) -> Any:
+        return intercept(f)(*args[: -len(names)], **dict(zip(names, args[-len(names) :])))
+
+    call.__qualname__ = name_of(f)
+    return call if names else f
+
+
 def implicit(residual: Function, solver: Function) -> Function:
     """`solver`, with the derivatives that the implicit function theorem gives its result.
 
     `solver(*args)` returns an `x` for which `residual(x, *args)` is zero. It may be any code: it
     is called on plain copies of `args`, and its steps are not differentiated. `residual` is traced,
-    and the gradient goes to `args` and to whatever else it reads.
+    and the gradient goes to `args` and to whatever else it reads. Keyword arguments go to both.
     """
     check_callable(residual, "implicit")
     check_callable(solver, "implicit")
 
     @functools.wraps(solver, ("__name__", "__qualname__", "__doc__"), ())
-    def solve(*args: Any) -> Any:
+    def solve(*args: Any, **kwargs: Any) -> Any:
         if (tape := CURRENT.tape) is None:
-            return solver(*unshared(args))
+            return solver(*unshared(args), **unshared(kwargs))
+        equations, method = (_with_keywords(f, list(kwargs)) for f in (residual, solver))
         try:
             with inside_rule(tape):
-                return _solve(tape, residual, solver, args)
+                return _solve(tape, equations, method, (*args, *kwargs.values()))
         except NoRule as reason:
             refuse_function(f"implicit with {reason}")
 
