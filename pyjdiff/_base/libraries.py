@@ -8,9 +8,17 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-#: Large packages whose code gets no hooks. Any other installed package may be the user's own.
+#: Large packages that are called without hooks. Any other installed package may be the user's own.
 CALLED_AS_IS = set(
     "numpy matplotlib sklearn statsmodels sympy numba tqdm IPython ipykernel _pytest pluggy".split()
+)
+#: But the functions whose dotted names start so get hooks for a call that involves a gradient.
+HOOKED_ON_DEMAND = set(
+    """
+    sklearn. statsmodels. numpy.ma. numpy.matrixlib.
+    collections.abc. collections.ChainMap. collections.User contextlib.ExitStack.
+    contextlib._BaseExitStack. dataclasses.replace dataclasses._replace functools._ numbers.
+    """.split()
 )
 #: Their functions have handlers.
 WITH_HANDLERS = {"numpy"}

@@ -6,6 +6,7 @@ import json
 import math
 import operator
 from collections.abc import Callable
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,15 @@ import numpy as np
 from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture.callables import substitute
 from pyjdiff._capture.callees import intercept
-from pyjdiff._capture.functions import hooked, is_users
-from pyjdiff._capture.hooks import attribute, iterable, operand
+from pyjdiff._capture.hooks import attribute, deleting_attribute, iterable, operand, store_attribute
 from pyjdiff._capture.labelled import fold
-from pyjdiff._capture.objects import class_member
-from pyjdiff._capture.reach import Reach
+from pyjdiff._capture.lookup import call_special
+from pyjdiff._capture.objects import has_code_for
+from pyjdiff._capture.on_demand import reaches_gradient
+from pyjdiff._capture.reach import ATOMS, INERT, Reach
 from pyjdiff._capture.text import check_parsed
 from pyjdiff._capture.unhooked import before_comparing, before_using, hidden_arrays
+from pyjdiff._capture.walking import parts_of, walk
 from pyjdiff._capture.watching import notice
 from pyjdiff._numpy.containers import lift_all, map_tracers
 from pyjdiff._numpy.plain import refuse_function
@@ -39,11 +42,22 @@ def _items(values: Any) -> Any:
 
 
 def _float(*args: Any) -> Any:
+    if len(args) == 1 and type(args[0]) not in INERT and has_code_for(args[0], "__float__"):
+        return to_float(call_special(args[0], "__float__"))
     before_using(*args[:1] or (None,))
-    if args and is_users(method := class_member(args[0], "__float__")):
-        return to_float(hooked(method)(*args))
     number, tape = to_float(*args), CURRENT.tape
     return check_parsed(tape, float, args, number) if tape and tape.showed_floats else number
+
+
+def _of_numbers(f: Function) -> Function:
+    """A function of `math`, which takes anything that has a `__float__`."""
+
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        if not INERT.issuperset(map(type, args)):
+            args = tuple(_float(x) if has_code_for(x, "__float__") else x for x in args)
+        return f(*args, **kwargs)
+
+    return stand_in
 
 
 def _class_of(value: Any) -> type:
@@ -55,6 +69,8 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 
 
 def _iter(values: Any, *sentinel: Any) -> Any:
+    if not sentinel and has_code_for(values, "__iter__"):  # which gives the user's own iterator
+        return call_special(values, "__iter__")
     items = iterable(values)  # also for a function, which may draw or run without hooks
     return iter(intercept(values), *sentinel) if sentinel else iter(items)
 
@@ -72,9 +88,27 @@ def _getattr(value: Any, name: str, *default: Any) -> Any:
     return getattr(attribute(value), name, *default)
 
 
+def _setattr(target: Any, name: str, value: Any) -> None:
+    name, target, value = store_attribute((value, target, name))
+    setattr(target, name, value)
+
+
+def _copy_by_own_code(root: Any, memo: dict[int, Any]) -> None:
+    """Put into `memo` the copies of the outermost objects that have a `__deepcopy__`."""
+    for value in walk(pending := [root], ATOMS):
+        if id(value) in memo or isinstance(value, (type, ModuleType, FunctionType)):
+            continue
+        if not has_code_for(value, "__deepcopy__"):
+            pending += parts_of(value)
+        elif (tape := CURRENT.tape) is not None and reaches_gradient(tape, [value]):
+            memo[id(value)] = call_special(value, "__deepcopy__", memo)
+            memo.setdefault(id(memo), []).append(value)  # as `copy` keeps its ids in use
+
+
 def _deepcopy(value: Any, memo: Any = None) -> Any:
     memo = {} if memo is None else memo
-    if arrays := hidden_arrays(value):
+    _copy_by_own_code(value, memo)
+    if id(value) not in memo and (arrays := hidden_arrays(value)):
         for holder in Reach([value]):
             before_using(holder)
         for array in arrays:
@@ -90,10 +124,12 @@ def _showing(write: Function) -> Function:
 
 
 _STAND_INS: dict[Any, Function] = {
-    **MATH,
+    **{f: _of_numbers(call) if f.__module__ == "math" else call for f, call in MATH.items()},
     float: _float,
     type: _type,
     getattr: _getattr,
+    setattr: _setattr,
+    delattr: lambda target, name: delattr(deleting_attribute(target), name),
     copy.deepcopy: _deepcopy,
     json.dump: _showing(json.dump),
     json.dumps: _showing(json.dumps),

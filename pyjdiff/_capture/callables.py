@@ -71,13 +71,21 @@ def module_of(f: Any) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _rules_of_groups(cls: Any, owner: Any, module: str) -> list[Rule]:
+def _rules_of_groups(cls: Any, owner: Any, module: str | None) -> list[Rule]:
     keys: list[tuple[str, type | str]] = []
     for how, bases in ("instance", cls.__mro__), ("method", owner.__mro__):
         keys += [(how, x) for x in (*bases, *map(package_of, bases))]
-    parts = module.split(".")
-    keys += [("module", ".".join(parts[:n])) for n in range(len(parts), -1, -1)]
+    if module is not None:
+        parts = module.split(".")
+        keys += [("module", ".".join(parts[:n])) for n in range(len(parts), -1, -1)]
     return [rule for key in dict.fromkeys(keys) for rule in _OF_GROUPS.get(key, ())]
+
+
+def has_own_rule(tape: Tape, f: Any) -> bool:
+    """Whether a rule has an answer that is not for all of a module."""
+    classes: Any = type(f), type(getattr(f, "__self__", None))
+    rules = [*_OF_FUNCTIONS.get(id(f), ()), *_rules_of_groups(*classes, None)]
+    return any(rule(tape, f) is not None for rule in rules)
 
 
 def replacement_for(tape: Tape, f: Any, after: Rule | None = None) -> Any:

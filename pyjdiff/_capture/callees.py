@@ -2,22 +2,37 @@
 
 import functools
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from pyjdiff._base.lazy_lists import LazyList
-from pyjdiff._capture import randomness
-from pyjdiff._capture.callables import module_of, replacement_for
-from pyjdiff._capture.functions import hooked, hooked_function, is_users, wraps_users
-from pyjdiff._capture.objects import class_member
-from pyjdiff._capture.state.calls import journalled, returning_contents
+from pyjdiff._capture import caches, randomness
+from pyjdiff._capture.callables import has_own_rule, module_of, replacement_for
+from pyjdiff._capture.functions import (
+    always_gets_hooks,
+    hooked,
+    hooked_function,
+    is_hooked_on_demand,
+    is_users,
+    wraps_users,
+)
+from pyjdiff._capture.given import GIVEN, given_for
+from pyjdiff._capture.members import class_member, may_get_hooks, member_of
+from pyjdiff._capture.on_demand import reaches_gradient
+from pyjdiff._capture.state.calls import given_to_partial, journalled, returning_contents
 from pyjdiff._capture.whole_lists import TAKING_WHOLE, call_on_whole
+from pyjdiff._numpy.handlers import handler_of
 from pyjdiff._numpy.overrides import use_hooks
 from pyjdiff._numpy.shortcuts import SHORTCUTS
 from pyjdiff._trace.labels import LABELS
 from pyjdiff._trace.tape import CURRENT, Tape
 
 Function = Callable[..., Any]
+
+_COMPILED = frozenset((BuiltinFunctionType, np.ufunc, type(np.sum)))
+_MAKES_INSTANCES = vars(type)["__call__"]
 
 
 def intercept(f: Any) -> Any:
@@ -33,9 +48,60 @@ def callee(f: Any) -> Any:
     tape = CURRENT.tape
     if tape is None or not callable(f):
         return f
+    if GIVEN and (call := given_for(f)) is not None:
+        return call
     if f is sum or (LazyList.exist and id(f) in TAKING_WHOLE):
         return functools.partial(call_on_whole, functools.partial(_followed, tape), f)
+    if (kind := type(f)) is functools.partial:
+        args, keywords = given_to_partial(tape.journal, f)
+        return functools.partial(callee(f.func), *args, **keywords)
+    if kind not in _COMPILED and _starts_on_demand(f) and not _has_rule(tape, f):
+        return functools.partial(_call_on_demand, tape, f)
+    if kind not in _COMPILED and caches.is_cached(f):
+        return functools.partial(_call_cached, tape, f)
     return _followed(tape, f)
+
+
+def _constructors(cls: type) -> list[Any]:
+    new = member_of(cls.__mro__, "__new__")
+    return [getattr(new, "__func__", new), member_of(cls.__mro__, "__init__")]
+
+
+def _starts_on_demand(f: Any) -> bool:
+    if type(f) is FunctionType or type(f) is MethodType:
+        return is_hooked_on_demand(f if type(f) is FunctionType else f.__func__)
+    if (call := class_member(f, "__call__")) is not _MAKES_INSTANCES:
+        return is_hooked_on_demand(call)
+    steps = _constructors(f)
+    return any(map(is_hooked_on_demand, steps)) and not any(map(always_gets_hooks, steps))
+
+
+def _has_rule(tape: Tape, f: Any) -> bool:
+    is_function = type(f) is FunctionType or issubclass(type(f), type)
+    return (is_function and handler_of(f) is not None) or has_own_rule(tape, f)
+
+
+def _call_on_demand(tape: Tape, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not reaches_gradient(tape, (*args, *kwargs.values(), f)):
+        return _followed(tape, f)(*args, **kwargs)
+    return with_hooks(f)(*args, **kwargs)
+
+
+def _call_cached(tape: Tape, f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if caches.has_traced_key(tape, (args, kwargs)):
+        return caches.call_past_cache(tape, callee, f, args, kwargs)
+    return _followed(tape, f)(*args, **kwargs)
+
+
+def with_hooks(f: Any) -> Any:
+    """For a callable that starts with Python code, whoever has written that."""
+    if type(f) is FunctionType:
+        return hooked_function(f)
+    if type(f) is MethodType:
+        return MethodType(hooked_function(f.__func__), f.__self__)
+    if (call := class_member(f, "__call__")) is _MAKES_INSTANCES:
+        return functools.partial(construct, f)
+    return MethodType(hooked_function(call), f)
 
 
 def _followed(tape: Tape, f: Any) -> Any:
@@ -54,14 +120,13 @@ def _unjournalled(tape: Tape, f: Any) -> Any:
         if wraps_users(f):
             return _through_decorator(f)
     elif kind is MethodType:
-        if is_users(f.__func__) or wraps_users(f.__func__):
+        if always_gets_hooks(f.__func__):
             return MethodType(_unjournalled(tape, f.__func__), f.__self__)
-    elif kind is functools.partial:
-        return functools.partial(intercept(f.func), *f.args, **f.keywords)
-    elif is_users(call := class_member(f, "__call__")):
-        return MethodType(hooked(call), f)
-    elif call is vars(type)["__call__"] and is_users(f.__init__):
-        return functools.partial(_construct, f)
+    elif kind not in _COMPILED:
+        if always_gets_hooks(call := class_member(f, "__call__")):
+            return callee(MethodType(call, f))
+        if call is _MAKES_INSTANCES and any(map(always_gets_hooks, _constructors(f))):
+            return functools.partial(construct, f)
     return _of_library(tape, f)
 
 
@@ -76,18 +141,28 @@ def _call_common(tape: Tape, f: Function, /, *args: Any, **kwargs: Any) -> Any:
     return _of_library(tape, f)(*args, **kwargs) if result is None else result
 
 
-def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
-    plain = cls.__new__ is object.__new__
-    instance = object.__new__(cls) if plain else hooked(cls.__new__)(cls, *args, **kwargs)
-    if isinstance(instance, cls):
-        callee(instance.__init__)(*args, **kwargs)
+def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`type.__call__`"""
+    if (new := cls.__new__) is object.__new__:
+        instance = new(cls)
+    else:
+        needs_hooks = may_get_hooks(new) or issubclass(cls, np.ndarray)
+        instance = (callee(new) if needs_hooks else new)(cls, *args, **kwargs)
+    if cls not in type(instance).__mro__:
+        return instance
+    init = class_member(instance, "__init__")
+    if init is not object.__init__ or new is object.__new__:
+        call = callee(init.__get__(instance, type(instance)))
+        if (result := call(*args, **kwargs)) is not None:
+            raise TypeError(f"__init__() should return None, not '{type(result).__name__}'")
     return instance
 
 
 def _through_decorator(f: Any) -> Any:
     if hasattr(f, "registry") and hasattr(f, "dispatch"):  # functools.singledispatch
-        return lambda x, *args, **kwargs: intercept(f.dispatch(x.__class__))(x, *args, **kwargs)
-    return hooked(f)
+        return lambda x, *args, **kwargs: callee(f.dispatch(x.__class__))(x, *args, **kwargs)
+    # The method of a singledispatchmethod holds its implementations in no cell.
+    return hooked_function(f) if module_of(f) == "functools" else hooked(f)
 
 
 use_hooks(intercept)

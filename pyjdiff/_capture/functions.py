@@ -1,10 +1,13 @@
-"""Hooked copies of the user's functions."""
+"""Which functions get hooks, and their hooked copies."""
 
+import functools
 import weakref
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
+from pyjdiff._base.libraries import HOOKED_ON_DEMAND
 from pyjdiff._base.source import is_library_file
+from pyjdiff._capture.given import GIVEN, given_for
 from pyjdiff._capture.rewriting import rewrite
 from pyjdiff._trace.current import CURRENT
 
@@ -47,27 +50,54 @@ def is_users(f: Any) -> bool:
     return type(f) is FunctionType and not is_library_file(f.__code__.co_filename)
 
 
+def is_hooked_on_demand(f: Any) -> bool:
+    if type(f) is not FunctionType or not is_library_file(f.__code__.co_filename):
+        return False
+    return is_listed(f.__globals__.get("__name__"), f.__code__.co_qualname)
+
+
+@functools.cache
+def is_listed(module: Any, name: str) -> bool:
+    """Whether a library's function of that qualified name gets hooks on demand."""
+    # A formula is evaluated in the variables of the frame that has passed it.
+    reads_frame = name.endswith("from_formula")
+    return f"{module}.{name}".startswith(tuple(HOOKED_ON_DEMAND)) and not reads_frame
+
+
+def has_hooks(code: CodeType) -> bool:
+    return _rewritten.get(id(code), code) is None
+
+
 def runs_unhooked(code: CodeType) -> bool:
-    return not is_library_file(code.co_filename) and _rewritten.get(id(code), code) is not None
+    """Whether it is the user's code, in its original form."""
+    return not is_library_file(code.co_filename) and not has_hooks(code)
 
 
 def wraps_users(f: Any) -> bool:
     """Whether `f` is a function of the user's under a library's decorator, such as np.errstate."""
     wrapped = vars(f).get("__wrapped__") if type(f) is FunctionType else None
-    return wrapped is not None and (is_users(wrapped) or wraps_users(wrapped))
+    return wrapped is not None and always_gets_hooks(wrapped)
+
+
+def always_gets_hooks(f: Any) -> bool:
+    return is_users(f) or wraps_users(f) or id(f) in GIVEN
 
 
 def hooked(f: Any) -> Any:
     """The hooked copy of a function of the user's. Anything else is returned as it is."""
+    if GIVEN and CURRENT.tape is not None and (call := given_for(f)) is not None:
+        return call
     if is_users(f):
         return hooked_function(f)
+    if type(f) is MethodType and always_gets_hooks(f.__func__):
+        return MethodType(hooked(f.__func__), f.__self__)
     if wraps_users(f) and f.__closure__:
         return _copy(f, f.__code__, tuple(_hooked_cell(c, f.__wrapped__) for c in f.__closure__))
     return f
 
 
 def hooked_function(f: Any) -> Any:
-    """`hooked` for what is known to be a function of the user's."""
+    """The hooked copy of any Python function."""
     code = _rewritten.get(id(f.__code__)) or _hooked_code(f.__code__)
     if (tape := CURRENT.tape) is not None and tape.journal is not None:
         tape.journal.enter(f, copy := _copy(f, code, f.__closure__), _names_read[id(code)])

@@ -11,15 +11,18 @@ from pyjdiff._base.libraries import library_type
 from pyjdiff._capture import logged, operands, unhooked
 from pyjdiff._capture.callees import callee
 from pyjdiff._capture.draws import forbid_replay
+from pyjdiff._capture.implicit_calls import shown_with_hooks
 from pyjdiff._capture.labelled import TABLES, has_tables, takes_over, with_labels
-from pyjdiff._capture.objects import has_replacements, left_proxy, proxy_for
+from pyjdiff._capture.members import forget_classes
+from pyjdiff._capture.objects import Owner, has_replacements, left_proxy, manager_for, proxy_for
 from pyjdiff._capture.reach import ATOMS, INERT
-from pyjdiff._capture.rewriting import install_hooks
+from pyjdiff._capture.rewriting import Name, install_hooks
 from pyjdiff._capture.sharing import share
 from pyjdiff._capture.showing import Shown
 from pyjdiff._capture.state.hooks import with_journal
+from pyjdiff._capture.state.purity import is_python_class
 from pyjdiff._capture.unhooked import before_converting, before_using
-from pyjdiff._capture.watching import notice, notice_owner
+from pyjdiff._capture.watching import notice
 from pyjdiff._numpy.containers import holds_tracer, lift_all
 from pyjdiff._trace.devices import has_devices
 from pyjdiff._trace.labels import LABELS, labelled_type
@@ -48,12 +51,10 @@ def consumed(value: Any) -> Any:
     return proxy_for(operand(value))
 
 
-def unpacked(values: Any) -> Any:
-    return with_labels(values) if LABELS and id(values) in LABELS else operand(values)
-
-
 def formatted(value: Any) -> Any:
     tape = CURRENT.tape
+    if (proxy := shown_with_hooks(value)) is not value:
+        return proxy
     if tape is None or not tape.promotions or type(value) in INERT:
         return operand(value)
     return Shown(lift(notice(value)))
@@ -81,7 +82,8 @@ def attribute(owner: Any) -> Any:
         )
     if issubclass(type(owner), BitGenerator) and CURRENT.tape is not None:
         forbid_replay(CURRENT.tape)  # its state may be read or set
-    notice_owner(owner, "__getattribute__")
+    if type(owner) is super or (issubclass(type(owner), type) and is_python_class(owner)):
+        return Owner(owner)
     return unhooked.as_holder(owner, operands.attribute(owner))
 
 
@@ -95,7 +97,8 @@ def store_attribute(triple: tuple[Any, Any, str]) -> tuple[str, Any, Any]:
     if type(owner) is not Tracer and type(owner) is not np.ndarray:
         value = _given(owner, share(value), name)
     logged.note_attribute(owner, name, value)
-    notice_owner(owner, "__setattr__")
+    if issubclass(type(owner), type):
+        forget_classes()
     if type(owner) is np.ndarray and name in ("real", "imag"):  # a write into the array
         _, owner, value = operands.store((value, owner, ...))
     if type(owner) is np.ndarray and name == "flat" and holds_tracer(lift_all(value)):
@@ -103,6 +106,10 @@ def store_attribute(triple: tuple[Any, Any, str]) -> tuple[str, Any, Any]:
     elif type(owner) is np.ndarray and name == "flat" and CURRENT.tape is not None:
         before_write(CURRENT.tape, owner)
     return name, attribute(owner), value
+
+
+def deleting_attribute(owner: Any) -> Any:
+    return Owner(delegate(owner))
 
 
 def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
@@ -205,9 +212,17 @@ def returned(value: Any) -> Any:
     return value
 
 
+def _super(parts: tuple[Any, Any, Any, Name]) -> Any:
+    """The name's text tells whether the source has the arguments, should `super` be another."""
+    f, cls, instance, name = parts
+    return super(cls, instance) if f is super else callee(f)(*(cls, instance) * name.text)
+
+
 _HOOKS = {
     "operand": operand,
-    "unpacked": unpacked,
+    "entered": lambda value: manager_for(operand(value)),
+    "deleting_attribute": deleting_attribute,
+    "deleting_item": lambda container: proxy_for(delegate(container)),
     "formatted": formatted,
     "consumed": consumed,
     "delegate": delegate,
@@ -221,6 +236,7 @@ _HOOKS = {
     "store": store,
     "store_attribute": store_attribute,
     "stored": share,
+    "super": _super,
     "returned": returned,
 }
 _JOURNALLED = with_journal(_HOOKS)

@@ -1,94 +1,36 @@
-"""Properties and special methods of the user's classes, which Python calls with no call in sight.
+"""Special methods, which Python calls with no call in sight.
 
 A hook leaves a proxy on the stack for the one instruction that follows, and the proxy runs the
-hooked copy of the method. For a library's class it runs a replacement, if one is registered.
+method with hooks. For a library's class it runs a replacement, if one is registered.
 """
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from pyjdiff._base.libraries import library_type
-from pyjdiff._capture.functions import hooked, is_users
+from pyjdiff._capture.lookup import call_special, get_attribute, set_attribute
+from pyjdiff._capture.members import (
+    ARITHMETIC,
+    COMPARISONS,
+    OPERATORS,
+    class_member,
+    hookable,
+    is_method_with_code,
+    replacements,
+)
 
-_ARITHMETIC = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
-OPERATORS = frozenset(f"__{form}{name}__" for name in _ARITHMETIC for form in ("", "r", "i"))
-_COMPARISONS = frozenset(f"__{name}__" for name in "lt le eq ne gt ge".split())
-#: The other special methods that a proxy has, each with what Python does for it.
-_NATIVE: dict[str, Any] = {
-    **{f"__{f.__name__}__": f for f in (bool, len, next, round, iter)},
-    **{
-        f"__{name}__": getattr(operator, name)
-        for name in "neg pos invert abs contains getitem setitem".split()
-    },
-}
-_SPECIAL = OPERATORS | _COMPARISONS | _NATIVE.keys() | {"__getattr__"}
-
-
-def _is_hookable(name: str, member: Any) -> bool:
-    if type(member) is functools.cached_property:
-        return is_users(member.func)
-    if type(member) is property:
-        return is_users(member.fget) or is_users(member.fset)
-    return name in _SPECIAL and is_users(member)
-
-
-def class_member(target: Any, name: str) -> Any:
-    """What the class of `target` has for `name`, or None. Not its metaclass, as in Python."""
-    return next((vars(base)[name] for base in type(target).__mro__ if name in vars(base)), None)
-
-
-@functools.lru_cache(maxsize=1024)
-def _replacements(cls: Any) -> dict[str, Any]:
-    return library_type(cls).methods(cls)
-
-
-@functools.lru_cache(maxsize=1024)
-def _hookable_in(cls: Any) -> frozenset[str]:
-    members = {name: m for base in reversed(cls.__mro__) for name, m in vars(base).items()}
-    users = [name for name, member in members.items() if _is_hookable(name, member)]
-    return frozenset((*users, *_replacements(cls)))
-
-
-#: The names of the members of a class that a proxy is needed for.
-_hookable: Callable[[Any], frozenset[str]] = _hookable_in
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 def has_replacements(target: Any) -> bool:
     """Whether it is a sparse matrix, whose operators are ours."""
-    cls: Any = type(target)
-    return "__matmul__" in _replacements(cls)
+    return "__matmul__" in replacements(type(target))
 
 
-def replacement(target: Any, name: str) -> Any:
-    cls: Any = type(target)
-    method = _replacements(cls).get(name)
-    return method and functools.partial(method, target)
-
-
-def _call(target: Any, name: str, *args: Any) -> Any:
-    """Call a special method; one that the class lacks gives NotImplemented."""
-    if replaced := replacement(target, name):
-        return replaced(*args)
-    method = hooked(class_member(target, name))
-    if method is None:
-        return NotImplemented
-    return (method.__get__(target) if hasattr(method, "__get__") else method)(*args)
-
-
-def _attribute(target: Any, name: str) -> Any:
-    member = class_member(target, name)
-    try:
-        if type(member) is property and member.fget:
-            return hooked(member.fget)(target)
-        if type(member) is functools.cached_property and name not in vars(target):
-            vars(target)[name] = hooked(member.func)(target)
-        return replacement(target, name) or hooked(type(target).__getattribute__)(target, name)
-    except AttributeError:
-        if class_member(target, "__getattr__") is None:
-            raise
-    return _call(target, "__getattr__", name)
+def has_code_for(target: Any, name: str) -> bool:
+    return is_method_with_code(class_member(target, name))
 
 
 class Owner:
@@ -97,84 +39,187 @@ class Owner:
     __slots__ = ("parts",)
 
     def __init__(self, target: Any, get: Callable[[str], Any] | None = None) -> None:
-        object.__setattr__(self, "parts", (target, get or functools.partial(_attribute, target)))
+        object.__setattr__(self, "parts", (target, get or functools.partial(get_attribute, target)))
 
     def __getattribute__(self, name: str) -> Any:
         return object.__getattribute__(self, "parts")[1](name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        target = target_of(self)
-        member = class_member(target, name)
-        is_plain = class_member(target, "__setattr__") is object.__setattr__
-        if type(member) is property and member.fset and is_plain:
-            hooked(member.fset)(target, value)
-        else:
-            setattr(target, name, value)
+        set_attribute(target_of(self), name, value)
+
+    def __delattr__(self, name: str) -> None:
+        set_attribute(target_of(self), name)
 
 
 def target_of(proxy: Owner) -> Any:
     return object.__getattribute__(proxy, "parts")[0]
 
 
-class _Proxy(Owner):
+class Proxy(Owner):
     """The same for any one operation."""
 
     __slots__ = ()
 
 
+def _truth(target: Any) -> bool:
+    if class_member(target, "__bool__") is None and "__len__" in hookable(type(target)):
+        return bool(call_special(target, "__len__") != 0)
+    return bool(target)
+
+
+def _item(target: Any, key: Any) -> Any:
+    is_missing = "__missing__" in hookable(type(target)) and issubclass(type(target), dict)
+    if is_missing and not dict.__contains__(target, key):
+        return call_special(target, "__missing__", key)
+    return target[key]
+
+
+def _indexed(target: Any) -> Iterator[Any]:
+    for index in itertools.count():
+        try:
+            item = call_special(target, "__getitem__", index)
+        except (IndexError, StopIteration):
+            return
+        yield item
+
+
+def _items(target: Any) -> Iterator[Any]:
+    is_sequence = "__getitem__" in hookable(type(target)) and not hasattr(type(target), "__iter__")
+    return _indexed(target) if is_sequence else iter(target)
+
+
+def _contains(target: Any, item: Any) -> bool:
+    if hasattr(type(target), "__contains__"):
+        return item in target
+    return item in iterator_of(target)
+
+
+def iterator_of(target: Any) -> Any:
+    """`iter(target)`, for code that only takes items from the result."""
+    return iter(proxy_for(target))
+
+
+def _with_hooked_steps(items: Any) -> Any:
+    if "__next__" not in hookable(type(items)):
+        return items
+    return map(call_special, itertools.repeat(items), itertools.repeat("__next__"))
+
+
+#: For each special method of a proxy, what to do where the class has no code of that name.
+_NATIVE: dict[str, Any] = {
+    "__bool__": _truth,
+    "__getitem__": _item,
+    "__iter__": _items,
+    "__contains__": _contains,
+    **{f"__{f.__name__}__": f for f in (len, next, round)},
+    **{
+        f"__{name}__": getattr(operator, name)
+        for name in "neg pos invert abs setitem delitem".split()
+    },
+}
+#: What Python needs done to the result of some.
+_FINISHED: dict[str, Any] = {"__bool__": bool, "__iter__": _with_hooked_steps}
+
+
 def _special_method(name: str) -> Callable[..., Any]:
-    def method(self: _Proxy, *args: Any) -> Any:
+    finish = _FINISHED.get(name)
+
+    def method(self: Proxy, *args: Any) -> Any:
         target = target_of(self)
-        if name in (own := _hookable(type(target))):
-            result = _call(target, name, *args)
-            return bool(result) if name == "__bool__" else result  # Python takes no tracer
-        if name == "__bool__" and "__len__" in own and class_member(target, name) is None:
-            return _call(target, "__len__") != 0
-        return _NATIVE[name](target, *args)
+        if name in hookable(type(target)):
+            result = call_special(target, name, *args)
+        else:
+            result = _NATIVE[name](target, *args)
+        return result if finish is None else finish(result)
 
     return method
 
 
-def _binary_method(name: str, tried: list[tuple[str, bool]]) -> Callable[..., Any]:
-    """Python first tries those methods, each of the left operand or else of the right."""
-
-    def method(self: _Proxy, right: Any) -> Any:
-        left = target_of(self)
-        for special, is_left in tried:
-            owner, other = (left, right) if is_left else (right, left)
-            if isinstance(owner, (list, tuple, str)) and not is_users(class_member(owner, special)):
-                continue  # concatenation and repetition come last
-            if (result := _call(owner, special, other)) is not NotImplemented:
-                return result
-        return getattr(operator, name)(left, right)
-
-    return method
+def _text(target: Any, name: str, *args: Any) -> Any:
+    """Those of `object` go from `__format__` to `__str__`, and from that to `__repr__`."""
+    if name == "__format__" and args == ("",) and class_member(target, name) is object.__format__:
+        return _text(target, "__str__")
+    if name == "__str__" and class_member(target, name) is object.__str__:
+        return _text(target, "__repr__")
+    return call_special(target, name, *args)
 
 
+def _text_method(name: str) -> Callable[..., Any]:
+    return lambda self, *args: _text(target_of(self), name, *args)
+
+
+def _turns(name: str, left: Any, right: Any) -> list[tuple[Any, str, Any]]:
+    """The methods that Python tries for an operator, each between its owner and its operand."""
+    ours, theirs = type(left), type(right)
+    reflection = f"__{_MIRRORED.get(name) or 'r' + name}__"
+    turns = [(left, f"__{name}__", right), (right, reflection, left)]
+    if theirs is ours:
+        return turns if name in _MIRRORED else turns[:1]
+    overrides = class_member(right, reflection) is not class_member(left, reflection)
+    return turns[::-1] if issubclass(theirs, ours) and (overrides or name in _MIRRORED) else turns
+
+
+def _answer(owner: Any, special: str, other: Any) -> Any:
+    if special == "__ne__" and class_member(owner, special) is object.__ne__:
+        equal = call_special(owner, "__eq__", other)
+        return equal if equal is NotImplemented else not equal
+    is_sequence = issubclass(type(owner), (list, tuple, str)) and special not in COMPARISONS
+    if is_sequence and not has_code_for(owner, special):
+        return NotImplemented  # concatenation and repetition come last
+    return call_special(owner, special, other)
+
+
+def operate(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
+    """The operator `name`, such as "add"."""
+    for turn in [(left, f"__i{name}__", right)] * in_place + _turns(name, left, right):
+        if (result := _answer(*turn)) is not NotImplemented:
+            return result
+    if name in ("eq", "ne"):
+        return (left is right) == (name == "eq")
+    native = divmod if name == "divmod" else getattr(operator, f"__{'i' * in_place}{name}__")
+    return native(left, right)
+
+
+def _binary_method(name: str, in_place: bool = False) -> Callable[..., Any]:
+    return lambda self, right: operate(name, target_of(self), right, in_place)
+
+
+TEXT = ("__repr__", "__str__", "__format__")
+for _name in TEXT:
+    setattr(Proxy, _name, _text_method(_name))
 for _name in _NATIVE:
-    setattr(_Proxy, _name, _special_method(_name))
-for _name in _COMPARISONS:
-    setattr(_Proxy, _name, _binary_method(_name, [(_name, True)]))
-for _name in _ARITHMETIC:
-    _plain, _update = f"__{_name}__", f"__i{_name}__"
-    _both = [(_plain, True), (f"__r{_name}__", False)]
-    setattr(_Proxy, _plain, _binary_method(_plain, _both))
-    setattr(_Proxy, _update, _binary_method(_update, [(_update, True), *_both]))
+    setattr(Proxy, _name, _special_method(_name))
+for _name in (*_MIRRORED, *ARITHMETIC):
+    setattr(Proxy, f"__{_name}__", _binary_method(_name))
+for _name in ARITHMETIC:
+    setattr(Proxy, f"__i{_name}__", _binary_method(_name, in_place=True))
 
 
 def proxy_for(value: Any) -> Any:
     """For an operation on `value` that leaves only its result behind."""
-    return value if _hookable(type(value)) <= _COMPARISONS else _Proxy(value)
+    return value if hookable(type(value)) <= COMPARISONS else Proxy(value)
 
 
 def left_proxy(left: Any, right: Any, is_comparison: bool = False) -> Any:
     """For an operator between `left` and `right`."""
-    ours, theirs = type(left), type(right)
-    if is_comparison:
-        is_needed = not _COMPARISONS.isdisjoint(_hookable(ours))
-    else:
-        is_needed = not (
-            OPERATORS.isdisjoint(_hookable(ours)) and OPERATORS.isdisjoint(_hookable(theirs))
-        )
-    # Python asks a subclass first; that rare order is left to it.
-    return _Proxy(left) if is_needed and (theirs is ours or not issubclass(theirs, ours)) else left
+    names = COMPARISONS if is_comparison else OPERATORS
+    is_plain = names.isdisjoint(hookable(type(left))) and names.isdisjoint(hookable(type(right)))
+    return left if is_plain else Proxy(left)
+
+
+class _Manager:
+    def __init__(self, target: Any) -> None:
+        self._target = target
+
+    def __enter__(self) -> Any:
+        return call_special(self._target, "__enter__")
+
+    def __exit__(self, *error: Any) -> Any:
+        return call_special(self._target, "__exit__", *error)
+
+
+def manager_for(value: Any) -> Any:
+    """For a `with` statement."""
+    members = class_member(value, "__enter__"), class_member(value, "__exit__")
+    is_needed = None not in members and any(map(is_method_with_code, members))
+    return _Manager(value) if is_needed else value

@@ -24,6 +24,7 @@ from types import (
     MethodType,
     ModuleType,
     NoneType,
+    SimpleNamespace,
     WrapperDescriptorType,
 )
 from typing import Any
@@ -45,6 +46,8 @@ WHOLE = ...
 SLOTS = (MemberDescriptorType, GetSetDescriptorType)
 DICTS = (dict, OrderedDict, defaultdict)
 STREAMS = (io.StringIO, io.BytesIO)
+#: Their `__getattribute__`, `__setattr__` and `__delattr__` are Python's usual ones.
+PLAIN_CLASSES = (object, type, tuple, list, dict, SimpleNamespace, FunctionType, BaseException)
 
 _ATOMS = frozenset(
     (NoneType, EllipsisType, bool, int, float, complex, str, bytes, range, type(MISSING))

@@ -59,7 +59,6 @@ _PAIRS = {
 _LOOKUPS = {
     "LOAD_ATTR": "attribute",
     "LOAD_METHOD": "attribute",
-    "LOAD_SUPER_ATTR": "super_attribute",
     "DELETE_ATTR": "delete_attribute",
 }
 
@@ -205,8 +204,8 @@ def _prelude(instruction: Instr, target: Name, previous: Instr | None) -> Iterat
     name = instruction.name
     arg: Any = instruction.arg
     if previous is not None and _is_implicit_call(instruction, previous):
-        if previous.name not in _COMPREHENDED:  # a decorator runs without hooks
-            yield from (*_on_slot("decorator", 2), *_on_slot("delegate", 1))
+        if previous.name not in _COMPREHENDED:
+            yield from _on_slot("callee", 2)
     elif _is_subscript(instruction):
         yield from _on_group("subscript_updated" if target.is_updated else "subscript", 2)
     elif name == "BINARY_OP":
@@ -217,6 +216,9 @@ def _prelude(instruction: Instr, target: Name, previous: Instr | None) -> Iterat
         yield from _on_group(_PAIRS[name], 2)
     elif name in _LOOKUPS:
         yield from _with_name(_LOOKUPS[name], 1, target)
+    elif name == "LOAD_SUPER_ATTR":  # as a call of `super`, and then a lookup
+        yield from _with_name("super", 3, Name(arg[1], False))
+        yield from _with_name("attribute", 1, target)
     elif name == "STORE_ATTR":
         yield from (("LOAD_CONST", target), *_on_group("store_attribute", 3), ("POP_TOP",))
     elif name in ("STORE_GLOBAL", "STORE_DEREF", "DELETE_GLOBAL", "DELETE_DEREF"):
@@ -298,6 +300,6 @@ def _without_shortcuts(instruction: Instr) -> list[Op]:
         return [subscript()]
     if name == "LOAD_METHOD":
         return [("LOAD_ATTR", arg), *_NULL]
-    if name in ("LOAD_ATTR", "LOAD_SUPER_ATTR") and isinstance(arg, tuple) and arg[0]:
-        return [(name, (False, *arg[1:])), *_NULL]
+    if name == "LOAD_SUPER_ATTR" or (name == "LOAD_ATTR" and isinstance(arg, tuple) and arg[0]):
+        return [("LOAD_ATTR", (False, arg[-1])), *(_NULL if arg[0] else ())]
     return []

@@ -19,6 +19,7 @@ import numpy as np
 from pyjdiff._base.errors import name_of
 from pyjdiff._base.libraries import ON_DEVICES, SYNCHRONISERS, package_of
 from pyjdiff._base.source import is_our_file
+from pyjdiff._capture.functions import has_hooks
 from pyjdiff._capture.objects import Owner, has_replacements, proxy_for, target_of
 from pyjdiff._capture.reach import (
     BUFFERS,
@@ -30,7 +31,7 @@ from pyjdiff._capture.reach import (
     is_users_own_class,
 )
 from pyjdiff._capture.sharing import share, share_all
-from pyjdiff._capture.watching import has_hooks, package_running
+from pyjdiff._capture.watching import package_running
 from pyjdiff._numpy.containers import lift_all
 from pyjdiff._numpy.handlers import takes_stand_ins
 from pyjdiff._trace.labels import is_labelled

@@ -25,7 +25,7 @@ from pyjdiff._base.memory import owner_of
 from pyjdiff._base.source import is_library_file, is_our_file
 from pyjdiff._capture import randomness
 from pyjdiff._capture.draws import GLOBAL, fingerprint, forbid_replay
-from pyjdiff._capture.functions import is_users, runs_unhooked
+from pyjdiff._capture.functions import has_hooks, is_users, runs_unhooked
 from pyjdiff._capture.reach import INERT, Reach, hidden_in, memory_of
 from pyjdiff._capture.sharing import share_all
 from pyjdiff._capture.threads import reachable_by_others
@@ -151,16 +151,13 @@ def package_running(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def has_hooks(code: CodeType) -> bool:
-    return not is_library_file(code.co_filename) and not runs_unhooked(code)
-
-
 def _library_that_passed(owner: Any) -> str | None:
     """The library that has called the user's code with this array, and may read it afterwards."""
     frame = sys._getframe(1)
     while (caller := frame.f_back) is not None:
         code, filename = frame.f_code, caller.f_code.co_filename
-        if is_library_file(filename) and not is_our_file(filename) and has_hooks(code):
+        is_library = is_library_file(filename) and not is_our_file(filename)
+        if is_library and has_hooks(code) and not has_hooks(caller.f_code):
             given = map(frame.f_locals.get, code.co_varnames[: code.co_argcount])
             wrapped = map(caller.f_locals.get, caller.f_code.co_freevars)
             if (
@@ -276,22 +273,6 @@ def _has_implicit_methods(cls: type) -> bool:
         for base in cls.__mro__
         for name, member in vars(base).items()
     )
-
-
-@functools.lru_cache(maxsize=1024)
-def _has_attribute_code(cls: type, special: str) -> bool:
-    return any(
-        is_users(member if name == special else getattr(type(member), "__get__", None))
-        for base in cls.__mro__
-        for name, member in vars(base).items()
-    )
-
-
-def notice_owner(owner: Any, special: str) -> None:
-    """`notice` for an attribute, which can run only a descriptor or that `special` method."""
-    cls: Any = type(owner)
-    if cls not in INERT and _has_attribute_code(cls, special):
-        notice(owner)
 
 
 def _leads_to_unhooked_code(root: Any) -> bool:

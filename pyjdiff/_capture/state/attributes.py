@@ -5,15 +5,17 @@ import threading
 from collections import deque, namedtuple
 from contextvars import ContextVar
 from enum import Enum
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from pyjdiff._capture.functions import is_users
+from pyjdiff._capture.functions import always_gets_hooks
+from pyjdiff._capture.members import accessor
 from pyjdiff._capture.places import (
     DICTS,
     MISSING,
+    PLAIN_CLASSES,
     SLOTS,
     STREAMS,
     attributes_of,
@@ -28,7 +30,7 @@ from pyjdiff._trace.tracer import Tracer
 _FIELD = type(namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
 _GENERIC = {
     vars(kind).get(name)
-    for kind in (object, tuple, list, dict, SimpleNamespace, FunctionType, BaseException)
+    for kind in PLAIN_CLASSES
     for name in ("__getattribute__", "__setattr__", "__delattr__")
 } - {None}
 #: Attributes that give the memory of an array away.
@@ -68,27 +70,50 @@ def _is_inert(owner: Any) -> bool:
     return is_named(owner) and not issubclass(kind, (type, ModuleType, FunctionType, Enum))
 
 
+_OF_DESCRIPTORS = {
+    "__getattribute__": "__get__",
+    "__setattr__": "__set__",
+    "__delattr__": "__delete__",
+}
+
+
+def _runs_hooked(journal: Journal, member: Any, special: str) -> bool:
+    """Whether the `__get__`, `__set__` or `__delete__` of a descriptor does."""
+    class_attribute(journal, type(member), special)
+    return always_gets_hooks(accessor(member, special))
+
+
+def _is_taken_over(journal: Journal, owner: Any, special: str, *value: Any) -> bool:
+    """Whether code of the class decides what becomes of an attribute, in its `special` method."""
+    kind = type(owner)
+    if (
+        issubclass(kind, ModuleType)
+        or (method := class_attribute(journal, kind, special)) in _GENERIC
+    ):
+        return False
+    if not always_gets_hooks(method):
+        journal.expose(owner)
+        journal.expose(value, is_opaque=not is_users_class(kind))
+    return True
+
+
 def place_of(journal: Journal, owner: Any, name: str, special: str) -> tuple[Any, Any] | None:
-    """Where an instance keeps an attribute, unless code decides that in the `special` method."""
+    """Where an instance keeps an attribute, unless a descriptor decides that."""
     kind = type(owner)
     if issubclass(kind, ModuleType):
         return attributes(journal, owner), name
-    if class_attribute(journal, kind, special) not in _GENERIC:
-        journal.expose(owner)
-        return None
     member = class_attribute(journal, kind, name)
     if type(member) is _FIELD:
         return owner, kind._fields.index(name)
     if type(member) in SLOTS and (is_users_class(kind) or kind is FunctionType):
         return None if name in ("__class__", "__weakref__") else (owner, member)
-    if type(member) is property:
-        accessor = {"__getattribute__": member.fget, "__setattr__": member.fset}.get(special)
-        if is_users(accessor):  # which runs with hooks
-            return None
-    if type(member) is Tracer or not hasattr(type(member), "__set__"):
+    is_data = any(hasattr(type(member), x) for x in ("__set__", "__delete__"))
+    only_writes = special == "__getattribute__" and not hasattr(type(member), "__get__")
+    if not is_data or only_writes:
         table = attributes(journal, owner)
         return ({}, name) if table is None else (table, name)
-    journal.expose((owner, member))
+    if not _runs_hooked(journal, member, _OF_DESCRIPTORS[special]):
+        journal.expose((owner, member))
     return None
 
 
@@ -105,15 +130,20 @@ def _is_computed_by_library(journal: Journal, owner: Any, name: str) -> bool:
     return hasattr(type(member), "__set__") and type(member) is not _FIELD
 
 
-def read_attribute(journal: Journal, owner: Any, name: str, accumulates: bool = False) -> Any:
-    """What to use for `owner.name`, or MISSING if Python's own lookup will do."""
+def read_attribute(
+    journal: Journal, owner: Any, name: str, accumulates: bool = False, is_plain: bool = False
+) -> Any:
+    """What to use for `owner.name`, or MISSING if Python's own lookup will do.
+
+    If it `is_plain`, the lookup is that of `object`, whatever the class of `owner` has.
+    """
     kind = type(owner)
     if kind is Tracer:
         if name in _MEMORY:
             journal.expose(owner, is_opaque=True)
         return MISSING
     if kind is super:
-        through_super(journal, owner.__self__, name)
+        _through_super(journal, owner.__self__, name)
         return MISSING
     if _is_inert(owner):
         return MISSING
@@ -124,8 +154,10 @@ def read_attribute(journal: Journal, owner: Any, name: str, accumulates: bool = 
     if name == "__dict__":
         attributes(journal, owner)
         return MISSING
-    if not accumulates and _is_computed_by_library(journal, owner, name):
+    if not (accumulates or is_plain) and _is_computed_by_library(journal, owner, name):
         return journal.look_up(owner, getattr, name)
+    if not is_plain and _is_taken_over(journal, owner, "__getattribute__"):
+        return MISSING
     if (place := place_of(journal, owner, name, "__getattribute__")) is None:
         return MISSING
     handed = journal.accumulate(*place, name) if accumulates else journal.read(*place)
@@ -136,7 +168,7 @@ def read_attribute(journal: Journal, owner: Any, name: str, accumulates: bool = 
             journal.expose(journal.read(place[0], "__getattr__"))
         return MISSING
     if type(member := class_attribute(journal, kind, name)) is functools.cached_property:
-        if is_users(member.func):
+        if always_gets_hooks(member.func):
             journal.store(*place, MISSING)
         else:
             journal.expose(owner)
@@ -145,7 +177,7 @@ def read_attribute(journal: Journal, owner: Any, name: str, accumulates: bool = 
         member is MISSING
         and (fallback := class_attribute(journal, kind, "__getattr__")) is not member
     ):
-        if not is_users(fallback):
+        if not always_gets_hooks(fallback):
             journal.expose(owner)
         return MISSING
     return _of_class(journal, owner, kind, name)
@@ -161,29 +193,36 @@ def _of_class(journal: Journal, owner: Any, cls: type, name: str) -> Any:
         return member
     if member is MISSING and owner is cls:  # its metaclass may have it
         member = class_attribute(journal, type(cls), name)
-        if is_users_class(type(cls)) and member is MISSING:
-            journal.expose(class_attribute(journal, type(cls), "__getattr__"))
-        elif type(member) is property and is_users(member.fget):
-            journal.expose((owner, member))
+        fallback = class_attribute(journal, type(cls), "__getattr__")
+        if is_users_class(type(cls)) and member is MISSING and not always_gets_hooks(fallback):
+            journal.expose(fallback)
+    if hasattr(type(member), "__get__") and _runs_hooked(journal, member, "__get__"):
+        return MISSING
     is_method = is_named(member) or wrapped_by(member) is not None or is_compiled(member)
     if hasattr(type(member), "__get__") and (is_users_class(type(member)) or not is_method):
         journal.expose((owner, member))
     return MISSING
 
 
-def through_super(journal: Journal, instance: Any, name: str) -> None:
-    """What `super()` finds is handed over as it is, and a property then runs without hooks."""
+def _through_super(journal: Journal, instance: Any, name: str) -> None:
+    """What `super()` finds is handed over as it is."""
     cls = instance if isinstance(instance, type) else type(instance)
     for base in filter(is_users_class, cls.__mro__):
         member = fetch(base, name)
-        if type(member) in (FunctionType, classmethod, staticmethod) or member is MISSING:
+        is_method = type(member) in (FunctionType, classmethod, staticmethod)
+        if is_method or member is MISSING or _runs_hooked(journal, member, "__get__"):
             journal.read(base, name)
         else:
             journal.expose((journal.read(base, name), instance), is_opaque=True)
 
 
 def store_attribute(
-    journal: Journal, owner: Any, name: str, value: Any, updates: bool = False
+    journal: Journal,
+    owner: Any,
+    name: str,
+    value: Any,
+    updates: bool = False,
+    is_plain: bool = False,
 ) -> None:
     """`value` is about to be assigned, or with MISSING the attribute to be deleted."""
     kind = type(owner)
@@ -197,7 +236,7 @@ def store_attribute(
     else:
         journal.check_not_copy(owner)
         special = "__delattr__" if value is MISSING else "__setattr__"
+        if not is_plain and _is_taken_over(journal, owner, special, value):
+            return
         if (place := place_of(journal, owner, name, special)) is not None:
             journal.store(*place, value, updates)
-        elif class_attribute(journal, kind, special) not in _GENERIC:
-            journal.expose(value, is_opaque=not is_users_class(kind))

@@ -8,15 +8,22 @@ import math
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
 
 from pyjdiff._base.errors import name_of
 from pyjdiff._base.libraries import OF_ARRAYS, TAKING_TRACERS
-from pyjdiff._capture.functions import is_users
-from pyjdiff._capture.places import MISSING, STREAMS, is_container, is_key, is_named
+from pyjdiff._capture.functions import always_gets_hooks, is_users
+from pyjdiff._capture.places import MISSING, PLAIN_CLASSES, STREAMS, is_container, is_key, is_named
 from pyjdiff._capture.state import operands
 from pyjdiff._capture.state.attributes import (
     attributes,
@@ -49,7 +56,8 @@ def _ids(*functions: Any) -> frozenset[int]:
 #: They hold their arguments or ask for their types, and look into none.
 _BLIND = _ids(
     isinstance, issubclass, type, callable, super, slice, functools.partial, functools.wraps,
-    SimpleNamespace, np.vectorize, itertools.repeat, sys._getframe,
+    SimpleNamespace, np.vectorize, itertools.repeat, sys._getframe, object.__new__,
+    functools.cached_property.__get__,
 )  # fmt: skip
 #: They are pure, and loops call them at every step. Given arrays and numbers, they read no state.
 _ON_NUMBERS = _ids(*[f for f in vars(np).values() if type(f) is np.ufunc], *MATH)
@@ -81,10 +89,6 @@ def journalled(journal: Journal, f: Any, intercept: Function) -> Any:
     kind = type(f)
     if id(f) in _ON_NUMBERS:
         return functools.partial(_call_on_numbers, journal, f, intercept(f))
-    if kind is functools.partial:
-        args, keywords = (journal.read(f, vars(kind)[name]) for name in ("args", "keywords"))
-        inner = journalled(journal, f.func, intercept)
-        return functools.partial(inner, *journal.view(args), **journal.view(keywords))
     function = f.__func__ if kind is MethodType else f
     if is_users(function) or id(f) in _BLIND:
         return intercept(f)
@@ -97,6 +101,8 @@ def journalled(journal: Journal, f: Any, intercept: Function) -> Any:
         and package in ("numpy", "contextlib", "functools")
     ):
         return intercept(f)
+    if _is_hooked_slot(f):
+        return functools.partial(_call_slot, journal, f, intercept(f))
     if id(f) in _SPECIAL:
         return functools.partial(_SPECIAL[id(f)], journal, intercept(f))
     if is_users_class(kind) and operands.runs_hooked(journal, f, "__call__"):
@@ -120,6 +126,14 @@ def journalled(journal: Journal, f: Any, intercept: Function) -> Any:
     return functools.partial(_call_library, journal, f, package, intercept(f))
 
 
+def given_to_partial(journal: Journal | None, f: Any) -> tuple[Any, Any]:
+    """The arguments and the keywords that a `functools.partial` holds."""
+    if journal is None:
+        return f.args, f.keywords
+    args, keywords = (journal.read(f, vars(type(f))[name]) for name in ("args", "keywords"))
+    return journal.view(args), journal.view(keywords)
+
+
 def returning_contents(journal: Journal, f: Any, call: Function) -> Function:
     """`call`, which stands for `f`, for our own code to call and to look into the result of."""
 
@@ -139,7 +153,7 @@ def _only_holds(journal: Journal, cls: type) -> bool:
     new, init = (class_attribute(journal, cls, name) for name in ("__new__", "__init__"))
     if class_attribute(journal, type(cls), "__call__") is not vars(type)["__call__"]:
         return False
-    if is_users(init):
+    if always_gets_hooks(init) or always_gets_hooks(getattr(new, "__func__", None)):
         return True
     is_record = issubclass(cls, tuple) and any(
         "_fields" in vars(base) and vars(base).get("__new__") is new for base in cls.__mro__
@@ -354,11 +368,25 @@ def _setattr(journal: Journal, call: Function, owner: Any, name: str, *value: An
     return call(owner, name, *value)
 
 
-def _set_plainly(journal: Journal, call: Function, owner: Any, name: str, value: Any) -> Any:
-    """`object.__setattr__`, by which a frozen dataclass is filled."""
-    if journal.is_outside(owner):
-        journal.expose((owner, value))
-    return call(owner, name, value)
+def _call_slot(journal: Journal, f: Any, call: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Such as `object.__setattr__`. Any code that it runs gets hooks."""
+    given = (f.__self__, *args) if type(f) is MethodWrapperType else args
+    if f.__name__ == "__getattribute__":
+        handed = read_attribute(journal, given[0], journal.use_text(given[1]), is_plain=True)
+        if handed is not MISSING:
+            return handed
+    elif f.__name__ in ("__setattr__", "__delattr__"):
+        store_attribute(journal, *(*given, MISSING)[:3], is_plain=True)
+    return call(*args, **kwargs)
+
+
+def _is_hooked_slot(f: Any) -> bool:
+    if type(f) is not MethodWrapperType and type(f) is not WrapperDescriptorType:
+        return False
+    if f.__name__ in ("__getattribute__", "__setattr__", "__delattr__"):
+        return f.__objclass__ in PLAIN_CLASSES
+    is_accessor = f.__objclass__ is property and f.__name__ in ("__get__", "__set__", "__delete__")
+    return is_accessor or (f.__objclass__, f.__name__) == (type, "__call__")
 
 
 def _vars(journal: Journal, _: Function, *owner: Any) -> Any:
@@ -413,7 +441,7 @@ _SPECIAL: dict[int, Any] = {
     id(builtin): reader
     for builtin, reader in {
         getattr: _getattr, hasattr: _hasattr, setattr: _setattr, delattr: _setattr, vars: _vars,
-        object.__setattr__: _set_plainly, globals: _globals, len: _len, bool: _bool, iter: _iter,
+        globals: _globals, len: _len, bool: _bool, iter: _iter,
         next: _next, dict: _dict, id: _id,
     }.items()
 }  # fmt: skip

@@ -172,7 +172,8 @@ class CompiledScope(StateScope):
 
     def look_up(self, owner: Any, get: Callable[[Any, Any], Any], key: Any) -> Any:
         variable, place = self.variables.get(id(owner)), (id(owner), (get, key))
-        if variable is None or id(owner) in self.exposed or self.tape.hides_writes:
+        is_changed = id(owner) in self.written or id(attributes_of(owner)) in self.written
+        if variable is None or id(owner) in self.exposed or is_changed or self.tape.hides_writes:
             return MISSING
         if place not in self.inherited:
             self.note_read((variable.path, WHOLE))

@@ -13,6 +13,7 @@ from typing import Any
 from pyjdiff._base.errors import name_of
 from pyjdiff._capture.draws import DRAWS
 from pyjdiff._capture.functions import is_users
+from pyjdiff._capture.members import may_have_hooks
 from pyjdiff._capture.places import MISSING, attributes_of, fetch, is_atom, is_container, is_named
 from pyjdiff._capture.randomness import NUMPY_GENERATORS
 from pyjdiff._capture.state.purity import (
@@ -90,7 +91,7 @@ class Exposure:
             self._open(kind)
             in_library = False
         elif not is_container(value) and kind.__module__ not in ("builtins", "types", "functools"):
-            if not is_outside and not hasattr(kind, "__next__"):
+            if not is_outside and not hasattr(kind, "__next__") and not may_have_hooks(kind):
                 return  # a library has made it, of what was exposed then
             if not (in_library or is_pure_class(kind) or is_users_class(kind)):
                 self._stranger = kind

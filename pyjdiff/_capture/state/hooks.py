@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._capture.functions import is_users
+from pyjdiff._capture.functions import always_gets_hooks
 from pyjdiff._capture.logged import note_item
-from pyjdiff._capture.objects import OPERATORS
+from pyjdiff._capture.members import COMPARISONS, OPERATORS
 from pyjdiff._capture.places import DICTS, MISSING, fetch, is_atom, is_container, is_key
 from pyjdiff._capture.reach import BUFFERS
 from pyjdiff._capture.rewriting import Name
@@ -18,7 +18,6 @@ from pyjdiff._capture.state.attributes import (
     class_attribute,
     read_attribute,
     store_attribute,
-    through_super,
 )
 from pyjdiff._capture.state.journal import Journal
 from pyjdiff._capture.state.operands import INERT
@@ -104,11 +103,6 @@ def _delete_attribute(journal: Journal, pair: tuple[Any, Name]) -> Any:
     return pair
 
 
-def _super_attribute(journal: Journal, pair: tuple[Any, Name]) -> Any:
-    through_super(journal, pair[0], pair[1].text)
-    return pair
-
-
 def _key_of(container: Any, key: Any) -> Any:
     """The key of the one place that `container[key]` names, or MISSING."""
     if type(container) in DICTS:
@@ -181,7 +175,7 @@ def _delete(journal: Journal, pair: tuple[Any, Any]) -> Any:
         journal.measure(container)  # a missing key is an error
         journal.alter(container)
         journal.expose(key)
-    else:
+    elif not operands.runs_hooked(journal, container, "__delitem__"):
         journal.expose(pair)
     return pair
 
@@ -189,8 +183,10 @@ def _delete(journal: Journal, pair: tuple[Any, Any]) -> Any:
 _SPECIAL = OPERATORS | {"__neg__", "__pos__", "__invert__"}
 
 
-def _operators_of(cls: type) -> list[str]:
-    return [name for base in cls.__mro__ for name in _SPECIAL.intersection(vars(base))]
+def _members(journal: Journal, cls: type, names: frozenset[str]) -> list[Any]:
+    """Those that `cls` does not have from `object`."""
+    own = {name for base in cls.__mro__[:-1] for name in names.intersection(vars(base))}
+    return [class_attribute(journal, cls, name) for name in sorted(own)]
 
 
 def _operand(journal: Journal, value: Any, other: Any) -> Any:
@@ -209,13 +205,11 @@ def _operand(journal: Journal, value: Any, other: Any) -> Any:
         if not is_container(value):
             journal.expose((value, other))
         return value
-    members = [class_attribute(journal, kind, name) for name in _operators_of(kind)]
-    # Python asks a subclass first, and then without hooks.
-    is_subclass = kind is not type(other) and issubclass(kind, type(other))
+    members = _members(journal, kind, _SPECIAL)
     is_array = isinstance(other, np.ndarray | np.generic) and (
         hasattr(kind, "__array__") or not members
     )
-    if not is_container(value) and (is_subclass or is_array or not all(map(is_users, members))):
+    if not is_container(value) and (is_array or not all(map(always_gets_hooks, members))):
         journal.expose(value)
     return value
 
@@ -247,7 +241,16 @@ def _comparison(journal: Journal, pair: tuple[Any, Any]) -> Any:
         return pair
     if all(map(_is_equal_only_to_itself, pair)):
         return _identity(journal, pair)
+    if all(_is_compared_with_hooks(journal, value) for value in pair):
+        return pair
     return operands.contents(journal, pair[0]), operands.contents(journal, pair[1])
+
+
+def _is_compared_with_hooks(journal: Journal, value: Any) -> bool:
+    if is_atom(value):
+        return not (isinstance(value, np.generic) or journal.may_show_float(value))
+    members = _members(journal, type(value), COMPARISONS) if is_users_class(type(value)) else ()
+    return bool(members) and all(map(always_gets_hooks, members))
 
 
 def _membership(journal: Journal, pair: tuple[Any, Any]) -> Any:
@@ -266,6 +269,10 @@ def _identity(journal: Journal, pair: tuple[Any, Any]) -> Any:
         for value in pair:
             journal.identify(value)
     return pair
+
+
+def _iterated(journal: Journal, values: Any) -> Any:
+    return operands.items(journal, values, has_hooks=True)
 
 
 def _consumed(journal: Journal, value: Any) -> Any:
@@ -287,7 +294,8 @@ def _tested(journal: Journal, value: Any) -> Any:
 
 def _entered(journal: Journal, value: Any) -> Any:
     """A library's context manager, such as a lock, changes no result."""
-    return _exposed(journal, value) if is_users_class(type(value)) else value
+    is_hooked = all(operands.runs_hooked(journal, value, x) for x in ("__enter__", "__exit__"))
+    return _exposed(journal, value) if is_users_class(type(value)) and not is_hooked else value
 
 
 def _exposed(journal: Journal, value: Any) -> Any:
@@ -298,11 +306,6 @@ def _exposed(journal: Journal, value: Any) -> Any:
 def _formatted(journal: Journal, value: Any) -> Any:
     journal.expose(value, makes_text=True)
     return value
-
-
-def _decorator(journal: Journal, value: Any) -> Any:
-    cls = value if isinstance(value, type) else type(value)
-    return _exposed(journal, value) if is_users(value) or is_users_class(cls) else value
 
 
 def _noting(note: Note, then: Hook) -> Hook:
@@ -342,25 +345,21 @@ def with_journal(hooks: dict[str, Hook]) -> dict[str, Hook]:
         note_item(sys._getframe(2).f_globals, pair[1].text, hooks["stored"](pair[0]))
         return pair[0]
 
-    def delegate_first(values: tuple[Any, ...]) -> Any:
-        return hooks["delegate"](values[0])
-
     def delete(pair: tuple[Any, Any]) -> Any:
-        return pair[1], hooks["delegate"](pair[0])
+        return pair[1], hooks["deleting_item"](pair[0])
 
     notes: dict[str, tuple[Note, Hook]] = {
         "arithmetic": (_arithmetic, hooks["arithmetic"]),
         "attribute": (_attribute, attribute),
         "comparison": (_comparison, hooks["comparison"]),
         "consumed": (_consumed, hooks["consumed"]),
-        "decorator": (_decorator, same),
         "delete": (_delete, delete),
-        "delete_attribute": (_delete_attribute, delegate_first),
-        "entered": (_entered, hooks["operand"]),
+        "delete_attribute": (_delete_attribute, lambda pair: hooks["deleting_attribute"](pair[0])),
+        "entered": (_entered, hooks["entered"]),
         "formatted": (_formatted, hooks["formatted"]),
         "identity": (_identity, lambda pair: pair[::-1]),
         "imported": (_imported, lambda triple: triple[::-1]),
-        "iterable": (lambda journal, x: operands.items(journal, x, True), hooks["iterable"]),
+        "iterable": (_iterated, hooks["iterable"]),
         "matched": (_exposed, hooks["delegate"]),
         "membership": (_membership, hooks["membership"]),
         "merged": (operands.items, hooks["delegate"]),
@@ -372,9 +371,8 @@ def with_journal(hooks: dict[str, Hook]) -> dict[str, Hook]:
         "store_updated": (lambda journal, x: _store(journal, x, True), hooks["store"]),
         "subscript": (_subscript, subscript),
         "subscript_updated": (lambda journal, x: _subscript(journal, x, True), subscript),
-        "super_attribute": (_super_attribute, delegate_first),
         "tested": (_tested, hooks["operand"]),
-        "unpacked": (operands.items, hooks["unpacked"]),
+        "unpacked": (_iterated, hooks["consumed"]),
         "update": (_update, hooks["update"]),
         "yielded_from": (operands.items, hooks["operand"]),
     }

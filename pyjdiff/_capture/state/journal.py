@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from pyjdiff._capture.members import forget_classes
 from pyjdiff._capture.places import (
     MISSING,
     WHOLE,
@@ -53,6 +54,8 @@ class _Unjournalled(StateScope):
 class Journal:
     def __init__(self, tape: Tape, outermost: StateScope | None = None) -> None:
         self._tape = tape
+        if outermost is not None:  # a method that got no hooks would read state unseen
+            forget_classes()
         #: The scope around the whole tape.
         self._outermost = outermost or _Unjournalled()
         self._outermost.exposure = Exposure(self._outermost, self._check_fresh)

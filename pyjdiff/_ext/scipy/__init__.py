@@ -11,7 +11,7 @@ from typing import Any
 
 from pyjdiff._base import libraries
 from pyjdiff._capture.callables import replaces, substitute
-from pyjdiff._capture.objects import replacement
+from pyjdiff._capture.lookup import replacement
 from pyjdiff._capture.watching import call_watched
 from pyjdiff._ext.scipy import values as values  # registers the values of four primitives
 from pyjdiff._ext.scipy.stand_ins import call_library
@@ -51,14 +51,24 @@ def _method(_: Tape, f: Any) -> Any:
     return replacement(f.__self__, getattr(f, "__name__", "")) if type(f) is MethodType else None
 
 
-@replaces(modules=["scipy"])
-def _function(_: Tape, f: Any) -> Any:
-    # Not by its globals: a decorator of SciPy's has those of another module.
-    module = str(f.__module__) if type(f) is FunctionType else ""
+@replaces(instances_of=["scipy"])
+def _instance(_: Tape, f: Any) -> Any:
+    return replacement(f, "__call__")
+
+
+@replaces(instances_of=[FunctionType])
+def _solver(_: Tape, f: Any) -> Any:
+    module = str(f.__module__)  # not its globals, which a decorator has from another module
     integrates = module.startswith("scipy.integrate") and f.__name__ in _INTEGRATORS
+    # Their loops stop at a tolerance, so the derivative of their steps is not that of the solution.
     if integrates or module.startswith("scipy.optimize"):
         return functools.partial(_ours("solvers").call_solver, f)
-    return replacement(f, "__call__") or functools.partial(call_watched, call_library, f)
+    return None
+
+
+@replaces(modules=["scipy"])
+def _function(_: Tape, f: Any) -> Any:
+    return functools.partial(call_watched, call_library, f)
 
 
 def _special(name: str, equivalent: str, x: Any) -> Any:
@@ -78,6 +88,7 @@ for _name, _equivalent in {
 
 libraries.register_package("scipy", libraries.CALLED_AS_IS, libraries.PURE, libraries.OF_ARRAYS)
 libraries.register_package("scipy", libraries.WITH_HANDLERS, libraries.TAKING_TRACERS)
+libraries.register_package("scipy.", libraries.HOOKED_ON_DEMAND)
 libraries.IMPURE.update(("loadmat", "mmread"))
 libraries.register_type("scipy", _AnyObject())
 for _package in ("scipy", "builtins"):  # its module depends on the release

@@ -1,0 +1,65 @@
+"""Whether a call of a library's Python code needs hooks.
+
+SciPy, scikit-learn and their kin are large, and most calls of them are on constants. So each runs
+as it is, unless it can reach a value with a gradient. A wrong guess costs no more than a refusal.
+"""
+
+import sys
+from types import FrameType, FunctionType, ModuleType
+from typing import Any
+
+from pyjdiff._base.lazy_lists import LazyList
+from pyjdiff._base.libraries import package_of
+from pyjdiff._base.source import is_library_file, is_our_file
+from pyjdiff._capture.functions import has_hooks
+from pyjdiff._capture.reach import ATOMS, KEEPERS, hidden_by
+from pyjdiff._capture.walking import parts_of
+from pyjdiff._trace.tape import Tape
+from pyjdiff._trace.tracer import Tracer
+
+_PLAIN = ATOMS - {Tracer}
+#: The search takes the nearest objects first, and ends after so many.
+_MOST_OBJECTS = 4000
+
+
+def is_in_hooked_library() -> bool:
+    """Whether the code that a hook is working for is a library's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_our_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    if frame is None:
+        return False
+    return has_hooks(frame.f_code) and is_library_file(frame.f_code.co_filename)
+
+
+def reaches_gradient(tape: Tape, roots: Any) -> bool:
+    """Whether `roots` lead to a differentiated or mapped value.
+
+    Once a library has hooks any traced value counts, since one that went plain would be guarded.
+    """
+    if not tape.open_regions:
+        return False
+    any_counts = tape.replayed and is_in_hooked_library()
+    queue, seen = list(roots), set()
+    for value in queue:
+        if (kind := type(value)) in _PLAIN or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if kind is Tracer:
+            node = (value if value._base is None else value._base)._node
+            if node.tape is tape and (any_counts or node.regions & tape.open_regions):
+                return True
+        elif kind is LazyList or (tape.hides_writes and hidden_by(tape, value)):
+            return True
+        elif len(seen) < _MOST_OBJECTS and not _PLAIN.issuperset(map(type, parts := _parts(value))):
+            queue += parts
+    return False
+
+
+def _parts(value: Any) -> list[Any]:
+    kind = type(value)
+    if kind is FunctionType:
+        return [value.__closure__, value.__defaults__, value.__kwdefaults__]
+    if issubclass(kind, (type, ModuleType)) or package_of(kind) in KEEPERS:
+        return []
+    return [] if kind is dict and "__builtins__" in value else parts_of(value)
