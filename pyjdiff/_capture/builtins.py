@@ -29,7 +29,7 @@ from pyjdiff._numpy.plain import refuse_function
 from pyjdiff._numpy.python_numbers import MATH, to_float
 from pyjdiff._numpy.solver_numbers import extreme, is_in_body
 from pyjdiff._trace.devices import backend
-from pyjdiff._trace.labels import LABELS
+from pyjdiff._trace.labels import LABELS, is_traced_table
 from pyjdiff._trace.rows import Rows
 from pyjdiff._trace.tape import CURRENT
 from pyjdiff._trace.tracer import lift, peek, value_for_text
@@ -61,6 +61,8 @@ def _of_numbers(f: Function) -> Function:
 
 
 def _class_of(value: Any) -> type:
+    if is_traced_table(value):
+        return value.__class__
     return list if type(value) is LazyList else type(value)
 
 

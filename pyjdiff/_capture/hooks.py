@@ -12,7 +12,7 @@ from pyjdiff._capture import logged, operands, unhooked
 from pyjdiff._capture.callees import callee
 from pyjdiff._capture.draws import forbid_replay
 from pyjdiff._capture.implicit_calls import shown_with_hooks
-from pyjdiff._capture.labelled import TABLES, has_tables, takes_over, with_labels
+from pyjdiff._capture.labelled import TABLES, accessed, has_tables, takes_over, with_labels
 from pyjdiff._capture.members import forget_classes
 from pyjdiff._capture.objects import Owner, has_replacements, left_proxy, manager_for, proxy_for
 from pyjdiff._capture.reach import ATOMS, INERT
@@ -93,6 +93,8 @@ def _given(container: Any, value: Any, key: Any = None) -> Any:
 
 def store_attribute(triple: tuple[Any, Any, str]) -> tuple[str, Any, Any]:
     value, owner, name = triple
+    if (table := accessed(owner, value)) is not None:
+        return name, table, value
     owner = mirrored(owner)
     if type(owner) is not Tracer and type(owner) is not np.ndarray:
         value = _given(owner, share(value), name)
@@ -114,6 +116,8 @@ def deleting_attribute(owner: Any) -> Any:
 
 def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
     value, container, key = triple
+    if (table := accessed(container, key, value)) is not None:
+        return key, table, value
     kind = type(container)
     if kind is np.ndarray and container.dtype != object:
         before_converting(value)
@@ -133,6 +137,8 @@ def subscript(pair: Pair) -> Pair:
         return key, with_labels(container)
     if type(container) in _INDEXED_AS_IT_IS:
         return key, container
+    if (table := accessed(container, key)) is not None:
+        return key, table
     key, inner = operands.subscript(pair)
     if type(container) is np.ndarray or type(container) is np.flatiter:
         return key, inner

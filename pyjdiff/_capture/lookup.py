@@ -84,9 +84,9 @@ def _get_plainly(lookup: Function, target: Any, name: str) -> Any:
         if is_descriptor_with_code(own := member_of(target.__mro__, name)):
             return _bound(own, None, target)
         member = member if own is None else None
-    if is_descriptor_with_code(member) and class_member(member, "__get__") is not None:
-        if _is_data(member) or name not in (attributes_of(target) or ()):
-            return _bound(member, target, kind)
+    has_code = is_descriptor_with_code(member) and class_member(member, "__get__") is not None
+    if has_code and (_is_data(member) or name not in (attributes_of(target) or ())):
+        return _bound(member, target, kind)
     return lookup(target, name)
 
 

@@ -20,6 +20,8 @@ from pyjdiff._base.errors import name_of
 from pyjdiff._base.libraries import ON_DEVICES, SYNCHRONISERS, package_of
 from pyjdiff._base.source import is_our_file
 from pyjdiff._capture.functions import has_hooks
+from pyjdiff._capture.labelled import lift_items
+from pyjdiff._capture.members import may_have_hooks, replacements
 from pyjdiff._capture.objects import Owner, has_replacements, proxy_for, target_of
 from pyjdiff._capture.reach import (
     BUFFERS,
@@ -31,6 +33,7 @@ from pyjdiff._capture.reach import (
     is_users_own_class,
 )
 from pyjdiff._capture.sharing import share, share_all
+from pyjdiff._capture.state.purity import is_python_class
 from pyjdiff._capture.watching import package_running
 from pyjdiff._numpy.containers import lift_all
 from pyjdiff._numpy.handlers import takes_stand_ins
@@ -64,6 +67,12 @@ def _computes_on_arrays(cls: Any) -> bool:
         return cls not in INERT
     if issubclass(cls, (type, np.ufunc, np.dtype, dict)) or is_users_own_class(cls):
         return False
+    if (
+        may_have_hooks(cls)
+        and not replacements(cls)
+        and all(map(is_python_class, cls.__mro__[:-1]))
+    ):
+        return False  # its methods get hooks, or else are watched like the user's
     if issubclass(cls, (ctypes._Pointer, ctypes.c_void_p)):
         return True
     package = package_of(cls)
@@ -324,7 +333,7 @@ def check_conversion(tape: Tape, array: Any) -> None:
 def handed_back(value: Any) -> Any:
     """What the user's function returns to code without hooks."""
     share(value)
-    return lift_all(value) if type(value) in (np.ndarray, list, tuple, dict) else value
+    return lift_items(value) if type(value) in (np.ndarray, list, tuple, dict) else value
 
 
 def hidden_arrays(value: Any) -> list[Any]:

@@ -25,7 +25,7 @@ from pyjdiff._base.memory import owner_of
 from pyjdiff._base.source import is_library_file, is_our_file
 from pyjdiff._capture import randomness
 from pyjdiff._capture.draws import GLOBAL, fingerprint, forbid_replay
-from pyjdiff._capture.functions import has_hooks, is_users, runs_unhooked
+from pyjdiff._capture.functions import has_hooks, is_listed, is_users, runs_unhooked
 from pyjdiff._capture.reach import INERT, Reach, hidden_in, memory_of
 from pyjdiff._capture.sharing import share_all
 from pyjdiff._capture.threads import reachable_by_others
@@ -179,13 +179,31 @@ def _on_call(frame: FrameType) -> None:
     code, package = frame.f_code, package_running(frame)
     is_library = is_library_file(code.co_filename)
     is_stateless = package in OF_ARRAYS or package in sys.stdlib_module_names
-    if is_our_file(code.co_filename) or (is_library and is_stateless):
+    if (
+        is_library
+        and package not in sys.stdlib_module_names
+        and is_listed(frame.f_globals.get("__name__"), code.co_qualname)
+    ):
+        # A call by name has been checked by a hook, but Python calls special methods by itself.
+        is_implicit = code.co_name.startswith("__") and not has_hooks(code)
+        if is_implicit and not _is_called_by_library(frame):
+            for watch in _WATCHES.open:
+                watch.on_call(frame, is_library=False)
+    elif is_our_file(code.co_filename) or (is_library and is_stateless):
         _unwatched.add(code.co_filename)
     elif package == "bytecode":  # which puts the hooks in
         return
     elif is_library or (runs_unhooked(code) and not _only_stores(frame)):
         for watch in _WATCHES.open:
             watch.on_call(frame, is_library)
+
+
+def _is_called_by_library(frame: FrameType) -> bool:
+    """Without hooks, so that a search has been made at the way in."""
+    caller = frame.f_back
+    if caller is None or is_our_file(name := caller.f_code.co_filename):
+        return False
+    return is_library_file(name) and not has_hooks(caller.f_code)
 
 
 def _only_stores(frame: FrameType) -> bool:

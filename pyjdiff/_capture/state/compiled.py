@@ -28,6 +28,7 @@ from pyjdiff._capture.state.habits import Habits
 from pyjdiff._capture.state.scopes import StateScope
 from pyjdiff._ir.program import DTYPES
 from pyjdiff._trace.devices import PLACEMENT, is_device_array, to_host
+from pyjdiff._trace.refusals import note_obstacle
 from pyjdiff._trace.session import is_numeric
 from pyjdiff._trace.tape import Node, Tape, refuse
 from pyjdiff._trace.tracer import ARRAY, Tracer, is_live, kind_of, node_of
@@ -146,6 +147,7 @@ class CompiledScope(StateScope):
         self._run_uncompiled(reason)
 
     def _run_uncompiled(self, reason: str) -> None:
+        note_obstacle(self.tape, reason)
         if not self.habits.missed:
             self._abandon(reason)
         elif self.inputs:  # uncompiled, nothing would notice a read of what calls have left out
