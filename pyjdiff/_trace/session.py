@@ -10,7 +10,7 @@ from pyjdiff._base.errors import explain, name_of
 from pyjdiff._base.trees import Structure, flatten, flatten_into, unflatten
 from pyjdiff._ir.program import DTYPES, ArrayType, Type
 from pyjdiff._trace.devices import backend, has_devices, is_device_array
-from pyjdiff._trace.labels import keeping_labels
+from pyjdiff._trace.labels import as_leaf, keeping_labels
 from pyjdiff._trace.mirrors import check_mirrors, mirrored
 from pyjdiff._trace.promotion import check_promotions, finish_writes
 from pyjdiff._trace.refusals import refuse_dtype
@@ -160,7 +160,7 @@ def _final_value(tracer: Tracer) -> Any:
 
 
 def output_value(f: Callable[..., Any], leaf: Any) -> Value:
-    if type(leaf := lift(leaf)) is Tracer:
+    if type(leaf := lift(as_leaf(leaf))) is Tracer:
         return node_of(leaf)
     if is_numeric(leaf):
         return leaf_value(leaf)
