@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from pyjdiff._base.source import is_library_file, is_our_file
+from pyjdiff._base.source import is_in_package, is_library_file, is_our_file
 from pyjdiff._capture.reach import KEEPERS, Reach
 
 
@@ -43,7 +43,7 @@ def _reach_of(stack: list[FrameType]) -> Reach:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         filename = frame.f_code.co_filename
         is_kept |= package in KEEPERS
-        if is_our_file(filename) or (is_kept and "-packages" in filename):
+        if is_our_file(filename) or (is_kept and is_in_package(filename)):
             continue
         if not is_library_file(filename):
             reach.add_frame(frame)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._base.source import Source
+from pyjdiff._base.source import Source, labelled, unlabelled
 from pyjdiff._ir.host import HostFunction
 from pyjdiff._ir.nests.code import Call, Code, Instruction
 from pyjdiff._ir.program import IR, ArrayType, Statement, TupleType, Type
@@ -31,7 +31,7 @@ def encode(program: IR) -> dict[str, Any]:
     return {
         "version": FORMAT_VERSION,
         "types": [encode_type(type_) for type_ in types],
-        "sources": list(sources),
+        "sources": list(map(labelled, sources)),
         "statements": statements,
         "output": output,
     }
@@ -41,7 +41,7 @@ def decode(document: dict[str, Any]) -> IR:
     if document.get("version") != FORMAT_VERSION:
         raise ValueError(f"the program has format {document.get('version')}, not {FORMAT_VERSION}")
     types = [decode_type(type_) for type_ in document["types"]]
-    sources = [(filename, line) for filename, line in document["sources"]]
+    sources = [unlabelled(*source) for source in document["sources"]]
     statements = tuple(
         Statement(op, tuple(args), tuple(map(_decode_param, params)), types[type_], sources[source])
         for op, args, params, type_, source in document["statements"]
@@ -100,11 +100,11 @@ def _encode_code(code: Code) -> dict[str, Any]:
 
     arrays = {name: list(map(encode_type, getattr(code, name))) for name in _ARRAYS}
     dtypes = [dtype.name for dtype in code.dtypes]
-    return {**arrays, "dtypes": dtypes, "body": encoded(code.body), "sources": list(sources)}
+    return {**arrays, "dtypes": dtypes, "body": encoded(code.body), "sources": list(map(labelled, sources))}
 
 
 def _decode_code(document: dict[str, Any]) -> Code:
-    sources = [(filename, line) for filename, line in document["sources"]]
+    sources = [unlabelled(*source) for source in document["sources"]]
 
     def decoded(block: list[Any]) -> tuple[Instruction, ...]:
         return tuple(

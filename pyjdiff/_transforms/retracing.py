@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._base.errors import GuardFailed
-from pyjdiff._base.source import describe
+from pyjdiff._base.source import describe, source_in
 from pyjdiff._base.trees import Structure, fixed_attributes, paths
 from pyjdiff._capture.places import is_atom, is_named
 from pyjdiff._capture.state.guards import Check, what_changed
 from pyjdiff._ir.picture.graph import argument_names
 
-STALE = "the Julia code that it calls, or that code's state, had changed"
+STALE = "what pjd.replace gives, the Julia code that it calls, or that code's state had changed"
 READS_LOG = "another of its paths reads a log that this one had left out"
 _MOST_CHANGES = 3
 
@@ -30,8 +30,7 @@ def stopped_by(error: Exception) -> str:
         cause = "a value that Python had branched on, or taken as a constant, was different"
     else:
         cause = first
-    line = re.search(r"^  at (.*):(\d+)$", lines, re.MULTILINE)
-    return f"{cause}\n{describe((line[1], int(line[2])))}" if line else cause
+    return f"{cause}\n{describe(source)}" if (source := source_in(lines)) else cause
 
 
 def _names(f: Callable[..., Any], count: int) -> list[str]:

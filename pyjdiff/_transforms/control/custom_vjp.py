@@ -126,7 +126,7 @@ def _by_position(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if kwargs:
         cause = f"The rule of {name_of(f)} cannot take the keyword-only {', '.join(kwargs)}."
         raise TypeError(
-            explain(cause, "Make it positional, or wrap that function in one that does.")
+            explain(cause, "Make it positional, in a wrapper if need be.")
         )
     return args
 
