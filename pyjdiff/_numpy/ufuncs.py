@@ -12,7 +12,7 @@ from pyjdiff._numpy.containers import holds_differentiated, holds_tracer, lift_a
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import dispatch, store_output
 from pyjdiff._numpy.errstate import honour_errstate
-from pyjdiff._numpy.handlers import HANDLERS, Args, Array, Function, Options, handler_of
+from pyjdiff._numpy.handlers import Args, Array, Function, Options, handler_of
 from pyjdiff._numpy.integers import LIMIT, guard_conversions
 from pyjdiff._numpy.overrides import (
     foreign_in,
@@ -138,7 +138,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> An
     if method != "__call__":
         return call_method(ufunc, method, args, kwargs)
     if not kwargs and len(args) == ufunc.nin:
-        if ufunc.nout == 1 or ufunc in HANDLERS:
+        if ufunc.nout == 1 or handler_of(ufunc) is not None:
             return _apply(ufunc, args)
         if CURRENT.tape is not None and CURRENT.tape.mode.trial:
             return CURRENT.tape.mode.trial.call_ufunc(ufunc, args)
@@ -150,7 +150,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> An
         results = call_ufunc(ufunc, method, *args[: ufunc.nin], **options)
         pairs = itertools.zip_longest(outs, results)
         return tuple(result if out is None else store_output(out, result) for out, result in pairs)
-    if ufunc in HANDLERS:
+    if handler_of(ufunc) is not None:
         return dispatch(ufunc, args, kwargs)
     return call_without_rule(ufunc, name_of(ufunc), args, kwargs)
 
