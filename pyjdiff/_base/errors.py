@@ -14,7 +14,7 @@ class DifferentiationError(Exception):
         # Here, so that it follows every way out, wherever the message was put together.
         if len(args) == 1 and isinstance(text := args[0], str):
             advice = "" if isinstance(self, GuardFailed) else advice_for(source_in(text))
-            args = (text if "pjd.replace(" in text else text + advice,)
+            args = (text if advice in text else text + advice,)
         super().__init__(*args)
 
 

@@ -42,5 +42,6 @@ def public_name(module: str, qualname: str) -> Name:
     shown = ".".join([exported or f"{module}.{first}", *rest])
     suffix = _FUNCTION_OF.get(type(member), "")
     # Making an object gives no numbers to have a rule for.
-    is_function = (suffix or callable(member)) and not shown.endswith(("__init__", "__new__"))
-    return Name(shown.removesuffix(".__init__"), shown + suffix if is_function else None)
+    if rest and rest[-1] in ("__new__", "__init__", "__post_init__"):
+        return Name(shown.rpartition(".")[0], None)
+    return Name(shown, shown + suffix if suffix or callable(member) else None)

@@ -91,7 +91,7 @@ def _refuse(tape: Tape, f: Any, caller: FrameType | None) -> None:
     tape.refusal = tape.refusal or DifferentiationError(
         f"{name_of(f)} has been replaced, but is called on traced values by code that pyjdiff "
         f"cannot see into{inside}.\n{describe(user_source())}\n"
-        "Hand that code a function of your own that makes the call, or give pjd.replace() the "
+        "Hand that code a function of your own that makes the call, or replace the "
         "function that calls it."
     )
 

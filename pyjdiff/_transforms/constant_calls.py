@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from pyjdiff._base.errors import name_of
+from pyjdiff._base.trees import flatten
 from pyjdiff._capture.bypassing import tracers_reached
 from pyjdiff._capture.callees import intercept
 from pyjdiff._capture.places import attributes_of
@@ -64,6 +65,11 @@ def _stopped_within(roots: list[Any], name: str) -> Iterator[None]:
         )
 
 
+def _holds_tracers_in_objects(owner: Any, *arguments: Any) -> bool:
+    objects = [owner, *(x for x in flatten(arguments)[0] if type(lift(x)) is not Tracer)]
+    return any(True for _ in tracers_reached(objects))
+
+
 def with_constant_result(f: Function) -> Function:
     """What `pjd.replace(f, pjd.stop_gradient)` calls in a trace."""
 
@@ -73,8 +79,10 @@ def with_constant_result(f: Function) -> Function:
     def constant(*args: Any, **kwargs: Any) -> Any:
         tape, positional = CURRENT.tape, list(args)
         assert tape is not None
-        with _stopped_within([getattr(f, "__self__", None), positional, kwargs], name_of(f)):
-            if tape.replayed:  # a black box needs no new trace for new values
+        roots = [getattr(f, "__self__", None), positional, kwargs]
+        with _stopped_within(roots, name_of(f)):
+            if tape.replayed and not _holds_tracers_in_objects(*roots):
+                # A black box needs no new trace for new values.
                 with inside_rule(tape):
                     result = traced_or_black_box(tape, call, (positional, kwargs))
             else:

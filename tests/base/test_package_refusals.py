@@ -8,7 +8,7 @@ import warnings
 
 import numpy as np
 import pytest
-import scipy.special
+import scipy.signal
 from helpers import finite_differences
 from installing import imported, installed, write_files
 
@@ -63,14 +63,15 @@ def noisy(x):
 def stairs(x):
     return x * int(x)  # steps
 
-def tied(x):
-    return 0.0 if x == 1 else x  # ties
-
-def tied_in_a_loop(x):
-    total = 0.0
-    for i in range(3000):
-        total += 0.0 if x[i] == 1 else x[i]  # loops
-    return total
+def search(a, steps):
+    low, high = 0.0, 10.0
+    for _ in range(steps):
+        middle = (low + high) / 2
+        if middle * middle < a:  # compares
+            low = middle
+        else:
+            high = middle
+    return low
 """
 
 
@@ -159,8 +160,10 @@ def test_the_users_project_has_its_line(shapes, tmp_path, is_editable):
 
 
 def test_a_library_that_gets_hooks_on_demand():
-    f = lambda x: scipy.special.multigammaln(np.frombuffer(x.tobytes()), 2)  # noqa: E731
-    assert len(lines_in(refusal_of(pjd.grad(f), np.ones(1)))) == 1
+    f = lambda x: np.sum(scipy.signal.sawtooth(x) + scipy.signal.medfilt(x, 3))  # noqa: E731
+    error = refusal_of(pjd.grad(f), np.arange(4.0))
+    assert f"  at {scipy.__path__[0]}" in str(error)
+    assert re.search(rf"inside scipy.signal.\w+, called\n  at {re.escape(__file__)}:", str(error))
 
 
 def test_a_refusal_from_julia_has_the_line_of_its_own_call(shapes, mode):
@@ -182,15 +185,14 @@ def test_a_solver_that_fails_in_a_later_run(shapes):
         check(refusal_of(slope, -1.0), "shapes.root", "solves", f)
 
 
-def test_a_tie(shapes, mode):
-    f = lambda x: shapes.tied(x)  # noqa: E731
-    check(refusal_of(mode(pjd.grad(f)), 1.0), "shapes.tied", "ties", f)
-
-
-def test_a_tie_in_a_compiled_loop(shapes, mode):
-    f = lambda x: shapes.tied_in_a_loop(x)  # noqa: E731
-    x = np.arange(3000.0) - 2000
-    check(refusal_of(mode(pjd.grad(f)), x), "shapes.tied_in_a_loop", "loops", f)
+@pytest.mark.parametrize("steps", [45, 3000], ids=["traced", "compiled"])
+def test_a_search_and_its_implicit_equation(shapes, mode, steps):
+    f = lambda a: shapes.search(a, steps)  # noqa: E731
+    slope = mode(pjd.grad(f))
+    check(error := refusal_of(slope, 3.0), "shapes.search", "compares", f)
+    assert "pjd.implicit(residual, shapes.search)" in str(error)
+    with pjd.replace(shapes.search, pjd.implicit(lambda y, a, _: y * y - a, shapes.search)):
+        assert slope(3.0) == pytest.approx(0.5 / 3**0.5)
 
 
 @pytest.mark.parametrize(

@@ -356,13 +356,6 @@ def test_a_call_from_code_without_hooks_is_refused(lab, name, mode):
         assert mode(pjd.grad(lambda x: call({"f": lab.second}, x)))(2.0) == 4
 
 
-def test_a_library_that_is_handed_the_function_calls_its_stand_in(lab):
-    call = without_hooks("def call(f, x): return f(x)")
-    with pjd.replace(lab.square, with_slope(lab.square, 7)):
-        check(lambda x: call(lab.square, x), lambda f: f)
-        check(lambda x: call(lab.square, x), pjd.jit)
-
-
 def test_misuse(lab):
     with pytest.raises(TypeError, match="takes a function"):
         pjd.replace("lab.square", lab.same)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import statistics
 import threading
 import time
 
@@ -164,3 +165,21 @@ def test_a_captured_loop(client):
     polynomials = [np.polynomial.Polynomial(x[x > 0][::-1]) for x in shards]
     assert value == pytest.approx(sum(p(0.5) for p in polynomials), 1e-12)
     assert slope == pytest.approx(sum(p.deriv()(0.5) for p in polynomials), 1e-12)
+
+
+def test_stand_ins_go_to_the_workers(client):
+    def slope(x):
+        return x * 3.0
+
+    def loss(x, shard):
+        return slope(x) + np.sin(x) + statistics.NormalDist(1.0).variance * x
+
+    with pjd.distributed.value_and_grad(loss, [np.zeros(1)], client) as gradient:
+        assert gradient(0.0)[1] == 5
+        with (
+            pjd.replace(slope, lambda x: 10 * slope(x)),
+            pjd.replace(np.sin, pjd.stop_gradient),
+            pjd.replace(statistics.NormalDist.variance, lambda self: 100.0),
+        ):
+            assert gradient(0.0)[1] == 130
+        assert gradient(0.0)[1] == 5
