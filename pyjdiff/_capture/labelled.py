@@ -10,7 +10,7 @@ import numpy as np
 
 from pyjdiff._base.libraries import package_of
 from pyjdiff._numpy.containers import holds_tracer, lift_all, map_items
-from pyjdiff._trace.labels import LABELS, LabelledType, has_labels, is_labelled, labelled_type
+from pyjdiff._trace.labels import LABELS, LabelledType, has_labels, is_labelled, is_traced_table, labelled_type
 from pyjdiff._trace.tracer import Tracer, lift
 
 #: By package, for the libraries of labelled arrays: from what the user's function returns to that
@@ -33,7 +33,8 @@ def meet(values: Sequence[Any]) -> LabelledType | None:
     if not LABELS and _COMMON.issuperset(map(type, values)):
         return None
     found = next(map(labelled_type, filter(has_labels, values)), None)
-    return found if found and holds_tracer(lift_all(values)) else None
+    is_traced = found and (any(map(is_traced_table, values)) or holds_tracer(lift_all(values)))
+    return found if is_traced else None
 
 
 def takes_over(pair: tuple[Any, Any]) -> LabelledType | None:

@@ -1,7 +1,7 @@
 """Labelled arrays, such as the columns of a table, and the tracers that stand for them.
 
 A tracer's labels are kept beside it. What its methods then mean is for the library's
-`LabelledType` to say.
+`LabelledType` to say. A `TracedTable` is the reverse: the library's object, with tracers beside it.
 """
 
 import functools
@@ -44,18 +44,21 @@ class LabelledType(LibraryType):
     call: Callable[..., Any]
     #: What a value would be without the trace.
     untraced: Callable[[Any], Any]
-    #: `(like)`: refuses if code without hooks is using the tracer with those labels.
-    check_reader: Callable[[Any], None]
+
+    def check_reader(self, like: Any) -> None:
+        """Refuse if code without hooks is using the tracer with the labels of `like`."""
+
+    def relabelled(self, like: Any, values: Any) -> Any:
+        """`with_values` for an array that may be traced."""
+        if is_live(values):
+            return attach_labels(values, like)
+        return self.with_values(like, values) if type(values) is np.ndarray else values
 
     def taken_apart(self, value: Any) -> tuple[Any, Rebuild] | None:
         """The traced numbers of `value`, and what puts others in their place."""
         if id(value) not in LABELS:
             return None
-        return value, functools.partial(_relabelled, LABELS[id(value)][1])
-
-
-def _relabelled(like: Any, values: Any) -> Any:
-    return attach_labels(values, like) if is_live(values) else with_values(like, values)
+        return value, functools.partial(self.relabelled, LABELS[id(value)][1])
 
 
 def labelled_type(value: Any) -> LabelledType:
@@ -98,7 +101,7 @@ def keeping_labels(original: Any, copy: Any) -> Any:
     """A new tracer that takes the place of `original`."""
     if id(original) not in LABELS:
         return copy
-    return _relabelled(LABELS[id(original)][1], copy)
+    return labelled_type(original).relabelled(LABELS[id(original)][1], copy)
 
 
 def is_traced_table(value: Any) -> bool:

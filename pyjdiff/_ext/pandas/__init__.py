@@ -44,6 +44,6 @@ def _function(_: Tape, f: Any) -> Any:
     return functools.partial(_ours("functions").call, f)
 
 
-register("pandas", "NDFrame", _Table())
+register("pandas", "NDFrame", _Table(), _late("functions", "handed_back"))
 ACCESSES["pandas"] = _late("operands", "accessed")
 IMPURE.update(("get_option", "pandas.query"))

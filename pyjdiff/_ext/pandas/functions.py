@@ -10,14 +10,16 @@ import pandas as pd
 
 from pyjdiff._base.errors import name_of
 from pyjdiff._base.libraries import package_of
+from pyjdiff._base.source import library_caller
 from pyjdiff._capture.callables import module_of
 from pyjdiff._capture.library_calls import call_other
 from pyjdiff._capture.watching import call_watched
-from pyjdiff._ext.labelled.calls import call_on_arrays
+from pyjdiff._ext.labelled.arrays import call_on_arrays
 from pyjdiff._ext.pandas import elementwise, groups, methods, moves, reductions, writes
 from pyjdiff._ext.pandas.arguments import Call, method_call, parameters_of
 from pyjdiff._ext.pandas.tables import (
     each_series,
+    frozen,
     is_table,
     map_traced,
     run,
@@ -84,6 +86,11 @@ def _call_method(f: Any, table: Any, name: str, args: Any, kwargs: Any) -> Any:
             call.refuse()
         return methods.without_rule(call)
     return methods.call_method(table, name, *args, **kwargs)
+
+
+def handed_back(value: Any) -> Any:
+    """What the user's function returns to a function of pandas that has no rule."""
+    return frozen(value, library_caller() or "pandas") if tracers_of(value) else value
 
 
 def _listed(value: Any) -> Any:

@@ -52,7 +52,8 @@ for _name in (*elementwise.ARITHMETIC, *elementwise.LOGIC, *elementwise.COMPARIS
 
 
 def operand(value: Any) -> Any:
-    return table if is_traced_table(table := table_of(value)) else Operand(table)
+    table = table_of(value)
+    return table if table is not value and is_table(table) else Operand(table)
 
 
 def accessed(container: Any, *operands: Any) -> Any:

@@ -12,7 +12,7 @@ from pyjdiff._base.errors import DifferentiationError, GuardFailed, check_callab
 from pyjdiff._base.trees import Structure, flatten, paths, unflatten
 from pyjdiff._capture.callees import intercept
 from pyjdiff._ir.program import ArrayType, TupleType
-from pyjdiff._trace.labels import check_unlabelled, is_labelled
+from pyjdiff._trace.labels import as_bare_array, check_unlabelled, is_labelled
 from pyjdiff._trace.session import (
     check_plain,
     current_or_new_tape,
@@ -45,7 +45,7 @@ class _Arrays:
 
 def _arrays_of(tape: Tape, tree: Any, name: str) -> _Arrays:
     leaves, structure = flatten(tree)
-    leaves = [np.asarray(leaf) if is_labelled(leaf) else lift(leaf) for leaf in leaves]
+    leaves = [as_bare_array(leaf) if is_labelled(leaf) else lift(leaf) for leaf in leaves]
     for leaf, path in zip(leaves, paths(structure, name)):
         if not is_numeric(leaf):
             check_plain(leaf)

@@ -1,9 +1,8 @@
-"""Arithmetic between traced values and the labelled arrays of pandas and xarray.
+"""Arithmetic between traced values and xarray's DataArrays.
 
-Its result is an ordinary tracer. Without the trace it would have been a Series, a DataFrame or a
-DataArray, whose `std`, `sum` and `[0]` are not NumPy's. So its labels are kept beside it, and the
-hooks send here what the user's code does with it. The library runs first, on plain values, and
-gives the labels of each result.
+Its result is an ordinary tracer. Without the trace it would have been a DataArray, whose `std`,
+`sum` and `[0]` are not NumPy's. So its labels are kept beside it, and the hooks send here what the
+user's code does with it. xarray runs first, on plain values, and gives the labels of each result.
 """
 
 import functools
@@ -14,34 +13,22 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._capture import objects, operands
-from pyjdiff._capture.unhooked import before_using
-from pyjdiff._ext.labelled.alignment import aligned, check_same, is_data_array, reduced_axes
-from pyjdiff._numpy.creation import as_array
-from pyjdiff._numpy.overrides import is_foreign
+from pyjdiff._ext.labelled.arrays import by_position, labelled_like, untraced
+from pyjdiff._ext.labelled.operators import ARITHMETIC, COMPARISONS, SIGNS
+from pyjdiff._ext.xarray.alignment import aligned, is_data_array, reduced_axes
 from pyjdiff._numpy.plain import refuse_function
-from pyjdiff._trace.labels import LABELS, attach_labels, is_labelled, with_values
+from pyjdiff._trace.labels import LABELS, is_labelled, with_values
 from pyjdiff._trace.tape import CURRENT
-from pyjdiff._trace.tracer import freeze, is_live, lift, move, peek, view_of
+from pyjdiff._trace.tracer import freeze, lift, view_of
 from pyjdiff._trace.views import steps_from_strides
 
 Function = Callable[..., Any]
 
 REDUCTIONS = "sum prod mean std var min max median".split()
 RUNNING = ("cumsum", "cumprod")
-ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
-COMPARISONS = "lt le eq ne gt ge".split()
-SIGNS = "neg pos invert abs".split()
 #: Methods that only move elements about.
 _SELECTORS = frozenset("isel sel transpose squeeze head tail".split())
-_DESCRIPTIONS = frozenset("shape ndim size dtype index columns name dims coords sizes".split())
-
-
-def untraced(value: Any) -> Any:
-    """What `value` would be without the trace."""
-    if id(value) in LABELS:
-        return with_values(LABELS[id(value)][1], np.array(peek(value)))
-    before_using(value)
-    return peek(lift(value))
+_DESCRIPTIONS = frozenset("shape ndim size dtype name dims coords sizes".split())
 
 
 def frozen(value: Any, consumer: str) -> Any:
@@ -52,21 +39,6 @@ def frozen(value: Any, consumer: str) -> Any:
         return tuple(frozen(part, consumer) for part in value)
     plain = freeze(lift(value), consumer)
     return with_values(LABELS[id(value)][1], np.array(plain)) if id(value) in LABELS else plain
-
-
-def by_position(value: Any) -> Any:
-    if is_data_array(value) and is_foreign(value.data):
-        refuse_function(f"Arithmetic with a DataArray that holds a {type(value.data).__name__}")
-    return np.asarray(value) if is_labelled(value) else lift(value)
-
-
-def labelled_like(expected: Any, result: Any) -> Any:
-    """`result`, with the labels of `expected` if that has any."""
-    if not is_labelled(expected):
-        return result
-    if not is_live(result):
-        return with_values(expected, np.asarray(result))
-    return attach_labels(as_array(result), expected)
 
 
 def _laid_out(x: Any, result: Any) -> Any:
@@ -81,29 +53,25 @@ def elementwise(f: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def product(left: Any, right: Any) -> Any:
-    a, b = untraced(left), untraced(right)
-    expected = a @ b
-    if is_data_array(expected):  # over the dimensions that they share
-        terms = elementwise(operator.mul, left, right)
-        return labelled_like(expected, np.sum(terms, reduced_axes(untraced(terms), expected, None)))
-    if is_labelled(a) and is_labelled(b):
-        check_same(a.axes[-1], b.axes[0])
-    return labelled_like(expected, by_position(left) @ by_position(right))
+    """Over the dimensions that they share."""
+    expected = untraced(left) @ untraced(right)
+    if not is_data_array(expected):
+        return labelled_like(expected, by_position(left) @ by_position(right))
+    terms = elementwise(operator.mul, left, right)
+    return labelled_like(expected, np.sum(terms, reduced_axes(untraced(terms), expected)))
 
 
 def reduce(name: str, x: Any, /, *args: Any, **options: Any) -> Any:
     plain = untraced(x)
     expected = getattr(plain, name)(*args, **options)
-    is_pandas, skips = not is_data_array(plain), options.get("skipna") in (None, True)
     has_rule = len(args) <= 1 and options.keys() <= {"axis", "dim", "ddof", "skipna"}
     if not has_rule or (name in RUNNING and plain.ndim != 1):
         refuse_function(f"{type(plain).__name__}.{name} in this form")
-    f = getattr(np, "nan" * skips + name)
+    f = getattr(np, "nan" * (options.get("skipna") in (None, True)) + name)
     if name in RUNNING:
-        return labelled_like(expected, np.where(np.isnan(x), np.nan, f(x)) if is_pandas else f(x))
-    ddof = {"ddof": options.get("ddof", int(is_pandas))} if name in ("std", "var") else {}
-    axes = reduced_axes(plain, expected, options.get("axis", next(iter(args), None)))
-    return labelled_like(expected, f(x, axes, **ddof))
+        return labelled_like(expected, f(x))
+    ddof = {"ddof": options.get("ddof", 0)} if name in ("std", "var") else {}
+    return labelled_like(expected, f(x, reduced_axes(plain, expected), **ddof))
 
 
 def _numbered(x: Any) -> Any:
@@ -137,21 +105,10 @@ def _values(x: Any, dtype: Any = None, copy: bool = False) -> Any:
     return view_of(x, (), np.asarray(untraced(x)).flags.writeable)
 
 
-def check_bounds(x: Any, *bounds: Any) -> None:
-    """To pandas, a missing bound is no bound."""
-    given = [np.asarray(untraced(bound)) for bound in bounds]
-    if not is_data_array(untraced(x)) and any(np.any(bound != bound) for bound in given):
-        refuse_function("clip with a missing bound")
-
-
 def _clip(x: Any, low: Any = None, high: Any = None, **named: Any) -> Any:
-    low, high = (
-        named.pop("lower", named.pop("min", low)),
-        named.pop("upper", named.pop("max", high)),
-    )
+    low, high = named.pop("min", low), named.pop("max", high)
     if named:
-        refuse_function(f"{type(untraced(x)).__name__}.clip in this form")
-    check_bounds(x, low, high)
+        refuse_function("DataArray.clip in this form")
     x = x if low is None else elementwise(np.maximum, x, low)
     return x if high is None else elementwise(np.minimum, x, high)
 
@@ -166,19 +123,17 @@ def _attribute(x: Any, name: str) -> Any:
         return functools.partial(reduce, name, x)
     if name in _SELECTORS:
         return lambda *args, **kwargs: select(x, operator.methodcaller(name, *args, **kwargs))
-    if name == "T" or (name in getattr(like, "columns", ()) and not hasattr(type(like), name)):
+    if name == "T":
         return select(x, operator.attrgetter(name))
     match name:
         case "values" | "data":
             return _values(x)
         case "to_numpy":
             return functools.partial(_values, x)
-        case "iloc" | "loc":
+        case "loc":
             return Operand(x, operator.attrgetter(name))
         case "copy":
             return lambda: labelled_like(like, np.copy(x))
-        case "abs":
-            return functools.partial(elementwise, abs, x)
         case "clip" | "dot":
             return functools.partial(_clip if name == "clip" else product, x)
     return getattr(frozen(x, f"{type(like).__name__}.{name}"), name)
@@ -209,14 +164,10 @@ class Operand:
         return bool(self._target)
 
     def __iter__(self) -> Any:
-        like = LABELS[id(self._target)][1]
-        if is_data_array(like):
-            return (self[i] for i in range(len(like)))
-        return iter(self._target if like.ndim == 1 else like)
+        return (self[i] for i in range(len(self._target)))
 
     def __contains__(self, item: Any) -> bool:
-        like = LABELS[id(self._target)][1]
-        return item in self._target if is_data_array(like) else frozen(item, "A label") in like
+        return item in self._target
 
     def __round__(self, *digits: Any) -> Any:
         return elementwise(np.round, self._target, *digits)
@@ -233,23 +184,13 @@ class Operand:
         return product(self._target, right)
 
 
-def _updates_its_memory(name: str, x: Any, right: Any) -> bool:
-    """For `+=`, xarray does. pandas gives the object new memory, and its views keep the old."""
-    before = np.asarray(plain := untraced(x))
-    with np.errstate(all="ignore"):
-        getattr(operator, f"__i{name}__")(plain, untraced(right))
-    return np.may_share_memory(before, np.asarray(plain))
-
-
 def _define_operator(name: str, has_update: bool) -> None:
     def apply(self: Operand, *right: Any) -> Any:
         return elementwise(getattr(operator, f"__{name}__"), self._target, *right)
 
     def update(self: Operand, right: Any) -> Any:
         result, target = apply(self, right), self._target
-        if id(target) in LABELS and not _updates_its_memory(name, target, right):
-            move(target, result)
-        elif isinstance(target, np.ndarray):  # as is a tracer that stands for one
+        if isinstance(target, np.ndarray):  # as is a tracer that stands for one
             operands.store((result, target, ...))[1][...] = result
         elif is_labelled(target) and CURRENT.tape is not None:
             CURRENT.tape.replaced[id(target)] = target
