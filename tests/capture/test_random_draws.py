@@ -205,7 +205,6 @@ def entered(x, rng):
         filled,
         shuffled_in_place,
         rewound,
-        *([entered] if sys.version_info < (3, 14) else []),
         lambda x, rng: x * rng.spawn(1)[0].random(),
         lambda x, rng: x * copy.deepcopy(rng).random() + rng.random(),
         lambda x, rng: x * scipy.stats.norm.rvs(random_state=rng),
@@ -224,7 +223,6 @@ def test_draws_that_cannot_be_redone_are_traced_again(f):
         compare_with_numpy(f, points=POINTS[:3])
 
 
-@pytest.mark.skipif(sys.version_info < (3, 14), reason="earlier, `__enter__` has no hooks")
 def test_draws_in_a_context_manager():
     compare_with_numpy(entered)
 

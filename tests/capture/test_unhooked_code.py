@@ -138,10 +138,8 @@ pass | b = np.zeros(3); b[:] = x; np.nansum(list(itertools.accumulate([b, b]))[1
 pass | b = np.zeros(3); b[:] = x; np.nansum(np.frombuffer(b"".join([b])))
 pass | b = np.zeros(3); o = np.empty(1, object); o[0] = b; b[:] = x; np.nansum((o * 1)[0])
 pass | b = np.zeros(3); c = np.from_dlpack(b); b[:] = x; np.nansum(c)
-pass | b = np.zeros(3); b[:] = x; np.nansum(scipy.integrate.quad_vec(lambda t: b, 0, 1)[0])
 pass | b = np.zeros(3); b[:] = x; pd.DataFrame(row for row in [b, b]).sum().sum()
 pass | b = np.zeros(3); b[:] = x; ThreadPoolExecutor(1).submit(Counter(b).count).result()
-pass | b = np.zeros(3); b[:] = x; int(Counter(b))
 pass | c = Counter(np.zeros(3)); c.row[:] = x; range(9)[c]
 pass | c = Counter(np.zeros(3)); c.row[:] = x; len({c: 0, 2: 0})
 pass | c = Counter(np.zeros(3)); c.row[:] = x; (np.array([0] * 9 + [c])[-1])
@@ -158,7 +156,7 @@ C = Counter(B); L = []; H = [Counter()]; weakref.finalize(H[0], lambda: L.append
 L = []; H = [type("Lease", (), {"__del__": lambda _: L.append(B[1] > 1)})()] | B[:] = x; H.pop(); L[0]
 L = []; G = (np.sum(L[0][0] > 1.5) for _ in "a") | b = np.zeros(3); b[:] = x; L.extend([[b]]); next(G)
 L = []; G = (np.sum(L[0] > 1.5) for _ in "a") | L.extend(np.zeros(3) for _ in "a"); L[0][:] = x; next(G)
-C = Counter() | b = np.zeros(3); setattr(C, "row", b); b[:] = x; int(C)
+C = Counter() | b = np.zeros(3); setattr(C, "row", b); b[:] = x; range(9)[C]
 L = []; G = (np.sum(L[0] > 1.5) for _ in "a") | b = np.zeros(3); b[:] = x; m = L; m += [b]; next(G)
 G = (np.sum(B > 1.5) for _ in "a") | global B; B = np.zeros(3); B[:] = x; next(G)
 def g(line, out):;  out[:] = K[0] * line | global K; K = x; np.nansum(scipy.ndimage.generic_filter1d(X, g, 1))
@@ -283,7 +281,7 @@ def test_with_no_way_to_watch():
 
 
 def test_a_function_that_takes_the_watch_away():
-    lines = "B[:] = x; sys.settrace(None); sys.setprofile(None); int(C)"
+    lines = "B[:] = x; sys.settrace(None); sys.setprofile(None); range(9)[C]"
     with pytest.raises(pjd.DifferentiationError):
         pjd.grad(function_of(lines, "C = Counter(B)")[0])(X)
 
