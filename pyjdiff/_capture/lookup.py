@@ -8,6 +8,7 @@ from typing import Any
 from pyjdiff._capture import logged
 from pyjdiff._capture.callables import replaces
 from pyjdiff._capture.callees import callee, construct
+from pyjdiff._capture.given import GIVEN, given_for
 from pyjdiff._capture.members import (
     accessor,
     class_member,
@@ -28,6 +29,8 @@ Function = Callable[..., Any]
 def replacement(target: Any, name: str) -> Any:
     """What is registered in place of a method of a library's object, or None."""
     method = replacements(type(target)).get(name)
+    if method and GIVEN and (call := given_for(getattr(target, name, None))):
+        return call
     return method and functools.partial(method, target)
 
 

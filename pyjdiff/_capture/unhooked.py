@@ -48,6 +48,7 @@ _C_FUNCTION = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _CTYPES = type(np.zeros(1).ctypes)
 #: Library code that passes arrays around without looking at their elements.
 _CARRIERS = frozenset(("copy.copy", "dataclasses.replace", "dataclasses.fields"))
+_INTROSPECTING = frozenset(("abc", "inspect", "typing"))
 #: The compiled functions of these modules do the same.
 _MOVERS = frozenset(
     "builtins itertools collections _collections _heapq _bisect operator _operator functools types "
@@ -270,7 +271,7 @@ def _is_users(value: Any) -> bool:
 
 
 def is_carrier(f: Any, module: str) -> bool:
-    return f"{module}.{f.__name__}" in _CARRIERS
+    return f"{module}.{f.__name__}" in _CARRIERS or module in _INTROSPECTING
 
 
 def _computes_when_called(f: Any) -> bool:

@@ -26,6 +26,7 @@ from pyjdiff._base.source import is_library_file, is_our_file
 from pyjdiff._capture import randomness
 from pyjdiff._capture.draws import GLOBAL, fingerprint, forbid_replay
 from pyjdiff._capture.functions import has_hooks, is_listed, is_users, runs_unhooked
+from pyjdiff._capture.given import ORIGINALS
 from pyjdiff._capture.reach import INERT, Reach, hidden_in, memory_of
 from pyjdiff._capture.sharing import share_all
 from pyjdiff._capture.threads import reachable_by_others
@@ -132,8 +133,8 @@ class Watch:
 
 def _refuse_unwatched() -> None:
     refuse(
-        "Traced values are written into a plain array that other code may hold. To see who reads "
-        "it, pyjdiff needs the thread's trace function or its profile function; both are taken.",
+        "To follow a plain array that holds traced values, or a function given to pjd.replace, "
+        "pyjdiff needs the thread's trace function or its profile function; both are taken.",
         "Stop the profiler or the debugger, or make that array from a traced one, such as `0 * x`.",
     )
 
@@ -171,6 +172,8 @@ def _library_that_passed(owner: Any) -> str | None:
 
 
 def _trace(frame: FrameType, event: str, argument: Any) -> None:
+    if ORIGINALS and (tell := ORIGINALS.get(id(frame.f_code))):
+        tell(frame)
     if frame.f_code.co_filename not in _unwatched:
         _on_call(frame)
 

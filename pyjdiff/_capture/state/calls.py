@@ -21,7 +21,9 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._base.errors import name_of
-from pyjdiff._base.libraries import OF_ARRAYS, TAKING_TRACERS
+from pyjdiff._base.libraries import IMPURE, OF_ARRAYS, TAKING_TRACERS
+from pyjdiff._capture.draws import DRAWS
+from pyjdiff._capture.on_demand import is_in_hooked_library
 from pyjdiff._capture.functions import always_gets_hooks, is_users
 from pyjdiff._capture.places import MISSING, PLAIN_CLASSES, STREAMS, is_container, is_key, is_named
 from pyjdiff._capture.state import operands
@@ -120,10 +122,16 @@ def journalled(journal: Journal, f: Any, intercept: Function) -> Any:
         return functools.partial(_call_getter, journal, f)
     if is_effect(f):
         return intercept(f)
-    if not (is_pure(f) or (issubclass(kind, type) and is_users_class(f))):
+    if not (is_pure(f) or (issubclass(kind, type) and is_users_class(f)) or _is_plumbing(f)):
         journal.give_up(impurity_of(f))
         return intercept(f)
     return functools.partial(_call_library, journal, f, package, intercept(f))
+
+
+def _is_plumbing(f: Any) -> bool:
+    """Whether a library that is trusted to be pure uses the standard library for its own ends."""
+    is_standard = package_of(f) in sys.stdlib_module_names and impurity_of(f) != DRAWS
+    return is_standard and getattr(f, "__name__", None) not in IMPURE and is_in_hooked_library()
 
 
 def given_to_partial(journal: Journal | None, f: Any) -> tuple[Any, Any]:

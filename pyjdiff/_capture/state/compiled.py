@@ -211,6 +211,14 @@ class CompiledScope(StateScope):
             self.habits.fixed |= paths
             self._abandon(None)
 
+    def is_steady(self, position: int) -> bool:
+        """Whether a statement comes only from outside arrays that have not been seen to change."""
+        return bool(found := self._sources(position)) and all(
+            type(v.value) is np.ndarray
+            and not self.habits.varies(v.path, zlib.crc32(v.value.tobytes()))
+            for v in found
+        )
+
     def stand_in(self, variable: Variable) -> Any:
         if (known := self.inputs.get(variable.name)) is not None:
             return known.tracer
