@@ -10,7 +10,9 @@ from typing import Any
 
 #: Large packages that are called without hooks. Any other installed package may be the user's own.
 CALLED_AS_IS = set(
-    "numpy matplotlib sklearn statsmodels sympy numba tqdm IPython ipykernel _pytest pluggy".split()
+    """
+    numpy matplotlib sklearn narwhals statsmodels sympy numba tqdm IPython ipykernel _pytest pluggy
+    """.split()
 )
 #: But the functions whose dotted names start so get hooks for a call that involves a gradient.
 HOOKED_ON_DEMAND = set(
@@ -40,7 +42,7 @@ PURE = set(
     abc array bisect builtins cmath collections contextlib copy copyreg dataclasses datetime decimal
     enum fractions functools hashlib heapq itertools json math numbers operator pickle pprint re
     statistics string struct textwrap types typing unicodedata zlib
-    numba numpy pyjdiff sklearn statsmodels sympy tqdm
+    inspect narwhals numba numpy pyjdiff sklearn statsmodels sympy tqdm
     """.split()
 )
 #: A name counts in any package, unless it has its package before it.

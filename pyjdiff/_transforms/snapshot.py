@@ -14,6 +14,7 @@ from pyjdiff._base.errors import explain, name_of
 from pyjdiff._base.trees import Structure, flatten, flatten_into, unflatten
 from pyjdiff._capture.callees import intercept
 from pyjdiff._capture.draws import DRAWS, Draws, Recorder, set_state, state_of
+from pyjdiff._capture.given import Rules
 from pyjdiff._capture.state.compiled import CompiledScope
 from pyjdiff._capture.state.effects import Planner, State
 from pyjdiff._capture.state.fingerprints import shared
@@ -22,7 +23,7 @@ from pyjdiff._capture.text import shows_a_number
 from pyjdiff._ir.program import DTYPES, IR
 from pyjdiff._numpy.errstate import raised_errors
 from pyjdiff._trace.devices import is_device_array, to_host
-from pyjdiff._trace.labels import LABELS, digest, with_values
+from pyjdiff._trace.labels import Rebuild, digest, taken_apart
 from pyjdiff._trace.session import check_plain, is_numeric, leaf_value, pack, tracing, unpack
 from pyjdiff._trace.tape import Check, Tape, refuse
 from pyjdiff._trace.tracer import Kind, Tracer, as_kind, kind_of, lift, wrap
@@ -133,14 +134,16 @@ class Snapshot:
     structure: Structure
     #: For each leaf of the result, its kind if the program computes it, or else the leaf.
     results: list[Any]
-    #: By position, an object with the labels of each leaf that has any.
-    labels: dict[int, Any]
+    #: By position, what gives its labels back to each leaf that has any.
+    labels: dict[int, Rebuild]
     unrepeatable: str | None
     froze_floats: bool
     #: What must hold before a run, besides Python's state: that of any Julia code that it called.
     checks: list[Check]
     #: The result of the traced call itself, until someone takes it.
     first_outputs: FirstOutputs | None
+    #: The version of the user's stand-ins that it was traced with.
+    rules: object
     #: Under `jit`, the Python state that it reads and writes.
     state: State | None = None
     #: The positions in `constants` of the inputs that the state gives.
@@ -148,6 +151,8 @@ class Snapshot:
 
     @property
     def is_stale(self) -> bool:
+        if self.rules != Rules.version:
+            return True
         return bool(self.checks) and not all(check() for check in self.checks)
 
     def result(
@@ -160,9 +165,8 @@ class Snapshot:
             else (call.leaves[r.position] if type(r) is _Argument else r)
             for r in self.results
         ]
-        for position, like in self.labels.items():
-            if type(leaves[position]) is np.ndarray:
-                leaves[position] = with_values(like, leaves[position])
+        for position, rebuild in self.labels.items():
+            leaves[position] = rebuild(leaves[position])
         return unflatten(self.structure, iter(leaves))
 
     def with_state(self, found: Found) -> tuple[list[Any], list[Any]]:
@@ -206,6 +210,7 @@ def take_snapshot(
     """With a `scope` it is for `jit`, and without one the state that `f` reads is fixed."""
     # `jit` stands for this very call. For `trace` the arguments are samples, so it takes copies.
     traced_value = functools.partial(_shared_if_large, []) if scope else _copied
+    rules = Rules.version
     recorder, random_state = scope.recorder if scope else Recorder(), random.getstate()
     with tracing(replayed=True, arguments=()) as tape, recorder.recording(tape):
         leaves = [
@@ -232,7 +237,7 @@ def take_snapshot(
             if (state := planner.plan()).has_effects:
                 outputs += planner.outputs
                 structure = tuple, None, (structure, flatten(planner.outputs)[1])
-        outputs = [lift(leaf) for leaf in outputs]
+        outputs, labels = taken_apart([lift(leaf) for leaf in outputs])
         results = [
             kind_of(leaf) if is_numeric(leaf) else _fixed(f, leaf, recorder) for leaf in outputs
         ]
@@ -252,11 +257,12 @@ def take_snapshot(
             draws=draws,
             structure=structure,
             results=results,
-            labels={i: LABELS[id(x)][1] for i, x in enumerate(outputs) if id(x) in LABELS},
+            labels=labels,
             unrepeatable=(scope and scope.obstacle) or tape.unrepeatable,
             froze_floats=tape.froze_floats,
             checks=tape.checks,
             first_outputs=FirstOutputs([value.value for value in values], tape.fill_results),
+            rules=rules,
             state=state,
             state_slots=[slots[node] for node in state.inputs] if state else (),
         )

@@ -23,8 +23,8 @@ import numpy as np
 from pyjdiff._base.errors import name_of
 from pyjdiff._base.libraries import IMPURE, OF_ARRAYS, TAKING_TRACERS
 from pyjdiff._capture.draws import DRAWS
-from pyjdiff._capture.on_demand import is_in_hooked_library
 from pyjdiff._capture.functions import always_gets_hooks, is_users
+from pyjdiff._capture.on_demand import is_in_hooked_library
 from pyjdiff._capture.places import MISSING, PLAIN_CLASSES, STREAMS, is_container, is_key, is_named
 from pyjdiff._capture.state import operands
 from pyjdiff._capture.state.attributes import (
