@@ -16,7 +16,7 @@ from pyjdiff._numpy.shapes import concatenate
 from pyjdiff._trace.tracer import freeze
 
 #: Beyond this length, the matrix of a linear function takes too much memory.
-_LONGEST = 4096
+LONGEST = 4096
 
 
 def as_double(x: Any) -> Array:
@@ -68,8 +68,8 @@ def define_linear(f: Function, variable: str = "x") -> None:
         x = (as_signed_float if "filtfilt" in f.__name__ else as_float)(options.pop(variable))
         options = {name: constant(value, name) for name, value in options.items()}
         axis = options.pop("axis", signature.parameters["axis"].default)
-        if not x.ndim or not 0 < x.shape[axis] <= _LONGEST:
-            raise NoRule(f"an axis that is empty or longer than {_LONGEST}")
+        if not x.ndim or not 0 < x.shape[axis] <= LONGEST:
+            raise NoRule(f"an axis that is empty or longer than {LONGEST}")
         if options.get("zi") is not None:
             raise NoRule("an option that differs between lanes")
         require_finite(x)

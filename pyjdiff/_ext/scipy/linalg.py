@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from pyjdiff._ext.scipy import matrix_exponential  # noqa: F401
-from pyjdiff._ext.scipy.arrays import as_double, constant, rearranged
+from pyjdiff._ext.scipy import matrix_exponential, matrix_functions  # noqa: F401
+from pyjdiff._ext.scipy.arrays import LONGEST, as_double, constant, rearranged
 from pyjdiff._ext.scipy.linear_systems import checked, for_each_matrix, hermitian
+from pyjdiff._ext.scipy.matrix_roots import computed_by
 from pyjdiff._ir.primitives import LOWER, UPPER
 from pyjdiff._numpy import results
 from pyjdiff._numpy.arguments import require
@@ -16,6 +17,7 @@ from pyjdiff._numpy.containers import peek_all
 from pyjdiff._numpy.eigenvalues import eigenpairs
 from pyjdiff._numpy.elementwise import stopped
 from pyjdiff._numpy.handlers import Array, NoRule, implements, implements_rounding
+from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.linalg import adjoint, is_replayed, solve_matrices
 from pyjdiff._numpy.plain import run_plain
 from pyjdiff._numpy.shapes import static
@@ -103,13 +105,115 @@ def _eigh(
 implements_rounding(linalg.eigvalsh, complex=True)(functools.partial(_eigh, eigvals_only=True))
 
 
+@implements_rounding(linalg.eigh_tridiagonal)
+def _eigh_tridiagonal(
+    d: Any,
+    e: Any,
+    eigvals_only: Any = False,
+    select: Any = "a",
+    select_range: Any = None,
+    check_finite: Any = True,
+    *,
+    lapack_driver: Any = "auto",
+) -> Any:
+    d, e, select, subset = checked(d, check_finite), checked(e, check_finite), *static((select, select_range))
+    if d.ndim != 1 or e.ndim != 1 or len(d) > LONGEST:
+        raise NoRule(f"a stack, or more than {LONGEST} rows,")
+    if select not in ("a", "all", 0, "i", "index", 2):
+        raise NoRule(f"select={select!r}")
+    chosen = slice(None) if select in ("a", "all", 0) else slice(subset[0], subset[1] + 1)
+    dense = np.diag(d) + np.diag(e, -1)
+    if static(eigvals_only):
+        return np.linalg.eigvalsh(dense)[chosen]
+    values, vectors = (part[..., chosen] for part in np.linalg.eigh(dense))
+    options = {"select": select, "select_range": subset, "lapack_driver": lapack_driver}
+    scipys = computed_by(_tridiagonal_vectors, {"d": d, "e": e}, **_hashable(options))
+    return values, _along(vectors, scipys)
+
+
+def _tridiagonal_vectors(**arguments: Any) -> Any:
+    return linalg.eigh_tridiagonal(**arguments)[1]
+
+
+def _hashable(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(x) if np.ndim(x) else x for name, x in options.items()}
+
+
+def _along(vectors: Array, scipys: Array) -> Array:
+    """Real `vectors` with the signs of SciPy's, whose algorithm is not that of NumPy."""
+    return vectors * np.where(np.sum(stopped(vectors) * scipys, -2, keepdims=True) < 0, -1, 1)
+
+
+@implements_rounding(linalg.eigvalsh_tridiagonal)
+def _eigvalsh_tridiagonal(
+    d: Any,
+    e: Any,
+    select: Any = "a",
+    select_range: Any = None,
+    check_finite: Any = True,
+    *,
+    lapack_driver: Any = "auto",
+) -> Array:
+    return _eigh_tridiagonal(d, e, True, select, select_range, check_finite)
+
+
+# General matrices
+
+
+def _matching(a: Any, b: Any, values: Any) -> Any:
+    """The order that makes `values` SciPy's eigenvalues of the pair."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and rarely needed
+
+    distances = abs(linalg.eigvals(a, b)[:, None] - values)
+    return linear_sum_assignment(distances)[1].astype(np.int64)
+
+
+def _vectors_of_pair(a: Any, b: Any) -> Any:
+    return linalg.eig(a, b)[1]
+
+
+def _eig_of_pair(a: Array, b: Array, has_vectors: bool) -> list[Array]:
+    if a.ndim != 2 or b.ndim != 2:
+        raise NoRule("stacks of pairs")
+    sizes = np.linalg.svdvals(stopped(b))
+    require(sizes[-1] > np.finfo(b.dtype).eps ** 0.75 * sizes[0], "a singular matrix b")
+    reduced = solve_matrices(as_double(b), as_double(a))
+    values, *vectors = np.linalg.eig(reduced) if has_vectors else [np.linalg.eigvals(reduced)]
+    order = computed_by(_matching, {"a": a, "b": b, "values": values})
+    if has_vectors:
+        scipys = computed_by(_vectors_of_pair, {"a": a, "b": b})
+        if scipys.dtype.kind == "c":
+            raise NoRule("complex vectors of a pair, whose phases are arbitrary,")
+        vectors = [_along(getitem(vectors[0].real, (slice(None), order)), scipys)]
+    return [getitem(values, order), *vectors]
+
+
+@implements(linalg.eig, direct=True, complex=True)
+def _eig(
+    a: Any, b: Any = None, left: Any = False, right: Any = True, *, check_finite: Any = True
+) -> Any:
+    left, right, check_finite = map(bool, static((left, right, check_finite)))
+    expected = run_plain(linalg.eig, *peek_all((a, b)), left, right, check_finite=check_finite)
+    if left:
+        raise NoRule("left=True")
+    wanted, a = expected if right else (expected,), np.atleast_2d(checked(a, check_finite))
+    if b is None:
+        a = a.astype(wanted[0].dtype if a.dtype.kind == "c" else wanted[0].real.dtype)
+        parts = eigenpairs(a, *wanted)
+    else:
+        parts = _eig_of_pair(a, checked(b, check_finite), right)
+    # In a batch the vectors stay complex, even if this member's are real.
+    values, *vectors = (
+        x.astype(np.promote_types(y.dtype, np.complex64) if x.dtype.kind == "c" else y.dtype)
+        for x, y in zip(parts, wanted)
+    )
+    values = results.checked(linalg.eig, values, wanted[0])
+    return (values, *vectors) if right else values
+
+
 @implements(linalg.eigvals, direct=True, complex=True)
-def _eigvals(a: Any, *, check_finite: Any = True) -> Array:
-    expected = run_plain(linalg.eigvals, peek_all(a), check_finite=bool(check_finite))
-    a = checked(a, check_finite)
-    a = a.astype(expected.dtype if a.dtype.kind == "c" else expected.real.dtype)
-    values = eigenpairs(np.atleast_2d(a), expected)[0]
-    return results.checked(linalg.eigvals, values.astype(expected.dtype), expected)
+def _eigvals(a: Any, b: Any = None, *, check_finite: Any = True) -> Array:
+    return _eig(a, b, right=False, check_finite=check_finite)
 
 
 @implements_rounding(linalg.svdvals, complex=True)
@@ -180,6 +284,19 @@ def _pinv(
     _require_full_rank(a, atol or 0, usual if rtol is None else rtol)
     inverse = np.linalg.pinv(a, 0)
     return (inverse, None) if return_rank else inverse
+
+
+@implements_rounding(linalg.pinvh, complex=True)
+def _pinvh(
+    a: Any,
+    atol: Any = None,
+    rtol: Any = None,
+    lower: Any = True,
+    return_rank: Any = False,
+    check_finite: Any = True,
+) -> Any:
+    a = hermitian(checked(a, check_finite), static(lower))
+    return _pinv(a, atol=atol, rtol=rtol, return_rank=return_rank, check_finite=False)
 
 
 @implements_rounding(linalg.lstsq)

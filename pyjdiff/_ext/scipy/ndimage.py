@@ -1,4 +1,4 @@
-"""`scipy.ndimage`: linear filters."""
+"""`scipy.ndimage`: linear filters, and by import the rest."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import ndimage
 
+from pyjdiff._ext.scipy import resampling  # noqa: F401
 from pyjdiff._ext.scipy.arrays import as_double, constant, require_finite
 from pyjdiff._ext.scipy.correlation import correlated, extended
 from pyjdiff._numpy.creation import as_array

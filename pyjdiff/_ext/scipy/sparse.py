@@ -35,6 +35,9 @@ from pyjdiff._numpy.handlers import Array, Function, NoRule, implements
 from pyjdiff._trace.tracer import wrap
 from pyjdiff._transforms.solvers.callbacks import record
 
+#: Up to this order, a dense solve in the compiled program is faster than a call to SuperLU.
+_DENSE = 128
+
 
 def _is_traced(value: Any) -> bool:
     return holds_tracer(value) or any(map(is_traced_matrix, items_within(value)))
@@ -141,6 +144,15 @@ def solve_sparse(a: TracedSparse, b: Array) -> Array:
     operands = [a.entries.astype(b.dtype), interned(a.rows), interned(a.columns), b]
     solver = _Factoriser(holds_differentiated(operands))
     return record("sparse_solve", operands, TupleType((ArrayType(b.dtype, b.shape),)), solver)[0]
+
+
+def solve_entries(entries: Array, rows: Any, columns: Any, b: Array) -> Array:
+    """`solve_sparse`, for the square matrix that has these entries."""
+    dtype = np.result_type(entries.dtype, b.dtype)
+    a = TracedSparse(entries, rows, columns, sparse.coo_array((len(b), len(b)), dtype=dtype))
+    if len(b) <= _DENSE:
+        return dispatch(np.linalg.solve, (a.toarray(), b), {})
+    return solve_sparse(a, b.astype(dtype))
 
 
 @_handles(linalg.spsolve)
