@@ -23,14 +23,14 @@ stats.norm(x[0]).expect(); stats.skewnorm(x).pdf(1); stats.skewnorm(1).pdf(x); s
 stats.norm.fit(x); stats.skew(x); stats.gaussian_kde(T)(x); stats.pearsonr(x, T)[0]
 stats.multivariate_normal(x).cdf(T); stats.multivariate_normal(T).cdf(x); stats.Normal(mu=x).pdf(1)
 stats.multivariate_normal.logpdf(T, x, np.ones((3, 3)), True); ndimage.median_filter(x, 2)
-ndimage.zoom(x, 2); ndimage.map_coordinates(T, [x]); ndimage.gaussian_filter(T, x[0])
+ndimage.zoom(T, x[0]); ndimage.gaussian_filter(T, x[0])
 ndimage.gaussian_filter(x, 1, output=np.ones(3)); ndimage.correlate([1, 2, 3], x); signal.medfilt(x)
 signal.savgol_filter(x, 3, 1, mode="constant", cval=1); signal.filtfilt(x[:2], [1], x, padlen=0)
 signal.hilbert(np.tile(x, 2000)).real; signal.sosfilt(np.ones((1, 6)), x, zi=[[0, 0]])[0]
 special.polygamma(4 * x, 2.0); special.gammaincinv(x, 0.5); sparse.linalg.splu(A.tocsc()).solve(x)
 spatial.KDTree(T[:, None]).query(x[:, None])[0]; spatial.distance.pdist(x[:, None], "canberra")
 spatial.distance.pdist(T[:, None], lambda u, v: x[0]); spatial.distance.minkowski(T, -T, x[0])
-spatial.transform.Rotation.from_rotvec(x).as_matrix(); linalg.sqrtm(np.diag(x))
+spatial.transform.Rotation.from_rotvec(x).as_matrix(); linalg.schur(np.diag(x))[0]
 linalg.qr(np.outer(x, T + x).T, True)[1]; linalg.qr(np.diag(x), pivoting=True)[1]
 abs(signal.lfilter([1], [1], 1j * x)); abs(special.gamma(1j * x))
 linalg.qr(np.outer(x, T + x).T, overwrite_a=True)[1]
