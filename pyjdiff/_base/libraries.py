@@ -22,6 +22,8 @@ HOOKED_ON_DEMAND = set(
     contextlib._BaseExitStack. dataclasses.replace dataclasses._replace functools._ numbers.
     """.split()
 )
+#: For these classes any traced value is enough, since all that their code calls has rules.
+HOOKED_FOR_ANY_TRACER: set[type] = set()
 #: Their functions have handlers.
 WITH_HANDLERS = {"numpy"}
 #: Their functions take tracers, in containers too.

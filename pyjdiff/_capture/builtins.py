@@ -102,7 +102,7 @@ def _copy_by_own_code(root: Any, memo: dict[int, Any]) -> None:
             continue
         if not has_code_for(value, "__deepcopy__"):
             pending += parts_of(value)
-        elif (tape := CURRENT.tape) is not None and reaches_gradient(tape, [value]):
+        elif (tape := CURRENT.tape) is not None and reaches_gradient(tape, value):
             memo[id(value)] = call_special(value, "__deepcopy__", memo)
             memo.setdefault(id(memo), []).append(value)  # as `copy` keeps its ids in use
 

@@ -77,12 +77,13 @@ def _starts_on_demand(f: Any) -> bool:
 
 
 def _has_rule(tape: Tape, f: Any) -> bool:
-    is_function = type(f) is FunctionType or issubclass(type(f), type)
-    return (is_function and handler_of(f) is not None) or has_own_rule(tape, f)
+    # Asking for a handler also loads those of the library, whose code may be about to need them.
+    is_key = class_member(f, "__hash__") is object.__hash__
+    return handler_of(f if is_key else type(None)) is not None or has_own_rule(tape, f)
 
 
 def _call_on_demand(tape: Tape, f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not reaches_gradient(tape, (*args, *kwargs.values(), f)):
+    if not reaches_gradient(tape, f, (*args, *kwargs.values())):
         return _followed(tape, f)(*args, **kwargs)
     return with_hooks(f)(*args, **kwargs)
 

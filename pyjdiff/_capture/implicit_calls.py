@@ -178,7 +178,7 @@ def shown_with_hooks(value: Any) -> Any:
     if type(value) in _PLAIN or (tape := CURRENT.tape) is None:
         return value
     has_code = any(has_code_for(value, name) for name in TEXT)
-    return Proxy(value) if has_code and reaches_gradient(tape, [value]) else value
+    return Proxy(value) if has_code and reaches_gradient(tape, value) else value
 
 
 @_goes_before(print, repr, str, format)

@@ -5,11 +5,12 @@ as it is, unless it can reach a value with a gradient. A wrong guess costs no mo
 """
 
 import sys
-from types import FrameType, FunctionType, ModuleType
+from collections.abc import Iterable
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from pyjdiff._base.lazy_lists import LazyList
-from pyjdiff._base.libraries import package_of
+from pyjdiff._base.libraries import HOOKED_FOR_ANY_TRACER, package_of
 from pyjdiff._base.source import is_library_file, is_our_file
 from pyjdiff._capture.functions import has_hooks
 from pyjdiff._capture.reach import ATOMS, KEEPERS, hidden_by
@@ -32,15 +33,21 @@ def is_in_hooked_library() -> bool:
     return has_hooks(frame.f_code) and is_library_file(frame.f_code.co_filename)
 
 
-def reaches_gradient(tape: Tape, roots: Any) -> bool:
-    """Whether `roots` lead to a differentiated or mapped value.
+def _takes_any_tracer(f: Any) -> bool:
+    owner = f.__self__ if type(f) is MethodType else f
+    cls = owner if issubclass(type(owner), type) else type(owner)
+    return not HOOKED_FOR_ANY_TRACER.isdisjoint(cls.__mro__)
+
+
+def reaches_gradient(tape: Tape, f: Any, args: Iterable[Any] = ()) -> bool:
+    """Whether a callee or its `args` lead to a differentiated or mapped value.
 
     Once a library has hooks any traced value counts, since one that went plain would be guarded.
     """
-    if not tape.open_regions:
+    any_counts = tape.replayed and (_takes_any_tracer(f) or is_in_hooked_library())
+    if not (tape.open_regions or any_counts):
         return False
-    any_counts = tape.replayed and is_in_hooked_library()
-    queue, seen = list(roots), set()
+    queue, seen = [*args, f], set()
     for value in queue:
         if (kind := type(value)) in _PLAIN or id(value) in seen:
             continue
