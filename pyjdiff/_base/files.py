@@ -1,11 +1,12 @@
 """Whose code a file holds: ours, a library's, an installed package's, or the user's.
 
 A library's files are those under the module that was imported by its name. A package is installed
-if an installer says so. The name of a folder decides nothing.
+if an installer says so. The name of a folder never decides that by itself.
 """
 
 import functools
 import os
+import re
 import site
 import sys
 import zipfile
@@ -84,13 +85,13 @@ def _site_folders() -> frozenset[str]:
     return frozenset(map(_real_path, folders))
 
 
-def _records_in(folder: str) -> list[Any]:
-    """What installers have left in a folder or an archive."""
-    try:
-        root = zipfile.Path(folder) if os.path.isfile(folder) else Path(folder)
-        return [x for x in root.iterdir() if x.name.endswith((".dist-info", ".egg-info"))]
-    except (OSError, zipfile.BadZipFile):
-        return []
+@functools.lru_cache(maxsize=256)
+def _records_in(folder: Path, _changed_at: int) -> list[frozenset[str]]:
+    """For each distribution in a folder or an archive, the top names that its installer lists."""
+    root: Any = zipfile.Path(folder) if folder.is_file() else folder
+    records = [x / "RECORD" for x in root.iterdir() if x.name.endswith((".dist-info", ".egg-info"))]
+    texts = (x.read_text(encoding="utf-8") if x.is_file() else "" for x in records)
+    return [frozenset(re.findall(r"^[^/,\n]+", text, re.MULTILINE)) for text in texts]
 
 
 def _is_installed_in(folder: Path, name: str) -> bool:
@@ -98,15 +99,13 @@ def _is_installed_in(folder: Path, name: str) -> bool:
         return True
     if name.partition(".")[0] not in sys.modules and str(folder) not in sys.path:
         return False
-    records = _records_in(str(folder))
+    try:
+        records = _records_in(folder, folder.stat().st_mtime_ns)
+    except (OSError, ValueError, zipfile.BadZipFile):
+        return False
     if folder.name in ("site-packages", "dist-packages"):  # a system's installer lists no files
         return bool(records)
-    return any(name in _names_listed(record / "RECORD") for record in records)
-
-
-def _names_listed(record: Any) -> set[str]:
-    lines = record.read_text(encoding="utf-8").splitlines() if record.is_file() else []
-    return {line.partition(",")[0].partition("/")[0] for line in lines}
+    return any(name in names for names in records)
 
 
 def _installed_package_of(filename: str) -> str | None:

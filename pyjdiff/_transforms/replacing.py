@@ -6,13 +6,14 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Generator, Hashable
-from types import GeneratorType
+from types import GeneratorType, MethodType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from pyjdiff._base.errors import check_callable, explain, name_of
 from pyjdiff._base.libraries import ON_DEVICES, READ_AS_ARRAYS, package_of
+from pyjdiff._base.trees import flatten
 from pyjdiff._capture.bypassing import watch_for
 from pyjdiff._capture.callees import intercept
 from pyjdiff._capture.given import GIVEN, ON_CHANGE, RUNNING, Rules, key_of
@@ -148,9 +149,9 @@ def _is_method_of_arrays(f: Any) -> bool:
     home = str(getattr(f, "__qualname__", "")).rpartition(".")[0]
     module = sys.modules.get(str(getattr(f, "__module__", "")))
     cls = getattr(f, "__objclass__", None) or getattr(module, home, None)
-    if not isinstance(cls, type):
-        return isinstance(getattr(f, "__self__", None), np.ndarray)
-    return cls is np.ndarray or package_of(cls) in READ_AS_ARRAYS | ON_DEVICES
+    if cls is np.ndarray or isinstance(getattr(f, "__self__", None), np.ndarray):
+        return True
+    return isinstance(cls, type) and package_of(cls) in READ_AS_ARRAYS | ON_DEVICES
 
 
 def replace(f: Any, stand_in: Function) -> Replacement:
@@ -172,6 +173,13 @@ def replace(f: Any, stand_in: Function) -> Replacement:
             f"{name_of(f)} cannot be replaced: traced values have operators and methods of their "
             "own, which would not call the stand-in.",
             "Replace the function that uses it.",
+        )
+    owner = f.__self__ if type(f) is MethodType else f
+    if flatten(owner)[1] is not None:
+        _reject(
+            f"A {type(owner).__name__} is a tree, and the copies that transforms make of it would "
+            "have no stand-in.",
+            "Replace the method of its class, with a stand-in that takes `self` first.",
         )
     _update(lambda _: True, replacement := Replacement(f, stand_in))
     return replacement

@@ -1,5 +1,6 @@
 """`replace`: a rule for a function inside a package applies wherever a trace meets it."""
 
+import dataclasses
 import functools
 import math
 import sys
@@ -365,6 +366,10 @@ def test_misuse(lab):
         pjd.replace(lab.square, pjd.stop_gradient(lab.square))
     for f in np.multiply, np.ndarray.sum, np.ones(2).dot:
         with pytest.raises(ValueError, match="cannot be replaced"):
+            pjd.replace(f, lab.same)
+    record = dataclasses.make_dataclass("Record", ["x"], bases=(lab.Body,))(1.0)
+    for f in record, record.method:
+        with pytest.raises(ValueError, match="is a tree"):
             pjd.replace(f, lab.same)
     with pytest.raises(ValueError, match="has no stand-in"):
         pjd.restore(lab.square)
