@@ -10,7 +10,14 @@ import numpy as np
 
 from pyjdiff._base.libraries import package_of
 from pyjdiff._numpy.containers import holds_tracer, lift_all, map_items
-from pyjdiff._trace.labels import LABELS, LabelledType, has_labels, is_labelled, is_traced_table, labelled_type
+from pyjdiff._trace.labels import (
+    LABELS,
+    LabelledType,
+    has_labels,
+    is_labelled,
+    is_traced_table,
+    labelled_type,
+)
 from pyjdiff._trace.tracer import Tracer, lift
 
 #: By package, for the libraries of labelled arrays: from what the user's function returns to that

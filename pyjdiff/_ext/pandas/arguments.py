@@ -56,7 +56,7 @@ class Call:
         args = tuple(map(change, names, self.args))
         return replace(self, args=args, kwargs={k: change(k, x) for k, x in self.kwargs.items()})
 
-    def with_options(self, **options: Any) -> "Call":
+    def with_options(self, /, **options: Any) -> "Call":
         call = self.mapped(lambda name, value: options.get(name, value))
         new = {name: value for name, value in options.items() if name not in self.options}
         return replace(call, kwargs=call.kwargs | new)

@@ -100,7 +100,9 @@ def with_columns(table: Any, columns: dict[int, Any]) -> Any:
         return made.__finalize__(table)
     made = table.copy(deep=False)
     for j, values in columns.items():
-        made.isetitem(j, pd.Series(values, table.index, object) if values.dtype == object else values)
+        made.isetitem(
+            j, pd.Series(values, table.index, object) if values.dtype == object else values
+        )
     return made
 
 

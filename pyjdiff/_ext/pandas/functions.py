@@ -1,8 +1,6 @@
 """Calls from the user's code: of pandas itself, and of NumPy on tables."""
 
-import copy
-import functools
-from collections.abc import Callable, Iterator, KeysView, ValuesView
+from collections.abc import Callable, Iterator, ValuesView
 from typing import Any
 
 import numpy as np
@@ -15,25 +13,21 @@ from pyjdiff._capture.callables import module_of
 from pyjdiff._capture.library_calls import call_other
 from pyjdiff._capture.watching import call_watched
 from pyjdiff._ext.labelled.arrays import call_on_arrays
-from pyjdiff._ext.pandas import elementwise, groups, methods, moves, reductions, writes
+from pyjdiff._ext.pandas import elementwise, groups, methods, moves, writes
 from pyjdiff._ext.pandas.arguments import Call, method_call, parameters_of
 from pyjdiff._ext.pandas.tables import (
     each_series,
     frozen,
     is_table,
-    map_traced,
     run,
     table_of,
     tracers_of,
-    twin,
-    untraced,
 )
 from pyjdiff._numpy.containers import lift_all
 from pyjdiff._numpy.creation import as_array
-from pyjdiff._numpy.dispatch import dispatch
 from pyjdiff._numpy.plain import refuse_function
 from pyjdiff._trace.labels import is_traced_table
-from pyjdiff._trace.tracer import Tracer, freeze_ignoring_gradient, is_live, peek
+from pyjdiff._trace.tracer import freeze_ignoring_gradient, is_live
 
 Function = Callable[..., Any]
 

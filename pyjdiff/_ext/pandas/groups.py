@@ -111,7 +111,9 @@ class Grouped:
             raise AttributeError(name)
         if not hasattr(type(self._real), name) and name not in vars(self._real):
             table = self._latest_table()
-            return self[name] if name in getattr(table, "columns", ()) else getattr(self._real, name)
+            return (
+                self[name] if name in getattr(table, "columns", ()) else getattr(self._real, name)
+            )
         if callable(getattr(type(self._real), name, None)):
             return functools.partial(_call_method, self, name)
         if name == "nth":

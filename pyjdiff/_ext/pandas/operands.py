@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyjdiff._ext.pandas import elementwise, methods
+from pyjdiff._ext.pandas import elementwise
 from pyjdiff._ext.pandas.classes import Indexer
+from pyjdiff._ext.pandas.codes import among_objects, with_columns
 from pyjdiff._ext.pandas.tables import (
     attach,
     columns_of,
@@ -19,9 +20,7 @@ from pyjdiff._ext.pandas.tables import (
     table_of,
     tracers_of,
     twin,
-    width,
 )
-from pyjdiff._ext.pandas.codes import among_objects, with_columns
 from pyjdiff._numpy.plain import refuse_function
 from pyjdiff._trace.labels import Rebuild, is_traced_table
 from pyjdiff._trace.tape import CURRENT

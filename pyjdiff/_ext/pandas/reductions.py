@@ -48,7 +48,9 @@ def _reduced(name: str, x: Any, axis: Any, call: Call) -> Any:
     if name in ("median", "quantile"):
         lanes = np.where(np.any(present, axis, keepdims=True), x, 0)  # NumPy warns of empty ones
         quantile: Any = np.nanquantile if has_gaps else np.quantile
-        found = quantile(lanes, call.get("q", 0.5), axis, method=call.get("interpolation", "linear"))
+        found = quantile(
+            lanes, call.get("q", 0.5), axis, method=call.get("interpolation", "linear")
+        )
         return unless_fewer(1, found)
     total = np.sum(with_gaps_as(0), axis, keepdims=True)
     divisor = np.maximum(np.reshape(count, total.shape), 1).astype(np.result_type(total, 1.0))
@@ -89,7 +91,9 @@ def reduce(call: Call) -> Any:
         values = _reduced(name, matrix(table, traced), 0, call)
     places = np.searchsorted(included, traced)
     if result.ndim == 2:  # a row for each quantile
-        return filled(result, {int(j): values[:, i] for i, j in enumerate(places)}, call.what, table)
+        return filled(
+            result, {int(j): values[:, i] for i, j in enumerate(places)}, call.what, table
+        )
     if result.dtype == object and any(columns_of(table)[j].dtype.kind not in "fc" for j in traced):
         call.refuse()
     if len(traced) < len(included):

@@ -1,0 +1,54 @@
+"""Ordinary pandas on traced values. The oracle is the same code without a trace."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import finite_differences
+from pandas_cases import CASES, function_of
+
+import pyjdiff as pjd
+
+POINTS = np.array([[0.9, 0.3, 1.1], [-0.7, 0.45, 0.6]])
+
+
+def leaves(result):
+    return pjd.tree.leaves(result)
+
+
+def total(result):
+    """A sum of all the floats in a result, each with its own weight."""
+    arrays = []
+    for x in leaves(result):
+        parts = [c for _, c in x.items()] if isinstance(x, pd.DataFrame) else [x]
+        arrays += [np.ravel(np.asarray(c)) for c in parts if _is_float(c)]
+    numbers = np.concatenate([[0.0], *arrays])
+    return np.nansum(numbers * np.cos(np.arange(numbers.size)))
+
+
+def _is_float(x):
+    return isinstance(x, float) or (hasattr(x, "dtype") and x.dtype.kind == "f")
+
+
+def assert_same_results(found, expected):
+    for a, b in zip(leaves(found), leaves(expected), strict=True):
+        assert type(a) is type(b)
+        if isinstance(b, pd.DataFrame):
+            pd.testing.assert_frame_equal(a, b, rtol=1e-6)
+        elif isinstance(b, pd.Series):
+            pd.testing.assert_series_equal(a, b, rtol=1e-6)
+        elif _is_float(b):
+            np.testing.assert_allclose(a, b, rtol=1e-9, strict=True)
+        else:
+            assert np.all(a == b)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_results_and_gradients_are_those_of_the_plain_code(case, mode):
+    f = function_of(case)
+    gradient = mode(pjd.grad(lambda w: (total(result := f(w)), result), has_aux=True))
+    for w in POINTS:
+        slope, result = gradient(w)
+        assert_same_results(result, f(w))
+        step, tolerance = (1e-2, 1e-2) if "float32" in case else (1e-6, 1e-6)
+        expected = finite_differences(lambda w: total(f(w)), w, step)
+        np.testing.assert_allclose(slope, expected, rtol=tolerance, atol=tolerance)
