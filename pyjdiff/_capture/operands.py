@@ -6,19 +6,25 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._base.lazy_lists import LazyList
+from pyjdiff._capture.functions import is_users
+from pyjdiff._capture.members import COMPARISONS, hookable
 from pyjdiff._capture.objects import left_proxy, proxy_for
 from pyjdiff._capture.randomness import note_arguments
+from pyjdiff._capture.subclass_members import Operand
 from pyjdiff._ir.program import DTYPES
 from pyjdiff._numpy.containers import holds_tracer, lift_all, map_arrays, map_tracers, peek_all
+from pyjdiff._numpy.conversions import SIMPLE, as_numbers, from_convertible, is_convertible, map_within
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.flat import FlatIterator
-from pyjdiff._numpy.indexing import indexed_by_tracer, store_target
+from pyjdiff._numpy.indexing import bare_key, indexed_by_tracer, store_target, stored
 from pyjdiff._numpy.joining import Concatenator
+from pyjdiff._numpy.overrides import is_foreign
 from pyjdiff._trace.devices import backend, has_devices
 from pyjdiff._trace.mirrors import mirrored
 from pyjdiff._trace.promotion import before_write
 from pyjdiff._trace.rows import Rows
-from pyjdiff._trace.tape import CURRENT
+from pyjdiff._trace.subclasses import is_instance
+from pyjdiff._trace.tape import CURRENT, HIDING
 from pyjdiff._trace.tracer import ARRAY, Tracer, lift, value_for_text
 
 _NUMPY_VALUES = (np.ndarray, np.generic)
@@ -27,12 +33,28 @@ _NUMPY_VALUES = (np.ndarray, np.generic)
 def attribute(owner: Any) -> Any:
     if has_devices() and (face := backend().owner(owner)) is not None:
         return face
-    return lift(owner) if type(owner) in (np.ndarray, Tracer) else proxy_for(owner)
+    return lift(owner) if type(owner) in (np.ndarray, Tracer) else proxy_for(_lifted(owner))
 
 
-def arithmetic(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+def _lifted(value: Any) -> Any:
+    return lift(value) if HIDING and is_instance(value) else value
+
+
+def _needs_operand(left: Any, right: Any) -> bool:
+    """Whether NumPy's compiled code would call a method of either, which may meet a tracer."""
+    if is_instance(left) or is_instance(right):
+        return holds_tracer(lift_all((left, right)))
+    if type(left) is not np.ndarray and not issubclass(type(left), np.generic):
+        return False
+    takes_ufuncs = type(right) not in SIMPLE and is_foreign(right)
+    return takes_ufuncs and is_users(getattr(type(right), "__array_ufunc__", None))
+
+
+def arithmetic(pair: tuple[Any, Any], is_comparison: bool = False) -> tuple[Any, Any]:
     right, left = binary(pair)
-    return right, left_proxy(left, right)
+    if _needs_operand(left, right):
+        return right, Operand(left)
+    return right, left_proxy(left, right, is_comparison)
 
 
 def update(pair: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -59,7 +81,7 @@ def binary(pair: tuple[Any, Any]) -> tuple[Any, Any]:
     if issubclass(type(left), _NUMPY_VALUES):
         return _beside_array(right), lift(left)
     if issubclass(type(right), _NUMPY_VALUES):
-        return lift(right), _beside_array(left)
+        return lift(right), _beside_array(left, is_first=True)
     if type(left) is str and type(right) in (Tracer, tuple, list, dict):  # "%f" % loss
         return map_tracers(value_for_text, lift_all(right)), left
     return right, left
@@ -71,9 +93,13 @@ def _beside(value: Any, other: Any) -> Any:
     return value if type(value) is not LazyList else value.stacked() if is_array else value
 
 
-def _beside_array(value: Any) -> Any:
-    if type(value) in (list, tuple) and holds_tracer(lifted := lift_all(value)):
-        return as_array(lifted)
+def _beside_array(value: Any, is_first: bool = False) -> Any:
+    if type(value) in (list, tuple):
+        converted = map_within(from_convertible, lift_all(value))
+        return as_array(as_numbers(converted)) if holds_tracer(converted) else value
+    is_converted = is_convertible(value) and not is_foreign(value)
+    if is_converted and not (is_first and hookable(type(value)) & COMPARISONS):
+        return _beside_array(from_convertible(value))
     return lift(value)
 
 
@@ -89,7 +115,10 @@ def subscript(pair: tuple[Any, Any]) -> tuple[Any, Any]:
         tape = CURRENT.tape
         # Only a replayed trace has traced integers.
         if tape is not None and tape.replayed and type(container) is np.ndarray:
+            key = bare_key(key) if tape.has_subclasses else key
             container = indexed_by_tracer(tape, container, key)
+    elif is_instance(container) and holds_tracer(lift_all(pair)):
+        return key, Operand(container)
     elif container is np.r_ or container is np.c_:
         container = Concatenator(container)
     elif type(container) is np.flatiter:
@@ -103,7 +132,11 @@ def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         container, key = _mirrored_key(container, key)
     if type(container) is np.ndarray and CURRENT.tape is not None and container.dtype != object:
         before_write(CURRENT.tape, container, key if type(key) is int else peek_all(key))
-        container, key, value = store_target(CURRENT.tape, lift(container), key, lift_all(value))
+        key = bare_key(key) if CURRENT.tape.has_subclasses else key
+        value = stored(container, key, value)
+        container, key, value = store_target(CURRENT.tape, lift(container), key, value)
+    elif is_instance(container) and (holds_tracer(lift_all(triple)) or is_convertible(value)):
+        return key, Operand(container), value
     elif type(container) is np.ndarray and CURRENT.tape is not None:
         before_write(CURRENT.tape, container)
     elif type(container) is np.flatiter and CURRENT.tape is not None:

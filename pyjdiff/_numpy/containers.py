@@ -9,7 +9,8 @@ import numpy as np
 from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._numpy.handlers import Array, Function
 from pyjdiff._trace.devices import is_device_array
-from pyjdiff._trace.tracer import Tracer, lift, node_of, peek
+from pyjdiff._trace.subclasses import array_of, attributes_of, is_instance, map_instance
+from pyjdiff._trace.tracer import Tracer, is_live, lift, node_of, peek
 
 _NESTING = (list, tuple, dict)
 _PLAIN_ATOMS = frozenset((int, float, bool, str, type(None)))
@@ -34,6 +35,8 @@ def map_arrays(f: Function, value: Any) -> Any:
     if kind is slice:
         return slice(*map_arrays(f, (value.start, value.stop, value.step)))
     if not isinstance(value, _NESTING):
+        if is_instance(value):
+            return lift(value) if f is lift else map_instance(f, value, is_live)
         if isinstance(value, ArrayLike):
             return f(value.as_array())
         return f(value) if is_device_array(value) else value
@@ -72,6 +75,9 @@ def tracers_in(value: Any) -> Iterator[Tracer]:
         for item in value.values() if isinstance(value, dict) else value:
             if type(item) not in _PLAIN_ATOMS:
                 yield from tracers_in(item)
+    elif type(value) is not np.ndarray and is_instance(value):
+        yield from tracers_in(array_of(value))
+        yield from filter(is_live, attributes_of(value).values())
 
 
 def holds_tracer(value: Any) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._numpy.containers import ArrayLike, holds_tracer, lift_all, peek_all
+from pyjdiff._numpy.conversions import as_numbers, is_convertible
 from pyjdiff._numpy.handlers import Array, NoRule, implements
 from pyjdiff._numpy.integers import guard_items
 from pyjdiff._numpy.plain import run_plain
@@ -30,6 +31,8 @@ def operand(x: Any) -> Value:
         return node_of(x)
     if isinstance(x, ArrayLike):
         return operand(x.as_array())
+    if is_convertible(x):
+        return operand(as_numbers(x))
     if isinstance(x, (list, tuple)) and holds_tracer(x):
         return _assemble(x, run_plain(np.array, peek_all(x)))
     array = plain_array(x)

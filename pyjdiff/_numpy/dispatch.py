@@ -11,12 +11,17 @@ import numpy as np
 from pyjdiff._base.errors import name_of
 from pyjdiff._numpy import handlers, overrides
 from pyjdiff._numpy.containers import holds_complex, holds_tracer, lift_all, peek_all
+from pyjdiff._numpy.conversions import any_within, is_convertible
 from pyjdiff._numpy.errstate import honour_errstate, raised_errors
 from pyjdiff._numpy.handlers import Args, Array, Function, NoRule, Options
+from pyjdiff._numpy.hooking import traced
 from pyjdiff._numpy.integers import guard_integer_arguments
+from pyjdiff._numpy.objects import is_traced_through, own_code, python_code, with_conversions
 from pyjdiff._numpy.overwriting import overwritten
 from pyjdiff._numpy.plain import call_without_rule, run_plain
+from pyjdiff._numpy.probes import call_on_instances
 from pyjdiff._numpy.results import with_values_of
+from pyjdiff._trace.subclasses import is_instance
 from pyjdiff._trace.tape import CURRENT
 from pyjdiff._trace.tracer import Tracer, lift, node_of, peek
 
@@ -37,10 +42,28 @@ def dispatch(f: Function, args: Args, kwargs: Options) -> Any:
     foreign = overrides.own_arithmetic_in(args, kwargs, is_traced)
     if foreign is not None and (turns := overrides.function_turns(f, args, kwargs)):
         return overrides.take_turns(turns, f, foreign, args, kwargs)
+    return without_turns(f, args, kwargs, is_traced, foreign)
+
+
+def without_turns(f: Function, args: Args, kwargs: Options, is_traced: bool, foreign: Any) -> Any:
+    """`dispatch` for lifted arguments, once none is left to take the call over."""
+    values = (*args, *kwargs.values()) if kwargs else args
+    if any_within(is_convertible, values) and handlers.handler_of(f) is not None:
+        if (converted := with_conversions(f, args, kwargs)) is None:
+            return traced(own_code(f))(*args, **kwargs)
+        args, kwargs = converted
+        values, is_traced = (*args, *kwargs.values()), holds_tracer(converted)
+        foreign = overrides.own_arithmetic_in(args, kwargs, is_traced)
     if not is_traced and (not handlers.takes_stand_ins(f) or CURRENT.tape is None):
         return f(*args, **kwargs)
     if (handler := handlers.handler_of(f)) is None:
+        if is_traced_through(f):
+            return traced(f)(*args, **kwargs)
         return call_without_rule(f, name_of(f), args, kwargs)
+    if foreign is not None and is_traced and any_within(is_instance, values):
+        return call_on_instances(
+            own_code(f), lambda *a, **k: dispatch(f, a, k), python_code(f), args, kwargs
+        )
     if not (foreign is None or f in handlers.DIRECT or overrides.only_converts(f, args, kwargs)):
         return overrides.without_own_arithmetic(f, foreign, args, kwargs)
     args, kwargs = handlers.name_surplus(f, handler, args, kwargs)

@@ -9,6 +9,15 @@ from numpy.lib.stride_tricks import as_strided
 
 from pyjdiff._ir.program import DTYPES, Shape
 from pyjdiff._numpy.containers import holds_tracer, lift_all, map_tracers, peek_all
+from pyjdiff._numpy.conversions import (
+    SIMPLE,
+    any_within,
+    as_element,
+    as_numbers,
+    bare,
+    map_within,
+    needs_converting,
+)
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.handlers import Array, implements
 from pyjdiff._numpy.integers import check_store
@@ -16,6 +25,7 @@ from pyjdiff._numpy.plain import RAISED, run_plain
 from pyjdiff._numpy.results import check_shape
 from pyjdiff._trace.promotion import can_promote, promote
 from pyjdiff._trace.refusals import refuse_dtype, refuse_foreign
+from pyjdiff._trace.subclasses import is_instance
 from pyjdiff._trace.tape import (
     CURRENT,
     Node,
@@ -210,10 +220,24 @@ def _snapshot(index: Value) -> Value:
     return index.tape.detached(index) if type(index) is Node else np.array(index)
 
 
+def bare_key(key: Any) -> Any:
+    key = lift_all(key)
+    return map_within(bare, key) if any_within(is_instance, (key,)) else key
+
+
+def stored(array: Any, key: Any, value: Any) -> Any:
+    """`value` as `array[key] = value` converts it."""
+    if type(value := lift_all(value)) in SIMPLE or not needs_converting(value):
+        return value
+    if is_instance(value) and not isinstance(peek(array)[peek_all(key)], np.ndarray):
+        return as_element(value, array.dtype.kind)
+    return as_numbers(value, array.dtype.kind)
+
+
 def getitem(x: Any, key: Any) -> Array:
     x = lift(x)
     if type(key) is not int:
-        key = lift_all(key)
+        key = bare_key(key)
     if type(x) is not Tracer:
         if not holds_tracer(key):
             return x[key]
@@ -269,7 +293,8 @@ def store_target(tape: Tape, array: Array, key: Any, value: Any) -> tuple[Array,
 
 
 def setitem(x: Any, key: Any, value: Any) -> None:
-    x, key, value = lift(x), lift_all(key), lift_all(value)
+    x, key = lift(x), bare_key(key)
+    value = stored(x, key, value) if isinstance(x, np.ndarray) else lift_all(value)
     if type(x) is not Tracer:
         if isinstance(x, np.ndarray) and holds_tracer((key, value)):
             x, key, value = store_target(_current_tape(), x, key, value)

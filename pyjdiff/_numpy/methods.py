@@ -1,5 +1,6 @@
 """The face that a tracer shows to the user's code: that of the array or number it stands for."""
 
+import builtins
 import functools
 import math
 import operator
@@ -12,6 +13,7 @@ from pyjdiff._base.source import library_caller
 from pyjdiff._numpy import indexing
 from pyjdiff._numpy.attributes import Flags, set_flags, set_shape
 from pyjdiff._numpy.containers import peek_all
+from pyjdiff._numpy.conversions import bare
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import dispatch
 from pyjdiff._numpy.flat import FlatIterator
@@ -20,6 +22,8 @@ from pyjdiff._numpy.integers import LIMIT
 from pyjdiff._numpy.operators import define_special
 from pyjdiff._numpy.overrides import foreign_in, overrides, without_own_arithmetic
 from pyjdiff._numpy.plain import call_without_rule, run_plain
+from pyjdiff._numpy.probes import call_on_instances
+from pyjdiff._numpy.python_forms import PYTHON_FORMS
 from pyjdiff._numpy.python_numbers import as_python_number
 from pyjdiff._numpy.rounding import python_round
 from pyjdiff._numpy.shortcuts import (
@@ -27,7 +31,9 @@ from pyjdiff._numpy.shortcuts import (
     element,
 )
 from pyjdiff._numpy.ufuncs import call_ufunc
+from pyjdiff._numpy.wrapping import default_wrap, viewed
 from pyjdiff._trace.rows import Rows
+from pyjdiff._trace.subclasses import class_of, is_instance
 from pyjdiff._trace.tape import refuse
 from pyjdiff._trace.tracer import (
     ARRAY,
@@ -87,6 +93,7 @@ def _to_array(self: Tracer, dtype: Any = None, copy: bool | None = None) -> Any:
 
 
 define_special("array", _to_array)
+define_special("array_wrap", default_wrap)
 define_special("float", lambda self: float(_escape(self, "Conversion to a float")))
 define_special("complex", lambda self: complex(_escape(self, "Conversion to a complex number")))
 define_special("reduce_ex", lambda self, protocol: (_unpickled, (_escape(self, "Pickling"),)))
@@ -157,6 +164,9 @@ def _forward(name: str, function: Function) -> None:
         if result is not None:
             return result
         for x in foreign_in((*args, *kwargs.values())):  # a method offers `x` no turn
+            if is_instance(x):
+                in_python = PYTHON_FORMS.get(name)
+                return call_on_instances(getattr(np.ndarray, name), method, in_python, args, kwargs)
             if name != "dot" and overrides(x, "__array_function__"):
                 return without_own_arithmetic(getattr(np.ndarray, name), x, args, kwargs)
             args = tuple(map(as_array, args)) if name == "dot" else args
@@ -219,6 +229,18 @@ def _same_elements(self: Any, dtype: Any = None, offset: Any = 0) -> Array:
     return self[...]
 
 
+def view(self: Any, dtype: Any = None, type: Any = None) -> Array:
+    """`ndarray.view`, for instances of subclasses too."""
+    if type is None and isinstance(dtype, builtins.type) and issubclass(dtype, np.ndarray):
+        dtype, type = None, dtype
+    if type is None and not is_instance(self):
+        return _call_unbound(np.ndarray.view, self, *[dtype] * (dtype is not None))
+    if type is not None and not (isinstance(type, builtins.type) and issubclass(type, np.ndarray)):
+        raise ValueError("Type must be a sub-type of ndarray type")
+    array = bare(self) if dtype is None else bare(self).view(dtype)
+    return viewed(array, type or class_of(self), self) if isinstance(self, np.ndarray) else array
+
+
 def _setfield(self: Any, val: Any, dtype: Any, offset: Any = 0) -> None:
     indexing.setitem(_call_unbound(np.ndarray.getfield, self, dtype, offset), ..., val)
 
@@ -251,7 +273,7 @@ METHODS.update(
     to_device=_to_device,
     tolist=_tolist,
     transpose=lambda self, *axes: np.transpose(self, _spread_or_single(axes) if axes else None),
-    view=functools.partial(_call_unbound, np.ndarray.view),
+    view=view,
 )
 
 

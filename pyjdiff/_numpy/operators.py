@@ -8,6 +8,7 @@ import numpy as np
 
 from pyjdiff._base.errors import name_of
 from pyjdiff._numpy.containers import ArrayLike
+from pyjdiff._numpy.conversions import as_numbers, is_convertible, needs_converting
 from pyjdiff._numpy.dispatch import store_output
 from pyjdiff._numpy.handlers import Args, Function
 from pyjdiff._numpy.overrides import (
@@ -21,15 +22,21 @@ from pyjdiff._numpy.overrides import (
 from pyjdiff._numpy.plain import call_without_rule
 from pyjdiff._numpy.python_numbers import guard_python_arithmetic
 from pyjdiff._numpy.shortcuts import FLOAT_OPS, SCALAR_OPS, SHORTCUTS, on_floats, on_scalars
+from pyjdiff._numpy.subclass_operators import (
+    ARITHMETIC,
+    COMPARISONS,
+    MIRRORED,
+    UNARY,
+    numpy_defers,
+    operate_on_objects,
+)
 from pyjdiff._numpy.ufuncs import call_ufunc, is_primitive, record
+from pyjdiff._trace.subclasses import is_instance
 from pyjdiff._trace.tracer import ARRAY, PYTHON_NUMBER, Tracer, freeze, is_live, kind_of, lift, peek
 
 #: What `_with_other_class` gives where NumPy takes the other operand for an array.
 _AS_ARRAY: Any = object()
 
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
-#: NumPy's priority for its scalars, and for an object that states none.
-_LOWEST = -1e6
 
 
 def _operator_name(function: Function) -> str:
@@ -38,19 +45,13 @@ def _operator_name(function: Function) -> str:
 
 def _reflection(function: Function) -> str:
     name = _operator_name(function)
-    return f"__{_MIRRORED.get(name) or 'r' + name}__"
+    return f"__{MIRRORED.get(name) or 'r' + name}__"
 
 
 def _python_takes(number: Any, other: Any) -> bool:
     tower = (int, float, complex)
     rank = next(i for i, kind in enumerate(tower) if isinstance(number, kind))
     return isinstance(other, tower[: rank + 1])
-
-
-def _numpy_defers(x: Tracer, other: Any, in_place: bool = False) -> bool:
-    if hasattr(type(other), "__array_ufunc__"):
-        return type(other).__array_ufunc__ is None and not in_place
-    return getattr(other, "__array_priority__", _LOWEST) > (0 if x._kind is ARRAY else _LOWEST)
 
 
 def _goes_first(x: Tracer, other: Any, reflection: str) -> bool:
@@ -61,12 +62,12 @@ def _goes_first(x: Tracer, other: Any, reflection: str) -> bool:
         return True
     if x._kind is PYTHON_NUMBER:
         return not _python_takes(peek(x), other)
-    return _numpy_defers(x, other)
+    return numpy_defers(x, other)
 
 
 def _is_opaque(other: Any) -> bool:
     """Whether NumPy would hold it in an array of objects."""
-    if isinstance(other, (list, tuple)):  # which may hold tracers
+    if isinstance(other, (list, tuple)) or is_convertible(other):  # which may hold tracers
         return False
     if hasattr(other, "__array__") or overrides(other, "__array_ufunc__"):
         return False
@@ -77,6 +78,11 @@ def _with_other_class(function: Function, ufunc: np.ufunc, left: Any, right: Any
     """`function(left, right)`, of which one is a tracer."""
     is_reflected = type(left) is not Tracer
     x, other = (right, left) if is_reflected else (left, right)
+    if is_instance(other):
+        return operate_on_objects(_operator_name(function), left, right)
+    if type(other) in (list, tuple) and needs_converting(other):
+        other = as_numbers(other)
+        return operate(function, ufunc, *((other, x) if is_reflected else (x, other)))
     if is_read_as_array(other) or isinstance(other, ArrayLike):
         return _AS_ARRAY
     if not is_reflected and _goes_first(x, other, _reflection(function)):
@@ -91,7 +97,7 @@ def _with_other_class(function: Function, ufunc: np.ufunc, left: Any, right: Any
         return call_ufunc(ufunc, "__call__", left, right) if is_foreign(other) else _AS_ARRAY
     if is_reflected or not is_foreign(other):
         return NotImplemented
-    if not x.ndim or _operator_name(function) in (*_MIRRORED, "matmul"):
+    if not x.ndim or _operator_name(function) in (*MIRRORED, "matmul"):
         return _reflected(function, x, other)
     results = np.empty(x.shape, object)
     for index in np.ndindex(x.shape):
@@ -119,10 +125,12 @@ def _takes_plain(method: Function, x: Tracer) -> bool:
 
 def _update(function: Function, ufunc: np.ufunc, x: Tracer, other: Any) -> Any:
     """`x += other` and its kin, for an array."""
+    if is_instance(other):
+        return operate_on_objects(_operator_name(function), x, other, in_place=True)
     if not is_foreign(other):
-        defers = not is_read_as_array(other) and _numpy_defers(x, other, in_place=True)
+        defers = not is_read_as_array(other) and numpy_defers(x, other, in_place=True)
         return NotImplemented if defers else _AS_ARRAY
-    if _numpy_defers(x, other, in_place=True):
+    if numpy_defers(x, other, in_place=True):
         return _reflected(function, x, other)
     return call_ufunc(ufunc, "__call__", x, other, out=(x,))
 
@@ -205,18 +213,9 @@ def _define_operator(name: str, ufunc: np.ufunc, arithmetic: bool = True) -> Non
     define_special(f"i{name}", in_place)
 
 
-for _name, _ufunc in {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide,
-    "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power, "matmul": np.matmul,
-    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
-    "lshift": np.left_shift, "rshift": np.right_shift,
-}.items():  # fmt: skip
+for _name, _ufunc in ARITHMETIC.items():
     _define_operator(_name, _ufunc)
-for _name, _ufunc in {
-    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
-    "eq": np.equal, "ne": np.not_equal,
-    "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
-}.items():  # fmt: skip
+for _name, _ufunc in (COMPARISONS | UNARY).items():
     _define_operator(_name, _ufunc, arithmetic=False)
 define_special("divmod", _divmod)
 define_special("rdivmod", lambda self, other: _divmod(other, self))

@@ -8,7 +8,7 @@ Such an operand is called foreign. A turn is a call of its `__array_ufunc__` or
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import NoneType
 from typing import Any
 
@@ -18,8 +18,11 @@ from pyjdiff._base.errors import name_of
 from pyjdiff._base.libraries import ON_DEVICES, READ_AS_ARRAYS, WITH_HANDLERS, package_of
 from pyjdiff._numpy.containers import holds_differentiated, holds_tracer, map_items, map_tracers
 from pyjdiff._numpy.handlers import Args, Function, Options
+from pyjdiff._numpy.hooking import use_hooks as use_hooks
+from pyjdiff._numpy.hooking import with_hooks as with_hooks
 from pyjdiff._numpy.plain import call_without_rule, run_noting_errors
 from pyjdiff._trace.labels import is_labelled
+from pyjdiff._trace.subclasses import class_of, is_subclass
 from pyjdiff._trace.tape import CURRENT, refuse
 from pyjdiff._trace.tracer import Tracer, peek
 
@@ -32,6 +35,7 @@ _OPERATORS = tuple(
     for r in ("", "r")
 )
 _DISPATCHER = type(np.sum)
+_NO_VALUE = vars(np)["_NoValue"]
 
 
 def is_read_as_array(value: Any) -> bool:
@@ -45,6 +49,8 @@ def is_read_as_array(value: Any) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _has_own_arithmetic(cls: Any) -> bool:
+    if is_subclass(cls):
+        return True
     known = {"builtins", "pyjdiff", *WITH_HANDLERS, *READ_AS_ARRAYS}  # to the handlers
     own = [base for base in cls.__mro__ if package_of(base) not in known]
     return any(name in vars(base) for base in own for name in (*_PROTOCOLS, *_OPERATORS))
@@ -67,16 +73,13 @@ def foreign_in(values: Any) -> Iterator[Any]:
 def overrides(value: Any, protocol: str) -> bool:
     """Whether NumPy would call another method than an ndarray's."""
     inherited = getattr(np.ndarray, protocol)
-    return getattr(type(value), protocol, inherited) is not inherited
+    return getattr(class_of(value), protocol, inherited) is not inherited
 
 
-#: What gives a function its hooks. It is of a higher layer, which puts it here.
-_with_hooks: list[Callable[[Function], Function]] = []
-use_hooks = _with_hooks.append
-
-
-def with_hooks(method: Function) -> Function:
-    return _with_hooks[0](method)
+def is_overridden(cls: type, name: str) -> bool:
+    """Whether a subclass of ndarray has a member of its own."""
+    definer = next((base for base in cls.__mro__ if name in vars(base)), object)
+    return definer is not np.ndarray and definer is not object
 
 
 class _Spy:
@@ -97,7 +100,7 @@ def _spied(value: Any, calls: list[Any]) -> Any:
     if type(value) in (list, tuple):
         return type(value)([_spied(item, calls) for item in value])
     # NumPy asks only the first object of each class.
-    cls: Any = type(value)
+    cls: Any = class_of(value)
     return None if value is None else _spy_class(cls)(value, calls)
 
 
@@ -116,19 +119,26 @@ def _in_turn(operands: Any, protocol: str) -> list[Any]:
     """One of each class that overrides `protocol`: subclasses first, and else from the left."""
     order: list[Any] = []
     for x in operands:
-        if is_foreign(x) and overrides(x, protocol) and type(x) not in map(type, order):
-            bases = [i for i, other in enumerate(order) if isinstance(x, type(other))]
+        if is_foreign(x) and overrides(x, protocol) and class_of(x) not in map(class_of, order):
+            bases = [i for i, other in enumerate(order) if isinstance(x, class_of(other))]
             order.insert(min(bases, default=len(order)), x)
     return order
+
+
+def inputs_and_options(
+    ufunc: np.ufunc, method: str, args: Args, kwargs: Options
+) -> tuple[Args, Options]:
+    """The arguments of a call, as `__array_ufunc__` gets them."""
+    spies = [x if x is None or x is _NO_VALUE else _Spy(x, []) for x in args]
+    outputs = {name: _spied(kwargs[name], []) for name in ("out", "where") if name in kwargs}
+    return getattr(ufunc, method)(*spies, **kwargs | outputs)
 
 
 def ufunc_turns(ufunc: np.ufunc, method: str, args: Args, kwargs: Options) -> list[Function]:
     """The calls of `__array_ufunc__` that NumPy would try, in order."""
     if not _in_turn(foreign_in((*args, *kwargs.values())), "__array_ufunc__"):
         return []
-    spies = [x if x is None else _Spy(x, []) for x in args]
-    outputs = {name: _spied(kwargs[name], []) for name in ("out", "where") if name in kwargs}
-    inputs, options = getattr(ufunc, method)(*spies, **kwargs | outputs)
+    inputs, options = inputs_and_options(ufunc, method, args, kwargs)
     operands = (*inputs, *options.get("out", ()), options.get("where"))
     return [
         functools.partial(_call_method, x, "__array_ufunc__", ufunc, method, *inputs, **options)
@@ -161,11 +171,11 @@ class _Convertible:
 
     _CONVERSIONS = ("shape", "ndim", "size", "dtype", "__array_interface__", "__array_struct__")
 
-    def __init__(self, operand: Any) -> None:
-        self._operand, self.is_used = operand, False
+    def __init__(self, operand: Any, convert: Function) -> None:
+        self._operand, self._convert, self.is_used = operand, convert, False
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array(self._operand, dtype)
+        return np.array(self._convert(self._operand), dtype)
 
     def __float__(self) -> float:
         return float(self._operand)
@@ -216,7 +226,7 @@ def take_turns(
 
 def without_own_arithmetic(f: Function, operand: Any, args: Args, kwargs: Options) -> Any:
     """For a call in which `operand` needs the other arguments to be plain."""
-    name = type(operand).__name__
+    name = class_of(operand).__name__
     if not holds_differentiated((args, kwargs)):
         return call_without_rule(f, f"{name_of(f)} with a {name}", args, kwargs)
     args, kwargs = map_tracers(lambda x: copy.copy(peek(x)), (args, kwargs))
@@ -228,17 +238,23 @@ def without_own_arithmetic(f: Function, operand: Any, args: Args, kwargs: Option
     )
 
 
-def only_converts(f: Function, args: Args, kwargs: Options) -> bool:
-    """Whether `f` takes each operand with arithmetic of its own for an array, as handlers do."""
+def only_converts(
+    f: Function,
+    args: Args,
+    kwargs: Options,
+    is_chosen: Function = is_foreign,
+    convert: Function = lambda operand: operand,
+) -> bool:
+    """Whether `f` takes each chosen operand for an array, as handlers do."""
     stand_ins: list[_Convertible] = []
 
     def replaced(_: Any, value: Any) -> Any:
         if type(value) in (list, tuple, dict):
             return map_items(replaced, _, value)
-        if not is_foreign(value):
+        if not is_chosen(value):
             return copy.copy(peek(value)) if isinstance(value, np.ndarray) else peek(value)
         cls = _ConvertibleWithoutUfuncs if overrides(value, "__array_ufunc__") else _Convertible
-        stand_ins.append(cls(value))
+        stand_ins.append(cls(value, convert))
         return stand_ins[-1]
 
     try:

@@ -9,6 +9,7 @@ from pyjdiff._base.errors import name_of
 from pyjdiff._ir.primitives import UFUNCS
 from pyjdiff._ir.program import DTYPES
 from pyjdiff._numpy.containers import holds_differentiated, holds_tracer, lift_all, peek_all
+from pyjdiff._numpy.conversions import any_within, from_convertible, is_convertible, map_within
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import dispatch, store_output
 from pyjdiff._numpy.errstate import honour_errstate
@@ -25,9 +26,11 @@ from pyjdiff._numpy.overrides import (
 from pyjdiff._numpy.plain import call_without_rule, run_plain
 from pyjdiff._numpy.results import checked
 from pyjdiff._numpy.ufunc_methods import call_method
+from pyjdiff._numpy.wrapping import ufunc_on_instances
 from pyjdiff._trace.holding import with_ties_held
 from pyjdiff._trace.refusals import refuse_dtype
 from pyjdiff._trace.session import check_plain, plain_array
+from pyjdiff._trace.subclasses import is_instance
 from pyjdiff._trace.tape import CURRENT, Node, Value, bind, bind_known, cast, guard
 from pyjdiff._trace.tracer import PYTHON_NUMBER, Tracer, kind_of, peek, wrap
 
@@ -123,16 +126,27 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> An
     args, kwargs = lift_all(args), lift_all(kwargs)
     f = ufunc if method == "__call__" else getattr(ufunc, method)
     is_traced = holds_tracer((args, kwargs))
-    if (foreign := own_arithmetic_in(args, kwargs, is_traced)) is not None:
-        if turns := ufunc_turns(ufunc, method, args, kwargs):
-            return take_turns(turns, f, foreign, args, kwargs)
-        wraps = any(hasattr(x, "__array_wrap__") for x in foreign_in(args))
-        if is_traced and wraps and "out" not in kwargs:
-            return _through_array_wrap(f, foreign, args, kwargs)
-        if is_traced:
-            args = tuple(map(_converted, args))
+    if kwargs and is_traced and kwargs.get("out") is ...:  # it asks for an array, never a scalar
+        del kwargs["out"]
+        result = call_ufunc(ufunc, method, *args, **kwargs)
+        return as_array(result) if isinstance(result, np.generic) else result
+    foreign = own_arithmetic_in(args, kwargs, is_traced)
+    if foreign is not None and (turns := ufunc_turns(ufunc, method, args, kwargs)):
+        return take_turns(turns, f, foreign, args, kwargs)
+    wrappers = [] if foreign is None else list(filter(_has_own_wrap, foreign_in(args)))
+    if any_within(is_convertible, args):
+        converted = map_within(from_convertible, args)
+        is_traced = is_traced or holds_tracer(converted)
+        if not wrappers:
+            return call_ufunc(ufunc, method, *converted, **kwargs)
     if not is_traced:
         return f(*args, **kwargs)
+    if wrappers and "out" not in kwargs:
+        return _through_array_wrap(f, foreign, args, kwargs)
+    if foreign is not None:
+        if any_within(is_instance, (*args, *kwargs.values())):
+            return ufunc_on_instances(call_ufunc, ufunc, method, args, kwargs)
+        args = tuple(map(_converted, args))
     if type(kwargs.get("out")) is tuple and len(kwargs["out"]) == ufunc.nout == 1:
         kwargs = {**kwargs, "out": kwargs["out"][0]}
     if method != "__call__":
@@ -153,6 +167,10 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> An
     if handler_of(ufunc) is not None:
         return dispatch(ufunc, args, kwargs)
     return call_without_rule(ufunc, name_of(ufunc), args, kwargs)
+
+
+def _has_own_wrap(x: Any) -> bool:
+    return not is_instance(x) and hasattr(x, "__array_wrap__")
 
 
 def _converted(x: Any) -> Any:

@@ -1,5 +1,6 @@
 """Starting and ending a trace, and passing trees into and out of it."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,10 +15,9 @@ from pyjdiff._trace.labels import as_leaf, keeping_labels
 from pyjdiff._trace.mirrors import check_mirrors, mirrored
 from pyjdiff._trace.promotion import check_promotions, finish_writes
 from pyjdiff._trace.refusals import refuse_dtype
+from pyjdiff._trace.subclasses import PLAIN_ARRAYS, SubclassTracer, class_of, is_instance, map_instance
 from pyjdiff._trace.tape import CURRENT, Tape, Value, bind, refuse, value_of
 from pyjdiff._trace.tracer import ARRAY, Kind, Tracer, is_live, lift, node_of, peek, wrap
-
-_PLAIN_ARRAYS = (np.ndarray, np.memmap)
 
 
 class tracing:
@@ -71,7 +71,7 @@ def is_numeric(leaf: Any) -> bool:
         return True
     if type(leaf) is int:
         return abs(leaf) < 2**53
-    is_array = type(leaf) in _PLAIN_ARRAYS or isinstance(leaf, np.generic)
+    is_array = type(leaf) in PLAIN_ARRAYS or isinstance(leaf, np.generic)
     return is_array and leaf.dtype.newbyteorder("=") in DTYPES
 
 
@@ -93,10 +93,11 @@ def plain_array(value: Any) -> Any:
 
 
 def check_plain(value: Any) -> None:
-    if issubclass(type(value), np.ndarray) and type(value) not in _PLAIN_ARRAYS:
+    if is_instance(value):
         refuse(
-            f"A {type(value).__name__} has arithmetic of its own, which pyjdiff does not follow.",
-            "Convert it with np.asarray.",
+            f"Only a plain array can be used here: a {class_of(value).__name__} would lose its "
+            "class and attributes, such as a unit or a mask.",
+            "Pass its numbers, and make it again where it is needed.",
         )
     if hasattr(value, "__cuda_array_interface__") and not is_device_array(value):
         name, package = type(value).__name__, backend().package
@@ -143,10 +144,14 @@ def replace_tracers(tree: Any, replace: Callable[..., Any]) -> Any:
     """A tree without tracers is returned itself, since the user may rely on its identity."""
     leaves, structure = flatten(tree)
     lifted = [lift(leaf) for leaf in leaves]
-    if not any(type(leaf) is Tracer for leaf in (*leaves, *lifted)):
-        return tree
-    replaced = (keeping_labels(x, replace(x)) if type(x) is Tracer else x for x in lifted)
-    return unflatten(structure, replaced)
+
+    def replaced(x: Any) -> Any:
+        if is_instance(x):
+            return map_instance(replaced, x, lambda y: type(y) in (Tracer, SubclassTracer))
+        return keeping_labels(x, replace(x)) if type(x) is Tracer else x
+
+    results = list(map(replaced, lifted))
+    return tree if all(map(operator.is_, results, leaves)) else unflatten(structure, iter(results))
 
 
 def plain_results(tree: Any) -> Any:

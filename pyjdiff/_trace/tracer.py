@@ -17,6 +17,13 @@ from pyjdiff._base.libraries import ON_DEVICES
 from pyjdiff._base.memory import owner_of
 from pyjdiff._trace.mirrors import mirrored
 from pyjdiff._trace.refusals import refuse_outside_write, refuse_stored_member
+from pyjdiff._trace.subclasses import (
+    SubclassTracer,
+    is_subclass,
+    map_instance,
+    note_read,
+    tracer_of,
+)
 from pyjdiff._trace.tape import (
     CURRENT,
     HIDING,
@@ -235,6 +242,12 @@ def lift(value: Any, fills: bool = True) -> Any:
         return value.filled() if fills else value
     elif kind.__module__ in ON_DEVICES and (mirror := mirrored(value)) is not value:
         return lift(mirror)
+    elif kind is SubclassTracer:
+        if not tracer_of(value)._node.tape.live:
+            note_read(value)
+            return map_instance(lift, value, lambda attribute: type(attribute) is Tracer)
+    elif HIDING and is_subclass(kind):
+        return map_instance(lift, value, lambda _: False)
     return value
 
 
