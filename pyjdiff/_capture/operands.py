@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._base.lazy_lists import LazyList
+from pyjdiff._capture import subclass_calls  # noqa: F401  (which registers its rules)
 from pyjdiff._capture.functions import is_users
 from pyjdiff._capture.members import COMPARISONS, hookable
 from pyjdiff._capture.objects import left_proxy, proxy_for

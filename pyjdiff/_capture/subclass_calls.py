@@ -4,6 +4,8 @@ import functools
 import math
 from collections.abc import Callable
 from types import (
+    CellType,
+    FunctionType,
     GetSetDescriptorType,
     MethodDescriptorType,
     MethodType,
@@ -30,8 +32,16 @@ from pyjdiff._trace.tracer import Tracer, is_live, lift
 
 Function = Callable[..., Any]
 
+_UNDER_ERRSTATE = np.errstate()(len).__code__
+
 
 def _traced(f: Any) -> Function:
+    if type(f) is MethodType:
+        return MethodType(_traced(f.__func__), f.__self__)
+    if type(f) is FunctionType and f.__code__ is _UNDER_ERRSTATE:  # which has nothing to trace
+        inner = vars(f)["__wrapped__"]
+        cells = [CellType(_traced(inner)) if c.cell_contents is inner else c for c in f.__closure__ or ()]
+        return FunctionType(f.__code__, f.__globals__, f.__name__, None, tuple(cells))
     return f if CURRENT.tape is None else with_hooks(f)
 
 
@@ -55,7 +65,7 @@ def _method(tape: Tape, f: Any) -> Any:
     if type(f) is MethodType:
         if module_of(f.__func__).startswith("pyjdiff"):
             return None
-        method = with_hooks(f.__func__) if holds_tracer(lift(owner)) else None
+        method = _traced(f.__func__) if holds_tracer(lift(owner)) else None
         return method and MethodType(method, lift(owner))
     if name in GENERIC or not (is_instance(owner) or name.startswith("__")):
         return None
@@ -112,7 +122,7 @@ def _new_array(new: Function, cls: type, /, *args: Any, **kwargs: Any) -> Any:
             "Use .view(cls), or index the traced array.",
         )
     start = given.get("offset", 0) // real.itemsize
-    elements = buffer.ravel("K")[start : start + real.size]
+    elements = buffer.ravel("F" if buffer.flags.fnc else "C")[start : start + real.size]
     return viewed(elements.reshape(real.shape, order=given.get("order") or "C"), cls, None)
 
 

@@ -137,3 +137,10 @@ def note_read(instance: Any) -> None:
 
 def _is_live(instance: Any) -> bool:
     return tracer_of(instance)._node.tape.live
+
+
+def live_parts(value: Any) -> list[Any]:
+    """The tracer and the attributes of a `SubclassTracer` whose trace is still running."""
+    if type(value) is not SubclassTracer or not _is_live(value):
+        return []
+    return [tracer_of(value), *attributes_of(value).values()]
