@@ -10,7 +10,9 @@ from typing import Any
 
 #: Large packages that are called without hooks. Any other installed package may be the user's own.
 CALLED_AS_IS = set(
-    "numpy matplotlib sklearn statsmodels sympy numba tqdm IPython ipykernel _pytest pluggy".split()
+    """
+    numpy matplotlib sklearn narwhals statsmodels sympy numba tqdm IPython ipykernel _pytest pluggy
+    """.split()
 )
 #: But the functions whose dotted names start so get hooks for a call that involves a gradient.
 HOOKED_ON_DEMAND = set(
@@ -20,6 +22,8 @@ HOOKED_ON_DEMAND = set(
     contextlib._BaseExitStack. dataclasses.replace dataclasses._replace functools._ numbers.
     """.split()
 )
+#: For these classes any traced value is enough, since all that their code calls has rules.
+HOOKED_FOR_ANY_TRACER: set[type] = set()
 #: Their functions have handlers.
 WITH_HANDLERS = {"numpy"}
 #: Their functions take tracers, in containers too.
@@ -40,7 +44,7 @@ PURE = set(
     abc array bisect builtins cmath collections contextlib copy copyreg dataclasses datetime decimal
     enum fractions functools hashlib heapq itertools json math numbers operator pickle pprint re
     statistics string struct textwrap types typing unicodedata zlib
-    numba numpy pyjdiff sklearn statsmodels sympy tqdm
+    inspect narwhals numba numpy pyjdiff sklearn statsmodels sympy tqdm
     """.split()
 )
 #: A name counts in any package, unless it has its package before it.
