@@ -12,6 +12,7 @@ from pyjdiff._capture import operands as hooks
 from pyjdiff._ext.pandas.arguments import Call, is_across, method_call
 from pyjdiff._ext.pandas.moves import move
 from pyjdiff._ext.pandas.tables import (
+    OBJECT,
     Columns,
     column,
     columns_of,
@@ -120,9 +121,9 @@ def _on_arrays(f: Function) -> Function:
         if any(x is None or x is pd.NA or isinstance(x, str) for x in given):
             refuse_function(f"{f.__name__} of a traced column and what is not a number")
         is_whole = all(np.result_type(x).kind in "biu" for x in given)
-        if is_whole and f in (operator.floordiv, operator.mod):  # by zero, pandas gives floats
-            if np.any(guard_where(np.equal(given[1], 0))):
-                return f(given[0] * 1.0, given[1])
+        is_division = is_whole and f in (operator.floordiv, operator.mod)
+        if is_division and guard_where(np.any(np.equal(given[1], 0))):  # pandas then gives floats
+            return f(given[0] * 1.0, given[1])
         return f(*given)
 
     return on_arrays
@@ -133,7 +134,7 @@ def operate(name: str, *given: Any) -> Any:
     f = operator_named(name)
     result = run(f, *given)
     given = _aligned(*given) if len(given) == 2 else given
-    if name in LOGIC and not all(np.result_type(x) == bool for x in _numbers_of(given)):
+    if name in LOGIC and not all(np.result_type(x).kind == "b" for x in _numbers_of(given)):
         return run(f, *frozen(given, f"The operator {name}"))  # gaps count as False
     return by_columns(f"The operator {name}", result, _on_arrays(f), given)
 
@@ -203,9 +204,9 @@ def _clipped(x: Any, lower: Any, upper: Any) -> Any:
         clipped = np.where(np.isnan(lower), clipped, np.maximum(clipped, lower))
     if upper is not None:
         clipped = np.where(np.isnan(upper), clipped, np.minimum(clipped, upper))
-    if lower is not None and upper is not None and not (np.ndim(lower) or np.ndim(upper)):
-        if guard_where(np.greater(lower, upper)):  # pandas then swaps them
-            return _clipped(x, upper, lower)
+    are_numbers = all(bound is not None and not np.ndim(bound) for bound in (lower, upper))
+    if are_numbers and guard_where(np.greater(lower, upper)):  # pandas then swaps them
+        return _clipped(x, upper, lower)
     return clipped
 
 
@@ -234,7 +235,7 @@ def converted(call: Call) -> Any:
     result, found = call.run(), {}
     for j, x in columns_of(call.table).items():
         dtype, old = series_at(result, j).dtype, series_at(call.table, j).dtype
-        if dtype == old or (dtype == object and x.dtype.kind in "fc"):
+        if dtype == old or (dtype == OBJECT and x.dtype.kind in "fc"):
             found[j] = x
         elif isinstance(dtype, np.dtype) and dtype.kind in "biufc":
             if dtype.kind in "iu" and x.dtype.kind == "f":  # for the others, pandas raises

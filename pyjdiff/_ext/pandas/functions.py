@@ -154,9 +154,9 @@ def call_numpy(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     first = args[0] if args else None
     if f is np.matmul and len(args) == 2 and not kwargs:
         return elementwise.product(*args)
-    if isinstance(f, np.ufunc) and f.signature is None and f.nout == 1 and len(args) == f.nin:
-        if "out" not in kwargs and "where" not in kwargs:
-            return elementwise.ufunc(f, *args, **kwargs)
+    is_ufunc = isinstance(f, np.ufunc) and f.signature is None and f.nout == 1
+    if is_ufunc and len(args) == f.nin and kwargs.keys().isdisjoint(("out", "where")):
+        return elementwise.ufunc(f, *args, **kwargs)
     if f is np.clip and is_table(first) and kwargs.get("out") is None:
         named = [kwargs.get(f"a_{end}", kwargs.get(end)) for end in ("min", "max")]
         return methods.call_method(first, "clip", *args[1:3], *named[len(args) - 1 :])

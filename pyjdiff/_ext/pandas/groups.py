@@ -360,9 +360,9 @@ def _apply(grouped: Grouped, call: Call) -> Any:
             return moves.move_by_gaps(call)
         if f in ("size", "count", "cumcount", "ngroup", *_BY_ORDER):
             return (reductions.by_order if f in _BY_ORDER else reductions.by_gaps)(call)
-    if call.name.startswith("agg") and kind != "ewm" and (f is None or not rest):
-        if (pairs := _named_reductions(grouped, f or rest, f is None)) is not None:
-            return _aggregate(grouped, call, pairs)
+    may_name = call.name.startswith("agg") and kind != "ewm" and (f is None or not rest)
+    if may_name and (pairs := _named_reductions(grouped, f or rest, f is None)) is not None:
+        return _aggregate(grouped, call, pairs)
     if kind in WINDOWS:
         if call.name != "apply":
             call.refuse()

@@ -58,8 +58,10 @@ def _called(value: Any, table: Any) -> Any:
 def get_item(table: Any, indexer: str | None, key: Any) -> Any:
     """`table[key]`, or the same through `loc` or another `indexer`."""
     key = _called(key, table)
-    if indexer is None and table.ndim == 2 and type(key) is str and table.columns.nlevels == 1:
-        if (series := run(operator.getitem, table, key)).ndim == 1:
+    is_label = indexer is None and table.ndim == 2 and type(key) is str
+    if is_label and table.columns.nlevels == 1 and table.columns.is_unique and key in table:
+        series = run(operator.getitem, table, key)
+        if series.ndim == 1:
             return attach(series, {0: columns_of(table).get(table.columns.get_loc(key))})
     return move(_access(table, indexer, "__getitem__", key))
 

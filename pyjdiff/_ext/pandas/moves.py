@@ -54,12 +54,16 @@ def move(call: Call, shows: Function | None = None, data: tuple[str, ...] = DATA
         if choose is not None:
             if not any(map(choose, tracers)):
                 continue
-            call = call.mapped(lambda _, x, f=choose: with_frozen(x, f, call.what))  # type: ignore[misc]
+            call = _with_frozen(call, choose)
         try:
             return _moved(call, true, Codes(call.what, shows, widens=True))
         except Mismatch:
             pass
     call.refuse()
+
+
+def _with_frozen(call: Call, choose: Function) -> Call:
+    return call.mapped(lambda _, x: with_frozen(x, choose, call.what))
 
 
 def _moved(call: Call, true: Any, codes: Codes) -> Any:

@@ -29,6 +29,7 @@ Function = Callable[..., Any]
 #: By position. Nothing writes into these tracers, so tables share them.
 Columns = dict[int, Any]
 
+OBJECT = np.dtype(object)
 TABLES = (pd.Series, pd.DataFrame)
 FLOATS = (float, complex, np.inexact)
 
@@ -92,9 +93,9 @@ def _release(table: Any) -> None:
 
 def _close(reference: Any) -> None:
     """What holds one member of a batch must not pass for the whole, so it goes on refusing."""
-    if (table := reference()) is not None and is_traced_table(table):
-        if not any(column._node.is_mapped for column in vars(table)[_COLUMNS].values()):
-            _release(table)
+    columns = vars(table)[_COLUMNS] if is_traced_table(table := reference()) else {}
+    if not any(column._node.is_mapped for column in columns.values()):
+        _release(table)
 
 
 def copied(table: Any) -> Any:
@@ -118,7 +119,7 @@ def numbers_in(series: Any) -> Any:
     if dtype.kind in "biuf":  # it is nullable
         is_whole = dtype.kind == "f" or not series.hasnans
         return series.to_numpy(dtype.numpy_dtype if is_whole else float, **_filling(series))
-    cells = series.tolist() if dtype == object else [None] * len(series)
+    cells = series.tolist() if dtype == OBJECT else [None] * len(series)
     return np.array([x if isinstance(x, (*FLOATS, int, np.integer)) else np.nan for x in cells])
 
 

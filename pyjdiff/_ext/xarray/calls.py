@@ -73,10 +73,10 @@ def given_to(container: Any, value: Any, key: Any = None) -> Any:
 def call_xarray(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function or a method of xarray."""
     name = getattr(f, "__name__", None)
-    if name == "dot" and type(f) is MethodType and is_labelled(f.__self__) and not kwargs:
-        if len(args) == 1 and meet(pair := (f.__self__, args[0])):
-            check_numpy_call(f, pair, {})
-            return product(*pair)
+    is_dot = name == "dot" and type(f) is MethodType and is_labelled(f.__self__)
+    if is_dot and len(args) == 1 and not kwargs and meet(pair := (f.__self__, args[0])):
+        check_numpy_call(f, pair, {})
+        return product(*pair)
     data = args[0] if args else kwargs.get("data")
     if name == "DataArray" and not has_labels(data) and holds_tracer(data := lift_all(data)):
         options = {key: frozen(x, name) for key, x in kwargs.items() if key != "data"}

@@ -66,16 +66,9 @@ def in_columns(w):
 
 
 def updated_by_another_name(w):
-    total = alias = Y.copy()
-    total += X @ w
+    total = alias = TIMES.copy()
+    total += w
     return alias.sum()
-
-
-class Spread:
-    def __init__(self, series):
-        self.series = series
-
-    cached = functools.cache(lambda self: self.series.std())
 
 
 @pytest.mark.filterwarnings("ignore:Boolean Series key")
@@ -139,6 +132,7 @@ class Spread:
             (FIELD * w).sum("t").isel(x=0) * np.exp(FIELD.T * w[1] + FIELD).max("x")[1].item()
         ),
         lambda w: ((w * TIMES) @ FIELD).std() + float(np.sum(FIELD.where(FIELD > 0) * w) ** 2),
+        lambda w: (xr.DataArray(w**2, {"t": [30, 10, 5]}, "t") * FIELD + TIMES[::-1]).std(),
     ],
 )
 def test_value_and_gradient_are_those_of_the_plain_code(f, mode):
@@ -153,29 +147,15 @@ def test_value_and_gradient_are_those_of_the_plain_code(f, mode):
 @pytest.mark.parametrize(
     ("f", "cause"),
     [
-        (lambda w: np.sum(X @ w - Y.sort_index()), "different labels"),
-        (lambda w: Y.sort_index() @ (X @ w), "different labels"),
-        (lambda w: (w * TIMES + TIMES[::-1]).sum(), "different labels"),
-        (lambda w: (X @ w).rolling(2).mean().sum(), "Series.rolling"),
-        (lambda w: (X @ w).loc[lambda r: r > 0].sum(), "function"),
-        (lambda w: (X @ w).sum(min_count=9), "Series.sum in this form"),
+        (lambda w: (w * TIMES).rolling(t=2).mean().sum(), "DataArray.rolling"),
         (lambda w: (w * TIMES)["t"].sum() * w[0], "selection"),
-        (lambda w: np.sum(GAPPY * w[0], dtype=None), "numpy.sum of a labelled array"),
+        (lambda w: next(reversed(w * TIMES)), "reversed"),
+        (lambda w: FIELD.where(FIELD > 0, w[0]).sum(), "xarray needs a plain value"),
         (lambda w: pjd.scan(lambda c, _: (c / c.std(), None), X @ w, Y)[0][0], "carry of a loop"),
-        (lambda w: pjd.grad(lambda r: r.std())(X @ w)[0], "differentiated argument"),
+        (lambda w: pjd.grad(lambda r: r.std())(w * TIMES)[0], "differentiated argument"),
         (lambda w: pjd.vmap(lambda a: pjd.cond(a > 0, abs, abs, Y * a)[0])(w)[0], "result of cond"),
         (lambda w: with_rule(lambda r: r.std())(X @ w), "An argument of"),
         (lambda w: with_rule(lambda w: X @ w)(w).std(), "The result of"),
-        (lambda w: (X @ w).clip(GAPPY).sum(), "missing bound"),
-        (lambda w: np.clip(X @ w, np.nan, 1).sum(), "missing bound"),
-        (lambda w: next(reversed(X @ w)), "reversed"),
-        (lambda w: operator.setitem(X * w, "new", Y), "Adding a label"),
-        (lambda w: Y.mul(w[0]).sum(), "plain value"),
-        (lambda w: Spread(X @ w).cached(), "take it for an array"),
-        (lambda w: operator.methodcaller("std")(X @ w), "take it for an array"),
-        (lambda w: X.assign(r=(X @ w)[::-1]).r.iloc[0], "plain value"),
-        (lambda w: pd.Series([w[0], w[1] * np.nan]).sum(), "would not know a NaN"),
-        (lambda w: pd.DataFrame({"w": list(w)}).sum(numeric_only=True).sum(), "would leave out"),
         (updated_by_another_name, "used by another name"),
     ],
 )

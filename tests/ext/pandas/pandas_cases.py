@@ -100,7 +100,8 @@ s.add(g[1:], fill_value=0), X.mul(w[0]), m.sub(s, axis=0), m.div(m.sum(axis=1), 
 u = s.set_axis(DATA.site); u + pd.Series(w, list("abd")), d.set_index(["site", "n"]).y.mul(pd.Series(w, list("abc")), level=0)
 np.exp(m), np.maximum(s, X[::-1]), special.expit(s), np.where(s > 0, s, X), np.arctan2(w[0], X), np.diff(s)
 s.clip(0), g.clip(GAPPY[::-1], 2), np.clip(X, w[1], 3), m.clip(upper=s, axis=0), s.round(1), s.abs(), s.between(0, 0.5)
-s.astype("float32"), (s * 9).astype(int), (s > 0).astype(float), d.astype({"y": "float32", "n": float})
+(s * 9).astype(int), (s > 0).astype(float), d.iloc[:2, 4:].T.astype(object).astype(float)
+s.astype("float32"), d.astype({"y": "float32", "n": float})
 m @ w, s @ X.sort_index(), m.T @ m, X.dot(m), w @ m.T, (s > 0) * s, (s > 0).sum(), (m > 0).all(), (s > 9).any()
 g.sum(), g.mean(), g.std(), g.var(ddof=0), g.min(), g.median(), g.prod(), g.sem(), g.quantile(0.3), np.std(g), np.sum(g)
 g.sum(min_count=9), g.mean(skipna=False), g.quantile([0.2, 0.7]), m.quantile([0.2, 0.7]), m.max(axis=None)
@@ -123,11 +124,13 @@ by = d.groupby("site"); by[["y", "z"]].agg(["sum", "mean"]), by.y.agg(lambda v: 
 d.groupby("site").apply(lambda e: (e.y * e.x).sum()), DATA.groupby("site").apply(lambda e: pd.Series({"v": e.x.sum() * w[0]}))
 [(k, e) for k, e in d.groupby("site")], d.groupby("site").get_group("a"), d.groupby("site").filter(lambda e: e.y.sum() > 0)
 t.resample("3D").sum(), t.resample("3D").mean(), t.resample("W").std(), t.resample("D").ffill(), d.resample("W", on="day").y.max()
-d.groupby(pd.Grouper(key="day", freq="4D")).y.mean(), t.groupby(t.index.dayofweek).sum(), t.resample("W").agg(["sum", "min"])
+d.groupby(pd.Grouper(key="day", freq="4D")).y.mean(), t.groupby(t.index.day_of_week).sum(), t.resample("W").agg(["sum", "min"])
 s.rolling(3).sum(), g.rolling(3, min_periods=1).mean(), s.rolling(4, center=True).var(), g.rolling(5, 2).std(), m.rolling(2).max()
 t.rolling("3D").mean(), t.rolling("3D", closed="left").sum(), d.rolling("4D", on="day").y.sum(), s.rolling(3, step=2).median()
 g.expanding().mean(), s.expanding(3).std(), s.rolling(3).apply(lambda v: v @ w, raw=True), d.groupby("site").y.rolling(2).mean()
 s.ewm(span=3).mean(), g.ewm(alpha=0.3, adjust=False).mean(), g.ewm(com=2, min_periods=2).var(), m.ewm(halflife=2).std()
 """
 
-CASES = [line for line in (BUILDING + WRITING + SELECTING + ARITHMETIC + GROUPS).splitlines() if line]
+CASES = [
+    line for line in (BUILDING + WRITING + SELECTING + ARITHMETIC + GROUPS).splitlines() if line
+]
