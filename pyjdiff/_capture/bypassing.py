@@ -77,7 +77,7 @@ class _WithTracers(Reach):
 def tracers_reached(roots: Iterable[Any], frame: FrameType | None = None) -> Iterator[Any]:
     """Traced values, and arrays that hide some, in the `roots` or within the reach of a frame."""
     tape = CURRENT.tape
-    reach = _WithTracers(roots)
+    reach: Reach = _WithTracers(roots)
     if frame is not None:
         reach = _WithTracers(roots, names=(), into_code=True).add_frame(frame)
     return (x for x in reach if is_live(x) or (tape and tape.hides_writes and hidden_by(tape, x)))

@@ -56,7 +56,7 @@ def given_for(f: Any) -> Function | None:
     if (key := key_of(f)) in GIVEN:
         return None if key in RUNNING.keys else GIVEN[key]
     if type(f) is MethodType:
-        unbound = f.__func__
+        unbound: Any = f.__func__
     elif type(f) in _COMPILED_METHODS:
         unbound = getattr(type(f.__self__), f.__name__, None)
     else:

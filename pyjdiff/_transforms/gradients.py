@@ -16,6 +16,7 @@ from pyjdiff._numpy.creation import operand
 from pyjdiff._trace.devices import has_devices
 from pyjdiff._trace.labels import map_tables
 from pyjdiff._trace.session import pack, replace_tracers
+from pyjdiff._trace.subclasses import SubclassTracer, tracer_of
 from pyjdiff._trace.tape import CURRENT, bind, cast
 from pyjdiff._trace.ties import TieReport
 from pyjdiff._trace.tracer import NUMPY_SCALAR, Tracer, lift, node_of, peek, wrap
@@ -54,6 +55,8 @@ def _scalar_loss(f: Function, has_aux: bool, result: Any) -> Any:
             cause = f"has_aux is set, but {name_of(f)} did not return a pair."
             raise TypeError(explain(cause, "Return (loss, aux)."))
         result = result[0]
+    if type(result) is SubclassTracer:  # such as a quantity, whose number is differentiated
+        result = tracer_of(result)
     if (
         type(result) is Tracer
         and result._kind is NUMPY_SCALAR
