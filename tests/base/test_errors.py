@@ -29,9 +29,7 @@ def check_message(error, cause, line, way_out):
 @pytest.mark.parametrize(
     ("f", "cause"),
     [
-        (lambda x: np.sum(scipy.special.kei(x)), "kei has no differentiation rule"),
-        (lambda x: np.sum(scipy.special.j0(x)), "j0 has no differentiation rule"),
-        (lambda x: scipy.linalg.logm(np.diag(x))[0, 0], "scipy.linalg.logm has no"),
+        (lambda x: np.sum(scipy.special.mathieu_a(1, x)), "mathieu_a has no differentiation rule"),
         (lambda x: np.vecdot(x, x, axes=[0, 0]), "vecdot with axes= has no"),
         (lambda x: np.frompyfunc(max, 2, 1).reduce(x), "reduce with the dtype object has no"),
         (lambda x: x.view(np.int64)[0] * 1.0, "ndarray.view with another dtype has no"),
@@ -117,11 +115,11 @@ def test_misuse():
 def test_refusal_cannot_be_swallowed():
     def f(x):
         try:
-            return np.sum(scipy.special.kei(x))
+            return np.sum(scipy.special.mathieu_a(1, x))
         except Exception:
             return 0.0
 
-    with pytest.raises(pjd.DifferentiationError, match="kei"):
+    with pytest.raises(pjd.DifferentiationError, match="mathieu_a"):
         pjd.grad(f)(X)
 
 
@@ -132,7 +130,7 @@ class Hidden:
         self.buffer = np.zeros(3)
         self.buffer[:] = x
 
-    def __int__(self):
+    def __hash__(self):
         return int(self.buffer[0] > 0)
 
     def wipe(self):
@@ -144,7 +142,7 @@ class Hidden:
 
 def test_unseen_access_to_a_written_array_is_refused(mode):
     with pytest.raises(pjd.DifferentiationError, match="was read by code"):
-        mode(pjd.grad(lambda x: int(Hidden(x)) * x[0]))(X)
+        mode(pjd.grad(lambda x: len({Hidden(x)}) * x[0]))(X)
     with pytest.raises(pjd.DifferentiationError, match="was written by code"):
         mode(pjd.grad(lambda x: (h := Hidden(x)).wipe() + h.buffer[0]))(X)
 

@@ -211,7 +211,7 @@ def test_decorated_functions_are_told_apart(lab, mode):
         check(lambda x: lab.second(x), mode, 2)
 
 
-@pytest.mark.parametrize("f", [np.sin, np.sum, math.sin, scipy.special.kei, scipy.stats.norm.cdf])
+@pytest.mark.parametrize("f", [np.sin, np.sum, math.sin, scipy.special.kolmogorov, scipy.stats.norm.cdf])
 def test_compiled_functions_and_those_with_rules(f, mode):
     with pjd.replace(f, with_slope(f, 7)):
         both = mode(pjd.value_and_grad(lambda x: f(x)))
