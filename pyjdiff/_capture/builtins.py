@@ -17,7 +17,7 @@ from pyjdiff._capture.callees import intercept
 from pyjdiff._capture.hooks import attribute, deleting_attribute, iterable, operand, store_attribute
 from pyjdiff._capture.labelled import fold
 from pyjdiff._capture.lookup import call_special
-from pyjdiff._capture.objects import has_code_for
+from pyjdiff._capture.objects import as_sort_key, has_code_for
 from pyjdiff._capture.on_demand import reaches_gradient
 from pyjdiff._capture.reach import ATOMS, INERT, Reach
 from pyjdiff._capture.text import check_parsed
@@ -165,7 +165,7 @@ def _ordering(builtin: Function) -> Function:
         lifted = map(_items if len(values) == 1 else operand, values)
         if values and key is None and not options and builtin is not sorted and is_in_body():
             return extreme(builtin, list(next(lifted) if len(values) == 1 else lifted))
-        return builtin(*lifted, key=intercept(key), **options)
+        return builtin(*lifted, key=as_sort_key if key is None else intercept(key), **options)
 
     return stand_in
 

@@ -25,9 +25,9 @@ def _remember(table: dict[int, Any], code: CodeType, entry: Any) -> None:
     weakref.finalize(code, table.pop, id(code), None).atexit = False
 
 
-def _hooked_code(code: CodeType) -> CodeType:
+def hooked_code(code: CodeType) -> CodeType:
     if id(code) not in _rewritten:
-        copy, names = rewrite(code, _hooked_code)
+        copy, names = rewrite(code, hooked_code)
         inner = (_names_read[id(c)] for c in copy.co_consts if type(c) is CodeType)
         _remember(_names_read, copy, names.union(*inner))
         _remember(_originals, copy, code.replace())  # `code` itself would never be freed
@@ -91,6 +91,8 @@ def hooked(f: Any) -> Any:
         return hooked_function(f)
     if type(f) is MethodType and always_gets_hooks(f.__func__):
         return MethodType(hooked(f.__func__), f.__self__)
+    if type(f) is functools.partial and (inner := hooked(f.func)) is not f.func:
+        return functools.partial(inner, *f.args, **f.keywords)
     if wraps_users(f) and f.__closure__:
         return _copy(f, f.__code__, tuple(_hooked_cell(c, f.__wrapped__) for c in f.__closure__))
     return f
@@ -98,7 +100,7 @@ def hooked(f: Any) -> Any:
 
 def hooked_function(f: Any) -> Any:
     """The hooked copy of any Python function."""
-    code = _rewritten.get(id(f.__code__)) or _hooked_code(f.__code__)
+    code = _rewritten.get(id(f.__code__)) or hooked_code(f.__code__)
     if (tape := CURRENT.tape) is not None and tape.journal is not None:
         tape.journal.enter(f, copy := _copy(f, code, f.__closure__), _names_read[id(code)])
         return copy

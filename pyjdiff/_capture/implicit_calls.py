@@ -6,16 +6,18 @@ import heapq
 import itertools
 import math
 import operator
+import sys
 from collections import deque
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 from pyjdiff._capture.callables import replacement_for, replaces
 from pyjdiff._capture.callees import callee, intercept
-from pyjdiff._capture.functions import hooked_function
+from pyjdiff._capture.functions import hooked_code, hooked_function
 from pyjdiff._capture.lookup import call_special
 from pyjdiff._capture.members import ARITHMETIC, hookable, may_get_hooks
-from pyjdiff._capture.objects import TEXT, Proxy, has_code_for, iterator_of, operate
+from pyjdiff._capture.objects import TEXT, Proxy, as_sort_key, has_code_for, iterator_of, operate
 from pyjdiff._capture.on_demand import reaches_gradient
 from pyjdiff._capture.reach import INERT
 from pyjdiff._trace.tape import CURRENT, Tape
@@ -104,7 +106,9 @@ def _sort(tape: Tape, f: Any) -> Any:
     if f.__name__ != "sort":
         return None
     otherwise = replacement_for(tape, f, after=_sort)
-    return lambda *, key=None, **options: otherwise(key=_hooked_callback(key), **options)
+    return lambda *, key=None, **options: otherwise(
+        key=as_sort_key if key is None else _hooked_callback(key), **options
+    )
 
 
 # The module `operator`
@@ -168,6 +172,26 @@ def _getter(_: Tape, f: Any) -> Any:
     return functools.partial(
         _get_attributes if type(f) is operator.attrgetter else _get_items, args
     )
+
+
+# Source code
+
+
+@replaces(eval, exec, is_first=True)
+def _source_runner(tape: Tape, f: Function) -> Any:
+    if replacement_for(tape, f, after=_source_runner) is not f:
+        return None
+
+    def run(source: Any, globals: Any = None, locals: Any = None, **options: Any) -> Any:
+        if globals is None:
+            frame = sys._getframe(1)
+            globals, locals = frame.f_globals, frame.f_locals if locals is None else locals
+        if type(source) is str:
+            text = source.lstrip(" \t") if f is eval else source
+            source = compile(text, "<string>", f.__name__, dont_inherit=True)
+        return f(hooked_code(source) if type(source) is CodeType else source, globals, locals, **options)
+
+    return run
 
 
 # Text

@@ -207,6 +207,21 @@ def left_proxy(left: Any, right: Any, is_comparison: bool = False) -> Any:
     return left if is_plain else Proxy(left)
 
 
+class _Ordered:
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+    def _compare(self, name: str, other: Any) -> Any:
+        return operate(name, self.item, other.item if type(other) is _Ordered else other)
+
+    __lt__ = functools.partialmethod(_compare, "lt")
+    __gt__ = functools.partialmethod(_compare, "gt")
+
+
+def as_sort_key(item: Any) -> Any:
+    return item if COMPARISONS.isdisjoint(hookable(type(item))) else _Ordered(item)
+
+
 class _Manager:
     def __init__(self, target: Any) -> None:
         self._target = target

@@ -422,6 +422,19 @@ def operators(x):
     return total + int(Number(X + 0 * x)) + operator.methodcaller("__pow__", 3)(a)
 
 
+class Ranked(Number):
+    def __lt__(self, other):
+        return bent(self.x) < bent(other.x)
+
+
+@program
+def ordering(x):
+    items = [Ranked(x), Ranked(2 * x), Ranked(3 * x)]
+    total = min(items).x[0] + sorted(items)[1].x[1]
+    items.sort()
+    return total + items[2].x[2]
+
+
 @program
 def text(x):
     a = Number(x)
@@ -438,6 +451,18 @@ def test_it_gets_hooks(f, monkeypatch):
     assert_same(value, f(X), rtol=1e-10)
     np.testing.assert_allclose(gradient, finite_differences(f, X), rtol=1e-5)
     fibonacci.cache_clear()
+
+
+@pytest.mark.filterwarnings("ignore:jit")
+def test_source_code_gets_hooks():
+    def f(x):
+        space = {"x": x, "np": np}
+        exec("row = np.array([x[0], 1])", space)
+        own = np.zeros(3)
+        own[:] = x
+        return eval("np.sum(own > 1)") * eval(" math.exp(x[1])") * eval("row @ row", space)
+
+    assert_differentiates(f, X)
 
 
 class Model(Passing, Described):

@@ -150,8 +150,6 @@ G = map(lambda _: np.sum(B > 1.5), "ab") | B[:] = x; sum(G)
 V = contextvars.ContextVar("row"); V.set(B); G = (V.get().argmax() for _ in "a") | B[:] = x; next(G)
 A, C = operator.attrgetter("row"), Counter(B); G = (A(C).argmax() for _ in "a") | B[:] = x; next(G)
 F = lambda: 0; F.row = B; G = (F.row.argmax() for _ in "a") | B[:] = x; next(G)
-pass | B[:] = x; eval("np.sum(B > 1.5)")
-pass | b = np.zeros(3); b[:] = x; eval("np.sum(b > 1.5)")
 C = Counter(B); L = []; H = [Counter()]; weakref.finalize(H[0], lambda: L.append(int(C))) | B[:] = x; H[0] = 0; L[0]
 L = []; H = [type("Lease", (), {"__del__": lambda _: L.append(B[1] > 1)})()] | B[:] = x; H.pop(); L[0]
 L = []; G = (np.sum(L[0][0] > 1.5) for _ in "a") | b = np.zeros(3); b[:] = x; L.extend([[b]]); next(G)
