@@ -22,6 +22,8 @@ HOOKED_ON_DEMAND = set(
     contextlib._BaseExitStack. dataclasses.replace dataclasses._replace functools._ numbers.
     """.split()
 )
+#: But not these, which stop at a tolerance: the derivative of their steps is not their result's.
+CONVERGING: set[str] = set()
 #: For these classes any traced value is enough, since all that their code calls has rules.
 HOOKED_FOR_ANY_TRACER: set[type] = set()
 #: Their functions have handlers.

@@ -27,6 +27,7 @@ from pyjdiff._numpy.handlers import handler_of
 from pyjdiff._numpy.overrides import use_hooks
 from pyjdiff._numpy.shortcuts import SHORTCUTS
 from pyjdiff._trace.labels import LABELS
+from pyjdiff._trace.subclasses import holder_of
 from pyjdiff._trace.tape import CURRENT, Tape
 
 Function = Callable[..., Any]
@@ -149,9 +150,9 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     else:
         needs_hooks = may_get_hooks(new) or issubclass(cls, np.ndarray)
         instance = (callee(new) if needs_hooks else new)(cls, *args, **kwargs)
-    if cls not in type(instance).__mro__:
+    if cls not in type(holder_of(instance)).__mro__:
         return instance
-    init = class_member(instance, "__init__")
+    init = class_member(holder_of(instance), "__init__")
     if init is not object.__init__ or new is object.__new__:
         call = callee(init.__get__(instance, type(instance)))
         if (result := call(*args, **kwargs)) is not None:

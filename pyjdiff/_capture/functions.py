@@ -5,7 +5,7 @@ import weakref
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from pyjdiff._base.libraries import HOOKED_ON_DEMAND
+from pyjdiff._base.libraries import CONVERGING, HOOKED_ON_DEMAND
 from pyjdiff._base.source import is_library_file
 from pyjdiff._capture.given import GIVEN, given_for
 from pyjdiff._capture.rewriting import rewrite
@@ -60,8 +60,9 @@ def is_hooked_on_demand(f: Any) -> bool:
 def is_listed(module: Any, name: str) -> bool:
     """Whether a library's function of that qualified name gets hooks on demand."""
     # A formula is evaluated in the variables of the frame that has passed it.
-    reads_frame = name.endswith("from_formula")
-    return f"{module}.{name}".startswith(tuple(HOOKED_ON_DEMAND)) and not reads_frame
+    if name.endswith("from_formula") or (dotted := f"{module}.{name}").startswith((*CONVERGING,)):
+        return False
+    return dotted.startswith((*HOOKED_ON_DEMAND,))
 
 
 def has_hooks(code: CodeType) -> bool:

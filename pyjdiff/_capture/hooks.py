@@ -14,7 +14,7 @@ from pyjdiff._capture.draws import forbid_replay
 from pyjdiff._capture.implicit_calls import shown_with_hooks
 from pyjdiff._capture.labelled import TABLES, accessed, has_tables, takes_over, with_labels
 from pyjdiff._capture.members import forget_classes
-from pyjdiff._capture.objects import Owner, has_replacements, left_proxy, manager_for, proxy_for
+from pyjdiff._capture.objects import Owner, has_replacements, manager_for, proxy_for
 from pyjdiff._capture.reach import ATOMS, INERT
 from pyjdiff._capture.rewriting import Name, install_hooks
 from pyjdiff._capture.sharing import share
@@ -185,8 +185,7 @@ def comparison(pair: Pair) -> Pair:
     unhooked.before_comparing(*pair)
     if (labelled := _labelled_left(pair)) is not None:
         return pair[1], labelled
-    right, left = operands.binary(pair)
-    return right, left_proxy(left, right, is_comparison=True)
+    return operands.arithmetic(pair, is_comparison=True)
 
 
 def membership(pair: Pair) -> Pair:

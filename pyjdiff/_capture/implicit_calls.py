@@ -160,8 +160,8 @@ def _get_items(keys: tuple[Any, ...], container: Any) -> Any:
 
 def _call_method(make: Any, args: tuple[Any, ...], owner: Any) -> Any:
     """`make` and `args` are what would make the methodcaller again."""
-    name, *args_ = (*getattr(make, "args", ()), *args)
-    return callee(callee(getattr)(owner, name))(*args_, **getattr(make, "keywords", {}))
+    given = [*getattr(make, "args", []), *args]
+    return callee(callee(getattr)(owner, given[0]))(*given[1:], **getattr(make, "keywords", {}))
 
 
 @replaces(instances_of=[operator.attrgetter, operator.itemgetter, operator.methodcaller])

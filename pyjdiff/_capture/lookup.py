@@ -21,6 +21,8 @@ from pyjdiff._capture.members import (
 )
 from pyjdiff._capture.places import PLAIN_CLASSES, attributes_of
 from pyjdiff._capture.sharing import share
+from pyjdiff._capture.subclass_members import through_super
+from pyjdiff._trace.subclasses import SubclassTracer
 from pyjdiff._trace.tape import Tape
 
 Function = Callable[..., Any]
@@ -76,6 +78,8 @@ def get_attribute(target: Any, name: str) -> Any:
 def _get_plainly(lookup: Function, target: Any, name: str) -> Any:
     """`lookup` is the `__getattribute__` of `object`, `type`, `super` or their kin."""
     kind = type(target)
+    if kind is super and type(target.__self__) is SubclassTracer:
+        return through_super(target, name)
     if kind is super:
         cls, instance = target.__self_class__, target.__self__
         bases = () if cls is None else cls.__mro__[cls.__mro__.index(target.__thisclass__) + 1 :]

@@ -15,10 +15,11 @@ from pyjdiff._base.source import is_library_file, is_our_file
 from pyjdiff._capture.functions import has_hooks
 from pyjdiff._capture.reach import ATOMS, KEEPERS, hidden_by
 from pyjdiff._capture.walking import parts_of
+from pyjdiff._trace.subclasses import SubclassTracer
 from pyjdiff._trace.tape import Tape
 from pyjdiff._trace.tracer import Tracer
 
-_PLAIN = ATOMS - {Tracer}
+_PLAIN = ATOMS - {Tracer, SubclassTracer}
 #: The search takes the nearest objects first, and ends after so many.
 _MOST_OBJECTS = 4000
 
@@ -35,7 +36,7 @@ def is_in_hooked_library() -> bool:
 
 def _takes_any_tracer(f: Any) -> bool:
     owner = f.__self__ if type(f) is MethodType else f
-    cls = owner if issubclass(type(owner), type) else type(owner)
+    cls: Any = owner if issubclass(type(owner), type) else type(owner)
     return not HOOKED_FOR_ANY_TRACER.isdisjoint(cls.__mro__)
 
 

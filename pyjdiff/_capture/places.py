@@ -32,6 +32,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._base.libraries import WITH_HANDLERS, library_type, package_of
+from pyjdiff._trace.subclasses import SubclassTracer
 from pyjdiff._trace.tracer import Tracer
 
 #: The id of a holder, and a key.
@@ -76,7 +77,7 @@ def is_named(value: Any) -> bool:
     ):
         return True
     return str(kind.__module__).startswith("pyjdiff") and not (
-        kind is Tracer or holds_options(kind)
+        kind is Tracer or kind is SubclassTracer or holds_options(kind)
     )
 
 

@@ -30,13 +30,14 @@ from pyjdiff._capture.functions import runs_unhooked
 from pyjdiff._capture.walking import mentions, parts_of, walk
 from pyjdiff._trace.devices import is_device_array
 from pyjdiff._trace.mirrors import is_behind_its_mirror
+from pyjdiff._trace.subclasses import SubclassTracer
 from pyjdiff._trace.tape import Node, Tape, promotions_under
 from pyjdiff._trace.tracer import Tracer
 
 _NUMPY_NUMBERS = {np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + "efdgFDG"}
 #: These hold no plain array.
 ATOMS = frozenset((Tracer, float, int, bool, complex, str, bytes, type(None), range, slice))
-ATOMS |= {*_NUMPY_NUMBERS, type(...), Node, Tape, CodeType, FrameType, weakref.ref}
+ATOMS |= {*_NUMPY_NUMBERS, type(...), Node, Tape, CodeType, FrameType, weakref.ref, SubclassTracer}
 #: Their special methods run no code that the hooks do not see.
 INERT = ATOMS | {np.ndarray, ModuleType}
 

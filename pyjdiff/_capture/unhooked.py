@@ -39,6 +39,7 @@ from pyjdiff._numpy.containers import lift_all
 from pyjdiff._numpy.handlers import takes_stand_ins
 from pyjdiff._trace.labels import is_labelled
 from pyjdiff._trace.refusals import refuse, refuse_stale_read
+from pyjdiff._trace.subclasses import is_subclass
 from pyjdiff._trace.tape import CURRENT, Tape
 
 Function = Callable[..., Any]
@@ -65,7 +66,7 @@ _DESCRIPTIONS = frozenset("shape ndim size dtype dtypes index columns name dims 
 def _computes_on_arrays(cls: Any) -> bool:
     """Whether it is a library's class whose own code may read the arrays of an instance."""
     if cls in INERT or cls is _SEQUENCE_ITERATOR or issubclass(cls, (np.ndarray, *BUFFERS)):
-        return cls not in INERT
+        return cls not in INERT and not is_subclass(cls)  # which is lifted, as an ndarray is
     if issubclass(cls, (type, np.ufunc, np.dtype, dict)) or is_users_own_class(cls):
         return False
     if (

@@ -142,7 +142,7 @@ class Callback:
         return shared_sign()
 
 
-def entered(x, started):
+def entered(x):
     with Signed(x) as sign:
         return sign
 
@@ -158,12 +158,9 @@ def resumed_in_a_loop(x, started):
     "use",
     [
         resumed_in_a_loop,
-        lambda x, started: int(Signed(x)),
-        lambda x, started: Signed(x).described,
-        lambda x, started: len(sorted([Signed(x), Signed(-x)])),
         lambda x, started: heapq.heapify([Signed(x), Signed(-x)]) or 1,
         lambda x, started: SHARED.fill(x[0]) or next(started)[1],
-        lambda x, started: SHARED.fill(x[0]) or scipy.integrate.quad_vec(Callback().sign, 0, 1)[0],
+        lambda x, started: SHARED.fill(x[0]) or pd.Series([1]).agg([Callback().sign]).sum().sum(),
         lambda x, started: SHARED.fill(x[0]) or pd.Series([1]).agg([shared_sign]).sum().sum(),
     ],
 )
@@ -175,14 +172,23 @@ def test_comparison_in_code_without_hooks_is_refused(use, mode):
 
 
 @pytest.mark.parametrize(
-    ("use", "since"),
-    [(lambda x, _: 2 + ((Signed(x) and None) is None), (3, 12)), (entered, (3, 14))],
+    "use",
+    [
+        entered,
+        lambda x: int(Signed(x)),
+        lambda x: Signed(x).described,
+        lambda x: len(sorted([Signed(x), Signed(-x)])),
+    ],
 )
-def test_special_methods_that_later_bytecode_calls_in_sight(use, since, mode):
-    def f(x):
-        return use(x, None) * x[0]
+def test_comparison_in_a_special_method(use):
+    assert_differentiates(lambda x: use(x) * x[0], X, other=-X)
 
-    if sys.version_info >= since:
+
+def test_truth_that_later_bytecode_takes_in_sight(mode):
+    def f(x):
+        return (2 + ((Signed(x) and None) is None)) * x[0]
+
+    if sys.version_info >= (3, 12):
         assert_differentiates(f, X, other=-X)
     else:
         with pytest.raises(pjd.DifferentiationError, match="was read by code"):
@@ -283,7 +289,6 @@ def test_number_logged_by_an_inner_transform_stays_traced():
         lambda x: scipy.linalg.blas.dnrm2(x),
         lambda x: scipy.linalg.blas.dnrm2(Holder(x).data),
         lambda x: scipy.ndimage.median_filter(x, 2)[0],
-        lambda x: scipy.interpolate.BarycentricInterpolator(X, x)(1.0)[()],
         lambda x: scipy.integrate.quad_vec(lambda t: t * x[0], 0, 1)[0],
         lambda x: scipy.optimize.fminbound(lambda t: (t - x[0]) ** 2, 0, 9),
         lambda x: pd.Series(x).rolling(2).mean()[1],

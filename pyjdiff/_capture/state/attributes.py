@@ -25,6 +25,7 @@ from pyjdiff._capture.places import (
 )
 from pyjdiff._capture.state.journal import Journal
 from pyjdiff._capture.state.purity import is_compiled, is_users_class, is_users_module, wrapped_by
+from pyjdiff._trace.subclasses import SubclassTracer
 from pyjdiff._trace.tracer import Tracer
 
 _FIELD = type(namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
@@ -63,7 +64,7 @@ def attributes(journal: Journal, owner: Any) -> dict[str, Any] | None:
 def _is_inert(owner: Any) -> bool:
     """Whether its attributes are only methods and facts that cannot change."""
     kind = type(owner)
-    if kind is np.ndarray or is_atom(owner):
+    if kind is np.ndarray or kind is SubclassTracer or is_atom(owner):
         return True
     if kind in (list, tuple, set, frozenset, deque, ContextVar, *DICTS, *STREAMS):
         return True
@@ -233,7 +234,7 @@ def store_attribute(
         journal.give_up("changes the class of an object")
     elif issubclass(kind, type):
         journal.store(owner, name, value, updates)
-    else:
+    elif kind is not SubclassTracer:  # which tells the journal itself
         journal.check_not_copy(owner)
         special = "__delattr__" if value is MISSING else "__setattr__"
         if not is_plain and _is_taken_over(journal, owner, special, value):

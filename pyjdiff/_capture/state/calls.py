@@ -384,7 +384,8 @@ def _call_slot(journal: Journal, f: Any, call: Function, /, *args: Any, **kwargs
         if handed is not MISSING:
             return handed
     elif f.__name__ in ("__setattr__", "__delattr__"):
-        store_attribute(journal, *(*given, MISSING)[:3], is_plain=True)
+        owner, name, value = (*given, MISSING)[:3]
+        store_attribute(journal, owner, name, value, is_plain=True)
     return call(*args, **kwargs)
 
 

@@ -29,6 +29,7 @@ from pyjdiff._capture.state.purity import (
 )
 from pyjdiff._capture.state.scopes import StateScope, held_by
 from pyjdiff._capture.walking import mentions, parts_of, walk
+from pyjdiff._trace.subclasses import live_parts
 from pyjdiff._trace.tracer import Tracer
 
 ITERATES = "takes items from an iterator that was made outside it"
@@ -62,6 +63,8 @@ class Exposure:
             if type(value) is Tracer:
                 if is_opaque:
                     self._scope.meet_exposed(value)
+            elif parts := live_parts(value):
+                self._pending += [(part, False, in_library) for part in parts]
             elif is_named(value) or is_compiled(value) or _is_wrapper(value):
                 self._visit_named(value, is_outside, in_library)
             else:

@@ -22,10 +22,11 @@ from pyjdiff._capture.state.attributes import attributes, class_attribute
 from pyjdiff._capture.state.exposure import ITERATES
 from pyjdiff._capture.state.journal import Journal
 from pyjdiff._capture.state.purity import is_pure_class, is_users_class
+from pyjdiff._trace.subclasses import SubclassTracer
 from pyjdiff._trace.tracer import Tracer
 
 #: Operands with nothing to read. A plain array that hooked code holds is compared already.
-INERT = frozenset((Tracer, np.ndarray, float, int, bool, np.float64, type(None)))
+INERT = frozenset((Tracer, SubclassTracer, np.ndarray, float, int, bool, np.float64, type(None)))
 
 _ARRAY_METHODS = ("__array__", "__len__", "__float__", "__index__")
 

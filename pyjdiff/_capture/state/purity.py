@@ -70,7 +70,8 @@ def is_compiled(f: Any) -> bool:
 
 def _definer(owner: Any, name: str) -> type:
     cls = owner if issubclass(type(owner), type) else type(owner)
-    return next((base for base in (*cls.__mro__, type) if name in vars(base)), cls)
+    compiled = (base for base in (*cls.__mro__, type) if not is_python_class(base))  # past super()
+    return next((base for base in compiled if name in vars(base)), cls)
 
 
 def is_users_module(module: Any) -> bool:
