@@ -45,7 +45,7 @@ PURE = set(
     """
     abc array bisect builtins cmath collections contextlib copy copyreg dataclasses datetime decimal
     enum fractions functools hashlib heapq itertools json math numbers operator pickle pprint re
-    statistics string struct textwrap types typing unicodedata zlib
+    reprlib statistics string struct textwrap types typing unicodedata zlib
     inspect narwhals numba numpy pyjdiff sklearn statsmodels sympy tqdm
     """.split()
 )

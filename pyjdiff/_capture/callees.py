@@ -19,7 +19,7 @@ from pyjdiff._capture.functions import (
     wraps_users,
 )
 from pyjdiff._capture.given import GIVEN, given_for
-from pyjdiff._capture.members import class_member, may_get_hooks, member_of
+from pyjdiff._capture.members import class_member, has_users_method, may_get_hooks, member_of
 from pyjdiff._capture.on_demand import reaches_gradient
 from pyjdiff._capture.state.calls import given_to_partial, journalled, returning_contents
 from pyjdiff._capture.whole_lists import TAKING_WHOLE, call_on_whole
@@ -125,8 +125,8 @@ def _unjournalled(tape: Tape, f: Any) -> Any:
         if always_gets_hooks(f.__func__):
             return MethodType(_unjournalled(tape, f.__func__), f.__self__)
     elif kind not in _COMPILED:
-        if always_gets_hooks(call := class_member(f, "__call__")):
-            return callee(MethodType(call, f))
+        if has_users_method(call := class_member(f, "__call__")):
+            return callee(call.__get__(f, kind))
         if call is _MAKES_INSTANCES and any(map(always_gets_hooks, _constructors(f))):
             return functools.partial(construct, f)
     return _of_library(tape, f)

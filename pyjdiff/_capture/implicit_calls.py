@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from pyjdiff._capture.callables import replacement_for, replaces
+from pyjdiff._capture.callables import replacement_for, replaces, substitute
 from pyjdiff._capture.callees import callee, intercept
 from pyjdiff._capture.functions import hooked_code, hooked_function
 from pyjdiff._capture.lookup import call_special
@@ -148,6 +148,9 @@ def _call_operator(f: Function, otherwise: Function, /, *args: Any, **kwargs: An
     return otherwise(*args, **kwargs)
 
 
+substitute({operator.call: lambda f, /, *args, **kwargs: callee(f)(*args, **kwargs)})
+
+
 def _get_attributes(names: tuple[str, ...], owner: Any) -> Any:
     found = [functools.reduce(callee(getattr), name.split("."), owner) for name in names]
     return found[0] if len(found) == 1 else tuple(found)
@@ -189,7 +192,9 @@ def _source_runner(tape: Tape, f: Function) -> Any:
         if type(source) is str:
             text = source.lstrip(" \t") if f is eval else source
             source = compile(text, "<string>", f.__name__, dont_inherit=True)
-        return f(hooked_code(source) if type(source) is CodeType else source, globals, locals, **options)
+        return f(
+            hooked_code(source) if type(source) is CodeType else source, globals, locals, **options
+        )
 
     return run
 

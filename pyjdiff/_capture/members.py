@@ -83,9 +83,18 @@ def _has_descriptor_methods(cls: Any) -> bool:
 _is_descriptor_class: Callable[[Any], bool] = functools.lru_cache(4096)(_has_descriptor_methods)
 
 
+def _function_in(member: Any) -> Any:
+    if type(member) is functools.partialmethod:
+        return member.func
+    return member.__func__ if type(member) in (staticmethod, classmethod) else member
+
+
+def has_users_method(member: Any) -> bool:
+    return always_gets_hooks(_function_in(member)) and hasattr(type(member), "__get__")
+
+
 def is_method_with_code(member: Any) -> bool:
-    if type(member) in (staticmethod, classmethod, functools.partialmethod):
-        member = member.func if type(member) is functools.partialmethod else member.__func__
+    member = _function_in(member)
     return member is not None and (may_get_hooks(member) or is_descriptor_with_code(member))
 
 

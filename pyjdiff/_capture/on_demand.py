@@ -1,7 +1,7 @@
 """Whether a call of a library's Python code needs hooks.
 
-SciPy, scikit-learn and their kin are large, and most calls of them are on constants. So each runs
-as it is, unless it can reach a value with a gradient. A wrong guess costs no more than a refusal.
+Such a library is large, and most calls of it are on constants. So each runs as it is,
+unless it can reach a value with a gradient. A wrong guess costs no more than a refusal.
 """
 
 import sys

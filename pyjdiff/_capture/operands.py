@@ -14,7 +14,13 @@ from pyjdiff._capture.randomness import note_arguments
 from pyjdiff._capture.subclass_members import Operand
 from pyjdiff._ir.program import DTYPES
 from pyjdiff._numpy.containers import holds_tracer, lift_all, map_arrays, map_tracers, peek_all
-from pyjdiff._numpy.conversions import SIMPLE, as_numbers, from_convertible, is_convertible, map_within
+from pyjdiff._numpy.conversions import (
+    SIMPLE,
+    as_numbers,
+    from_convertible,
+    is_convertible,
+    map_within,
+)
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.flat import FlatIterator
 from pyjdiff._numpy.indexing import bare_key, indexed_by_tracer, store_target, stored

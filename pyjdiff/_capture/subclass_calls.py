@@ -40,7 +40,9 @@ def _traced(f: Any) -> Function:
         return MethodType(_traced(f.__func__), f.__self__)
     if type(f) is FunctionType and f.__code__ is _UNDER_ERRSTATE:  # which has nothing to trace
         inner = vars(f)["__wrapped__"]
-        cells = [CellType(_traced(inner)) if c.cell_contents is inner else c for c in f.__closure__ or ()]
+        cells = [
+            CellType(_traced(inner)) if c.cell_contents is inner else c for c in f.__closure__ or ()
+        ]
         return FunctionType(f.__code__, f.__globals__, f.__name__, None, tuple(cells))
     return f if CURRENT.tape is None else with_hooks(f)
 

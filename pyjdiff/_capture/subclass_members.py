@@ -18,7 +18,13 @@ from pyjdiff._capture.state.attributes import attributes, class_attribute
 from pyjdiff._numpy.base_members import call_member, get_member, refuse_conversion, set_member
 from pyjdiff._numpy.containers import map_tracers
 from pyjdiff._numpy.dispatch import dispatch
-from pyjdiff._numpy.subclass_operators import ARITHMETIC, BINARY, MIRRORED, UNARY, operate_on_objects
+from pyjdiff._numpy.subclass_operators import (
+    ARITHMETIC,
+    BINARY,
+    MIRRORED,
+    UNARY,
+    operate_on_objects,
+)
 from pyjdiff._trace.subclasses import SubclassTracer, class_of, holder_of, is_instance
 from pyjdiff._trace.tape import CURRENT
 from pyjdiff._trace.tracer import freeze, lift, value_for_text

@@ -9,6 +9,7 @@ import heapq
 import itertools
 import math
 import operator
+import threading
 import typing
 
 import numpy as np
@@ -279,6 +280,7 @@ class Decorated:
     def _scaled(self, factor, x):
         return bent(factor * x)
 
+    __call__ = staticmethod(bent)
     doubled = functools.partialmethod(_scaled, 2)
 
     @np.errstate(all="ignore")
@@ -297,7 +299,8 @@ def decorators(x):
         return x[0]
 
     a = Decorated()
-    return a.logged(x) + a.chosen(x) + a.doubled(x) + a[x] + local() + fibonacci(40, x[0])
+    total = a(x) + operator.call(bent, x) + np.piecewise(x, [x > 9], [0, lambda v: bent(v)])[0]
+    return total + a.logged(x) + a.chosen(x) + a.doubled(x) + a[x] + local() + fibonacci(40, x[0])
 
 
 class Steps:
@@ -505,6 +508,31 @@ def test_jit_makes_the_stores_of_a_setter_on_each_call():
     for x in X, 2 * X, 3 * X:
         f(x)
         assert_same([converting.level, described._field], [bent(x)] * 2)
+
+
+class Slotted:
+    __slots__ = ("empty", "value")
+
+    def __init__(self, value):
+        self.value = value
+
+
+class Registry(dict):
+    def __init__(self):
+        self.lock = threading.RLock()
+
+
+def test_jit_follows_slots_and_subclasses_of_dict():
+    holder, registry = Described(Slotted(1.0)), Registry()
+
+    @pjd.jit
+    def f(x):
+        holder.x = Slotted(holder.x.value * registry["gain"])
+        return x * holder.x.value * len(registry)
+
+    for gain, expected in (2.0, 2), (2.0, 4), (3.0, 12), (3.0, 36):
+        registry["gain"] = gain
+        assert f(1.0) == holder.x.value == expected and not hasattr(holder.x, "empty")
 
 
 def test_a_property_that_is_added_later():

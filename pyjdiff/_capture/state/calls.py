@@ -5,6 +5,7 @@ import functools
 import inspect
 import itertools
 import math
+import operator
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -59,7 +60,7 @@ def _ids(*functions: Any) -> frozenset[int]:
 _BLIND = _ids(
     isinstance, issubclass, type, callable, super, slice, functools.partial, functools.wraps,
     SimpleNamespace, np.vectorize, itertools.repeat, sys._getframe, object.__new__,
-    functools.cached_property.__get__,
+    operator.call, functools.cached_property.__get__,
 )  # fmt: skip
 #: They are pure, and loops call them at every step. Given arrays and numbers, they read no state.
 _ON_NUMBERS = _ids(*[f for f in vars(np).values() if type(f) is np.ufunc], *MATH)

@@ -7,6 +7,7 @@ reads is a log, and is added only while the function is traced.
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -164,12 +165,14 @@ class Planner:
             like = rebuilt(value, [None] * len(parts))
             return lambda made, found, outputs: rebuilt(like, [made[i] for i in parts])
         kind, table = type(value), attributes_of(value)
-        if table is None or any(
-            not is_users_class(base) or "__slots__" in vars(base) for base in kind.__mro__[:-1]
-        ):
+        bases = [base for base in kind.__mro__[:-1] if getattr(base, "__slots__", None) != ()]
+        if kind is object or not all(map(is_users_class, (kind, *bases))):
             raise _CannotRemake
-        attributes = self._remake(table)
-        return lambda made, found, outputs: _instance(kind, made[attributes])
+        members = (member for base in bases for member in vars(base).values())
+        slots = [member for member in members if type(member) is MemberDescriptorType]
+        filled = {slot: self._remake(fetch(value, slot)) for slot in slots}
+        attributes = None if table is None else self._remake(table)
+        return lambda made, found, outputs: _instance(kind, attributes, filled, made)
 
     def _output(self, value: Any) -> int:
         """An output shares memory with nothing, so neither may the array that it stands for."""
@@ -274,7 +277,11 @@ class Planner:
         )
 
 
-def _instance(cls: type, attributes: dict[str, Any]) -> Any:
+def _instance(cls: type, attributes: int | None, slots: dict[Any, int], made: list[Any]) -> Any:
+    """The numbers are those of the steps that have `made` its contents."""
     instance: Any = object.__new__(cls)
-    vars(instance).update(attributes)
+    if attributes is not None:
+        object.__getattribute__(instance, "__dict__").update(made[attributes])
+    for slot, step in slots.items():
+        put(instance, slot, made[step])
     return instance

@@ -19,6 +19,8 @@ from pyjdiff._trace.tracer import Tracer, peek
 #: Fewer bytes than this are not worth sharing.
 _SMALLEST_SHARED = 1 << 14
 
+_LOCKS = type(threading.Lock()), type(threading.RLock())
+
 
 class _Bytes(bytearray):
     """Bytes that can be referred to weakly."""
@@ -65,6 +67,8 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         if kind is Tracer:
             return _token, (peek(value),)
+        if kind in _LOCKS:  # which hold nothing that a result depends on
+            return _token, ()
         if kind is MappingProxyType:
             return _token, (dict(value),)
         if issubclass(kind, threading.local):

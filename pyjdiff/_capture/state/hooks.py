@@ -123,9 +123,19 @@ def _index(journal: Journal, container: Any, key: Any) -> Any:
     return as_index(key) if may_be_mapped and journal.is_off_path else key
 
 
+def _is_item_of_dict(journal: Journal, container: Any, key: Any) -> bool:
+    """Whether a subclass of dict has the key, and leaves reading it to dict."""
+    if not issubclass(kind := type(container), dict) or kind in DICTS or not is_key(key):
+        return False
+    is_plain = class_attribute(journal, kind, "__getitem__") is vars(dict)["__getitem__"]
+    return is_plain and dict.__contains__(container, key)
+
+
 def _subscript(journal: Journal, pair: tuple[Any, Any], is_updated: bool = False) -> Any:
     container, key = pair
     journal.use_text(key)
+    if not is_updated and _is_item_of_dict(journal, container, key):
+        return _Handed(journal.read(container, key)), key
     if not is_container(container):
         key = _index(journal, container, key)
         if operands.runs_hooked(journal, container, "__getitem__"):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._capture.functions import always_gets_hooks
+from pyjdiff._capture.members import has_users_method
 from pyjdiff._capture.places import (
     MISSING,
     SLOTS,
@@ -36,7 +36,7 @@ def runs_hooked(journal: Journal, value: Any, *names: str) -> bool:
     if not is_users_class(type(value)):
         return False
     members = (class_attribute(journal, type(value), name) for name in names)
-    return always_gets_hooks(next((member for member in members if member is not MISSING), None))
+    return has_users_method(next((member for member in members if member is not MISSING), None))
 
 
 def for_special(journal: Journal, value: Any, *names: str) -> None:
