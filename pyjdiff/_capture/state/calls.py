@@ -5,6 +5,7 @@ import functools
 import inspect
 import itertools
 import math
+import operator
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -59,7 +60,7 @@ def _ids(*functions: Any) -> frozenset[int]:
 _BLIND = _ids(
     isinstance, issubclass, type, callable, super, slice, functools.partial, functools.wraps,
     SimpleNamespace, np.vectorize, itertools.repeat, sys._getframe, object.__new__,
-    functools.cached_property.__get__,
+    operator.call, functools.cached_property.__get__,
 )  # fmt: skip
 #: They are pure, and loops call them at every step. Given arrays and numbers, they read no state.
 _ON_NUMBERS = _ids(*[f for f in vars(np).values() if type(f) is np.ufunc], *MATH)
@@ -384,7 +385,8 @@ def _call_slot(journal: Journal, f: Any, call: Function, /, *args: Any, **kwargs
         if handed is not MISSING:
             return handed
     elif f.__name__ in ("__setattr__", "__delattr__"):
-        store_attribute(journal, *(*given, MISSING)[:3], is_plain=True)
+        owner, name, value = (*given, MISSING)[:3]
+        store_attribute(journal, owner, name, value, is_plain=True)
     return call(*args, **kwargs)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._capture.functions import always_gets_hooks
+from pyjdiff._capture.members import has_users_method
 from pyjdiff._capture.places import (
     MISSING,
     SLOTS,
@@ -22,10 +22,11 @@ from pyjdiff._capture.state.attributes import attributes, class_attribute
 from pyjdiff._capture.state.exposure import ITERATES
 from pyjdiff._capture.state.journal import Journal
 from pyjdiff._capture.state.purity import is_pure_class, is_users_class
+from pyjdiff._trace.subclasses import SubclassTracer
 from pyjdiff._trace.tracer import Tracer
 
 #: Operands with nothing to read. A plain array that hooked code holds is compared already.
-INERT = frozenset((Tracer, np.ndarray, float, int, bool, np.float64, type(None)))
+INERT = frozenset((Tracer, SubclassTracer, np.ndarray, float, int, bool, np.float64, type(None)))
 
 _ARRAY_METHODS = ("__array__", "__len__", "__float__", "__index__")
 
@@ -35,7 +36,7 @@ def runs_hooked(journal: Journal, value: Any, *names: str) -> bool:
     if not is_users_class(type(value)):
         return False
     members = (class_attribute(journal, type(value), name) for name in names)
-    return always_gets_hooks(next((member for member in members if member is not MISSING), None))
+    return has_users_method(next((member for member in members if member is not MISSING), None))
 
 
 def for_special(journal: Journal, value: Any, *names: str) -> None:
