@@ -22,7 +22,7 @@ from pyjdiff._capture.reach import ATOMS, Reach, hidden_by
 from pyjdiff._capture.walking import walk
 from pyjdiff._capture.watching import Watch, package_running
 from pyjdiff._trace.tape import CURRENT, Tape
-from pyjdiff._trace.tracer import Tracer, is_live
+from pyjdiff._trace.tracer import Tracer, is_live, lift, node_of
 
 _DISPATCHER = type(np.sum)
 _HOOKS = os.path.dirname(__file__) + os.sep
@@ -81,6 +81,11 @@ def tracers_reached(roots: Iterable[Any], frame: FrameType | None = None) -> Ite
     if frame is not None:
         reach = _WithTracers(roots, names=(), into_code=True).add_frame(frame)
     return (x for x in reach if is_live(x) or (tape and tape.hides_writes and hidden_by(tape, x)))
+
+
+def is_differentiated_within(value: Any) -> bool:
+    found = map(lift, tracers_reached([value]))
+    return any(type(x) is Tracer and node_of(x).is_differentiated for x in found)
 
 
 def _refuse(tape: Tape, f: Any, caller: FrameType | None) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pyjdiff._base.errors import name_of
 from pyjdiff._base.trees import flatten
-from pyjdiff._capture.bypassing import tracers_reached
+from pyjdiff._capture.bypassing import is_differentiated_within, tracers_reached
 from pyjdiff._capture.callees import intercept
 from pyjdiff._capture.places import attributes_of
 from pyjdiff._capture.reach import is_users_own_class
@@ -88,7 +88,7 @@ def with_constant_result(f: Function) -> Function:
             else:
                 result = call(positional, kwargs)
         result = stop_gradient(result)
-        if any(node_of(lift(x)).is_differentiated for x in tracers_reached([result])):
+        if is_differentiated_within(result):
             refuse(
                 f"{name_of(f)} returns an object whose gradient stop_gradient cannot reach.",
                 "Replace it with a function of your own, that stops the gradient of each part.",

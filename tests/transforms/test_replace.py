@@ -190,6 +190,13 @@ def test_properties(lab, name, mode):
         check(lambda x: (lab.Body(x).area if name == "area" else lab.Body(x).cached), mode)
 
 
+def test_a_rule_that_cannot_see_an_objects_gradient_is_refused(lab, mode):
+    with pjd.replace(lab.Body.area, with_slope(lab.Body.area.fget, 7)):
+        with pytest.raises(pjd.DifferentiationError, match="its rule gives no gradient"):
+            mode(pjd.grad(lambda x: lab.Body(x).area))(2.0)
+        assert mode(pjd.grad(lambda x: x * lab.Body(3.0).area))(2.0) == 9
+
+
 def test_one_objects_method_and_a_callable_object(lab, mode):
     one, other = lab.Body(), lab.Body()
     with pjd.replace(one.method, with_slope(one.method, 7)), pjd.replace(one, with_slope(one, 5)):

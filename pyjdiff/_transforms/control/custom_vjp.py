@@ -7,17 +7,18 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from pyjdiff._base.errors import check_callable, explain, name_of
 from pyjdiff._base.trees import Structure, flatten, paths, same_container, sketch, unflatten
+from pyjdiff._capture.bypassing import is_differentiated_within
 from pyjdiff._capture.callees import intercept
 from pyjdiff._capture.state.bodies import SealedScope
 from pyjdiff._ir.program import IR, NOTHING, ZERO, ArrayType, TupleType, type_of
 from pyjdiff._numpy.creation import operand
-from pyjdiff._trace.labels import check_unlabelled
+from pyjdiff._trace.labels import as_leaf, check_unlabelled
 from pyjdiff._trace.scopes import Region
 from pyjdiff._trace.session import is_float, output_value, replace_tracers, results_of
 from pyjdiff._trace.tape import CURRENT, Node, Tape, bind_known, cast, refuse
@@ -103,6 +104,8 @@ class custom_vjp:
                 with _counted("rules"):
                     return call.with_rule(*self._rule)
             result = unshared(traced_or_black_box(tape, self._f, call.args))
+        if not call.levels and is_differentiated_within(result):
+            call.refuse_unruled()
         return call.without_rule(result) if _NESTING.rules and call.nodes else result
 
 
@@ -138,7 +141,7 @@ class _Call:
             raise TypeError(explain(cause, "Count them from 0."))
         self.tape, self.name, self.args, self.fixed = tape, name_of(f), args, fixed
         leaves, self.structure = flatten(tuple(a for i, a in enumerate(args) if i not in fixed))
-        self.leaves = [lift(leaf) for leaf in leaves]
+        self.leaves = [lift(as_leaf(leaf)) for leaf in leaves]
         self.traced = [i for i, x in enumerate(self.leaves) if type(x) is Tracer and is_float(x)]
         self.nodes = [tape.detached(tape.read(node_of(self.leaves[i]))) for i in self.traced]
         #: The regions that will differentiate this call.
@@ -161,10 +164,7 @@ class _Call:
             results = [tape.detached(tape.read(output_value(fwd, leaf))) for leaf in leaves]
             kinds = [kind_of(lift(leaf)) for leaf in leaves]
             if any(node.is_differentiated for node in region.captures.values()):
-                refuse(
-                    f"{self.name} reads a differentiated value that its rule gives no gradient.",
-                    "Pass the value as an argument, outside nondiff_argnums.",
-                )
+                self.refuse_unruled()
 
         replayed, fixed = tape.replayed, [self.args[i] for i in self.fixed]
         likes = {i: ArrayType(x.dtype, x.shape) for i, x in zip(self.traced, self.nodes)}
@@ -213,6 +213,13 @@ class _Call:
             cause = f"custom_vjp needs a pair from {name_of(fwd)}."
             raise TypeError(explain(cause, "Return (result, residuals)."))
         return pair
+
+    def refuse_unruled(self) -> NoReturn:
+        refuse(
+            f"{self.name} reads a differentiated value that its rule gives no gradient.",
+            "Pass the value as an argument, outside nondiff_argnums. If an object holds it, write "
+            "a function that takes it out and calls a rule for arrays.",
+        )
 
     def without_rule(self, result: Any) -> Any:
         """`result`, through which a gradient is refused, since it would bypass the rule."""
