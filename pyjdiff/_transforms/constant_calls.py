@@ -28,11 +28,15 @@ def _holder_of(value: Any) -> Any:
     return attributes_of(value) if kind is SimpleNamespace or is_users_own_class(kind) else None
 
 
+def _statements_in(value: Any) -> set[int]:
+    return {node_of(x).id for x in map(lift, tracers_reached([value])) if type(x) is Tracer}
+
+
 @contextmanager
 def _stopped_within(roots: list[Any], name: str) -> Iterator[None]:
     """Stop the gradients in place for a while, since a method may need its very object."""
     pending: list[Any] = [roots]
-    swaps, copies = list[tuple[Any, Any, Any, Any]](), list[tuple[Tracer, Any]]()
+    swaps, copies = list[tuple[Any, Any, Any, Any]](), list[tuple[Any, set[int]]]()
 
     def stopped(value: Any) -> Any:
         if isinstance(value, tuple):
@@ -42,8 +46,8 @@ def _stopped_within(roots: list[Any], name: str) -> Iterator[None]:
         if type(value) is not Tracer and (holder := _holder_of(value)) is not None:
             pending.append(holder)
             return value
-        if type(copy := stop_gradient(value)) is Tracer:
-            copies.append((copy, node_of(copy)))
+        if (copy := stop_gradient(value)) is not value:
+            copies.append((copy, _statements_in(copy)))
         return copy
 
     try:
@@ -58,9 +62,9 @@ def _stopped_within(roots: list[Any], name: str) -> Iterator[None]:
             is_there = key < len(holder) if type(holder) is list else key in holder
             if is_there and holder[key] is new:
                 holder[key] = old
-    if any(node_of(copy) is not node for copy, node in copies):
+    if any(not _statements_in(copy) <= before for copy, before in copies):
         refuse(
-            f"{name} writes into a traced array, of which stop_gradient has given it a copy.",
+            f"{name} writes into a traced argument, of which stop_gradient has given it a copy.",
             "Replace it with a function of your own, that passes a copy and stores the outcome.",
         )
 
