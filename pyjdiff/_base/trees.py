@@ -56,6 +56,16 @@ class _Attributes(NamedTuple):
     fixed: tuple[tuple[str, type, Any], ...]
 
 
+class Recipe:
+    """As the detail of a structure: what makes an object that `flatten` takes for a leaf."""
+
+    #: The attribute that each child is.
+    names: tuple[str, ...] = ()
+
+    def build(self, kind: type, children: list[Any]) -> Any:
+        raise NotImplementedError
+
+
 def _open_dataclass(tree: Any) -> tuple[_Attributes, list[Any]]:
     fields = tuple(field.name for field in dataclasses.fields(tree))
     others = {
@@ -85,6 +95,8 @@ def extra_attributes(structure: Structure) -> list[str]:
 def _build(kind: Any, detail: Any, children: list[Any]) -> Any:
     if kind is list:
         return children
+    if isinstance(detail, Recipe):
+        return detail.build(kind, children)
     if kind in _DICTS:
         keys, factory, _ = detail
         values = dict(zip(_ordered(keys, kind), children))
@@ -122,6 +134,13 @@ def flatten_into(tree: Any, leaves: list[Any], depth: int = 0) -> Structure:
     return type(tree), opened[0], tuple(children)
 
 
+def grafted(structure: Structure, subtrees: Iterator[Structure]) -> Structure:
+    """`structure` with one of `subtrees` in place of each leaf."""
+    if structure is None:
+        return next(subtrees)
+    return structure[0], structure[1], tuple([grafted(child, subtrees) for child in structure[2]])
+
+
 def items_within(value: Any) -> Iterator[Any]:
     """What is neither a list, a tuple nor a dict, at any depth. Other trees are not entered."""
     if isinstance(value, (list, tuple, dict)):
@@ -147,6 +166,8 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
 
 
 def _labels(kind: Any, detail: Any, count: int) -> list[str]:
+    if isinstance(detail, Recipe):
+        return [f".{name}" if name else "" for name in detail.names]
     if kind in _DICTS:
         return [f"[{key!r}]" for key in _ordered(detail[0], kind)]
     names = detail.fields + detail.extras if detail else getattr(kind, "_fields", None)

@@ -15,16 +15,18 @@ from types import (
 from typing import Any
 
 import numpy as np
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from pyjdiff._capture.callables import calls_through, module_of, replacement_for, replaces
 from pyjdiff._capture.callees import with_hooks
 from pyjdiff._capture.subclass_members import GENERIC, base_method, special_method
 from pyjdiff._numpy.base_members import get_member, set_member
 from pyjdiff._numpy.containers import holds_tracer, lift_all, peek_all
-from pyjdiff._numpy.conversions import bare
+from pyjdiff._numpy.conversions import any_within, bare, is_convertible
+from pyjdiff._numpy.dispatch import dispatch
 from pyjdiff._numpy.hooking import use_lookups
 from pyjdiff._numpy.python_numbers import MATH
-from pyjdiff._numpy.wrapping import viewed
+from pyjdiff._numpy.wrapping import viewed, wrapped, wrapper_among
 from pyjdiff._trace.refusals import refuse
 from pyjdiff._trace.subclasses import SubclassTracer, class_of, is_instance
 from pyjdiff._trace.tape import CURRENT, Tape
@@ -32,6 +34,7 @@ from pyjdiff._trace.tracer import Tracer, is_live, lift
 
 Function = Callable[..., Any]
 
+_CONVERTER = vars(_multiarray_umath)["_array_converter"]
 _UNDER_ERRSTATE = np.errstate()(len).__code__
 
 
@@ -54,7 +57,7 @@ def _if_traced(tape: Tape, f: Any, after: Any, call: Function, *held: Any) -> Fu
     """What calls `call` if there is a tracer among `held` or the arguments, and else goes on."""
 
     def choose(*args: Any, **kwargs: Any) -> Any:
-        if holds_tracer(lift_all((held, args, kwargs))):
+        if holds_tracer(lift_all((held, args, kwargs))) or any_within(is_convertible, args):
             return call(*args, **kwargs)
         return replacement_for(tape, f, after=after)(*args, **kwargs)
 
@@ -126,6 +129,38 @@ def _new_array(new: Function, cls: type, /, *args: Any, **kwargs: Any) -> Any:
     start = given.get("offset", 0) // real.itemsize
     elements = buffer.ravel("F" if buffer.flags.fnc else "C")[start : start + real.size]
     return viewed(elements.reshape(real.shape, order=given.get("order") or "C"), cls, None)
+
+
+class _Converter:
+    """Stands for NumPy's `_array_converter`, by which its Python code converts and wraps."""
+
+    def __init__(self, *values: Any) -> None:
+        self._values = values
+        self._real = _CONVERTER(*peek_all(values))
+        self.scalar_input, self.result_type = self._real.scalar_input, self._real.result_type
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, position: int) -> Any:
+        return self.as_arrays(pyscalars="convert")[position]
+
+    def as_arrays(self, subok: bool = True, pyscalars: str = "convert_if_no_array") -> Any:
+        convert = np.asanyarray if subok else np.asarray
+        real = self._real.as_arrays(subok=subok, pyscalars=pyscalars)
+        pairs = zip(self._values, real)
+        return tuple(dispatch(convert, (x,), {}) if hasattr(r, "shape") else x for x, r in pairs)
+
+    def wrap(self, array: Any, /, to_scalar: bool | None = None) -> Any:
+        is_scalar = not array.ndim and to_scalar is not False
+        if (owner := wrapper_among(self._values)) is not None:
+            return wrapped(owner, bare(array), None, is_scalar)
+        return bare(array)[()] if is_scalar else bare(array)
+
+
+@replaces(_CONVERTER)
+def _converter(tape: Tape, f: Any) -> Any:
+    return _if_traced(tape, f, _converter, _Converter)
 
 
 #: The functions of `math` that take something other than floats.

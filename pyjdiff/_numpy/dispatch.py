@@ -36,13 +36,20 @@ def dispatch(f: Function, args: Args, kwargs: Options) -> Any:
     """`f(*args, **kwargs)`, recorded."""
     if f is not np.fromiter:  # which consumes a `flat`, where the others convert it
         args, kwargs = lift_all(args), lift_all(kwargs)
-    if type(kwargs.get("like")) is Tracer:  # it asks for an ndarray, which is the default
-        kwargs = {name: value for name, value in kwargs.items() if name != "like"}
+    if kwargs:
+        kwargs = {name: value for name, value in kwargs.items() if not _is_default(f, name, value)}
     is_traced = holds_tracer((args, kwargs))
     foreign = overrides.own_arithmetic_in(args, kwargs, is_traced)
     if foreign is not None and (turns := overrides.function_turns(f, args, kwargs)):
         return overrides.take_turns(turns, f, foreign, args, kwargs)
     return without_turns(f, args, kwargs, is_traced, foreign)
+
+
+def _is_default(f: Function, name: str, value: Any) -> bool:
+    if name == "like":  # for these it asks for an ndarray
+        is_array = type(value) is Tracer or is_instance(value)
+        return is_array and (type(value) is Tracer or not overrides.overrides(value, "__array_function__"))
+    return value is overrides.NO_VALUE and handlers.is_default(f, name, value)
 
 
 def without_turns(f: Function, args: Args, kwargs: Options, is_traced: bool, foreign: Any) -> Any:

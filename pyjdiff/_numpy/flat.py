@@ -70,7 +70,7 @@ class FlatIterator(ArrayLike):
 
 def _define_comparison(name: str) -> None:
     compare = getattr(operator, name)
-    setattr(FlatIterator, name, lambda self, other: compare(self.copy(), other))
+    setattr(FlatIterator, name, lambda self, other: compare(self.as_array(), other))
 
 
 for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):

@@ -127,7 +127,7 @@ def _unknown_names(handler: Function, count: int, names: tuple[str, ...]) -> tup
     return unknown
 
 
-def _is_default(f: Function, name: str, value: Any) -> bool:
+def is_default(f: Function, name: str, value: Any) -> bool:
     parameter = _parameters(f).get(name)
     if parameter is None or type(value) is not type(parameter.default):
         return False
@@ -139,7 +139,7 @@ def options_for(f: Function, handler: Function, count: int, options: Options) ->
     unknown = _unknown_names(handler, count, tuple(options))
     if not unknown:
         return options
-    refused = [n for n in unknown if not (n in _WITHOUT_EFFECT or _is_default(f, n, options[n]))]
+    refused = [n for n in unknown if not (n in _WITHOUT_EFFECT or is_default(f, n, options[n]))]
     if refused:
         raise NoRule(", ".join(f"{name}=" for name in refused))
     return {name: value for name, value in options.items() if name not in unknown}

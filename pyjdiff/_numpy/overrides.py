@@ -35,7 +35,7 @@ _OPERATORS = tuple(
     for r in ("", "r")
 )
 _DISPATCHER = type(np.sum)
-_NO_VALUE = vars(np)["_NoValue"]
+NO_VALUE = vars(np)["_NoValue"]
 
 
 def is_read_as_array(value: Any) -> bool:
@@ -129,7 +129,7 @@ def inputs_and_options(
     ufunc: np.ufunc, method: str, args: Args, kwargs: Options
 ) -> tuple[Args, Options]:
     """The arguments of a call, as `__array_ufunc__` gets them."""
-    spies = [x if x is None or x is _NO_VALUE else _Spy(x, []) for x in args]
+    spies = [x if x is None or x is NO_VALUE else _Spy(x, []) for x in args]
     outputs = {name: _spied(kwargs[name], []) for name in ("out", "where") if name in kwargs}
     return getattr(ufunc, method)(*spies, **kwargs | outputs)
 

@@ -62,7 +62,7 @@ class _Probe(np.ndarray):
     _origin = _Origin(None)
 
     def __array_finalize__(self, parent: Any) -> None:
-        if isinstance(parent, _Probe) and parent._run is not None:
+        if getattr(parent, "_run", None) is not None:  # a masked array passes attributes on
             self._run, self._origin = parent._run, _Origin(parent._origin.instance)
             parent._run.made += 1
 

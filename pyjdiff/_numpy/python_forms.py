@@ -1,9 +1,9 @@
-"""The methods of ndarray that call ufuncs, in Python, so that a subclass sees those calls."""
+"""Compiled parts of NumPy, in Python: so that a subclass sees the ufuncs that a method calls."""
 
 from typing import Any
 
 import numpy as np
-from numpy._core import _methods, umath  # type: ignore[attr-defined]
+from numpy._core import _methods, _multiarray_umath  # type: ignore[attr-defined]
 
 from pyjdiff._numpy.handlers import Array, Function, implements
 
@@ -24,6 +24,16 @@ def _trace(
     return np.asarray(total)[()] if is_scalar else total
 
 
+def _round(self: Any, decimals: int = 0, out: Any = None) -> Array:
+    if self.dtype.kind in "iu" and decimals >= 0:
+        return np.positive(self, out=out)
+    if not decimals:
+        return np.rint(self, out=out)
+    up, down = (np.multiply, np.divide) if decimals > 0 else (np.divide, np.multiply)
+    scale = 10.0 ** abs(decimals)
+    return down(np.rint(up(self, scale)), scale, out=out)
+
+
 def _conjugate(self: Any) -> Array:
     return np.conjugate(self) if self.dtype.kind == "c" else self
 
@@ -35,8 +45,17 @@ PYTHON_FORMS: dict[str, Function] = {
     "cumsum": _accumulating(np.add),
     "cumprod": _accumulating(np.multiply),
     "trace": _trace,
+    "round": _round,
     "conj": _conjugate,
     "conjugate": _conjugate,
 }
 
-implements(umath.clip)(lambda a, low, high: np.clip(a, low, high))
+# The compiled functions in which NumPy's Python code ends, each by the public one.
+_COMPILED = vars(_multiarray_umath)
+implements(_COMPILED["clip"])(lambda a, low, high: np.clip(a, low, high))
+implements(_COMPILED["c_einsum"], direct=True, complex=True)(
+    lambda *args, **options: np.einsum(*args, **options)
+)
+implements(_COMPILED["interp"], direct=True)(lambda *args: np.interp(*args))
+if "_unique_hash" in _COMPILED:  # its caller then sorts
+    implements(_COMPILED["_unique_hash"], direct=True, complex=True)(lambda *_, **__: NotImplemented)

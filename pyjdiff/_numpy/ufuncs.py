@@ -234,6 +234,8 @@ def _apply_with_options(
     subok: Any = True,
 ) -> Array:
     out = out[0] if type(out) is tuple else out
+    if isinstance(dtype, type) and issubclass(dtype, np.dtype):
+        dtype = dtype.type
     if casting != "same_kind":
         target = None if out is None else np.empty_like(peek_all(out))
         run_plain(ufunc, *peek_all(args), out=target, dtype=dtype, casting=casting)

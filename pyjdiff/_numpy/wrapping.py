@@ -47,7 +47,7 @@ def wrapped(owner: Any, array: Array, *details: Any) -> Array:
     return wrap(array, *details)
 
 
-def _wrapper_among(inputs: Args) -> Any:
+def wrapper_among(inputs: Args) -> Any:
     """The input whose `__array_wrap__` a ufunc calls, or None."""
     chosen, best = None, None
     for x in inputs:
@@ -78,7 +78,7 @@ def ufunc_on_instances(
     if method == "at":
         return result
     is_call, results = method == "__call__", []
-    owner = _wrapper_among(inputs if is_call else inputs[:1]) if options.get("subok", True) else None
+    owner = wrapper_among(inputs if is_call else inputs[:1]) if options.get("subok", True) else None
     for i, part in enumerate(result if ufunc.nout > 1 else (result,)):
         context = (ufunc, (*inputs, *outs), i) if is_call else None
         if outs and is_instance(out := outs[i]):
