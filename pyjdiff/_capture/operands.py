@@ -16,6 +16,7 @@ from pyjdiff._ir.program import DTYPES
 from pyjdiff._numpy.containers import holds_tracer, lift_all, map_arrays, map_tracers, peek_all
 from pyjdiff._numpy.conversions import (
     SIMPLE,
+    any_within,
     as_numbers,
     from_convertible,
     is_convertible,
@@ -23,6 +24,7 @@ from pyjdiff._numpy.conversions import (
 )
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.flat import FlatIterator
+from pyjdiff._numpy.hooking import traced
 from pyjdiff._numpy.indexing import bare_key, indexed_by_tracer, store_target, stored
 from pyjdiff._numpy.joining import Concatenator
 from pyjdiff._numpy.overrides import is_foreign
@@ -115,6 +117,16 @@ def _mirrored_key(container: Any, key: Any) -> tuple[Any, Any]:
     return container, map_arrays(mirrored, key) if type(container) is np.ndarray else key
 
 
+class _Traced:
+    """Takes the place of a library's object, whose own `__getitem__` then runs with hooks."""
+
+    def __init__(self, container: Any) -> None:
+        self._container = container
+
+    def __getitem__(self, key: Any) -> Any:
+        return traced(self._container.__getitem__)(key)
+
+
 def subscript(pair: tuple[Any, Any]) -> tuple[Any, Any]:
     container, key = _mirrored_key(*pair) if has_devices() else pair
     if type(container) is np.ndarray:
@@ -127,7 +139,8 @@ def subscript(pair: tuple[Any, Any]) -> tuple[Any, Any]:
     elif is_instance(container) and holds_tracer(lift_all(pair)):
         return key, Operand(container)
     elif container is np.r_ or container is np.c_:
-        container = Concatenator(container)
+        has_instances = any_within(is_instance, (key,)) and holds_tracer(lift_all(key))
+        container = _Traced(container) if has_instances else Concatenator(container)
     elif type(container) is np.flatiter:
         container = _flat(container, key)
     return key, proxy_for(container)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Callable
 from types import (
     CellType,
@@ -22,7 +23,8 @@ from pyjdiff._capture.callees import with_hooks
 from pyjdiff._capture.subclass_members import GENERIC, base_method, special_method
 from pyjdiff._numpy.base_members import get_member, set_member
 from pyjdiff._numpy.containers import holds_tracer, lift_all, peek_all
-from pyjdiff._numpy.conversions import any_within, bare, is_convertible
+from pyjdiff._numpy.conversions import any_within, as_numbers, bare, is_convertible
+from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import dispatch
 from pyjdiff._numpy.hooking import use_lookups
 from pyjdiff._numpy.python_numbers import MATH
@@ -35,6 +37,7 @@ from pyjdiff._trace.tracer import Tracer, is_live, lift
 Function = Callable[..., Any]
 
 _CONVERTER = vars(_multiarray_umath)["_array_converter"]
+_STRIDE_TRICKS = vars(sys.modules["numpy.lib._stride_tricks_impl"])
 _UNDER_ERRSTATE = np.errstate()(len).__code__
 
 
@@ -152,15 +155,56 @@ class _Converter:
         return tuple(dispatch(convert, (x,), {}) if hasattr(r, "shape") else x for x, r in pairs)
 
     def wrap(self, array: Any, /, to_scalar: bool | None = None) -> Any:
-        is_scalar = not array.ndim and to_scalar is not False
-        if (owner := wrapper_among(self._values)) is not None:
-            return wrapped(owner, bare(array), None, is_scalar)
-        return bare(array)[()] if is_scalar else bare(array)
+        is_scalar = not array.ndim and (all(self.scalar_input) if to_scalar is None else to_scalar)
+        if (owner := wrapper_among(self._values)) is None:
+            return bare(array)[()] if is_scalar else bare(array)
+        is_done = class_of(array) is class_of(owner) and not is_scalar
+        return array if is_done else wrapped(owner, array, None, is_scalar)
 
 
 @replaces(_CONVERTER)
 def _converter(tape: Tape, f: Any) -> Any:
     return _if_traced(tape, f, _converter, _Converter)
+
+
+class _Broadcast:
+    """Stands for `np.broadcast`, which is mostly asked for its shape."""
+
+    def __init__(self, *values: Any) -> None:
+        self._values = lift_all(values)
+        shapes = [x.shape if type(x) is _Broadcast else np.shape(peek_all(x)) for x in self._values]
+        self.shape = np.broadcast_shapes(*shapes)
+        self.size, self.ndim, self.nd = math.prod(self.shape), len(self.shape), len(self.shape)
+
+    def _arrays(self) -> list[Any]:
+        parts = (x._arrays() if type(x) is _Broadcast else [as_numbers(x)] for x in self._values)
+        return [array for part in parts for array in part]
+
+    @property
+    def numiter(self) -> int:
+        return len(self._arrays())
+
+    @property
+    def iters(self) -> tuple[Any, ...]:
+        return tuple(np.broadcast_to(as_array(x), self.shape).flat for x in self._arrays())
+
+    def __iter__(self) -> Any:
+        return zip(*self.iters)
+
+
+@replaces(np.broadcast)
+def _broadcast(tape: Tape, f: Any) -> Any:
+    otherwise = _if_traced(tape, f, _broadcast, _Broadcast)
+    return lambda *values: (_Broadcast if _Broadcast in map(type, values) else otherwise)(*values)
+
+
+@replaces(_STRIDE_TRICKS["_broadcast_to"])
+def _broadcast_to(tape: Tape, f: Any) -> Any:
+    def call(array: Any, shape: Any, subok: Any, readonly: Any) -> Any:
+        result = np.broadcast_to(as_array(as_numbers(array := lift_all(array))), shape)
+        return viewed(result, class_of(array), array) if subok and is_instance(array) else result
+
+    return _if_traced(tape, f, _broadcast_to, call)
 
 
 #: The functions of `math` that take something other than floats.

@@ -17,9 +17,10 @@ from pyjdiff._numpy.conversions import any_within, bare
 from pyjdiff._numpy.dispatch import without_turns
 from pyjdiff._numpy.flat import FlatIterator
 from pyjdiff._numpy.handlers import Args, Array, Function, Options
+from pyjdiff._numpy.hooking import special_method
 from pyjdiff._numpy.indexing import bare_key, getitem, indexed_by_tracer, setitem
 from pyjdiff._numpy.methods import METHODS, view
-from pyjdiff._numpy.overrides import overrides, own_arithmetic_in
+from pyjdiff._numpy.overrides import is_overridden, overrides, own_arithmetic_in
 from pyjdiff._numpy.plain import call_without_rule
 from pyjdiff._numpy.probes import call_on_instances
 from pyjdiff._numpy.python_forms import PYTHON_FORMS
@@ -56,7 +57,21 @@ def _getitem(self: Any, key: Any) -> Array:
 
 def _setitem(self: Any, key: Any, value: Any) -> None:
     _before_write(self, peek_all(key := bare_key(key)))
+    if is_instance(self) and is_overridden(class_of(self), "__getitem__") and _is_part(self, key):
+        self, key = special_method(self, "__getitem__")(key), ...  # type: ignore[misc]
     setitem(bare(self), key, value)
+
+
+def _is_part(self: Any, key: Any) -> bool:
+    """Whether NumPy assigns through the view that the class's own indexing gives."""
+    parts = peek_all(key if type(key) is tuple else (key,))
+    is_basic = all(k is None or k is ... or type(k) is slice or _is_integer(k) for k in parts)
+    is_whole = len(parts) == 1 and parts[0] is ...
+    return is_basic and not is_whole and isinstance(peek(bare(self))[parts], np.ndarray)
+
+
+def _is_integer(key: Any) -> bool:
+    return isinstance(key, (int, np.integer)) and type(key) is not bool
 
 
 def _iterate(self: Any) -> Iterator[Any]:
@@ -146,7 +161,9 @@ def call_member(name: str, /, *args: Any, **kwargs: Any) -> Any:
     compute = functools.partial(_on_bare, name)
     if name not in METHODS or name == "setflags" or not any_within(is_instance, args):
         return compute(*(args if name not in METHODS else map(bare, args)), **kwargs)
-    return call_on_instances(getattr(np.ndarray, name), compute, PYTHON_FORMS.get(name), args, kwargs)
+    return call_on_instances(
+        getattr(np.ndarray, name), compute, PYTHON_FORMS.get(name), args, kwargs
+    )
 
 
 class _Address:
@@ -189,6 +206,8 @@ def get_member(name: str, self: Any) -> Any:
 
 
 def set_member(name: str, self: Any, value: Any) -> None:
+    if name == "shape" and is_instance(self):  # NumPy takes that of a view, which is finalised
+        value = bare(_like(self, bare(self).reshape(value))).shape
     if name not in ("real", "imag", "flat"):
         setattr(bare(self), name, value)
         if np.ndarray.size.__get__(holder := holder_of(self)):  # type: ignore[attr-defined]

@@ -20,7 +20,13 @@ SIMPLE = frozenset(
     (Tracer, np.ndarray, np.float64, np.float32, float, int, bool, complex, str, type(None), slice)
 )
 #: By the kind of a dtype, how NumPy makes one element of an object.
-_TO_ELEMENT = {"f": "__float__", "c": "__complex__", "i": "__int__", "u": "__int__", "b": "__bool__"}
+_TO_ELEMENT = {
+    "f": "__float__",
+    "c": "__complex__",
+    "i": "__int__",
+    "u": "__int__",
+    "b": "__bool__",
+}
 
 
 def _has_hooks(cls: type, name: str) -> bool:
@@ -32,7 +38,9 @@ def _has_hooks(cls: type, name: str) -> bool:
 def _converts(cls: Any) -> bool:
     if is_subclass(cls) or issubclass(cls, (type, list, tuple, dict, str, bytes, np.generic)):
         return False
-    if any(hasattr(cls, name) for name in ("__array_interface__", "__array_struct__", "__buffer__")):
+    if any(
+        hasattr(cls, name) for name in ("__array_interface__", "__array_struct__", "__buffer__")
+    ):
         return False
     if hasattr(cls, "__array__"):
         return _has_hooks(cls, "__array__")

@@ -16,7 +16,13 @@ from pyjdiff._numpy.errstate import honour_errstate, raised_errors
 from pyjdiff._numpy.handlers import Args, Array, Function, NoRule, Options
 from pyjdiff._numpy.hooking import traced
 from pyjdiff._numpy.integers import guard_integer_arguments
-from pyjdiff._numpy.objects import is_traced_through, own_code, python_code, with_conversions
+from pyjdiff._numpy.objects import (
+    DESCRIBING,
+    is_traced_through,
+    own_code,
+    python_code,
+    with_conversions,
+)
 from pyjdiff._numpy.overwriting import overwritten
 from pyjdiff._numpy.plain import call_without_rule, run_plain
 from pyjdiff._numpy.probes import call_on_instances
@@ -30,14 +36,15 @@ _ACCUMULATING = frozenset(
     """sum prod cumsum cumprod nansum nanprod nancumsum nancumprod cumulative_sum cumulative_prod
     trace einsum reduce accumulate reduceat""".split()
 )
+_NO_VALUE = type(overrides.NO_VALUE)
 
 
 def dispatch(f: Function, args: Args, kwargs: Options) -> Any:
     """`f(*args, **kwargs)`, recorded."""
     if f is not np.fromiter:  # which consumes a `flat`, where the others convert it
         args, kwargs = lift_all(args), lift_all(kwargs)
-    if kwargs:
-        kwargs = {name: value for name, value in kwargs.items() if not _is_default(f, name, value)}
+    if "like" in kwargs and _asks_for_ndarray(kwargs["like"]):
+        kwargs = {name: value for name, value in kwargs.items() if name != "like"}
     is_traced = holds_tracer((args, kwargs))
     foreign = overrides.own_arithmetic_in(args, kwargs, is_traced)
     if foreign is not None and (turns := overrides.function_turns(f, args, kwargs)):
@@ -45,16 +52,16 @@ def dispatch(f: Function, args: Args, kwargs: Options) -> Any:
     return without_turns(f, args, kwargs, is_traced, foreign)
 
 
-def _is_default(f: Function, name: str, value: Any) -> bool:
-    if name == "like":  # for these it asks for an ndarray
-        is_array = type(value) is Tracer or is_instance(value)
-        return is_array and (type(value) is Tracer or not overrides.overrides(value, "__array_function__"))
-    return value is overrides.NO_VALUE and handlers.is_default(f, name, value)
+def _asks_for_ndarray(like: Any) -> bool:
+    is_plain = is_instance(like) and not overrides.overrides(like, "__array_function__")
+    return is_plain or type(like) is Tracer
 
 
 def without_turns(f: Function, args: Args, kwargs: Options, is_traced: bool, foreign: Any) -> Any:
     """`dispatch` for lifted arguments, once none is left to take the call over."""
     values = (*args, *kwargs.values()) if kwargs else args
+    if _NO_VALUE in map(type, values):
+        args, kwargs = handlers.without_defaults(f, args, kwargs, overrides.NO_VALUE)
     if any_within(is_convertible, values) and handlers.handler_of(f) is not None:
         if (converted := with_conversions(f, args, kwargs)) is None:
             return traced(own_code(f))(*args, **kwargs)
@@ -68,6 +75,8 @@ def without_turns(f: Function, args: Args, kwargs: Options, is_traced: bool, for
             return traced(f)(*args, **kwargs)
         return call_without_rule(f, name_of(f), args, kwargs)
     if foreign is not None and is_traced and any_within(is_instance, values):
+        if id(f) in DESCRIBING:
+            return own_code(f)(*peek_all(args), **peek_all(kwargs))
         return call_on_instances(
             own_code(f), lambda *a, **k: dispatch(f, a, k), python_code(f), args, kwargs
         )

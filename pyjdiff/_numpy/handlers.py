@@ -127,11 +127,23 @@ def _unknown_names(handler: Function, count: int, names: tuple[str, ...]) -> tup
     return unknown
 
 
-def is_default(f: Function, name: str, value: Any) -> bool:
+def _is_default(f: Function, name: str, value: Any) -> bool:
     parameter = _parameters(f).get(name)
     if parameter is None or type(value) is not type(parameter.default):
         return False
     return value is parameter.default or (type(value) in (int, str) and value == parameter.default)
+
+
+def without_defaults(
+    f: Function, args: Args, kwargs: Options, default: Any
+) -> tuple[Args, Options]:
+    """The same call, without the arguments that are given as the `default` that they have."""
+    parameters = _parameters(f)
+    first = next((i for i, x in enumerate(args) if x is default), len(args))
+    later = list(parameters.values())[first : len(args)]
+    if sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in later) == len(args) - first:
+        args, kwargs = args[:first], {**{p.name: x for p, x in zip(later, args[first:])}, **kwargs}
+    return args, {k: x for k, x in kwargs.items() if not (x is default and _is_default(f, k, x))}
 
 
 def options_for(f: Function, handler: Function, count: int, options: Options) -> dict[str, Any]:
@@ -139,7 +151,7 @@ def options_for(f: Function, handler: Function, count: int, options: Options) ->
     unknown = _unknown_names(handler, count, tuple(options))
     if not unknown:
         return options
-    refused = [n for n in unknown if not (n in _WITHOUT_EFFECT or is_default(f, n, options[n]))]
+    refused = [n for n in unknown if not (n in _WITHOUT_EFFECT or _is_default(f, n, options[n]))]
     if refused:
         raise NoRule(", ".join(f"{name}=" for name in refused))
     return {name: value for name, value in options.items() if name not in unknown}

@@ -13,7 +13,7 @@ from pyjdiff._base.source import library_caller
 from pyjdiff._numpy import indexing
 from pyjdiff._numpy.attributes import Flags, set_flags, set_shape
 from pyjdiff._numpy.containers import peek_all
-from pyjdiff._numpy.conversions import bare
+from pyjdiff._numpy.conversions import any_within, bare
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import dispatch
 from pyjdiff._numpy.flat import FlatIterator
@@ -275,6 +275,22 @@ METHODS.update(
     transpose=lambda self, *axes: np.transpose(self, _spread_or_single(axes) if axes else None),
     view=view,
 )
+
+
+def _offering_no_turn(name: str) -> None:
+    """For a method whose function would hand the call to an instance's `__array_function__`."""
+    on_bare = METHODS[name]
+
+    def method(*args: Any, **kwargs: Any) -> Array:
+        if not any_within(is_instance, (*args, *kwargs.values())):
+            return on_bare(*args, **kwargs)
+        return call_on_instances(getattr(np.ndarray, name), on_bare, None, args, kwargs)
+
+    METHODS[name] = method
+
+
+_offering_no_turn("choose")
+_offering_no_turn("compress")
 
 
 def _define_method(name: str, method: Function) -> None:

@@ -16,6 +16,11 @@ from pyjdiff._numpy.overrides import is_foreign, only_converts
 _TRACED = ("numpy.ma", "numpy.matrixlib")
 #: They ask about the object itself.
 _NOT_CONVERTING = frozenset(map(id, (np.isscalar, np.iterable, np.result_type)))
+#: They look at shapes and dtypes, or make text.
+DESCRIBING = _NOT_CONVERTING | {
+    id(getattr(np, name))
+    for name in "shape ndim size iscomplexobj isrealobj array2string array_str array_repr".split()
+}
 _DUCKS = [name for name in (*dir(np.ndarray), "amax", "amin") if not name.startswith("_")]
 _DUCKS.append("__array_wrap__")
 

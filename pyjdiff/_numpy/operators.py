@@ -38,7 +38,6 @@ from pyjdiff._trace.tracer import ARRAY, PYTHON_NUMBER, Tracer, freeze, is_live,
 _AS_ARRAY: Any = object()
 
 
-
 def _operator_name(function: Function) -> str:
     return function.__name__.strip("_")
 

@@ -8,6 +8,7 @@ Such an operand is called foreign. A turn is a call of its `__array_ufunc__` or
 import contextlib
 import copy
 import functools
+import operator
 from collections.abc import Iterator
 from types import NoneType
 from typing import Any
@@ -94,6 +95,21 @@ class _Spy:
     def __array_function__(self, f: Any, types: Any, args: Any, kwargs: Any) -> Any:
         self._calls.append(self.value)
         return NotImplemented
+
+    # Some functions look for their arrays inside an argument.
+
+    @property
+    def shape(self) -> Any:
+        return self.value.shape
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __getitem__(self, position: int) -> Any:
+        """Its first item stands for all, which are of one class."""
+        if position or not is_foreign(self.value):
+            raise IndexError
+        return _spied(with_hooks(operator.getitem)(self.value, 0), self._calls)
 
 
 def _spied(value: Any, calls: list[Any]) -> Any:
@@ -184,6 +200,10 @@ class _Convertible:
         member = getattr(self._operand, name)
         self.is_used |= name not in (*self._CONVERSIONS, "__array_priority__")
         return member
+
+    def __array_function__(self, f: Any, types: Any, args: Args, kwargs: Options) -> Any:
+        self.is_used |= overrides(self._operand, "__array_function__")
+        return getattr(f, "_implementation", f)(*args, **kwargs)
 
 
 class _ConvertibleWithoutUfuncs(_Convertible):

@@ -6,13 +6,15 @@ its class as the probe's did. If not, NumPy's own Python code is traced, and cal
 """
 
 import functools
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from pyjdiff._base.errors import name_of
+from pyjdiff._base.libraries import package_of
 from pyjdiff._numpy.containers import map_arrays, map_items
 from pyjdiff._numpy.conversions import any_within, as_element, bare, map_within
 from pyjdiff._numpy.handlers import Args, Function, Options
@@ -52,7 +54,9 @@ class _Origin(NamedTuple):
 class _Run:
     #: By the id of each probe that stands for an argument: itself, and that argument.
     arguments: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    #: The first member that the real class overrides, and the instance that it was asked of.
     used: str | None = None
+    owner: Any = None
     made: int = 0
 
 
@@ -67,8 +71,8 @@ class _Probe(np.ndarray):
             parent._run.made += 1
 
     def _use(self, name: str) -> None:
-        if self._run is not None:
-            self._run.used = self._run.used or name
+        if self._run is not None and self._run.used is None:
+            self._run.used, self._run.owner = name, self._origin.instance
         raise _Used
 
     def __array_wrap__(self, array: Any, *details: Any) -> Any:  # type: ignore[override]
@@ -119,16 +123,24 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _with_classes(run: _Run, result: Any, probed: Any) -> Any:
-    if isinstance(probed, (list, tuple)) and any_within(lambda x: isinstance(x, _Probe), probed):
-        parts = [_with_classes(run, *pair) for pair in zip(result, probed, strict=True)]
+def _with_classes(run: _Run, result: Any, probed: Any, real: Any) -> Any:
+    """`real` is what NumPy has given for the real instances, or else `probed` again."""
+    if isinstance(probed, (list, tuple)):
+        if not any_within(is_instance, (probed, real)):
+            return result
+        parts = [_with_classes(run, *each) for each in zip(result, probed, real, strict=True)]
         return getattr(type(probed), "_make", type(probed))(parts)
-    if not isinstance(probed, _Probe):
+    if not is_instance(real):
         return result
+    if not isinstance(probed, _Probe):  # `__array_finalize__` has given axes to a scalar
+        parent = next(x for _, x in run.arguments.values() if class_of(x) is type(real))
+        return viewed(np.reshape(result, real.shape), type(real), parent)
     instance, wrapping = probed._origin
     # A probe is dense, so NumPy may have returned it where it would copy the real thing.
     if id(probed) in run.arguments and _is_same_array(result, lift(array_of(instance))):
         return lift(instance)
+    if real is not probed and real.shape != np.shape(result):
+        result = np.reshape(result, real.shape)
     if wrapping is not None and instance is not None:
         return wrapped(instance, result, *wrapping)
     return viewed(result, probed._of, instance)
@@ -147,6 +159,37 @@ def _is_function(value: Any) -> bool:
     return callable(value) and not isinstance(value, (type, np.ndarray))
 
 
+def _is_known_to_numpy(instance: Any) -> bool:
+    """Its code asks for these classes by name, and takes a probe for none of them."""
+    return any(package_of(base) == "numpy" for base in class_of(instance).__mro__[:-2])
+
+
+def _run_on_probes(f: Function, args: Args, kwargs: Options) -> tuple[_Run, Any]:
+    run = _Run()
+    try:
+        with np.errstate(all="ignore"):
+            return run, run_noting_errors(f, *_with_probes(run, (args, kwargs)))
+    except _Used:
+        run.used = run.used or "a member"
+    except Exception:
+        if run.used is None:
+            raise
+    return run, None
+
+
+def _agree(probed: Any, real: Any, in_form: bool) -> bool:
+    """In their numbers, and if `in_form` in their shapes and classes too."""
+    for a, b in itertools.zip_longest(_leaves(probed), _leaves(real)):
+        is_same_class = (a._of if isinstance(a, _Probe) else type(a)) is type(b)
+        a, b = np.asarray(a), np.asarray(b)
+        if in_form and not (is_same_class and a.shape == b.shape):
+            return False
+        are_floats = a.dtype.kind in "fc" and b.dtype.kind in "fc"
+        if a.dtype != object and not np.array_equal(a.ravel(), b.ravel(), are_floats):
+            return False
+    return True
+
+
 def call_on_instances(
     f: Function, compute: Function, in_python: Function | None, args: Args, kwargs: Options
 ) -> Any:
@@ -156,58 +199,43 @@ def call_on_instances(
     """
     if in_python is not None and any_within(_is_function, (*args, *kwargs.values())):
         return traced(in_python)(*args, **kwargs)  # a probe must not reach the user's function
-    run, probed = _Run(), None
-    try:
-        with np.errstate(all="ignore"):
-            probed = run_noting_errors(f, *_with_probes(run, (args, kwargs)))
-    except _Used:
-        run.used = run.used or "a method"
-    except Exception:
-        if run.used is None:
-            raise
-    instances = [instance for _, instance in run.arguments.values()]
-    # NumPy has made instances on the way, which `__array_finalize__` might have changed.
+    run, probed = _run_on_probes(f, args, kwargs)
+    instances, real = [instance for _, instance in run.arguments.values()], probed
+    # NumPy has made instances on its way, which their `__array_finalize__` might have changed.
     has_others = run.made > sum(isinstance(x, _Probe) for x in _leaves(probed))
     has_others &= any(is_overridden(class_of(x), "__array_finalize__") for x in instances)
-    if in_python is not None and (
-        run.used or (has_others and any(map(_has_own_members, instances)))
-    ):
+    if in_python and (run.used or (has_others and any(map(_has_own_members, instances)))):
         return traced(in_python)(*args, **kwargs)
-    if run.used in _TO_ELEMENTS:
-        convert = functools.partial(as_element, kind=_TO_ELEMENTS[run.used])
-        args, kwargs = map_within(convert, (args, kwargs))
-        return compute(*args, **kwargs)
     if run.used:
-        refuse(
-            f"{name_of(f)} calls {run.used} of a {class_of(instances[0]).__name__} from compiled "
-            "code, which pyjdiff cannot follow.",
-            "Apply it to plain arrays: convert them with np.asarray.",
-        )
-    bare_args, bare_kwargs = map_within(bare, (args, kwargs))
-    result = _with_classes(run, compute(*bare_args, **bare_kwargs), probed)
-    if has_others and not any(id(x) in run.arguments for x in _leaves(probed)):
-        _check_against_real(f, result, args, kwargs)
-    return result
+        return compute(*_for_compiled_code(f, run.used, args, run.owner), **kwargs)
+    if (has_others or any(map(_is_known_to_numpy, instances))) and not _is_empty(f):
+        with np.errstate(all="ignore"):
+            real = run_noting_errors(f, *map_arrays(_copied, (args, kwargs)))
+        if not _agree(probed, real, in_form=in_python is not None):
+            if in_python is not None:
+                return traced(in_python)(*args, **kwargs)
+            _refuse(f, "__array_finalize__", instances[0])
+    args, kwargs = map_within(bare, (args, kwargs))
+    return _with_classes(run, compute(*args, **kwargs), probed, real)
 
 
-def _numbers_of(value: Any) -> Any:
-    return np.asarray(peek(lift(array_of(value) if is_instance(value) else value)))
+def _is_empty(f: Function) -> bool:
+    """Whether the numbers of its result are arbitrary."""
+    return getattr(f, "__name__", "") == "empty_like"
 
 
-def _check_against_real(f: Function, result: Any, args: Args, kwargs: Options) -> None:
-    if (expected := _real_result(f, args, kwargs)) is None:
-        return
-    for ours, real in zip(_leaves(result), _leaves(expected)):
-        a, b = _numbers_of(ours), _numbers_of(real)
-        if a.shape != b.shape or not np.allclose(a, b, 1e-5, 0, equal_nan=True):
-            refuse(
-                f"{name_of(f)} makes arrays on its way whose `__array_finalize__` changes its "
-                "result, which pyjdiff does not follow.",
-                "Apply it to plain arrays: convert them with np.asarray.",
-            )
+def _for_compiled_code(f: Function, used: str, args: Args, instance: Any) -> Args:
+    """The arguments, once the member that compiled code would call has been called with hooks."""
+    if used in _TO_ELEMENTS:
+        return map_within(functools.partial(as_element, kind=_TO_ELEMENTS[used]), args)
+    if used not in ("__iter__", "__len__", "__getitem__") or not any(x is instance for x in args):
+        _refuse(f, used, instance)
+    return tuple(list(map(as_element, x)) if x is instance else x for x in args)
 
 
-def _real_result(f: Function, args: Args, kwargs: Options) -> Any:
-    args, kwargs = map_arrays(_copied, (args, kwargs))
-    with np.errstate(all="ignore"):
-        return f(*args, **kwargs)
+def _refuse(f: Function, used: str, instance: Any) -> NoReturn:
+    refuse(
+        f"{name_of(f)} depends on {used} of a {class_of(instance).__name__}, which it calls from "
+        "compiled code that pyjdiff cannot follow.",
+        "Apply it to plain arrays: convert them with np.asarray.",
+    )

@@ -11,7 +11,7 @@ from pyjdiff._numpy.handlers import Array, Function, implements
 def _accumulating(ufunc: np.ufunc) -> Function:
     def method(self: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Array:
         array = np.ndarray.ravel(self) if axis is None or not self.ndim else self
-        return ufunc.accumulate(array, axis or 0, dtype, out)
+        return ufunc.accumulate(array, -1 if axis is None else axis, dtype, out)
 
     return method
 
@@ -39,7 +39,9 @@ def _conjugate(self: Any) -> Array:
 
 
 PYTHON_FORMS: dict[str, Function] = {
-    **{name: getattr(_methods, f"_{name}") for name in "sum prod any all mean var std clip".split()},
+    **{
+        name: getattr(_methods, f"_{name}") for name in "sum prod any all mean var std clip".split()
+    },
     "max": _methods._amax,
     "min": _methods._amin,
     "cumsum": _accumulating(np.add),
@@ -58,4 +60,6 @@ implements(_COMPILED["c_einsum"], direct=True, complex=True)(
 )
 implements(_COMPILED["interp"], direct=True)(lambda *args: np.interp(*args))
 if "_unique_hash" in _COMPILED:  # its caller then sorts
-    implements(_COMPILED["_unique_hash"], direct=True, complex=True)(lambda *_, **__: NotImplemented)
+    implements(_COMPILED["_unique_hash"], direct=True, complex=True)(
+        lambda *_, **__: NotImplemented
+    )

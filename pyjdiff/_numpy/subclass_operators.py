@@ -63,8 +63,10 @@ def _attempt(owner: Any, name: str, form: str, other: Any) -> Any:
     """The plain, reflected or in-place method of `owner`, by a `form` of "", "r" or "i"."""
     if is_instance(owner) or not isinstance(owner, (np.ndarray, np.generic)):
         is_builtin = isinstance(owner, (int, float, complex, list, tuple, str))
-        method = None if is_builtin and owner.__class__.__module__ == "builtins" else (
-            special_method(owner, f"__{form}{name}__")
+        method = (
+            None
+            if is_builtin and owner.__class__.__module__ == "builtins"
+            else (special_method(owner, f"__{form}{name}__"))
         )
         return NotImplemented if method is None else method(other)
     if form == "i" and not isinstance(owner, np.ndarray):

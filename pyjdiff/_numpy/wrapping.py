@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._numpy.containers import peek_all
 from pyjdiff._numpy.conversions import as_numbers, bare
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.handlers import Args, Array, Function, Options
 from pyjdiff._numpy.hooking import special_method
 from pyjdiff._numpy.overrides import inputs_and_options, is_overridden
+from pyjdiff._numpy.plain import run_plain
 from pyjdiff._trace.subclasses import PLAIN_ARRAYS, class_of, is_instance, new_instance
 from pyjdiff._trace.tracer import Tracer, view_of
 
@@ -29,7 +31,9 @@ def viewed(array: Array, cls: type, parent: Any) -> Array:
     return instance
 
 
-def default_wrap(self: Any, array: Any, context: Any = None, return_scalar: Any = False, /) -> Array:
+def default_wrap(
+    self: Any, array: Any, context: Any = None, return_scalar: Any = False, /
+) -> Array:
     """`ndarray.__array_wrap__`"""
     cls = self.__class__ if isinstance(self, np.ndarray) else np.ndarray
     if cls is np.ndarray and return_scalar and not array.ndim:
@@ -69,6 +73,8 @@ def ufunc_on_instances(
     inputs, options = inputs_and_options(ufunc, method, args, kwargs)
     outs = options.pop("out", ())
     if method == "outer":
+        if any(isinstance(x, np.matrix) for x in inputs):  # an error, in later versions
+            run_plain(ufunc.outer, *peek_all(inputs))
         (left, right), method = inputs, "__call__"
         inputs = _for_outer(left, np.ndim(as_numbers(right))), _for_outer(right, 0)
     plain = {name: as_numbers(value) for name, value in options.items()}

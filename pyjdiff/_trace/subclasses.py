@@ -96,7 +96,9 @@ def _twin(cls: Any) -> Any:
         )
     own = vars(cls)
     slots = [name for name, member in own.items() if type(member) is MemberDescriptorType]
-    slots += [name for name in ("__dict__",) if cls.__dictoffset__ and not cls.__base__.__dictoffset__]
+    slots += [
+        name for name in ("__dict__",) if cls.__dictoffset__ and not cls.__base__.__dictoffset__
+    ]
     return type(cls.__name__, (_twin(cls.__base__),), {"__slots__": slots})
 
 
