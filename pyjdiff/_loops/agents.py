@@ -6,7 +6,6 @@ if it only replaces it, as a copy. If it does both, nothing may hold a view when
 
 import dataclasses
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,23 +21,18 @@ from pyjdiff._loops.values import (
     UNBOUND,
     Agent,
     Columns,
-    Function,
-    Generator,
-    Lazy,
     Memory,
-    Method,
     Population,
-    Record,
     Ref,
     Restart,
-    Union,
     Unsupported,
     Use,
     Value,
     View,
+    views_in,
 )
 from pyjdiff._loops.world import base_of
-from pyjdiff._trace.tracer import lift, peek
+from pyjdiff._trace.tracer import peek
 
 _HOLDERS_OF_ATTRIBUTE = sys.getrefcount(fetch({"": []}, "")) + 1
 
@@ -95,15 +89,9 @@ def _new_attribute(c: Context, population: Population, name: str, key: Any) -> A
         if first.layout.cls is not None:
             populations.dissolve(c, population)
         found.rows = dataclasses.replace(
-            first.parts[0], is_writeable=all(map(_is_writeable, values))
+            first.parts[0], is_writeable=all(map(c.world.is_writeable, values))
         )
-        found.rows.memory.is_ordered = all(peek(lift(x)).flags.c_contiguous for x in values)
     return found
-
-
-def _is_writeable(array: Any) -> bool:
-    lifted = lift(array)
-    return lifted.flags.writeable if type(lifted) is np.ndarray else lifted._writeable
 
 
 def _attribute(c: Context, population: Population, name: str, key: Any) -> Attribute | None:
@@ -123,29 +111,11 @@ def read(c: Context, agent: Agent, name: str, key: Any) -> Value:
         return selected(c.e, found.rows, agent.index)
     value = lists.item(c, found.ref, agent.index)
     if found.rows is not None:
-        value.is_writeable, value.memory.is_ordered = True, found.rows.memory.is_ordered
+        value.is_writeable = True
         value.memory.listed_at = c.e.tick()
         found.copies.append((value.memory, value.memory.listed_at))
         c.e.listed.append(value.memory)
     return value
-
-
-def _views_in(value: Value) -> Iterator[View]:
-    kind = type(value)
-    if kind is View:
-        yield value
-    parts = (
-        value if isinstance(value, tuple)
-        else value.values if kind is Record
-        else value.options.values() if kind is Union
-        else value.variables.values() if kind is Generator
-        else [*value.defaults, *value.keyword_defaults.values()] if kind is Function
-        else [view for view, _ in value.reads] if kind is Lazy
-        else [value.owner] if kind is Method
-        else ()
-    )  # fmt: skip
-    for part in parts:
-        yield from _views_in(part)
 
 
 def _held(c: Context) -> set[Memory]:
@@ -153,7 +123,7 @@ def _held(c: Context) -> set[Memory]:
     values = [*c.state.heap.values()]
     for state in (*c.callers, c.state):
         values += [*state.variables.values(), *state.stack]
-    memories = [*(view.memory for view in _views_in(tuple(values))), *c.iterated]
+    memories = [*(view.memory for view in views_in(tuple(values))), *c.iterated]
     return set[Memory]().union(*(memory.ancestors() for memory in memories))
 
 
@@ -174,7 +144,7 @@ def _replace_array(c: Context, found: Attribute, index: Value, new: Value) -> No
     is_shared = bool(own & held) or any(m.listed_at or m.loops < c.e.block.loops for m in own)
     if found.use is Use.BOTH and (is_shared or found.rows.memory in held):
         populations.dissolve(c, found.population)
-    if arrays.memory_order(new) != sorted(arrays.memory_order(new)) or not new.memory.is_ordered:
+    if not arrays.is_dense(c.e, new):
         populations.dissolve(c, found.population)
     found.is_shared |= is_shared
     lists.set_item(c, found.ref, index, new)
@@ -185,7 +155,7 @@ def write(c: Context, agent: Agent, name: str, key: Any, new: Value) -> None:
         raise Unsupported(f"gives each of many objects the new attribute {name}")
     if found.rows is not None:
         return _replace_array(c, found, agent.index, c.kept(new))
-    if any(_views_in(new)):
+    if any(views_in(new)):
         populations.dissolve(c, agent.population)
     lists.set_item(c, found.ref, agent.index, new)
 

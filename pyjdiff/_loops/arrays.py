@@ -1,6 +1,7 @@
 """Operations on arrays as loops over their elements. Sizes may be known only when the loop runs."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from pyjdiff._loops.values import (
     Lazy,
     Memory,
     Number,
+    Order,
     Raises,
     Room,
     Scalar,
@@ -51,11 +53,35 @@ def dense_view(e: Emitter, memory: Memory, shape: Shape, offset: Scalar = 0) -> 
     )
 
 
+def has_dense_strides(e: Emitter, x: View) -> bool:
+    wanted = dense_view(e, x.memory, x.shape).strides
+    return all(is_one(n) or difference(a, b) == 0 for n, a, b in zip(x.shape, x.strides, wanted))
+
+
 def is_dense(e: Emitter, x: View) -> bool:
     """Whether it is known to lie by rows with no gaps, here and in NumPy."""
-    wanted = dense_view(e, x.memory, x.shape).strides
-    fits = all(is_one(n) or difference(a, b) == 0 for n, a, b in zip(x.shape, x.strides, wanted))
-    return fits and x.memory.is_ordered
+    return has_dense_strides(e, x) and x.memory.order is Order.DENSE
+
+
+def _long_axes(x: Value) -> int:
+    """How many there are along which it moves."""
+    strides = x.strides if type(x) is View else itertools.repeat(1)
+    return sum(not is_one(n) and bounds_of(step) != (0, 0) for n, step in zip(shape_of(x), strides))
+
+
+def is_ordered(e: Emitter, x: Value) -> bool:
+    """Whether NumPy is known to lay out a copy of it by rows."""
+    if _long_axes(x) < 2 or type(x) is Lazy:
+        return _long_axes(x) < 2 or x.is_ordered
+    if x.memory.order is Order.UNKNOWN or has_dense_strides(e, x):
+        return x.memory.order is not Order.UNKNOWN
+    bounds = [bounds_of(step) for n, step in zip(x.shape, x.strides) if not is_one(n)]
+    sizes = [(max(low, -high, 1), max(-low, high)) for low, high in bounds if low or high]
+    return all(outer[0] >= inner[1] for outer, inner in itertools.pairwise(sizes))
+
+
+def order_of(e: Emitter, x: View) -> Order:
+    return Order.DENSE if is_dense(e, x) else Order.ROWS if is_ordered(e, x) else Order.UNKNOWN
 
 
 def space_for(e: Emitter, shape: Shape) -> tuple[int, Room | None]:
@@ -153,7 +179,13 @@ def mapped(e: Emitter, f: Callable[..., Scalar], operands: Sequence[Value], dtyp
         for x in given
         for read in reads_of(x, not is_repeated(x) and len(shape_of(x)) == len(shape))
     )
-    return Lazy(shape, dtype, lambda index: f(*[element(e, x, index) for x in given]), reads)
+    result = Lazy(shape, dtype, lambda index: f(*[element(e, x, index) for x in given]), reads)
+    # Where the operands disagree, NumPy goes by rows.
+    deciding = [x for x in given if _long_axes(x) == _long_axes(result)]
+    result.is_ordered = any(is_ordered(e, x) for x in deciding) or all(
+        is_ordered(e, x) for x in given
+    )
+    return result
 
 
 def converted(e: Emitter, x: Value, dtype: DType | None = None) -> Lazy:
@@ -176,11 +208,22 @@ def materialised(e: Emitter, x: Value) -> View:
     if type(x) is View:
         return x
     fill(e, result := allocate(e, dtype_of(x), shape_of(x)), x)
-    views = (view for view, _ in reads_of(x) if len(view.shape) > 1)
-    result.memory.is_ordered = all(
-        v.memory.is_ordered and memory_order(v) == sorted(memory_order(v)) for v in views
-    )
+    result.memory.order = Order.DENSE if is_ordered(e, x) else Order.UNKNOWN
     return result
+
+
+def stand_in(e: Emitter, x: View) -> View:
+    """A copy of some items of a list, where Python would have the very same ones."""
+    copy = materialised(e, converted(e, x))
+    copy.memory.originals.add(x.memory)
+    copy.memory.order = x.memory.order
+    return copy
+
+
+def by_rows(e: Emitter, x: Value) -> Lazy:
+    """A copy that NumPy lays out by rows, whatever the order of `x`."""
+    (copy := converted(e, x)).is_ordered = True
+    return copy
 
 
 def _may_overlap(e: Emitter, a: Memory, b: Memory) -> bool:
@@ -255,7 +298,7 @@ def reshaped(e: Emitter, x: View, shape: Shape) -> View:
             tuple(0 if is_one(n) else next(strides)[1] for n in shape),
             x.is_writeable,
         )
-    source = x if is_dense(e, x) else materialised(e, converted(e, x))
+    source = x if is_dense(e, x) else materialised(e, by_rows(e, x))
     result = dense_view(e, source.memory, shape, source.offset)
     result.is_writeable = source.is_writeable
     return result
@@ -341,10 +384,9 @@ def reduced(e: Emitter, op: str, x: Array, axes: Sequence[int]) -> Value:
             else _extreme(e, op, x.dtype, inner, term)
         )
 
+    shape = tuple(x.shape[axis] for axis in kept)
     return (
-        materialised(e, Lazy(tuple(x.shape[axis] for axis in kept), x.dtype, at))
-        if kept
-        else at([])
+        materialised(e, Lazy(shape, x.dtype, at, is_ordered=is_ordered(e, x))) if kept else at([])
     )
 
 
@@ -402,9 +444,6 @@ def joined(e: Emitter, parts: Sequence[Array], axis: int, dtype: DType) -> View:
             part,
         )
         start = e.plus(start, part.shape[axis])
-    result.memory.is_ordered = all(
-        v.memory.is_ordered and memory_order(v) == sorted(memory_order(v))
-        for x in parts
-        for v, _ in reads_of(x)
-    )
+    if not all(is_ordered(e, part) for part in parts):
+        result.memory.order = Order.UNKNOWN
     return result

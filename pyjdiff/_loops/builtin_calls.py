@@ -1,14 +1,15 @@
 """Calls of Python's built-in functions, of `math`, and of the methods of lists and dicts."""
 
+import abc
 import functools
 import math
 from collections.abc import Callable
-from types import BuiltinFunctionType, CellType, FunctionType
+from types import BuiltinFunctionType, CellType, FunctionType, UnionType
 from typing import Any
 
 import numpy as np
 
-from pyjdiff._loops import cursors, lists, objects, operators, prelude
+from pyjdiff._loops import cursors, lists, mixed, objects, operators, prelude
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.cursors import cursor_of, python_integer
 from pyjdiff._loops.indexing import integer, whole_part
@@ -16,6 +17,7 @@ from pyjdiff._loops.instructions import for_each_option
 from pyjdiff._loops.operators import binary, python_bool, single, truth
 from pyjdiff._loops.templates import elementwise
 from pyjdiff._loops.values import (
+    BOOL,
     FLOAT,
     INT,
     ITEMS,
@@ -33,6 +35,7 @@ from pyjdiff._loops.values import (
     dtype_of,
     is_array,
     is_number,
+    lesser_dtype,
     shape_of,
     types_of,
 )
@@ -142,9 +145,12 @@ def _chosen(c: Context, name: str, best: Value, x: Value) -> Value:
         and (dtype := common_dtype(types)) is not None
         and dtype.itemsize == 8
     ):
-        return c.e.apply("where", beats, c.e.typed(x, dtype), c.e.typed(best, dtype)).of_types(
-            types
-        )
+        e, is_lesser = c.e, None
+        if lesser_dtype(types) is not None:
+            flags = (e.typed(mixed.flag_among(e, y, types), BOOL) for y in (x, best))
+            is_lesser = e.apply("where", beats, *flags)
+        chosen = e.apply("where", beats, e.typed(x, dtype), e.typed(best, dtype))
+        return chosen.of_types(types, is_lesser)
     options = c.kept(best), c.kept(x)
     return c.cases(c.e.cast(beats, INT), {0: lambda: options[0], 1: lambda: options[1]})
 
@@ -240,11 +246,25 @@ def _of_class(value: Value, question: Callable[[type], Value]) -> Value:
     return answers.pop()
 
 
-rule(isinstance)(
-    lambda c, value, classes, /: _of_class(
-        value, lambda cls: operators.folded(issubclass, cls, classes)
+def _goes_by_bases(c: Context, classes: Value) -> bool:
+    """Whether `isinstance` asks these only about the class of a value, and by no code of the user's."""
+    if type(classes) in (tuple, UnionType):
+        return all(_goes_by_bases(c, x) for x in getattr(classes, "__args__", classes))
+    return isinstance(classes, type) and all(
+        c.world.member(type(classes), name) in (vars(type)[name], vars(abc.ABCMeta)[name])
+        for name in ("__instancecheck__", "__subclasscheck__")
     )
-)
+
+
+@rule(isinstance)
+def _is_instance(c: Context, value: Value, classes: Value, /) -> Value:
+    def answer(cls: type) -> Value:
+        lookups = (c.world.member(cls, name) for name in ("__class__", "__getattribute__"))
+        if any(type(x) in (property, FunctionType, type) for x in lookups):
+            raise Unsupported(f"asks for the class of a {cls.__name__}, which may pass for another")
+        return operators.folded(issubclass, cls, classes)
+
+    return _of_class(value, answer) if _goes_by_bases(c, classes) else NotImplemented
 
 
 @rule(type)

@@ -10,6 +10,7 @@ import numpy as np
 
 from pyjdiff._base.libraries import WITH_HANDLERS
 from pyjdiff._capture.functions import is_users
+from pyjdiff._capture.given import GIVEN, concerns, given_for
 from pyjdiff._capture.places import is_named
 from pyjdiff._capture.randomness import NUMPY_GENERATORS
 from pyjdiff._capture.state.purity import is_pure, package_of
@@ -19,17 +20,19 @@ from pyjdiff._loops.instructions import for_each_option
 from pyjdiff._loops.objects import is_constant
 from pyjdiff._loops.templates import Member, call_template, describe
 from pyjdiff._loops.values import (
+    Agent,
     Function,
     Generator,
     Method,
     Raises,
+    Ref,
     Union,
     Unsupported,
     Value,
     is_array,
     is_number,
 )
-from pyjdiff._loops.world import is_plain_class
+from pyjdiff._loops.world import is_named_tuple, is_plain_class
 from pyjdiff._numpy.handlers import handler_of
 from pyjdiff._numpy.python_numbers import MATH
 
@@ -86,7 +89,8 @@ def _call_function(c: Context, function: Function, args: list[Value], kwargs: Kw
 
 
 def _named_tuple(c: Context, cls: Any, args: list[Value], kwargs: Kwargs) -> Value:
-    if next(base for base in cls.__mro__ if "__new__" in vars(base)).__base__ is not tuple:
+    maker = next(base for base in cls.__mro__ if "__new__" in vars(base))
+    if "_field_defaults" not in vars(maker) or cls.__init__ is not tuple.__init__:
         raise Unsupported(f"makes a {cls.__name__}")
     given = dict(zip(cls._fields, args))
     values = (
@@ -103,16 +107,14 @@ def _named_tuple(c: Context, cls: Any, args: list[Value], kwargs: Kwargs) -> Val
 
 
 def _construct(c: Context, cls: type, args: list[Value], kwargs: Kwargs) -> Value:
+    if type(cls).__call__ is not type.__call__:
+        raise Unsupported(f"makes a {cls.__name__}")
     if issubclass(cls, tuple):
         return _named_tuple(c, cls, args, kwargs)
     has_defaults = c.world.member(cls, "__new__") is vars(object)["__new__"] and not hasattr(
         cls, "__del__"
     )
-    if (
-        type(cls).__call__ is not type.__call__
-        or not has_defaults
-        or getattr(cls, "__abstractmethods__", None)
-    ):
+    if not has_defaults or getattr(cls, "__abstractmethods__", None):
         raise Unsupported(f"makes a {cls.__name__}")
     instance = c.new(cls)
     if c.call(c.world.member(cls, "__init__"), [instance, *args], kwargs) is not None:
@@ -206,8 +208,20 @@ def _call_method(c: Context, owner: Value, name: str, args: list[Value], kwargs:
     return result
 
 
+def _check_not_replaced(f: Value) -> None:
+    """A stand-in that the user has given is Python's to call."""
+    reals = f.population.members if type(f) is Agent else [f.real if type(f) is Ref else f]
+    if type(f) is Member:
+        reals = [getattr(np.ndarray, f.name, None)]
+    for real in reals:
+        if given_for(real) is not None or concerns(real):
+            raise Unsupported(f"calls {describe(real)}, which pjd.replace has replaced")
+
+
 def call(c: Context, f: Value, args: list[Value], kwargs: Kwargs) -> Value:
     kind = type(f)
+    if GIVEN:
+        _check_not_replaced(f)
     if kind is Function:
         return _call_function(c, f, args, kwargs)
     if kind is Method:
@@ -235,11 +249,9 @@ def call(c: Context, f: Value, args: list[Value], kwargs: Kwargs) -> Value:
     if kind is Union:
         kept, named = [c.kept(x) for x in args], {key: c.kept(x) for key, x in kwargs.items()}
         return c.split(f, lambda x: call(c, x, kept, named))
-    if (method := objects.special(c, f, "__call__")) is not None:
+    if kind is not Member and (method := objects.special(c, f, "__call__")) is not None:
         return call(c, method, args, kwargs)
-    if isinstance(f, type) and (
-        is_plain_class(f) or (issubclass(f, tuple) and hasattr(f, "_fields"))
-    ):
+    if isinstance(f, type) and (is_plain_class(f) or is_named_tuple(f)):
         return _construct(c, f, args, kwargs)
     if id(f) in builtin_calls.PASSING:
         return _call_library(c, f, args, kwargs)

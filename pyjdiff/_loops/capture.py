@@ -20,6 +20,7 @@ from pyjdiff._loops.aliases import check_apart
 from pyjdiff._loops.changes import Changes
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.control import Exit, Interpreter
+from pyjdiff._loops.copies import refuse_writes
 from pyjdiff._loops.decoding import decoded
 from pyjdiff._loops.emitter import Emitter
 from pyjdiff._loops.exporting import Exporter, Maker
@@ -228,9 +229,8 @@ class Capture:
         # What comes of plain values alone stays plain, and Python may decide from it.
         traced = sum(1 << i for i, x in enumerate(e.operands) if type(x) is Node)
         marks, first = dependence_of(code).at_all, len(code.inputs)
-        if self._lacks_values and not all(
-            marks[~(first + i)] & traced for i in range(1, len(code.outputs))
-        ):
+        needed = set(range(1, len(code.outputs))) - self._exporter.optional
+        if self._lacks_values and not all(marks[~(first + i)] & traced for i in needed):
             raise Unsupported(_MUST_RUN)
         return code
 
@@ -250,6 +250,12 @@ class Capture:
             self._drain.append(self._rest(outputs))
         if self.limit is not None and self.loop.is_for:
             start.entries[-1] = iterators.advanced(start.entries[-1], self.limit)
+        world = self.c.world
+        for memory in self._exporter.originals:
+            older = (
+                [world.arrays[memory]] if memory in world.arrays else world.items.get(memory, ())
+            )
+            refuse_writes(tape, older)
         exit_ = self._exit(outputs) if self.limit is None else None
         return (*[values.get(name, MISSING) for name in start.head.variables], exit_)
 

@@ -6,6 +6,7 @@ That can be done if its count of references shows that the loop knows all who ho
 
 import functools
 import itertools
+import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,7 +19,8 @@ from pyjdiff._capture.logged import note_item
 from pyjdiff._capture.places import fetch, put
 from pyjdiff._capture.sharing import share
 from pyjdiff._loops import agents, lists, populations
-from pyjdiff._loops.exporting import Exporter, Maker, as_copy
+from pyjdiff._loops.copies import as_copy
+from pyjdiff._loops.exporting import Exporter, Maker
 from pyjdiff._loops.running import Outputs
 from pyjdiff._loops.tables import Table, overwrite
 from pyjdiff._loops.values import (
@@ -158,9 +160,9 @@ class Changes:
                 (i for i, (a, b) in enumerate(zip(found, first)) if a is not b),
                 min(len(found), len(first)),
             )
-        if ref in self._world.replaced and _is_overwritten(found):
-            items, flags = self._exporter.items(found), self._flags(ref)
-            self._effects.append(functools.partial(self._replace_some, ref, items, flags))
+        if ref in self._world.origins and _is_overwritten(found):
+            items, origins = self._exporter.items(found), self._origins(ref)
+            self._effects.append(functools.partial(self._replace_some, ref, items, origins))
         elif isinstance(found, Columns) and type(ref.real) is LazyList:
             table = self._exporter.table(found)
             self._effects.append(lambda outputs: ref.real.become(kept, table(outputs)))
@@ -172,23 +174,24 @@ class Changes:
                 functools.partial(self._replace_tail, ref, kept, self._exporter.items(found, kept))
             )
 
-    def _flags(self, ref: Ref) -> Maker:
+    def _origins(self, ref: Ref) -> Maker:
         self._exporter.needs_integers = True
-        return self._exporter.copy_out(self._world.replaced[ref])
+        origins = self._exporter.copy_out(self._world.origins[ref])
+        return functools.cache(lambda outputs: list(map(operator.index, origins(outputs))))
 
-    def _replace_some(self, ref: Ref, items: Maker, flags: Maker, outputs: Outputs) -> None:
-        old, is_new = list(lift(ref.real)), flags(outputs)
-        new = [x if i >= len(old) or is_new[i] else old[i] for i, x in enumerate(items(outputs))]
-        self._set_tail(ref.real, 0, new)
+    def _replace_some(self, ref: Ref, items: Maker, origins: Maker, outputs: Outputs) -> None:
+        old, found = list(lift(ref.real)), itertools.chain(origins(outputs), itertools.repeat(-1))
+        self._set_tail(ref.real, 0, [x if i < 0 else old[i] for x, i in zip(items(outputs), found)])
 
     def _change_attribute(self, attribute: agents.Attribute) -> None:
         exporter, ref = self._exporter, attribute.ref
         first, found = lists.initial_contents(exporter.c, ref), lists.contents(exporter.c, ref)
         if attribute.rows is not None:
             if attribute.use is not Use.IN_PLACE or attribute.is_written:
-                flags = None if attribute.use is Use.IN_PLACE else self._flags(ref)
+                origins = None if attribute.use is Use.IN_PLACE else self._origins(ref)
+                exporter.note_copies(attribute.rows.memory)
                 rows = exporter.copy_out(attribute.rows)
-                self._effects.append(functools.partial(self._store_rows, attribute, rows, flags))
+                self._effects.append(functools.partial(self._store_rows, attribute, rows, origins))
         elif found is not first or _is_overwritten(found):
             items = exporter.items(found)
             self._effects.append(functools.partial(self._store_all, attribute, items))
@@ -198,11 +201,11 @@ class Changes:
             self._put(holder, attribute.key, value)
 
     def _store_rows(
-        self, attribute: agents.Attribute, maker: Maker, flags: Maker | None, outputs: Outputs
+        self, attribute: agents.Attribute, maker: Maker, origins: Maker | None, outputs: Outputs
     ) -> None:
         rows = lift(maker(outputs))
         for i, (holder, old) in enumerate(zip(attribute.holders, attribute.ref.real)):
-            if flags is not None and flags(outputs)[i]:
+            if origins is not None and origins(outputs)[i] < 0:
                 new = as_copy(rows[i], self._world.tape) if attribute.is_shared else rows[i].copy()
                 self._put(holder, attribute.key, new)
             elif attribute.is_written:

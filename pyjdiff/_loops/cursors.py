@@ -20,6 +20,7 @@ from pyjdiff._loops.values import (
     Value,
     View,
     is_array,
+    views_in,
 )
 
 #: A loop inside a captured one is written out if it has no more steps than this.
@@ -135,6 +136,7 @@ def cursor_of(c: Context, value: Value) -> Cursor:
         raise Unsupported(f"takes items from a {objects.class_of(value).__name__}")
     found = lists.contents(c, value)
     count = lists.length(c, value)
+    c.iterated += (view.memory for view in views_in(found))
 
     def check_length() -> None:
         e.check(e.apply("equal", lists.length(c, value), count), e.gap(_RESIZED))

@@ -5,7 +5,7 @@ Exporting a value adds the outputs that it needs, and gives a function that make
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import CellType
 from typing import Any
 
@@ -14,11 +14,13 @@ import numpy as np
 from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture.places import MISSING, put
 from pyjdiff._capture.sharing import share
-from pyjdiff._loops import agents, arrays, lists, populations
+from pyjdiff._ir.program import Shape
+from pyjdiff._loops import agents, arrays, lists, mixed, populations
 from pyjdiff._loops.context import Context
+from pyjdiff._loops.copies import as_copy, originals_of
 from pyjdiff._loops.merging import DEAD
 from pyjdiff._loops.running import Outputs
-from pyjdiff._loops.tables import Table
+from pyjdiff._loops.tables import Table, holds_for_all
 from pyjdiff._loops.values import (
     BOOL,
     LOST,
@@ -32,46 +34,39 @@ from pyjdiff._loops.values import (
     Memory,
     Method,
     Number,
+    Order,
     Record,
     Ref,
     Scalar,
     Union,
     Unsupported,
+    Use,
     Value,
     View,
     is_static,
+    lesser_dtype,
 )
-from pyjdiff._trace.refusals import refuse
-from pyjdiff._trace.session import leaf_value
-from pyjdiff._trace.tape import Tape
 from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, lift, view_of
 from pyjdiff._trace.views import steps_from_strides
 
 Maker = Callable[[Outputs], Any]
-
-
-class _Copy:
-    """In place of a tracer's promotion, which hears of each write into it."""
-
-    def __init__(self) -> None:
-        self.owner = self
-
-    def note_write(self, *_: Any) -> None:
-        refuse(
-            "An array that a compiled loop has put into a list is written into afterwards, or the "
-            "list's item is. They are copies of each other, so the other would miss that.",
-            "Put a .copy() of the array into the list.",
-        )
-
-
-def as_copy(array: Any, tape: Tape) -> Any:
-    copy = Tracer(tape.read(leaf_value(lift(array))))
-    copy._promotion = _Copy()
-    return copy
+_LISTS_OLDER = "puts an array from before it, or a view of one, into a list"
 
 
 def _layout_of(x: View) -> tuple[Scalar, ...]:
     return x.offset, *x.shape, *x.strides
+
+
+def _strided(parent: Any, offset: int, shape: Shape, strides: Shape) -> Any:
+    steps = steps_from_strides(parent.shape, offset, shape, strides)
+    if type(parent) is not Tracer:
+        return functools.reduce(lambda array, step: step.read(array), steps, parent)
+    return view_of(parent, steps)
+
+
+def _check_order(memories: Iterable[Memory]) -> None:
+    if any(memory.order is Order.UNKNOWN for memory in memories):
+        raise Unsupported("leaves a new array that NumPy may lay out by columns")
 
 
 class Exporter:
@@ -81,6 +76,10 @@ class Exporter:
         self.replacements: dict[int, Maker] = {}
         #: Whether Python acts on an integer among the outputs.
         self.needs_integers = False
+        #: The positions of the outputs that Python can do without.
+        self.optional: set[int] = set()
+        #: The memories that what is exported may hold copies of.
+        self.originals: set[Memory] = set()
         #: By the id of a value, that value, the block in which it was exported, and its maker.
         self._makers: dict[int, tuple[Value, Block, Maker]] = {}
         #: The same for the new arrays.
@@ -118,11 +117,7 @@ class Exporter:
     def _export(self, value: Value) -> Maker:
         kind = type(value)
         if kind is Number:
-            position = self.output(value)
-            is_python = value.types <= PYTHON_DTYPES.keys()
-            return lambda outputs: outputs.value(
-                position, PYTHON_NUMBER if is_python else NUMPY_SCALAR
-            )
+            return self._number(value)
         if kind is View:
             return self._array(value)
         if kind is Union:
@@ -143,6 +138,25 @@ class Exporter:
         if isinstance(value, Made) or value is LOST:
             raise Unsupported("leaves a function or an iterator in a variable that is read later")
         return lambda _: None if value is DEAD else MISSING if value is UNBOUND else value
+
+    def _number(self, x: Number) -> Maker:
+        def of_its_kind(number: Number) -> Maker:
+            is_python = mixed.classes_of_kind(x.types, number.dtype) <= PYTHON_DTYPES.keys()
+            kind = PYTHON_NUMBER if is_python else NUMPY_SCALAR
+            return functools.partial(Outputs.value, position=self.output(number), kind=kind)
+
+        greater = of_its_kind(x)
+        if (dtype := lesser_dtype(x.types)) is None:
+            return greater
+        lesser = of_its_kind(mixed.as_lesser(self.e, x, dtype))
+        flag = self.output(self.e.typed(x.is_lesser, BOOL))
+        self.optional |= {flag - 1, flag}
+
+        def make(outputs: Outputs) -> Any:
+            is_lesser = outputs.has_run and holds_for_all(outputs.value(flag, NUMPY_SCALAR))
+            return (lesser if is_lesser else greater)(outputs)
+
+        return make
 
     def _union(self, union: Union) -> Maker:
         e, tag, makers = self.e, self._integer(union.tag), dict[int, Maker]()
@@ -209,7 +223,7 @@ class Exporter:
             which = e.apply("where", e.is_same(x.memory, memory), number, which)
         makers, choice = [maker for _, maker in choices], self._integer(which)
         if type(which) is Number or which < 0:
-            makers.append(self._new_array(x))
+            makers.append(self._new_array(x, e.apply("less", which, 0)))
         return lambda outputs: makers[choice(outputs)](outputs)
 
     def _check_no_item(self, is_like: Callable[[Layout], bool]) -> None:
@@ -218,13 +232,49 @@ class Exporter:
             if type(first) is Columns and place not in self.c.state.heap and is_like(first.layout):
                 raise Unsupported("leaves an item of a long list in a variable or another list")
 
-    def _new_array(self, x: View) -> Maker:
+    def note_copies(self, memory: Memory) -> None:
+        """The arrays in `memory` leave the loop."""
+        self.originals |= (originals := originals_of(memory))
+        for found in agents.attributes(self.c):
+            if found.rows is not None and found.rows.memory in originals:
+                if found.use is not Use.REPLACED:
+                    raise Unsupported(_LISTS_OLDER)
+                found.is_shared = True
+
+    def _extent(self, x: View, is_new: Scalar) -> tuple[View, int | None]:
+        """A dense array that has all of `x`; and unless they are alike, where `x` starts in it."""
+        e = self.e
+        if arrays.has_dense_strides(e, x) or not x.is_writeable or 0 in x.shape:
+            return x, None
+        if not is_static((*x.shape, *x.strides)):
+            for size, *strides in zip(
+                x.shape, x.strides, arrays.dense_view(e, x.memory, x.shape).strides
+            ):
+                differs = [is_new, e.apply("less", 1, size), e.apply("not_equal", *strides)]
+                is_alike = e.apply("invert", e.typed(mixed.all_of(e, differs), BOOL))
+                e.check(is_alike, e.gap("leaves a view of a new array, whose layout changes"))
+            return x, None
+        if arrays.has_dense_strides(e, turned := arrays.permuted(x, arrays.memory_order(x))):
+            return turned, 0
+        reaches = [(size - 1) * stride for size, stride in zip(x.shape, x.strides)]
+        start = -sum(n for n in reaches if n < 0)
+        return View(x.memory, e.minus(x.offset, start), (sum(map(abs, reaches)) + 1,), (1,)), start
+
+    def _new_array(self, x: View, is_new: Scalar) -> Maker:
         if not x.is_writeable:
             self._check_no_item(lambda layout: layout.has_arrays)
-        copy, ancestors = self.copy_out(x), x.memory.ancestors()
+        (whole, start), ancestors = self._extent(x, is_new), x.memory.ancestors()
+        _check_order(m for m in ancestors if m.sources is None and m.operand is None)
+        self.note_copies(x.memory)
+        copy = self.copy_out(whole)
         if not x.is_writeable or any(ancestors & listed.ancestors() for listed in self.e.listed):
             plain, self._is_listed_shared = copy, True
             copy = functools.cache(lambda outputs: as_copy(plain(outputs), self.world.tape))
+        if start is not None:
+            base = copy
+            copy = functools.cache(
+                lambda outputs: _strided(base(outputs), start, x.shape, x.strides)
+            )
         self._copies.append((x, self.e.block, copy))
         return copy
 
@@ -238,10 +288,7 @@ class Exporter:
             return real
         if 0 in shape:
             return np.empty(shape, memory.dtype)
-        steps, parent = steps_from_strides(whole.shape, offset, shape, strides), lift(real)
-        if type(parent) is not Tracer:
-            return functools.reduce(lambda array, step: step.read(array), steps, parent)
-        return view_of(parent, steps)
+        return _strided(lift(real), offset, shape, strides)
 
     def _object(self, value: Ref | Record) -> Maker:
         if isinstance(value, Record) and value.is_shared:
@@ -271,12 +318,23 @@ class Exporter:
         return make
 
     def table(self, columns: Columns) -> Callable[[Outputs], Table]:
-        parts = list(map(self.copy_out, columns.parts))
+        fields = columns.layout.fields
+        parts = list(map(self.copy_out, columns.parts[: len(fields)]))
+        first_flag = len(self.e.outputs)
+        flags = list(map(self.copy_out, columns.parts[len(fields) :]))
+        self.optional.update(range(first_flag, len(self.e.outputs)))
         for population in filter(None, (field.population for field in columns.layout.fields)):
             self.needs_integers, population.owned = True, {}
         has_arrays = columns.layout.has_arrays
         if has_arrays and not self.world.arrays.keys().isdisjoint(self.e.listed):
-            raise Unsupported("puts an array from before it, or a view of one, into a list")
+            raise Unsupported(_LISTS_OLDER)
+        for memory in (
+            x.memory for x, field in zip(columns.parts, fields) if np.ndarray in field.types
+        ):
+            _check_order(memory.ancestors())
+            self.note_copies(memory)
+            # The `ravel` of an array with gaps is a copy, and that of the list's item is none.
+            self._is_listed_shared |= any(m.order is Order.ROWS for m in memory.ancestors())
         if has_arrays and self._has_listed_item:
             self._check_no_item(lambda layout: layout.has_arrays)
         if columns.layout.cls is list:
@@ -287,7 +345,10 @@ class Exporter:
             found = [part(outputs) for part in parts]
             if has_arrays and self._is_listed_shared:
                 found = [as_copy(x, self.world.tape) for x in found]
-            return Table(columns.layout, found)
+            kinds = [
+                x(outputs) if outputs.has_run else np.zeros(len(found[0]), bool) for x in flags
+            ]
+            return Table(columns.layout, found + kinds)
 
         return make
 

@@ -97,15 +97,18 @@ def real_cursor(
     reduced: Any = (*holder[position].__reduce__(), None)
     args, state = reduced[1:3]
     if kind is zip:
+        # These `args` are the very tuple that it keeps, whereas those of `enumerate` are new.
         return zipped(
-            c, [real_cursor(c, args, i, (path, i), 2) for i in range(len(args))], bool(state)
+            c, [real_cursor(c, args, i, (path, i)) for i in range(len(args))], bool(state)
         )
     if kind is enumerate:
         return enumerated(c, real_cursor(c, args, 0, path, 2), args[1])
     cursor = _over(c, args[0].array if type(args[0]) is Rows else args[0], path)
     if kind in _BACKWARDS:
         return part_of(c, cursor, state or 0, -1, 0 if state is None else state + 1)
-    return part_of(c, cursor, state or 0, 1, max(cursor.length - (state or 0), 0))
+    return part_of(
+        c, cursor, state or 0, 1, c.e.apply("maximum", c.e.minus(cursor.length, state or 0), 0)
+    )
 
 
 def advanced(iterator: Any, steps: int) -> Any:

@@ -5,18 +5,19 @@ That a list needs columns, or wider ones, shows only in its use. The compiler th
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from pyjdiff._base.lazy_lists import LazyList
-from pyjdiff._capture.places import MISSING
-from pyjdiff._loops import arrays, populations
+from pyjdiff._capture.places import MISSING, attributes_of
+from pyjdiff._loops import arrays, mixed, populations
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.indexing import checked_index, integer, is_integer, selected
 from pyjdiff._loops.values import (
     BOOL,
+    INT,
     ITEMS,
     LOST,
     NUMBER_DTYPES,
@@ -24,8 +25,10 @@ from pyjdiff._loops.values import (
     Columns,
     Field,
     Layout,
+    Lazy,
     Memory,
     Number,
+    Order,
     Raises,
     Record,
     Ref,
@@ -41,8 +44,10 @@ from pyjdiff._loops.values import (
     is_array,
     is_number,
     is_static,
+    lesser_dtype,
     types_of,
 )
+from pyjdiff._loops.world import is_named_tuple, order_of
 from pyjdiff._numpy.containers import lift_all
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._trace.labels import LABELS
@@ -122,12 +127,16 @@ def _real_field(c: Context, items: Sequence[Any], has_choices: bool) -> Field | 
     return found or (populations.real_choices(c, items) if has_choices else None)
 
 
+def _has_large(numbers: Iterable[Any], types: frozenset[type]) -> bool:
+    """Whether there is an integer among them that a column might round."""
+    classes = types & {int, np.int64 if lesser_dtype(types) is not None else int}
+    return bool(classes) and any(abs(x) >= mixed.EXACT for x in numbers if type(x) in classes)
+
+
 def _real_numbers(items: Sequence[Any]) -> Field | None:
     if (types := frozenset(map(type, items))) <= NUMBER_DTYPES.keys():
-        is_large = int in types and max(abs(x) for x in items if type(x) is int) >= 2**53
-        return (
-            None if is_large or (dtype := common_dtype(types)) is None else Field(types, dtype, ())
-        )
+        dtype = common_dtype(types)
+        return None if dtype is None or _has_large(items, types) else Field(types, dtype, ())
     kinds: set[Any] = {
         (type(x), getattr(x, "dtype", None), getattr(x, "shape", ())) for x in map(peek, items)
     }
@@ -140,7 +149,9 @@ def _real_numbers(items: Sequence[Any]) -> Field | None:
         for cls, dtype, shape in kinds
     )
     found = functools.reduce(_joined_field, list[Field | None](fields))
-    return found if found and found.dtype.type in NUMBER_DTYPES else None
+    if found is None or found.dtype.type not in NUMBER_DTYPES:
+        return None
+    return None if _has_large(map(peek, items), found.types) else found
 
 
 def _are_records(ref: Ref, items: Sequence[Any], wanted: Layout | None) -> bool:
@@ -163,6 +174,10 @@ def _record_layout(c: Context, items: Sequence[Any]) -> Layout | None:
 def _real_layout(c: Context, items: Sequence[Any], has_choices: bool) -> Layout | None:
     cls = type(items[0]) if isinstance(items[0], tuple) or type(items[0]) is list else None
     if cls and any(type(item) is not cls or len(item) != len(items[0]) for item in items):
+        return None
+    if cls not in (None, list, tuple) and (
+        not is_named_tuple(cls) or any(map(attributes_of, items))
+    ):
         return None
     fields: Any = tuple(_real_field(c, x, has_choices) for x in (zip(*items) if cls else [items]))
     return Layout(cls, fields) if fields and None not in fields else None
@@ -192,11 +207,11 @@ def needs_columns(c: Context, ref: Ref | Record, *groups: Contents) -> NoReturn:
 
 def _empty_columns(c: Context, layout: Layout, length: int) -> Columns:
     room = Room(c.e.block, length)
-    memories = (Memory(field.dtype, math.prod(field.shape), room=room) for field in layout.fields)
+    memories = (Memory(field.dtype, math.prod(field.shape), room=room) for field in layout.stored)
     return Columns(
         layout,
         tuple(
-            arrays.dense_view(c.e, m, (length, *f.shape)) for m, f in zip(memories, layout.fields)
+            arrays.dense_view(c.e, m, (length, *f.shape)) for m, f in zip(memories, layout.stored)
         ),
     )
 
@@ -210,11 +225,18 @@ def _write_row(c: Context, ref: Ref, columns: Columns, position: Scalar, item: V
         c.state.heap[item, ITEMS] = _Listed(values)
     if layout.cls is dict:  # the list has a copy, so it may not be changed or outlast the loop
         c.put(item, LOST, LOST)
-    for part, field, value in zip(columns.parts, layout.fields, values):
+    flags = [
+        mixed.flag_among(e, value, field.types)
+        for field, value in zip(layout.fields, values)
+        if lesser_dtype(field.types) is not None
+    ]
+    for part, field, value in zip(columns.parts, layout.stored, [*values, *flags]):
         value = value if field.population is None else populations.encoded(c, value)
         if type(value) is View:
             value.memory.listed_at = value.memory.listed_at or e.tick()
             e.listed.append(value.memory)
+            part.memory.originals.add(value.memory)
+            part.memory.order = min(part.memory.order, arrays.order_of(e, value))
         row = View(
             part.memory, e.times(position, part.strides[0]), part.shape[1:], part.strides[1:]
         )
@@ -256,17 +278,51 @@ def repeated(c: Context, item: Value, count: Scalar) -> Ref:
     return ref
 
 
+def _by_field(layout: Layout, items: Sequence[Any]) -> list[Sequence[Any]]:
+    rows = [x.values() if type(x) is dict else x for x in items] if layout.cls is dict else items
+    return [items] if layout.cls is None else list(zip(*rows))
+
+
 def _real_columns(c: Context, layout: Layout, items: Sequence[Any]) -> list[Any]:
-    columns = []
-    rows = [x.values() for x in items] if layout.cls is dict else items
-    for field, column in zip(layout.fields, [items] if layout.cls is None else zip(*rows)):
+    columns, flags = [], []
+    for field, column in zip(layout.fields, _by_field(layout, items)):
         c.world.copied += column if field.types == _ARRAY else ()
         column = column if field.population is None else [*map(field.population.number_of, column)]
+        if (lesser := lesser_dtype(field.types)) is not None:
+            classes = mixed.classes_of_kind(field.types, lesser)
+            flags.append(np.array([type(peek(x)) in classes for x in column]))
         is_plain = set(map(type, column)) <= NUMBER_DTYPES.keys()
         columns.append(
             np.array(column, field.dtype) if is_plain else as_array(lift_all(list(column)))
         )
-    return columns
+    return columns + flags
+
+
+def _fill_columns(c: Context, columns: Columns, layout: Layout, given: Sequence[Any]) -> None:
+    """From arrays for a `layout` that may be narrower than their own."""
+    e, count = c.e, len(layout.fields)
+    views = [arrays.dense_view(e, e.operand(leaf_value(lift(x))), np.shape(peek(x))) for x in given]
+    own, flags = iter(views[count:]), []
+    for field, wide, view in zip(layout.fields, columns.layout.fields, views):
+        if lesser_dtype(field.types) is not None:
+            flags.append(next(own))
+        elif lesser_dtype(wide.types) is not None:
+            flag = functools.partial(mixed.flag_among, e, types=wide.types)
+            flags.append(arrays.mapped(e, flag, [view], BOOL))
+    for part, source in zip(columns.parts, [*views[:count], *flags]):
+        arrays.fill(e, part, source)
+
+
+def _note_arrays(c: Context, ref: Ref, columns: Columns, older: list[Sequence[Any]]) -> None:
+    """`older` has the arrays that each column is filled from."""
+    e, real = c.e, ref.real
+    for part, field, found in zip(columns.parts, columns.layout.fields, older):
+        if field.types == _ARRAY:
+            c.world.items[part.memory], part.memory.order = tuple(found), order_of(found)
+    # The items of a lazy list that have never been taken have no other names.
+    if type(real) is list or (type(real) is LazyList and (real.first or real._made)):
+        iota = Lazy((len(real),), INT, lambda index: index[0])
+        c.world.origins[ref] = arrays.materialised(e, iota)
 
 
 def _read_real(c: Context, ref: Ref) -> Contents:
@@ -277,6 +333,7 @@ def _read_real(c: Context, ref: Ref) -> Contents:
     if table is not None and (given := table.with_first(real.first)) is not None:
         found, wanted = table.layout, world.knowledge.layouts.get(ref.key, table.layout)
         world.copied += [*table.columns, *real.first]
+        items = [tuple(table.columns) if found.cls else table.columns[0], *real.first]
     else:
         items = world.items_of(lift(real))
         wanted, found, given = world.knowledge.layouts.get(ref.key), None, []
@@ -307,13 +364,10 @@ def _read_real(c: Context, ref: Ref) -> Contents:
         _refuse_uneven(c, ref)
     with e.inside(e.preamble):
         columns = _empty_columns(c, wanted, len(real))
-        if wanted.has_arrays and type(real) is list and real:
-            world.replaced[ref] = arrays.allocate(e, BOOL, (len(real),))
-            arrays.fill(e, world.replaced[ref], False)
-        for part, array in zip(columns.parts, given):
-            arrays.fill(
-                e, part, arrays.dense_view(e, e.operand(leaf_value(lift(array))), part.shape)
-            )
+        if found and len(real):
+            _fill_columns(c, columns, found, given)
+            if found.has_arrays:
+                _note_arrays(c, ref, columns, _by_field(found, items))
     return columns
 
 
@@ -344,8 +398,8 @@ def contents(c: Context, value: Value) -> Contents:
         return tuple(value)
     if type(value) is Agent:
         _, whole, start, count = _in_rows(c, value)
-        part = whole.parts[0]
-        return Columns(whole.layout, (View(part.memory, start, (count,), part.strides),))
+        parts = (View(part.memory, start, (count,), part.strides) for part in whole.parts)
+        return Columns(whole.layout, tuple(parts))
     is_untouched = type(value) is Ref and (value, ITEMS) not in c.state.heap
     found = initial_contents(c, value) if is_untouched else c.fetch(value, ITEMS)
     if type(found) is not tuple and type(found) is not Columns:
@@ -359,16 +413,19 @@ def length(c: Context, value: Value) -> Scalar:
 
 
 def _row(c: Context, columns: Columns, position: Scalar) -> Value:
-    values = []
+    values, flags = [], iter(columns.parts[len(columns.layout.fields) :])
     for part, field in zip(columns.parts, columns.layout.fields):
         row = selected(c.e, part, position)
         if field.types == _ARRAY:  # a copy, since the row may be replaced
-            values.append(copy := arrays.materialised(c.e, arrays.converted(c.e, row)))
+            values.append(copy := arrays.stand_in(c.e, row))
             copy.is_writeable = False
         elif field.population is not None:
             values.append(populations.decoded(c, field, arrays.element(c.e, row, ())))
         else:
-            values.append(arrays.element(c.e, row, ()).of_types(field.types))
+            is_lesser = None
+            if lesser_dtype(field.types) is not None:
+                is_lesser = arrays.element(c.e, selected(c.e, next(flags), position), ())
+            values.append(arrays.element(c.e, row, ()).of_types(field.types, is_lesser))
     if (cls := columns.layout.cls) is list:
         return Record(list, (ITEMS,), (tuple(values),))
     if cls is dict:
@@ -386,10 +443,7 @@ def item(c: Context, value: Value, key: Value) -> Value:
     found = contents(c, value)
     if type(key) in (slice, Slice):
         if isinstance(found, Columns):
-            parts = (
-                arrays.materialised(c.e, arrays.converted(c.e, selected(c.e, part, key)))
-                for part in found.parts
-            )
+            parts = (arrays.stand_in(c.e, selected(c.e, part, key)) for part in found.parts)
             return Record(
                 list if is_list(value) and value.cls is list else tuple,
                 (ITEMS,),
@@ -419,9 +473,18 @@ def _changing(c: Context, value: Value) -> Contents:
     return found
 
 
-def _note_replaced(c: Context, ref: Ref, start: Scalar, stop: Scalar) -> None:
-    if (flags := c.world.replaced.get(ref)) is not None:
-        arrays.fill(c.e, selected(c.e, flags, Slice(c.e.block, start, stop, None)), True)
+def _note_replaced(c: Context, ref: Ref, position: Scalar) -> None:
+    if (origins := c.world.origins.get(ref)) is not None:
+        key = Slice(c.e.block, position, c.e.plus(position, 1), None)
+        is_old = c.e.apply("less", position, origins.shape[0])
+        c.e.when(is_old, lambda: arrays.fill(c.e, selected(c.e, origins, key), -1))
+
+
+def _close_gap(c: Context, rows: View, position: Scalar) -> None:
+    """Move the rows after `position` up by one."""
+    e = c.e
+    target = selected(e, rows, Slice(e.block, position, -1, None))
+    arrays.assign(e, target, selected(e, rows, Slice(e.block, e.plus(position, 1), None, None)))
 
 
 def set_item(c: Context, ref: Value, key: Value, new: Value) -> None:
@@ -437,7 +500,7 @@ def set_item(c: Context, ref: Value, key: Value, new: Value) -> None:
         for part in found.parts:
             part.memory.written_in = 1
         _write_row(c, ref, found, position, new)
-        _note_replaced(c, ref, position, c.e.plus(position, 1))
+        _note_replaced(c, ref, position)
     elif type(position) is Number:
         needs_columns(c, ref, found, (new,))
     else:
@@ -484,16 +547,16 @@ def pop(c: Context, ref: Value, key: Value = -1) -> Value:
         return last
     e, count = c.e, c.e.minus(found.length, 1)
     c.before_write()
+    start, origins = checked_index(e, key, found.length), c.world.origins.get(ref)
     for part in found.parts:
         part.memory.written_in = 1
-        if type(key) is Number or key != -1:
-            start = checked_index(e, key, found.length)
-            arrays.assign(
-                e,
-                selected(e, part, Slice(e.block, start, -1, None)),
-                selected(e, part, Slice(e.block, e.plus(start, 1), None, None)),
-            )
-    _note_replaced(c, ref, checked_index(e, key, found.length), found.length)
+    if type(key) is Number or key != -1:
+        for rows in found.parts if origins is None else (*found.parts, origins):
+            _close_gap(c, rows, start)
+        if origins is not None:
+            _note_replaced(c, ref, e.apply("maximum", start, origins.shape[0] - 1))
+    else:
+        _note_replaced(c, ref, start)
     c.put(ref, ITEMS, _resized(c, found, count, 0))
     return last
 
@@ -509,7 +572,8 @@ def as_data(c: Context, value: Value) -> Value:
         return (list if is_list(value) and value.cls is list else tuple)(
             as_data(c, x) for x in found
         )
-    e, parts = c.e, found.parts
+    e, fields = c.e, found.layout.fields
+    parts, flags = found.parts[: len(fields)], found.parts[len(fields) :]
     if found.layout.cls is dict:
         raise Unsupported("passes a dict to a library")
     for population in filter(None, (field.population for field in found.layout.fields)):
@@ -519,10 +583,16 @@ def as_data(c: Context, value: Value) -> Value:
     if len({part.shape[1:] for part in parts}) > 1:
         raise Raises()
     e.check(e.apply("less", 0, found.length), e.gap("makes an array of an empty list"))
-    if found.layout.cls is None:
-        return arrays.converted(e, parts[0])
     dtype = np.result_type(*[part.dtype for part in parts])
-    return arrays.joined(e, [selected(e, part, (slice(None), None)) for part in parts], 1, dtype)
+    if not any(x.dtype == dtype and lesser_dtype(x.types) is None for x in fields):
+        for column in flags:
+            lesser = arrays.reduced(e, "add", arrays.converted(e, column, INT), [0])
+            mixed.stop_if(e, e.apply("equal", lesser, found.length))
+    if found.layout.cls is None:
+        return arrays.by_rows(e, parts[0])
+    whole = arrays.joined(e, [selected(e, part, (slice(None), None)) for part in parts], 1, dtype)
+    whole.memory.order = Order.DENSE
+    return whole
 
 
 def from_data(c: Context, value: Any) -> Value:

@@ -72,6 +72,7 @@ def taken(c: Context, x: View, key: Array) -> View:
     elements = Lazy(
         shape, x.dtype, lambda i: arrays.element(e, x, _source(e, indices, i)), ((x, False),)
     )
+    elements.is_ordered = arrays.is_ordered(e, x)
     return arrays.materialised(e, elements)
 
 

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._capture.places import same
-from pyjdiff._loops import arrays, lists
+from pyjdiff._loops import arrays, lists, mixed
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.emitter import ENDLESS
 from pyjdiff._loops.values import (
+    BOOL,
     INT,
     ITEMS,
     LOST,
@@ -26,6 +27,7 @@ from pyjdiff._loops.values import (
     Made,
     Memory,
     Number,
+    Order,
     Record,
     Ref,
     State,
@@ -38,6 +40,7 @@ from pyjdiff._loops.values import (
     common_dtype,
     dtype_of,
     is_number,
+    lesser_dtype,
     types_of,
 )
 
@@ -60,13 +63,14 @@ class Hole:
 
     def __post_init__(self) -> None:
         self.variable = Variable(self.dtype)
+        self.is_lesser = None if lesser_dtype(self.types) is None else Variable(BOOL)
 
 
 @dataclass(eq=False)
 class MemoryHole:
     dtype: DType
     roots: frozenset[Memory]
-    is_ordered: bool
+    order: Order
     sources: set[Memory] = field(default_factory=set)
     origin: Variable = field(default_factory=lambda: Variable(INT))
 
@@ -83,7 +87,7 @@ def _hole_of(x: Any) -> Hole:
 def _memory_hole(memory: Any) -> MemoryHole:
     if type(memory) is MemoryHole:
         return memory
-    return MemoryHole(memory.dtype, memory.roots or frozenset((memory,)), memory.is_ordered)
+    return MemoryHole(memory.dtype, memory.roots or frozenset((memory,)), memory.order)
 
 
 def _parts(x: Any) -> tuple[Any, ...] | None:
@@ -206,7 +210,8 @@ class Junction:
         """With holes for what cannot be seen from here."""
         kind = type(value)
         if kind is Number:
-            return value if self.block.sees(value.block) else _hole_of(value)
+            parts = (x for x in (value, value.is_lesser) if type(x) is Number)
+            return value if all(self.block.sees(x.block) for x in parts) else _hole_of(value)
         if kind is Memory:
             made = value.origin if type(value.origin) is Number else value.room
             return value if self.block.sees(made.block) else _memory_hole(value)
@@ -226,6 +231,7 @@ class Junction:
             type(form) is type(value) is Number
             and form.id == value.id
             and form.types == value.types
+            and form.is_lesser is value.is_lesser
         ):
             return form
         if (type(form) is Hole or is_number(form)) and is_number(value):
@@ -237,11 +243,11 @@ class Junction:
         if type(value) is Memory:
             hole, other = _memory_hole(form), _memory_hole(value)
             roots = hole.roots if self.is_loop else hole.roots | other.roots
-            is_ordered = hole.is_ordered and other.is_ordered
+            order = min(hole.order, other.order)
             return (
                 hole
-                if (roots, is_ordered) == (hole.roots, hole.is_ordered)
-                else MemoryHole(hole.dtype, roots, is_ordered)
+                if (roots, order) == (hole.roots, hole.order)
+                else MemoryHole(hole.dtype, roots, order)
             )
         if (parts := _parts(form)) is None or not _are_alike(form, value):
             return (
@@ -381,6 +387,8 @@ class Junction:
                 e.when(e.apply("equal", value.tag, tag), lambda x=option: self._assign(form, x))  # type: ignore[misc]
         elif kind is Hole:
             e.store(form.variable, value)
+            if form.is_lesser is not None:
+                e.store(form.is_lesser, mixed.flag_among(e, value, form.types))
         elif kind is MemoryHole:
             form.sources.add(value)
             e.store(form.origin, value.origin)
@@ -392,10 +400,7 @@ class Junction:
             # The columns of a list stay where they are, and the next round fills them anew.
             for part, given in zip(form.parts, value.parts):
                 self._assign(
-                    part,
-                    arrays.materialised(e, arrays.converted(e, given))
-                    if type(given.memory.origin) is int
-                    else given,
+                    part, arrays.stand_in(e, given) if type(given.memory.origin) is int else given
                 )
         else:
             for part, given in zip(_parts(form) or (), _parts(value) or ()):
@@ -420,6 +425,7 @@ class Junction:
         if kind is Hole:
             number = e.load(form.variable)
             number.types, number.low, number.high = form.types, form.low, form.high
+            number.is_lesser = form.is_lesser and e.load(form.is_lesser)
             return number
         if kind is MemoryHole:
             memory = Memory(
@@ -428,7 +434,7 @@ class Junction:
                 e.load(form.origin),
                 sources=form.sources,
                 roots=form.roots,
-                is_ordered=form.is_ordered,
+                order=form.order,
                 made_at=e.tick(),
             )
             self.memories.append(memory)

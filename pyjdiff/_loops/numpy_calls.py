@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._ir.program import DTYPES
-from pyjdiff._loops import arrays, lists, masks, operators, products
+from pyjdiff._loops import arrays, lists, masks, mixed, operators, products
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.indexing import integer, is_integer, selected
 from pyjdiff._loops.objects import is_constant
@@ -60,7 +60,7 @@ def _full(c: Context, shape: Value, fill_value: Value, dtype: Value = None) -> V
     )
     for size in sizes:
         c.e.check(c.e.apply("less_equal", 0, size))
-    dtype = _dtype(dtype, dtype_of(fill_value))
+    dtype = mixed.sure_dtype(c.e, fill_value) if dtype is None else _dtype(dtype, FLOAT)
     value = c.e.cast(operators.storable(c, fill_value, dtype), dtype)
     return Lazy(sizes, dtype, lambda _: value)
 
@@ -72,8 +72,7 @@ def _full_like(c: Context, a: Value, fill_value: Value, dtype: Value = None) -> 
         or (result := _full(c, a.shape, fill_value, _dtype(dtype, a.dtype))) is NotImplemented
     ):
         return NotImplemented
-    if len(a.shape) > 1 and not (type(a) is View and arrays.is_dense(c.e, a)):
-        (result := arrays.materialised(c.e, result)).memory.is_ordered = False
+    result.is_ordered = arrays.is_ordered(c.e, a)
     return result
 
 
@@ -103,7 +102,12 @@ def _arange(c: Context, *args: Value) -> Value:
     )
 
 
-@_rule(np.array, np.copy, "copy", "astype")
+@_rule("copy")
+def _copy_by_rows(c: Context, a: Value) -> Value:
+    return arrays.by_rows(c.e, a) if is_array(a) else NotImplemented
+
+
+@_rule(np.array, np.copy, "astype")
 def _copy(c: Context, a: Value, dtype: Value = None) -> Value:
     if not is_array(a) or type(dtype) is str or (a.dtype.kind == "c" and dtype is not None):
         return NotImplemented
@@ -249,8 +253,9 @@ _rule("flatten")(
 @_rule(np.append)
 def _append(c: Context, arr: Value, values: Value) -> Value:
     if is_number(values) and len(shape_of(arr)) == 1:
-        number = values
-        values = Lazy((1,), dtype_of(number), lambda _: number)
+        number, is_wide = values, arr.dtype == dtype_of(values)
+        dtype = arr.dtype if is_wide else mixed.sure_dtype(c.e, number)
+        values = Lazy((1,), dtype, lambda _: number)
     is_flat = len(shape_of(arr)) == len(shape_of(values)) == 1
     return _concatenate(c, (arr, values)) if is_flat else NotImplemented
 
@@ -382,7 +387,7 @@ def _stop_gradient(c: Context, x: Value) -> Value:
     if type(x) in (tuple, list):
         return lists.from_data(c, type(x)(_stop_gradient(c, item) for item in x))
     return (
-        c.e.apply("stop_gradient", x).of_types(x.types)
+        c.e.apply("stop_gradient", x).of_types(x.types, x.is_lesser)
         if type(x) is Number
         else x
         if is_constant(x)

@@ -1,5 +1,6 @@
 """Attributes and dicts."""
 
+import collections
 import enum
 from types import (
     FunctionType,
@@ -7,6 +8,7 @@ from types import (
     MethodDescriptorType,
     ModuleType,
     SimpleNamespace,
+    WrapperDescriptorType,
 )
 from typing import Any
 
@@ -14,7 +16,8 @@ import numpy as np
 
 from pyjdiff._capture.functions import is_users
 from pyjdiff._capture.places import MISSING, is_atom, is_key, is_named
-from pyjdiff._loops import agents, arrays
+from pyjdiff._capture.state.purity import is_users_class
+from pyjdiff._loops import agents, arrays, mixed
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.templates import Member, call_template
 from pyjdiff._loops.values import (
@@ -34,7 +37,6 @@ from pyjdiff._loops.values import (
     Unsupported,
     Value,
     View,
-    dtype_of,
     is_array,
     shape_of,
 )
@@ -45,6 +47,7 @@ _GENERIC = {
     for name in ("__getattribute__", "__setattr__")
 }
 _INT = frozenset((int,))
+_FIELD = type(vars(collections.namedtuple("Pair", "first second"))["first"])
 
 
 def class_of(value: Value) -> type:
@@ -129,12 +132,23 @@ def special(c: Context, value: Value, name: str) -> Value | None:
     if not (is_instance(value) or (isinstance(value, tuple) and type(value) is not tuple)):
         return None
     member = c.world.member(class_of(value), name)
-    return Method(c.e.block, value, member) if is_users(member) else None
+    if member is MISSING or type(member) in (WrapperDescriptorType, MethodDescriptorType):
+        return None
+    if not is_users(member):
+        raise Unsupported(
+            f"uses the {name} of a {class_of(value).__name__}, which is no plain method"
+        )
+    return Method(c.e.block, value, member)
 
 
 def has_method(c: Context, value: Value, name: str) -> bool:
     member = c.world.member(class_of(value), name)
     return type(member) in (FunctionType, MethodDescriptorType)
+
+
+def _takes_precedence(member: Any) -> bool:
+    """Whether it is a descriptor that comes before an instance's own attributes."""
+    return hasattr(type(member), "__set__") or hasattr(type(member), "__delete__")
 
 
 def _place(c: Context, owner: Value, name: str, member: Any) -> tuple[Any, Any]:
@@ -160,6 +174,8 @@ def _of_class(c: Context, owner: Value, cls: type, name: str, member: Any) -> Va
         return c.call(member.fget, [owner])
     if type(member) in (FunctionType, classmethod, staticmethod):
         function = member if type(member) is FunctionType else member.__func__
+        if type(member) is classmethod and type(function) is not FunctionType:
+            raise Unsupported(f"reads the attribute {name}, which a descriptor computes")
         return (
             function
             if type(member) is staticmethod
@@ -179,10 +195,9 @@ def _of_instance(c: Context, owner: Value, name: str) -> Value:
         raise Unsupported(
             f"reads an attribute of a {cls.__name__}, which has its own way to do that"
         )
-    if name == "__class__":
+    if (member := c.world.member(cls, name)) is vars(object)["__class__"]:
         return cls
-    member = c.world.member(cls, name)
-    if type(member) is MemberDescriptorType or not hasattr(type(member), "__set__"):
+    if type(member) is MemberDescriptorType or not _takes_precedence(member):
         holder, key = _place(c, owner, name, member)
         found = _fetch(c, holder, name, key)
         if type(found) is Union and member is not MISSING and key is not member:
@@ -222,7 +237,7 @@ def _of_array(c: Context, x: Value, name: str) -> Value:
         )
         return sizes if name == "shape" else sizes[0]
     if name in ("ndim", "dtype"):
-        return len(shape) if name == "ndim" else dtype_of(x)
+        return len(shape) if name == "ndim" else mixed.sure_dtype(e, x)
     if name == "T" and is_array(x):
         return arrays.permuted(c.kept(x), range(len(shape))[::-1])
     if callable(getattr(class_of(x), name)):
@@ -254,14 +269,15 @@ def get_attribute(c: Context, owner: Value, name: str) -> Value:
             else _of_class(c, owner.instance, cls, name, member)
         )
     if isinstance(owner, tuple) and kind is not tuple:
-        if name in kind._fields:
-            return owner[kind._fields.index(name)]
-        return (
-            Method(c.e.block, owner, name)
-            if name == "_replace"
-            else _of_class(c, owner, kind, name, c.world.member(kind, name))
-        )
+        member = c.world.member(kind, name)
+        if type(member) is _FIELD:
+            return owner[member.__reduce__()[1][0]]
+        if name == "_replace" and not any(map(is_users, (member, kind._make.__func__))):
+            return Method(c.e.block, owner, name)
+        return _of_class(c, owner, kind, name, member)
     if isinstance(owner, ModuleType):
+        if is_users_class(kind):
+            raise Unsupported(f"reads an attribute of a {kind.__name__}")
         table = c.world.table(owner, name, owner.__name__)
         if table is not None and (found := c.fetch(table, name)) is not UNBOUND:
             return c.bound(found)
@@ -278,7 +294,7 @@ def store_attribute(c: Context, owner: Value, name: str, value: Value) -> None:
         return
     holder, key = _place(c, owner, name, member)
     if holder is None or (
-        key is not member and (hasattr(type(member), "__set__") or not owner.cls.__dictoffset__)
+        key is not member and (_takes_precedence(member) or not owner.cls.__dictoffset__)
     ):
         raise Raises()
     if type(holder) is Agent:

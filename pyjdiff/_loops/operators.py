@@ -17,8 +17,10 @@ from pyjdiff._loops.templates import call_template, elementwise
 from pyjdiff._loops.values import (
     BOOL,
     INT,
+    PYTHON_DTYPES,
     UNBOUND,
     Agent,
+    Cursor,
     DType,
     Generator,
     Lazy,
@@ -98,6 +100,8 @@ def truth(c: Context, x: Value) -> Scalar:
         return python_bool(c.e.apply("less", 0, length(c, x)))
     if is_constant(x):
         return bool(x)
+    if type(x) is Cursor:  # it may be a view of a dict
+        raise Unsupported("takes the truth of an iterator")
     if hasattr(class_of(x), "__bool__") or not (objects.is_instance(x) or is_named(x)):
         raise Unsupported(f"takes the truth of a {class_of(x).__name__}")
     return True
@@ -162,6 +166,15 @@ def _has_identity(c: Context, x: Value) -> bool:
     )
 
 
+def _defers(c: Context, number: Value, other: Value) -> bool:
+    """Whether the operators of a number leave it to `other`. NumPy's first look for an array in it."""
+    cls = class_of(other)
+    if types_of(number) <= PYTHON_DTYPES.keys() or c.world.member(cls, "__array_ufunc__") is None:
+        return True
+    is_sequence = hasattr(cls, "__len__") and hasattr(cls, "__getitem__")
+    return not (is_sequence or any(name.startswith("__array") for name in dir(cls)))
+
+
 def binary(c: Context, name: str, a: Value, b: Value) -> Value:
     """`name` is that of a function in `operator`, without underscores."""
     f, e = getattr(operator, f"__{name}__"), c.e
@@ -179,7 +192,7 @@ def binary(c: Context, name: str, a: Value, b: Value) -> Value:
         special(c, a, f"__{name}__"),
         special(c, b, f"__{_REFLECTED.get(name, 'r' + name)}__"),
     )
-    if own is not None or (reflected is not None and is_number(a)):
+    if own is not None or (reflected is not None and is_number(a) and _defers(c, a, b)):
         result = c.call(own, [b]) if own is not None else c.call(reflected, [a])
         if result is NotImplemented or type(result) is Union:
             raise Unsupported("has an operator that may give NotImplemented")

@@ -81,7 +81,7 @@ def gathered(c: Context, items: Sequence[Any], holder: Any = None) -> Field | No
         return None
     population, *others = found or [Population(cls)]
     items = [*items, *(x for other in others for x in other.members)] if others else items
-    if cls is list and holder is not None and not population.members:
+    if cls is list and type(holder) is list and not population.members:
         counts = enumerate(map(sys.getrefcount, holder))
         population.owned = {id(holder[i]): i for i, n in counts if n == _HOLDERS_OF_ITEM}
         population.holder = holder
@@ -193,8 +193,8 @@ def _chained(c: Context, rows: Sequence[Any]) -> Any:
         or tables[0].layout.has_objects
     ):
         return [x for row in rows for x in c.world.items_of(lift(row))]
-    whole = np.concatenate([lift(x.columns[0]) for x in tables])
-    return LazyList([], Table(tables[0].layout, [whole]))
+    wholes = [np.concatenate(list(map(lift, parts))) for parts in zip(*[x.columns for x in tables])]
+    return LazyList([], Table(tables[0].layout, wholes))
 
 
 def rows_of(c: Context, population: Population) -> Rows:

@@ -45,7 +45,7 @@ class Outputs:
     def __init__(
         self, tape: Tape, code: Code, operands: Sequence[Any], packed: Any, has_run: bool
     ) -> None:
-        self._has_run = has_run
+        self.has_run = has_run
         self._tape, self._code, self._operands, self._packed = tape, code, operands, packed
 
     def _node(self, position: int) -> Any:
@@ -55,10 +55,10 @@ class Outputs:
         nodes = [
             (1 << i, x) for i, x in enumerate(self._operands) if type(x) is Node and at_all >> i & 1
         ]
-        if not nodes and self._has_run:
+        if not nodes and self.has_run:
             return value_of(self._packed)[position]
         node: Any = bind("getindex", (self._packed,), position)
-        if self._has_run:
+        if self.has_run:
             mapped = self._tape.mapped_regions
             node.regions = functools.reduce(
                 operator.or_,

@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyjdiff._capture.functions import hooked_function
-from pyjdiff._loops.values import PYTHON_DTYPES, Layout
+from pyjdiff._loops.mixed import classes_of_kind
+from pyjdiff._loops.values import PYTHON_DTYPES, DType, Layout, lesser_dtype
 from pyjdiff._numpy.python_numbers import as_python_number
-from pyjdiff._trace.tracer import is_live, lift, peek
+from pyjdiff._trace.tape import guard
+from pyjdiff._trace.tracer import is_live, lift, node_of, peek
+from pyjdiff._transforms.gradients import stop_gradient
 
 
 def _assign(array: Any, value: Any) -> None:
@@ -20,8 +23,20 @@ def overwrite(array: Any, value: Any) -> None:
     hooked_function(_assign)(array, value)
 
 
+def holds_for_all(flag: Any) -> bool:
+    """False if it is mapped, since the members of a batch must have one dtype."""
+    if not is_live(flag):
+        return bool(flag)
+    return not node_of(flag).is_mapped and bool(guard(node_of(flag)))
+
+
+def _as_lesser(x: Any, dtype: DType) -> Any:
+    return (stop_gradient(x) if dtype.kind == "i" else x).real.astype(dtype)
+
+
 class Table(NamedTuple):
     layout: Layout
+    #: One for each stored field.
     columns: list[Any]
 
     @property
@@ -29,12 +44,17 @@ class Table(NamedTuple):
         return len(self.columns[0])
 
     def item(self, position: int) -> Any:
-        values = []
+        values, flags = [], iter(self.columns[len(self.layout.fields) :])
         for column, field in zip(self.columns, self.layout.fields):
-            x = lift(column)[position]
+            x, types = lift(column)[position], field.types
+            if (lesser := lesser_dtype(types)) is not None:
+                # To guard the kind of each item would take a new trace for nearly every call.
+                if not is_live(is_lesser := lift(next(flags))) and is_lesser[position]:
+                    x = _as_lesser(x, lesser)
+                types = classes_of_kind(types, x.dtype)
             if field.population is not None:
                 x = field.population.members[operator.index(x)]
-            elif field.types <= PYTHON_DTYPES.keys():
+            elif types <= PYTHON_DTYPES.keys():
                 x = as_python_number(x) if is_live(x) else x.item()
             values.append(x)
         if (cls := self.layout.cls) is dict:
@@ -64,6 +84,12 @@ class Table(NamedTuple):
 
     def stacked(self, first: list[Any]) -> Any:
         columns = None if self.layout.cls is dict else self.with_first(first)
-        if columns is None or not self.length or len({x.shape for x in columns}) > 1:
+        if columns is None or not self.length:
+            return None
+        for i, field in enumerate(self.layout.fields):
+            if (lesser := lesser_dtype(field.types)) is not None:
+                if holds_for_all(columns.pop(len(self.layout.fields)).all()):
+                    columns[i] = _as_lesser(columns[i], lesser)
+        if len({x.shape for x in columns}) > 1:
             return None
         return columns[0] if self.layout.cls is None else np.stack(columns, 1)

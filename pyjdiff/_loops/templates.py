@@ -9,20 +9,24 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from pyjdiff._base.errors import name_of
 from pyjdiff._base.trees import Structure, flatten, unflatten
 from pyjdiff._capture.callees import intercept
+from pyjdiff._capture.given import ON_CHANGE, RUNNING
 from pyjdiff._capture.places import is_atom
 from pyjdiff._ir.program import IR, needed_in
-from pyjdiff._loops.arrays import converted, element, is_dense, mapped, materialised
+from pyjdiff._loops import mixed
+from pyjdiff._loops.arrays import converted, element, is_dense, is_ordered, mapped, materialised
 from pyjdiff._loops.emitter import Emitter
 from pyjdiff._loops.inlining import CHECKS, inline
 from pyjdiff._loops.values import (
+    BOOL,
     FLOAT,
+    INT,
     NUMBER_DTYPES,
     PYTHON_DTYPES,
     DType,
@@ -35,6 +39,7 @@ from pyjdiff._loops.values import (
     common_dtype,
     is_array,
     is_static,
+    lesser_dtype,
 )
 from pyjdiff._numpy.errstate import raised_errors
 from pyjdiff._trace.scopes import Region
@@ -51,6 +56,7 @@ class Argument(NamedTuple):
     cls: type
     dtype: DType
     shape: tuple[int, ...] = ()
+    order: Literal["C", "F"] = "C"
 
 
 class Constant:
@@ -106,11 +112,10 @@ def describe(f: Any) -> str:
 def _sample(argument: Argument, samples: tuple[float, int]) -> Any:
     shape, dtype = argument.shape, argument.dtype
     if dtype.kind not in "fc":
-        return np.full(shape, samples[1], dtype)
+        return np.full(shape, samples[1], dtype, argument.order)
     # As a matrix it is positive definite.
-    return np.full(
-        shape, samples[0] * (1 + np.eye(shape[-2], shape[-1]) if len(shape) > 1 else 1), dtype
-    )
+    pattern = 1 + np.eye(shape[-2], shape[-1]) if len(shape) > 1 else 1
+    return np.full(shape, samples[0] * pattern, dtype, argument.order)
 
 
 def _built(signature: Any, tracers: Iterator[Any]) -> Any:
@@ -129,6 +134,18 @@ def _arguments_in(signature: Any) -> Iterator[Argument]:
     elif type(signature) is not Constant:
         for part in signature[1]:
             yield from _arguments_in(part)
+
+
+def _varied(signature: Any, changes: dict[int, Argument]) -> Any:
+    """With other arguments at some positions."""
+    positions = itertools.count()
+
+    def vary(part: Any) -> Any:
+        if type(part) is Argument:
+            return changes.get(next(positions), part)
+        return part if type(part) is Constant else (part[0], tuple(map(vary, part[1])))
+
+    return vary(signature)
 
 
 def _leaf(leaf: Any, tracers: list[Tracer]) -> Result | Constant:
@@ -170,9 +187,14 @@ def _trace(f: Any, signature: Any, names: tuple[str, ...], samples: tuple[float,
     return Template(program, needed, constants, structure, leaves, changed)
 
 
+def _settings() -> Any:
+    """What else a template depends on, besides the functions that the user has replaced."""
+    return raised_errors(), RUNNING.keys
+
+
 @functools.lru_cache(maxsize=8192)
-def _template(f: Any, signature: Any, names: tuple[str, ...], errors: Any) -> Template | None:
-    """None if it raises or is refused. `errors` says what NumPy now raises for."""
+def _template(f: Any, signature: Any, names: tuple[str, ...], settings: Any) -> Template | None:
+    """None if it raises or is refused."""
     for samples in _SAMPLES:
         try:
             return _trace(f, signature, names, samples)
@@ -182,7 +204,7 @@ def _template(f: Any, signature: Any, names: tuple[str, ...], errors: Any) -> Te
 
 
 def _required(f: Any, signature: Any, names: tuple[str, ...] = ()) -> Template:
-    if (template := _template(f, signature, names, raised_errors())) is None:
+    if (template := _template(f, signature, names, _settings())) is None:
         raise Unsupported(f"calls {describe(f)} with arguments for which that cannot be compiled")
     return template
 
@@ -200,9 +222,12 @@ def _result_dtype(template: Template) -> DType | None:
 
 @functools.lru_cache(maxsize=8192)
 def _of_numbers(
-    f: Any, operands: tuple[Any, ...], errors: Any
-) -> tuple[Template, DType, frozenset[type]]:
-    """For a function of numbers. Each operand is a `Constant`, or classes and their dtype."""
+    f: Any, operands: tuple[Any, ...], settings: Any
+) -> tuple[Template, DType, frozenset[type], list[tuple[bool, ...]]]:
+    """For a function of numbers. Each operand is a `Constant`, or classes and their dtype.
+
+    Last come the flags of the operands of two kinds with which the result is of its lesser kind.
+    """
 
     def template_for(classes: Sequence[Any]) -> Template:
         parts = tuple(x if type(x) is Constant else Argument(x, NUMBER_DTYPES[x]) for x in classes)
@@ -212,16 +237,34 @@ def _of_numbers(
         return template
 
     main = template_for([x if type(x) is Constant else _representative(*x) for x in operands])
-    others = map(
-        template_for, itertools.product(*[[x] if type(x) is Constant else x[0] for x in operands])
-    )
     dtype: Any = _result_dtype(main)
-    types = frozenset(
-        cls if (cls := t.leaves[0].cls) is not np.ndarray else dtype.type for t in others
-    )
-    if common_dtype(types) != dtype:
+    results = {}
+    for classes in itertools.product(*[[x] if type(x) is Constant else x[0] for x in operands]):
+        template = template_for(classes)
+        cls: Any = template.leaves[0].cls
+        results[classes] = _result_dtype(template).type if cls is np.ndarray else cls  # type: ignore[union-attr]
+    if common_dtype(types := frozenset(results.values())) != dtype:
         raise Unsupported("computes with a number whose type differs from step to step")
-    return main, dtype, types
+    cases = {
+        tuple(
+            mixed.is_lesser_kind(NUMBER_DTYPES[cls], x[0])
+            for cls, x in zip(classes, operands)
+            if type(x) is not Constant and lesser_dtype(x[0]) is not None
+        )
+        for classes, result in results.items()
+        if mixed.is_lesser_kind(NUMBER_DTYPES[result], types)
+    }
+    return main, dtype, types, sorted(cases)
+
+
+ON_CHANGE.extend((_template.cache_clear, _of_numbers.cache_clear))
+
+
+def _is_any_of(e: Emitter, cases: list[tuple[bool, ...]], flags: list[Scalar]) -> Scalar:
+    def is_so(flag: Scalar, wanted: bool) -> Scalar:
+        return flag if wanted else e.apply("invert", e.typed(flag, BOOL))
+
+    return mixed.any_of(e, (mixed.all_of(e, map(is_so, flags, case)) for case in cases))
 
 
 def _key(x: Value) -> Any:
@@ -232,16 +275,21 @@ def _key(x: Value) -> Any:
 
 def elementwise(e: Emitter, f: Any, operands: Sequence[Value]) -> Value:
     """`f` of numbers, or of each element of arrays. Some operand is not constant."""
-    template, dtype, types = _of_numbers(f, tuple(map(_key, operands)), raised_errors())
+    template, dtype, types, cases = _of_numbers(f, tuple(map(_key, operands)), _settings())
     given = [x for x in operands if is_array(x) or type(x) is Number]
 
     def compute(*numbers: Scalar) -> Scalar:
         inputs = [x if type(x) is Number else e.cast(x, y.dtype) for x, y in zip(numbers, given)]
         return inline(e, template.program, template.needed, inputs, template.constants)[0]
 
+    is_lesser = _is_any_of(e, cases, [x.is_lesser for x in given if mixed.is_mixed(x)])
     if any(is_array(x) and x.shape for x in given):
+        if cases:
+            mixed.stop_if(e, is_lesser)
         return mapped(e, compute, given, dtype)
     result = e.typed(compute(*[element(e, x, ()) for x in given]), dtype).of_types(types)
+    if cases:
+        return mixed.result(e, result, types, is_lesser)
     if np.int64 in types and result.high - result.low == math.inf:  # NumPy's integers wrap around
         result.low, result.high = -math.inf, math.inf
     return result
@@ -273,6 +321,63 @@ def _signature(value: Value, found: list[Value]) -> Any:
     return Constant(value)
 
 
+def _outcome(template: Template | None) -> Any:
+    """All that it gives but the numbers."""
+    if template is None:
+        return None
+    constants = [leaf for leaf in template.leaves if type(leaf) is Constant]
+    return constants, template.program.output_type
+
+
+def _with_integers(
+    e: Emitter, variant: Callable[[dict[int, Argument]], Template | None], given: list[Value]
+) -> Scalar | None:
+    """Stop where the integers among numbers of two kinds would change what a call gives.
+
+    But if they only make its one number an integer, give the flag for that.
+    """
+    flags = {i: x.is_lesser for i, x in enumerate(given) if mixed.is_mixed(x)}
+
+    def with_integers(positions: Any) -> Template | None:
+        return variant(dict.fromkeys(positions, Argument(np.int64, INT)))
+
+    if not flags or _outcome(with_integers(flags)) == (usual := _outcome(variant({}))):
+        return None
+    needed = [i for i in flags if _outcome(with_integers(flags.keys() - {i})) == usual]
+    is_lesser = (
+        mixed.all_of(e, map(flags.get, needed)) if needed else mixed.any_of(e, flags.values())
+    )
+    if all(
+        t
+        and t.structure is None
+        and _result_dtype(t) == dtype
+        and t.leaves[0].cls is not np.ndarray
+        for t, dtype in ((variant({}), FLOAT), (with_integers(needed), INT))
+    ):
+        return is_lesser
+    mixed.stop_if(e, is_lesser)
+    return None
+
+
+def _with_orders(
+    e: Emitter, variant: Callable[[dict[int, Argument]], Template | None], given: list[Value]
+) -> list[Any]:
+    """The leaves, of which those are not ordered that follow an argument which may not be."""
+    leaves = variant({}).leaves  # type: ignore[union-attr]
+    by_columns = {
+        i: Argument(np.ndarray, x.dtype, x.shape, "F")
+        for i, x in enumerate(given)
+        if not is_ordered(e, x)
+    }
+    other = variant(by_columns)
+    return [
+        leaf._replace(is_ordered=False)
+        if type(leaf) is Result and not (other and other.leaves[i].is_ordered)
+        else leaf
+        for i, leaf in enumerate(leaves)
+    ]
+
+
 def call_template(
     e: Emitter,
     f: Any,
@@ -282,7 +387,12 @@ def call_template(
 ) -> Value:
     """`f` of numbers and of arrays with fixed shapes, in tuples and lists."""
     given: list[Value] = []
-    template = _required(f, _signature([*args, *kwargs.values()], given), tuple(kwargs))
+    signature = _signature([*args, *kwargs.values()], given)
+    template = _required(f, signature, tuple(kwargs))
+
+    def variant(changes: dict[int, Argument]) -> Template | None:
+        return _template(f, _varied(signature, changes), tuple(kwargs), _settings())
+
     is_mixed = any(type(x) is Number and len(x.types) > 1 for x in given)
     if is_mixed and any(x.dtype.itemsize < 8 and x.dtype.kind != "b" for x in given):
         raise Unsupported("computes with a number whose type differs from step to step")
@@ -294,6 +404,7 @@ def call_template(
         raise Unsupported("depends on the order of an array in memory")
     if any(type(given[i]) is Lazy and given[i].is_view for i in template.changed):
         raise Unsupported("writes into a view that cannot be told from a copy")
+    is_lesser, results = _with_integers(e, variant, given), _with_orders(e, variant, given)
     if template.changed:
         before_write()
         given = [materialised(e, x) if type(x) is Lazy else x for x in given]
@@ -304,8 +415,10 @@ def call_template(
         leaf.value
         if type(leaf) is Constant
         else _result(e, leaf, next(outputs), given, template.changed)
-        for leaf in template.leaves
+        for leaf in results
     ]
+    if is_lesser is not None:
+        return mixed.result(e, leaves[0], leaves[0].types | {np.int64}, is_lesser)
     return unflatten(template.structure, iter(leaves))
 
 
@@ -334,7 +447,5 @@ def _result(
         )
     copy = converted(e, value)
     copy.is_view = type(base) is View or (type(base) is Lazy and base.is_view)
-    if result.is_ordered or copy.is_view:
-        return copy
-    (whole := materialised(e, copy)).memory.is_ordered = False
-    return whole
+    copy.is_ordered = result.is_ordered
+    return copy

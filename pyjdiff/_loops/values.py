@@ -7,8 +7,9 @@ stand for the rest.
 from __future__ import annotations
 
 import enum
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -86,9 +87,13 @@ class Number:
     low: float = -math.inf
     high: float = math.inf
     terms: dict[int | None, int] | None = None
+    #: If its classes are of two kinds, such as `int` and `float`: whether it is of the lesser now.
+    is_lesser: Scalar = None
 
-    def of_types(self, types: frozenset[type]) -> Number:
-        return Number(self.id, self.dtype, self.block, types, self.low, self.high, self.terms)
+    def of_types(self, types: frozenset[type], is_lesser: Scalar = None) -> Number:
+        return Number(
+            self.id, self.dtype, self.block, types, self.low, self.high, self.terms, is_lesser
+        )
 
 
 def is_number(value: Value) -> bool:
@@ -103,6 +108,17 @@ def dtype_of(x: Value) -> DType:
     return NUMBER_DTYPES.get(type(x)) or x.dtype
 
 
+def kind_of(dtype: DType) -> str:
+    return dtype.kind.replace("u", "i")
+
+
+@functools.cache
+def lesser_dtype(types: frozenset[type]) -> DType | None:
+    """For classes of two kinds, such as `int` and `float`, that which serves for the lesser."""
+    kinds = {kind_of(NUMBER_DTYPES[cls]) for cls in types if cls in NUMBER_DTYPES}
+    return None if len(kinds) < 2 else INT if "i" in kinds else FLOAT
+
+
 def common_dtype(types: frozenset[type]) -> DType | None:
     """That which serves for numbers of all these classes, if there is one."""
     dtypes = {NUMBER_DTYPES[cls] for cls in types}
@@ -112,15 +128,9 @@ def common_dtype(types: frozenset[type]) -> DType | None:
     own = {NUMBER_DTYPES[cls] for cls in types if cls not in PYTHON_DTYPES}
     chosen = {d for d in own if d.kind == widest} or {d for d in dtypes if d.kind == widest}
     dtype = chosen.pop()
-    return (
-        dtype
-        if not chosen
-        and all(
-            d == dtype or (d.kind in "iu" and widest in "fc") or (d, widest) == (FLOAT, "c")
-            for d in own
-        )
-        else None
-    )
+    if chosen or len(set(map(kind_of, dtypes))) > 2:
+        return None
+    return dtype if own <= {dtype, lesser_dtype(types)} else None
 
 
 def bounds_of(x: Scalar) -> tuple[float, float]:
@@ -134,6 +144,15 @@ class Room:
     #: Where they are made.
     block: Block
     rows: int = 0
+
+
+class Order(enum.IntEnum):
+    """How NumPy would lay out an array, which decides whether a reshape of it is a view."""
+
+    UNKNOWN = enum.auto()
+    #: By rows, maybe with gaps.
+    ROWS = enum.auto()
+    DENSE = enum.auto()
 
 
 @dataclass(eq=False)
@@ -155,8 +174,10 @@ class Memory:
     roots: frozenset[Memory] = frozenset()
     #: What the loops around it carry. It may not take the place of any of those.
     avoids: Sequence[Memory] = ()
-    #: Whether NumPy would lay it out by rows too, which decides whether a reshape is a view.
-    is_ordered: bool = True
+    #: In NumPy. Here it is always dense. For the column of a list, the least of its items'.
+    order: Order = Order.DENSE
+    #: What it holds copies of, where Python would have the very same arrays.
+    originals: set[Memory] = field(default_factory=set)
     #: In how many loops it was made, and was written into.
     loops: int = 0
     written_in: int = 0
@@ -208,6 +229,8 @@ class Lazy:
     reads: tuple[tuple[View, bool], ...] = ()
     #: Whether NumPy gives a view here, so that a copy would do only if it is used at once.
     is_view: bool = False
+    #: Whether NumPy would lay it out by rows.
+    is_ordered: bool = True
 
 
 Array = View | Lazy
@@ -325,6 +348,12 @@ class Layout(NamedTuple):
     keys: tuple[Any, ...] = ()
 
     @property
+    def stored(self) -> tuple[Field, ...]:
+        """The fields, and then an `is_lesser` for each whose numbers are of two kinds."""
+        flag = Field(frozenset((np.bool_,)), BOOL, ())
+        return *self.fields, *(flag for x in self.fields if lesser_dtype(x.types) is not None)
+
+    @property
     def has_arrays(self) -> bool:
         return any(np.ndarray in field.types for field in self.fields)
 
@@ -335,7 +364,7 @@ class Layout(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Columns:
-    """The contents of a list as an array for each field, with a row for each item."""
+    """The contents of a list as an array for each stored field, with a row for each item."""
 
     layout: Layout
     parts: tuple[View, ...]
@@ -401,6 +430,24 @@ class Cursor(Made):
     #: Makes sure that it ends where it was expected to.
     check_end: Callable[[], Any] = lambda: None
     is_used: bool = False
+
+
+def views_in(value: Value) -> Iterator[View]:
+    kind = type(value)
+    if kind is View:
+        yield value
+    parts = (
+        value if isinstance(value, tuple)
+        else value.values if kind is Record
+        else value.options.values() if kind is Union
+        else value.variables.values() if kind is Generator
+        else [*value.defaults, *value.keyword_defaults.values()] if kind is Function
+        else [view for view, _ in value.reads] if kind is Lazy
+        else [value.owner] if kind is Method
+        else ()
+    )  # fmt: skip
+    for part in parts:
+        yield from views_in(part)
 
 
 @dataclass(slots=True)

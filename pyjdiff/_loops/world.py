@@ -3,6 +3,7 @@
 Every read goes through the journal, if there is one, as it would from the loop's own hooks.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
@@ -13,7 +14,7 @@ from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._base.libraries import ON_DEVICES
 from pyjdiff._base.memory import address_of, owner_of
 from pyjdiff._base.source import is_our_file
-from pyjdiff._capture.functions import hooked_function, without_hooks
+from pyjdiff._capture.functions import hooked_function, is_users, without_hooks
 from pyjdiff._capture.places import MISSING, attributes_of, fetch, same
 from pyjdiff._capture.state.attributes import class_attribute, read_attribute
 from pyjdiff._capture.state.purity import is_users_class
@@ -29,8 +30,10 @@ from pyjdiff._loops.values import (
     Memory,
     Method,
     Number,
+    Order,
     Population,
     Ref,
+    Unsupported,
     Value,
     View,
 )
@@ -43,6 +46,9 @@ from pyjdiff._trace.tracer import ARRAY, Tracer, lift, peek
 Place = tuple[Ref, Any]
 #: A longer tuple is an object, whose items are read as those of a list are.
 LONG_TUPLE = 16
+_OF_TUPLES = frozenset(
+    ("__getattribute__", "__iter__", "__reversed__", "__contains__", "__class__", "__del__")
+)
 
 
 @dataclass
@@ -87,11 +93,31 @@ def base_of(array: Any) -> Any:
     )
 
 
+def order_of(arrays: Iterable[Any]) -> Order:
+    """The least among some real arrays."""
+
+    def of_one(array: Any) -> Order:
+        if array.flags.c_contiguous:
+            return Order.DENSE
+        steps = [abs(step) for size, step in zip(array.shape, array.strides) if size > 1 and step]
+        return Order.ROWS if steps == sorted(steps, reverse=True) else Order.UNKNOWN
+
+    return min((of_one(np.asarray(peek(lift(x)))) for x in arrays), default=Order.DENSE)
+
+
 def is_plain_class(cls: type) -> bool:
     """Whether its instances are nothing but their attributes."""
     return cls is SimpleNamespace or (
         cls is not object and all(map(is_users_class, cls.__mro__[:-1]))
     )
+
+
+def is_named_tuple(cls: type) -> bool:
+    """Whether it is one, and its instances give and keep their items as any tuple does."""
+    if not (issubclass(cls, tuple) and hasattr(cls, "_fields")):
+        return False
+    own = (base for base in cls.__mro__ if base not in (tuple, object))
+    return all(_OF_TUPLES.isdisjoint(vars(base)) for base in own)
 
 
 class World:
@@ -111,8 +137,10 @@ class World:
         self.copied: list[Any] = []
         #: Whether the loop runs over the journal's copy of a list, which writes would miss.
         self.has_copied_list = False
-        #: For a list of arrays, a flag for each item that is replaced. The others stay as they are.
-        self.replaced: dict[Ref, View] = {}
+        #: By the memory of a list's column, the arrays that it was filled from.
+        self.items: dict[Memory, Sequence[Any]] = {}
+        #: For a list of arrays, where the item at each of its first positions was; -1 if it is new.
+        self.origins: dict[Ref, View] = {}
         #: By a population and an attribute, or `ITEMS`, what all its members hold there.
         self.columns: dict[tuple[Population, Any], Any] = {}
 
@@ -167,18 +195,22 @@ class World:
         if kind is MethodType:
             owner = self.value_of(real.__self__, (path, None))
             return Method(e.prologue, owner, real.__func__) if type(owner) in (Ref, Agent) else real
-        if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        if issubclass(kind, tuple):
+            if not (kind is tuple or is_named_tuple(kind)) or attributes_of(real):
+                raise Unsupported(f"has a {kind.__name__}, which is more than a tuple")
             return tuple.__new__(
                 kind, [self.value_of(x, (path, i)) for i, x in enumerate(self.items_of(real))]
             )
         return real
 
+    def is_writeable(self, array: Any) -> bool:
+        """A body, such as that of a `scan`, may not write into an array from outside it."""
+        if type(lifted := lift(array)) is not Tracer:
+            return lifted.flags.writeable
+        return lifted._writeable and base_of(lifted)._body is self.tape.mode.body
+
     def _array(self, real: Any, lifted: Any) -> View:
-        contents, base = peek(lifted), base_of(lifted)
-        if type(lifted) is Tracer:
-            is_writeable = lifted._writeable and base._body is self.tape.mode.body
-        else:
-            is_writeable = contents.flags.writeable
+        contents, base, is_writeable = peek(lifted), base_of(lifted), self.is_writeable(lifted)
         if id(base) in self.knowledge.shared and base is not lifted:
             whole, size = self.value_of(base, None), contents.itemsize
             offset = (address_of(contents) - address_of(peek(base))) // size
@@ -190,7 +222,7 @@ class World:
                 tuple(n // size for n in contents.strides),
                 is_writeable,
             )
-        memory = self.e.operand(leaf_value(lifted), is_ordered=contents.flags.c_contiguous)
+        memory = self.e.operand(leaf_value(lifted), order=order_of([lifted]))
         self.arrays[memory] = real
         self.views[memory] = view = dense_view(self.e, memory, contents.shape)
         view.is_writeable = is_writeable
@@ -206,6 +238,7 @@ class World:
             self._attributes,
             self.arrays,
             self.copied,
+            self.items,
             self.columns,
             self.e.operands,
         ):
@@ -244,9 +277,24 @@ class World:
             return class_attribute(journal, cls, name)
         return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), MISSING)
 
+    def _check_not_computed(self, owner: Any, name: str) -> None:
+        """The user's code may give something else in each step."""
+        classes = [type(owner), *[owner] * isinstance(owner, type)]
+        members = [self.member(cls, name) for cls in classes]
+        code = [self.member(type(x), "__get__") for x in members]
+        code += [getattr(members[0], "fget", None), self.member(classes[0], "__getattribute__")]
+        if type(members[-1]) is classmethod and type(members[-1].__func__) is property:
+            code.append(members[-1].__func__.fget)
+        own = attributes_of(owner) or {}
+        if name not in own and all(x is MISSING for x in members):
+            code += [self.member(classes[0], "__getattr__"), own.get("__getattr__")]
+        if any(map(is_users, code)):
+            raise Unsupported(f"reads the attribute {name}, which a descriptor or a class computes")
+
     def attribute(self, owner: Any, name: str) -> Value:
         """Of something that the loop cannot change, such as a class or a generator."""
         if (key := (id(owner), name)) not in self._attributes:
+            self._check_not_computed(owner, name)
             journal = self.tape.journal
             found = MISSING if journal is None else read_attribute(journal, owner, name)
             found = getattr(owner, name, MISSING) if found is MISSING else found

@@ -21,6 +21,7 @@ from pyjdiff._trace.tape import Node, Value, bind, cast
 from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, kind_of, lift, write
 from pyjdiff._transforms.control.branches.aliases import Aliases, memory_of
 from pyjdiff._transforms.control.branches.sides import Outcomes, Side
+from pyjdiff._transforms.control.branches.widening import Widened
 from pyjdiff._transforms.control.subprograms import Body, adapts, over_shared_operands
 from pyjdiff._transforms.running.binding import bind_traced
 
@@ -322,6 +323,17 @@ class Join:
         if (id(holder), key) not in self._journal.stale:
             self._journal.stale[id(holder), key] = entry = holder, _LEFT_BEHIND, NO_STATE
             self.stale.append(entry)
+
+    def widened(self, earlier: Widened, number: int) -> list[tuple[Tracer, int]]:
+        """The results that one side may have of a lesser kind, each with the event at fault."""
+        found = []
+        for result, parts, type_ in self._outputs[len(self._written) :]:
+            present = [x for x in parts if x is not ABSENT]
+            events = [earlier.event_of(x._node.id) for x in present if type(x) is Tracer]
+            events += [number for x in present if _type_of(x).dtype.kind != type_.dtype.kind]
+            if causes := [event for event in events if event is not None]:
+                found.append((result, min(causes)))
+        return found
 
     # The statement
 

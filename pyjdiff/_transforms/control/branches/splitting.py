@@ -26,12 +26,13 @@ from pyjdiff._ir.program import NOTHING
 from pyjdiff._numpy.python_numbers import as_python_number
 from pyjdiff._trace.labels import has_labels
 from pyjdiff._trace.tape import Node, Tape, bind_known, cast, refuse, reshape
-from pyjdiff._trace.tracer import NUMPY_SCALAR, PYTHON_NUMBER, Tracer, is_live, node_of
+from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, is_live, node_of
 from pyjdiff._transforms.control.branches.aliases import Aliases
 from pyjdiff._transforms.control.branches.facts import Facts
 from pyjdiff._transforms.control.branches.frames import Frame
 from pyjdiff._transforms.control.branches.joining import Join, Mismatch
 from pyjdiff._transforms.control.branches.sides import Outcomes, Side, may_be_caught, source_of
+from pyjdiff._transforms.control.branches.widening import Widened
 
 _MOST_PATHS = 64
 _DEEPEST = 70
@@ -79,6 +80,7 @@ class Branches(Rewinding):
         self._body, self._decisions, self._enclosing = body, decisions, tape.mode.branches
         self._seal, self._facts, self._aliases = tape.mode.body, Facts(tape), Aliases()
         self.events: list[_Event] = []
+        self._widened = Widened(tape)
         self.overwritten = {}
         #: How many sides are open, and the site that was last asked.
         self._depth, self.site = 0, None
@@ -169,8 +171,20 @@ class Branches(Rewinding):
     def before_write(self, target: Any) -> None:
         super().before_write(target)
         self.check_unshared(target)
+        self._check_not_widened(target, "an array that is written into has its dtype from a side")
         if type(target) is not Tracer and not self.wrote_outside:
             self.wrote_outside = self._body.scope.holds(owner_of(target))
+
+    def _check_not_widened(self, value: Any, cause: str) -> None:
+        if is_live(value) and (number := self._widened.event_of(node_of(value).id)) is not None:
+            self.give_up(cause, number=number)
+
+    def before_classing(self, value: Any) -> None:
+        """Before `type` or `isinstance` tells an `int` from a `float`."""
+        if type(value) is Tracer and value._kind is not ARRAY:
+            self._check_not_widened(value, "Python asks for the class of what a side leaves")
+        if self._enclosing:
+            self._enclosing.before_classing(value)
 
     def before_refusing(self, node: Node) -> None:
         """The function is about to be refused a node, which a later join may leave plain."""
@@ -245,7 +259,10 @@ class Branches(Rewinding):
                     raise self.late
             _guard_against_errors(condition, sides, self.forbid)
             join = Join(condition, sides, False, [unused(side.outcomes) for side in sides])
+            widened = join.widened(self._widened, number)
             fixed = join.record(source)
+            for result, event in widened:
+                self._widened.note(result._node.id, event)
             join.note_aliases(self._aliases, number)
         except Mismatch as mismatch:
             self.give_up(str(mismatch), source)

@@ -1,0 +1,180 @@
+"""A compiled loop never goes round what a class, or the user's stand-in for a function, does."""
+
+import collections
+import enum
+import functools
+import types
+
+import numpy as np
+import pytest
+from loop_checks import POINTS, assert_right, noting
+
+import pyjdiff as pjd
+
+X = POINTS[0]
+CLOCK = types.SimpleNamespace(now=0)
+
+
+class Doubling:
+    def __setattr__(self, name, value):
+        object.__setattr__(self, name, 2 * value)
+
+
+class Reading:
+    a = 1.0
+
+    def __getattribute__(self, name):
+        return CLOCK.now if name == "a" else object.__getattribute__(self, name)
+
+
+class Now:
+    def __get__(self, instance, owner):
+        return CLOCK.now
+
+
+class Undeletable(Now):
+    def __delete__(self, instance):
+        raise AttributeError
+
+
+class Timed:
+    a, b = Now(), Undeletable()
+
+    def __init__(self):
+        vars(self)["b"] = 100.0
+
+
+class Meta(type):
+    @property
+    def a(cls):
+        return CLOCK.now
+
+    def __getattr__(cls, name):
+        if name != "b":
+            raise AttributeError(name)
+        return CLOCK.now
+
+    def __instancecheck__(cls, instance):
+        return CLOCK.now > 4
+
+    def __call__(cls, *args):
+        return CLOCK.now
+
+
+class Odd(metaclass=Meta):
+    pass
+
+
+class Made:
+    def __new__(cls):
+        return CLOCK.now
+
+
+class Posing:
+    @property
+    def __class__(self):
+        return float
+
+
+class Phase(enum.Enum):
+    ONE = 1
+
+    @property
+    def a(self):
+        return CLOCK.now
+
+
+Pair = collections.namedtuple("Pair", "a b")
+
+
+class Backwards(Pair):
+    def __iter__(self):
+        return iter((self.b, self.a))
+
+
+class Shadowed(Pair):
+    @property
+    def a(self):
+        return CLOCK.now
+
+
+class Counted(Pair):
+    def __init__(self, *_):
+        CLOCK.now += 1
+
+
+class Adding:
+    def __add__(self, other):
+        return 1.0
+
+    def _add(self, factor, other):
+        return factor * other
+
+    __iadd__ = functools.partialmethod(_add, 3.0)
+
+
+class Numbers:
+    def __array__(self, dtype=None, copy=None):
+        return np.array([1.0, 2.0])
+
+    def __rmul__(self, other):
+        return 7.0
+
+
+class Scaled(np.ndarray):
+    def __getitem__(self, key):
+        return 3 * np.asarray(self)[key]
+
+
+def set_and_read(thing, value):
+    thing.a = value
+    return thing.a
+
+
+def added(a, b):
+    a += b
+    return a
+
+
+def first(pair):
+    a, _ = pair
+    return a
+
+
+USES = {
+    "set_and_read(o, i)": Doubling,
+    "o.a": Reading,
+    "o.a + 0": Timed,
+    "o.b": Timed,
+    "Timed.a": int,
+    "Odd.a": int,
+    "Odd.b": int,
+    "Odd()": int,
+    "isinstance(i, Odd)": int,
+    "Made()": int,
+    "isinstance(o, float)": Posing,
+    "(o.__class__ is float)": Posing,
+    "Phase.ONE.a": int,
+    "first(o)": lambda: Backwards(1.0, 2.0),
+    "first(Backwards(1.0, i))": int,
+    "Shadowed(1.0, i).a": int,
+    "Counted(1.0, i).a * CLOCK.now": int,
+    "added(o, i)": Adding,
+    "np.sum(np.float64(i) * o)": Numbers,
+    "o[i]": lambda: np.arange(12.0).view(Scaled),
+    "o[i % 2].sum()": lambda: np.ma.array(np.ones((2, 3)), mask=np.eye(2, 3)),
+    "o[i % 2][i % 3]": lambda: [np.arange(3.0).view(Scaled) for _ in range(20)],
+}
+SOURCE = """def f(x):
+    o, total = make(), 0.0
+    for i in range(12):
+        CLOCK.now = i
+        total += x[0] * ({})
+    return total"""
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_class_has_its_say(use):
+    exec(SOURCE.format(use), names := dict(globals(), make=USES[use]))
+    with noting():
+        assert_right(names["f"], X, pjd.value_and_grad(names["f"])(X))
