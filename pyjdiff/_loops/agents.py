@@ -5,7 +5,6 @@ if it only replaces it, as a copy. If it does both, nothing may hold a view when
 """
 
 import dataclasses
-import sys
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from pyjdiff._capture.state.attributes import read_attribute
 from pyjdiff._loops import arrays, lists, populations
 from pyjdiff._loops.aliases import are_apart
 from pyjdiff._loops.context import Context
+from pyjdiff._loops.holders import count_holders
 from pyjdiff._loops.indexing import selected
 from pyjdiff._loops.linking import write_targets
 from pyjdiff._loops.values import (
@@ -33,8 +33,6 @@ from pyjdiff._loops.values import (
 )
 from pyjdiff._loops.world import base_of
 from pyjdiff._trace.tracer import peek
-
-_HOLDERS_OF_ATTRIBUTE = sys.getrefcount(fetch({"": []}, "")) + 1
 
 
 @dataclasses.dataclass(eq=False)
@@ -62,7 +60,7 @@ class Attribute:
 
 
 def _is_owned(holder: Any, key: Any) -> bool:
-    if sys.getrefcount(fetch(holder, key)) != _HOLDERS_OF_ATTRIBUTE:
+    if count_holders(fetch, holder, key) > 1:
         return False
     return base_of(array := fetch(holder, key)) is array
 

@@ -39,7 +39,6 @@ from pyjdiff._loops.values import (
     shape_of,
     types_of,
 )
-from pyjdiff._trace.tracer import Tracer
 
 #: By the id of a function, what takes the context and then its arguments.
 RULES: dict[int, Callable[..., Value]] = {}
@@ -238,7 +237,7 @@ def _get_attribute(c: Context, owner: Value, name: Value, /) -> Value:
 
 
 def _of_class(value: Value, question: Callable[[type], Value]) -> Value:
-    if (isinstance(value, Made) and type(value) is not Ref) or type(value) is Tracer:
+    if (isinstance(value, Made) and type(value) is not Ref) or objects.is_stand_in(value):
         raise Unsupported("asks for the class of a function, an iterator or a labelled array")
     answers = set(map(question, types_of(value) if is_number(value) else [objects.class_of(value)]))
     if len(answers) > 1:
@@ -247,7 +246,7 @@ def _of_class(value: Value, question: Callable[[type], Value]) -> Value:
 
 
 def _goes_by_bases(c: Context, classes: Value) -> bool:
-    """Whether `isinstance` asks these only about the class of a value, and by no code of the user's."""
+    """Whether `isinstance` finds its answer for these by no code of the user's."""
     if type(classes) in (tuple, UnionType):
         return all(_goes_by_bases(c, x) for x in getattr(classes, "__args__", classes))
     return isinstance(classes, type) and all(

@@ -211,8 +211,6 @@ def _call_method(c: Context, owner: Value, name: str, args: list[Value], kwargs:
 def _check_not_replaced(f: Value) -> None:
     """A stand-in that the user has given is Python's to call."""
     reals = f.population.members if type(f) is Agent else [f.real if type(f) is Ref else f]
-    if type(f) is Member:
-        reals = [getattr(np.ndarray, f.name, None)]
     for real in reals:
         if given_for(real) is not None or concerns(real):
             raise Unsupported(f"calls {describe(real)}, which pjd.replace has replaced")

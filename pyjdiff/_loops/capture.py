@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pyjdiff._base.source import Source
+from pyjdiff._base.source import Source, user_source
 from pyjdiff._capture.loop_heads import Head
 from pyjdiff._capture.places import MISSING
 from pyjdiff._capture.whole_lists import drain_of
@@ -124,6 +124,8 @@ class Capture:
         frame = Frame(
             code, start.frame.f_globals, cells, (), hidden=loop.header.depth - head.entries
         )
+        frame.caller = user_source()
+        e.source = frame.located(code.sources[loop.header]) or e.source
         self._drain, self._yielded = drain_of(start.frame), None
         if self._drain is not None and self.limit is None:
             self._yielded = yielded = lists.new_list(c, ())

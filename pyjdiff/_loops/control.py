@@ -77,6 +77,7 @@ class Interpreter(Context):
             site,
             on_yield,
             code.base,
+            caller=source,
         )
         self.state = State({name: self.kept(x) for name, x in variables.items()}, [], caller.heap)
         result = self._result(caller, lambda: self._node(frame, code.flow.blocks[0]))
@@ -217,7 +218,7 @@ class Interpreter(Context):
         for step in code.steps[block]:
             self._begin(frame, step)
             perform(self, frame, step)
-        e.source, name = code.sources[block] or e.source, block.instructions[-1].name
+        e.source, name = frame.located(code.sources[block]) or e.source, block.instructions[-1].name
         if not block.successors:
             self.state.stack[:-1] = []
             return [self._exit(None)]
@@ -245,15 +246,14 @@ class Interpreter(Context):
 
     def _begin(self, frame: Frame, step: Step) -> None:
         self.site = (*frame.site, id(step))
-        if step.source is not None:
-            self.e.source = step.source
+        self.e.source = frame.located(step.source) or self.e.source
 
     def _round(self, frame: Frame, header: flow.Block, position: Scalar) -> list[Exit]:
         """One step of a loop, from its head."""
         if not (header.loop and header.loop.is_for):
             return self._with_later(frame, header, self._straight(frame, header))
-        cursor, self.e.source = self.state.stack[-1], frame.code.sources[header] or self.e.source
-        item = cursor.item(position)
+        self.e.source = frame.located(frame.code.sources[header]) or self.e.source
+        item = self.state.stack[-1].item(position)
         self.state.stack.append(item)
         return self._with_later(frame, header, self._go(frame, header, header.following))
 
@@ -284,7 +284,7 @@ class Interpreter(Context):
         count = limit if limit is not None else ENDLESS if cursor is None else cursor.length
         junction, source = (
             Junction(self, frame.code.flow.live[header], is_loop=True),
-            frame.code.sources[header] or e.source,
+            frame.located(frame.code.sources[header]) or e.source,
         )
         junction.absorb(entry)
         is_endless = cursor is None or cursor.length == ENDLESS

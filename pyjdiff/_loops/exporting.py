@@ -5,6 +5,7 @@ Exporting a value adds the outputs that it needs, and gives a function that make
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable
 from types import CellType
 from typing import Any
@@ -351,6 +352,10 @@ class Exporter:
             return Table(columns.layout, found + kinds)
 
         return make
+
+    def origins(self, ref: Ref) -> Callable[[Outputs], list[int]]:
+        self.needs_integers, origins = True, self.copy_out(self.world.origins[ref])
+        return functools.cache(lambda outputs: list(map(operator.index, origins(outputs))))
 
     def items(self, found: lists.Contents, start: int = 0) -> Callable[[Outputs], list[Any]]:
         """Those of a list from `start` on."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import CellType
 from typing import Any
 
+from pyjdiff._base.source import NOWHERE, Source, reached_from
 from pyjdiff._capture.flow import Block
 from pyjdiff._loops import lists, objects, operators
 from pyjdiff._loops.context import Context
@@ -66,6 +67,13 @@ class Frame:
     #: The height of the part of the stack that the compiler does not see.
     hidden: int = 0
     keywords: tuple[str, ...] = ()
+    #: The line that has called it.
+    caller: Source = NOWHERE
+
+    def located(self, line: Source | None) -> Source | None:
+        """A line of its own, with the way to it from the user's code if it is a package's."""
+        module = self.globals.get("__name__", "")
+        return line and reached_from(self.caller, line, module, self.code.code.co_qualname)
 
     def height(self, block: Block) -> int:
         return block.depth - self.hidden

@@ -4,7 +4,6 @@ import gc
 import itertools
 import operator
 import re
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._loops import combinatorics
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.cursors import cursor_of, enumerated, part_of, zipped
+from pyjdiff._loops.holders import count_holders
 from pyjdiff._loops.numbered import Numbered, numbered_in
 from pyjdiff._loops.values import INT, Agent, Cursor, Scalar, Unsupported, Value
 from pyjdiff._trace.rows import Rows
@@ -88,7 +88,7 @@ def real_cursor(
     kind, numbered = type(holder[position]), numbered_in(holder[position])
     if numbered is None and kind not in (*_FORWARDS, *_BACKWARDS, zip, enumerate, itertools.count):
         raise Unsupported(f"takes its items from a {kind.__name__}")
-    if sys.getrefcount(holder[position]) > holders + 1:
+    if count_holders(operator.getitem, holder, position) > holders:
         raise Unsupported("takes its items from an iterator that other code holds too")
     if numbered is not None:
         return _rest_of(c, numbered, path)
@@ -97,7 +97,7 @@ def real_cursor(
     reduced: Any = (*holder[position].__reduce__(), None)
     args, state = reduced[1:3]
     if kind is zip:
-        # These `args` are the very tuple that it keeps, whereas those of `enumerate` are new.
+        # These `args` are the very tuple that it keeps. Those of `enumerate` are a new one.
         return zipped(
             c, [real_cursor(c, args, i, (path, i)) for i in range(len(args))], bool(state)
         )

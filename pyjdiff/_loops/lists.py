@@ -407,6 +407,10 @@ def contents(c: Context, value: Value) -> Contents:
     return found
 
 
+def is_overwritten(found: Contents) -> bool:
+    return isinstance(found, Columns) and any(part.memory.written_in for part in found.parts)
+
+
 def length(c: Context, value: Value) -> Scalar:
     found = contents(c, value)
     return found.length if isinstance(found, Columns) else len(found)

@@ -41,6 +41,7 @@ from pyjdiff._loops.values import (
     shape_of,
 )
 from pyjdiff._loops.world import is_plain_class
+from pyjdiff._trace.labels import is_traced_table
 
 _GENERIC = {
     name: (vars(object)[name], vars(SimpleNamespace).get(name))
@@ -84,6 +85,18 @@ def is_constant(value: Value) -> bool:
         if type(value) is tuple
         else is_atom(value) or isinstance(value, enum.Enum)
     )
+
+
+def is_stand_in(value: Value) -> bool:
+    """Whether the trace has it in place of a labelled array, a table or an array of a subclass."""
+    return is_traced_table(value) or (
+        type(value).__module__.startswith("pyjdiff") and value.__class__ is not type(value)
+    )
+
+
+def is_fixed(value: Value) -> bool:
+    """Whether it is known by its identity, and the loop cannot change it."""
+    return is_named(value) and not is_stand_in(value)
 
 
 def key_of(value: Value) -> Any:
@@ -135,9 +148,7 @@ def special(c: Context, value: Value, name: str) -> Value | None:
     if member is MISSING or type(member) in (WrapperDescriptorType, MethodDescriptorType):
         return None
     if not is_users(member):
-        raise Unsupported(
-            f"uses the {name} of a {class_of(value).__name__}, which is no plain method"
-        )
+        raise Unsupported(f"uses the {name} of a {class_of(value).__name__}, which is a library's")
     return Method(c.e.block, value, member)
 
 
@@ -281,7 +292,7 @@ def get_attribute(c: Context, owner: Value, name: str) -> Value:
         table = c.world.table(owner, name, owner.__name__)
         if table is not None and (found := c.fetch(table, name)) is not UNBOUND:
             return c.bound(found)
-    elif isinstance(owner, Made) or not (is_constant(owner) or is_named(owner)):
+    elif isinstance(owner, Made) or not (is_constant(owner) or is_fixed(owner)):
         raise Unsupported(f"reads an attribute of a {class_of(owner).__name__}")
     return c.bound(c.world.attribute(owner, name))
 

@@ -102,7 +102,7 @@ def truth(c: Context, x: Value) -> Scalar:
         return bool(x)
     if type(x) is Cursor:  # it may be a view of a dict
         raise Unsupported("takes the truth of an iterator")
-    if hasattr(class_of(x), "__bool__") or not (objects.is_instance(x) or is_named(x)):
+    if hasattr(class_of(x), "__bool__") or not (objects.is_instance(x) or objects.is_fixed(x)):
         raise Unsupported(f"takes the truth of a {class_of(x).__name__}")
     return True
 
@@ -167,7 +167,7 @@ def _has_identity(c: Context, x: Value) -> bool:
 
 
 def _defers(c: Context, number: Value, other: Value) -> bool:
-    """Whether the operators of a number leave it to `other`. NumPy's first look for an array in it."""
+    """Whether a number leaves an operator to `other`. NumPy's first look for an array in it."""
     cls = class_of(other)
     if types_of(number) <= PYTHON_DTYPES.keys() or c.world.member(cls, "__array_ufunc__") is None:
         return True

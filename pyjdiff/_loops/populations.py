@@ -7,7 +7,7 @@ What they hold is then in columns too. A few sundry things, such as strings, are
 import enum
 import functools
 import itertools
-import sys
+import operator
 from collections.abc import Sequence
 from types import FunctionType, NoneType
 from typing import Any, NamedTuple, NoReturn
@@ -16,6 +16,7 @@ import numpy as np
 
 from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._loops.context import Context
+from pyjdiff._loops.holders import count_holders
 from pyjdiff._loops.tables import Table
 from pyjdiff._loops.values import (
     INT,
@@ -39,7 +40,6 @@ FEW, _MOST_CHOICES = 8, 32
 #: In a row this long, an `int` among floats is a first value and no index.
 _WIDE = 16
 _OBJECT = frozenset((object,))
-_HOLDERS_OF_ITEM = max(map(sys.getrefcount, [[]]))
 
 
 def _class_of(real: Any) -> type:
@@ -82,8 +82,8 @@ def gathered(c: Context, items: Sequence[Any], holder: Any = None) -> Field | No
     population, *others = found or [Population(cls)]
     items = [*items, *(x for other in others for x in other.members)] if others else items
     if cls is list and type(holder) is list and not population.members:
-        counts = enumerate(map(sys.getrefcount, holder))
-        population.owned = {id(holder[i]): i for i, n in counts if n == _HOLDERS_OF_ITEM}
+        alone = (i for i in range(len(holder)) if count_holders(operator.getitem, holder, i) == 1)
+        population.owned = {id(holder[i]): i for i in alone}
         population.holder = holder
     if cls is list and not _have_one_kind(c, [*population.members, *items]):
         return None

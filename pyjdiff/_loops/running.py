@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyjdiff._base.errors import GuardFailed
-from pyjdiff._base.source import Source, user_source
+from pyjdiff._base.source import Source, source_in, user_source
 from pyjdiff._capture import draws
 from pyjdiff._ir.nests.code import RAISES, Code
 from pyjdiff._ir.nests.dependence import dependence_of
@@ -80,8 +80,7 @@ def _computed(code: Code, operands: Sequence[Any]) -> Any:
     except GuardFailed as failure:
         found = re.search(r"at step (-?\d+), for check (\d+)", str(failure))
         step, check = map(int, found.groups() if found else (-1, RAISES))
-        line = re.search(r"^  at (.*):(\d+)$", str(failure), re.MULTILINE)
-        raise Stopped(step, check, (line[1], int(line[2])) if line else user_source()) from None
+        raise Stopped(step, check, source_in(str(failure)) or user_source()) from None
 
 
 def _peeked(drawn: Drawn, count: int) -> Any:

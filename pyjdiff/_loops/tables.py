@@ -87,9 +87,9 @@ class Table(NamedTuple):
         if columns is None or not self.length:
             return None
         for i, field in enumerate(self.layout.fields):
-            if (lesser := lesser_dtype(field.types)) is not None:
-                if holds_for_all(columns.pop(len(self.layout.fields)).all()):
-                    columns[i] = _as_lesser(columns[i], lesser)
+            lesser = lesser_dtype(field.types)
+            if lesser is not None and holds_for_all(columns.pop(len(self.layout.fields)).all()):
+                columns[i] = _as_lesser(columns[i], lesser)
         if len({x.shape for x in columns}) > 1:
             return None
         return columns[0] if self.layout.cls is None else np.stack(columns, 1)

@@ -3,6 +3,7 @@
 import collections
 import enum
 import functools
+import math
 import types
 
 import numpy as np
@@ -178,3 +179,65 @@ def test_a_class_has_its_say(use):
     exec(SOURCE.format(use), names := dict(globals(), make=USES[use]))
     with noting():
         assert_right(names["f"], X, pjd.value_and_grad(names["f"])(X))
+
+
+def square(v):
+    return v * v
+
+
+class Box:
+    def __init__(self, v=1.0):
+        self.v = v
+
+    def __call__(self, v):
+        return v
+
+    def __add__(self, v):
+        return v
+
+    def method(self, v):
+        return v
+
+    @property
+    def size(self):
+        return 1.0
+
+
+BOX, BOXES = Box(), [Box() for _ in range(12)]
+REPLACED = {
+    "square(x[0])": square,
+    "sum(map(square, x[:1]))": square,
+    "functools.partial(square, x[0])()": square,
+    "np.sin(x[0])": np.sin,
+    "np.linalg.norm(x)": np.linalg.norm,
+    "math.exp(x[0])": math.exp,
+    "Box(x[0])": Box,
+    "BOX(x[0])": BOX,
+    "BOX + x[0]": Box.__add__,
+    "BOX.method(x[0])": BOX.method,
+    "BOX.method(x[1])": Box.method,
+    "BOX.size": Box.size,
+    "BOXES[i](x[0]) if i == 5 else 7.0": BOXES[5],
+    "BOXES[i].method(x[0]) if i == 5 else 7.0": BOXES[5].method,
+}
+
+
+@pytest.mark.parametrize("use", REPLACED)
+def test_a_replaced_function_is_not_inlined(use):
+    exec(SOURCE.format(use), names := dict(globals(), make=int))
+    with pjd.replace(REPLACED[use], lambda *_: 7.0), noting():
+        gradient = pjd.grad(names["f"])(X)
+    np.testing.assert_allclose(gradient, 12 * 7.0 * np.eye(6)[0])
+
+
+def test_a_loop_that_calls_python_code_of_a_library():
+    stats = pytest.importorskip("scipy.stats")
+
+    def f(x):
+        total = 0.0
+        for i in range(10):
+            total += stats.rayleigh.logpdf(1.0 + i, scale=x[0]) + stats.variation(x + i)
+        return total
+
+    with noting():
+        assert_right(f, X, pjd.value_and_grad(f)(X))

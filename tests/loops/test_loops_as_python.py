@@ -60,7 +60,7 @@ def integers_in_a_list(x):
 
 
 def integers_of_many_objects(x):
-    things = [Thing(a=0 if i % 2 else 0.0) for i in range(12)]
+    things = list(map(Thing, [0.0, 0] * 6))
     for i in range(24):
         things[i % 12].a += x[0] if i % 12 == 1 else 1
     a, b, c = things[1].a, things[2].a, things[3].a
@@ -238,7 +238,7 @@ def taken_between_two_loops(x):
 
 
 def only_stacked(x):
-    things, total = [Thing(a=x * i) for i in range(12)], 0.0
+    things, total = list(map(Thing, np.outer(np.arange(12), x))), 0.0
     for _ in range(12):
         total += np.array([thing.a for thing in things]).sum()
     things[3].a += 1

@@ -329,7 +329,11 @@ class Join:
         found = []
         for result, parts, type_ in self._outputs[len(self._written) :]:
             present = [x for x in parts if x is not ABSENT]
-            events = [earlier.event_of(x._node.id) for x in present if type(x) is Tracer]
+            events = [
+                earlier.event_of(x._node.id, side.statement)
+                for x, side in zip(parts, self._sides)
+                if type(x) is Tracer
+            ]
             events += [number for x in present if _type_of(x).dtype.kind != type_.dtype.kind]
             if causes := [event for event in events if event is not None]:
                 found.append((result, min(causes)))

@@ -11,6 +11,7 @@ import numpy as np
 
 from pyjdiff._base.errors import DifferentiationError
 from pyjdiff._base.source import Source, is_library_file, user_source
+from pyjdiff._capture.functions import has_hooks
 from pyjdiff._capture.state.sides import SideScope, outlasts
 from pyjdiff._ir.declarations import having
 from pyjdiff._ir.program import IR, NOTHING, Statement
@@ -97,6 +98,10 @@ class Side:
                 self._private.add(id_)
         tape.expired |= self._private
 
+    def statement(self, id_: int) -> Statement:
+        """One of its own, or of the tape."""
+        return self._statements[id_] if id_ in self._statements else self.tape.statements[id_]
+
     def has_made(self, tracer: Tracer) -> bool:
         """Whether `tracer` depends on statements of the side, apart from those of its writes."""
         indices = (x for step in tracer._steps if isinstance(step, Gather) for x in step.indices)
@@ -145,11 +150,11 @@ def source_of(error: BaseException) -> Source:
 
 
 def may_be_caught(outermost: FrameType) -> bool:
-    """Whether a function of the user's, called from that frame, is now in a `try` or a `with`."""
+    """Whether code of the user's or with hooks, called from that frame, is now in a `try`."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not outermost:
         code, offset = frame.f_code, frame.f_lasti
-        if code.co_exceptiontable and not is_library_file(code.co_filename):
+        if code.co_exceptiontable and (has_hooks(code) or not is_library_file(code.co_filename)):
             entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
             # The handlers of comprehensions and generators only pass the error on.
             while targets := [x.target for x in entries if x.start <= offset < x.end]:

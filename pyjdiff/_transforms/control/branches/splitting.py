@@ -80,7 +80,7 @@ class Branches(Rewinding):
         self._body, self._decisions, self._enclosing = body, decisions, tape.mode.branches
         self._seal, self._facts, self._aliases = tape.mode.body, Facts(tape), Aliases()
         self.events: list[_Event] = []
-        self._widened = Widened(tape)
+        self._widened = Widened()
         self.overwritten = {}
         #: How many sides are open, and the site that was last asked.
         self._depth, self.site = 0, None
@@ -176,8 +176,10 @@ class Branches(Rewinding):
             self.wrote_outside = self._body.scope.holds(owner_of(target))
 
     def _check_not_widened(self, value: Any, cause: str) -> None:
-        if is_live(value) and (number := self._widened.event_of(node_of(value).id)) is not None:
-            self.give_up(cause, number=number)
+        if is_live(value):
+            number = self._widened.event_of(node_of(value).id, self.tape.statements.__getitem__)
+            if number is not None:
+                self.give_up(cause, number=number)
 
     def before_classing(self, value: Any) -> None:
         """Before `type` or `isinstance` tells an `int` from a `float`."""

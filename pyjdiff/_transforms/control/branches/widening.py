@@ -4,7 +4,9 @@ The two kinds compute alike. They differ where Python asks for the class, and in
 is made of them does to the values that are written into it.
 """
 
-from pyjdiff._trace.tape import Tape
+from collections.abc import Callable
+
+from pyjdiff._ir.program import Statement
 
 #: Of integers, they give integers.
 _KEEP_KIND = frozenset(
@@ -14,26 +16,25 @@ _KEEP_KIND = frozenset(
     slice stop_gradient subtract tuple where
     """.split()
 )
-#: In place of the number of an event: a value that was always wide, and one that may have been cast.
+#: In place of the number of an event: a value that was always wide, and one that may not be.
 _WIDE, _ANY = -1, 1 << 62
 
 
 class Widened:
-    def __init__(self, tape: Tape) -> None:
-        self._tape = tape
+    def __init__(self) -> None:
         #: By the id of a node, the first event whose join has widened it, or one of the two above.
         self._events: dict[int, int] = {}
 
     def note(self, id_: int, event: int) -> None:
         self._events[id_] = event
 
-    def event_of(self, id_: int) -> int | None:
+    def event_of(self, id_: int, statement_at: Callable[[int], Statement]) -> int | None:
         """That of the first join without which this node might be of a lesser kind."""
         if not self._events:
             return None
         events, pending = self._events, [id_]
         while pending:
-            op, args, params, *_ = self._tape.statements[pending[-1]]
+            op, args, params, *_ = statement_at(pending[-1])
             args = args[1:] if op == "where" else args
             if pending[-1] in events:
                 pending.pop()
