@@ -5,7 +5,7 @@ import weakref
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from pyjdiff._base.libraries import HOOKED_ON_DEMAND
+from pyjdiff._base.libraries import CONVERGING, HOOKED_ON_DEMAND
 from pyjdiff._base.source import is_library_file
 from pyjdiff._capture.given import GIVEN, given_for
 from pyjdiff._capture.rewriting import rewrite
@@ -25,9 +25,9 @@ def _remember(table: dict[int, Any], code: CodeType, entry: Any) -> None:
     weakref.finalize(code, table.pop, id(code), None).atexit = False
 
 
-def _hooked_code(code: CodeType) -> CodeType:
+def hooked_code(code: CodeType) -> CodeType:
     if id(code) not in _rewritten:
-        copy, names = rewrite(code, _hooked_code)
+        copy, names = rewrite(code, hooked_code)
         inner = (_names_read[id(c)] for c in copy.co_consts if type(c) is CodeType)
         _remember(_names_read, copy, names.union(*inner))
         _remember(_originals, copy, code.replace())  # `code` itself would never be freed
@@ -60,8 +60,9 @@ def is_hooked_on_demand(f: Any) -> bool:
 def is_listed(module: Any, name: str) -> bool:
     """Whether a library's function of that qualified name gets hooks on demand."""
     # A formula is evaluated in the variables of the frame that has passed it.
-    reads_frame = name.endswith("from_formula")
-    return f"{module}.{name}".startswith(tuple(HOOKED_ON_DEMAND)) and not reads_frame
+    if name.endswith("from_formula") or (dotted := f"{module}.{name}").startswith((*CONVERGING,)):
+        return False
+    return dotted.startswith((*HOOKED_ON_DEMAND,))
 
 
 def has_hooks(code: CodeType) -> bool:
@@ -91,6 +92,8 @@ def hooked(f: Any) -> Any:
         return hooked_function(f)
     if type(f) is MethodType and always_gets_hooks(f.__func__):
         return MethodType(hooked(f.__func__), f.__self__)
+    if type(f) is functools.partial and (inner := hooked(f.func)) is not f.func:
+        return functools.partial(inner, *f.args, **f.keywords)
     if wraps_users(f) and f.__closure__:
         return _copy(f, f.__code__, tuple(_hooked_cell(c, f.__wrapped__) for c in f.__closure__))
     return f
@@ -98,7 +101,7 @@ def hooked(f: Any) -> Any:
 
 def hooked_function(f: Any) -> Any:
     """The hooked copy of any Python function."""
-    code = _rewritten.get(id(f.__code__)) or _hooked_code(f.__code__)
+    code = _rewritten.get(id(f.__code__)) or hooked_code(f.__code__)
     if (tape := CURRENT.tape) is not None and tape.journal is not None:
         tape.journal.enter(f, copy := _copy(f, code, f.__closure__), _names_read[id(code)])
         return copy

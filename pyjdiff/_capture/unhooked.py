@@ -39,6 +39,7 @@ from pyjdiff._numpy.containers import lift_all
 from pyjdiff._numpy.handlers import takes_stand_ins
 from pyjdiff._trace.labels import is_labelled
 from pyjdiff._trace.refusals import refuse, refuse_stale_read
+from pyjdiff._trace.subclasses import is_subclass
 from pyjdiff._trace.tape import CURRENT, Tape
 
 Function = Callable[..., Any]
@@ -48,6 +49,7 @@ _C_FUNCTION = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _CTYPES = type(np.zeros(1).ctypes)
 #: Library code that passes arrays around without looking at their elements.
 _CARRIERS = frozenset(("copy.copy", "dataclasses.replace", "dataclasses.fields"))
+_INTROSPECTING = frozenset(("abc", "inspect", "typing"))
 #: The compiled functions of these modules do the same.
 _MOVERS = frozenset(
     "builtins itertools collections _collections _heapq _bisect operator _operator functools types "
@@ -64,7 +66,7 @@ _DESCRIPTIONS = frozenset("shape ndim size dtype dtypes index columns name dims 
 def _computes_on_arrays(cls: Any) -> bool:
     """Whether it is a library's class whose own code may read the arrays of an instance."""
     if cls in INERT or cls is _SEQUENCE_ITERATOR or issubclass(cls, (np.ndarray, *BUFFERS)):
-        return cls not in INERT
+        return cls not in INERT and not is_subclass(cls)  # which is lifted, as an ndarray is
     if issubclass(cls, (type, np.ufunc, np.dtype, dict)) or is_users_own_class(cls):
         return False
     if (
@@ -270,7 +272,7 @@ def _is_users(value: Any) -> bool:
 
 
 def is_carrier(f: Any, module: str) -> bool:
-    return f"{module}.{f.__name__}" in _CARRIERS
+    return f"{module}.{f.__name__}" in _CARRIERS or module in _INTROSPECTING
 
 
 def _computes_when_called(f: Any) -> bool:
