@@ -18,6 +18,7 @@ from pyjdiff._loops.holders import count_holders
 from pyjdiff._loops.indexing import selected
 from pyjdiff._loops.linking import write_targets
 from pyjdiff._loops.values import (
+    BOOL,
     UNBOUND,
     Agent,
     Columns,
@@ -44,6 +45,8 @@ class Attribute:
     ref: Ref
     #: Its column, if it is an array.
     rows: View | None = None
+    #: If it is read as a copy: for each member, whether it ever was, and was since it was replaced.
+    reads: View | None = None
     #: The copies that have been read, each with the time that it was made.
     copies: list[tuple[Memory, int]] = dataclasses.field(default_factory=list)
     #: Whether an array that it is given may have other names, and whether any is written into.
@@ -89,6 +92,10 @@ def _new_attribute(c: Context, population: Population, name: str, key: Any) -> A
         found.rows = dataclasses.replace(
             first.parts[0], is_writeable=all(map(c.world.is_writeable, values))
         )
+        if found.use is Use.REPLACED:
+            with c.e.inside(c.e.preamble):
+                found.reads = arrays.allocate(c.e, BOOL, (len(members), 2))
+                arrays.fill(c.e, found.reads, False)
     return found
 
 
@@ -108,8 +115,9 @@ def read(c: Context, agent: Agent, name: str, key: Any) -> Value:
     if found.rows is not None and found.use is not Use.REPLACED:
         return selected(c.e, found.rows, agent.index)
     value = lists.item(c, found.ref, agent.index)
-    if found.rows is not None:
+    if found.reads is not None:
         value.is_writeable = True
+        arrays.fill(c.e, selected(c.e, found.reads, agent.index), True)
         value.memory.listed_at = c.e.tick()
         found.copies.append((value.memory, value.memory.listed_at))
         c.e.listed.append(value.memory)
@@ -146,6 +154,8 @@ def _replace_array(c: Context, found: Attribute, index: Value, new: Value) -> No
         populations.dissolve(c, found.population)
     found.is_shared |= is_shared
     lists.set_item(c, found.ref, index, new)
+    if found.reads is not None:
+        arrays.fill(c.e, selected(c.e, found.reads, (index, 1)), False)
 
 
 def write(c: Context, agent: Agent, name: str, key: Any, new: Value) -> None:

@@ -200,6 +200,7 @@ class Capture:
         self._taken = [
             exporter.output(e.typed(c.fetch(pool.taken, None), INT)) for pool in c.pools.values()
         ]
+        self._copied = exporter.copied_arrays()
 
     @property
     def lists_older_array(self) -> bool:
@@ -252,12 +253,7 @@ class Capture:
             self._drain.append(self._rest(outputs))
         if self.limit is not None and self.loop.is_for:
             start.entries[-1] = iterators.advanced(start.entries[-1], self.limit)
-        world = self.c.world
-        for memory in self._exporter.originals:
-            older = (
-                [world.arrays[memory]] if memory in world.arrays else world.items.get(memory, ())
-            )
-            refuse_writes(tape, older)
+        refuse_writes(tape, self._copied(outputs))
         exit_ = self._exit(outputs) if self.limit is None else None
         return (*[values.get(name, MISSING) for name in start.head.variables], exit_)
 

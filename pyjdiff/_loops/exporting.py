@@ -4,6 +4,7 @@ Exporting a value adds the outputs that it needs, and gives a function that make
 """
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._base.lazy_lists import LazyList
-from pyjdiff._capture.places import MISSING, put
+from pyjdiff._capture.places import MISSING, fetch, put
 from pyjdiff._capture.sharing import share
 from pyjdiff._ir.program import Shape
 from pyjdiff._loops import agents, arrays, lists, mixed, populations
@@ -41,13 +42,12 @@ from pyjdiff._loops.values import (
     Scalar,
     Union,
     Unsupported,
-    Use,
     Value,
     View,
     is_static,
     lesser_dtype,
 )
-from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, lift, view_of
+from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, is_live, lift, view_of
 from pyjdiff._trace.views import steps_from_strides
 
 Maker = Callable[[Outputs], Any]
@@ -237,10 +237,30 @@ class Exporter:
         """The arrays in `memory` leave the loop."""
         self.originals |= (originals := originals_of(memory))
         for found in agents.attributes(self.c):
-            if found.rows is not None and found.rows.memory in originals:
-                if found.use is not Use.REPLACED:
-                    raise Unsupported(_LISTS_OLDER)
-                found.is_shared = True
+            if found.rows is not None and found.rows.memory in originals and found.reads is None:
+                raise Unsupported(_LISTS_OLDER)
+
+    def copied_arrays(self) -> Callable[[Outputs], list[Any]]:
+        """Once all is exported and in place: the arrays that something may be a copy of."""
+        world, memories, members = self.world, set(self.originals), []
+        for found in agents.attributes(self.c):
+            if found.rows is not None and found.reads is not None and found.rows.memory in memories:
+                memories.remove(found.rows.memory)
+                members.append((found, self.copy_out(found.reads)))
+                self.optional.add(len(self.e.outputs) - 1)
+
+        def find(outputs: Outputs) -> list[Any]:
+            copied = [world.arrays[memory] for memory in memories if memory in world.arrays]
+            copied += (x for memory in memories for x in world.items.get(memory, ()))
+            for found, maker in members:
+                reads = maker(outputs)
+                if is_live(reads) or not outputs.has_run:  # another call may read others
+                    reads = np.ones(reads.shape, bool)
+                for holder, old, flags in zip(found.holders, found.ref.real, reads):
+                    copied += itertools.compress((old, fetch(holder, found.key)), flags)
+            return copied
+
+        return find
 
     def _extent(self, x: View, is_new: Scalar) -> tuple[View, int | None]:
         """A dense array that has all of `x`; and unless they are alike, where `x` starts in it."""

@@ -241,3 +241,38 @@ def test_a_loop_that_calls_python_code_of_a_library():
 
     with noting():
         assert_right(f, X, pjd.value_and_grad(f)(X))
+
+
+def with_subclasses(x):
+    scaled, masked, total = x.view(Scaled), np.ma.array(x, mask=[0, 1] * 3), 0.0
+    rows = [(x * i).view(Scaled) for i in range(20)]
+    for i in range(12):
+        total += scaled[i % 6] + rows[i][1]
+    for i in range(12):
+        total += (masked * i).sum()
+    for _ in range(12):
+        total += x[0] * isinstance(scaled, Scaled) + x[1] * (type(scaled) is Scaled)
+    for i in range(12):
+        total += x.view(Scaled)[i % 6]
+    for _ in range(12):
+        x = np.sin(x) + masked.size
+    return total + x[0]
+
+
+def with_tables(x):
+    pd = pytest.importorskip("pandas")
+    series, total = pd.Series(x, index=range(5, -1, -1)), 0.0
+    table = pd.DataFrame({"a": x, "b": [1.0, np.nan] * 3})
+    for i in range(12):
+        total += i * series[i % 6]
+    for i in range(12):
+        total += i * (table["a"] * table["b"]).sum()
+    for _ in range(12):
+        total += x[0] * isinstance(table, pd.DataFrame) + x[1] * isinstance(series, np.ndarray)
+    return total
+
+
+@pytest.mark.parametrize("f", [with_subclasses, with_tables])
+def test_traced_objects_keep_their_own_behaviour(f):
+    with noting():
+        assert_right(f, X, pjd.value_and_grad(f)(X))

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:jit.*traced anew")
 
 class Thing:
     def __init__(self, a):
-        self.a = a
+        self.a, self.old = a, 2 * a
 
 
 def truncated(number):
@@ -151,7 +151,12 @@ def side_in_an_array(v):
     return v * truncated(z)
 
 
-@pytest.mark.parametrize("f", [side_in_an_array])
+def class_of_a_side(v):
+    y = v if v > 0.7 else 0
+    return v * isinstance(y + 1, int) + (type(y) is int)
+
+
+@pytest.mark.parametrize("f", [side_in_an_array, class_of_a_side])
 def test_a_join_under_vmap_keeps_integers(f):
     values = np.array([0.9, 0.3, 1.2])
     np.testing.assert_allclose(pjd.vmap(f)(values), list(map(f, values)))
@@ -245,7 +250,18 @@ def only_stacked(x):
     return total * things[3].a.sum()
 
 
-@pytest.mark.parametrize("f", [moved_by_pop, taken_between_two_loops, only_stacked])
+def handed_on_and_replaced(x):
+    things = list(map(Thing, np.outer(np.arange(12), x)))
+    for _ in range(2):
+        for thing in things:
+            thing.old, thing.a = thing.a, np.sin(thing.a) + thing.old
+    things[3].a += 1
+    return things[3].a @ things[3].old
+
+
+@pytest.mark.parametrize(
+    "f", [moved_by_pop, taken_between_two_loops, only_stacked, handed_on_and_replaced]
+)
 def test_older_arrays_stay_themselves(f):
     assert_compiled(assert_as_python(f))
 
