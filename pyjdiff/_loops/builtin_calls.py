@@ -248,7 +248,8 @@ def _of_class(value: Value, question: Callable[[type], Value]) -> Value:
 def _goes_by_bases(c: Context, classes: Value) -> bool:
     """Whether `isinstance` finds its answer for these by no code of the user's."""
     if type(classes) in (tuple, UnionType):
-        return all(_goes_by_bases(c, x) for x in getattr(classes, "__args__", classes))
+        options = classes if type(classes) is tuple else classes.__args__
+        return all(_goes_by_bases(c, x) for x in options)
     return isinstance(classes, type) and all(
         c.world.member(type(classes), name) in (vars(type)[name], vars(abc.ABCMeta)[name])
         for name in ("__instancecheck__", "__subclasscheck__")

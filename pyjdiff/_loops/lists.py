@@ -302,7 +302,7 @@ def _fill_columns(c: Context, columns: Columns, layout: Layout, given: Sequence[
     """From arrays for a `layout` that may be narrower than their own."""
     e, count = c.e, len(layout.fields)
     views = [arrays.dense_view(e, e.operand(leaf_value(lift(x))), np.shape(peek(x))) for x in given]
-    own, flags = iter(views[count:]), []
+    own, flags = iter(views[count:]), list[Value]()
     for field, wide, view in zip(layout.fields, columns.layout.fields, views):
         if lesser_dtype(field.types) is not None:
             flags.append(next(own))

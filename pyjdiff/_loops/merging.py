@@ -210,8 +210,8 @@ class Junction:
         """With holes for what cannot be seen from here."""
         kind = type(value)
         if kind is Number:
-            parts = (x for x in (value, value.is_lesser) if type(x) is Number)
-            return value if all(self.block.sees(x.block) for x in parts) else _hole_of(value)
+            numbers = (x for x in (value, value.is_lesser) if type(x) is Number)
+            return value if all(self.block.sees(x.block) for x in numbers) else _hole_of(value)
         if kind is Memory:
             made = value.origin if type(value.origin) is Number else value.room
             return value if self.block.sees(made.block) else _memory_hole(value)

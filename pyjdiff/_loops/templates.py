@@ -238,7 +238,7 @@ def _of_numbers(
 
     main = template_for([x if type(x) is Constant else _representative(*x) for x in operands])
     dtype: Any = _result_dtype(main)
-    results = {}
+    results: dict[tuple[Any, ...], type] = {}
     for classes in itertools.product(*[[x] if type(x) is Constant else x[0] for x in operands]):
         template = template_for(classes)
         cls: Any = template.leaves[0].cls

@@ -283,8 +283,8 @@ class World:
         members = [self.member(cls, name) for cls in classes]
         code = [self.member(type(x), "__get__") for x in members]
         code += [getattr(members[0], "fget", None), self.member(classes[0], "__getattribute__")]
-        if type(members[-1]) is classmethod and type(members[-1].__func__) is property:
-            code.append(members[-1].__func__.fget)
+        if type(members[-1]) is classmethod:  # it may wrap a property
+            code.append(getattr(members[-1].__func__, "fget", None))
         own = attributes_of(owner) or {}
         if name not in own and all(x is MISSING for x in members):
             code += [self.member(classes[0], "__getattr__"), own.get("__getattr__")]
