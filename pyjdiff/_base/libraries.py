@@ -17,7 +17,7 @@ CALLED_AS_IS = set(
 #: But the functions whose dotted names start so get hooks for a call that involves a gradient.
 HOOKED_ON_DEMAND = set(
     """
-    sklearn. statsmodels. numpy.ma. numpy.matrixlib.
+    sklearn. statsmodels. numpy.ma. numpy.matrixlib. numpy.polynomial.
     collections.abc. collections.ChainMap. collections.User contextlib.ExitStack.
     contextlib._BaseExitStack. dataclasses.replace dataclasses._replace functools._ numbers.
     """.split()

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._numpy.arguments import promoted, require
+from pyjdiff._numpy.containers import peek_all
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.elementwise import as_float
 from pyjdiff._numpy.handlers import Array, implements
@@ -13,6 +14,7 @@ from pyjdiff._numpy.searching import insertion_points
 
 implements(np.fix)(lambda x: np.trunc(as_array(x)))
 implements(np.isposinf)(lambda x: as_array(x) == np.inf)
+implements(np.finfo, direct=True, complex=True)(lambda dtype: np.finfo(peek_all(dtype)))
 implements(np.isneginf)(lambda x: as_array(x) == -np.inf)
 
 

@@ -3,7 +3,7 @@
 import itertools
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from pyjdiff._numpy.elementwise import as_mask
 from pyjdiff._numpy.handlers import Array, Function, NoRule, implements
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.inherited import own_code
+from pyjdiff._numpy.layouts import numbered
 from pyjdiff._numpy.plain import refuse_function, run_plain
 from pyjdiff._numpy.results import checked
 from pyjdiff._numpy.selection import with_axis
@@ -92,6 +93,36 @@ def _ndenumerate(arr: Any) -> Iterator[tuple[Shape, Array]]:
     return ((index, a[index]) for index in np.ndindex(a.shape))
 
 
+class _Broadcast:
+    """`np.broadcast`, most of whose users only ask for its shape."""
+
+    def __init__(self, *args: Any) -> None:
+        plain = run_plain(np.broadcast, *peek_all(args))
+        self._arrays = [np.broadcast_to(as_array(x), plain.shape) for x in args]
+        self.shape, self.size, self.numiter = plain.shape, plain.size, plain.numiter
+        self.nd = self.ndim = plain.ndim
+        self.index = 0
+
+    def __iter__(self) -> "_Broadcast":
+        return self
+
+    def __next__(self) -> tuple[Array, ...]:
+        if self.index == self.size:
+            raise StopIteration
+        position, self.index = np.unravel_index(self.index, self.shape), self.index + 1
+        return tuple(a[position] for a in self._arrays)
+
+    def reset(self) -> None:
+        self.index = 0
+
+    @property
+    def iters(self) -> NoReturn:
+        refuse_function("numpy.broadcast.iters")
+
+
+implements(np.broadcast, direct=True, complex=True)(_Broadcast)
+
+
 @implements(np.piecewise, direct=True, complex=True)
 def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Array:
     x, masks = as_array(x), as_mask(condlist)
@@ -117,12 +148,10 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
 
 def _vectorize_plain(f: Any, body: Function, args: Any, kwargs: Any) -> Any:
     rows: list[Any] = []
-    options = {"excluded": f.excluded, "cache": f.cache, "signature": f.signature}
+    options = {"excluded": f.excluded, "cache": f.cache}
     plain = np.vectorize(_recording(body, rows), f.otypes, **options)(*args, **kwargs)
     if not holds_tracer(rows):
         return plain
-    if f.signature is not None:
-        refuse_function("numpy.vectorize with signature=")
     if f.excluded.issuperset([*range(len(args)), *kwargs]):
         return rows[0]
     # NumPy visits the elements in the order of their memory, after any trial call.
@@ -136,13 +165,40 @@ def _vectorize_plain(f: Any, body: Function, args: Any, kwargs: Any) -> Any:
     return tuple(results) if type(plain) is tuple else results[0]
 
 
+def _vectorize_cores(f: Any, body: Function, args: Any, kwargs: Any) -> Any:
+    """With a signature. NumPy loops over the positions of the elements, and checks the shapes."""
+    given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+    mapped = [key for key in given if key not in f.excluded]
+    if not mapped:
+        return body(*args, **kwargs)
+    traced = {key: as_array(given[key]) for key in mapped if holds_tracer(given[key])}
+    rows: list[Any] = []
+
+    def call(*cores: Any) -> Any:
+        values = given | dict(zip(mapped, cores))
+        values |= {key: np.ravel(a)[values[key]] for key, a in traced.items()}
+        positional = [values.pop(i) for i in range(len(args))]
+        return _recording(body, rows)(*positional, **values)
+
+    operands = [numbered(traced[key]) if key in traced else given[key] for key in mapped]
+    plain = np.vectorize(call, f.otypes, signature=f.signature)(*operands)
+    if not holds_tracer(rows):
+        return plain
+    columns = zip(*[row if type(row) is tuple else (row,) for row in rows])
+    results = [
+        np.stack([converted(core, part.dtype) for core in column]).reshape(part.shape)
+        for column, part in zip(columns, plain if type(plain) is tuple else (plain,))
+    ]
+    return tuple(results) if type(plain) is tuple else results[0]
+
+
 def call_vectorized(f: Any, body: Function, /, *args: Any, **kwargs: Any) -> Any:
     """`f(*args, **kwargs)` for an `np.vectorize` object, with `body` in place of its function."""
     args, kwargs = lift_all((args, kwargs))
+    if f.signature is not None:
+        return _vectorize_cores(f, body, args, kwargs)
     if not holds_tracer((args, kwargs)):
         return _vectorize_plain(f, body, args, kwargs)
-    if f.signature is not None or f.cache:
-        refuse_function("numpy.vectorize with signature= or cache=")
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
     mapped = [key for key in given if key not in f.excluded]
     if not mapped:
@@ -158,8 +214,12 @@ def call_vectorized(f: Any, body: Function, /, *args: Any, **kwargs: Any) -> Any
         return [as_array(part) for part in (result if type(result) is tuple else (result,))]
 
     # As in NumPy, a trial call with NumPy's scalars decides the dtypes; the rest get Python's.
-    dtypes = f.otypes or [part.dtype for part in outputs([np.ravel(a)[0] for a in arrays])]
-    rows = [outputs(list(row)) for row in zip(*[np.ravel(a).tolist() for a in arrays])]
+    trial = [] if f.otypes else outputs([np.ravel(a)[0] for a in arrays])
+    dtypes = f.otypes or [part.dtype for part in trial]
+    rows = [
+        trial if f.cache and trial and not turn else outputs(list(row))
+        for turn, row in enumerate(zip(*[np.ravel(a).tolist() for a in arrays]))
+    ]
     results = [
         np.reshape(converted([part[()] for part in column], dtype), arrays[0].shape)
         for column, dtype in zip(zip(*rows, strict=True), dtypes, strict=True)

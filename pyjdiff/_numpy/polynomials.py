@@ -1,12 +1,11 @@
 """Polynomials with the highest power first, as `np.polyval` and `np.poly1d` take them."""
 
-import inspect
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.polynomial.polyutils import mapparms
 
 from pyjdiff._numpy.arguments import promoted, require
 from pyjdiff._numpy.containers import holds_differentiated, holds_tracer, lift_all
@@ -49,8 +48,8 @@ def _trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
         start = _leading_zeros(is_used) if "f" in trim.lower() else 0
         stop = a.shape[i] - (_leading_zeros(is_used[::-1]) if "b" in trim.lower() else 0)
         key[i] = slice(start, stop)
-    if a[tuple(key)].size < a.size and _is_making_poly1d():
-        _check_dropped_coefficients(a)
+    if a.ndim == 1:
+        _branch_on_zeros(concatenate([a[: key[0].start], a[key[0].stop :]]))
     return filt[key[0]] if a.ndim == 1 else a[tuple(key)]
 
 
@@ -58,25 +57,16 @@ def _leading_zeros(a: Array) -> int:
     return int(np.sum(np.cumsum(a != 0) == 0))
 
 
-def _is_making_poly1d() -> bool:
-    """The arithmetic of `poly1d` is NumPy's own code, and it ends in `trim_zeros`."""
-    frames = traceback.walk_stack(inspect.currentframe())
-    return any(frame.f_code is np.poly1d.__init__.__code__ for frame, _ in frames)
-
-
-def _check_dropped_coefficients(a: Array) -> None:
-    """NumPy shortens a polynomial that starts with zero, whose value still depends on that zero."""
-    if holds_differentiated(a):
-        refuse(
-            "NumPy drops a leading coefficient of zero here, and its gradient would go with it.",
-            "Keep the coefficients in an array, and use np.convolve and np.polyval.",
-        )
+def _branch_on_zeros(dropped: Array) -> None:
+    """A polynomial still depends on a zero that was dropped from it. So that is a tie: if the zero
+    moves with the arguments, the derivative is found beside the point, where it is kept."""
+    if dropped.size and holds_differentiated(dropped):
+        bool(np.any(dropped != 0))
 
 
 def _without_leading_zeros(p: Array) -> Array:
     start = min(_leading_zeros(p), len(p) - 1)
-    if start:
-        _check_dropped_coefficients(p)
+    _branch_on_zeros(p[:start])
     return p[start:]
 
 
@@ -103,8 +93,11 @@ def _polydiv(u: Any, v: Any) -> tuple[Array, Array]:
     # NumPy keeps a term that should have cancelled if rounding leaves enough of it.
     remainder = concatenate([*cancelled, rest])
     start = min(_leading_zeros(~np.isclose(remainder, 0)), len(remainder) - 1)
-    if start > len(cancelled):
-        _check_dropped_coefficients(remainder)
+    if start > len(cancelled) and holds_differentiated(remainder):
+        refuse(
+            "NumPy drops a leading coefficient of zero here, and its gradient would go with it.",
+            "Keep the coefficients in an array, and use np.convolve and np.polyval.",
+        )
     return np.stack(quotient) if quotient else None, remainder[start:]
 
 
@@ -170,6 +163,8 @@ def _poly1d(c_or_r: Any, r: Any = False, variable: Any = None) -> Any:
 
 #: The function that evaluates each class of polynomial objects. `series` adds its own.
 EVALUATORS: dict[type, Any] = {np.poly1d: np.polyval}
+#: The function that applies each of `series`' classes to another such object.
+COMPOSERS: dict[type, Any] = {}
 
 
 def call_polynomial(p: Any, x: Any) -> Any:
@@ -177,7 +172,10 @@ def call_polynomial(p: Any, x: Any) -> Any:
     if type(p) is np.poly1d:
         return dispatch(np.polyval, (p.coeffs, x), {})
     x, coefficients = lift_all((x, p.coef))
-    if not holds_tracer((x, coefficients)) or isinstance(x, tuple(EVALUATORS)):
+    if isinstance(x, tuple(EVALUATORS)):
+        return COMPOSERS[type(p)](p, x) if type(x) in COMPOSERS else p(x)
+    domain, window = lift_all((p.domain, p.window))
+    if not holds_tracer((x, coefficients, domain, window)):
         return p(x)
-    offset, scale = p.mapparms()
+    offset, scale = mapparms(domain, window)
     return dispatch(EVALUATORS[type(p)], (offset + scale * as_array(x), coefficients), {})

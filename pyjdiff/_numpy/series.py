@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial
+from numpy.polynomial.polyutils import mapparms
 
 from pyjdiff._numpy.arguments import require
-from pyjdiff._numpy.containers import holds_tracer, peek_all
+from pyjdiff._numpy.containers import holds_tracer, lift_all, peek_all
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.elementwise import as_float
-from pyjdiff._numpy.handlers import Array, NoRule, implements, implements_rounding
+from pyjdiff._numpy.handlers import Array, implements, implements_rounding
 from pyjdiff._numpy.inherited import inherit, own_code
+from pyjdiff._numpy.overrides import with_hooks
 from pyjdiff._numpy.plain import run_plain
 from pyjdiff._numpy.polynomials import (
+    COMPOSERS,
     EVALUATORS,
     Recurrence,
     basis_values,
@@ -39,7 +42,7 @@ class _Family:
         implements_rounding(self.function("int"))(self.integral)
         implements_rounding(self.function("fit"))(self.fit)
         implements(cls, direct=True)(functools.partial(_construct, cls))
-        EVALUATORS[cls] = self.function("val")
+        EVALUATORS[cls], COMPOSERS[cls] = self.function("val"), self.compose
 
     def function(self, name: str) -> Any:
         return getattr(self.module, self.prefix + name)
@@ -85,13 +88,32 @@ class _Family:
         coefficients = np.eye(degrees[-1] + 1)[:, degrees] @ fitted
         return (coefficients, details) if full else coefficients
 
+    def compose(self, outer: Any, inner: Any) -> Any:
+        """`outer(inner)`. NumPy would hide the arithmetic of `inner` in an array of objects."""
+        parts = lift_all([(p.coef, p.domain, p.window) for p in (outer, inner)])
+        if not holds_tracer(parts):
+            return outer(inner)
+        (weights, domain, window), (x, *where) = parts
+        add, multiply = with_hooks(inner._add), with_hooks(inner._mul)
+        offset, scale = mapparms(domain, window)
+        x, before, latest = add(scale * x, [offset]), np.zeros(1), np.ones(1)
+        total = weights[:1]
+        for degree in range(len(weights) - 1):
+            (at_zero, b), (at_one, _) = (self.recurrence(end, degree) for end in (0.0, 1.0))
+            a = add((at_one - at_zero) * x, [at_zero])
+            before, latest = latest, add(multiply(a, latest), -b * before)
+            total = add(total, weights[degree + 1] * latest)
+        return _construct(type(inner), total, *where, inner.symbol)
 
-def _construct(cls: Any, /, coef: Any, *args: Any, **kwargs: Any) -> Any:
-    """An object with traced coefficients. NumPy's own code refuses them when it converts them."""
-    if holds_tracer((args, kwargs)):
-        raise NoRule("a traced domain or window")
-    series = run_plain(cls, peek_all(coef), *args, **kwargs)
-    series.coef = np.atleast_1d(as_array(coef)).astype(series.coef.dtype)
+
+def _construct(
+    cls: Any, /, coef: Any, domain: Any = None, window: Any = None, symbol: Any = "x"
+) -> Any:
+    """An object with traced numbers. NumPy's own code refuses them when it converts them."""
+    series = run_plain(cls, *peek_all((coef, domain, window)), symbol)
+    for name, given in {"coef": coef, "domain": domain, "window": window}.items():
+        if holds_tracer(given):
+            setattr(series, name, np.atleast_1d(as_array(given)).astype(vars(series)[name].dtype))
     return series
 
 

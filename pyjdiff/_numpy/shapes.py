@@ -47,9 +47,10 @@ def _reshape(a: Any, shape: Any, order: str = "C", *, copy: Any = None) -> Array
     a = as_array(a)
     target = np.empty(a.shape, "V0").reshape(static(shape)).shape
     order = (order or "C").upper()
-    if order not in ("C", "F"):  # the others follow the memory layout, which a program does not fix
+    # The other orders follow the memory layout, which a program does not fix.
+    if order not in ("C", "F") and sum(size > 1 for size in a.shape) > 1:
         raise NoRule(f"order={order!r}")
-    return reshaped(a, target) if order == "C" else reshaped(a.T, target[::-1]).T
+    return reshaped(a.T, target[::-1]).T if order == "F" else reshaped(a, target)
 
 
 implements(np.ravel, complex=True)(lambda a, order="C": _reshape(a, -1, order))

@@ -242,9 +242,16 @@ class _Neighbourhood:
         if (narrow := wide or [b for b in beside if b.is_search]) and self.is_staircase():
             raise narrow[0].refusal(MISSED_STEPS)
         if stuck := [branch for branch in beside if not branch.is_wide]:
-            raise stuck[0].refusal(
-                "An inner derivative is taken right at it, whatever the arguments."
-            )
+            if self.is_nested:
+                raise stuck[0].refusal(
+                    "An inner derivative is taken right at it, whatever the arguments."
+                )
+            # By rounding, a solver's residual is exactly zero at many points, which is harmless.
+            if not limits.slopes_explain_rise(self.slope, self.precision):
+                raise stuck[0].refusal(
+                    "It is tied beside the point too, and the derivative of the side that runs "
+                    "does not account for the change in value."
+                )
         if not exact and not any(branch.has_tolerance for branch in wide):
             return self.first
         derivatives = self.derivatives_of(self.first)

@@ -335,6 +335,19 @@ def is_staircase(sample: SlopeSampler, epsilon: float) -> bool:
     return False
 
 
+def slopes_explain_rise(sample: SlopeSampler, precision: Precision) -> bool:
+    """Whether the slopes at the point and on both sides of it add up to the change in level."""
+    sample = functools.cache(sample)
+    for step in (100 * precision.step, precision.step):
+        stretch = [sample(k * step) for k in (-1, 0, 1)]
+        if None not in stretch:
+            levels, slopes = np.array(stretch).T
+            excess = (levels[2] - levels[0]) / (2 * step) - slopes @ [1 / 6, 4 / 6, 1 / 6]
+            if abs(excess) <= precision.tolerance * np.max(np.abs(slopes)) < np.inf:
+                return True
+    return False
+
+
 def _missed_slope(stretch: Array, step: float, epsilon: float) -> float:
     """How much faster the level rises over three points than their slopes account for."""
     levels, slopes = stretch.T
