@@ -17,7 +17,7 @@ CALLED_AS_IS = set(
 #: But the functions whose dotted names start so get hooks for a call that involves a gradient.
 HOOKED_ON_DEMAND = set(
     """
-    sklearn. statsmodels. numpy.ma. numpy.matrixlib. numpy.polynomial.
+    sklearn. statsmodels. numpy.ma. numpy.matrixlib.
     collections.abc. collections.ChainMap. collections.User contextlib.ExitStack.
     contextlib._BaseExitStack. dataclasses.replace dataclasses._replace functools._ numbers.
     """.split()
@@ -44,6 +44,7 @@ PURE = set(
     abc array bisect builtins cmath collections contextlib copy copyreg dataclasses datetime decimal
     enum fractions functools hashlib heapq itertools json math numbers operator pickle pprint re
     statistics string struct textwrap types typing unicodedata zlib
+    ast configparser keyword token tokenize
     inspect narwhals numba numpy pyjdiff sklearn statsmodels sympy tqdm
     """.split()
 )

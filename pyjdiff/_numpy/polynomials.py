@@ -1,5 +1,6 @@
 """Polynomials with the highest power first, as `np.polyval` and `np.poly1d` take them."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,9 +11,9 @@ from numpy.polynomial.polyutils import mapparms
 from pyjdiff._numpy.arguments import promoted, require
 from pyjdiff._numpy.containers import holds_differentiated, holds_tracer, lift_all
 from pyjdiff._numpy.creation import as_array
-from pyjdiff._numpy.dispatch import dispatch
+from pyjdiff._numpy.dispatch import dispatch, rehearsed
 from pyjdiff._numpy.elementwise import as_float
-from pyjdiff._numpy.handlers import Array, NoRule, implements, implements_rounding
+from pyjdiff._numpy.handlers import DIRECT, HANDLERS, Array, Function, NoRule, implements, implements_rounding
 from pyjdiff._numpy.inherited import inherit
 from pyjdiff._numpy.shapes import concatenate, static
 from pyjdiff._trace.tape import refuse
@@ -160,6 +161,29 @@ def _vander(x: Any, N: Any = None, increasing: Any = False) -> Array:
 def _poly1d(c_or_r: Any, r: Any = False, variable: Any = None) -> Any:
     return np.poly1d(as_array(c_or_r), r, variable)  # it calls only functions that have handlers
 
+
+def _also_of_objects(f: Function) -> None:
+    """Given a `poly1d`, `f` works on its coefficients, and gives such objects."""
+    of_arrays = HANDLERS[f] if f in DIRECT else functools.partial(_rehearsed, f, HANDLERS[f])
+
+    def handler(*args: Any, **kwargs: Any) -> Any:
+        bare = lift_all(tuple(p.coeffs if type(p) is np.poly1d else p for p in args))
+        if not holds_tracer((bare, kwargs)):
+            return f(*args, **kwargs)
+        result = of_arrays(*bare, **kwargs)
+        if not any(type(p) is np.poly1d for p in args):
+            return result
+        return tuple(map(_poly1d, result)) if type(result) is tuple else _poly1d(result)
+
+    implements(f, direct=True, always=True, complex=True)(handler)
+
+
+def _rehearsed(f: Function, handler: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return rehearsed(f, handler, args, kwargs, rounds=True)
+
+
+for _f in (np.polyadd, np.polysub, np.polymul, np.polydiv, np.polyder, np.polyint):
+    _also_of_objects(_f)
 
 #: The function that evaluates each class of polynomial objects. `series` adds its own.
 EVALUATORS: dict[type, Any] = {np.poly1d: np.polyval}

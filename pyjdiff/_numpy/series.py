@@ -9,6 +9,7 @@ import numpy as np
 from numpy.polynomial import chebyshev, hermite, hermite_e, laguerre, legendre, polynomial
 from numpy.polynomial.polyutils import mapparms
 
+from pyjdiff._base.libraries import HOOKED_ON_DEMAND
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.containers import holds_tracer, lift_all, peek_all
 from pyjdiff._numpy.creation import as_array, operand
@@ -117,6 +118,8 @@ def _construct(
     return series
 
 
+# The algebra of series, and the methods of their classes, are traced as NumPy has written them.
+HOOKED_ON_DEMAND.add("numpy.polynomial.")
 inherit(polynomial.polyvalfromroots)
 _Family(polynomial.Polynomial, "poly", power_recurrence)
 _Family(chebyshev.Chebyshev, "cheb", lambda x, k: (2 * x if k else x, 1))
