@@ -13,6 +13,7 @@ from pyjdiff._numpy.creation import as_array, converted
 from pyjdiff._numpy.dispatch import rehearsed
 from pyjdiff._numpy.elementwise import as_mask
 from pyjdiff._numpy.handlers import Array, Function, NoRule, implements
+from pyjdiff._numpy.hooking import with_hooks
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.inherited import own_code
 from pyjdiff._numpy.layouts import numbered
@@ -136,7 +137,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
             chosen = getitem(np.ravel(x), mask)
             if not chosen.size:
                 continue
-            piece = piece(chosen, *args, **kw)
+            piece = with_hooks(piece)(chosen, *args, **kw)
         values = np.ravel(as_array(lift_all(piece))).astype(x.dtype)
         if values.size != 1:
             values = np.broadcast_to(values, int(np.sum(mask)))

@@ -13,7 +13,15 @@ from pyjdiff._numpy.containers import holds_differentiated, holds_tracer, lift_a
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import dispatch, rehearsed
 from pyjdiff._numpy.elementwise import as_float
-from pyjdiff._numpy.handlers import DIRECT, HANDLERS, Array, Function, NoRule, implements, implements_rounding
+from pyjdiff._numpy.handlers import (
+    DIRECT,
+    HANDLERS,
+    Array,
+    Function,
+    NoRule,
+    implements,
+    implements_rounding,
+)
 from pyjdiff._numpy.inherited import inherit
 from pyjdiff._numpy.shapes import concatenate, static
 from pyjdiff._trace.tape import refuse

@@ -15,8 +15,8 @@ from pyjdiff._numpy.containers import holds_tracer, lift_all, peek_all
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.elementwise import as_float
 from pyjdiff._numpy.handlers import Array, implements, implements_rounding
+from pyjdiff._numpy.hooking import with_hooks
 from pyjdiff._numpy.inherited import inherit, own_code
-from pyjdiff._numpy.overrides import with_hooks
 from pyjdiff._numpy.plain import run_plain
 from pyjdiff._numpy.polynomials import (
     COMPOSERS,

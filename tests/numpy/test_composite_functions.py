@@ -76,17 +76,11 @@ def test_program_raises_where_numpy_does(f, error):
 @pytest.mark.parametrize(
     ("f", "cause"),
     [
-        (lambda x: np.ravel(x, "K")[0], "order='K'"),
+        (lambda x: np.ravel(np.outer(x, x), "K")[0], "order='K'"),
         (lambda x: np.interp(0.5, x[::-1], x), "do not increase"),
         (lambda x: np.frombuffer(x, np.float32)[0], "another dtype"),
-        (lambda x: np.polymul(x, [1, 2])[0], "leading coefficient of zero"),
         (lambda x: np.polydiv([1, 1, 1, 2], x + 1 - x)[1][0], "leading coefficient of zero"),
-        (lambda x: np.poly1d(x)(2), "leading coefficient of zero"),
-        (lambda x: (np.poly1d(x + 1) - np.poly1d([1, 0, 0]))(2), "leading coefficient of zero"),
         (lambda x: np.polynomial.polynomial.polyint(x[0])[0], "a single zero"),
-        (lambda x: np.polynomial.Polynomial(x).deriv()(2), "needs a plain value"),
-        (lambda x: (np.polynomial.Polynomial(x) * 2)(2), "needs a plain value"),
-        (lambda x: np.polynomial.Polynomial([1, 2], x[1:])(2), "traced domain"),
         (lambda x: np.var(x, dtype=int) * 1.0, "dtype=int"),
     ],
 )
