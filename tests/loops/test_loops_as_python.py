@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from loop_checks import POINTS, assert_agrees, assert_compiled, assert_right, noting
+from loop_checks import POINTS, assert_agrees, assert_compiled, assert_curvature, assert_right, noting
 
 import pyjdiff as pjd
 
@@ -67,6 +67,13 @@ def integers_of_many_objects(x):
     return a * truncated(a) + x[1] * truncated(b) + x[2] * truncated(c)
 
 
+def integer_that_becomes_complex(x):
+    z = 0
+    for i in range(20):
+        z = z * 0.5j + x[0] if i > 2 else z + 1
+    return abs(z)
+
+
 def clipped_integer(x):
     v = 1
     for i in range(20):
@@ -81,6 +88,7 @@ def clipped_integer(x):
         integer_through_operations,
         integers_in_a_list,
         integers_of_many_objects,
+        integer_that_becomes_complex,
         clipped_integer,
     ],
 )
@@ -92,16 +100,20 @@ def test_jit_follows_whether_a_variable_is_an_integer():
     assert_compiled(assert_agrees(total_that_stays_an_integer))
 
 
-def test_a_batch_may_have_an_integer_in_some_members():
+def test_a_number_of_two_kinds_under_transforms():
     def f(x):
         level = 0
         for i in range(20):
-            level = max(0, level + (x[0] - 0.7) * i)
+            level = max(0, level * x[1] + (x[0] - 0.7) * i)
         return level * x[1]
 
+    expected = list(map(f, POINTS))
     with noting() as notes:
-        np.testing.assert_allclose(pjd.vmap(f)(POINTS), list(map(f, POINTS)))
+        np.testing.assert_allclose(pjd.vmap(f)(POINTS), expected)
+        np.testing.assert_allclose(pjd.scan(lambda c, x: (c, f(x)), 0.0, POINTS)[1], expected)
+        assert pjd.eval_shape(f, X).dtype == np.float64
     assert_compiled(notes)
+    assert_curvature(f, X, POINTS[2])
 
 
 USES_OF_A_NUMBER = """
