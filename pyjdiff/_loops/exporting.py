@@ -47,7 +47,7 @@ from pyjdiff._loops.values import (
     is_static,
     lesser_dtype,
 )
-from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, is_live, lift, view_of
+from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, is_live, lift, node_of, view_of
 from pyjdiff._trace.views import steps_from_strides
 
 Maker = Callable[[Outputs], Any]
@@ -154,8 +154,13 @@ class Exporter:
         self.optional |= {flag - 1, flag}
 
         def make(outputs: Outputs) -> Any:
-            is_lesser = outputs.has_run and holds_for_all(outputs.value(flag, NUMPY_SCALAR))
-            return (lesser if is_lesser else greater)(outputs)
+            is_lesser, branches = outputs.value(flag, NUMPY_SCALAR), self.world.tape.mode.branches
+            if outputs.has_run and holds_for_all(is_lesser):
+                return lesser(outputs)
+            number = greater(outputs)
+            if branches is not None and is_live(is_lesser) and node_of(is_lesser).is_mapped:
+                branches.note_widened(number)
+            return number
 
         return make
 

@@ -116,6 +116,17 @@ def test_a_number_of_two_kinds_under_transforms():
     assert_curvature(f, X, POINTS[2])
 
 
+def test_a_kind_that_differs_between_members_may_not_show():
+    def f(x):
+        level = 0
+        for i in range(20):
+            level = max(0, level + (x[0] - 0.7) * i)
+        return truncated(level + 1)
+
+    with noting(), pytest.raises(pjd.DifferentiationError, match="an int for some members"):
+        pjd.vmap(f)(POINTS)
+
+
 USES_OF_A_NUMBER = """
 truncated(v)
 put(np.array([v, 1]))

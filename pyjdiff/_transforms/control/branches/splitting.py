@@ -32,7 +32,7 @@ from pyjdiff._transforms.control.branches.facts import Facts
 from pyjdiff._transforms.control.branches.frames import Frame
 from pyjdiff._transforms.control.branches.joining import Join, Mismatch
 from pyjdiff._transforms.control.branches.sides import Outcomes, Side, may_be_caught, source_of
-from pyjdiff._transforms.control.branches.widening import Widened
+from pyjdiff._transforms.control.branches.widening import BY_LOOP, Widened
 
 _MOST_PATHS = 64
 _DEEPEST = 70
@@ -178,8 +178,18 @@ class Branches(Rewinding):
     def _check_not_widened(self, value: Any, cause: str) -> None:
         if is_live(value):
             number = self._widened.event_of(node_of(value).id, self.tape.statements.__getitem__)
+            if number == BY_LOOP:
+                refuse(
+                    "A compiled loop has left a number that may be an int for some members or "
+                    "steps and a float for others, and this code depends on which it is.",
+                    "Write 0.0 for 0 in the loop, so that the number is always a float.",
+                )
             if number is not None:
                 self.give_up(cause, number=number)
+
+    def note_widened(self, number: Tracer) -> None:
+        """A compiled loop has left it, and its kind is mapped."""
+        self._widened.note(node_of(number).id, BY_LOOP)
 
     def before_classing(self, value: Any) -> None:
         """Before `type` or `isinstance` tells an `int` from a `float`."""

@@ -18,11 +18,13 @@ _KEEP_KIND = frozenset(
 )
 #: In place of the number of an event: a value that was always wide, and one that may not be.
 _WIDE, _ANY = -1, 1 << 62
+#: In its place too, for what a compiled loop has widened.
+BY_LOOP = _ANY - 1
 
 
 class Widened:
     def __init__(self) -> None:
-        #: By the id of a node, the first event whose join has widened it, or one of the two above.
+        #: By the id of a node, the first event whose join has widened it, or one of the above.
         self._events: dict[int, int] = {}
 
     def note(self, id_: int, event: int) -> None:
