@@ -47,7 +47,16 @@ from pyjdiff._loops.values import (
     is_static,
     lesser_dtype,
 )
-from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, is_live, lift, node_of, view_of
+from pyjdiff._trace.tracer import (
+    ARRAY,
+    NUMPY_SCALAR,
+    PYTHON_NUMBER,
+    Tracer,
+    is_live,
+    lift,
+    node_of,
+    view_of,
+)
 from pyjdiff._trace.views import steps_from_strides
 
 Maker = Callable[[Outputs], Any]

@@ -5,7 +5,14 @@ import math
 
 import numpy as np
 import pytest
-from loop_checks import POINTS, assert_agrees, assert_compiled, assert_curvature, assert_right, noting
+from loop_checks import (
+    POINTS,
+    assert_agrees,
+    assert_compiled,
+    assert_curvature,
+    assert_right,
+    noting,
+)
 
 import pyjdiff as pjd
 
