@@ -32,9 +32,11 @@ from pyjdiff._trace.devices import backend
 from pyjdiff._trace.labels import LABELS, is_traced_table
 from pyjdiff._trace.rows import Rows
 from pyjdiff._trace.tape import CURRENT
-from pyjdiff._trace.tracer import lift, peek, value_for_text
+from pyjdiff._trace.tracer import is_live, lift, peek, value_for_text
 
 Function = Callable[..., Any]
+
+_ZEROS = (0, 0.0), (np.int64(0), np.float64(0))
 
 
 def _items(values: Any) -> Any:
@@ -66,8 +68,23 @@ def _class_of(value: Any) -> type:
     return list if type(value) is LazyList else type(value)
 
 
+def _classed(value: Any) -> Any:
+    """The plain value, whose class a join of branches must not have widened."""
+    if is_live(value) and (branches := value._node.tape.mode.branches) is not None:
+        branches.before_classing(value)
+    return peek(value)
+
+
 def _type(*args: Any, **kwargs: Any) -> Any:
-    return _class_of(peek(args[0])) if len(args) == 1 else type(*args, **kwargs)
+    return _class_of(_classed(args[0])) if len(args) == 1 else type(*args, **kwargs)
+
+
+def _isinstance(value: Any, kinds: Any) -> bool:
+    tells_numbers_apart = is_live(value) and any(
+        isinstance(whole, kinds) != isinstance(real, kinds) for whole, real in _ZEROS
+    )
+    plain = _classed(value) if tells_numbers_apart else peek(value)
+    return isinstance(plain, kinds) or backend().passes_for(value, kinds)
 
 
 def _iter(values: Any, *sentinel: Any) -> Any:
@@ -135,9 +152,7 @@ _STAND_INS: dict[Any, Function] = {
     copy.deepcopy: _deepcopy,
     json.dump: _showing(json.dump),
     json.dumps: _showing(json.dumps),
-    isinstance: lambda value, kinds: (
-        isinstance(peek(value), kinds) or backend().passes_for(value, kinds)
-    ),
+    isinstance: _isinstance,
     hasattr: lambda value, name: hasattr(attribute(peek(value)), name),
     sum: lambda values, /, start=0: fold(sum, operator.add, _items(values), lift(start)),
     math.prod: lambda values, /, start=1: fold(math.prod, operator.mul, _items(values), start),

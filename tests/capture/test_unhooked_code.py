@@ -89,10 +89,6 @@ class Counter:
 
 # What is set up before the call, and what the function does.
 READERS = cases("""
-pass | b = np.zeros(3); b[:] = x; t = pd.DataFrame({"y": X}); t["b"] = b; t.b.sum()
-pass | b = np.zeros(3); b[:] = x; t = pd.DataFrame({"y": X}); t.loc[:, "y"] = b; t.y.sum()
-pass | b = np.zeros(3); b[:] = x; t = pd.DataFrame({"y": X}); t.y = b; t.y.sum()
-pass | b = np.zeros(3); b[:] = x; pd.DataFrame({"b": b}).b.sum()
 pass | b = np.zeros(3); s = pd.Series(b, copy=False); b[:] = x; s.sum()
 pass | b = np.zeros(3); s = pd.Series(b, copy=False); b[:] = x; np.sum(s > 1.5)
 pass | b = np.zeros(3); s = pd.Series(b, copy=False); b[:] = x; np.nansum(s)
@@ -114,8 +110,6 @@ pass | b = np.zeros(3); b[:] = x; d = xr.DataArray(X.copy()); d.values = b; floa
 S = pd.Series(B, copy=False) | B[:] = x; S.sum()
 S = pd.Series(B, copy=False); total = S.sum | B[:] = x; total()
 S = pd.Series([B, B]) | B[:] = x; np.sum(S.sum() > 1)
-M = np.ma.array(B) | B[:] = x; np.sum(M > 1.5)
-M = B.view(np.recarray) | B[:] = x; M.argmax()
 M = memoryview(B) | B[:] = x; (M[1] > 1)
 M = memoryview(B) | B[:] = x; max(0, *M.tolist())
 pass | b = np.zeros(3); m = b.data; b[:] = x; (m[1] > 1)
@@ -138,11 +132,9 @@ pass | b = np.zeros(3); b[:] = x; np.nansum(list(itertools.accumulate([b, b]))[1
 pass | b = np.zeros(3); b[:] = x; np.nansum(np.frombuffer(b"".join([b])))
 pass | b = np.zeros(3); o = np.empty(1, object); o[0] = b; b[:] = x; np.nansum((o * 1)[0])
 pass | b = np.zeros(3); c = np.from_dlpack(b); b[:] = x; np.nansum(c)
-pass | b = np.zeros(3); b[:] = x; pd.DataFrame(row for row in [b, b]).sum().sum()
 pass | b = np.zeros(3); b[:] = x; ThreadPoolExecutor(1).submit(Counter(b).count).result()
 pass | c = Counter(np.zeros(3)); c.row[:] = x; range(9)[c]
 pass | c = Counter(np.zeros(3)); c.row[:] = x; len({c: 0, 2: 0})
-pass | c = Counter(np.zeros(3)); c.row[:] = x; (np.array([0] * 9 + [c])[-1])
 C = Counter(B) | B[:] = x; h = [[[[[0]]]]] * 9 + [[[[[C]]]]]; (h < h[:9] + [[[[[Counter(X)]]]]])
 C = Counter(B); count = functools.cache(C.count) | B[:] = x; count()
 G = (np.sum(B > 1.5) for _ in "ab") | B[:] = x; sum(G)
@@ -200,6 +192,14 @@ def filled(x):
 
 ORDINARY = cases("""
 pass | B[:] = x; np.sum(B**2)
+pass | b = np.zeros(3); b[:] = x; t = pd.DataFrame({"y": X}); t["b"] = b; t.b.sum()
+pass | b = np.zeros(3); b[:] = x; t = pd.DataFrame({"y": X}); t.loc[:, "y"] = b; t.y.sum()
+pass | b = np.zeros(3); b[:] = x; t = pd.DataFrame({"y": X}); t.y = b; t.y.sum()
+pass | b = np.zeros(3); b[:] = x; pd.DataFrame({"b": b}).b.sum()
+M = np.ma.array(B) | B[:] = x; np.sum(M > 1.5)
+M = B.view(np.recarray) | B[:] = x; M.argmax()
+pass | b = np.zeros(3); b[:] = x; pd.DataFrame(row for row in [b, b]).sum().sum()
+pass | c = Counter(np.zeros(3)); c.row[:] = x; (np.array([0] * 9 + [c])[-1])
 pass | B[:] = x; t = pd.DataFrame({"y": X}); t[["y"]] = B[:, None]; t.y.sum()
 pass | b = np.zeros(3); b[:] = x; pd.DataFrame({"y": X}).assign(b=lambda _: b).b.sum()
 T = pd.DataFrame({"y": X}) | B[:] = x; ((B - T.y) ** 2).sum() + T.y.std()

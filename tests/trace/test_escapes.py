@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import decimal
 import fractions
+import functools
 import hashlib
 import heapq
 import io
@@ -137,7 +138,11 @@ def shared_sign(*_):
     return 2.0 if SHARED[0] > 0 else 3.0
 
 
+CALLED_BY_C = functools.lru_cache(0)(shared_sign)
+
+
 class Callback:
+    @functools.lru_cache(0)  # noqa: B019
     def sign(self, *_):
         return shared_sign()
 
@@ -160,8 +165,8 @@ def resumed_in_a_loop(x, started):
         resumed_in_a_loop,
         lambda x, started: heapq.heapify([Signed(x), Signed(-x)]) or 1,
         lambda x, started: SHARED.fill(x[0]) or next(started)[1],
-        lambda x, started: SHARED.fill(x[0]) or pd.Series([1]).agg([Callback().sign]).sum().sum(),
-        lambda x, started: SHARED.fill(x[0]) or pd.Series([1]).agg([shared_sign]).sum().sum(),
+        lambda x, started: SHARED.fill(x[0]) or Callback().sign(),
+        lambda x, started: SHARED.fill(x[0]) or CALLED_BY_C(),
     ],
 )
 def test_comparison_in_code_without_hooks_is_refused(use, mode):
@@ -291,7 +296,7 @@ def test_number_logged_by_an_inner_transform_stays_traced():
         lambda x: scipy.ndimage.median_filter(x, 2)[0],
         lambda x: scipy.integrate.quad_vec(lambda t: t * x[0], 0, 1)[0],
         lambda x: scipy.optimize.fminbound(lambda t: (t - x[0]) ** 2, 0, 9),
-        lambda x: pd.Series(x).rolling(2).mean()[1],
+        lambda x: pd.Series(x).describe().iloc[1],
         lambda x: hashlib.sha256(x).digest()[0] * x[0],
         lambda x: pickle.loads(pickle.dumps({"x": x}))["x"][0],
         lambda x: pickle.loads(pickle.dumps(Holder(x))).data[0],
