@@ -73,7 +73,11 @@ end
 decode_param(param) = param
 decode_param(param::Vector{Any}) = Ints(param)
 decode_param(param::String) = decode_dtype(param)
-decode_param(param::JsonObject) = haskey(param, "body") ? decode_code(param) : decode_program(param)
+decode_param(param::JsonObject) =
+    haskey(param, "ufunc") ? decode_ufunc(param["ufunc"]::String) : haskey(param, "body") ? decode_code(param) : decode_program(param)
+
+"The special function of this name. `Solvers` has the method."
+function decode_ufunc end
 
 "`program`, if each statement reads only earlier ones and has the type that its rule gives it."
 function check_program(program::Program)

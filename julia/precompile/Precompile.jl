@@ -6,11 +6,11 @@ using LinearAlgebra: BLAS
 import ..Frontend, ..Crossing
 using ..IR: ArrayType, Builder, Call, Float, IRType, JsonObject, NO_SOURCE, PRIMITIVES, Program, ProgramError, RECENT_OPAQUES, Source,
     Statement, Traced, TupleType, ZERO, apply, emit, encode, input, input_types, json_text, leaf_types, literal, make_tuple,
-    new_inputs, parse_json, watch_signals, zeros_like
+    decode_ufunc, new_inputs, parse_json, watch_signals, zeros_like
 using ..Primitives: GENERAL, LOWER, add_slice, argsort, broadcast_to, cast, chain_matmul, cholesky, concatenate, cumulative_sum,
     det, eigh, gather, getindex, guard, iota, known, matmul, negative, on_diagonal, permute, reduce_max, reduce_min, reduce_sum,
     repeat_over_batch, reshape, scatter, scatter_add, set_slice, slice, slogdet, solve, split_axis, stop_gradient,
-    transpose_matrices, true_positions
+    transpose_matrices, true_positions, TupleTangent
 using ..Passes: executable_form, finish, outputs_of, subprogram
 using ..Transforms: wanted_gradients!
 using ..Control: LINEAR_RULE, MIN_SPARED_CARRY, ScanParams, scan
@@ -21,7 +21,7 @@ using ..CPU: Address, COMMON_DTYPES, ChunkShare, HAS_OBJECT_CODE, KERNELS, KERNE
     cached_object, called, dense_strides, fourier_algorithm, kernel_expression, kernel_key, pointer_expression, serve, zero_outputs
 using ..Crossing: CALLING_TRACES, Elements, HELD, RELEASED, constant_of, evaluate_in_main, hold_for_python, include_in_main,
     pyfunction, read_message
-using ..Solvers: HostCall
+using ..Solvers: HostCall, RunUfunc, Ufunc, special_gradients
 using ..Bridge: LOADED, Loaded, NumPyArray, REPLY, park, request, run_loaded
 
 include("control.jl")

@@ -23,5 +23,12 @@ function rehearse_solvers()
     executable_form(solved)
     empty!(RECENT_OPAQUES)
     precompile(Tuple{HostCall,Vector{Any}})
+    precompile(Tuple{RunUfunc,Vector{Address},Address})
+    precompile(special_gradients, (Builder, Vector{Traced}, Vector{Bool}, TupleTangent, Ufunc, DataType, Int))
+    precompile(decode_ufunc, (String,))
+    # No loop is run, so its address may be null.
+    ufunc = Ufunc("j0", 1, Dict(DataType[Float64, Float64] => (Address(0), Address(0))))
+    applied = subprogram((builder, xs) -> [getindex(emit(builder, :special, xs, Any[ufunc, Float64, 1]), 0)], IRType[vector], NO_SOURCE)
+    Plan(executable_form(applied), [[8]])
     precompile(Tuple{RunOpaque,Vector{Address},Address})
 end
