@@ -52,7 +52,7 @@ def _on_host(op: str, low: Lowering, type_: TupleType, *given: Any) -> Value:
     return tuple(results)
 
 
-for _op in NESTS:
+for _op in (*NESTS, "special"):
     lowers(_op)(functools.partial(_on_host, _op))
 
 

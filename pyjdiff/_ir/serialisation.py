@@ -9,6 +9,7 @@ from pyjdiff._base.source import Source
 from pyjdiff._ir.host import HostFunction
 from pyjdiff._ir.nests.code import Call, Code, Instruction
 from pyjdiff._ir.program import IR, ArrayType, Statement, TupleType, Type
+from pyjdiff._ir.special import Ufunc
 
 FORMAT_VERSION = 1
 _ARRAYS = ("inputs", "outputs", "locals")
@@ -73,10 +74,14 @@ def encode_param(param: Any) -> Any:
         return encode(param.program), param.arrays
     if isinstance(param, HostFunction):
         return param.number
+    if isinstance(param, Ufunc):
+        return {"ufunc": param.name}
     return param.name if isinstance(param, np.dtype) else param
 
 
 def _decode_param(encoded: Any) -> Any:
+    if isinstance(encoded, dict) and "ufunc" in encoded:
+        return Ufunc(encoded["ufunc"])
     if isinstance(encoded, dict):
         return _decode_code(encoded) if "body" in encoded else decode(encoded)
     if isinstance(encoded, str):

@@ -14,8 +14,8 @@ import numpy as np
 from pyjdiff._base.errors import DifferentiationError, GuardFailed, explain
 from pyjdiff._base.source import Source
 from pyjdiff._base.trees import fixed_attributes, paths, unflatten
-from pyjdiff._ir.nests.walking import NESTS, with_sources
-from pyjdiff._ir.program import ArrayType, leaf_types, statements_in
+from pyjdiff._ir.nests.walking import all_statements, with_sources
+from pyjdiff._ir.program import ArrayType, leaf_types
 from pyjdiff._ir.saved import container
 from pyjdiff._ir.saved.checking import STORABLE, Newer, read_program
 from pyjdiff._ir.saved.inference import Malformed, expect
@@ -64,8 +64,7 @@ def save(
         "program": encode(with_sources(program, _without_folders)),
     }
     arrays = (np.asarray(x, x.dtype.newbyteorder("<")) for x in snapshot.constants)
-    has_nests = any(statement.op in NESTS for statement in statements_in(program))
-    version = container.VERSION if has_nests else container.WITHOUT_NESTS
+    version = max((container.ADDED_IN.get(s.op, 1) for s in all_statements(program)), default=1)
     container.write(path, document, b"".join(array.tobytes() for array in arrays), version)
 
 

@@ -20,6 +20,7 @@ from pyjdiff._ext.julia.values import HELD, decode, encode, kind_in_python
 from pyjdiff._ir.host import serve_host
 from pyjdiff._ir.nans import debug_nans
 from pyjdiff._ir.serialisation import encode as encode_program
+from pyjdiff._ir.special import SERVERS
 from pyjdiff._runtime import messages
 from pyjdiff._runtime.failures import Failures
 from pyjdiff._runtime.messages import Message
@@ -37,9 +38,9 @@ _reply: list[Any] = []
 
 def serve(callback: Message) -> Message:
     take_news(callback)
-    if "host" in callback:
+    if "host" in callback or "ufunc" in callback:
         with outside_any_trace(), debug_nans(False):
-            return serve_host(callback)
+            return (serve_host if "host" in callback else SERVERS[0])(callback)
     f = decode(callback["callee"], refuse_foreign)
     if not callable(f):
         raise TypeError(f"{callback['callee'][-1]} is a {type(f).__name__}, not a function.")

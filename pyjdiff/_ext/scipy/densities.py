@@ -9,10 +9,10 @@ from scipy import stats
 from scipy.special import gammaln
 
 from pyjdiff._ext.scipy.gamma_functions import log_beta, log_binomial
+from pyjdiff._ext.scipy.probabilities import LOG_ROOT_TWO_PI, log_student
 from pyjdiff._numpy.elementwise import times
 from pyjdiff._numpy.handlers import Array
 
-LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 class Power(NamedTuple):
@@ -63,14 +63,6 @@ def _cauchy(z: Array) -> Density:
     # The square of a far point would overflow.
     spread = np.where(abs(z) < 1e100, np.log1p(z * z), 2 * np.log(abs(z)))
     return Density(-spread - math.log(math.pi))
-
-
-def log_student(squared_distance: Array, df: Array, dimension: int) -> Array:
-    is_normal, half = np.isinf(df), dimension / 2
-    df = np.where(is_normal, 1, df)
-    scale = math.lgamma(half) - log_beta(df / 2, np.float64(half)) - half * np.log(math.pi * df)
-    finite = scale - (df / 2 + half) * np.log1p(squared_distance / df)
-    return np.where(is_normal, -squared_distance / 2 - dimension * LOG_ROOT_TWO_PI, finite)
 
 
 def _lognormal(z: Array, s: Array) -> Density:

@@ -104,6 +104,21 @@ def log_binomial(n: Array, k: Array) -> Array:
     return -np.log1p(n) - log_beta(k + 1, n - k + 1)
 
 
+def rising_factorial(a: Array, m: Array) -> Array:
+    """`poch`, away from the poles of its numerator."""
+    total, (factor, logarithm) = a + m, _reciprocal_gamma(a)
+    direct = factor * _gammasgn(total) * np.exp(special.gammaln(total) + logarithm)
+    series = (a - 0.5) * np.log1p(m / a) + m * (np.log(total) - 1)
+    series = series + _stirling_remainder(total) - _stirling_remainder(a)
+    return np.where((a >= 20) & (total >= 20), np.exp(series), direct)
+
+
+def rising_product(a: Array, m: Array) -> Array:
+    """The same as a function of `a`. For a whole `m`, poles cancel."""
+    reflected = _alternating(m) * rising_factorial(1 - a - m, m)
+    return np.where(_is_whole(m) & (a + m < 0.5), reflected, rising_factorial(a, m))
+
+
 def _off_the_poles(a: Any, b: Any) -> tuple[Array, Array, Array]:
     """Where two poles of gamma cancel, other arguments of the same beta, and a sign."""
     a, b = as_double(a), as_double(b)

@@ -33,6 +33,8 @@ class SmallerTail(NamedTuple):
     log_base: Array
     exponent: Array
     rest: Array
+    #: The logarithm of its ratio to the density of the variable's logarithm, or logit.
+    log_ratio: Array
 
     def logarithm(self) -> Array:
         return self.exponent * self.log_base + self.rest
@@ -62,7 +64,7 @@ def _log_integral(exponent: Callable[[Array], Array], rate: Array) -> Array:
     return np.log(np.sum(s * (1 + np.exp(-t)) * np.exp(exponent(s)), 0) * span * _NODES[1])
 
 
-def _require_moderate(shape: Array) -> None:
+def require_moderate(shape: Array) -> None:
     """Beyond these shapes, cancellation leaves fewer than six digits."""
     is_beyond = ((shape > 0) & (shape < 1e-7)) | (shape > 1e9)
     require(~is_beyond, "a shape below 1e-7 or above 1e9")
@@ -71,25 +73,25 @@ def _require_moderate(shape: Array) -> None:
 def gamma_tail(a: Array, x: Array) -> SmallerTail:
     """For a > 0 and x >= 0."""
     # Far from a large shape the tail is negligible, and its logarithm keeps its digits.
-    _require_moderate(np.where((a < 1) | ~(abs(x - a) > 40 * np.sqrt(a)), a, 1))
+    require_moderate(np.where((a < 1) | ~(abs(x - a) > 40 * np.sqrt(a)), a, 1))
     is_finite = x < np.inf
     x = np.where(is_finite, x, a + 2)
     is_lower = x < a + 1
     sign = np.where(is_lower, -1.0, 1.0)
     total = _log_integral(lambda s: sign * a * s - x * np.expm1(sign * s), abs(a - x) + np.sqrt(x))
     rest = np.where(is_finite, total - x - special.gammaln(a), -np.inf)
-    return SmallerTail(is_lower, x, np.log(x), a, rest)
+    return SmallerTail(is_lower, x, np.log(x), a, rest, total)
 
 
 def beta_tail(a: Array, b: Array, x: Array, y: Array) -> SmallerTail:
     """For positive shapes and 0 <= x <= 1. `y` is `1 - x`, which the caller may know better."""
-    _require_moderate(np.minimum(a, b))
+    require_moderate(np.minimum(a, b))
     is_lower = x < (a + 1) / (a + b + 2)
     a, b, x, y = (np.where(is_lower, *pair) for pair in ((a, b), (b, a), (x, y), (y, x)))
     log_x, log_y = (np.where(u < 0.5, np.log(u), np.log1p(-v)) for u, v in ((x, y), (y, x)))
     rate = abs(a * y - b * x) + np.sqrt((a + b) * x * y)
     total = _log_integral(lambda s: -a * s - (a + b) * np.log1p(x * np.expm1(-s)), rate)
-    return SmallerTail(is_lower, x, log_x, a, total + b * log_y - log_beta(a, b))
+    return SmallerTail(is_lower, x, log_x, a, total + b * log_y - log_beta(a, b), total)
 
 
 def _define(lower: Any, upper: Any, tail: Callable[..., SmallerTail], end: float) -> None:

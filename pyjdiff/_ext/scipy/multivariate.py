@@ -9,7 +9,8 @@ from scipy import stats
 from scipy.special import gammaln
 
 from pyjdiff._ext.scipy.arrays import as_double
-from pyjdiff._ext.scipy.densities import LOG_ROOT_TWO_PI, is_count, log_student
+from pyjdiff._ext.scipy.densities import is_count
+from pyjdiff._ext.scipy.probabilities import LOG_ROOT_TWO_PI, log_student
 from pyjdiff._ir.primitives import LOWER
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.containers import peek_all

@@ -6,22 +6,65 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pyjdiff._ext.scipy import gamma_functions, incomplete  # noqa: F401
+from pyjdiff._ext.scipy import (  # noqa: F401
+    bessel,
+    elliptic,
+    gamma_functions,
+    hypergeometric,
+    incomplete,
+    integrals,
+    probabilities,
+    zeta,
+)
 from pyjdiff._ext.scipy.arrays import as_double, as_signed_float
+from pyjdiff._ext.scipy.compiled import derivative, like, private
 from pyjdiff._numpy.arguments import promoted
 from pyjdiff._numpy.bessel import bessel_i0
-from pyjdiff._numpy.elementwise import as_float, primitive, stopped, times
-from pyjdiff._numpy.handlers import Array, implements_rounding
+from pyjdiff._numpy.elementwise import as_float, is_complex, power_series, primitive, stopped, times
+from pyjdiff._numpy.handlers import Array, NoRule, implements_rounding
 from pyjdiff._numpy.solver_numbers import is_in_solver
 
 implements_rounding(special.logit)(lambda p: np.log(as_float(p)) - np.log1p(-as_float(p)))
 implements_rounding(special.log_expit)(lambda x: -np.logaddexp(0, -as_float(x)))
-implements_rounding(special.expm1)(lambda x: np.expm1(as_float(x)))
-implements_rounding(special.log1p)(lambda x: np.log1p(as_float(x)))
+implements_rounding(special.expm1, complex=True)(lambda x: np.expm1(as_float(x)))
+implements_rounding(special.log1p, complex=True)(lambda x: np.log1p(as_float(x)))
 implements_rounding(special.i0)(lambda x: bessel_i0(x))
 implements_rounding(special.i0e)(lambda x: bessel_i0(x, scaled=True))
 if hasattr(special, "softplus"):  # from SciPy 1.15 on
     implements_rounding(special.softplus)(lambda x: np.logaddexp(0, as_float(x)))
+implements_rounding(special.cbrt)(lambda x: np.cbrt(as_float(x)))
+implements_rounding(special.exp2)(lambda x: 2 ** as_float(x))
+implements_rounding(special.exp10)(lambda x: 10 ** as_double(x))
+implements_rounding(special.round)(lambda x: np.rint(as_float(x)))
+implements_rounding(special.radian)(lambda d, m, s: np.radians(as_double(d) + (m + s / 60) / 60))
+
+_DEGREE = math.pi / 180
+derivative(special.sindg, lambda x: _DEGREE * special.cosdg(x))
+derivative(special.cosdg, lambda x: -_DEGREE * special.sindg(x))
+derivative(special.tandg, lambda x: _DEGREE / special.cosdg(x) ** 2)
+derivative(special.cotdg, lambda x: -_DEGREE / special.sindg(x) ** 2)
+derivative(special.cosm1, lambda x: -np.sin(x))
+like(special.powm1, lambda x, y: x**y)
+derivative(private("_log1mexp"), lambda x: -1 / np.expm1(-x))
+derivative(private("_log1pmx"), lambda x: -x / (1 + x))
+derivative(private("_lgam1p"), lambda x: special.digamma(1 + x))
+
+
+# Lambert's function
+
+
+def _lambertw(z: Array, k: Array, tol: Array) -> Array:
+    w = private("_lambertw")(z, k, tol)
+    return np.exp(-w) / (1 + w)
+
+
+def _wrightomega(z: Array) -> Array:
+    w = special.wrightomega(z)  # each form has a slope that does not cancel on its side
+    return np.where(abs(w) < 1, w / (1 + w), 1 - 1 / (1 + w))
+
+
+derivative(private("_lambertw"), _lambertw, "branch", "tolerance")
+derivative(special.wrightomega, _wrightomega)
 
 
 #: Well before the derivatives of `exp(-x)` overflow, and unlikely to be met exactly.
@@ -120,22 +163,33 @@ implements_rounding(special.boxcox1p)(
 )
 
 
+def _log_inverse_box_cox(y: Array, power: Array) -> Array:
+    series = y * power_series([1 / k for k in range(1, 21)], -y * power)
+    return np.where(abs(y * power) < _NEAR_ZERO, series, np.log1p(y * power) / power)
+
+
+like(special.inv_boxcox, lambda y, k: np.exp(_log_inverse_box_cox(y, k)))
+like(special.inv_boxcox1p, lambda y, k: np.expm1(_log_inverse_box_cox(y, k)))
+
+
 # Sums of exponentials
 
 
 def _shifted(a: Array, axis: Any, counts: Any = True) -> tuple[Array, Array]:
     """`a` less its largest element that `counts`, and that element, which no result depends on."""
-    peak = np.max(np.where(counts, a, -np.inf), axis, keepdims=True)
+    peak = np.max(np.where(counts, a.real, -np.inf), axis, keepdims=True)
     peak = stopped(np.where(np.isfinite(peak), peak, 0))
     return a - peak, peak
 
 
-@implements_rounding(special.logsumexp)
+@implements_rounding(special.logsumexp, complex=True)
 def _logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
 ) -> Any:
     a, weights = (as_float(a), None) if b is None else map(as_float, promoted(a, b))
     a = np.atleast_1d(a)
+    if is_complex(a) and return_sign:
+        raise NoRule("complex numbers and return_sign=True")
     if a.size == 0:
         return (None, None) if return_sign else None
     shifted, peak = _shifted(a, axis, True if weights is None else weights != 0)

@@ -2,7 +2,7 @@
 
 The executors trust types, and the GPU's writes numbers into CUDA source. So each statement is
 checked against its type rule, as Julia does when it reads one, and no string survives but the
-names of primitives, of instructions and of sources.
+names of primitives, of instructions, of special functions and of sources.
 """
 
 import math
@@ -19,6 +19,7 @@ from pyjdiff._ir.program import DTYPES, IR, ZERO, ArrayType, Statement, TupleTyp
 from pyjdiff._ir.saved.code_checking import INSTRUCTIONS, check_code, uses_stack
 from pyjdiff._ir.saved.inference import Malformed, expect, result_type
 from pyjdiff._ir.serialisation import FORMAT_VERSION
+from pyjdiff._ir.special import Ufunc
 
 #: The primitives that a file may hold.
 STORABLE = frozenset(DECLARATIONS) - having("transient", "calls")
@@ -77,6 +78,12 @@ def _number(value: Any) -> Any:
 def _boolean(value: Any) -> bool:
     expect(type(value) is bool, "a boolean is not one")
     return value
+
+
+def _ufunc(encoded: Any) -> Ufunc:
+    name = encoded["ufunc"]
+    expect(type(name) is str and name.isidentifier(), "a function's name is not one")
+    return Ufunc(name)
 
 
 def read_program(document: Any) -> IR:
@@ -145,6 +152,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "DataType": _dtype,
     "Program": read_program,
     "Code": _code,
+    "Ufunc": _ufunc,
 }
 
 

@@ -12,8 +12,9 @@ from pyjdiff._base.errors import explain
 from pyjdiff._base.writing import write_atomically
 
 MAGIC = b"\x89PYJDIFF"
-#: Version 2 adds nests. A program without one is written as version 1, which any release opens.
-WITHOUT_NESTS, VERSION = 1, 2
+VERSION = 3
+#: The version that added each primitive. A file has the lowest that it can, for older releases.
+ADDED_IN = {"nest": 2, "nest_pullback": 2, "special": 3}
 
 #: The magic, the version, the sizes of the deflated document and arrays, and their SHA-256.
 _HEADER = struct.Struct("<8sIQQ32s")
