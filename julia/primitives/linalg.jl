@@ -56,12 +56,12 @@ const UNDEFINED_GRADIENTS = [
     "slogdet has no gradient at a singular matrix. Add a small multiple of the identity, or use det.",
     "The second derivative of det cannot be computed accurately at a matrix that is singular or " *
     "nearly so. Write the determinant out as a polynomial.",
-    "Eigenvectors have no gradient where eigenvalues are repeated, or equal to within rounding; " *
-    "second derivatives of eigenvalues need it too. Use only the eigenvalues, separate them, or " *
-    "pass the eigenvectors through stop_gradient.",
-    "Singular vectors have no gradient where singular values are repeated or zero, to within " *
-    "rounding; second derivatives of singular values need it too. Use only the singular values, " *
-    "separate them, or pass the vectors through stop_gradient.",
+    "Eigenvectors have no gradient where their eigenvalues are repeated, or equal to within rounding; " *
+    "second derivatives need that of every vector. Pick the vectors of simple eigenvalues by indexing, " *
+    "use only the eigenvalues, separate them, or pass the eigenvectors through stop_gradient.",
+    "Singular vectors have no gradient where their singular values are repeated or zero, to within " *
+    "rounding; second derivatives need that of every vector. Pick the vectors of the other values by " *
+    "indexing, use only the singular values, separate them, or pass the vectors through stop_gradient.",
     "qr, lstsq and pinv have no gradient at a matrix whose columns are dependent, to within " *
     "rounding. Drop the dependent columns, or regularise the matrix.",
     "The result depends on the phase of a complex eigenvector or singular vector, which jumps at this " *

@@ -1,5 +1,7 @@
 # Eigenvalues and singular values, and their vectors. The conventions are those of linalg.jl.
 
+using ..IR: op_of, operand, params_of
+
 "`gradient`, shared equally among equal `values`, so that it is the same in any basis of theirs."
 function share_among_equals(gradient::Traced, values::Traced)
     equal = as_columns(values) .== as_rows(values)
@@ -8,14 +10,76 @@ function share_among_equals(gradient::Traced, values::Traced)
     return reduce_sum(equal .* as_rows(gradient), axis) ./ reduce_sum(equal, axis)
 end
 
+# The vector of a simple value has a gradient beside repeated ones, if theirs are not used. A gradient
+# of zero does not show that: in the logarithm of the identity matrix, it stands over a gap of zero.
+# So the statements that compute the gradient are read, for the zeros that indexing has left in it.
+
+"The most statements that `support` reads."
+const LONG_SEARCH = 1000
+
+"These only move and add the elements of their arrays of floats."
+const MOVES = (:reshape, :permute, :broadcast_to, :slice, :set_slice, :add_slice, :gather, :scatter, :scatter_add, :reduce_sum)
+
+"An element of their result is zero if those of the operands at these positions are."
+const ZERO_WITH = Dict{Symbol,Ints}(
+    :add => [1, 2], :subtract => [1, 2], :complex => [1, 2], :where => [2, 3],
+    :multiply => [1], :chain_multiply => [1], :divide => [1], :chain_divide => [1],
+    :negative => [1], :conjugate => [1], :real => [1], :imag => [1], :cast => [1],
+)
+
+no_support(x::Traced) = instantiate(symbolic_zero(x.builder, with_dtype(x.type::ArrayType, Float32)))
+
 """
-`a[i, j] / (values[j] - values[i])`, with zeros on the diagonal. A tie is refused even where `a`
-is zero: 0 / 0 may stand for any number, as it does in the logarithm of the identity matrix.
+An array that is positive where `x` may be other than zero for any floats that it is computed from,
+or `nothing` if that is everywhere. `seen` has the answers so far.
 """
-function divide_by_gaps(a::Traced, values::Traced, reason::Int)
-    gaps, diagonal = as_rows(values) .- as_columns(values), on_diagonal(a)
-    tied = (abs.(gaps) .<= smallest_gap(a) .* largest_entries(as_rows(values))) .& (~).(diagonal)
-    return check_defined(ifelse.(diagonal, 0, a) ./ ifelse.(diagonal, 1, gaps), tied, reason)
+function support(x::Traced, seen::Dict{Int,Union{Nothing,Traced}})::Union{Nothing,Traced}
+    op = op_of(x)
+    (op === :zero || (op === :literal && params_of(x)[2] == 0)) && return no_support(x)
+    haskey(seen, x.id) && return seen[x.id]
+    rank_of(x) > 0 || op === :cast || return nothing
+    dtype_of(x) <: Inexact && length(seen) < LONG_SEARCH || return nothing
+    seen[x.id] = nothing
+    if op in MOVES
+        args, is_everywhere = Traced[], true
+        for position in eachindex(x.builder.statements[x.id].args)
+            arg = operand(x, position)
+            if arg.type isa ArrayType
+                found = support(arg, seen)
+                is_everywhere &= found === nothing
+                arg = found === nothing ? no_support(arg) .+ 1 : found
+            end
+            push!(args, arg)
+        end
+        is_everywhere || (seen[x.id] = emit(x.builder, op, args, params_of(x)))
+    elseif haskey(ZERO_WITH, op)
+        total = no_support(x)
+        for position in ZERO_WITH[op]
+            found = support(operand(x, position), seen)
+            found === nothing && return nothing
+            total = total .+ found
+        end
+        seen[x.id] = total
+    end
+    return seen[x.id]
+end
+
+"Which columns of the matrices that have the gradient `dv` may be used, as a row for each matrix."
+function used_columns(dv::Traced)
+    found = support(dv, Dict{Int,Union{Nothing,Traced}}())
+    return 0 .< column_sums(found === nothing ? no_support(dv) .+ 1 : found)
+end
+
+either_is_used(used::Traced) = used .| transpose_matrices(used)
+
+"""
+`a[i, j] / (values[j] - values[i])`, with zeros on the diagonal and where neither vector is `used`.
+Any other tie is refused, even where `a` is zero.
+"""
+function divide_by_gaps(a::Traced, values::Traced, used::Traced, reason::Int)
+    gaps, needed = as_rows(values) .- as_columns(values), either_is_used(used) .& (~).(on_diagonal(a))
+    tied = (abs.(gaps) .<= smallest_gap(a) .* largest_entries(as_rows(values))) .& needed
+    return check_defined(ifelse.(needed, a, 0) ./ ifelse.(needed, gaps, 1), tied, reason)
 end
 
 column_sums(a::Traced) = as_rows(reduce_sum(a, [rank_of(a) - 2]))
@@ -52,8 +116,9 @@ end
     left = basis .* as_rows(share_among_equals(part_or_zeros(dy, y, 0), w))
     dv = part(dy, 1)
     if dv isa Traced
+        used = used_columns(dv)
         dv = anchor_phases(dv, v, is_row(v, triangle == LOWER ? 0 : last(shape_of(v)) - 1), dv .* v)
-        left = left .+ matmul(basis, divide_by_gaps(matmul(transpose_matrices(v), dv), w, TIED_EIGENVALUES))
+        left = left .+ matmul(basis, divide_by_gaps(matmul(transpose_matrices(v), dv), w, used, TIED_EIGENVALUES))
     end
     da = lower_half(plus_adjoint(matmul(left, transpose_matrices(v))))
     triangle == LOWER ? da : adjoints(da)
@@ -71,10 +136,11 @@ end
     left = dual .* as_rows(share_among_equals(part_or_zeros(dy, y, 0), w))
     dv = part(dy, 1)
     if dv isa Traced
+        used = used_columns(dv)
         realness = abs.(real.(v)) .- abs.(imag.(v))  # the anchor is the largest entry
         anchor = realness .== as_rows(reduce_max(realness, [rank_of(v) - 2]))
         dv = anchor_phases(dv, v, anchor, dv .* v) .- real.(column_sums(dv .* v)) .* conj.(v)
-        left = left .+ matmul(dual, divide_by_gaps(matmul(transpose_matrices(v), dv), w, TIED_EIGENVALUES))
+        left = left .+ matmul(dual, divide_by_gaps(matmul(transpose_matrices(v), dv), w, used, TIED_EIGENVALUES))
     end
     check_defined(matmul(left, transpose_matrices(v)), are_defective(a, w, dual), DEFECTIVE_MATRIX)
 end
@@ -90,6 +156,7 @@ end
 "What the singular vectors of `a`, with the gradients `du` and `dv`, add to its gradient."
 function gradient_of_singular_vectors(u::Traced, s::Traced, v::Traced, du::Traced, dv::Traced)
     is_tall(x::Traced) = shape_of(x)[end-1] > shape_of(x)[end]
+    used = used_columns(du) .| used_columns(dv)
     if is_tall(v)
         du = anchor_phases(du, u, is_row(u, 0), du .* u, dv .* v)
     else
@@ -97,18 +164,19 @@ function gradient_of_singular_vectors(u::Traced, s::Traced, v::Traced, du::Trace
     end
     u, v = conjugated(u), conjugated(v)
     # A singular value that passes through zero flips one of its two vectors.
-    vanishes = as_rows(s) .<= smallest_gap(s) .* largest_entries(as_rows(s))
+    vanishes = used .& (as_rows(s) .<= smallest_gap(s) .* largest_entries(as_rows(s)))
+    sizes, sums = ifelse.(used, as_rows(s), 1), ifelse.(either_is_used(used), as_rows(s) .+ as_columns(s), 1)
     u_turn, v_turn = matmul(adjoints(u), du), matmul(adjoints(v), dv)
     turns = minus_adjoint(u_turn) .* as_rows(s) .+ as_columns(s) .* minus_adjoint(v_turn)
-    mixing = divide_by_gaps(turns ./ (as_rows(s) .+ as_columns(s)), s, TIED_SINGULAR_VALUES)
+    mixing = divide_by_gaps(turns ./ sums, s, used, TIED_SINGULAR_VALUES)
     if is_complex(u)  # the phases of a pair of vectors part as that of their singular value would turn
-        mixing = mixing .+ ifelse.(on_diagonal(mixing), minus_adjoint(u_turn .- v_turn), 0) ./ (4 .* as_rows(s))
+        mixing = mixing .+ ifelse.(on_diagonal(mixing), minus_adjoint(u_turn .- v_turn), 0) ./ (4 .* sizes)
     end
     left = matmul(u, mixing)
     # The vectors of the longer side may also leave the space that they span.
-    is_tall(u) && (left = left .+ (du .- matmul(u, u_turn)) ./ as_rows(s))
+    is_tall(u) && (left = left .+ (du .- matmul(u, u_turn)) ./ sizes)
     da = matmul(left, adjoints(v))
-    is_tall(v) && (da = da .+ matmul(u ./ as_rows(s), adjoints(dv .- matmul(v, v_turn))))
+    is_tall(v) && (da = da .+ matmul(u ./ sizes, adjoints(dv .- matmul(v, v_turn))))
     return check_defined(da, vanishes, TIED_SINGULAR_VALUES)
 end
 

@@ -49,7 +49,7 @@ function host_gradients(
     builder::Builder, args::Vector{Traced}, wanted::Mask, dy::TupleTangent, callee::Int, results::Program, linear::Int, transposed::Bool,
 )
     types = output_types(results)
-    rule = MissingRule(BLACK_BOX, builder.source)
+    rule = MissingRule("$BLACK_BOX (host function $callee)", builder.source)  # by which Python finds its name
     absent = interned_opaque(rule, "missing rule of a black box", rule, IRType[], types_of(args), "")
     gradients = elements_of(emit(builder, :opaque, Traced[], Any[absent]))
     if any(wanted[1:linear])

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import weakref
 from collections import deque
 from collections.abc import Hashable
@@ -34,6 +35,8 @@ class HostFunction:
 
     #: The share of its results that may be the error of a solver.
     accuracy = 0.0
+    #: The whole message that refuses a gradient through it, if it has one of its own.
+    refusal: str | None = None
 
     def __init__(self, name: str, key: Hashable = None) -> None:
         #: What the user knows it by.
@@ -56,6 +59,14 @@ class HostFunction:
 
 def accuracy_of(number: int) -> float:
     return _alive[number].accuracy if number in _alive else 0.0
+
+
+def explain_failure(message: str, lines: str) -> str:
+    """Julia's `message` and its `lines`, or the refusal of the function that it knows by number."""
+    if (found := re.search(r" \(host function (\d+)\)$", message)) is None:
+        return message + lines
+    function = _alive.get(int(found[1]))
+    return (function and function.refusal) or message[: found.start()] + lines
 
 
 def serve_host(callback: dict[str, Any]) -> dict[str, Any]:

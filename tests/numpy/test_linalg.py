@@ -180,6 +180,9 @@ RANK_TWO = np.arange(1, 10).reshape(3, 3) / 10
         (from_spectrum(np.exp), np.eye(2), "eigenvalues are repeated"),
         (from_spectrum(np.log), np.eye(2), "eigenvalues are repeated"),
         (from_spectrum(np.exp), ROTATION * [1, 1, 2] @ ROTATION.T, "eigenvalues are repeated"),
+        (from_spectrum(np.log), np.diag([1.0, 1.0, 2.0]), "eigenvalues are repeated"),
+        (lambda a: la.eigh(a)[1][0, 1] ** 2, np.diag([1.0, 1.0, 2.0]), "eigenvalues are repeated"),
+        (lambda a: la.svd(a).Vh[:2].sum(), np.diag([1.0, 1.0, 2.0]), "values are repeated"),
         (lambda a: pjd.grad(lambda a: la.eigvalsh(a)[0])(a)[0, 0], np.eye(2), "are repeated"),
         (lambda a: la.svd(a).U[0, 1], 2 * ROTATION, "singular values are repeated"),
         (lambda a: la.svd(a).U[0, 2], RANK_TWO, "repeated or zero"),
@@ -227,6 +230,55 @@ def test_repeated_values_that_do_have_gradients(mode):
     assert_same(gradient(lambda a: np.sum(la.svdvals(a)), 0 * identity), 0 * identity)
     assert_same(gradient(lambda a: np.sum(la.eigvals(a) ** 2), identity), 2 * identity)
     assert_same(gradient(lambda a: np.trace(la.pinv(a)), identity), -identity)
+
+
+def top_eigenvector(a):
+    w, v = la.eig(a)
+    return v[:, np.argmax(w.real)]
+
+
+def sorted_first(a):
+    w, v = la.eigh(a)
+    return v[:, np.argsort(-w)].T[0]
+
+
+TOP = ROTATION * [2, 2, 7] @ ROTATION.T
+SKEWED = (ROTATION + np.tri(3)) * [2, 2, 7] @ la.inv(ROTATION + np.tri(3))
+RANK_ONE = np.outer([1.0, 2.0, -1.0, 0.5], [3.0, 1.0, 2.0])
+
+
+@pytest.mark.parametrize(
+    ("vector", "a"),
+    [
+        (lambda a: la.eigh(a).eigenvectors[:, -1], TOP),
+        (lambda a: la.eigh(a).eigenvectors[..., -1].ravel(), np.stack([TOP, 2 * TOP + np.eye(3)])),
+        (lambda a: la.eigh(a).eigenvectors[:, -1], TOP * np.outer([1, 1j, 1], [1, -1j, 1])),
+        (sorted_first, TOP),
+        (top_eigenvector, SKEWED),
+        (lambda a: la.svd(a).U[:, 0] + la.svd(a).Vh[0] ** 3, TOP),
+        (lambda a: la.svd(a).U[:, 0], RANK_ONE),
+        (lambda a: la.svd(a, full_matrices=False).Vh[0], RANK_ONE.T),
+    ],
+)
+def test_a_simple_vector_beside_repeated_ones(vector, a, mode):
+    def f(a):
+        return np.sum(abs(v := vector(a)) ** 2 * np.arange(len(v)))
+
+    expected = finite_differences(f, a)
+    np.testing.assert_allclose(mode(pjd.grad(f))(a), expected, 1e-6, 1e-7)
+
+
+def test_a_simple_vector_in_forward_mode_and_in_a_batch(mode):
+    def f(a):
+        return la.eigh(a).eigenvectors[0, -1] ** 2
+
+    expected, direction = finite_differences(f, TOP), np.arange(9.0).reshape(3, 3)
+    change = mode(lambda a: pjd.jvp(f, (a,), (direction,))[1])(TOP)
+    np.testing.assert_allclose(change, np.sum(expected * direction), 1e-6)
+    gradients = mode(pjd.vmap(pjd.grad(f)))(np.stack([TOP, 2 * TOP]))
+    np.testing.assert_allclose(gradients, [expected, expected / 2], 1e-6, 1e-8)
+    with pytest.raises(pjd.DifferentiationError, match="eigenvalues are repeated"):
+        mode(pjd.grad(f))(-TOP)
 
 
 def test_an_unselected_singular_matrix_gives_no_nan(mode):
