@@ -106,9 +106,9 @@ def in_python(op, operands, params):
 
 
 def test_both_languages_accept_and_reject_the_same_statements():
-    sample = pjd.load(ROOT / "tests" / "data" / "program-v1-primitives.pjd")
+    samples = [pjd.load(ROOT / "tests" / "data" / f"program-{v}.pjd") for v in ("v1-primitives", "v3")]
     rng, by_op = random.Random(0), collections.defaultdict(list)
-    for saved in sample, *map(cases.saved, ["control", "edges", "loops"]):
+    for saved in *samples, *map(cases.saved, ["control", "edges", "loops"]):
         for op, operands, params in applications_in(saved._program):
             by_op[op].append((operands, params))
     assert STORABLE - set(by_op) <= {"input", "tuple", "stop_gradient", "barrier"}

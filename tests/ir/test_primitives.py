@@ -112,7 +112,7 @@ def test_every_primitive_has_a_row():
     plain = "op for (op, p) in PyJDiff.IR.PRIMITIVES if p.gradients === nothing"
     in_julia = set(julia(f"join(({plain}), ' ')").split()) - {"input"}
     assert set(TABLE) == in_julia
-    assert set(PRIMITIVES) == in_julia - {"call", "pullback", "batch"}
+    assert set(PRIMITIVES) - {"special"} == in_julia - {"call", "pullback", "batch"}
 
 
 RULE_TOOLS = """

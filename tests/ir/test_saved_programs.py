@@ -198,7 +198,7 @@ class Touch:
 def test_other_files(path, tmp_path):
     contents = SAMPLE.read_bytes()
     for other, message in [
-        (contents[:8] + b"\3" + contents[9:], r"(?s)format version 3, not 1 to 2.*Upgrade"),
+        (contents[:8] + b"\4" + contents[9:], r"(?s)format version 4, not 1 to 3.*Upgrade"),
         (contents + b"\n", "altered"),
         (b"version https://git-lfs.github.com/spec/v1", "LFS pointer"),
         (pickle.dumps(Touch(tmp_path / "touched")), "not a saved pyjdiff program"),

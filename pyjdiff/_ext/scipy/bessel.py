@@ -1,4 +1,4 @@
-"""The derivatives of the Bessel functions and their kin. None has one in its order."""
+"""The derivatives of the Bessel functions and their kin."""
 
 import functools
 import math
@@ -12,8 +12,8 @@ from pyjdiff._ext.scipy.arrays import as_double
 from pyjdiff._ext.scipy.compiled import derivative, private
 from pyjdiff._ext.scipy.series import hypergeometric
 from pyjdiff._numpy.creation import as_array
-from pyjdiff._numpy.elementwise import is_complex, power_series, times
-from pyjdiff._numpy.handlers import Array, Function, implements_rounding
+from pyjdiff._numpy.elementwise import is_complex, power_series, stopped, times
+from pyjdiff._numpy.handlers import Array, Function, NoRule, implements_rounding
 
 
 def _difference(f: Function, v: Array, x: Array) -> Array:
@@ -30,6 +30,23 @@ def _over_x(f: Function, x: Array, sign: int, scale: Array = 1) -> Array:
     return np.where(abs(x) < 1, series * scale, f(x) / x)
 
 
+def _log_k_in_order(v: Array, x: Array) -> Array:
+    """K is the integral of `exp(-x cosh(t)) cosh(v t)`, on which the trapezoid rule converges fast."""
+    if is_complex(x):
+        raise NoRule("order, where its argument is complex")
+    size = abs(v)
+    peak, crest = np.arcsinh(size / x), np.hypot(x, v)
+    end = peak + 3
+    for _ in range(3):  # where the integrand has fallen by exp(-45)
+        end = np.arccosh((crest + 45 + size * (end - peak)) / x)
+    t = stopped(end) * np.linspace(0, 1, 128)
+    exponent = -2 * x * np.sinh(t / 2) ** 2 - stopped(size * peak - (crest - x))
+    rising, falling = np.exp(exponent + v * t), np.exp(exponent - v * t)
+    odd = np.where(size * t < 1, 2 * np.exp(exponent) * np.sinh(v * t), rising - falling)
+    ratio = np.sum(t * odd) / np.sum(np.where(t == 0, 0.5, 1) * (rising + falling))
+    return np.where(x > 1e-20, ratio, np.nan)  # below that, the nodes are too far apart
+
+
 derivative(special.j0, lambda x: -special.j1(x))
 derivative(special.j1, lambda x: special.j0(x) - _over_x(special.j1, x, -1))
 derivative(y0, lambda x: -y1(x))
@@ -40,7 +57,7 @@ derivative(k1, lambda x: -k0(x) - k1(x) / x)
 derivative(jv, "order", lambda v, x: _difference(jv, v, x))
 derivative(yv, "order", lambda v, x: _difference(yv, v, x))
 derivative(iv, "order", lambda v, x: _mean(iv, v, x))
-derivative(kv, "order", lambda v, x: -_mean(kv, v, x))
+derivative(kv, lambda v, x: kv(v, x) * _log_k_in_order(v, x), lambda v, x: -_mean(kv, v, x))
 derivative(special.yn, "order", lambda n, x: _difference(yv, np.trunc(as_double(n)), x))
 derivative(special.kn, "order", lambda n, x: -_mean(kv, np.trunc(as_double(n)), x))
 derivative(special.hankel1, "order", lambda v, z: _difference(special.hankel1, v, z))
@@ -80,7 +97,7 @@ def _hankel(f: Function, rate: complex, v: Array, z: Array) -> Array:
 derivative(i1e, _i1e)
 derivative(k0e, lambda x: _scaled(k0e(x), -k1e(x), 0, x, 1))
 derivative(k1e, lambda x: _scaled(k1e(x), -k0e(x) - k1e(x) / x, 1, x, 1))
-derivative(kve, "order", lambda v, x: _scaled(kve(v, x), -_mean(kve, v, x), v, x, 1))
+derivative(kve, lambda v, x: kve(v, x) * _log_k_in_order(v, x), lambda v, x: _scaled(kve(v, x), -_mean(kve, v, x), v, x, 1))
 derivative(special.hankel1e, "order", functools.partial(_hankel, special.hankel1e, -1j))
 derivative(special.hankel2e, "order", functools.partial(_hankel, special.hankel2e, 1j))
 # The scales of these three are not analytic.

@@ -25,6 +25,7 @@ from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.handlers import (
     Array,
     Function,
+    NoRule,
     implements,
     implements_complex,
 )
@@ -206,12 +207,15 @@ def answer(question: dict[str, Any]) -> dict[str, Any]:
     ufunc, partials = _entry(question["ufunc"])
     if "position" not in question:
         return {"arity": ufunc.nin, "loops": _loops(ufunc)}
-    if isinstance(partial := partials[question["position"]], str):
-        name = ufunc.__name__.lstrip("_")
+    try:
+        if isinstance(partial := partials[question["position"]], str):
+            raise NoRule(partial)
+        program = _program(ufunc, partial, tuple(map(np.dtype, question["dtypes"])))
+    except NoRule as operand_name:
+        name = f"scipy.special.{ufunc.__name__.lstrip('_')}"
         return {
-            "missing": f"scipy.special.{name} has no differentiation rule for its {partial}. Keep "
-            "that constant, pass it through pjd.stop_gradient, or give the function a custom_vjp."
+            "missing": f"{name} has no differentiation rule for its {operand_name}. Keep that "
+            "constant, pass it through pjd.stop_gradient, or give the function a custom_vjp."
         }
-    program = _program(ufunc, partial, tuple(map(np.dtype, question["dtypes"])))
     filename, line = question["source"]
     return {"program": encode(with_sources(program, lambda _: (filename, line)))}

@@ -495,3 +495,8 @@ def test_an_error_in_a_captured_loop_is_pythons():
     np.testing.assert_allclose(on_host(f(pjd.to_device(np.array([0.001]), 1))), [-500 / 3])
     with pytest.raises(ValueError, match=r"math domain error|nonnegative"):
         f(pjd.to_device(np.array([0.5]), 1))
+
+
+def test_a_special_function_runs_on_the_host():
+    slope = pjd.jit(pjd.grad(lambda x: np.sum(WEIGHTS * scipy.special.jv(2, x))))
+    assert_same(on_host(slope(pjd.to_device(X, 1))), WEIGHTS * scipy.special.jvp(2, X))
