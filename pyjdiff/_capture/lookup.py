@@ -8,6 +8,7 @@ from typing import Any
 from pyjdiff._capture import logged
 from pyjdiff._capture.callables import replaces
 from pyjdiff._capture.callees import callee, construct
+from pyjdiff._capture.given import GIVEN, given_for
 from pyjdiff._capture.members import (
     accessor,
     class_member,
@@ -20,6 +21,8 @@ from pyjdiff._capture.members import (
 )
 from pyjdiff._capture.places import PLAIN_CLASSES, attributes_of
 from pyjdiff._capture.sharing import share
+from pyjdiff._capture.subclass_members import through_super
+from pyjdiff._trace.subclasses import SubclassTracer
 from pyjdiff._trace.tape import Tape
 
 Function = Callable[..., Any]
@@ -28,6 +31,8 @@ Function = Callable[..., Any]
 def replacement(target: Any, name: str) -> Any:
     """What is registered in place of a method of a library's object, or None."""
     method = replacements(type(target)).get(name)
+    if method and GIVEN and (call := given_for(getattr(target, name, None))):
+        return call
     return method and functools.partial(method, target)
 
 
@@ -73,6 +78,8 @@ def get_attribute(target: Any, name: str) -> Any:
 def _get_plainly(lookup: Function, target: Any, name: str) -> Any:
     """`lookup` is the `__getattribute__` of `object`, `type`, `super` or their kin."""
     kind = type(target)
+    if kind is super and type(target.__self__) is SubclassTracer:
+        return through_super(target, name)
     if kind is super:
         cls, instance = target.__self_class__, target.__self__
         bases = () if cls is None else cls.__mro__[cls.__mro__.index(target.__thisclass__) + 1 :]
