@@ -105,7 +105,12 @@ def _encode_code(code: Code) -> dict[str, Any]:
 
     arrays = {name: list(map(encode_type, getattr(code, name))) for name in _ARRAYS}
     dtypes = [dtype.name for dtype in code.dtypes]
-    return {**arrays, "dtypes": dtypes, "body": encoded(code.body), "sources": list(map(labelled, sources))}
+    return {
+        **arrays,
+        "dtypes": dtypes,
+        "body": encoded(code.body),
+        "sources": list(map(labelled, sources)),
+    }
 
 
 def _decode_code(document: dict[str, Any]) -> Code:

@@ -106,7 +106,9 @@ def in_python(op, operands, params):
 
 
 def test_both_languages_accept_and_reject_the_same_statements():
-    samples = [pjd.load(ROOT / "tests" / "data" / f"program-{v}.pjd") for v in ("v1-primitives", "v3")]
+    samples = [
+        pjd.load(ROOT / "tests" / "data" / f"program-{v}.pjd") for v in ("v1-primitives", "v3")
+    ]
     rng, by_op = random.Random(0), collections.defaultdict(list)
     for saved in *samples, *map(cases.saved, ["control", "edges", "loops"]):
         for op, operands, params in applications_in(saved._program):

@@ -97,7 +97,11 @@ def _hankel(f: Function, rate: complex, v: Array, z: Array) -> Array:
 derivative(i1e, _i1e)
 derivative(k0e, lambda x: _scaled(k0e(x), -k1e(x), 0, x, 1))
 derivative(k1e, lambda x: _scaled(k1e(x), -k0e(x) - k1e(x) / x, 1, x, 1))
-derivative(kve, lambda v, x: kve(v, x) * _log_k_in_order(v, x), lambda v, x: _scaled(kve(v, x), -_mean(kve, v, x), v, x, 1))
+derivative(
+    kve,
+    lambda v, x: kve(v, x) * _log_k_in_order(v, x),
+    lambda v, x: _scaled(kve(v, x), -_mean(kve, v, x), v, x, 1),
+)
 derivative(special.hankel1e, "order", functools.partial(_hankel, special.hankel1e, -1j))
 derivative(special.hankel2e, "order", functools.partial(_hankel, special.hankel2e, 1j))
 # The scales of these three are not analytic.

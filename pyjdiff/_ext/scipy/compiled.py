@@ -54,7 +54,11 @@ def private(name: str) -> Any:
 
 
 def derivative(
-    ufunc: Any, *partials: Partial, real: bool = False, only_complex: bool = False, check: Function | None = None
+    ufunc: Any,
+    *partials: Partial,
+    real: bool = False,
+    only_complex: bool = False,
+    check: Function | None = None,
 ) -> None:
     """State the derivatives of `ufunc`, one for each operand; of several results, as a tuple.
 

@@ -14,7 +14,6 @@ from pyjdiff._numpy.elementwise import times
 from pyjdiff._numpy.handlers import Array
 
 
-
 class Power(NamedTuple):
     base: Array
     log_base: Array

@@ -105,7 +105,9 @@ def _reduced(phi: Array, sine: Array, cosine: Array) -> tuple[Array, Array]:
 
 
 def _delta_squared(phi: Array, m: Array) -> Array:
-    return np.where(m > 0.5, np.cos(phi) ** 2 + (1 - m) * np.sin(phi) ** 2, 1 - m * np.sin(phi) ** 2)
+    return np.where(
+        m > 0.5, np.cos(phi) ** 2 + (1 - m) * np.sin(phi) ** 2, 1 - m * np.sin(phi) ** 2
+    )
 
 
 def _f_in_m(phi: Array, m: Array, sine: Array, cosine: Array, delta_squared: Array) -> Array:

@@ -78,7 +78,9 @@ derivative(eval_chebyu, "degree", _chebyu)
 derivative(special.eval_laguerre, "degree", lambda n, x: _laguerre(n, 0, x))
 derivative(special.eval_legendre, "degree", lambda n, x: _gegenbauer(_not_negative(n), 0.5, x))
 derivative(special.eval_hermite, "degree", lambda n, x: 2 * _hermite(special.eval_hermite, n, x))
-derivative(special.eval_hermitenorm, "degree", lambda n, x: _hermite(special.eval_hermitenorm, n, x))
+derivative(
+    special.eval_hermitenorm, "degree", lambda n, x: _hermite(special.eval_hermitenorm, n, x)
+)
 derivative(special.eval_sh_jacobi, "degree", "p", "q", _shifted_jacobi)
 like(special.eval_chebyc, lambda n, x: 2 * eval_chebyt(n, x / 2))
 like(special.eval_chebys, lambda n, x: eval_chebyu(n, x / 2))
@@ -109,7 +111,9 @@ def _sph_legendre_p(n: Any, m: Any, theta: Any) -> Array:
     n, k = n.astype(np.long), abs(m.astype(np.long))
     ratio = special.gammaln(as_double(n - k + 1)) - special.gammaln(as_double(n + k + 1))
     scale = np.exp(ratio / 2 + special.gammaln(k + 0.5) + k * math.log(2))
-    scale = scale * np.sqrt(n + 0.5) / (math.sqrt(2) * math.pi) * np.where(m > 0, 1 - 2 * (k % 2), 1)
+    scale = (
+        scale * np.sqrt(n + 0.5) / (math.sqrt(2) * math.pi) * np.where(m > 0, 1 - 2 * (k % 2), 1)
+    )
     sine = np.sin(theta)
     sine = np.where(sine < 0, -sine, sine)  # `abs` would lose the slope at the pole
     value = scale * sine**k * eval_gegenbauer(n - k, k + 0.5, np.cos(theta))
@@ -121,7 +125,9 @@ if hasattr(special, "sph_harm_y"):  # from SciPy 1.15 on
     implements_rounding(special.legendre_p, complex=True)(
         lambda n, z: special.eval_legendre(n, as_double(z))[None]
     )
-    implements_rounding(special.sph_legendre_p)(lambda n, m, theta: _sph_legendre_p(n, m, theta)[None])
+    implements_rounding(special.sph_legendre_p)(
+        lambda n, m, theta: _sph_legendre_p(n, m, theta)[None]
+    )
 
     @implements_rounding(special.sph_harm_y, complex=True)
     def _sph_harm_y(n: Any, m: Any, theta: Any, phi: Any) -> Array:

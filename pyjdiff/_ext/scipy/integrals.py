@@ -61,7 +61,11 @@ derivative(special.erfc, lambda z: -2 / _ROOT_PI * np.exp(-z * z), only_complex=
 derivative(special.erfi, lambda z: 2 / _ROOT_PI * np.exp(z * z))
 derivative(special.erfcx, lambda z: 1j * _wofz(from_parts(-z.imag, z.real)), only_complex=True)
 derivative(special.ndtr, _gaussian, only_complex=True)
-derivative(special.log_ndtr, lambda z: _ROOT_TWO / _ROOT_PI / special.erfcx(-z / _ROOT_TWO), only_complex=True)
+derivative(
+    special.log_ndtr,
+    lambda z: _ROOT_TWO / _ROOT_PI / special.erfcx(-z / _ROOT_TWO),
+    only_complex=True,
+)
 derivative(wofz, _wofz)
 derivative(dawsn, _dawsn)
 like(special.voigt_profile, _voigt)

@@ -30,11 +30,11 @@ def _without_draws(f: Function) -> Function:
 
     @functools.wraps(f)
     def call(**arguments: Any) -> Any:
-        state = np.random.get_state()  # noqa: NPY002
+        state = np.random.get_state()
         try:
             return f(**arguments)
         finally:
-            np.random.set_state(state)  # noqa: NPY002
+            np.random.set_state(state)
 
     return call
 

@@ -131,7 +131,11 @@ def _counted(tail: np.ufunc, outside: int, k: Array, n: Array, p: Array) -> Arra
 _beta_quantile(betaincinv, betainccinv, 1)
 _beta_quantile(betainccinv, betaincinv, -1)
 like(private("_beta_pdf"), _beta_pdf)
-like(private("_beta_ppf"), lambda p, a, b: betaincinv(a, b, p), check=lambda p, a, b: _check_shapes(a, b, p))
+like(
+    private("_beta_ppf"),
+    lambda p, a, b: betaincinv(a, b, p),
+    check=lambda p, a, b: _check_shapes(a, b, p),
+)
 derivative(
     special.stdtr,
     _stdtr_in_df,

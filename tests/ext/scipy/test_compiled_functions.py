@@ -31,7 +31,7 @@ def test_the_length_scale_of_a_matern_kernel():
 
 
 def test_any_order():
-    f = lambda x: special.jv(2, x)  # noqa: E731
+    f = lambda x: special.jv(2, x)
     for order in range(1, 6):
         f = pjd.grad(f)
         assert np.isclose(f(1.7), special.jvp(2, 1.7, order))
@@ -45,7 +45,9 @@ def test_a_pullback_that_is_differentiated_later():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
 def test_values_are_scipys_own_in_any_layout(dtype):
     orders = np.arange(4, dtype=np.float32)[:, None, None]
-    f = pjd.jit(lambda x: (special.jv(orders, x.T[::-1]), special.airy(x), special.kv(orders, x[:0])))
+    f = pjd.jit(
+        lambda x: (special.jv(orders, x.T[::-1]), special.airy(x), special.kv(orders, x[:0]))
+    )
     for scale in 1, 2:
         x = (scale * np.outer(X, X)).astype(dtype)
         found = f(x)
@@ -56,18 +58,22 @@ def test_values_are_scipys_own_in_any_layout(dtype):
 
 def test_a_long_array():
     x = np.linspace(0, 9, 40_001)
-    np.testing.assert_array_equal(pjd.jit(pjd.grad(lambda x: special.j0(x).sum()))(x), -special.j1(x))
+    np.testing.assert_array_equal(
+        pjd.jit(pjd.grad(lambda x: special.j0(x).sum()))(x), -special.j1(x)
+    )
 
 
 def test_single_precision_is_differentiated_in_double():
     x = np.float32([0.5, 190])
     slope = pjd.grad(lambda x: special.k0e(x).sum())(x)
     assert slope.dtype == np.float32
-    np.testing.assert_allclose(slope, special.k0e(x.astype(float)) - special.k1e(x.astype(float)), 1e-6)
+    np.testing.assert_allclose(
+        slope, special.k0e(x.astype(float)) - special.k1e(x.astype(float)), 1e-6
+    )
 
 
 def test_batches_and_forward_mode():
-    f = lambda v, x: special.iv(v, x)  # noqa: E731
+    f = lambda v, x: special.iv(v, x)
     orders = np.array([0.0, 1.5])
     table = pjd.vmap(pjd.vmap(pjd.grad(f, 1), (None, 0)), (0, None))(orders, X)
     np.testing.assert_allclose(table, special.ivp(orders[:, None], X))
@@ -84,7 +90,7 @@ def test_the_gradient_for_a_complex_argument():
 
 
 def test_an_element_that_is_masked_adds_no_nan():
-    f = lambda r: np.where(r > 0, r * special.k1(r), 1).sum()  # noqa: E731
+    f = lambda r: np.where(r > 0, r * special.k1(r), 1).sum()
     np.testing.assert_allclose(pjd.grad(f)(np.array([0.0, 2.0])), [0, -2 * special.k0(2.0)])
 
 
@@ -113,7 +119,7 @@ def test_a_compiled_loop():
 
 
 def test_in_an_integrand():
-    area = lambda k: integrate.quad(lambda r: k * special.j1(k * r), 0, 2)[0]  # noqa: E731
+    area = lambda k: integrate.quad(lambda r: k * special.j1(k * r), 0, 2)[0]
     assert np.isclose(pjd.grad(area)(1.3), 2 * special.j1(2.6))
 
 

@@ -238,6 +238,8 @@ def test_two_derivatives(call, peer, points):
             expected.append([(above - below) / (2 * h), (above - 2 * at + below) / h**2])
     found, expected = first_and_second(f, x), np.array(expected, complex).T
     # A derivative that passes through zero is judged beside the other one.
-    slack = 1e-14 * np.where(abs(x) < 100, abs(expected).max(0).clip(max=1), 0) + 1e-19 * (abs(x) < 1.5)
+    slack = 1e-14 * np.where(abs(x) < 100, abs(expected).max(0).clip(max=1), 0) + 1e-19 * (
+        abs(x) < 1.5
+    )
     is_near = abs(found - expected) <= [[1e-10], [1e-8]] * abs(expected) + slack
     assert is_near.all(), (np.argwhere(~is_near).tolist(), found[~is_near], expected[~is_near])
