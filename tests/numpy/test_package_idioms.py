@@ -1,8 +1,13 @@
 """Corners of NumPy that the code of packages visits."""
 
+import configparser
+import io
+import tokenize
+import warnings
+
 import numpy as np
 import pytest
-from helpers import assert_differentiates
+from helpers import assert_differentiates, executables
 
 import pyjdiff as pjd
 
@@ -42,3 +47,31 @@ def test_cache_saves_the_trial_call():
     square = np.vectorize(lambda s: calls.append(1) or s * s, cache=True)
     np.testing.assert_allclose(pjd.grad(lambda x: square(x).sum())(X), 2 * X)
     assert len(calls) == len(X)
+
+
+def test_text_that_is_parsed_from_a_new_stream_is_compiled_and_followed():
+    settings = configparser.ConfigParser()
+    settings["model"] = {"scale": "2"}
+
+    def f(x):
+        stream = io.BytesIO(settings.get("model", "scale").encode())
+        return x * float(list(tokenize.tokenize(stream.readline))[1].string)
+
+    slope = pjd.jit(pjd.grad(f))
+    assert [slope(1.0), slope(2.0)] == [2, 2] and executables(slope)
+    settings["model"]["scale"] = "3"
+    assert slope(1.0) == 3
+
+
+def test_stream_from_outside_is_read_on_every_call():
+    stream = io.StringIO("2\n3\n4\n")
+    slope = pjd.jit(pjd.grad(lambda x: x * int(next(iter(stream.readline, "")))))
+    with warnings.catch_warnings(action="ignore"):
+        assert [slope(1.0) for _ in range(3)] == [2, 3, 4]
+
+
+def test_bound_method_of_an_outside_stream_is_read_on_every_call():
+    lines = io.StringIO("2\n3\n4\n").readline
+    slope = pjd.jit(pjd.grad(lambda x: x * int(next(tokenize.generate_tokens(lines)).string)))
+    with warnings.catch_warnings(action="ignore"):
+        assert [slope(1.0) for _ in range(3)] == [2, 3, 4]

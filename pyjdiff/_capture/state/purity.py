@@ -17,7 +17,7 @@ from pyjdiff._base.libraries import IMPURE, PURE
 from pyjdiff._base.source import is_in_package, is_library_file
 from pyjdiff._capture.draws import DRAWS
 from pyjdiff._capture.functions import is_users
-from pyjdiff._capture.places import attributes_of
+from pyjdiff._capture.places import STREAMS, attributes_of
 
 _IMPURE_PREFIXES = ("read_", "open_", "load_", "fetch_")
 #: Pure, in packages that are not.
@@ -128,6 +128,8 @@ def is_effect(f: Any) -> bool:
 
 def is_pure(f: Any) -> bool:
     """Whether a library's callable gives the same again, for arguments with the same contents."""
+    if any(f is cls or type(getattr(f, "__self__", None)) is cls for cls in STREAMS):
+        return True  # a stream in memory is a container, and one from outside is followed as such
     name = str(getattr(f, "__name__", ""))
     if name in IMPURE or f"{package_of(f)}.{name}" in IMPURE or name.startswith(_IMPURE_PREFIXES):
         return False
