@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pyjdiff._base.source import Source
+from pyjdiff._base.source import Source, user_source
 from pyjdiff._capture.loop_heads import Head
 from pyjdiff._capture.places import MISSING
 from pyjdiff._capture.whole_lists import drain_of
@@ -20,6 +20,7 @@ from pyjdiff._loops.aliases import check_apart
 from pyjdiff._loops.changes import Changes
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.control import Exit, Interpreter
+from pyjdiff._loops.copies import refuse_writes
 from pyjdiff._loops.decoding import decoded
 from pyjdiff._loops.emitter import Emitter
 from pyjdiff._loops.exporting import Exporter, Maker
@@ -123,6 +124,8 @@ class Capture:
         frame = Frame(
             code, start.frame.f_globals, cells, (), hidden=loop.header.depth - head.entries
         )
+        frame.caller = user_source()
+        e.source = frame.located(code.sources[loop.header]) or e.source
         self._drain, self._yielded = drain_of(start.frame), None
         if self._drain is not None and self.limit is None:
             self._yielded = yielded = lists.new_list(c, ())
@@ -197,6 +200,7 @@ class Capture:
         self._taken = [
             exporter.output(e.typed(c.fetch(pool.taken, None), INT)) for pool in c.pools.values()
         ]
+        self._copied = exporter.copied_arrays()
 
     @property
     def lists_older_array(self) -> bool:
@@ -228,9 +232,8 @@ class Capture:
         # What comes of plain values alone stays plain, and Python may decide from it.
         traced = sum(1 << i for i, x in enumerate(e.operands) if type(x) is Node)
         marks, first = dependence_of(code).at_all, len(code.inputs)
-        if self._lacks_values and not all(
-            marks[~(first + i)] & traced for i in range(1, len(code.outputs))
-        ):
+        needed = set(range(1, len(code.outputs))) - self._exporter.optional
+        if self._lacks_values and not all(marks[~(first + i)] & traced for i in needed):
             raise Unsupported(_MUST_RUN)
         return code
 
@@ -250,6 +253,7 @@ class Capture:
             self._drain.append(self._rest(outputs))
         if self.limit is not None and self.loop.is_for:
             start.entries[-1] = iterators.advanced(start.entries[-1], self.limit)
+        refuse_writes(tape, self._copied(outputs))
         exit_ = self._exit(outputs) if self.limit is None else None
         return (*[values.get(name, MISSING) for name in start.head.variables], exit_)
 
