@@ -11,6 +11,7 @@ from pyjdiff._numpy import (  # noqa: F401
     histograms,
     inspection,
     iteration,
+    iterators,
     layouts,
     linalg,
     methods,

@@ -3,7 +3,7 @@
 import itertools
 import operator
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from pyjdiff._numpy.hooking import with_hooks
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.inherited import own_code
 from pyjdiff._numpy.layouts import numbered
-from pyjdiff._numpy.plain import refuse_function, run_plain
+from pyjdiff._numpy.plain import run_plain
 from pyjdiff._numpy.results import checked
 from pyjdiff._numpy.selection import with_axis
 from pyjdiff._numpy.shapes import reshaped, static
@@ -92,36 +92,6 @@ def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Array:
 def _ndenumerate(arr: Any) -> Iterator[tuple[Shape, Array]]:
     a = as_array(arr)
     return ((index, a[index]) for index in np.ndindex(a.shape))
-
-
-class _Broadcast:
-    """`np.broadcast`, most of whose users only ask for its shape."""
-
-    def __init__(self, *args: Any) -> None:
-        plain = run_plain(np.broadcast, *peek_all(args))
-        self._arrays = [np.broadcast_to(as_array(x), plain.shape) for x in args]
-        self.shape, self.size, self.numiter = plain.shape, plain.size, plain.numiter
-        self.nd = self.ndim = plain.ndim
-        self.index = 0
-
-    def __iter__(self) -> "_Broadcast":
-        return self
-
-    def __next__(self) -> tuple[Array, ...]:
-        if self.index == self.size:
-            raise StopIteration
-        position, self.index = np.unravel_index(self.index, self.shape), self.index + 1
-        return tuple(a[position] for a in self._arrays)
-
-    def reset(self) -> None:
-        self.index = 0
-
-    @property
-    def iters(self) -> NoReturn:
-        refuse_function("numpy.broadcast.iters")
-
-
-implements(np.broadcast, direct=True, complex=True)(_Broadcast)
 
 
 @implements(np.piecewise, direct=True, complex=True)

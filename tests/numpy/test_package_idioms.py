@@ -14,7 +14,36 @@ import pyjdiff as pjd
 X = np.array([0.3, 1.4, 0.8, 2.1])
 TABLE = np.arange(6.0).reshape(3, 1, 2)
 
+
+def allocated(x):
+    with np.nditer([x, TABLE[..., :1], None], ["buffered"], op_dtypes=[float] * 3) as steps:
+        for a, b, out in steps:
+            out[...] = a * b if a > 1 else np.sin(a)
+        return steps.operands[2]
+
+
+def by_multi_index(x):
+    steps, result = np.nditer(x.reshape(2, 2), flags=["multi_index"]), np.zeros((2, 2))
+    while not steps.finished:
+        result[steps.multi_index[::-1]] = steps[0] ** 2
+        steps.iternext()
+    return result
+
+
+def in_place(x):
+    y, total = x.copy(), np.zeros(())
+    steps = np.nditer([y, total], ["reduce_ok"], [["readwrite"]] * 2)
+    for a, _ in steps:
+        a *= a
+        steps[1] = steps[1] + a
+    return y * total
+
+
 IDIOMS = {
+    "nditer that allocates": allocated,
+    "nditer with an index": by_multi_index,
+    "nditer that writes": in_place,
+    "nditer by columns": lambda x: [a * a for a in np.nditer(x.reshape(2, 2), order="F")],
     "broadcast shape": lambda x: x * np.ones(np.broadcast(x, TABLE[..., :1]).shape),
     "broadcast items": lambda x: [a * b for a, b in np.broadcast(x[:2], [[x[2]], [1.0]])],
     "finfo": lambda x: x * np.finfo(x[0]).precision,
@@ -34,6 +63,20 @@ IDIOMS = {
 @pytest.mark.parametrize("name", IDIOMS)
 def test_idiom(name):
     assert_differentiates(lambda x: np.sum(np.cumsum(IDIOMS[name](x)) ** 2), X)
+
+
+@pytest.mark.parametrize(
+    ("iterate", "cause"),
+    [
+        (lambda x: np.nditer(x.reshape(2, 2).T), "memory layout"),
+        (lambda x: np.nditer(x, ["external_loop"]), "external_loop"),
+        (lambda x: np.nditer(x, op_axes=[[0]]), "op_axes"),
+        (lambda x: np.nditer(x).itviews, "itviews"),
+    ],
+)
+def test_iterator_that_is_refused(iterate, cause):
+    with pytest.raises(pjd.DifferentiationError, match=cause):
+        pjd.grad(lambda x: np.sum(next(iterate(x))))(X)
 
 
 def test_signature_is_checked_by_numpy():
