@@ -8,6 +8,7 @@ from typing import Any
 from pyjdiff._base.errors import DifferentiationError, GuardFailed
 from pyjdiff._base.source import describe, is_library_file, with_calls
 from pyjdiff._base.warnings import warn
+from pyjdiff._ir.host import explain_failure
 from pyjdiff._runtime.messages import Message
 
 _EXCEPTIONS: dict[str, type[Exception]] = {
@@ -49,7 +50,7 @@ class Failures:
         lines = "".join(f"\n{describe((file, line))}" for file, line in reply["frames"])
         original = self._raised.get(reply["number"])
         if original is None:
-            raise _EXCEPTIONS.get(reply["error"], JuliaError)(message + lines)
+            raise _EXCEPTIONS.get(reply["error"], JuliaError)(explain_failure(message, lines))
         if lines:
             original.add_note(f"It was raised in a call from Julia{lines}")
         raise original
