@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyjdiff._base.errors import GuardFailed
-from pyjdiff._base.source import Source, user_source
+from pyjdiff._base.source import Source, source_in, user_source
 from pyjdiff._capture import draws
 from pyjdiff._ir.nests.code import RAISES, Code
 from pyjdiff._ir.nests.dependence import dependence_of
@@ -45,7 +45,7 @@ class Outputs:
     def __init__(
         self, tape: Tape, code: Code, operands: Sequence[Any], packed: Any, has_run: bool
     ) -> None:
-        self._has_run = has_run
+        self.has_run = has_run
         self._tape, self._code, self._operands, self._packed = tape, code, operands, packed
 
     def _node(self, position: int) -> Any:
@@ -55,10 +55,10 @@ class Outputs:
         nodes = [
             (1 << i, x) for i, x in enumerate(self._operands) if type(x) is Node and at_all >> i & 1
         ]
-        if not nodes and self._has_run:
+        if not nodes and self.has_run:
             return value_of(self._packed)[position]
         node: Any = bind("getindex", (self._packed,), position)
-        if self._has_run:
+        if self.has_run:
             mapped = self._tape.mapped_regions
             node.regions = functools.reduce(
                 operator.or_,
@@ -80,8 +80,7 @@ def _computed(code: Code, operands: Sequence[Any]) -> Any:
     except GuardFailed as failure:
         found = re.search(r"at step (-?\d+), for check (\d+)", str(failure))
         step, check = map(int, found.groups() if found else (-1, RAISES))
-        line = re.search(r"^  at (.*):(\d+)$", str(failure), re.MULTILINE)
-        raise Stopped(step, check, (line[1], int(line[2])) if line else user_source()) from None
+        raise Stopped(step, check, source_in(str(failure)) or user_source()) from None
 
 
 def _peeked(drawn: Drawn, count: int) -> Any:
