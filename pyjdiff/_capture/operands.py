@@ -73,11 +73,16 @@ def update(pair: tuple[Any, Any]) -> tuple[Any, Any]:
     return arithmetic(pair)
 
 
+def _iterates_as_array(values: Any) -> bool:
+    return is_instance(values) and getattr(type(values), "__iter__", None) is np.ndarray.__iter__
+
+
 def iterable(values: Any) -> Any:
     values, tape = lift(values, fills=False), CURRENT.tape
     if tape is not None and tape.replayed:
         note_arguments(tape, (values,))
-    is_array = type(values) is np.ndarray and values.ndim and values.dtype.kind in "fc"
+    is_array = type(values) is np.ndarray or _iterates_as_array(values)
+    is_array = is_array and values.ndim and values.dtype.kind in "fc"
     if tape is not None and (is_array or type(values) is LazyList):
         return iter(Rows(values))
     return proxy_for(values)

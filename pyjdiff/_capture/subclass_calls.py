@@ -30,7 +30,7 @@ from pyjdiff._numpy.hooking import use_lookups
 from pyjdiff._numpy.python_numbers import MATH
 from pyjdiff._numpy.wrapping import viewed, wrapped, wrapper_among
 from pyjdiff._trace.refusals import refuse
-from pyjdiff._trace.subclasses import SubclassTracer, class_of, is_instance
+from pyjdiff._trace.subclasses import SubclassTracer, class_of, holder_of, is_instance
 from pyjdiff._trace.tape import CURRENT, Tape
 from pyjdiff._trace.tracer import Tracer, is_live, lift
 
@@ -230,14 +230,9 @@ def _of_numbers(tape: Tape, f: Any) -> Any:
     return lambda *args, **kwargs: call(*map(number, args), **kwargs)
 
 
-@replaces(type, is_first=True)
-def _type(tape: Tape, f: Any) -> Any:
+@replaces(type, callable, is_first=True)
+def _of_class(tape: Tape, f: Any) -> Any:
     if not tape.has_subclasses:
         return None
-    call = replacement_for(tape, f, after=_type)
-
-    def type_of(*args: Any, **kwargs: Any) -> Any:
-        is_ours = len(args) == 1 and type(args[0]) is SubclassTracer
-        return class_of(args[0]) if is_ours else call(*args, **kwargs)
-
-    return type_of
+    call = replacement_for(tape, f, after=_of_class)
+    return lambda *args, **kwargs: call(*map(holder_of, args), **kwargs)

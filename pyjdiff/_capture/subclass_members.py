@@ -45,8 +45,18 @@ def _member(cls: type, name: str) -> Any:
     return MISSING
 
 
+def _holder(instance: Any) -> Any:
+    """What has its attributes, which is outside every scope that `instance` is."""
+    holder = holder_of(instance)
+    if holder is not instance and (journal := _journal()) is not None:
+        for scope in journal.scopes:
+            if scope.is_outside(instance):
+                scope.adopt(holder)
+    return holder
+
+
 def _table(instance: Any) -> dict[str, Any] | None:
-    journal, holder = _journal(), holder_of(instance)
+    journal, holder = _journal(), _holder(instance)
     return attributes_of(holder) if journal is None else attributes(journal, holder)
 
 
@@ -68,7 +78,7 @@ def _definer(member: Any) -> Any:
 
 def bound(member: Any, instance: Any) -> Any:
     """What a member of its class is, as an attribute of `instance`."""
-    kind, holder = type(member), holder_of(instance)
+    kind, holder = type(member), _holder(instance)
     if kind is FunctionType:
         return MethodType(member, instance)
     if kind is property and member.fget is not None:
@@ -110,7 +120,7 @@ def get_attribute(instance: Any, name: str) -> Any:
 
 def set_attribute(instance: Any, name: str, value: Any) -> None:
     """`object.__setattr__`"""
-    member, holder = _member(class_of(instance), name), holder_of(instance)
+    member, holder = _member(class_of(instance), name), _holder(instance)
     kind = type(member)
     if kind is property and member.fset is not None:
         return callee(MethodType(member.fset, instance))(value)
@@ -173,7 +183,9 @@ def _look_up(self: Any, name: str) -> Any:
     if name == "__class__":
         return class_of(self)
     if (real := lift(self)) is not self:  # its trace has ended
-        return getattr(real, name)
+        if name in ("__array_struct__", "__array_interface__"):  # by which it would lose its class
+            raise AttributeError(name)
+        return (lambda *_, **__: real) if name == "__array__" else getattr(real, name)
     try:
         return _call(self, "__getattribute__", name)
     except AttributeError:
@@ -222,16 +234,6 @@ def _escaping(name: str, convert: Function) -> Function:
     return lambda self: convert(_call(self, name))
 
 
-def _pickled(self: Any, protocol: int) -> Any:
-    return operator.getitem, ([map_tracers(lambda x: freeze(x, "Pickling"), lift(self))], 0)
-
-
-def _as_array(self: Any, dtype: Any = None, copy: Any = None) -> Any:
-    if (real := lift(self)) is self:
-        refuse_conversion(self)
-    return np.array(real, dtype, copy=copy, subok=True)
-
-
 for _name in BINARY:
     _define_operator(_name)
 for _name in (*UNARY, *"getitem setitem delitem len iter contains round copy deepcopy".split()):
@@ -247,8 +249,6 @@ _METHODS: dict[str, Any] = {
     "__setattr__": _assign,
     "__delattr__": _forwarded("__delattr__"),
     "__dir__": lambda self: dir(holder_of(self)),
-    "__reduce_ex__": _pickled,
-    "__array__": _as_array,
     "__array_function__": lambda _, f, types, args, kwargs: dispatch(f, args, kwargs),
     # Without hooks, `array * self` would become np.multiply, where the class may mean otherwise.
     "__array_ufunc__": None,

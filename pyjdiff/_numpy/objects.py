@@ -31,9 +31,9 @@ def own_code(f: Function) -> Function:
 
 
 def python_code(f: Function) -> Function | None:
-    """`own_code`, unless that is compiled or another library's."""
+    """`own_code`, unless that is compiled."""
     code = own_code(f)
-    return code if type(code) is FunctionType and _module_of(code).startswith("numpy.") else None
+    return code if type(code) is FunctionType and not _module_of(code).startswith("pyjdiff") else None
 
 
 def _module_of(f: Any) -> str:

@@ -132,9 +132,9 @@ def note_read(instance: Any) -> None:
     """The function is about to use the numbers of an instance, by no place that a hook can see."""
     tape, holder = CURRENT.tape, holder_of(instance)
     if tape is not None and tape.journal is not None:
-        for value in (instance,) if holder is instance else (instance, holder):
-            if tape.journal.is_outside(value) and not (value is not holder and _is_live(value)):
-                tape.journal.expose(value)
+        is_constant = holder is instance or not _is_live(instance)
+        if is_constant and tape.journal.is_outside(instance):
+            tape.journal.expose(instance)
 
 
 def _is_live(instance: Any) -> bool:
