@@ -144,7 +144,7 @@ def grafted(structure: Structure, subtrees: Iterator[Structure]) -> Structure:
 def items_within(value: Any) -> Iterator[Any]:
     """What is neither a list, a tuple nor a dict, at any depth. Other trees are not entered."""
     if isinstance(value, (list, tuple, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
+        for item in dict.values(value) if isinstance(value, dict) else value:
             yield from items_within(item)
     else:
         yield value

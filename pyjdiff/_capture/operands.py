@@ -32,7 +32,7 @@ from pyjdiff._trace.devices import backend, has_devices
 from pyjdiff._trace.mirrors import mirrored
 from pyjdiff._trace.promotion import before_write
 from pyjdiff._trace.rows import Rows
-from pyjdiff._trace.subclasses import is_instance
+from pyjdiff._trace.subclasses import SubclassTracer, is_instance
 from pyjdiff._trace.tape import CURRENT, HIDING
 from pyjdiff._trace.tracer import ARRAY, Tracer, lift, value_for_text
 
@@ -164,10 +164,23 @@ def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         return key, Operand(container), value
     elif type(container) is np.ndarray and CURRENT.tape is not None:
         before_write(CURRENT.tape, container)
+        value = _as_objects(container, key, value)
     elif type(container) is np.flatiter and CURRENT.tape is not None:
         before_write(CURRENT.tape, container.base, functools.partial(_store_flat, key))
         container = _flat(container, key, value)
     return key, proxy_for(container), value
+
+
+def _as_objects(array: Any, key: Any, values: Any) -> Any:
+    """For an array of objects. NumPy would convert the items of a list to see if they fit."""
+    if type(values) not in (list, tuple) or not any(type(x) is SubclassTracer for x in values):
+        return values
+    if type(key) is not slice or array[key].shape != (len(values),):
+        return values
+    objects = np.empty(len(values), object)
+    for position, value in enumerate(values):
+        objects[position] = value
+    return objects
 
 
 def _store_flat(key: Any, array: Any, value: Any) -> None:

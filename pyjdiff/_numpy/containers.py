@@ -1,6 +1,7 @@
 """Finding and replacing the arrays in the nested lists, tuples, dicts and slices of a call."""
 
 import operator
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,14 +44,24 @@ def map_arrays(f: Function, value: Any) -> Any:
     return map_items(map_arrays, f, value)
 
 
+def _items(value: Any) -> Any:
+    """Of a list, a tuple or a dict. No code of a subclass runs, as it may be half built."""
+    kind = type(value)
+    if kind is tuple or kind is list or not issubclass(kind, _NESTING):
+        return value
+    if issubclass(kind, dict):
+        return value.values() if kind is OrderedDict else dict.values(value)
+    return list((list if issubclass(kind, list) else tuple).__iter__(value))
+
+
 def map_items(walk: Function, f: Function, value: Any) -> Any:
     """A list, tuple or dict with `walk(f, item)` for each item; itself, if none changes."""
-    old = value.values() if isinstance(value, dict) else value
+    old = _items(value)
     new = [walk(f, item) for item in old]
     if all(map(operator.is_, old, new)):
         return value
     if isinstance(value, dict):
-        return dict(zip(value, new))
+        return dict(zip(value if type(value) is OrderedDict else dict.keys(value), new))
     return tuple(new) if isinstance(value, tuple) else new
 
 
@@ -72,7 +83,7 @@ def tracers_in(value: Any) -> Iterator[Tracer]:
     elif type(value) is slice:
         yield from tracers_in((value.start, value.stop, value.step))
     elif isinstance(value, _NESTING):
-        for item in value.values() if isinstance(value, dict) else value:
+        for item in _items(value):
             if type(item) not in _PLAIN_ATOMS:
                 yield from tracers_in(item)
     elif type(value) is not np.ndarray and is_instance(value):
@@ -88,7 +99,7 @@ def holds_complex(value: Any) -> bool:
     if type(value) is Tracer or isinstance(value, (np.ndarray, np.generic)):
         return value.dtype.kind == "c"
     if isinstance(value, _NESTING):
-        return any(map(holds_complex, value.values() if isinstance(value, dict) else value))
+        return any(map(holds_complex, _items(value)))
     return isinstance(value, complex)
 
 

@@ -62,8 +62,9 @@ def without_turns(f: Function, args: Args, kwargs: Options, is_traced: bool, for
     values = (*args, *kwargs.values()) if kwargs else args
     if _NO_VALUE in map(type, values):
         args, kwargs = handlers.without_defaults(f, args, kwargs, overrides.NO_VALUE)
-    if any_within(is_convertible, values) and handlers.handler_of(f) is not None:
-        if (converted := with_conversions(f, args, kwargs)) is None:
+    if any_within(is_convertible, values) and (handlers.handler_of(f) or is_traced_through(f)):
+        converted = with_conversions(f, args, kwargs) if handlers.handler_of(f) else None
+        if converted is None:
             return traced(own_code(f))(*args, **kwargs)
         args, kwargs = converted
         values, is_traced = (*args, *kwargs.values()), holds_tracer(converted)

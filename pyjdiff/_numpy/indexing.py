@@ -308,9 +308,12 @@ def setitem(x: Any, key: Any, value: Any) -> None:
         _refuse_overlap()
     check_store(x, key, value)
     fitted = _fit(value, x._node.dtype)
-    is_mask = type(key) is Tracer and key.dtype == bool and key.shape == x.shape
-    if is_mask and fitted.ndim == 0:  # this holds for any count of true elements
-        write(x, [], bind("where", (node_of(key), fitted, node_of(x))))
+    is_mask = type(key) is Tracer and key.dtype == bool and key.shape == x.shape[: key.ndim]
+    rest = x.shape[key.ndim :] if is_mask else ()
+    if is_mask and set(fitted.shape[: max(fitted.ndim - len(rest), 0)]) <= {1}:
+        # One value serves all that the mask selects, so this holds for any count of them.
+        mask = reshape(node_of(key), key.shape + (1,) * len(rest))
+        write(x, [], bind("where", (mask, _spread(fitted, rest), node_of(x))))
     else:
         write(x, select(x._node.shape, key).steps, _spread(fitted, region.shape))
 

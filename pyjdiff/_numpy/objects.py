@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._numpy.containers import holds_tracer, peek_all
+from pyjdiff._numpy.containers import peek_all
 from pyjdiff._numpy.conversions import from_convertible, is_convertible, map_within
 from pyjdiff._numpy.handlers import Args, Function, Options
 from pyjdiff._numpy.overrides import is_foreign, only_converts
@@ -80,9 +80,9 @@ def with_conversions(f: Function, args: Args, kwargs: Options) -> tuple[Args, Op
         return x
 
     map_within(noted, (args, kwargs))
-    if not any(is_foreign(x) or _has_ducks(type(x)) for x in objects):  # type: ignore[arg-type]
+    if not any(is_foreign(x) or callable(x) or _has_ducks(type(x)) for x in objects):  # type: ignore[arg-type]
         return map_within(converted, (args, kwargs))
     if only_converts(f, args, kwargs, is_convertible, lambda x: peek_all(converted(x))):
         return map_within(lambda x: made.get(id(x), x), (args, kwargs))
-    is_traced = holds_tracer((args, kwargs, made))
-    return None if python_code(f) and (is_traced or not made) else (args, kwargs)
+    # Such as `np.sum(x)`, which calls `x.sum()`.
+    return None if python_code(f) and args and is_convertible(args[0]) and not callable(args[0]) else (args, kwargs)

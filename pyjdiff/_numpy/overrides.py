@@ -50,7 +50,7 @@ def is_read_as_array(value: Any) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _has_own_arithmetic(cls: Any) -> bool:
-    if is_subclass(cls):
+    if is_subclass(cls) or (package_of(cls) == "pyjdiff" and "has_own_arithmetic" in vars(cls)):
         return True
     known = {"builtins", "pyjdiff", *WITH_HANDLERS, *READ_AS_ARRAYS}  # to the handlers
     own = [base for base in cls.__mro__ if package_of(base) not in known]

@@ -169,6 +169,9 @@ def output_value(f: Callable[..., Any], leaf: Any) -> Value:
         return node_of(leaf)
     if is_numeric(leaf):
         return leaf_value(leaf)
+    if is_instance(leaf) and leaf is np.ma.masked:  # no refusal, so that a branch to it is a guard
+        cause = f"{name_of(f)} returned np.ma.masked, which is no number."
+        raise ValueError(explain(cause, "Leave some element unmasked, or use np.ma.filled."))
     if isinstance(leaf, (np.ndarray, np.generic, complex)):
         check_plain(leaf)
         refuse_dtype(np.asarray(leaf).dtype)

@@ -61,14 +61,11 @@ WITHOUT_FLOATS = by_name(
     }
 )
 
-MATRIX = "Gives an `np.matrix`, which has arithmetic of its own; use `asarray` or `block`"
 SAVES = "A file cannot hold a gradient; save `pjd.stop_gradient(x)`"
 BYTES = "Works on raw memory, which has no gradient; pass `pjd.stop_gradient(x)`"
 
 #: For each: whether it maps floats to floats, the reason, and a use of it on the vector `v`.
 REFUSED = {
-    "asmatrix": (True, MATRIX, "np.asmatrix(v)"),
-    "bmat": (True, MATRIX, "np.bmat([[v, v]])"),
     "frompyfunc": (
         False,
         "Its ufuncs give arrays of objects; use `vectorize`",

@@ -147,12 +147,6 @@ def test_an_array_applies_a_plain_object_to_each_element():
     assert_differentiates(lambda x: np.sum(x * [x[1], 2, x[0]] + [1, x[2], 3] * x), X)
 
 
-class Scaled(np.ndarray):
-    def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
-        plain = [KILO * x.view(np.ndarray) if isinstance(x, Scaled) else x for x in inputs]
-        return super().__array_ufunc__(ufunc, method, *plain, **kwargs)
-
-
 class Step(Kilometres):
     def __mul__(self, other):
         return KILO * self.number * other
@@ -161,11 +155,6 @@ class Step(Kilometres):
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x: x * X.view(Scaled),
-        lambda x: X.view(Scaled) * x,
-        lambda x: x * np.ma.array(X, mask=[0, 1, 0]),
-        lambda x: np.dot(x, np.ma.array(X, mask=[0, 1, 0])),
-        lambda x: x[0] * np.eye(2).view(np.matrix),
         lambda x: x * np.timedelta64(1, "h") / np.timedelta64(1, "s"),
         lambda x: (float(x[0]) * datetime.timedelta(hours=1)).total_seconds(),
         lambda x: (datetime.timedelta(hours=1) * x[0]).total_seconds(),
