@@ -34,8 +34,13 @@ from pyjdiff._capture.showing import showing
 from pyjdiff._capture.watching import call_watched, notice
 from pyjdiff._numpy import dispatch, iteration, polynomials
 from pyjdiff._numpy.containers import holds_tracer, lift_all, map_tracers
+from pyjdiff._numpy.float16_data import Float16Data, widened_for
+from pyjdiff._numpy.handlers import handler_of
 from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.plain import call_without_rule
+from pyjdiff._numpy.ruleless.calls import MadeObject
+from pyjdiff._numpy.ruleless.objects import map_made_objects, plain
+from pyjdiff._numpy.ruleless.recording import check_library_state
 from pyjdiff._numpy.solver_numbers import ROUNDINGS, rounded
 from pyjdiff._numpy.ufuncs import call_ufunc
 from pyjdiff._trace.tape import CURRENT, Tape
@@ -47,6 +52,8 @@ _REDUCERS = frozenset("sum prod mean std var min max dot cumsum cumprod".split()
 
 #: These never run the code of a container's items.
 _SHALLOW = frozenset("len next append extend insert pop popleft get add setdefault list".split())
+
+_WANTS_VALUE = re.compile("needs a plain value|This value stands for many")
 
 _PLAIN_ITERATORS: tuple[type, ...] = (type(iter([])), type(iter(())))
 
@@ -218,6 +225,12 @@ def check_numpy_call(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any])
 def call_numpy(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     _note_arguments(f, args, kwargs)
     tape = check_numpy_call(f, args, kwargs)
+    if args and type(args[0]) is Float16Data:
+        args = widened_for(f, args, kwargs)
+    if _takes_made_object(args, kwargs):
+        if handler_of(f) is None:
+            return call_without_rule(f, name_of(f), args, kwargs)
+        args, kwargs = map_made_objects(lambda x: plain(x, name_of(f)), (args, kwargs))
     found = meet((*args, *kwargs.values()))
     call = found.call if found else dispatch.dispatch
     result = call(f, tuple(map(hooked, args)), _hooked_values(kwargs))
@@ -229,6 +242,10 @@ def call_numpy(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     if type(result) is str and holds_tracer(shown := lift_all(args)):
         map_tracers(value_for_text, shown)  # np.array2string and its kin
     return _checked_for_text(f, args, result)
+
+
+def _takes_made_object(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return any(issubclass(type(x), MadeObject) for x in (*args, *kwargs.values()))
 
 
 def _hooked_values(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -297,7 +314,26 @@ def call_other(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = _checked_arguments(f, args, kwargs)
     if _is_python(f) and not unhooked.is_carrier(f, module_of(f)):
         args, kwargs = tuple(map(hooked, args)), _hooked_values(kwargs)
-    return _call_checked(f, args, kwargs)
+    if _is_python(f) or (tape := CURRENT.tape) is None:
+        return _call_checked(f, args, kwargs)
+    return _call_compiled(tape, f, args, kwargs)
+
+
+def _call_compiled(tape: Tape, f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """It may work on tracers as they are. If it asks one for its value, it is a step instead."""
+    if _takes_made_object(args, kwargs):
+        return call_without_rule(f, name_of(f), args, kwargs)
+    earlier = tape.refusal
+    try:
+        return check_library_state(tape, f, _call_checked(f, args, kwargs))
+    except Exception:
+        refusal = tape.refusal
+        if refusal is earlier or not _WANTS_VALUE.search(str(refusal)):
+            raise
+        if not holds_tracer((args, kwargs)):
+            raise
+    tape.refusal = earlier
+    return call_without_rule(f, name_of(f), args, kwargs)
 
 
 def _call_checked(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -1,26 +1,26 @@
 """Calling a library's own function during a trace, on plain values."""
 
+import functools
 from collections.abc import Hashable
+from types import FunctionType
 from typing import Any, NoReturn
 
-import numpy as np
-
+from pyjdiff._base.libraries import library_type
 from pyjdiff._numpy.containers import holds_differentiated, map_tracers
-from pyjdiff._numpy.handlers import Args, Function, Options
+from pyjdiff._numpy.handlers import HANDLERS, Args, Function, Options
+from pyjdiff._numpy.ruleless.calls import Arguments, unbound
+from pyjdiff._numpy.ruleless.forms import Unfit
+from pyjdiff._numpy.ruleless.objects import map_made_objects, plain, stand_in_for
+from pyjdiff._numpy.ruleless.recording import Recording, missing_rule
 from pyjdiff._trace.tape import CURRENT, refuse
-from pyjdiff._trace.tracer import freeze, freeze_ignoring_gradient
+from pyjdiff._trace.tracer import freeze
 
 #: Why a trace cannot be replayed.
 RAISED = "catches an error that NumPy raised"
 
-#: Their results are integers or booleans, so they may run plain where their handlers decline.
-_DISCRETE = frozenset(
-    getattr(np, name)
-    for name in """
-        searchsorted digitize lexsort argpartition nanargmax nanargmin array_equiv isin signbit
-        isposinf isneginf
-    """.split()
-)
+#: For a method or an `Attribute`, what gives the floats of its step their gradients. It takes the
+#: step's result, and then the arguments.
+COMPLETIONS: dict[Hashable, Function] = {}
 
 
 def run_plain(f: Function, *args: Any, **kwargs: Any) -> Any:
@@ -40,14 +40,33 @@ def run_noting_errors(f: Function, args: Args, kwargs: Options) -> Any:
         raise
 
 
+def _makes_closed_objects(f: Any) -> bool:
+    """Whether it is a class whose real instances could take traced values no better."""
+    if not isinstance(f, type) or library_type(f).methods(f):
+        return False
+    return f in HANDLERS or type(f.__init__) is not FunctionType  # type: ignore[misc]
+
+
 def call_without_rule(f: Function, name: str, args: Args, kwargs: Options) -> Any:
-    """Call `f` on plain values, provided that this loses no gradient."""
-    if not holds_differentiated((args, kwargs)):
-        args, kwargs = map_tracers(lambda tracer: freeze(tracer, name), (args, kwargs))
-    elif isinstance(f, Hashable) and f in _DISCRETE:
-        args, kwargs = map_tracers(freeze_ignoring_gradient, (args, kwargs))
-    else:
-        refuse_function(name)
+    """Call `f` on plain values. A gradient that reaches a float of its result is refused."""
+    reason = None
+    if (tape := CURRENT.tape) is not None:
+        try:
+            step = Recording(tape, Arguments(f, name, args, kwargs))
+            if step.is_wanted():
+                outcome = step.run(run_noting_errors, _makes_closed_objects(f))
+                result = step.result(outcome, functools.partial(stand_in_for, call_without_rule))
+                return _completed(f, result, args, kwargs)
+        except Unfit as unfit:
+            reason = next(iter(unfit.args), None)
+
+    def real(stand_in: Any) -> Any:
+        return plain(stand_in, name, reason)
+
+    if holds_differentiated((args, kwargs)):
+        refuse(*missing_rule(name, reason))
+    args, kwargs = map_made_objects(real, (args, kwargs))
+    args, kwargs = map_tracers(lambda tracer: freeze(tracer, name), (args, kwargs))
     try:
         return run_noting_errors(f, args, kwargs)
     except ValueError as error:
@@ -56,9 +75,11 @@ def call_without_rule(f: Function, name: str, args: Args, kwargs: Options) -> An
     refuse(f"{name} writes into a traced array, which is not supported.", "Assign by indexing.")
 
 
+def _completed(f: Any, result: Any, args: Args, kwargs: Options) -> Any:
+    f, owner = unbound(f)
+    complete = COMPLETIONS.get(f) if isinstance(f, Hashable) else None
+    return result if complete is None else complete(result, *owner, *args, **kwargs)
+
+
 def refuse_function(name: str) -> NoReturn:
-    refuse(
-        f"{name} has no differentiation rule.",
-        "Write this step with NumPy functions that pyjdiff supports or, if no gradient should "
-        "flow through it, pass its arguments through pjd.stop_gradient.",
-    )
+    refuse(*missing_rule(name))

@@ -152,6 +152,14 @@ def _hypot(*sides: Any) -> Any:
     return scale * np.sqrt(sum((side / scale) ** 2 for side in sides))
 
 
+def _remainder(x: Any, y: Any) -> Any:
+    """Exact, as `fmod` is. A quotient that lies halfway goes to the even side."""
+    y = abs(y)
+    rest = np.fmod(x, 2 * y)
+    multiple = np.where(abs(rest) <= y / 2, 0.0, np.where(abs(rest) - y < y / 2, y, 2 * y))
+    return rest - np.where(rest < 0, -multiple, multiple)[()]
+
+
 for _name in """
     exp exp2 expm1 log1p log2 log10 sqrt cbrt sin cos tan sinh cosh tanh fabs asin acos atan atan2
     asinh acosh atanh pow copysign degrees radians fmod isnan isinf isfinite
@@ -164,6 +172,10 @@ replace_math(cmath.log, _logarithm, to_complex)
 replace_math(cmath.phase, np.angle, to_complex)
 replace_math(cmath.rect, lambda r, phi: from_parts(r * np.cos(phi), r * np.sin(phi)))
 replace_math(math.hypot, _hypot)
+replace_math(math.remainder, _remainder)
+replace_math(math.nextafter, np.nextafter)
+replace_math(math.ulp, lambda x: np.spacing(abs(x)))
+replace_math(math.ldexp, np.ldexp, lambda x: x if isinstance(x, int) else to_float(x))
 
 
 def _replace_pairwise(function: Function, equivalent: Function) -> None:
@@ -214,10 +226,28 @@ MATH[complex] = to_complex
 MATH[cmath.polar] = lambda z: (abs(to_complex(z)), MATH[cmath.phase](z))
 
 
+def _as_number(x: Array) -> Any:
+    return as_python_number(x) if is_live(x) else x.item()
+
+
+def _replace_splitting(function: Function, equivalent: Function) -> None:
+    """For a function that gives a number as two."""
+
+    def replacement(x: Any, /) -> Any:
+        expected = function(peek(x := lift(x)))
+        return tuple(map(_as_number, equivalent(to_float(x)))) if is_live(x) else expected
+
+    MATH[function] = replacement
+
+
+_replace_splitting(math.modf, np.modf)
+_replace_splitting(math.frexp, np.frexp)
+
+
 def _isclose(isclose: Function, a: Any, b: Any, **tolerances: Any) -> bool:
     """As comparisons, since the answer may be that of a tie."""
-    expected = isclose(peek(a := lift(a)), peek(b := lift(b)), **tolerances)
-    if not holds_tracer((a, b)):
+    expected = isclose(peek(a := lift(a)), peek(b := lift(b)), **peek_all(tolerances))
+    if not holds_tracer((a, b, tolerances)):
         return expected
     relative, absolute = tolerances.get("rel_tol", 1e-9), tolerances.get("abs_tol", 0.0)
     with np.errstate(all="ignore"):

@@ -24,7 +24,7 @@ from pyjdiff._numpy.plain import RAISED
 from pyjdiff._runtime.progress import Task
 from pyjdiff._trace.capturing import CAPTURING, Loops, capturing
 from pyjdiff._trace.devices import device_of, placed
-from pyjdiff._trace.refusals import is_too_long
+from pyjdiff._trace.refusals import is_too_long, obstacle_in_package
 from pyjdiff._trace.tape import CURRENT, Tape, refuse
 from pyjdiff._transforms.device_snapshot import executable_of, place
 from pyjdiff._transforms.float16 import is_float16, rounding_of
@@ -181,13 +181,13 @@ class Compiled:
                     snapshot = place(snapshot, device, rounding)
             self._obstacle = _obstacle_of(snapshot, scope)
             if snapshot is not None:
-                self._explain(snapshot.unrepeatable, paths)
+                self._explain(snapshot.unrepeatable, paths, scope)
                 with contextlib.suppress(_NoResult):
                     return self._first_result(
                         call, paths, snapshot, device is None and not scope.obstacle
                     )
             elif scope.abandoned is not None:
-                self._explain(scope.abandoned.reason, paths)
+                self._explain(scope.abandoned.reason, paths, scope)
                 self._patience = min(self._misses // 2 - 1, MAX_PATIENCE) if self._misses > 2 else 0
         if scope.obstacle is not None:
             refuse(
@@ -271,22 +271,24 @@ class Compiled:
                 return snapshot.finish(call, found, state.arrays(found), outputs.copies())
         raise _NoResult
 
-    def _explain(self, reason: str | None, paths: tuple[_Path, ...]) -> None:
+    def _explain(self, reason: str | None, paths: tuple[_Path, ...], scope: CompiledScope) -> None:
         # The first traces may be setting something up.
+        is_told = reason is not None and self._misses > 2 and hasattr(scope, "tape")
+        where = obstacle_in_package(scope.tape, str(reason)) if is_told else ""
         if reason in (DRAWS, DRAWS_FROM_NEW_GENERATOR) and self._misses > 2:
             self._warn(
                 f"it {reason}. Pass a numpy.random.Generator as an argument and call its methods, "
-                "or pass the numbers as an array."
+                f"or pass the numbers as an array.{where}"
             )
         elif reason not in (None, RAISED) and self._misses > 2:
-            self._warn(f"it {reason}. Do that outside, and pass the outcome in.")
+            self._warn(f"it {reason}. Do that outside, and pass the outcome in.{where}")
         elif self._misses == MAX_PATHS and paths:
             self._warn(
                 "its path depends on values that keep changing. It was last traced because "
                 f"{self.retraced_because}\n"
                 "A branch needs no new trace inside a compiled loop, and pjd.explain(f, *args) "
                 "says why any loop is not compiled. Elsewhere, branch with np.where or pjd.cond. "
-                "Pass in state that changes, and results of functions that have no rule, as arrays."
+                "Pass in state that changes as arrays."
             )
 
     def _keep(self, call: Call, path: _Path, paths: tuple[_Path, ...]) -> None:

@@ -1,4 +1,7 @@
-"""`scipy.spatial`: distances. A metric takes points along the last axis, and broadcasts others."""
+"""`scipy.spatial`: distances. A metric takes points along the last axis, and broadcasts others.
+
+Trees and triangulations are steps without a rule. Here their points and distances get gradients.
+"""
 
 import functools
 from typing import Any
@@ -7,12 +10,17 @@ import numpy as np
 from scipy import spatial
 from scipy.spatial import distance
 
+from pyjdiff._base.errors import name_of
 from pyjdiff._ext.scipy.arrays import as_double, constant, rearranged, with_value
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.elementwise import as_float
 from pyjdiff._numpy.errstate import guard_finite
-from pyjdiff._numpy.handlers import Array, Function, NoRule, implements_rounding
+from pyjdiff._numpy.handlers import Array, Function, NoRule, implements, implements_rounding
+from pyjdiff._numpy.indexing import getitem
+from pyjdiff._numpy.plain import COMPLETIONS, call_without_rule
+from pyjdiff._numpy.ruleless.calls import Attribute, MadeObject
+from pyjdiff._trace.tracer import Tracer, kind_of, node_of, wrap
 
 _METRICS: dict[str, Function] = {}
 
@@ -151,3 +159,51 @@ def _squareform(X: Any, force: Any = "no", checks: Any = True) -> Array:
     if x.ndim == 2 and checks:
         require(np.all(x == x.T) & np.all(np.diagonal(x) == 0), "a matrix that is not of distances")
     return rearranged(functools.partial(distance.squareform, checks=False), x)
+
+
+def _construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    return call_without_rule(cls, name_of(cls), args, kwargs)
+
+
+def _points_of(holder: Any) -> Array | None:
+    """The points that a stand-in was made of, by its class."""
+    made = holder._made
+    if made.call.f is not type(made.value):
+        return None
+    args, kwargs = made.arguments()
+    return as_double(args[0] if args else kwargs.get("data", kwargs.get("points")))
+
+
+def _own_points(result: Array, holder: Any) -> Array:
+    if (points := _points_of(holder)) is None or points.shape != result.shape:
+        return result
+    points.flags.writeable = False
+    return points
+
+
+def _query(
+    result: Any, tree: Any, x: Any, k: Any = 1, eps: Any = 0, p: Any = 2, *_: Any, **__: Any
+) -> Any:
+    distances, indices = result
+    is_made = issubclass(type(tree), MadeObject)
+    real = tree._made.value if is_made else tree
+    points = _points_of(tree) if is_made else real.data
+    if points is None or not real.n or type(distances) is not Tracer or type(p) is Tracer:
+        return result
+    x, neighbours = as_double(x), as_array(indices)
+    is_found = neighbours < real.n
+    gaps = x.reshape(*x.shape[:-1], *[1] * (neighbours.ndim + 1 - x.ndim), real.m)
+    gaps = gaps - getitem(points, np.where(is_found, neighbours, 0))
+    if real.boxsize is not None:
+        options = tree._made.arguments() if is_made else ((), {})
+        box = as_double(options[0][5] if options[0][5:] else options[1].get("boxsize", real.boxsize))
+        gaps = gaps - box * np.rint(gaps / np.where(box > 0, box, np.inf))
+    lengths = with_value(_minkowski(gaps, np.zeros(()), p), distances)
+    return wrap(node_of(np.where(is_found, lengths, np.inf)), kind_of(distances)), indices
+
+
+for _class in (spatial.KDTree, spatial.cKDTree):
+    implements(_class, direct=True, complex=True)(functools.partial(_construct, _class))
+    COMPLETIONS.update({_class.query: _query, Attribute(_class, "data"): _own_points})
+for _class in (spatial.ConvexHull, spatial.Delaunay, spatial.Voronoi):
+    COMPLETIONS[Attribute(_class, "points")] = _own_points
