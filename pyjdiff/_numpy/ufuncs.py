@@ -9,10 +9,11 @@ from pyjdiff._base.errors import name_of
 from pyjdiff._ir.primitives import UFUNCS
 from pyjdiff._ir.program import DTYPES
 from pyjdiff._numpy.containers import holds_differentiated, holds_tracer, lift_all, peek_all
+from pyjdiff._numpy.conversions import any_within, from_convertible, is_convertible, map_within
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import dispatch, store_output
 from pyjdiff._numpy.errstate import honour_errstate
-from pyjdiff._numpy.handlers import HANDLERS, Args, Array, Function, Options, handler_of
+from pyjdiff._numpy.handlers import Args, Array, Function, Options, handler_of
 from pyjdiff._numpy.integers import LIMIT, guard_conversions
 from pyjdiff._numpy.overrides import (
     foreign_in,
@@ -25,9 +26,11 @@ from pyjdiff._numpy.overrides import (
 from pyjdiff._numpy.plain import call_without_rule, run_plain
 from pyjdiff._numpy.results import checked
 from pyjdiff._numpy.ufunc_methods import call_method
+from pyjdiff._numpy.wrapping import ufunc_on_instances
 from pyjdiff._trace.holding import with_ties_held
 from pyjdiff._trace.refusals import refuse_dtype
 from pyjdiff._trace.session import check_plain, plain_array
+from pyjdiff._trace.subclasses import is_instance
 from pyjdiff._trace.tape import CURRENT, Node, Value, bind, bind_known, cast, guard
 from pyjdiff._trace.tracer import PYTHON_NUMBER, Tracer, kind_of, peek, wrap
 
@@ -123,22 +126,33 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> An
     args, kwargs = lift_all(args), lift_all(kwargs)
     f = ufunc if method == "__call__" else getattr(ufunc, method)
     is_traced = holds_tracer((args, kwargs))
-    if (foreign := own_arithmetic_in(args, kwargs, is_traced)) is not None:
-        if turns := ufunc_turns(ufunc, method, args, kwargs):
-            return take_turns(turns, f, foreign, args, kwargs)
-        wraps = any(hasattr(x, "__array_wrap__") for x in foreign_in(args))
-        if is_traced and wraps and "out" not in kwargs:
-            return _through_array_wrap(f, foreign, args, kwargs)
-        if is_traced:
-            args = tuple(map(_converted, args))
+    if kwargs and is_traced and kwargs.get("out") is ...:  # it asks for an array, never a scalar
+        del kwargs["out"]
+        result = call_ufunc(ufunc, method, *args, **kwargs)
+        return as_array(result) if isinstance(result, np.generic) else result
+    foreign = own_arithmetic_in(args, kwargs, is_traced)
+    if foreign is not None and (turns := ufunc_turns(ufunc, method, args, kwargs)):
+        return take_turns(turns, f, foreign, args, kwargs)
+    wrappers = [] if foreign is None else list(filter(_has_own_wrap, foreign_in(args)))
+    if any_within(is_convertible, args):
+        converted = map_within(from_convertible, args)
+        is_traced = is_traced or holds_tracer(converted)
+        if not wrappers:
+            return call_ufunc(ufunc, method, *converted, **kwargs)
     if not is_traced:
         return f(*args, **kwargs)
+    if wrappers and "out" not in kwargs:
+        return _through_array_wrap(f, foreign, args, kwargs)
+    if foreign is not None:
+        if any_within(is_instance, (*args, *kwargs.values())):
+            return ufunc_on_instances(call_ufunc, ufunc, method, args, kwargs)
+        args = tuple(map(_converted, args))
     if type(kwargs.get("out")) is tuple and len(kwargs["out"]) == ufunc.nout == 1:
         kwargs = {**kwargs, "out": kwargs["out"][0]}
     if method != "__call__":
         return call_method(ufunc, method, args, kwargs)
     if not kwargs and len(args) == ufunc.nin:
-        if ufunc.nout == 1 or ufunc in HANDLERS:
+        if ufunc.nout == 1 or handler_of(ufunc) is not None:
             return _apply(ufunc, args)
         if CURRENT.tape is not None and CURRENT.tape.mode.trial:
             return CURRENT.tape.mode.trial.call_ufunc(ufunc, args)
@@ -150,9 +164,13 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> An
         results = call_ufunc(ufunc, method, *args[: ufunc.nin], **options)
         pairs = itertools.zip_longest(outs, results)
         return tuple(result if out is None else store_output(out, result) for out, result in pairs)
-    if ufunc in HANDLERS:
+    if handler_of(ufunc) is not None:
         return dispatch(ufunc, args, kwargs)
     return call_without_rule(ufunc, name_of(ufunc), args, kwargs)
+
+
+def _has_own_wrap(x: Any) -> bool:
+    return not is_instance(x) and hasattr(x, "__array_wrap__")
 
 
 def _converted(x: Any) -> Any:
