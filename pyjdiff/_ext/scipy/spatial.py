@@ -11,6 +11,7 @@ from scipy import spatial
 from scipy.spatial import distance
 
 from pyjdiff._base.errors import name_of
+from pyjdiff._ext.scipy import rotations  # noqa: F401
 from pyjdiff._ext.scipy.arrays import as_double, constant, rearranged, with_value
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.creation import as_array
