@@ -63,10 +63,10 @@ def accuracy_of(number: int) -> float:
 
 def explain_failure(message: str, lines: str) -> str:
     """Julia's `message` and its `lines`, or the refusal of the function that it knows by number."""
-    if (found := re.search(r" \(host function (\d+)\)$", message)) is None:
+    if (found := re.search(r" \(host function (\d+)\)", message)) is None:
         return message + lines
     function = _alive.get(int(found[1]))
-    return (function and function.refusal) or message[: found.start()] + lines
+    return (function and function.refusal) or message.replace(found[0], "") + lines
 
 
 def serve_host(callback: dict[str, Any]) -> dict[str, Any]:

@@ -94,10 +94,9 @@ def _companion_roots(p: Array) -> Array:
 @implements(np.roots, direct=True, complex=True)
 def _roots(p: Any) -> Array:
     expected = run_plain(np.roots, peek_all(p))
-    p = np.atleast_1d(as_float(p))
+    p = np.trim_zeros(np.atleast_1d(as_float(p)), "f")
     if len(p) < 2:
         return expected
-    require(p[0] != 0, "a leading coefficient of zero")
     length = len(np.trim_zeros(peek(p), "b"))
     require((p[length - 1] != 0) & np.all(p[length:] == 0), "these coefficients")
     roots = _companion_roots(p)

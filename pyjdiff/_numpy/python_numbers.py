@@ -11,6 +11,7 @@ from pyjdiff._numpy.containers import holds_complex, holds_tracer, lift_all, pee
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.elementwise import from_parts, stopped
 from pyjdiff._numpy.errstate import guard_finite
+from pyjdiff._numpy.float16_data import Float16Data
 from pyjdiff._numpy.handlers import Args, Array, Function
 from pyjdiff._numpy.integers import LIMIT, SMALL_STEP, guard_within
 from pyjdiff._numpy.plain import run_plain
@@ -55,6 +56,8 @@ def _check_not_parsed(convert: Function, args: Args) -> None:
 def to_float(*args: Any) -> Any:
     """`float`"""
     _check_not_parsed(float, args)
+    if len(args) == 1 and type(args[0]) is Float16Data:
+        args = (args[0].wide,)
     if len(args) != 1 or not is_live(x := lift(args[0])):
         return float(*args)
     float(peek(x))

@@ -197,7 +197,6 @@ RANK_TWO = np.arange(1, 10).reshape(3, 3) / 10
         (lambda a: abs(la.eigvals(a)[0]), ROTATION @ np.tri(3) @ ROTATION.T, "defective"),
         (lambda a: la.eig(a).eigenvectors[0, 1], np.eye(2), "eigenvalues are repeated"),
         (lambda a: la.eigh(a)[1][1, 1].imag, np.diag([1, 2 + 0j]), "phase"),
-        (lambda a: np.roots(a[1])[0], np.eye(3), "leading coefficient of zero"),
         (lambda a: la.cond(a, 1), np.ones((2, 2)), "singular matrix"),
     ],
 )
@@ -351,6 +350,12 @@ def test_a_root_at_zero_moves():
     """The roots of x**2 + b * x + c are near -b + c / b and -c / b."""
     jacobian = pjd.jacobian(np.roots)(np.array([1.0, 2.0, 0.0]))
     assert_same(jacobian, np.array([[2, -1, 0.5], [0, 0, -0.5]]))
+
+
+def test_a_leading_coefficient_of_zero(mode):
+    """A simple root `r` moves by `-r**k / p'(r)` with the coefficient of that power."""
+    gradient = mode(pjd.grad(lambda p: np.roots(p)[-1].real))(np.array([0.0, 1.0, 2.0]))
+    np.testing.assert_allclose(gradient, [-4, 2, -1], 1e-6)
 
 
 def test_phases_that_jump_do_not_matter_to_a_projector(mode):

@@ -20,6 +20,10 @@ POINTS, FIXED = RNG.normal(size=(7, 2)), RNG.normal(size=(5, 2))
 TREE = spatial.KDTree(FIXED)
 
 
+def mathieu(q):
+    return special.mathieu_a(1, q)
+
+
 def stretch(x, pairs):
     return np.sum((x[pairs[:, 0]] - x[pairs[:, 1]]) ** 2)
 
@@ -88,17 +92,17 @@ def regions(x):
 
 
 def compared_with_a_threshold(x):
-    return np.sum(x**2 if special.kei(x[0, 0] ** 2) < 5 else x)
+    return np.sum(x**2 if mathieu(x[0, 0] ** 2) < 5 else x)
 
 
 def as_a_constant_weight(x):
-    return np.sum(x**2) * np.floor(special.kei(x[0, 0] ** 2))
+    return np.sum(x**2) * np.floor(mathieu(x[0, 0] ** 2))
 
 
 def checked(x):
     if not linalg.issymmetric(x.T @ x, atol=1e-9) or not math.isfinite(x[0, 0]):
         raise ValueError
-    special.kei(x)
+    mathieu(x)
     return np.sum(np.asarray_chkfinite(x) ** 2) * np.linalg.matrix_rank(x)
 
 
@@ -151,15 +155,17 @@ def test_data_is_computed_again_under_jit():
 
     slope = pjd.jit(pjd.grad(f))
     for data in (POINTS, -POINTS, POINTS**2):
-        assert_same(slope(FIXED, data), ndimage.median_filter(data, 3)[spatial.KDTree(data).query(FIXED)[1]])
+        assert_same(
+            slope(FIXED, data), ndimage.median_filter(data, 3)[spatial.KDTree(data).query(FIXED)[1]]
+        )
     assert slope._compiled.traces == 1
 
 
 def test_constant_data_needs_no_python():
     data = POINTS.copy()
-    compiled = pjd.jit(lambda w: w * special.kei(data**2))
+    compiled = pjd.jit(lambda w: w * mathieu(data**2))
     for traces in (1, 2, 2):
-        assert_same(compiled(2.0), 2 * special.kei(data**2))
+        assert_same(compiled(2.0), 2 * mathieu(data**2))
         (path, *_) = next(iter(compiled._compiled.programs.values()))
         assert compiled._compiled.traces == traces
         assert ("Python" in path.executable.text()) == (traces == 2)
@@ -178,8 +184,8 @@ def test_saving(tmp_path):
     assert_same(program(-POINTS), pjd.grad(assignment)(-POINTS))
     with pytest.raises(pjd.DifferentiationError, match=r"linear_sum_assignment.*cannot be saved"):
         program.save(tmp_path / "program")
-    pjd.trace(lambda w, data: w * special.kei(data), 1.0, abs(POINTS)).save(tmp_path / "program")
-    assert_same(pjd.load(tmp_path / "program")(2.0, abs(POINTS)), 2 * special.kei(abs(POINTS)))
+    pjd.trace(lambda w, data: w * mathieu(data), 1.0, abs(POINTS)).save(tmp_path / "program")
+    assert_same(pjd.load(tmp_path / "program")(2.0, abs(POINTS)), 2 * mathieu(abs(POINTS)))
 
 
 def test_draws_from_the_global_generator_are_not_repeated():
@@ -210,9 +216,12 @@ def grown(x):
     [
         (lambda x: spatial.ConvexHull(x).volume, "ConvexHull.volume has no"),
         (lambda x: spatial.cKDTree(x).maxes[0], "cKDTree.maxes has no"),
-        (lambda x: (special.ker(x[1, 1] ** 2) < 9) * special.kei(x[0, 0] ** 2), "^kei has no"),
+        (
+            lambda x: (special.mathieu_b(1, x[1, 1]) < 9) * mathieu(x[0, 0] ** 2),
+            "^mathieu_a has no",
+        ),
         (lambda x: spatial.cKDTree(x).sparse_distance_matrix(TREE, 9)[0, 0], "has no"),
-        (lambda x: pickle.loads(pickle.dumps(spatial.cKDTree(x))).data.sum(), "Pickling"),
+        (lambda x: pickle.loads(pickle.dumps(spatial.cKDTree(x))).data.sum(), "dumps has no"),
         (lambda x: np.frombuffer(x.tobytes())[0], "tobytes has no"),
         (lambda x: x.view(np.uint8).view(float)[0, 0], "view with another dtype has no"),
         (lambda x: x.ravel().byteswap().byteswap()[0], "byteswap has no"),
@@ -233,7 +242,7 @@ def test_floats_are_never_constants(f, message, mode, tmp_path, monkeypatch):
 
 def test_floats_are_refused_in_any_mode():
     def f(x):
-        return special.kei(x).sum()
+        return mathieu(x).sum()
 
     x = abs(POINTS)
     for call in (
@@ -241,7 +250,7 @@ def test_floats_are_refused_in_any_mode():
         lambda: pjd.grad(lambda x: pjd.vmap(f)(x).sum())(x),
         lambda: pjd.grad(lambda x: pjd.scan(lambda c, r: (f(c) + r[0], None), 1.0, x)[0])(x),
     ):
-        with pytest.raises(pjd.DifferentiationError, match="kei has no"):
+        with pytest.raises(pjd.DifferentiationError, match="mathieu_a has no"):
             call()
 
 
@@ -253,6 +262,14 @@ def test_a_test_at_a_tie(mode):
 
     np.testing.assert_allclose(mode(pjd.grad(f))(np.diag([1.0, 2.0])), np.ones((2, 2)), 1e-6)
     assert_same(mode(pjd.grad(lambda v: f(np.diag(v))))(np.array([1.0, 2.0])), np.ones(2))
+
+
+def test_a_whole_number_is_a_tie(mode):
+    def f(p):
+        return math.prod([3.0] * int(p)) if float(p).is_integer() else 3.0**p
+
+    for p in (2.0, 2.5):
+        np.testing.assert_allclose(mode(pjd.grad(f))(p), 3**p * np.log(3), 1e-6)
 
 
 def test_a_package_that_may_have_state():
@@ -288,7 +305,9 @@ def test_numba(numba):
         return np.sum(x[found[:count]] ** 3)
 
     x = np.array([1.0, -2.0, 3.0, 4.0])
-    assert assert_differentiates(f, x, np.roll(x, 2))._compiled.traces == 1
+    compiled = assert_differentiates(f, x, 2 * x)
+    assert compiled._compiled.traces == 1
+    assert_same(compiled(-x)[1], np.array([0.0, 12.0, 0.0, 0.0]))
 
 
 def test_what_numba_may_not_do(numba):

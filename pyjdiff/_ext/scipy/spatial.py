@@ -11,7 +11,6 @@ from scipy import spatial
 from scipy.spatial import distance
 
 from pyjdiff._base.errors import name_of
-from pyjdiff._ext.scipy import rotations  # noqa: F401
 from pyjdiff._ext.scipy.arrays import as_double, constant, rearranged, with_value
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.creation import as_array
@@ -197,7 +196,9 @@ def _query(
     gaps = gaps - getitem(points, np.where(is_found, neighbours, 0))
     if real.boxsize is not None:
         options = tree._made.arguments() if is_made else ((), {})
-        box = as_double(options[0][5] if options[0][5:] else options[1].get("boxsize", real.boxsize))
+        box = as_double(
+            options[0][5] if options[0][5:] else options[1].get("boxsize", real.boxsize)
+        )
         gaps = gaps - box * np.rint(gaps / np.where(box > 0, box, np.inf))
     lengths = with_value(_minkowski(gaps, np.zeros(()), p), distances)
     return wrap(node_of(np.where(is_found, lengths, np.inf)), kind_of(distances)), indices

@@ -125,7 +125,9 @@ def check_step(call: Call, arrays: Sequence[Any], moving: Sequence[int], outcome
     with np.errstate(all="ignore"):
         check_repeats(twin, arrays, outcome)
         is_checked = _check_objects(twin, arrays, moving)
-        if moving and (call.needs_writeable or type(outcome.form[0]) is not Slot or outcome.discrete):
+        if moving and (
+            call.needs_writeable or type(outcome.form[0]) is not Slot or outcome.discrete
+        ):
             is_checked &= _check_steady(twin, arrays, moving)
     if is_checked:
         if len(_passed) >= _MOST_PASSED:

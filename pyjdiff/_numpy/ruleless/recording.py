@@ -125,7 +125,9 @@ class Recording:
         self._is_differentiated = any(node.is_differentiated for node in self._nodes)
         # A carry of a loop may come to have a gradient in a later step.
         self._moving = [
-            i for i, x in enumerate(operands) if _is_traced_float(x) and (x.is_differentiated or x.is_mapped)
+            i
+            for i, x in enumerate(operands)
+            if _is_traced_float(x) and (x.is_differentiated or x.is_mapped)
         ]
         self._is_replayed = tape.replayed and (self._is_mapped or not may_be_on_device())
 
