@@ -82,6 +82,9 @@ CASES = [
     ("iv(2.5, x)", "besseli(2.5, x)", PLANE),
     ("ive(2.5, x)", "besseli(2.5, x) * exp(-x)", FAR),
     ("kv(0.8, x)", "besselk(0.8, x)", POSITIVE),
+    ("kv(x, 0.7)", "besselk(x, 0.7)", [-2.2, 0.1, 1.5, 60.3]),
+    ("kv(x, 1e-15 * x)", "besselk(x, 1e-15 * x)", [0.1, 2.5]),
+    ("kve(x, 1e4 * x)", "besselk(x, 1e4 * x) * exp(1e4 * x)", [0.1, 300.5]),
     ("kn(2, x)", "besselk(2, x)", [0.4, 30.5]),
     ("kve(3.3, x)", "besselk(3.3, x) * exp(x)", FAR),
     ("kve(0.3, x)", "besselk(0.3, x) * exp(x)", [*PLANE, 1e5j]),
@@ -235,6 +238,8 @@ def test_two_derivatives(call, peer, points):
             expected.append([(above - below) / (2 * h), (above - 2 * at + below) / h**2])
     found, expected = first_and_second(f, x), np.array(expected, complex).T
     # A derivative that passes through zero is judged beside the other one.
-    slack = 1e-14 * np.where(abs(x) < 100, abs(expected).max(0).clip(max=1), 0) + 1e-19 * (abs(x) < 1.5)
+    slack = 1e-14 * np.where(abs(x) < 100, abs(expected).max(0).clip(max=1), 0) + 1e-19 * (
+        abs(x) < 1.5
+    )
     is_near = abs(found - expected) <= [[1e-10], [1e-8]] * abs(expected) + slack
     assert is_near.all(), (np.argwhere(~is_near).tolist(), found[~is_near], expected[~is_near])
