@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._base.errors import name_of
-from pyjdiff._base.libraries import library_type
+from pyjdiff._base.libraries import library_type, package_of
 from pyjdiff._capture import (
     logged,
     randomness,
@@ -330,7 +330,7 @@ def _call_compiled(tape: Tape, f: Function, args: tuple[Any, ...], kwargs: dict[
         refusal = tape.refusal
         if refusal is earlier or not _WANTS_VALUE.search(str(refusal)):
             raise
-        if hasattr(f, "__wrapped__") or not holds_tracer((args, kwargs)):  # a cache has state
+        if package_of(type(f)) == "functools" or not holds_tracer((args, kwargs)):  # a cache
             raise
     tape.refusal = earlier
     return call_without_rule(f, name_of(f), args, kwargs)
@@ -340,7 +340,9 @@ def _call_checked(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     try:
         return _checked_for_text(f, args, f(*args, **kwargs))
     except TypeError as error:
-        wants_real_thing = not _is_python(f) and re.search("Tracer|buffer API|unbox|No matching", str(error))
+        wants_real_thing = not _is_python(f) and re.search(
+            "Tracer|buffer API|unbox|No matching", str(error)
+        )
         if not (wants_real_thing and holds_tracer((args, kwargs))):
             raise
     return call_without_rule(f, name_of(f), args, kwargs)

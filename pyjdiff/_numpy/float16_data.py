@@ -1,4 +1,4 @@
-"""An array of float16, which the IR lacks, as an argument of `jit`. The program takes it as float32.
+"""An array of float16, which the IR lacks, as an argument of `jit`. The program takes float32.
 
 Whatever widens it gets traced values. Anything else computes in float16, and so gets the real
 array, under a guard.
@@ -12,7 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from pyjdiff._ir.program import DTYPES
 from pyjdiff._numpy.containers import map_items
 from pyjdiff._numpy.handlers import Args, Array, Function, Options
-from pyjdiff._trace.tracer import ARRAY, Tracer, freeze, kind_of, peek
+from pyjdiff._trace.tracer import ARRAY, freeze, kind_of, peek
 
 _CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.astype)
 _CLASSES = (np.float32, np.float64)
@@ -36,6 +36,8 @@ def _replaced(f: Function, value: Any) -> Any:
 class Float16Data(NDArrayOperatorsMixin):
     __slots__ = ("wide",)
 
+    #: NumPy's functions and the tracers let it go first, as they would a library's class.
+    has_own_arithmetic = True
     dtype, itemsize = np.dtype(np.float16), 2
 
     def __init__(self, wide: Array) -> None:
@@ -98,9 +100,7 @@ class Float16Data(NDArrayOperatorsMixin):
         return f(*args, **kwargs)
 
     def __array_ufunc__(self, ufunc: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        typed = [x for x in args if type(x) is Tracer or isinstance(x, (np.ndarray, np.generic))]
-        others = [peek(x) for x in typed if type(x) is not Float16Data]
-        is_widened = any(_is_wide(getattr(x, "dtype", None)) for x in others)
+        is_widened = any(_is_wide(getattr(peek(x), "dtype", None)) for x in args)
         if is_widened and method == "__call__" and not kwargs:
             return ufunc(*_replaced(lambda x: x.wide, args))
         args, kwargs = _replaced(Float16Data.plain, (args, kwargs))

@@ -165,13 +165,17 @@ def _construct(cls: type, /, *args: Any, **kwargs: Any) -> Any:
     return call_without_rule(cls, name_of(cls), args, kwargs)
 
 
+def _given(holder: Any, position: int, name: str) -> Any:
+    args, kwargs = holder._made.arguments()
+    return args[position] if position < len(args) else kwargs[name]
+
+
 def _points_of(holder: Any) -> Array | None:
     """The points that a stand-in was made of, by its class."""
     made = holder._made
     if made.call.f is not type(made.value):
         return None
-    args, kwargs = made.arguments()
-    return as_double(args[0] if args else kwargs.get("data", kwargs.get("points")))
+    return as_double(_given(holder, 0, "data" if hasattr(made.value, "data") else "points"))
 
 
 def _own_points(result: Array, holder: Any) -> Array:
@@ -195,13 +199,11 @@ def _query(
     gaps = x.reshape(*x.shape[:-1], *[1] * (neighbours.ndim + 1 - x.ndim), real.m)
     gaps = gaps - getitem(points, np.where(is_found, neighbours, 0))
     if real.boxsize is not None:
-        options = tree._made.arguments() if is_made else ((), {})
-        box = as_double(
-            options[0][5] if options[0][5:] else options[1].get("boxsize", real.boxsize)
-        )
+        box = as_double(_given(tree, 5, "boxsize") if is_made else real.boxsize)
         gaps = gaps - box * np.rint(gaps / np.where(box > 0, box, np.inf))
     lengths = with_value(_minkowski(gaps, np.zeros(()), p), distances)
-    return wrap(node_of(np.where(is_found, lengths, np.inf)), kind_of(distances)), indices
+    lengths = np.where(is_found, lengths, np.inf)
+    return wrap(node_of(lengths), kind_of(distances)), indices
 
 
 for _class in (spatial.KDTree, spatial.cKDTree):

@@ -116,7 +116,7 @@ def unbound(f: Any) -> tuple[Any, Args]:
     if type(f) is MethodType:
         return f.__func__, (owner,)
     # It may be that of a base class, by `super`.
-    members = (vars(base).get(f.__name__) for base in type(owner).__mro__)
+    members: Any = (vars(base).get(f.__name__) for base in type(owner).__mro__)
     found = [m for m in members if hasattr(m, "__get__") and m.__get__(owner) == f]
     return (found[0], (owner,)) if found else (f, ())
 
@@ -241,7 +241,7 @@ class Call:
     def key(self) -> Hashable:
         """Calls with equal keys give the same. It holds `f` and the objects, so their ids last."""
         f = self.f if type(self.f) is Attribute else id(self.f)
-        objects = self._pickles or tuple(map(id, self.objects))
+        objects: Any = self._pickles or tuple(id(x) for x in self.objects)
         layout = tuple(self.by_columns.values()), tuple(self.outputs), self.needs_writeable
         return f, self.form, layout, objects, tuple(call.key for call in self.inner)
 

@@ -3,7 +3,7 @@
 import array
 import enum
 import numbers
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import NoneType, NotImplementedType
 from typing import Any
@@ -31,7 +31,7 @@ class Unfit(Exception):
 class Fixed:
     """A value that is part of the form, and is compared by its `key`."""
 
-    key: Hashable
+    key: Any
     value: Any = field(compare=False)
 
 
@@ -88,7 +88,7 @@ def filled(form: Any, leaf: Callable[[Any], Any]) -> Any:
     return slice(*parts) if form.kind is slice else getattr(form.kind, "_make", form.kind)(parts)
 
 
-def _integers(value: Any) -> Hashable:
+def _integers(value: Any) -> Any:
     """The contents of a collection of Python's integers, at any depth. Of anything else, None."""
     kind = type(value)
     if kind is int:
