@@ -10,6 +10,7 @@ from pyjdiff._numpy.handlers import Array, NoRule, implements
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.selection import with_axis
 from pyjdiff._numpy.shapes import along, concatenate, reshaped, static
+from pyjdiff._trace.tape import Value, refuse
 from pyjdiff._trace.tracer import view_of
 from pyjdiff._trace.views import StridedGather
 
@@ -59,10 +60,17 @@ def _compress(condition: Any, a: Any, axis: Any = None) -> Array:
 implements(np.extract, complex=True)(lambda condition, arr: _compress(condition, arr))
 
 
+class _Windows(StridedGather):
+    def write(self, parent: Value, child: Value) -> Value:
+        refuse("Sliding windows overlap, and so cannot be written into.", "Write into the array.")
+
+
 @implements(sliding_window_view, complex=True)
-def _sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
+def _sliding_window_view(
+    x: Any, window_shape: Any, axis: Any = None, *, writeable: Any = False
+) -> Array:
     x = as_array(x)
     if not x.ndim:
         raise NoRule("a scalar")
     sources = sliding_window_view(numbered(x), static(window_shape), static(axis))
-    return view_of(x, [StridedGather(np.unravel_index(sources, x.shape))], writeable=False)
+    return view_of(x, [_Windows(np.unravel_index(sources, x.shape))], bool(writeable))

@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 import pytest
 from helpers import assert_differentiates, executables
+from numpy.lib.stride_tricks import sliding_window_view
 
 import pyjdiff as pjd
 
@@ -46,6 +47,7 @@ IDIOMS = {
     "nditer by columns": lambda x: [a * a for a in np.nditer(x.reshape(2, 2), order="F")],
     "broadcast shape": lambda x: x * np.ones(np.broadcast(x, TABLE[..., :1]).shape),
     "broadcast items": lambda x: [a * b for a, b in np.broadcast(x[:2], [[x[2]], [1.0]])],
+    "writeable windows": lambda x: sliding_window_view(x, 2, writeable=True),
     "finfo": lambda x: x * np.finfo(x[0]).precision,
     "order of a vector": lambda x: np.ravel(x[None, ::-1], "K").reshape((2, 2), order="A"),
     "signature": lambda x: np.vectorize(np.dot, signature="(n),(n)->()")(x.reshape(2, 2), TABLE),
@@ -77,6 +79,16 @@ def test_idiom(name):
 def test_iterator_that_is_refused(iterate, cause):
     with pytest.raises(pjd.DifferentiationError, match=cause):
         pjd.grad(lambda x: np.sum(next(iterate(x))))(X)
+
+
+def test_write_through_overlapping_windows_is_refused():
+    def f(x):
+        y = 2 * x
+        sliding_window_view(y, 2, writeable=True)[0, 1] = 5.0
+        return y.sum()
+
+    with pytest.raises(pjd.DifferentiationError, match="overlap"):
+        pjd.grad(f)(X)
 
 
 def test_signature_is_checked_by_numpy():
