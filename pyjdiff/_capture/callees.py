@@ -79,7 +79,7 @@ def _starts_on_demand(f: Any) -> bool:
 
 def _has_rule(tape: Tape, f: Any) -> bool:
     # Asking for a handler also loads those of the library, whose code may be about to need them.
-    is_key = class_member(f, "__hash__") is object.__hash__
+    is_key = type(f) is MethodType or class_member(f, "__hash__") is object.__hash__
     return handler_of(f if is_key else type(None)) is not None or has_own_rule(tape, f)
 
 

@@ -28,9 +28,12 @@ def _is_number(value: Any) -> bool:
 def _holds_number(value: Any, depth: int = 2) -> bool:
     if type(value) is Tracer:
         return value._kind is not ARRAY
-    if not depth or not issubclass(type(value), _RECORDS) or len(value) > _LARGEST_RECORD:
+    if not depth or not issubclass(type(value), _RECORDS):
         return False
-    items = value.values() if isinstance(value, dict) else value
+    base: Any = next(base for base in _RECORDS if issubclass(type(value), base))
+    if base.__len__(value) > _LARGEST_RECORD:  # not a subclass's own code, which may do anything
+        return False
+    items = dict.values(value) if base is dict else base.__iter__(value)
     return any(_holds_number(item, depth - 1) for item in items)
 
 

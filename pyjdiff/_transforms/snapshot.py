@@ -28,6 +28,7 @@ from pyjdiff._trace.session import check_plain, is_numeric, leaf_value, pack, tr
 from pyjdiff._trace.tape import Check, Tape, refuse
 from pyjdiff._trace.tracer import Kind, Tracer, as_kind, kind_of, lift, wrap
 from pyjdiff._transforms.float16 import is_float16, widened
+from pyjdiff._transforms.instances import open_argument, open_result, watch_attributes
 from pyjdiff._transforms.running.executable import Executable
 
 #: The values that a check of state has found.
@@ -60,7 +61,10 @@ class Call:
                 structures.append(None)
                 keys.append(self._key(argument, position in static))
                 continue
-            structures.append(flatten_into(argument, self.leaves))
+            structure = flatten_into(argument, self.leaves)
+            if position not in static:
+                structure = open_argument(self.leaves, len(keys), structure)
+            structures.append(structure)
             for leaf in self.leaves[len(keys) :]:
                 keys.append(self._key(leaf, position in static))
         self.structure: tuple[Structure, ...] = tuple(structures)
@@ -225,8 +229,10 @@ def take_snapshot(
         if scope is not None:
             tape.compiled_function, tape.journal = f, Journal(tape, scope)
             scope.begin(tape, f, call)
-        outputs, structure = flatten(intercept(f)(*args, **kwargs))
-        if _changed(call, leaves, given) or any(t._node is not node for t, node in arguments):
+        before, has_new_attributes = flatten(given), watch_attributes(given)
+        outputs, structure = open_result(intercept(f)(*args, **kwargs))
+        is_changed = _changed(before, flatten(given)) or has_new_attributes()
+        if is_changed or any(t._node is not node for t, node in arguments):
             refuse(
                 f"{name_of(f)} writes into an argument, which a compiled function cannot do.",
                 "Work on a copy, and return it.",
@@ -268,11 +274,9 @@ def take_snapshot(
         )
 
 
-def _changed(call: Call, leaves: list[Any], arguments: list[Any]) -> bool:
-    """Whether a container among the `arguments`, which were built from `leaves`, was modified."""
-    now: list[Any] = []
-    structures = tuple(flatten_into(argument, now) for argument in arguments)
-    return structures != call.structure or any(a is not b for a, b in zip(now, leaves))
+def _changed(before: tuple[list[Any], Structure], now: tuple[list[Any], Structure]) -> bool:
+    """Whether a container among the arguments was modified."""
+    return before[1] != now[1] or any(a is not b for a, b in zip(before[0], now[0]))
 
 
 def input_structures(call: Call) -> list[Structure]:

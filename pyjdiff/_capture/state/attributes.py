@@ -231,7 +231,8 @@ def store_attribute(
         if name in ("shape", "dtype", "strides"):
             journal.expose(owner, is_opaque=True)
     elif name == "__class__":
-        journal.give_up("changes the class of an object")
+        if value is not kind and journal.is_outside(owner):
+            journal.give_up("changes the class of an object")
     elif issubclass(kind, type):
         journal.store(owner, name, value, updates)
     elif kind is not SubclassTracer:  # which tells the journal itself
