@@ -186,7 +186,7 @@ def class_of_a_side(v):
     return v * isinstance(y + 1, int) + (type(y) is int)
 
 
-@pytest.mark.parametrize("f", [side_in_an_array])
+@pytest.mark.parametrize("f", [side_in_an_array, class_of_a_side])
 def test_a_join_under_vmap_keeps_integers(f):
     values = np.array([0.9, 0.3, 1.2])
     np.testing.assert_allclose(pjd.vmap(f)(values), list(map(f, values)))
