@@ -53,7 +53,10 @@ def takes_over(pair: tuple[Any, Any]) -> LabelledType | None:
 
 
 def accessed(container: Any, *operands: Any) -> Any:
-    """What takes the place of a plain table that is given traced `operands`, or None."""
+    """What takes the place of a table that is given traced `operands`, or None.
+
+    Without any, it is for a loop over the table.
+    """
     if type(container) in _COMMON or type(container) is dict or not has_tables():
         return None
     access = next(filter(None, map(ACCESSES.get, map(package_of, type(container).__mro__))), None)

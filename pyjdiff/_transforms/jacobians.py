@@ -15,6 +15,7 @@ from pyjdiff._ir.serialisation import decode, encode_type
 from pyjdiff._numpy.containers import holds_complex
 from pyjdiff._numpy.creation import operand
 from pyjdiff._runtime import calls
+from pyjdiff._trace.labels import as_bare_array, is_labelled
 from pyjdiff._trace.session import is_float
 from pyjdiff._trace.tape import Value, bind, cast, value_of
 from pyjdiff._trace.ties import TieReport
@@ -93,6 +94,10 @@ def _outcome(call: Call) -> Outcome:
     return resolve_branches(ties, call, outcome) if ties.branches else outcome
 
 
+def _arrays_in(result: Any) -> list[Any]:
+    return [as_bare_array(leaf) if is_labelled(leaf) else leaf for leaf in flatten(result)[0]]
+
+
 def _push_forward(f: Function, directions: list[Any], args: tuple[Any, ...], _: Any) -> Outcome:
     result, structure, traced = Differentiation(f, args, {}, range(len(args))).trace(lambda y: y)
     if (statement := nonlinear_rule(traced.program)) is not None:
@@ -106,7 +111,7 @@ def _push_forward(f: Function, directions: list[Any], args: tuple[Any, ...], _: 
     changes = iter(_apply("forward", traced, tangents))
     leaves = (
         wrap(next(changes) if is_float(y) else np.zeros_like(peek(y)), kind_of(y))
-        for y in flatten(result)[0]
+        for y in _arrays_in(result)
     )
     return result, unflatten(structure, leaves), None
 
@@ -132,7 +137,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     def evaluate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
         positions = positions_of(f, argnums, len(args))
         result, structure, traced = Differentiation(f, args, kwargs, positions).trace(lambda y: y)
-        outputs = flatten(result)[0]
+        outputs = _arrays_in(result)
         if not all(map(is_float, outputs)):
             cause = "A Jacobian needs a result of floats, but it holds integers or booleans."
             raise TypeError(explain(cause, "Return only the floats."))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pyjdiff._capture.callables import replacement_for, replaces
-from pyjdiff._capture.labelled import has_tables, takes_over
+from pyjdiff._capture.labelled import accessed, has_tables, takes_over
 from pyjdiff._trace.labels import LABELS, labelled_type
 from pyjdiff._trace.tape import Tape
 
@@ -21,6 +21,7 @@ _OF_ONE = [*SIGNS, "getitem", "setitem", "contains"]
 _OF_TWO = [*ARITHMETIC, *[f"i{name}" for name in ARITHMETIC], "matmul", *COMPARISONS]
 _UNARY = {getattr(operator, f"__{name}__") for name in _OF_ONE}
 _UNARY |= {abs, round, list, tuple, set, copy.copy, copy.deepcopy}
+_ACCESSES = (operator.getitem, operator.setitem)
 #: Python's functions that only call a special method of their first argument.
 _OPERATORS = [*_UNARY, *[getattr(operator, f"__{name}__") for name in _OF_TWO], pow, divmod]
 
@@ -33,6 +34,8 @@ def _operator(tape: Tape, f: Function) -> Any:
 
 
 def _call_operator(f: Function, otherwise: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if f in _ACCESSES and len(args) > 1 and (table := accessed(*args)) is not None:
+        return f(table, *args[1:])
     if f in _UNARY:
         found = labelled_type(args[0]) if args and id(args[0]) in LABELS else None
     else:

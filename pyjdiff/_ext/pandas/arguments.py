@@ -6,8 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from pyjdiff._ext.pandas.tables import frozen, run
+from pyjdiff._capture.functions import hooked
+from pyjdiff._capture.watching import call_watched
+from pyjdiff._ext.pandas.tables import THIS_FORM, frozen, run, tracers_of
+from pyjdiff._numpy.handlers import NoRule
 from pyjdiff._numpy.plain import refuse_function
+from pyjdiff._trace.tracer import node_of
 
 Function = Callable[..., Any]
 
@@ -61,20 +65,38 @@ class Call:
         new = {name: value for name, value in options.items() if name not in self.options}
         return replace(call, kwargs=call.kwargs | new)
 
+    def without_option(self, name: str) -> "Call":
+        """For one whose default is False."""
+        call = self.mapped(lambda key, value: False if key == name else value)
+        return replace(call, kwargs={key: x for key, x in call.kwargs.items() if key != name})
+
     def on(self, table: Any) -> "Call":
         return replace(self, args=(table, *self.args[1:]))
 
     def with_frozen_options(self, *data: str) -> "Call":
         """All but the table and the `data` say what to do, so they are needed plain."""
         return self.mapped(
-            lambda name, x: x if name == "self" or name in data else frozen(x, self.what)
+            lambda name, x: x if name == "self" or name in data else hooked(frozen(x, self.what))
         )
 
     def run(self) -> Any:
         return run(self.f, *self.args, **self.kwargs)
 
-    def refuse(self) -> NoReturn:
-        refuse_function(f"{self.what}, in this form,")
+    def decline(self) -> NoReturn:
+        raise NoRule(THIS_FORM)
+
+    def without_rule(self, reason: str = "") -> Any:
+        """pandas' own result, provided that this loses no gradient."""
+        if any(node_of(x).is_differentiated for x in tracers_of((self.args, self.kwargs))):
+            refuse_function(self.what + reason)
+        return call_watched(self.mapped(lambda _, x: hooked(frozen(x, self.what))).run)
+
+    def by(self, rule: Callable[["Call"], Any]) -> Any:
+        try:
+            return rule(self)
+        except NoRule as error:
+            reason = f" with {error}"
+        return self.without_rule(reason)
 
 
 def method_call(table: Any, name: str, /, *args: Any, **kwargs: Any) -> Call:

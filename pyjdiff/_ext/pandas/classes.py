@@ -6,13 +6,14 @@ here refuses to give up any that carry a gradient.
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from pyjdiff._base.libraries import package_of
 from pyjdiff._base.source import library_caller
+from pyjdiff._capture.unhooked import checked_items
 from pyjdiff._ext.pandas import functions, methods, writes
 from pyjdiff._ext.pandas.tables import (
     TRACED_CLASS,
@@ -22,6 +23,7 @@ from pyjdiff._ext.pandas.tables import (
     twin,
 )
 from pyjdiff._numpy.containers import ArrayLike
+from pyjdiff._numpy.handlers import NoRule
 from pyjdiff._numpy.plain import refuse_function
 from pyjdiff._trace.labels import TracedTable, attach_labels, is_traced_table
 
@@ -40,6 +42,9 @@ class Indexer:
 
     def __setattr__(self, name: str, value: Any) -> None:
         _set_attribute(vars(self)["obj"], name, value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return writes.watched_rows(table := vars(self)["obj"], checked_items(table))
 
     def __call__(self, axis: Any = None) -> Any:
         refuse_function("An indexer with an axis")
@@ -67,7 +72,10 @@ def _to_array(table: Any, dtype: Any = None, copy: bool | None = None) -> Any:
 
 
 def _as_array(table: Any) -> Any:
-    return attach_labels(matrix(table), table)
+    try:
+        return attach_labels(matrix(table), table)
+    except NoRule:
+        return _to_array(table)
 
 
 def _ufunc(table: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:

@@ -110,11 +110,11 @@ class Codes:
     """The codes of one call. Elements for which `shows` holds keep their values, under a guard."""
 
     def __init__(
-        self, what: str, shows: Callable[[Any], Any] | None = None, widens: bool = False
+        self, what: str, shows: Callable[[Any], Any] | None = None, widened: str = ""
     ) -> None:
         self._what, self._shows = what, shows
-        #: Whether plain columns of float32 become float64, so that codes can be put into them.
-        self._widens = widens
+        #: The kinds of plain columns that become float64, so that codes can be put into them.
+        self._widened = widened
         #: The tracers that have codes, and the first serial number of each and of the next.
         self._sources: list[Any] = []
         self._starts = [0]
@@ -135,9 +135,10 @@ class Codes:
             changed[j] = codes = self._codes_of(tracer)
             if (series := series_at(plain, j)).dtype == object:
                 changed[j] = among_objects(series, codes)
-        dtypes = ([plain.dtype] if plain.ndim == 1 else plain.dtypes) if self._widens else ()
+        dtypes = ([plain.dtype] if plain.ndim == 1 else plain.dtypes) if self._widened else ()
         for j, dtype in enumerate(dtypes):
-            if dtype == np.float32 and j not in changed:
+            is_narrow = isinstance(dtype, np.dtype) and dtype != np.float64
+            if is_narrow and dtype.kind in self._widened and j not in changed:
                 changed[j] = series_at(plain, j).to_numpy(float)
         return with_columns(plain, changed) if changed else plain
 
@@ -207,7 +208,7 @@ class Codes:
             if np.shape(coded) != np.shape(true) or np.asarray(true).dtype.kind not in "biufc":
                 raise Mismatch
             found = self._array(_serials(np.asarray(coded)), np.asarray(true))
-            return holding(found, true, self._what)
+            return holding(found, true)
         return true
 
     def _each(self, coded: Iterator[Any], true: Iterator[Any]) -> Iterator[Any]:
@@ -242,7 +243,7 @@ class Codes:
         elif not isinstance(series.dtype, np.dtype) and series.dtype.kind != "f":
             raise Mismatch
         found = self._array(serials, true := numbers_in(series))
-        return found if found.dtype == true.dtype else holding(found, true, self._what)
+        return found if found.dtype == true.dtype else holding(found, true)
 
     def read(self, coded: Any) -> Any:
         """`decode` for a call that ran on codes alone."""
@@ -251,7 +252,8 @@ class Codes:
     def _revealed(self, coded: Any) -> Any:
         """With the true number in place of each code."""
         if is_table(coded):
-            if any(_has_codes(axis.to_numpy()) for axis in coded.axes if axis.nlevels == 1):
+            levels = [level for axis in coded.axes for level in getattr(axis, "levels", [axis])]
+            if any(_has_codes(x.to_numpy()) for x in levels if isinstance(x.dtype, np.dtype)):
                 raise Mismatch
             cells = enumerate(map(_cells, each_series(coded)))
             changed = {j: self._revealed(values) for j, values in cells if _has_codes(values)}

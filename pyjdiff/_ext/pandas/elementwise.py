@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyjdiff._base.errors import name_of
 from pyjdiff._capture import operands as hooks
 from pyjdiff._ext.pandas.arguments import Call, is_across, method_call
 from pyjdiff._ext.pandas.moves import move
 from pyjdiff._ext.pandas.tables import (
     OBJECT,
+    THIS_FORM,
     Columns,
     column,
     columns_of,
@@ -22,7 +24,6 @@ from pyjdiff._ext.pandas.tables import (
     guard_where,
     is_table,
     matrix,
-    run,
     series_at,
     split,
     table_of,
@@ -34,6 +35,7 @@ from pyjdiff._ext.pandas.writes import commit
 from pyjdiff._numpy.containers import lift_all
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import dispatch
+from pyjdiff._numpy.handlers import NoRule
 from pyjdiff._numpy.plain import refuse_function
 from pyjdiff._trace.tracer import Tracer
 
@@ -88,7 +90,7 @@ def by_columns(
     With `by_rows`, a vector goes down the rows of a frame, and not across.
     """
     if not is_table(result):
-        refuse_function(f"{what}, in this form,")
+        raise NoRule(THIS_FORM)
     sources = [_by_column(table_of(x), result, by_rows) for x in given]
     found: Columns = {}
     with np.errstate(all="ignore"):
@@ -119,7 +121,7 @@ def _on_arrays(f: Function) -> Function:
 
     def on_arrays(*given: Any) -> Any:
         if any(x is None or x is pd.NA or isinstance(x, str) for x in given):
-            refuse_function(f"{f.__name__} of a traced column and what is not a number")
+            raise NoRule("an operand that is not a number")
         is_whole = all(np.result_type(x).kind in "biu" for x in given)
         is_division = is_whole and f in (operator.floordiv, operator.mod)
         if is_division and guard_where(np.any(np.equal(given[1], 0))):  # pandas then gives floats
@@ -131,12 +133,17 @@ def _on_arrays(f: Function) -> Function:
 
 def operate(name: str, *given: Any) -> Any:
     """One of Python's operators."""
-    f = operator_named(name)
-    result = run(f, *given)
+    return Call(f"operator.{name}", operator_named(name), [], given, {}).by(_operate)
+
+
+def _operate(call: Call) -> Any:
+    result, given = call.run(), call.args
+    if call.name in ("eq", "ne") and any(x is None or type(x) is str for x in given):
+        return result  # no number equals those
     given = _aligned(*given) if len(given) == 2 else given
-    if name in LOGIC and not all(np.result_type(x).kind == "b" for x in _numbers_of(given)):
-        return run(f, *frozen(given, f"The operator {name}"))  # gaps count as False
-    return by_columns(f"The operator {name}", result, _on_arrays(f), given)
+    if call.name in LOGIC and not all(np.result_type(x).kind == "b" for x in _numbers_of(given)):
+        call.decline()  # gaps count as False
+    return by_columns(call.what, result, _on_arrays(call.f), given)
 
 
 def _numbers_of(given: Sequence[Any]) -> list[Any]:
@@ -176,10 +183,13 @@ def flexible(call: Call) -> Any:
 
 
 def ufunc(f: np.ufunc, *given: Any, **options: Any) -> Any:
-    options = frozen(options, f.__name__)
-    result = run(f, *given, **options)
+    return Call(name_of(f), f, [], given, frozen(options, f.__name__)).by(_ufunc)
+
+
+def _ufunc(call: Call) -> Any:
+    result, given = call.run(), call.args
     given = _aligned(*given) if len(given) == 2 else given
-    return by_columns(f.__name__, result, functools.partial(f, **options), given)
+    return by_columns(call.what, result, functools.partial(call.f, **call.kwargs), given)
 
 
 def of_each(f: Function, *parameters: str) -> Callable[[Call], Any]:
@@ -225,7 +235,7 @@ def rounded(call: Call) -> Any:
     call = call.with_frozen_options()
     digits = call.get("decimals", 0)
     if not pd.api.types.is_integer(digits):
-        call.refuse()
+        call.decline()
     return by_columns(call.what, call.run(), lambda x: np.round(x, digits), [call.table])
 
 
@@ -270,8 +280,12 @@ def chosen(call: Call) -> Any:
 
 def product(left: Any, right: Any) -> Any:
     """`@` and `dot`."""
-    left, right = table_of(left), table_of(right)
-    result = run(operator.matmul, left, right)
+    pair = table_of(left), table_of(right)
+    return Call("operator.matmul", operator.matmul, [], pair, {}).by(_product)
+
+
+def _product(call: Call) -> Any:
+    result, (left, right) = call.run(), call.args
     if is_table(left) and is_table(right) and not left.axes[-1].equals(right.index):
         right = move(method_call(right, "reindex", index=left.axes[-1]))
     pair = [matrix(x) if is_table(x) else as_array(lift_all(x)) for x in (left, right)]
@@ -284,7 +298,7 @@ def change(call: Call, shifted: Callable[..., Any]) -> Any:
     call = call.with_frozen_options()
     result = call.run()
     if call.get("freq") is not None or call.get("fill_method") is not None:
-        call.refuse()
+        call.decline()
     options = {"axis": 1} if is_across(call.get("axis")) else {}
     pair = shifted(0), shifted(call.get("periods", 1), **options)
     f = operator.sub if call.name == "diff" else lambda now, before: now / before - 1
@@ -297,7 +311,7 @@ def interpolate(call: Call) -> Any:
     result, table, found = call.run(), call.table, {}
     is_linear = call.get("method", "linear") in ("linear", "time", "index", "values", "nearest")
     if not is_linear or is_across(call.get("axis")) or "fill_value" in call.options:
-        call.refuse()
+        call.decline()
     is_by_label = call.get("method", "linear") != "linear"
     for j in columns_of(table):
         x = column(table, j)

@@ -1,6 +1,7 @@
 """Calls from the user's code: of pandas itself, and of NumPy on tables."""
 
 from collections.abc import Callable, Iterator, ValuesView
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,18 @@ from pyjdiff._capture.callables import module_of
 from pyjdiff._capture.library_calls import call_other
 from pyjdiff._capture.watching import call_watched
 from pyjdiff._ext.labelled.arrays import call_on_arrays
-from pyjdiff._ext.pandas import elementwise, groups, methods, moves, writes
+from pyjdiff._ext.pandas import elementwise, groups, methods, moves, reductions, writes
 from pyjdiff._ext.pandas.arguments import Call, method_call, parameters_of
 from pyjdiff._ext.pandas.tables import (
+    attach,
+    columns_of,
     each_series,
     frozen,
     is_table,
     run,
     table_of,
     tracers_of,
+    twin,
 )
 from pyjdiff._numpy.containers import lift_all
 from pyjdiff._numpy.creation import as_array
@@ -49,19 +53,21 @@ def call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         map(moves.is_users_function, moves.functions_in(given))
     )
     if not (calls_back or is_traced_table(owner) or tracers_of(given)):
+        if is_table(owner) and name in ("iterrows", "itertuples", "items"):
+            return _rows(owner, name, *args, **kwargs)
         return _without_tracers(call_watched(call_other, f, *args, **kwargs), name)
     if is_table(owner):
         return _call_method(f, owner, name, args, kwargs)
     if name in (*_CALLING, "pipe") and owner is not None:  # of the groups of a plain table
         method = method_call(owner, name, *args, **kwargs)
-        return moves.pipe(method) if name == "pipe" else moves.call_back(method)
+        return moves.pipe(method) if name == "pipe" else method.by(moves.call_back)
     if isinstance(getattr(owner, "obj", None), (pd.Series, pd.DataFrame)) and name in _ACCESSES:
         return _ACCESSES[name](owner.obj, owner.name, *args)
     is_constructor = isinstance(f, type) and issubclass(f, (pd.Series, pd.DataFrame))
     what = f.__name__ if is_constructor else name_of(f)
     function = Call(what, f, parameters_of(f), args, kwargs)
     if is_constructor:
-        return _construct(function)
+        return function.by(_construct)
     if name.startswith("is_") and module_of(f).startswith(("pandas.core.dtypes", "pandas._libs")):
         return function.run()
     if name.startswith("assert_"):
@@ -69,17 +75,31 @@ def call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
             freeze_ignoring_gradient(tracer)
         return function.run()
     is_function = owner is None or isinstance(owner, type)
-    return _FUNCTIONS.get(name if is_function else "", methods.without_rule)(function)
+    return function.by(_FUNCTIONS.get(name if is_function else "", Call.without_rule))
 
 
 def _call_method(f: Any, table: Any, name: str, args: Any, kwargs: Any) -> Any:
+    call = method_call(table, name, *args, **kwargs)
     definer = next((base for base in table.__class__.__mro__ if name in vars(base)), object)
-    if package_of(definer) != "pandas" or name == "__init__":  # it is called through `super`
-        call = Call(name_of(f), f.__func__, ["self"], (table, *args), kwargs)
-        if is_traced_table(table) and name == "__init__":
-            call.refuse()
-        return methods.without_rule(call)
-    return methods.call_method(table, name, *args, **kwargs)
+    if package_of(definer) == "pandas" and name != "__init__":
+        return methods.perform(call)
+    # A method of a subclass is calling this through `super`.
+    call = replace(call, f=f.__func__, parameters=parameters_of(f.__func__))
+    if name == "__init__":
+        base = pd.Series if isinstance(table, pd.Series) else pd.DataFrame
+        made = Call(base.__name__, base, parameters_of(base), args, kwargs).by(_construct)
+        base.__init__(twin(table), twin(made))
+        attach(table, columns_of(made))
+        return None
+    return call.without_rule() if name.startswith("__") else methods.perform(call)
+
+
+def _rows(table: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Of a plain table, which the loop may put traced values into."""
+    if name == "items" and table.ndim == 2:
+        return methods.call_method(table, name)
+    source = table.copy(deep=False) if name == "iterrows" else table  # it would go on reading it
+    return writes.watched_rows(table, call_other(getattr(source, name), *args, **kwargs))
 
 
 def handed_back(value: Any) -> Any:
@@ -122,16 +142,16 @@ def _test_missing(call: Call) -> Any:
 
 def _to_numeric(call: Call) -> Any:
     if call.get("downcast") is not None:
-        call.refuse()
+        call.decline()
     return moves.move(call, data=("arg",))
 
 
 _ACCESSES: dict[str, Function] = {"__getitem__": methods.get_item, "__setitem__": methods.set_item}
 _FUNCTIONS: dict[str, methods.Method] = {
-    **dict.fromkeys(("concat", "melt", "from_dict"), moves.move),
+    **dict.fromkeys(("concat", "melt", "from_dict", "from_records"), moves.move),
     **dict.fromkeys(("merge", "merge_asof"), moves.merge),
     **dict.fromkeys(("isna", "isnull", "notna", "notnull"), _test_missing),
-    "from_records": moves.move,
+    "cut": reductions.cut,
     "pivot": moves.move_by_keys("index", "columns"),
     "pivot_table": methods.pivot_table,
     "to_numeric": _to_numeric,

@@ -30,6 +30,7 @@ from pyjdiff._ext.pandas.tables import (
     width,
     without,
 )
+from pyjdiff._numpy.handlers import NoRule
 from pyjdiff._numpy.plain import refuse_function
 from pyjdiff._trace.labels import is_traced_table
 from pyjdiff._trace.tracer import peek
@@ -103,7 +104,8 @@ class Grouped:
         steps = (*self._steps, method_call(self._real, "__getitem__", key).on(None))
         if table.ndim == 2:
             chosen = positions_named(table, key if pd.api.types.is_hashable(key) else list(key))
-            table = without(table, set(range(width(table))).difference(chosen), None)
+            others = [j for j in columns_of(table) if j not in chosen]
+            table = table.iloc[:, np.delete(np.arange(width(table)), others)] if others else table
         return Grouped(table, steps, None) if is_traced_table(table) else _replay(steps, table)
 
     def __getattr__(self, name: str) -> Any:
@@ -153,7 +155,7 @@ class _Nth:
     def _choose(self, choose: Callable[[Any], Any]) -> Any:
         steps, table = self._grouped._steps, self._grouped._table
         call = Call("nth", lambda x: choose(_replay(steps, x).nth), ["self"], (table,), {})
-        return moves.move_by_gaps(call)
+        return call.by(moves.move_by_gaps)
 
 
 def _replay(steps: tuple[Call, ...], table: Any) -> Any:
@@ -173,7 +175,11 @@ def _call_of(grouped: Grouped, name: str, /, *args: Any, **kwargs: Any) -> Call:
 
 
 def _call_method(grouped: Grouped, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    call, kind = _call_of(grouped, name, *args, **kwargs), _kind_of(grouped)
+    return _call_of(grouped, name, *args, **kwargs).by(functools.partial(_method_of, grouped))
+
+
+def _method_of(grouped: Grouped, call: Call) -> Any:
+    name, kind = call.name, _kind_of(grouped)
     if not is_traced_table(call.table):  # the trace has ended
         return call.run()
     if grouped._source is not None and grouped._source.is_changed():
@@ -188,23 +194,25 @@ def _call_method(grouped: Grouped, name: str, /, *args: Any, **kwargs: Any) -> A
         return call.with_frozen_options().run()
     if name == "count":
         return reductions.by_gaps(call)
-    if kind == "ewm" and name in ("mean", "var", "std") and _is_ungrouped(grouped):
+    if kind == "ewm" and name in ("mean", "var", "std"):
         return _by_label(call.with_frozen_options(), functools.partial(_weighted, grouped, call))
     if kind != "ewm" and name in ranges.REDUCTIONS:
         return _reduce(grouped, call, name, _ranges_of(grouped, call))
     if kind in WINDOWS and name != "__iter__":
-        return _without_rule(call)
+        return call.without_rule()
+    if name == "interpolate" and len(_groupings(grouped)) == 1:
+        spread = grouped.asfreq()
+        if not call.table.index.isin(spread.index).all():
+            raise NoRule("rows between the new labels")
+        call.run()
+        return spread.interpolate(*call.args[1:], **call.kwargs)
     if name in reductions.RUNNING:
         return _reduce(grouped, call, name[3:], _ranges_of(grouped, call, "running"))
     if name in ("diff", "pct_change"):
         return elementwise.change(call, grouped.shift)
     if name in _MOVES or name in _BY_GAPS:
         return moves.move(call) if name in _MOVES else moves.move_by_gaps(call)
-    return reductions.by_order(call) if name in _BY_ORDER else _without_rule(call)
-
-
-def _without_rule(call: Call) -> Any:
-    return call.mapped(lambda _, x: frozen(x, call.what)).run()
+    return reductions.by_order(call) if name in _BY_ORDER else call.without_rule()
 
 
 def _groupings(grouped: Grouped) -> list[Call]:
@@ -213,10 +221,6 @@ def _groupings(grouped: Grouped) -> list[Call]:
 
 def _kind_of(grouped: Grouped) -> str:
     return _groupings(grouped)[-1].name
-
-
-def _is_ungrouped(grouped: Grouped) -> bool:
-    return len(_groupings(grouped)) == 1
 
 
 # Which rows belong together
@@ -235,23 +239,41 @@ def _probed(result: Any) -> Any:
 
 def _groups(call: Call, steps: list[Call], form: str = "") -> Ranges:
     """A range for each group; or for each row, all of its group or the part up to that row."""
-    rows = np.arange(len(call.table), dtype=float)
-    probe = _probe(call.table, steps, rows)
-    try:
-        leaders = _probed(probe.transform("min"))  # the first row of each row's group
-    except (AttributeError, TypeError, ValueError):
-        call.refuse()
-    firsts, totals = _probed(probe.min()), _probed(probe.sum())
+    probe = _probe(call.table, steps, np.arange(len(call.table), dtype=float))
+    if steps[-1].name == "resample" and not form:  # its `transform` puts the rows in another order
+        return _listed_groups(probe)
+    leaders = _probed(probe.transform("min"))  # the first row of each row's group
     order = np.argsort(leaders, stable=True)[: np.count_nonzero(leaders == leaders)]
-    start, end = (np.searchsorted(leaders[order], firsts, side) for side in ("left", "right"))  # type: ignore[call-overload]
-    running = np.concatenate([[0], np.cumsum(order)])
-    if not np.array_equal(running[end] - running[start], totals):
-        refuse_function(f"{call.what} of rows that are not sorted")
-    if form:
-        start, end = (np.searchsorted(leaders[order], leaders, side) for side in ("left", "right"))  # type: ignore[call-overload]
+
+    def ranges_of(firsts: Any) -> Ranges:
+        ordered = leaders[order]
+        return Ranges(order, ordered.searchsorted(firsts), ordered.searchsorted(firsts, "right"))
+
+    groups, running = ranges_of(_probed(probe.min())), np.concatenate([[0], np.cumsum(order)])
+    if not np.array_equal(running[groups.end] - running[groups.start], _probed(probe.sum())):
+        raise NoRule("rows that are not sorted")
+    groups = ranges_of(leaders) if form else groups
     if form == "running":
-        end[order] = np.arange(len(order)) + 1
-    return Ranges(order, start, end)
+        groups.end[order] = np.arange(len(order)) + 1
+    return groups
+
+
+def _listed_groups(probe: Any) -> Ranges:
+    """The same, for any grouping. Unless each group is a run of rows, it takes a call for each."""
+    first, last, count = (_probed(f()) for f in (probe.min, probe.max, probe.count))
+    first, end = np.nan_to_num(first).astype(int), np.nan_to_num(last + 1).astype(int)
+    if np.array_equal(end - first, count):
+        return Ranges(np.arange(end.max(initial=0)), first, end)
+    members: list[Any] = []
+
+    def note(rows: Any) -> int:
+        members.append(rows.to_numpy(int))
+        return len(members) - 1
+
+    numbers = _probed(probe.agg(note))
+    order = [members[int(number)] for number in numbers[count > 0]]
+    end = np.cumsum(count).astype(int)
+    return Ranges(np.concatenate(order), end - count.astype(int), end)
 
 
 def _ranges_of(grouped: Grouped, call: Call, form: str = "") -> Ranges:
@@ -259,7 +281,7 @@ def _ranges_of(grouped: Grouped, call: Call, form: str = "") -> Ranges:
     if last.name not in WINDOWS:
         return _groups(call, steps, form)
     if last.get("win_type") is not None:
-        refuse_function("A rolling window with a win_type")
+        raise NoRule("a win_type")
     order = _groups(call, outer).order if outer else np.arange(len(call.table))
     ranks = np.zeros(len(call.table))
     ranks[order] = np.arange(len(order))
@@ -282,14 +304,16 @@ def _by_label(call: Call, compute: Callable[[Any], Any]) -> Any:
     """Each column of the result is `compute` of the table's column that has its label."""
     result, table = call.run(), call.table
     if not is_table(result) or (table.ndim == 2 and not table.columns.is_unique):
-        call.refuse()
+        call.decline()
     if table.ndim == 1:
         sources = {width(result) - 1: 0}
     else:
         labels = enumerate([result.name] if result.ndim == 1 else result.columns)
         sources = {i: j for i, label in labels for j in positions_named(table, [label])}
         if result.ndim == 1 and not sources:  # it need not have its column's name
-            (sources[0],) = columns_of(table)
+            sources[0] = next(iter(columns_of(table)))
+        if set(sources.values()) != set(columns_of(table)):
+            call.decline()
     return _fill(call, result, {i: (j, compute) for i, j in sources.items()})
 
 
@@ -301,7 +325,7 @@ def _fill(call: Call, result: Any, sources: dict[int, tuple[int, Callable[[Any],
         if values is None:
             continue
         if values.shape != (len(result),):
-            call.refuse()
+            call.decline()
         # Too few rows, or a gap that is not skipped: that depends only on where the gaps are.
         is_void = np.isnan(numbers_in(series_at(result, i))) & ~np.isnan(peek(values))
         found[i] = np.where(is_void, np.nan, values) if is_void.any() else values
@@ -321,29 +345,36 @@ def _reducer(grouped: Grouped, name: str, spans: Ranges, options: Any) -> Callab
 def _reduce(grouped: Grouped, call: Call, name: str, spans: Ranges) -> Any:
     call = call.with_frozen_options()
     if np.ndim(call.get("q")):
-        call.refuse()
+        call.decline()
     return _by_label(call, _reducer(grouped, name, spans, call.options))
 
 
 def _weighted(grouped: Grouped, call: Call, x: Any) -> Any:
     """A method of `ewm`. Its mean moves toward each new number by a share that pandas shows."""
-    rows = np.flatnonzero(present := _present(x, is_window=True))
-    if not rows.size:
+    *outer, last = _groupings(grouped)
+    count = len(x)
+    groups = _groups(call, outer) if outer else Ranges(np.arange(count), np.zeros(1, int), [count])
+    sequence = np.concatenate([groups.order[a:b] for a, b in zip(groups.start, groups.end)])
+    present = _present(x, is_window=True)[sequence]
+    if not present.any():
         return None
-    zigzag = np.full(len(x), np.nan)
-    zigzag[rows] = np.arange(rows.size) * (-1.0) ** np.arange(rows.size)
-    steps = [step.with_options(min_periods=0) for step in _groupings(grouped)]
-    probe = _probe(call.table, steps, zigzag)
-    means = _probed(probe.mean())[rows]
-    share = np.concatenate([[1], np.diff(means) / (zigzag[rows[1:]] - means[:-1])])
+    rows, lengths = sequence[present], np.subtract(groups.end, groups.start)
+    labels = np.repeat(np.arange(len(lengths)), lengths)[present]
+    age = np.arange(rows.size) - labels.searchsorted(labels)
+    zigzag = np.full(count, np.nan)
+    zigzag[rows] = age * (-1.0) ** age
+    probe = _probe(call.table, [*outer, last.with_options(min_periods=0)], zigzag)
+    means = _probed(probe.mean())[present]
+    before = np.roll(means, 1)
+    share = np.where(age > 0, (means - before) / (zigzag[rows] - before), 1)
     x = x[rows].astype(np.float64)
     found = ranges.recur(1 - share, share * x)
     if call.name != "mean":
-        squares = np.concatenate([[0], (x[1:] - found[:-1]) ** 2])
-        found = ranges.recur(1 - share, share * (1 - share) * squares)
+        found = ranges.recur(1 - share, share * (1 - share) * (x - np.roll(found, 1)) ** 2)
         scale = _probed(probe.var(bias=call.get("bias", False))) / _probed(probe.var(bias=True))
-        found = found * np.nan_to_num(scale[rows], posinf=0)
-        found = np.concatenate([[0], np.sqrt(found[1:])]) if call.name == "std" else found
+        found = found * np.nan_to_num(scale[present], posinf=0)
+    if call.name == "std":
+        found = np.where(age > 0, np.sqrt(np.where(age > 0, found, 1)), 0)
     return found[np.maximum(np.cumsum(present) - 1, 0)]
 
 
@@ -365,7 +396,7 @@ def _apply(grouped: Grouped, call: Call) -> Any:
         return _aggregate(grouped, call, pairs)
     if kind in WINDOWS:
         if call.name != "apply":
-            call.refuse()
+            call.decline()
         return moves.call_back(call, lambda x: ~np.isfinite(x))
     return moves.call_back(call)
 
@@ -374,6 +405,8 @@ def _named_reductions(grouped: Grouped, spec: Any, is_named: bool) -> list[tuple
     """For each column that `agg` makes, its source's position if that is traced, and a name."""
     table, chosen = grouped._table, [s.args[1] for s in grouped._steps if s.name == "__getitem__"]
     pairs: list[tuple[Any, Any]]
+    if table.ndim == 2 and not (table.columns.is_unique and table.columns.nlevels == 1):
+        return None
     if table.ndim == 1 or (chosen and pd.api.types.is_hashable(chosen[-1])):
         names = spec.values() if is_named else spec if type(spec) is list else [None]
         pairs = [(next(iter(columns_of(table))), name) for name in names]
@@ -382,7 +415,7 @@ def _named_reductions(grouped: Grouped, spec: Any, is_named: bool) -> list[tuple
             named = [(x.column, x.aggfunc) if type(x) is pd.NamedAgg else x for x in spec.values()]
         elif type(spec) is dict:
             named = [(k, f) for k, fs in spec.items() for f in (fs if type(fs) is list else [fs])]
-        elif type(spec) is list and _kind_of(grouped) not in WINDOWS:
+        elif type(spec) is list:
             labels = grouped._real.count().columns
             named = [(label, name) for label in labels for name in spec]
         else:
@@ -397,6 +430,8 @@ def _named_reductions(grouped: Grouped, spec: Any, is_named: bool) -> list[tuple
 
 def _aggregate(grouped: Grouped, call: Call, pairs: list[tuple[Any, str]]) -> Any:
     result, spans, sources = call.run(), _ranges_of(grouped, call), {}
+    if _kind_of(grouped) in WINDOWS and width(result) != len(pairs):  # it has the column `on` too
+        call.decline()
     for i, (j, name) in zip(range(width(result) - 1, -1, -1), reversed(pairs)):
         if j is not None and name in ranges.REDUCTIONS:
             sources[i] = j, _reducer(grouped, name, spans, {})

@@ -2,11 +2,16 @@
 
 import functools
 import operator
+import re
+import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from pyjdiff._base.source import is_our_file
 from pyjdiff._capture.callees import intercept
 from pyjdiff._ext.pandas import elementwise, groups, moves, reductions, writes
 from pyjdiff._ext.pandas.arguments import Call, method_call
@@ -20,7 +25,10 @@ from pyjdiff._ext.pandas.tables import (
     positions_named,
     run,
     tracers_of,
+    twin,
 )
+from pyjdiff._numpy.plain import refuse_function
+from pyjdiff._trace.tape import CURRENT
 from pyjdiff._trace.tracer import value_for_text
 
 Method = Callable[[Call], Any]
@@ -36,22 +44,25 @@ INDEXERS = ("loc", "iloc", "at", "iat")
 
 
 def call_method(table: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    call = method_call(table, name, *args, **kwargs)
-    method = METHODS.get(name, without_rule)
+    return perform(method_call(table, name, *args, **kwargs))
+
+
+def perform(call: Call) -> Any:
+    method, table = METHODS.get(call.name, Call.without_rule), call.table
     if not call.get("inplace"):
-        return method(call)
+        return call.by(method)
+    if call.name in ("query", "eval"):
+        refuse_function(f"{call.what} with inplace")
     call = call.mapped(lambda key, x: _called(x, table) if key in ("cond", "other") else x)
-    return writes.commit(call, columns_of(method(call.with_options(inplace=False))))
-
-
-def without_rule(call: Call) -> Any:
-    return call.mapped(lambda _, x: frozen(x, call.what)).run()
+    return writes.commit(call, columns_of(call.without_option("inplace").by(method)))
 
 
 def _called(value: Any, table: Any) -> Any:
     """pandas takes a function of the table in place of many an argument."""
     if type(value) is tuple:
         return tuple(_called(part, table) for part in value)
+    if hasattr(type(value), "_eval_expression"):  # of pd.col
+        return value._eval_expression(table)
     return intercept(value)(table) if callable(value) and not is_table(value) else value
 
 
@@ -63,7 +74,7 @@ def get_item(table: Any, indexer: str | None, key: Any) -> Any:
         series = run(operator.getitem, table, key)
         if series.ndim == 1:
             return attach(series, {0: columns_of(table).get(table.columns.get_loc(key))})
-    return move(_access(table, indexer, "__getitem__", key))
+    return _access(table, indexer, "__getitem__", key).by(move)
 
 
 def set_item(table: Any, indexer: str | None, key: Any, value: Any) -> None:
@@ -81,8 +92,6 @@ def _access(table: Any, indexer: str | None, special: str, *operands: Any) -> Ca
 def _assign(call: Call) -> Any:
     table = copied(call.table)
     for label, value in call.kwargs.items():
-        if hasattr(type(value), "_eval_expression"):  # of pd.col
-            value = value._eval_expression(table)
         value = _called(value, table) if callable(value) else value
         if tracers_of((table, value)):
             set_item(table, None, label, value)
@@ -102,7 +111,7 @@ def _numbers(call: Call) -> Any:
     call = call.with_frozen_options()
     array = call.run()
     if type(array) is not np.ndarray:
-        return without_rule(call)
+        return call.without_rule()
     if array.dtype.kind not in "biufc" or "na_value" in call.options:
         return moves.move_by_gaps(call)
     return writes.array_of(call.table, array)
@@ -112,11 +121,40 @@ def attribute(table: Any, name: str) -> Any:
     """A property that is neither one of the `DESCRIPTIONS` nor an indexer."""
     what = f"{table.__class__.__name__}.{name}"
     call = Call(what, operator.attrgetter(name), ["self"], (table,), {})
-    return METHODS.get(name, without_rule)(call)
+    return call.by(METHODS.get(name, Call.without_rule))
 
 
 def _iterate(call: Call) -> Any:
-    return move(call) if call.table.ndim == 1 else call.run()
+    if call.table.ndim == 2 and call.name == "__iter__":
+        return call.run()
+    if call.table.ndim == 2 and call.name == "items":
+        table = call.table
+        return (
+            (label, get_item(table, "iloc", np.s_[:, j])) for j, label in enumerate(table.columns)
+        )
+    return writes.watched_rows(call.table, move(call))
+
+
+def _evaluate(call: Call) -> Any:
+    """`eval` and `query`. pandas parses the text, and applies Python's operators to the columns."""
+    frame, table, text = sys._getframe(), call.table, call.get("expr")
+    while is_our_file(frame.f_code.co_filename) and frame.f_back is not None:
+        frame = frame.f_back
+    if "@" in text and CURRENT.tape is not None and CURRENT.tape.journal is not None:
+        CURRENT.tape.journal.give_up(f"names a variable in the text of {call.what}")
+    names = {"local_dict": dict(frame.f_locals), "global_dict": frame.f_globals}
+    call = replace(call, kwargs=names | call.kwargs)
+    columns = {label: column for label, column in table.items() if type(label) is str}
+    is_named = any(str(table.columns[j]) in text for j in columns_of(table))
+    if call.name == "query":
+        rows = call_method(table, "eval", text, **call.kwargs)
+        return get_item(table, "loc", rows)
+    if "`" in text or "resolvers" in call.kwargs or re.search(r"(?<![=<>!])=(?!=)", text):
+        call.decline()
+    if not is_named:
+        return call.f(twin(table), text, **call.kwargs)
+    options = call.kwargs | {"engine": "python", "resolvers": [columns], "level": 1}
+    return pd.eval(text, **options)
 
 
 def _text(call: Call) -> Any:
@@ -136,6 +174,8 @@ def _apply(call: Call) -> Any:
     f, table = call.get(parameter), call.table
     if call.name == "map" and not callable(f):  # the table holds keys
         return move(call.on(frozen(table, call.what)), data=(parameter,))
+    if call.name == "combine" and table.ndim == 2:  # it also looks for gaps
+        call.decline()
     is_bare = len(call.args) + len(call.kwargs) == 2
     if type(f) is np.ufunc and f.nin == f.nout == 1 and is_bare:
         return elementwise.ufunc(f, table)
@@ -173,7 +213,7 @@ def _dropna(call: Call) -> Any:
 
 def _update(call: Call) -> Any:
     if call.get("filter_func") is not None:
-        call.refuse()
+        call.decline()
     return writes.assign(call, np.isnan)
 
 
@@ -199,7 +239,7 @@ METHODS: dict[str, Method] = {
         copy __copy__ __deepcopy__ drop droplevel rename rename_axis set_axis set_flags add_prefix
         add_suffix reindex reindex_like reset_index sort_index swaplevel reorder_levels align
         shift asfreq repeat unstack melt to_frame to_period to_timestamp tz_convert tz_localize
-        select_dtypes item items iterrows itertuples tolist to_list to_dict infer_objects
+        select_dtypes item explode tolist to_list to_dict infer_objects
         """,
         move,
     ),
@@ -207,6 +247,8 @@ METHODS: dict[str, Method] = {
     **_each("sort_values nlargest nsmallest drop_duplicates", moves.choose_rows),
     **_each("insert isetitem __delitem__", writes.assign),
     **_each("apply map agg aggregate transform combine", _apply),
+    **_each("__iter__ items iterrows itertuples", _iterate),
+    **_each("eval query", _evaluate),
     **_each("to_numpy values", _numbers),
     **_each("__repr__ to_string to_markdown _repr_html_ info", _text),
     **_each("where mask", _chosen),
@@ -231,6 +273,7 @@ METHODS: dict[str, Method] = {
     **dict.fromkeys(elementwise.FLEXIBLE, elementwise.flexible),
     "assign": _assign,
     "astype": elementwise.converted,
+    "autocorr": lambda call: call.table.corr(call.table.shift(call.get("lag", 1))),
     "between": elementwise.between,
     "clip": elementwise.clip,
     "dot": lambda call: elementwise.product(call.table, call.get("other")),
@@ -243,11 +286,11 @@ METHODS: dict[str, Method] = {
     "pivot_table": pivot_table,
     "pop": _pop,
     "replace": moves.replace_values,
+    "sample": moves.sample,
     "set_index": moves.move_by_keys("keys"),
     "update": _update,
     "__getitem__": lambda call: get_item(call.table, None, *call.args[1:]),
     "__setitem__": lambda call: set_item(call.table, None, *call.args[1:]),
-    "__iter__": _iterate,
     "__matmul__": lambda call: elementwise.product(*call.args),
     "__rmatmul__": lambda call: elementwise.product(*call.args[::-1]),
     "__divmod__": lambda call: (_operator("floordiv")(call), _operator("mod")(call)),

@@ -1,5 +1,6 @@
 """The functions of pandas that only move numbers about, or hand them to the user's function."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -55,11 +56,10 @@ def move(call: Call, shows: Function | None = None, data: tuple[str, ...] = DATA
             if not any(map(choose, tracers)):
                 continue
             call = _with_frozen(call, choose)
-        try:
-            return _moved(call, true, Codes(call.what, shows, widens=True))
-        except Mismatch:
-            pass
-    call.refuse()
+        for widened in ("f", "fiu"):  # a column of integers takes a code only if it is given floats
+            with contextlib.suppress(Mismatch):
+                return _moved(call, true, Codes(call.what, shows, widened))
+    call.decline()
 
 
 def _with_frozen(call: Call, choose: Function) -> Call:
@@ -93,7 +93,7 @@ def replace_values(call: Call) -> Any:
     targets = list(old) if isinstance(old, (list, tuple, dict)) else [old]
     is_by_column = isinstance(old, dict) and (call.table.ndim == 2 or "value" in call.options)
     if is_by_column or isinstance(call.get("value"), dict) or not all(map(_is_scalar, targets)):
-        call.refuse()
+        call.decline()
     numbers = [x for x in targets if pd.api.types.is_number(x)]
 
     def is_target(x: Any) -> Any:
@@ -158,12 +158,12 @@ def choose_rows(call: Call) -> Any:
     keys = [keys, *keys] if type(keys) is tuple else keys
     positions = list(columns_of(table)) if is_all else positions_named(table, keys)
     if is_across(call.get("axis")) or (positions and call.get("key") is not None):
-        call.refuse()
+        call.decline()
     for j in positions:
         guard_order(columns_of(table)[j])
     levels = [table.index.get_level_values(i) for i in range(table.index.nlevels)]
     index = pd.MultiIndex.from_arrays([*levels, np.arange(len(table))])
-    numbered = call.mapped(lambda name, x: False if name == "ignore_index" else x)
+    numbered = call.without_option("ignore_index")
     chosen = numbered.on(twin(table).set_axis(index)).run()
     rows = chosen.index.get_level_values(-1).to_numpy()
     return filled(true, {j: x[rows] for j, x in columns_of(table).items()}, call.what, ())
@@ -201,30 +201,41 @@ def functions_in(spec: Any) -> list[Any]:
 
 def call_back(call: Call, shows: Function | None = None) -> Any:
     """pandas runs once, on codes. The user's functions get tracers for those, and return codes."""
-    codes, is_traced = Codes(call.what, shows), bool(tracers_of(call.table))
+    tables = ("self", "data", *["other"] * (call.name == "combine"))
+    codes, is_traced = Codes(call.what, shows), bool(tracers_of(list(map(call.get, tables))))
 
     def translated(spec: Any) -> Any:
+        """pandas itself must compute nothing from codes, so a name becomes a function too."""
         if isinstance(spec, dict):
             return {key: translated(part) for key, part in spec.items()}
-        if type(spec) is list:
-            return list(map(translated, spec))
-        if isinstance(spec, pd.NamedAgg):
-            return pd.NamedAgg(spec.column, translated(spec.aggfunc))
-        if type(spec) is tuple and len(spec) == 2:  # a column or a name, and a function
-            return spec[0], translated(spec[1])
+        if type(spec) in (list, tuple):
+            return type(spec)(map(in_pair, spec))
         if is_traced and isinstance(spec, str):
             return _with_tracers(codes, _by_name(spec), call)
+        if is_traced and not (spec is None or callable(spec)):
+            call.decline()
         is_needed = callable(spec) and (is_traced or is_users_function(spec))
         return _with_tracers(codes, spec, call) if is_needed else spec
+
+    def in_pair(spec: Any) -> Any:
+        """It may come after a column or a name."""
+        if isinstance(spec, pd.NamedAgg):
+            if getattr(spec, "args", None) or getattr(spec, "kwargs", None):
+                call.decline()
+            return pd.NamedAgg(spec.column, translated(spec.aggfunc))
+        is_pair = type(spec) is tuple and len(spec) == 2
+        return (spec[0], translated(spec[1])) if is_pair else translated(spec)
 
     is_named = call.name in ("agg", "aggregate") and call.get("func") is None
 
     def prepared(name: str, x: Any) -> Any:
-        if name in ("self", "data") or (name == "other" and call.name == "combine"):
+        if name in tables:
             return codes.encode(with_frozen(x, _is_discrete, call.what))
-        if name in ("func", "arg", "aggfunc") or (is_named and name not in call.parameters):
+        if name in ("func", "arg", "aggfunc"):
             return translated(x)
-        return x if name in ("*", "args") or name not in call.parameters else frozen(x, call.what)
+        if name not in call.parameters:
+            return in_pair(x) if is_named else x
+        return x if name == "args" else frozen(x, call.what)
 
     coded = call.mapped(prepared)
     # The other arguments are the function's, and pandas only passes them on.
@@ -232,7 +243,7 @@ def call_back(call: Call, shows: Function | None = None) -> Any:
     try:
         return codes.read(result)
     except Mismatch:
-        call.refuse()
+        call.decline()
 
 
 def _with_tracers(codes: Codes, f: Function, call: Call) -> Function:
@@ -240,7 +251,7 @@ def _with_tracers(codes: Codes, f: Function, call: Call) -> Function:
         try:
             args = codes.read(args)
         except Mismatch:
-            call.refuse()
+            call.decline()
         return codes.encode(with_frozen(intercept(f)(*args, **kwargs), _is_discrete, call.what))
 
     function.__name__ = getattr(getattr(f, "func", f), "__name__", type(f).__name__)
@@ -252,3 +263,9 @@ def pipe(call: Call) -> Any:
     if type(f) is tuple:  # with the name of the parameter that takes the table
         return intercept(f[0])(*args, **kwargs, **{f[1]: call.table})
     return intercept(f)(call.table, *args, **kwargs)
+
+
+def sample(call: Call) -> Any:
+    """It draws, so it runs only once."""
+    call = call.with_frozen_options()
+    return call_back(with_plain_keys(call, "self", call.get("weights")))

@@ -64,6 +64,8 @@ def accessed(container: Any, *operands: Any) -> Any:
         table, name = container.obj, container.name
         if getattr(container, "axis", None) is not None:
             return None
+    if not operands:  # for a loop over it
+        return Indexer(table, name) if type(container) is pd.Series else None
     is_needed = is_traced_table(table) or tracers_of(operands) or any(map(_calls, operands[:1]))
     is_users = type(table).__setitem__.__module__.partition(".")[0] not in ("pandas", "pyjdiff")
     return Indexer(table, name) if is_needed and not is_users else None

@@ -18,12 +18,16 @@ from pyjdiff._ext.pandas.tables import (
     matrix,
     numbers_in,
     split,
+    table_of,
     width,
 )
-from pyjdiff._numpy.creation import operand
+from pyjdiff._numpy.containers import lift_all
+from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._trace.tape import specialise
 
-REDUCTIONS = "sum prod product mean std var sem min max median quantile any all".split()
+REDUCTIONS = (
+    "sum prod product mean std var sem min max skew kurt kurtosis median quantile any all".split()
+)
 RUNNING = {"cumsum": np.cumsum, "cumprod": np.cumprod}
 RUNNING |= {"cummax": np.maximum.accumulate, "cummin": np.minimum.accumulate}  # type: ignore[dict-item]
 _NEUTRAL = {"sum": 0, "prod": 1, "max": -np.inf, "min": np.inf}
@@ -58,8 +62,19 @@ def _reduced(name: str, x: Any, axis: Any, call: Call) -> Any:
         return unless_fewer(1, np.reshape(total / divisor, np.shape(count)))
     deviations, ddof = np.where(present, x - total / divisor, 0), call.get("ddof", 1)
     squares = np.sum((deviations * np.conj(deviations)).real, axis)
+    if name in ("skew", "kurt", "kurtosis"):
+        order = 3 if name == "skew" else 4
+        return unless_fewer(order, _shape(np.sum(deviations**order, axis), squares, count, order))
     variance = unless_fewer(ddof + 1, squares / np.where(count > ddof, count - ddof, 1))
     return variance if name == "var" else np.sqrt(variance / count if name == "sem" else variance)
+
+
+def _shape(powers: Any, squares: Any, n: Any, order: int) -> Any:
+    """The unbiased skewness or excess kurtosis, from the sums of the deviations' powers."""
+    moment = powers / n / (squares / n) ** (order / 2)
+    if order == 3:
+        return np.where(squares == 0, 0, moment * np.sqrt(n * (n - 1)) / (n - 2))
+    return np.where(squares == 0, 0, ((n + 1) * (moment - 3) + 6) * (n - 1) / ((n - 2) * (n - 3)))
 
 
 def _included(call: Call) -> list[int]:
@@ -79,7 +94,7 @@ def reduce(call: Call) -> Any:
     if not traced:
         return result
     if result is pd.NA or call.get("method", "single") != "single":
-        call.refuse()
+        call.decline()
     is_by_column = table.ndim == 2 and is_table(result) and not is_across(call.get("axis"))
     if not len(table):
         return result
@@ -95,7 +110,7 @@ def reduce(call: Call) -> Any:
             result, {int(j): values[:, i] for i, j in enumerate(places)}, call.what, table
         )
     if result.dtype == object and any(columns_of(table)[j].dtype.kind not in "fc" for j in traced):
-        call.refuse()
+        call.decline()
     if len(traced) < len(included):
         sources = np.full(len(included), -1)
         sources[places] = np.arange(len(traced))
@@ -107,7 +122,7 @@ def accumulate(call: Call) -> Any:
     call = call.with_frozen_options()
     result, table, f = call.run(), call.table, RUNNING[call.name]
     if result.shape != table.shape:
-        call.refuse()
+        call.decline()
 
     def running(x: Any, axis: int) -> Any:
         if x.dtype.kind not in "fc" or not call.get("skipna", True):
@@ -140,7 +155,7 @@ def covariance(call: Call) -> Any:
     call = call.with_frozen_options("other")
     result, table = call.run(), call.table
     if call.get("method", "pearson") != "pearson":
-        call.refuse()
+        call.decline()
     with np.errstate(all="ignore"):
         if table.ndim == 1:
             pair = move(method_call(table, "align", call.get("other"), join="inner"))
@@ -180,3 +195,16 @@ def locate_extreme(call: Call) -> Any:
 
 
 by_gaps, by_order = decided_by(guard_gaps), decided_by(guard_order)
+
+
+def cut(call: Call) -> Any:
+    """`pd.cut`, whose result holds as long as each number stays between the same edges."""
+    call = call.with_frozen_options("x")
+    result, x, edges = call.run(), table_of(call.get("x")), call.get("bins")
+    if np.ndim(edges) != 1 or isinstance(edges, pd.IntervalIndex):
+        call.decline()
+    x = column(x, 0) if is_table(x) else as_array(lift_all(x))
+    guard_gaps(x)
+    for passes in (np.greater, np.greater_equal):
+        specialise(operand(np.sum(passes(x[:, None], np.asarray(edges, float)), 1)))
+    return result

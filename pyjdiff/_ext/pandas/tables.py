@@ -19,7 +19,8 @@ from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture.unhooked import before_using
 from pyjdiff._ir.program import DTYPES
 from pyjdiff._numpy.creation import operand
-from pyjdiff._numpy.plain import RAISED, refuse_function
+from pyjdiff._numpy.handlers import NoRule
+from pyjdiff._numpy.plain import RAISED
 from pyjdiff._trace.labels import LABELS, is_traced_table
 from pyjdiff._trace.refusals import refuse_dtype, refuse_stored_member
 from pyjdiff._trace.tape import CURRENT, Node, cast, guard, specialise
@@ -28,6 +29,9 @@ from pyjdiff._trace.tracer import Tracer, freeze, is_live, kind_of, lift, node_o
 Function = Callable[..., Any]
 #: By position. Nothing writes into these tracers, so tables share them.
 Columns = dict[int, Any]
+
+#: As the reason why there is no rule.
+THIS_FORM = "these arguments"
 
 OBJECT = np.dtype(object)
 TABLES = (pd.Series, pd.DataFrame)
@@ -139,7 +143,7 @@ def column(table: Any, j: int) -> Any:
     if traced is not None and traced.dtype == _dtype_at(table, j):
         return traced
     if not is_numeric(series := series_at(table, j)):
-        refuse_function(f"Computing with traced values and a column of dtype {series.dtype}")
+        raise NoRule(f"a column of dtype {series.dtype}")
     return numbers_in(series) if traced is None else traced
 
 
@@ -322,27 +326,27 @@ def run(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     return result.copy(deep=False) if is_table(result) and _COLUMNS in vars(result) else result
 
 
-def holding(found: Any, values: Any, what: str) -> Any:
+def holding(found: Any, values: Any) -> Any:
     """The tracer `found`, with the dtype and the very values of pandas' own result."""
     node, true = node_of(found), np.array(values)
     if true.dtype not in DTYPES:
         refuse_dtype(true.dtype)
     if node.shape != true.shape or (node.is_differentiated and true.dtype.kind not in "fc"):
-        refuse_function(f"{what}, in this form,")
+        raise NoRule(THIS_FORM)
     node = cast(node, true.dtype)
     return wrap(Node(node.tape, node.id, true, node.regions), kind_of(values))
 
 
-def checked(found: Any, values: Any, what: str, operands: Any) -> Any:
+def checked(found: Any, values: Any, operands: Any) -> Any:
     """`holding` for what we have computed from the `operands`, which must be close to `values`."""
     if type(found) is not Tracer:
         return values
     ours, true = np.asarray(peek(found)), np.asarray(values)
     if ours.shape != true.shape or true.dtype.kind not in "biufc":
-        refuse_function(f"{what}, in this form,")
+        raise NoRule(THIS_FORM)
     if not (found._node.tape.mode.shapes_only or _are_close(ours, true, operands)):
-        refuse_function(f"{what}, for these values,")
-    return holding(found, values, what)
+        raise NoRule("these values")
+    return holding(found, values)
 
 
 def _are_close(ours: Any, true: Any, operands: Any) -> bool:
@@ -361,17 +365,17 @@ def _are_close(ours: Any, true: Any, operands: Any) -> bool:
 def filled(expected: Any, found: Columns, what: str, operands: Any) -> Any:
     """pandas' own result, a table or a number, with the tracers that we have `found` for it."""
     if not is_table(expected):
-        return checked(found[0], expected, what, operands)
+        return checked(found[0], expected, operands)
     columns = {}
     for j, x in found.items():
         if type(x) is Tracer:
             series = series_at(expected, j)
             if not isinstance(series.dtype, np.dtype) and series.dtype.kind != "f":
-                refuse_function(f"{what}, with a result of dtype {series.dtype},")
+                raise NoRule(f"a result of dtype {series.dtype}")
             if series.dtype == object and x.dtype.kind not in "fc":
                 freeze(x, what)
             else:
-                columns[j] = checked(x, numbers_in(series), what, operands)
+                columns[j] = checked(x, numbers_in(series), operands)
     return attach(expected, columns)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -108,6 +108,45 @@ def _refuse_alias() -> NoReturn:
     )
 
 
+class _Rows:
+    """Which rows of a table have been written since a loop over them began."""
+
+    def __init__(self, table: Any) -> None:
+        self.table, self.are_written = table, np.zeros(len(table), bool)
+
+
+_loops: weakref.WeakSet[_Rows] = weakref.WeakSet()
+
+
+def watched_rows(table: Any, items: Iterable[Any]) -> Iterator[Any]:
+    """pandas' iterators may or may not see a write ahead of them, as memory happens to be shared."""
+    _loops.add(rows := _Rows(table))
+    for item, is_written in zip(items, rows.are_written):
+        if is_written:
+            refuse(
+                "A loop over the rows of a table comes to one that it has put traced values into.",
+                "Loop over the index, and read each row with .loc.",
+            )
+        yield item
+
+
+def _note_rows(call: Call, args: tuple[Any, ...]) -> None:
+    loops = [rows for rows in list(_loops) if rows.table is call.table]
+    is_access = call.parameters == ["self", "key", "value"]
+    is_column = call.name in ("insert", "pop", "isetitem", "__delitem__") or (
+        call.name == "__setitem__" and call.table.ndim == 2 and pd.api.types.is_scalar(args[1])
+    )
+    if not loops or is_column:
+        return
+    written = np.ones(len(args[0]), bool)
+    if is_access:
+        marks = (pd.Series if args[0].ndim == 1 else pd.DataFrame)(0.0, *args[0].axes)
+        call.f(marks, args[1], 1.0)
+        written = np.reshape(marks.to_numpy() == 1, (len(marks), -1)).any(1)
+    for rows in loops:
+        rows.are_written[: len(written)] |= written[: len(rows.are_written)]
+
+
 def before_change(table: Any) -> None:
     tape = CURRENT.tape
     if tape is None or (journal := tape.journal) is None:
@@ -130,7 +169,7 @@ def assign(call: Call, shows: Any = None) -> Any:
         return table
 
     call = call.with_frozen_options(*DATA)
-    return commit(call, columns_of(move(replace(call, f=changed), shows)))
+    return commit(call, columns_of(replace(call, f=changed).by(lambda copy: move(copy, shows))))
 
 
 def commit(call: Call, columns: Columns) -> Any:
@@ -140,6 +179,7 @@ def commit(call: Call, columns: Columns) -> Any:
     args, kwargs = untraced((call.args, call.kwargs))
     old, memories = columns_of(table), _memories(table)
     aliases = [(alias, alias.memory.tobytes()) for alias in _live_aliases()]
+    _note_rows(call, args)
     result = call.f(*args, **kwargs)
     attach(table, columns)
     # For each column that is traced anew where it lay, whether it was traced before.
