@@ -7,8 +7,8 @@ A tracer's labels are kept beside it. What its methods then mean is for the libr
 import functools
 import hashlib
 import pickle
-from collections.abc import Callable, Iterable
-from typing import Any, cast
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -32,6 +32,19 @@ class TracedTable:
 Rebuild = Callable[[Any], Any]
 
 
+class Floats(NamedTuple):
+    """The floats of a table, as one array."""
+
+    numbers: Any
+    #: Whether it holds nothing else.
+    is_all: bool
+    rebuild: Rebuild
+    #: `rebuild` for a function that must not change the copy that it gets.
+    stand_in: Rebuild
+    #: Gives a key that stands for its labels and its other contents.
+    rest: Callable[[], Hashable]
+
+
 class LabelledType(LibraryType):
     is_labelled = True
 
@@ -53,6 +66,10 @@ class LabelledType(LibraryType):
         if is_live(values):
             return attach_labels(values, like)
         return self.with_values(like, values) if type(values) is np.ndarray else values
+
+    def floats_of(self, value: Any) -> Floats | None:
+        """For a transform that would trace them, if it can."""
+        return None
 
     def taken_apart(self, value: Any) -> tuple[Any, Rebuild] | None:
         """The traced numbers of `value`, and what puts others in their place."""
@@ -119,6 +136,10 @@ def taken_apart(leaves: list[Any]) -> tuple[list[Any], dict[int, Rebuild]]:
     parts = {i: pair for i, pair in found.items() if pair is not None}
     arrays = [parts[i][0] if i in parts else leaf for i, leaf in enumerate(leaves)]
     return arrays, {i: pair[1] for i, pair in parts.items()}
+
+
+def floats_of(leaf: Any) -> Floats | None:
+    return labelled_type(leaf).floats_of(leaf) if is_labelled(leaf) else None
 
 
 def map_tables(f: Callable[[Any], Any], tree: Any) -> Any:

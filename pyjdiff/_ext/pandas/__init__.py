@@ -4,11 +4,11 @@ import functools
 import importlib
 from typing import Any
 
-from pyjdiff._base.libraries import IMPURE
+from pyjdiff._base.libraries import IMPURE, library_type
 from pyjdiff._capture.callables import replaces
 from pyjdiff._capture.labelled import ACCESSES
 from pyjdiff._ext.labelled.registration import Labelled, register
-from pyjdiff._trace.labels import Rebuild
+from pyjdiff._trace.labels import Floats, Rebuild
 from pyjdiff._trace.tape import Tape
 
 
@@ -33,8 +33,11 @@ class _Table(Labelled):
     def relabelled(self, like: Any, values: Any) -> Any:
         return self.with_values(like, values)
 
+    def floats_of(self, value: Any) -> Floats | None:
+        return _ours("operands").floats_of(value)
+
     def taken_apart(self, value: Any) -> tuple[Any, Rebuild]:
-        return _ours("operands").taken_apart(value)  # type: ignore[no-any-return]
+        return _ours("operands").taken_apart(value)
 
 
 @replaces(modules=["pandas"])
@@ -42,6 +45,12 @@ def _function(_: Tape, f: Any) -> Any:
     if getattr(f, "__name__", None) in ("query", "eval"):  # which read their caller's variables
         return None
     return functools.partial(_ours("functions").call, f)
+
+
+@replaces(instances_of=[type])
+def _subclass(tape: Tape, cls: Any) -> Any:
+    """One that inherits its constructor."""
+    return _function(tape, cls) if isinstance(library_type(cls), _Table) else None
 
 
 register("pandas", "NDFrame", _Table(), _late("functions", "handed_back"))

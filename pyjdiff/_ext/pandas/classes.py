@@ -138,7 +138,7 @@ def _traced_class(cls: Any) -> type:
         "_mgr": property(_manager),
         "as_array": _as_array,
     }
-    return type(cls)(cls.__name__, (cls, TracedTable, ArrayLike), members)  # type: ignore[no-any-return]
+    return type(cls)(cls.__name__, (cls, TracedTable, ArrayLike), members)
 
 
 TRACED_CLASS.append(_traced_class)

@@ -113,7 +113,7 @@ def _aligned(left: Any, right: Any, by_rows: bool = False, level: Any = None) ->
     if all(a.equals(b) for a, b in zip(right.axes, _axes_of(right, left, by_rows))):
         return left, right
     axis = None if left.ndim == right.ndim else int(not by_rows)
-    return move(method_call(left, "align", right, axis=axis, level=level))  # type: ignore[no-any-return]
+    return move(method_call(left, "align", right, axis=axis, level=level))
 
 
 def _on_arrays(f: Function) -> Function:

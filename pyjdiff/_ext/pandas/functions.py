@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, ValuesView
 from dataclasses import replace
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -42,10 +43,10 @@ _TAKING_FUNCTIONS = _CALLING | {"assign", "pipe", "where", "mask"}
 
 def call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For any callable of pandas."""
-    owner, name = getattr(f, "__self__", None), getattr(f, "__name__", "")
-    if owner is None and args and is_table(args[0]) and getattr(args[0].__class__, name, 0) is f:
-        owner, args = args[0], args[1:]
-        f = f.__get__(owner)
+    owner: Any = getattr(f, "__self__", None)
+    name = getattr(f, "__name__", "")
+    if owner is None and args and is_table(args[0]) and f is getattr(args[0].__class__, name, None):
+        f, owner, args = MethodType(f, args[0]), args[0], args[1:]
     if name in _BUILDING:
         args, kwargs = tuple(map(_listed, args)), {k: _listed(x) for k, x in kwargs.items()}
     given = (*args, *kwargs.values())

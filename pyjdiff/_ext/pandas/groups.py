@@ -97,7 +97,7 @@ class Grouped:
         return len(self._real)
 
     def __iter__(self) -> Iterator[Any]:
-        return _call_method(self, "__iter__")  # type: ignore[no-any-return]
+        return _call_method(self, "__iter__")
 
     def __getitem__(self, key: Any) -> Any:
         key, table = frozen(key, "A label"), self._latest_table()

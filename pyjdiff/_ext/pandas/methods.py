@@ -149,10 +149,15 @@ def _evaluate(call: Call) -> Any:
     if call.name == "query":
         rows = call_method(table, "eval", text, **call.kwargs)
         return get_item(table, "loc", rows)
-    if "`" in text or "resolvers" in call.kwargs or re.search(r"(?<![=<>!])=(?!=)", text):
+    if "resolvers" in call.kwargs or re.search(r"(?<![=<>!])=(?!=)", text):
         call.decline()
     if not is_named:
         return call.f(twin(table), text, **call.kwargs)
+    if "`" in text:
+        call.decline()
+    levels = {name: table.index.get_level_values(name) for name in table.index.names if name}
+    for name, labels in ({"index": table.index} | levels).items():
+        columns.setdefault(name, labels.to_series(table.index))
     options = call.kwargs | {"engine": "python", "resolvers": [columns], "level": 1}
     return pd.eval(text, **options)
 

@@ -1,17 +1,20 @@
 """What the hooks and the transforms are given in place of a table."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pyjdiff._ext.pandas import elementwise
+from pyjdiff._base.memory import POISON
+from pyjdiff._ext.pandas import elementwise, writes
 from pyjdiff._ext.pandas.classes import Indexer
 from pyjdiff._ext.pandas.codes import among_objects, with_columns
 from pyjdiff._ext.pandas.tables import (
+    TABLES,
     attach,
+    column,
     columns_of,
     filled,
     is_table,
@@ -22,7 +25,7 @@ from pyjdiff._ext.pandas.tables import (
     twin,
 )
 from pyjdiff._numpy.plain import refuse_function
-from pyjdiff._trace.labels import Rebuild, is_traced_table
+from pyjdiff._trace.labels import Floats, Rebuild, digest, is_traced_table
 from pyjdiff._trace.tape import CURRENT
 from pyjdiff._trace.tracer import is_live, peek
 
@@ -94,6 +97,26 @@ def taken_apart(value: Any) -> tuple[Any, Rebuild]:
                 refuse_function("Returning a table with both traced floats and such large integers")
     numbers = np.stack(list(columns.values())) if columns else np.empty(0)
     return numbers, functools.partial(_rebuilt, template, dtypes)
+
+
+def floats_of(table: Any) -> Floats | None:
+    every = [table.dtype] if table.ndim == 1 else list(table.dtypes)
+    dtypes = {j: x for j, x in enumerate(every) if isinstance(x, np.dtype) and x in POISON}
+    if not dtypes or not len(table) or table.__class__ not in TABLES:
+        return None
+    others = [j for j in range(len(every)) if j not in dtypes]
+
+    def rest() -> Hashable:
+        plain = twin(table)
+        kept = plain.iloc[:, others] if plain.ndim == 2 else plain.to_frame().iloc[:, :0]
+        labels = digest(plain.columns) if plain.ndim == 2 else (type(plain.name), plain.name)
+        return digest(kept), labels, tuple(dtypes.items())
+
+    def stand_in(numbers: Any) -> Any:
+        return writes.for_argument(rebuild(numbers))
+
+    rebuild = functools.partial(_rebuilt, twin(table), dtypes)
+    return Floats(np.stack([column(table, j) for j in dtypes]), not others, rebuild, stand_in, rest)
 
 
 def _rebuilt(template: Any, dtypes: dict[int, Any], numbers: Any) -> Any:

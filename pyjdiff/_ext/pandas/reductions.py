@@ -28,8 +28,8 @@ from pyjdiff._trace.tape import specialise
 REDUCTIONS = (
     "sum prod product mean std var sem min max skew kurt kurtosis median quantile any all".split()
 )
-RUNNING = {"cumsum": np.cumsum, "cumprod": np.cumprod}
-RUNNING |= {"cummax": np.maximum.accumulate, "cummin": np.minimum.accumulate}  # type: ignore[dict-item]
+RUNNING: dict[str, Any] = {"cumsum": np.cumsum, "cumprod": np.cumprod}
+RUNNING |= {"cummax": np.maximum.accumulate, "cummin": np.minimum.accumulate}
 _NEUTRAL = {"sum": 0, "prod": 1, "max": -np.inf, "min": np.inf}
 
 

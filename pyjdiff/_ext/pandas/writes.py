@@ -49,9 +49,9 @@ def _base_of(tracer: Any) -> Any:
 
 
 def _live_aliases() -> list[_Alias]:
-    if not _aliases or CURRENT.tape not in _aliases:
+    if not _aliases or (tape := CURRENT.tape) is None or tape not in _aliases:
         return []
-    found = _aliases[CURRENT.tape]
+    found = _aliases[tape]
     found[:] = [alias for alias in found if alias.tracer() is not None]
     return found
 
@@ -119,7 +119,7 @@ _loops: weakref.WeakSet[_Rows] = weakref.WeakSet()
 
 
 def watched_rows(table: Any, items: Iterable[Any]) -> Iterator[Any]:
-    """pandas' iterators may or may not see a write ahead of them, as memory happens to be shared."""
+    """Whether pandas' iterator sees a write ahead of it depends on who shares its memory."""
     _loops.add(rows := _Rows(table))
     for item, is_written in zip(items, rows.are_written):
         if is_written:
@@ -138,13 +138,25 @@ def _note_rows(call: Call, args: tuple[Any, ...]) -> None:
     )
     if not loops or is_column:
         return
-    written = np.ones(len(args[0]), bool)
+    written: Any = np.ones(len(args[0]), bool)
     if is_access:
         marks = (pd.Series if args[0].ndim == 1 else pd.DataFrame)(0.0, *args[0].axes)
         call.f(marks, args[1], 1.0)
         written = np.reshape(marks.to_numpy() == 1, (len(marks), -1)).any(1)
     for rows in loops:
         rows.are_written[: len(written)] |= written[: len(rows.are_written)]
+
+
+#: By id, the tables that `jit` has made to stand for its arguments.
+_arguments: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def for_argument(table: Any) -> Any:
+    _arguments[id(table)] = table
+    node_of(next(iter(columns_of(table).values()))).tape.on_close.append(
+        functools.partial(_arguments.pop, id(table), None)
+    )
+    return table
 
 
 def before_change(table: Any) -> None:
@@ -157,8 +169,10 @@ def before_change(table: Any) -> None:
             "as the function of vmap, scan, cond or a solver, but was made outside it.",
             "Change a .copy() of it, or use .assign.",
         )
-    if journal.is_outside(table):
+    if journal.is_outside(table) or id(table) in _arguments:
         journal.give_up(f"writes traced values into a {table.__class__.__name__} that outlives it")
+    if id(table) in _arguments:  # it is too late to run uncompiled
+        refuse("The function changes a table that is its argument.", "Change a .copy() of it.")
 
 
 def assign(call: Call, shows: Any = None) -> Any:

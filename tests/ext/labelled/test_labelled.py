@@ -1,4 +1,4 @@
-"""pandas and xarray objects as constant data. The oracle is the same code without a trace."""
+"""Labelled arrays as operands. The oracle is the same code without a trace."""
 
 import copy
 import functools
@@ -200,4 +200,4 @@ def test_what_leaves_the_trace_keeps_its_labels(mode):
 def test_derivatives_of_labelled_results_are_arrays():
     np.testing.assert_allclose(pjd.jacobian(lambda w: X @ w - Y)(np.ones(3)), X.to_numpy())
     with pytest.raises(TypeError, match=r"np\.asarray"):
-        pjd.grad(np.sum)(Y)
+        pjd.grad(np.sum)(TIMES)

@@ -1,5 +1,7 @@
 """Expressions of ordinary pandas, in three numbers `w`, and the data that they use."""
 
+# ruff: noqa: E501
+
 import copy
 import dataclasses
 import operator
@@ -7,6 +9,8 @@ import operator
 import numpy as np
 import pandas as pd
 from scipy import special
+
+import pyjdiff as pjd
 
 RNG = np.random.default_rng(0)
 DAYS = pd.Timestamp("2020-01-01") + pd.to_timedelta([0, 1, 2, 4, 5, 6, 13, 14], "D")
@@ -42,7 +46,7 @@ def function_of(case):
     """Its last part is the result."""
     *steps, last = case.split("; ")
     lines = ["s, g, d, m, t = variables(w)", *steps, f"return {last}"]
-    space = globals() | {"copy": copy, "operator": operator, "special": special}
+    space = globals() | {"copy": copy, "operator": operator, "pjd": pjd, "special": special}
     exec("def f(w):\n" + "".join(f"    {line}\n" for line in lines), space)
     return space["f"]
 
@@ -70,7 +74,8 @@ e = DATA.copy(); e.loc[e.site == "a", "new"] = w[0]; e.loc[:, "x"] = A @ w; e.lo
 u = alias = X.copy(); u[0] = w[0]; u.iloc[1:3] = w[1:]; u[u > 0.5] = w[2]; u[50] = w[0]; alias
 u = alias = X.copy(); u += s; u *= g[1:]; m -= m.mean(); m[m > 0] = 0; alias, m
 c = s.copy(); v = d["y"]; s.iloc[0] = 0.0; d.loc[7, "y"] = 1.0; c, s, v, d, copy.deepcopy(d)
-d.dropna(inplace=True); g.fillna(w[0], inplace=True); d.rename(columns=str.upper, inplace=True); d, g
+g.fillna(w[0], inplace=True); d.ffill(inplace=True); d, g
+e = DATA.copy(); [operator.setitem(e.loc, (i, "x"), r.x * w[0]) for i, r in e.iterrows()]; e, d.assign(u=pd.col("y") * 2)
 u = X.copy(); u.update(g); e = X.astype("float32"); e.iloc[0] = w[0].astype("float32"); u, e
 """
 
@@ -90,6 +95,7 @@ d.pivot_table("y", "site", "kind", observed=True), d.pivot_table(["y", "z"], "si
 [r.y * r.n for r in d.itertuples()], [r["y"] for _, r in d.iterrows()], list(s), s.to_dict(), dict(m.items())
 s.values, m.to_numpy(), np.asarray(g), d[["n", "y"]].values, np.concatenate([s, g]), np.stack([d.y, d.x]), d.values[0, -1]
 DATA.site.map({"a": w[0], "b": w[1]}), DATA.site.map(pd.Series(w, list("abc"))), (1 / g).replace([np.inf, np.nan], 0)
+k = 2; d.query("n > @k"), d.query("y > 0 and site == 'a'"), d.eval("sin(y) * x"), d.sample(3, random_state=0)
 g.interpolate(), g.set_axis(DAYS).interpolate("time", limit=1), t.asfreq("D").interpolate()
 """
 
@@ -107,6 +113,8 @@ g.sum(), g.mean(), g.std(), g.var(ddof=0), g.min(), g.median(), g.prod(), g.sem(
 g.sum(min_count=9), g.mean(skipna=False), g.quantile([0.2, 0.7]), m.quantile([0.2, 0.7]), m.max(axis=None)
 d.mean(numeric_only=True), d[["x", "y", "z"]].std(axis=1), d[["z", "gappy"]].max(axis=1), m.sum(), m.median(axis=1)
 g.cumsum(), g.cummax(), m.cumprod(axis=1), np.cumsum(s), s.idxmax(), m.idxmin(axis=1), s.rank(), s.cov(g), m.corr()
+s.skew(), g.kurt(), s.autocorr(), X.combine(s, max), DATA.n.where(DATA.n > 2, w[0]), d == "a", m.agg(("max", "min"))
+GAPPY.astype("Float64") * w[0], DATA.n.astype("Int64") * w[0], s.groupby(pd.cut(s, [-1, 0, 0.5, 1]), observed=False).sum()
 s.apply(lambda v: v * w[0] if v > 0 else 0), X.map(lambda v: v * w[0]), m.map(np.exp), s.apply(np.exp), s.pipe(np.sin)
 d.apply(lambda r: r.y * r.n + len(r.site), axis=1), DATA.apply(lambda r: r.x * w[0], axis=1), m.apply(lambda c: c / c.sum())
 m.agg(["sum", "max"]), s.agg("mean"), m.apply(np.sum, axis=1), m.transform(lambda c: c - c.mean()), s.map(lambda v: v > 0)
@@ -128,6 +136,7 @@ d.groupby(pd.Grouper(key="day", freq="4D")).y.mean(), t.groupby(t.index.day_of_w
 s.rolling(3).sum(), g.rolling(3, min_periods=1).mean(), s.rolling(4, center=True).var(), g.rolling(5, 2).std(), m.rolling(2).max()
 t.rolling("3D").mean(), t.rolling("3D", closed="left").sum(), d.rolling("4D", on="day").y.sum(), s.rolling(3, step=2).median()
 g.expanding().mean(), s.expanding(3).std(), s.rolling(3).apply(lambda v: v @ w, raw=True), d.groupby("site").y.rolling(2).mean()
+d.groupby("site", sort=False).z.ewm(span=2).std(), d.set_index("day").groupby("site").y.resample("W").sum(), t[::-1].resample("3D").max()
 s.ewm(span=3).mean(), g.ewm(alpha=0.3, adjust=False).mean(), g.ewm(com=2, min_periods=2).var(), m.ewm(halflife=2).std()
 """
 

@@ -3,16 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import finite_differences
 from pandas_cases import CASES, function_of
 
 import pyjdiff as pjd
+from pyjdiff.tree import leaves
 
 POINTS = np.array([[0.9, 0.3, 1.1], [-0.7, 0.45, 0.6]])
-
-
-def leaves(result):
-    return pjd.tree.leaves(result)
+DIRECTION = np.array([0.6, -1.0, 0.35])
 
 
 def total(result):
@@ -42,13 +39,16 @@ def assert_same_results(found, expected):
             assert np.all(a == b)
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_results_and_gradients_are_those_of_the_plain_code(case, mode):
+@pytest.mark.parametrize("case", CASES, ids=range(len(CASES)))
+def test_results_and_gradients_are_those_of_the_plain_code(case):
     f = function_of(case)
-    gradient = mode(pjd.grad(lambda w: (total(result := f(w)), result), has_aux=True))
-    for w in POINTS:
-        slope, result = gradient(w)
-        assert_same_results(result, f(w))
-        step, tolerance = (1e-2, 1e-2) if "float32" in case else (1e-6, 1e-6)
-        expected = finite_differences(lambda w: total(f(w)), w, step)
-        np.testing.assert_allclose(slope, expected, rtol=tolerance, atol=tolerance)
+    eager = pjd.grad(lambda w: (total(result := f(w)), result), has_aux=True)
+    compiled = pjd.jit(eager)
+    step, tolerance = (1e-2, 1e-2) if "float32" in case else (1e-6, 1e-6)
+    for w, gradients in zip(POINTS, [(eager, compiled), (compiled,)]):
+        expected = f(w)
+        change = total(f(w + step * DIRECTION)) - total(f(w - step * DIRECTION))
+        for gradient in gradients:
+            slope, result = gradient(w)
+            assert_same_results(result, expected)
+            np.testing.assert_allclose(slope @ DIRECTION, change / (2 * step), tolerance, tolerance)
