@@ -16,6 +16,11 @@ from pyjdiff._numpy.overrides import is_foreign, only_converts
 _TRACED = ("numpy.ma", "numpy.matrixlib")
 #: They ask about the object itself.
 _NOT_CONVERTING = frozenset(map(id, (np.isscalar, np.iterable, np.result_type)))
+#: They look at shapes and dtypes, or make text.
+DESCRIBING = _NOT_CONVERTING | {
+    id(getattr(np, name))
+    for name in "shape ndim size iscomplexobj isrealobj array2string array_str array_repr".split()
+}
 _DUCKS = [name for name in (*dir(np.ndarray), "amax", "amin") if not name.startswith("_")]
 _DUCKS.append("__array_wrap__")
 
@@ -26,9 +31,9 @@ def own_code(f: Function) -> Function:
 
 
 def python_code(f: Function) -> Function | None:
-    """`own_code`, unless that is compiled or another library's."""
+    """`own_code`, unless that is compiled."""
     code = own_code(f)
-    return code if type(code) is FunctionType and _module_of(code).startswith("numpy.") else None
+    return code if type(code) is FunctionType and not _module_of(code).startswith("pyjdiff") else None
 
 
 def _module_of(f: Any) -> str:
