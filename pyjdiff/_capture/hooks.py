@@ -68,6 +68,8 @@ def delegate(value: Any) -> Any:
 def iterable(values: Any) -> Any:
     if LABELS and id(values) in LABELS:
         return iter(with_labels(values))
+    if (table := accessed(values)) is not None:
+        return iter(table)
     return operands.iterable(unhooked.checked_items(notice(values)))
 
 

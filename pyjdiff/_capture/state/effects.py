@@ -32,7 +32,7 @@ from pyjdiff._capture.state.scopes import CHANGES_WHAT_IT_READS
 from pyjdiff._ir.declarations import having
 from pyjdiff._ir.program import leaf_types
 from pyjdiff._trace.devices import is_device_array
-from pyjdiff._trace.labels import has_labels
+from pyjdiff._trace.labels import has_labels, is_traced_table, taken_apart
 from pyjdiff._trace.session import is_numeric
 from pyjdiff._trace.tape import refuse
 from pyjdiff._trace.tracer import ARRAY, Tracer, lift
@@ -155,6 +155,10 @@ class Planner:
             raise _CannotRemake
         if is_atom(value):
             return lambda made, found, outputs: value
+        if is_traced_table(value):
+            (numbers,), rebuilds = taken_apart([value])
+            place = self._output(numbers)
+            return lambda made, found, outputs: rebuilds[0](outputs[place])
         if id(value) in self._scope.exposed or has_labels(value):
             raise _CannotRemake
         if is_numeric(value):
