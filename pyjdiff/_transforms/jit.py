@@ -26,6 +26,7 @@ from pyjdiff._trace.capturing import CAPTURING, Loops, capturing
 from pyjdiff._trace.devices import device_of, placed
 from pyjdiff._trace.refusals import is_too_long, obstacle_in_package
 from pyjdiff._trace.tape import CURRENT, Tape, refuse
+from pyjdiff._transforms import tables
 from pyjdiff._transforms.device_snapshot import executable_of, place
 from pyjdiff._transforms.float16 import is_float16, rounding_of
 from pyjdiff._transforms.retracing import READS_LOG, STALE, new_signature, new_state, stopped_by
@@ -102,6 +103,7 @@ class Compiled:
         self.programs: dict[Hashable, tuple[_Path, ...]] = {}
         self._lock = threading.Lock()
         self._habits = Habits()
+        self._tables = tables.TableArguments()
         #: How many calls in a row have found no program.
         self._misses = 0
         #: How many calls will run uncompiled before the function is traced again.
@@ -121,6 +123,8 @@ class Compiled:
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if CURRENT.tape is not None:  # the enclosing transform compiles the whole
             return intercept(self.f)(*args, **kwargs)
+        if self._tables.are_inputs:
+            args, kwargs = tables.opened(args, kwargs, self._static_positions(len(args)))
         call = Call(args, kwargs, self._static and self._static_positions(len(args)))
         paths = self.programs.get(call.signature, ())
         # Why no path served: in words, or as the check that failed.
@@ -167,6 +171,9 @@ class Compiled:
 
     def _trace(self, call: Call, paths: tuple[_Path, ...], miss: str | Check | None) -> Any:
         args, kwargs = call.arguments
+        if self._tables.have_new_numbers(call.leaves):
+            self.f, self._tables.are_inputs = tables.closing(self.f), True
+            return self(args, kwargs)
         self._misses += 1
         if self._patience and not self._habits.missed:
             self._patience -= 1
