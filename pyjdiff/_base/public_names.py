@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from types import ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 #: How to get from a member of a class to the function that it calls.
@@ -25,6 +25,17 @@ def _exports(module: str, value: Any, own_name: str) -> str | None:
     members = dict(vars(found)) if isinstance(found, ModuleType) else {}
     names = [name for name, x in members.items() if x is value and not name.startswith("_")]
     return f"{module}.{own_name if own_name in names else names[0]}" if names else None
+
+
+def function_running(frame: FrameType) -> tuple[str, str]:
+    """Its module and qualified name. A decorator's wrapper goes by the function that it wraps."""
+    code = frame.f_code
+    for value in map(frame.f_locals.get, code.co_freevars) if "<" in code.co_qualname else ():
+        if type(value) is FunctionType:
+            outer = value.__globals__.get(value.__name__)
+            if type(outer) is FunctionType and vars(outer).get("__wrapped__") is value:
+                return str(value.__module__), value.__qualname__
+    return str(frame.f_globals.get("__name__")), code.co_qualname
 
 
 @functools.lru_cache(maxsize=4096)

@@ -15,7 +15,7 @@ from pyjdiff._base.files import ByFile, installed_package_of, path_in_library
 from pyjdiff._base.files import is_in_package as is_in_package
 from pyjdiff._base.files import is_library_file as is_library_file
 from pyjdiff._base.files import is_our_file as is_our_file
-from pyjdiff._base.public_names import public_name
+from pyjdiff._base.public_names import function_running, public_name
 
 Source = tuple[str, int]
 #: For a statement that no error points at.
@@ -125,8 +125,10 @@ def _through_packages(frame: FrameType | None) -> Source:
         code = frame.f_code
         if owner := _OWNERS[code.co_filename]:
             owner = _owner_of_generated(frame) if owner is _GENERATED else owner
-            module = str(frame.f_globals.get("__name__"))
-            frames.append((owner, code.co_filename, frame.f_lineno or 0, module, code.co_qualname))
+            name = str(frame.f_globals.get("__name__")), code.co_qualname
+            if not frames and is_library_file(code.co_filename):  # whose wrappers check arguments
+                name = function_running(frame)
+            frames.append((owner, code.co_filename, frame.f_lineno or 0, *name))
             if owner is _USER:
                 break
         frame = frame.f_back
@@ -159,8 +161,8 @@ def library_caller() -> str | None:
     name = None
     while frame is not None and is_library_file(frame.f_code.co_filename):
         if not is_our_file(frame.f_code.co_filename):
-            package = str(frame.f_globals.get("__name__")).split("._")[0]
-            name = f"{package}.{frame.f_code.co_qualname}"
+            module, qualname = function_running(frame)
+            name = f"{module.split('._')[0]}.{qualname}"
         frame = frame.f_back
     return name if frame is not None else None
 

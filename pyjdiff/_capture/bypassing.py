@@ -21,12 +21,13 @@ from pyjdiff._capture.places import MISSING, attributes_of, fetch
 from pyjdiff._capture.reach import ATOMS, Reach, hidden_by
 from pyjdiff._capture.walking import walk
 from pyjdiff._capture.watching import Watch, package_running
+from pyjdiff._trace.subclasses import SubclassTracer, holder_of, tracer_of
 from pyjdiff._trace.tape import CURRENT, Tape
 from pyjdiff._trace.tracer import Tracer, is_live, lift, node_of
 
 _DISPATCHER = type(np.sum)
 _HOOKS = os.path.dirname(__file__) + os.sep
-_OTHER_ATOMS = ATOMS - {Tracer}
+_OTHER_ATOMS = ATOMS - {Tracer, SubclassTracer}
 
 
 class _Original(NamedTuple):
@@ -70,7 +71,9 @@ class _WithTracers(Reach):
     def __iter__(self) -> Iterator[Any]:
         for value in walk(self._pending, _OTHER_ATOMS):
             yield value
-            if type(value) is not Tracer:
+            if type(value) is SubclassTracer:
+                self._pending += tracer_of(value), holder_of(value)
+            elif type(value) is not Tracer:
                 self._enter(value, type(value))
 
 

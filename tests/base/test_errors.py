@@ -50,7 +50,6 @@ def test_function_without_a_rule(f, cause, mode):
     [
         (lambda x: x.astype(np.float16)[0], "dtype float16"),
         (lambda x: np.zeros(3, np.float16).fill(x[0]), "dtype float16"),
-        (lambda x: np.sum(x * np.ma.masked_less(X, 1)), "MaskedArray"),
         (lambda x: ThreadPoolExecutor(1).submit(np.sum, x).result(), "another thread"),
         (lambda x: float(f"{x[0]:.3f}"), "read from text"),
         (lambda x: (x * 1).resize(4, refcheck=False), "cannot change"),

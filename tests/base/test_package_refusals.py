@@ -7,6 +7,7 @@ import sys
 import warnings
 
 import numpy as np
+import pluggy
 import pytest
 import scipy.signal
 from helpers import finite_differences
@@ -164,6 +165,22 @@ def test_a_library_that_gets_hooks_on_demand():
     error = refusal_of(pjd.grad(f), np.arange(4.0))
     assert f"  at {scipy.__path__[0]}" in str(error)
     assert re.search(rf"inside scipy.signal.\w+, called\n  at {re.escape(__file__)}:", str(error))
+
+
+def test_a_wrapper_of_a_library_goes_by_the_function_that_it_wraps():
+    source = """
+import functools, struct
+def checking(f):
+    @functools.wraps(f)
+    def wrapper(x): return f(float(x))
+    return wrapper
+@checking
+def public(x): return x
+"""
+    namespace = {"__name__": "pluggy.made_up"}
+    exec(compile(source, f"{pluggy.__path__[0]}/made_up.py", "exec"), namespace)
+    message = str(refusal_of(pjd.grad(namespace["public"]), 1.0))
+    assert "inside pluggy.made_up.public" in message and "<locals>" not in message
 
 
 def test_a_refusal_from_julia_has_the_line_of_its_own_call(shapes, mode):

@@ -197,6 +197,17 @@ def test_a_rule_that_cannot_see_an_objects_gradient_is_refused(lab, mode):
         assert mode(pjd.grad(lambda x: x * lab.Body(3.0).area))(2.0) == 9
 
 
+def test_an_array_of_a_subclass_slips_past_no_rule(lab, mode):
+    def f(x):
+        return np.sum(lab.square(np.ma.array(np.array([x, x]), mask=[False, True])))
+
+    with pjd.replace(lab.square, with_slope(lab.square, 7)):
+        with pytest.raises(pjd.DifferentiationError, match="its rule gives no gradient"):
+            mode(pjd.grad(f))(2.0)
+    with pjd.replace(lab.square, pjd.stop_gradient):
+        assert mode(pjd.grad(lambda x: x * f(x)))(2.0) == 4
+
+
 def test_one_objects_method_and_a_callable_object(lab, mode):
     one, other = lab.Body(), lab.Body()
     with pjd.replace(one.method, with_slope(one.method, 7)), pjd.replace(one, with_slope(one, 5)):
