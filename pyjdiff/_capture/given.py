@@ -61,5 +61,5 @@ def given_for(f: Any) -> Function | None:
         unbound = getattr(type(f.__self__), f.__name__, None)
     else:
         return None
-    call = given_for(unbound)
+    call = None if id(unbound) in RUNNING.keys else GIVEN.get(id(unbound))
     return call and MethodType(call, f.__self__)

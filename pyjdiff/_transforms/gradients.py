@@ -10,6 +10,7 @@ import numpy as np
 
 from pyjdiff._base.errors import check_callable, explain, name_of
 from pyjdiff._base.trees import flatten, matches, paths, sketch, unflatten
+from pyjdiff._capture.labelled import has_tables
 from pyjdiff._capture.state.calls import reads_only
 from pyjdiff._ir.program import IR, leaf_types
 from pyjdiff._numpy.creation import operand
@@ -26,6 +27,7 @@ from pyjdiff._transforms.float16 import round_gradients, rounded_under_jit, roun
 from pyjdiff._transforms.pullbacks import Differentiation, Pullback, dtype_of
 from pyjdiff._transforms.running.binding import bind_blank, bind_unless_endless
 from pyjdiff._transforms.running.executable import load
+from pyjdiff._transforms.tables import Differentiated
 from pyjdiff._transforms.ties import Call, Outcome, resolve_branches
 
 Function = Callable[..., Any]
@@ -118,6 +120,9 @@ def _gradient_function(f: Function, argnums: Argnums, has_aux: bool, has_value: 
 
     @functools.wraps(f, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
+        if has_tables() and (call := Differentiated(f, args, positions_of(f, argnums, len(args)))):
+            found = _gradient_function(call.f, argnums, has_aux, has_value)(*call.args, **kwargs)
+            return call.labelled(found, 1 if has_value else 0 if has_aux else None)
         return on_devices(*args, **kwargs) if has_devices() else differentiate(args, kwargs)
 
     return rounded_under_jit(reads_only(argnums, gradient), rounding)

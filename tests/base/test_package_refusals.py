@@ -92,7 +92,9 @@ def check(message, function, mark, f):
     """`f` is a function of one line, and `mark` the comment on the package's."""
     lines = lines_in(message)
     assert lines[0].endswith(f"# {mark}"), message
-    assert f"inside {function}, called\n  at {__file__}:{f.__code__.co_firstlineno}\n" in str(message)
+    assert f"inside {function}, called\n  at {__file__}:{f.__code__.co_firstlineno}\n" in str(
+        message
+    )
 
 
 def refusal_of(f, *args):
@@ -161,7 +163,7 @@ def test_the_users_project_has_its_line(shapes, tmp_path, is_editable):
 
 
 def test_a_library_that_gets_hooks_on_demand():
-    f = lambda x: np.sum(scipy.signal.sawtooth(x) + scipy.signal.medfilt(x, 3))  # noqa: E731
+    f = lambda x: np.sum(scipy.signal.sawtooth(x) + scipy.signal.medfilt(x, 3))
     error = refusal_of(pjd.grad(f), np.arange(4.0))
     assert f"  at {scipy.__path__[0]}" in str(error)
     assert re.search(rf"inside scipy.signal.\w+, called\n  at {re.escape(__file__)}:", str(error))
@@ -184,8 +186,8 @@ def public(x): return x
 
 
 def test_a_refusal_from_julia_has_the_line_of_its_own_call(shapes, mode):
-    first = lambda a: shapes.axis(a)  # noqa: E731
-    second = lambda a: shapes.axis(a)  # noqa: E731
+    first = lambda a: shapes.axis(a)
+    second = lambda a: shapes.axis(a)
     slopes = [mode(pjd.grad(f)) for f in (first, second)]
     for slope in slopes:
         assert slope(2.0) == pytest.approx(finite_differences(shapes.axis, 2.0), abs=1e-6)
@@ -195,7 +197,7 @@ def test_a_refusal_from_julia_has_the_line_of_its_own_call(shapes, mode):
 
 
 def test_a_solver_that_fails_in_a_later_run(shapes):
-    f = lambda a: shapes.root(a)  # noqa: E731
+    f = lambda a: shapes.root(a)
     slope = pjd.jit(pjd.grad(f))
     assert slope(4.0) == pytest.approx(0.25)
     with warnings.catch_warnings(action="ignore"):
@@ -204,7 +206,7 @@ def test_a_solver_that_fails_in_a_later_run(shapes):
 
 @pytest.mark.parametrize("steps", [45, 3000], ids=["traced", "compiled"])
 def test_a_search_and_its_implicit_equation(shapes, mode, steps):
-    f = lambda a: shapes.search(a, steps)  # noqa: E731
+    f = lambda a: shapes.search(a, steps)
     slope = mode(pjd.grad(f))
     check(error := refusal_of(slope, 3.0), "shapes.search", "compares", f)
     assert "pjd.implicit(residual, shapes.search)" in str(error)
@@ -216,7 +218,7 @@ def test_a_search_and_its_implicit_equation(shapes, mode, steps):
     ("name", "mark"), [("timed", "ticks"), ("noisy", "draws"), ("stairs", "steps")]
 )
 def test_the_warnings_of_jit(shapes, name, mark):
-    f = lambda x: getattr(shapes, name)(x)  # noqa: E731
+    f = lambda x: getattr(shapes, name)(x)
     slope = pjd.jit(pjd.grad(f))
     with pytest.warns(RuntimeWarning, match="on every call") as caught:
         for x in np.arange(20) + 0.5:

@@ -147,7 +147,7 @@ def test_wherever_the_trace_meets_it(lab, route, mode):
 def test_as_the_function_of_a_transform_or_a_solver(lab, mode):
     with pjd.replace(lab.square, with_slope(lab.square, 7)):
         check(lab.square, mode)
-        area = lambda x: scipy.integrate.quad(lambda t: lab.square(x), 0, 1)[0]  # noqa: E731
+        area = lambda x: scipy.integrate.quad(lambda t: lab.square(x), 0, 1)[0]
         check(area, mode)
     with pjd.replace(lab.same, lambda y: y - 3):
         assert mode(pjd.grad(lambda x: x * scipy.optimize.brentq(lab.same, -5, 5 + x)))(1.0) == 3
@@ -187,7 +187,7 @@ def test_properties(lab, name, mode):
     rule = with_slope(lab.square, 7)
     with pjd.replace(getattr(lab.Body, name), lambda self: rule(self.x)):
         check(lambda x: getattr(lab.Body(x), name), mode)
-        check(lambda x: (lab.Body(x).area if name == "area" else lab.Body(x).cached), mode)
+        check(lambda x: lab.Body(x).area if name == "area" else lab.Body(x).cached, mode)
 
 
 def test_a_rule_that_cannot_see_an_objects_gradient_is_refused(lab, mode):
@@ -229,7 +229,9 @@ def test_decorated_functions_are_told_apart(lab, mode):
         check(lambda x: lab.second(x), mode, 2)
 
 
-@pytest.mark.parametrize("f", [np.sin, np.sum, math.sin, scipy.special.kolmogorov, scipy.stats.norm.cdf])
+@pytest.mark.parametrize(
+    "f", [np.sin, np.sum, math.sin, scipy.special.kolmogorov, scipy.stats.norm.cdf]
+)
 def test_compiled_functions_and_those_with_rules(f, mode):
     with pjd.replace(f, with_slope(f, 7)):
         both = mode(pjd.value_and_grad(lambda x: f(x)))
@@ -340,6 +342,17 @@ def test_a_with_block_inside_the_traced_function(lab, mode):
         return (constant + lab.through(x)) / 2
 
     check(f, mode, 1)
+
+
+def test_other_callees_are_as_they_were(lab, mode):
+    def f(x):
+        body, values = object.__new__(lab.Body), []
+        object.__setattr__(body, "x", x)
+        values.append(body.area)
+        return values.__getitem__(0)
+
+    with pjd.replace(lab.same, pjd.stop_gradient):
+        check(f, mode, 2)
 
 
 def test_nothing_is_patched(lab):

@@ -128,9 +128,7 @@ def _by_position(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         args, kwargs = bound.args, {k: v for k, v in bound.kwargs.items() if k in kwargs}
     if kwargs:
         cause = f"The rule of {name_of(f)} cannot take the keyword-only {', '.join(kwargs)}."
-        raise TypeError(
-            explain(cause, "Make it positional, in a wrapper if need be.")
-        )
+        raise TypeError(explain(cause, "Make it positional, in a wrapper if need be."))
     return args
 
 
