@@ -36,6 +36,7 @@ from pyjdiff._numpy import dispatch, iteration, polynomials
 from pyjdiff._numpy.containers import holds_tracer, lift_all, map_tracers
 from pyjdiff._numpy.float16_data import Float16Data, widened_for
 from pyjdiff._numpy.handlers import handler_of
+from pyjdiff._numpy.conversions import from_convertible, map_within
 from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.plain import call_without_rule
 from pyjdiff._numpy.ruleless.calls import MadeObject
@@ -271,6 +272,8 @@ def _call_array_method(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     tape = check_numpy_call(method, args, kwargs)
     if method.__name__ in _REDUCERS:
         unhooked.before_converting(method.__self__)
+    if method.__self__.dtype != object:
+        args = map_within(from_convertible, args)
     array, args, kwargs = lift(method.__self__), lift_all(args), lift_all(kwargs)
     if not holds_tracer((array, args, kwargs)):
         result = method(*args, **kwargs)

@@ -148,6 +148,10 @@ def test_in_a_batch_and_to_second_order(mode):
         pjd.vmap(pairs_as_an_array)(np.stack([POINTS, POINTS / 9]))
 
 
+def test_in_a_batch_without_a_gradient(mode):
+    assert_same(mode(pjd.vmap(mathieu))(POINTS), mathieu(POINTS))
+
+
 def test_data_is_computed_again_under_jit():
     def f(w, data):
         smooth = ndimage.median_filter(data, 3)
@@ -268,8 +272,16 @@ def test_a_whole_number_is_a_tie(mode):
     def f(p):
         return math.prod([3.0] * int(p)) if float(p).is_integer() else 3.0**p
 
-    for p in (2.0, 2.5):
-        np.testing.assert_allclose(mode(pjd.grad(f))(p), 3**p * np.log(3), 1e-6)
+    slope = mode(pjd.grad(f))
+    for p in (2.5, 2.0, 3.0, 3.5):
+        np.testing.assert_allclose(slope(p), 3**p * np.log(3), 1e-6)
+
+
+def test_a_tie_in_a_batch_is_refused(mode):
+    slopes = mode(pjd.vmap(pjd.grad(lambda p: 4.0 if float(p).is_integer() else p * p)))
+    assert_same(slopes(np.array([1.5, 2.5])), np.array([3.0, 5.0]))
+    with pytest.raises(pjd.DifferentiationError, match="only at this very point"):
+        slopes(np.array([1.5, 2.0]))
 
 
 def test_a_package_that_may_have_state():

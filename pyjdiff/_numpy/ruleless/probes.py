@@ -4,6 +4,7 @@ A step is pure, and its integers stay as they are under a small enough change of
 """
 
 import contextlib
+import pickle
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -12,33 +13,30 @@ import numpy as np
 from pyjdiff._numpy.ruleless.calls import Attribute, Call, Outcome, pickled
 from pyjdiff._numpy.ruleless.forms import Slot, Unfit
 
-RANDOM = "gives something else each time"
+_RANDOM = "gives something else each time"
 _CHANGES_OBJECT = "changes its object"
 _HOLDS_FLOATS = "returns integers that change with the last digit of a float"
 
 #: The relative change of the floats. It is wide enough to show a test that a search has narrowed.
 _STEP = 1e-3
+#: A test that changes within this on both sides is one of equality.
+_NARROW_STEP = 1e-7
 _MOST_PASSED = 1024
 
 #: The kinds of call that have passed, each with the function whose id is in its key.
 _passed: dict[Hashable, Any] = {}
 
 
-def _global_generator() -> Any:
-    return np.random.get_state()
-
-
 @contextlib.contextmanager
 def without_draws() -> Iterator[None]:
     """Any draws from NumPy's global generator are taken back, and make the call unfit."""
-    before = _global_generator()
+    before = np.random.get_state(legacy=False)
     try:
         yield
     finally:
-        after = _global_generator()
-        if after[2:] != before[2:] or after[1][0] != before[1][0]:
+        if pickle.dumps(np.random.get_state(legacy=False)) != pickle.dumps(before):
             np.random.set_state(before)
-            raise Unfit(RANDOM)
+            raise Unfit(_RANDOM)
 
 
 def _moved(arrays: Sequence[Any], moving: Sequence[int], step: float, seed: int = 0) -> list[Any]:
@@ -77,10 +75,10 @@ def _state(call: Call) -> list[bytes]:
     return [pickled(x, counts=False) for x in call.held()]
 
 
-def check_repeats(call: Call, arrays: Sequence[Any], outcome: Outcome) -> None:
+def _check_repeats(call: Call, arrays: Sequence[Any], outcome: Outcome) -> None:
     again = _attempt(call, arrays)
     if again is None or not again.agrees_with(outcome, floats=True):
-        raise Unfit(RANDOM)
+        raise Unfit(_RANDOM)
 
 
 def _check_objects(call: Call, arrays: Sequence[Any], moving: Sequence[int]) -> bool:
@@ -123,7 +121,7 @@ def check_step(call: Call, arrays: Sequence[Any], moving: Sequence[int], outcome
         return
     twin = call.detached(shares=False)
     with np.errstate(all="ignore"):
-        check_repeats(twin, arrays, outcome)
+        _check_repeats(twin, arrays, outcome)
         is_checked = _check_objects(twin, arrays, moving)
         if moving and (
             call.needs_writeable or type(outcome.form[0]) is not Slot or outcome.discrete
@@ -137,13 +135,28 @@ def check_step(call: Call, arrays: Sequence[Any], moving: Sequence[int], outcome
         raise Unfit
 
 
-def sides_that_differ(
-    call: Call, arrays: Sequence[Any], moving: Sequence[int], outcome: Outcome, step: float = _STEP
-) -> int:
-    """On how many of two opposite sides of the point the integers and booleans are others."""
-    # Where it will do, the objects stay as they are, and need not be made again.
-    own = [position for position in moving if position in call.by_columns]
-    twin = call if own else call.detached(shares=False)
-    with np.errstate(all="ignore"):
-        sides = [_attempt(twin, _moved(arrays, own or moving, s)) for s in (step, -step)]
-    return sum(side is None or not side.agrees_with(outcome) for side in sides)
+class Test:
+    """A call whose discrete results are single numbers or masks, on which code may branch."""
+
+    def __init__(self, call: Call, moving: Sequence[int]) -> None:
+        # Where it will do, the objects stay as they are, and need not be made again.
+        own = [position for position in moving if position in call.by_columns]
+        self._call, self._moving = call if own else call.detached(shares=False), own or moving
+
+    def _changes(self, arrays: Sequence[Any], outcome: Outcome, step: float) -> Iterator[bool]:
+        """For each of two opposite sides of the point, whether the answer there is another."""
+        step = max(step, *(8 * float(np.finfo(arrays[i].dtype).eps) for i in self._moving))
+        for signed in (step, -step):
+            with np.errstate(all="ignore"):
+                side = _attempt(self._call, _moved(arrays, self._moving, signed))
+            yield side is None or not side.agrees_with(outcome)
+
+    def is_tied(self, arrays: Sequence[Any], outcome: Outcome) -> bool:
+        """Whether its answer holds on no side of the point, as that of `==` does."""
+        return all(self._changes(arrays, outcome, _NARROW_STEP))
+
+    def is_near_edge(self, arrays: Sequence[Any], outcome: Outcome) -> bool:
+        return sum(self._changes(arrays, outcome, _STEP)) == 1
+
+    def is_on_edge(self, arrays: Sequence[Any], outcome: Outcome) -> bool:
+        return any(self._changes(arrays, outcome, 0))

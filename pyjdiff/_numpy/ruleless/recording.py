@@ -3,6 +3,7 @@
 Julia refuses a gradient that reaches one of its floats, with the message that is made here.
 """
 
+import contextlib
 import weakref
 import zlib
 from collections import Counter
@@ -26,7 +27,7 @@ from pyjdiff._trace.session import is_float, is_numeric
 from pyjdiff._trace.tape import Node, Tape, Value, bind, bind_known, guard, specialise, value_of
 from pyjdiff._trace.tracer import Tracer, wrap
 
-WAY_OUT = (
+_WAY_OUT = (
     "Write this step with NumPy functions that pyjdiff supports or, if no gradient should "
     "flow through it, pass its arguments through pjd.stop_gradient."
 )
@@ -42,7 +43,7 @@ _entrusted: weakref.WeakKeyDictionary[Tape, dict[str, str]] = weakref.WeakKeyDic
 
 def missing_rule(name: str, reason: str | None = None) -> tuple[str, str]:
     """The cause and the way out."""
-    return f"{name} has no differentiation rule{f', and it {reason}' if reason else ''}.", WAY_OUT
+    return f"{name} has no differentiation rule{f', and it {reason}' if reason else ''}.", _WAY_OUT
 
 
 def check_library_state(tape: Tape, f: Any, result: Any) -> Any:
@@ -56,32 +57,33 @@ def check_library_state(tape: Tape, f: Any, result: Any) -> Any:
 
 
 class _Step(HostFunction):
-    """Its last result is always true. A guard of that keeps a check whose results nothing reads."""
+    """Its last result is always true. A guard of that keeps a check whose results nothing reads.
 
-    def __init__(self, call: Call, arrays: list[Any], outcome: Outcome) -> None:
+    With a `test` it stops at a tie of that, which the program has no way to look beside.
+    """
+
+    def __init__(self, call: Call, outcome: Outcome, test: probes.Test | None = None) -> None:
         self.refusal = str(refusal(*missing_rule(call.name)))
-        self._call, self._form, self._errors = call, outcome.form, np.geterr()
-        self._source = user_source()
-        self._latest = arrays, outcome.arrays
-        super().__init__(call.name, (call.key, self._form, self.refusal, *self._errors.values()))
+        self._call, self._form, self._test = call, outcome.form, test
+        self._source, self._errors = user_source(), np.geterr()
+        #: The latest operands and their results.
+        self.latest: tuple[list[Any], list[Any]] | None = None
+        key = call.key, self._form, self.refusal, test is None, *self._errors.values()
+        super().__init__(call.name, key)
 
     def run(self, op: str, params: list[Any], operands: list[Any]) -> list[Any]:
-        arrays, results = self._latest
-        if not all(map(is_same, arrays, operands)):
-            results = self._compute(operands)
-            self._latest = operands, results
-        return [*results, np.array(True)]
+        if (latest := self.latest) is None or not all(map(is_same, latest[0], operands)):
+            self.latest = latest = operands, self._compute(operands)
+        return [*latest[1], np.array(True)]
 
     def _compute(self, operands: list[Any]) -> list[Any]:
-        try:
-            with np.errstate(**self._errors):
-                outcome = self._call.run(operands)
-            if outcome.form == self._form:
-                return outcome.arrays
-        except Unfit:
-            pass
-        cause = f"{self.name} returned other sizes, lists or sets than when it was traced"
-        raise GuardFailed(f"{cause}\n{describe(self._source)}")
+        cause = "returned other sizes, lists or sets than when it was traced"
+        with contextlib.suppress(Unfit), np.errstate(**self._errors):
+            if (outcome := self._call.run(operands)).form == self._form:
+                if self._test is None or not self._test.is_tied(operands, outcome):
+                    return outcome.arrays
+                cause = "has no rule, and its answer holds only at this very point"
+        raise GuardFailed(f"{self.name} {cause}\n{describe(self._source)}")
 
 
 def _checksum(outcome: Outcome) -> Any:
@@ -185,47 +187,48 @@ class Recording:
 
     def _values(self, outcome: Outcome) -> list[Value]:
         """The arrays of `outcome` as values of the IR."""
+        call = self._call.detached(shares=True) if self._is_replayed else self._call
+        test, results = self._watched(call, outcome), [*outcome.arrays, np.array(True)]
+        if not self._is_replayed:
+            for node in self._nodes if self._tape.replayed else ():
+                specialise(bind("stop_gradient", (node,)) if _is_traced_float(node) else node)
+            if len(outcome.discrete) == len(outcome.arrays):
+                return outcome.arrays
+        step = _Step(call, outcome, test if self._is_replayed else None)
+        step.latest = None if self._is_mapped else (self._arrays, outcome.arrays)
+        *values, has_run = _host(step, self._operands, results)
         if self._is_replayed:
-            step = _Step(self._call.detached(shares=True), self._arrays, outcome)
-            *values, has_run = _host(step, self._operands, [*outcome.arrays, np.array(True)])
             guard(has_run)
             return values
-        for node in self._nodes if self._tape.replayed else ():
-            specialise(bind("stop_gradient", (node,)) if _is_traced_float(node) else node)
-        if len(outcome.discrete) == len(outcome.arrays):
-            return outcome.arrays
         # Only a look beside a tie makes the call again.
-        step = _Step(self._call, self._arrays, outcome)
-        values = _host(step, self._operands, [*outcome.arrays, np.array(True)])
         return [
             bind_known("known", (x, known), known) if _is_traced_float(x) else known
             for x, known in zip(values, outcome.arrays)
         ]
 
-    def _watch_test(self, outcome: Outcome) -> None:
-        """A test that a step makes is a comparison, which may be at a tie or part of a search."""
+    def _watched(self, call: Call, outcome: Outcome) -> probes.Test | None:
+        """A test is a comparison, so it may be at a tie or part of a search.
+
+        Gives the test, if a tie at other values would go unnoticed.
+        """
         answers = outcome.discrete
         is_test = answers and all(not x.ndim or x.dtype == bool for x in answers)
-        if not is_test or self._is_mapped or type(self._call.f) is Attribute or not self._moving:
-            return
-        point = self._call, self._arrays, self._moving, outcome
-        sides = probes.sides_that_differ(*point)
-        if sides == 2 and not may_be_on_device():
-            call = self._call.detached(shares=True) if self._is_replayed else self._call
+        if not (is_test and self._is_differentiated) or type(call.f) is Attribute:
+            return None
+        test, point = probes.Test(call, self._moving), (self._arrays, outcome)
+        if self._is_mapped:
+            return test
+        if test.is_tied(*point):
             (answer,) = _host(_Answer(call), self._operands, [expected := _checksum(outcome)])
             guard(bind("equal", (answer, expected)))
-        lines, line = _narrow.setdefault(self._tape, Counter()), user_source()
-        if sides != 1:
-            lines.pop(line, None)
-            return
-        rounding = max(np.finfo(self._arrays[i].dtype).eps for i in self._moving)
-        if not probes.sides_that_differ(*point, step=8 * float(rounding)):  # or else it is a tie
-            lines[line] += 1
-        if lines[line] >= _MIN_ROUNDS:
+            return None
+        rounds, line = _narrow.setdefault(self._tape, Counter()), user_source()
+        rounds[line] = test.is_near_edge(*point) and rounds[line] + (not test.is_on_edge(*point))
+        if rounds[line] >= _MIN_ROUNDS:
             raise Unfit("decides a search, whose result would have no gradient")
+        return test
 
     def result(self, outcome: Outcome, stand_in: Callable[[Made], Any]) -> Any:
-        self._watch_test(outcome)
         values, (form, written) = self._values(outcome), outcome.form
         for position, value in zip(written, values[len(values) - len(written) :]):
             before_write(self._tape, target := self._sources[position])
