@@ -1,4 +1,4 @@
-"""A refusal inside a package names its public function, its line, the user's line, and a way out."""
+"""A refusal inside a package names its public function, its line, the user's, and a way out."""
 
 import linecache
 import pickle
@@ -53,7 +53,8 @@ def root(a):
     return scipy.optimize.fsolve(lambda y: y * y - a, 1.0)[0]  # solves
 
 def axis(a):
-    return np.linalg.eigh(np.diag([1.0, 0.0]) * a + np.diag([0.0, 1.0]) + (a - 1) * (1 - np.eye(2)))[1][0, 0]  # splits
+    matrix = np.array([[a, a - 1], [a - 1, 1.0]])
+    return np.linalg.eigh(matrix)[1][0, 0]  # splits
 
 def timed(x):
     return x * (time.time() > 0)  # ticks

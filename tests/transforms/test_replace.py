@@ -201,9 +201,9 @@ def test_an_array_of_a_subclass_slips_past_no_rule(lab, mode):
     def f(x):
         return np.sum(lab.square(np.ma.array(np.array([x, x]), mask=[False, True])))
 
-    with pjd.replace(lab.square, with_slope(lab.square, 7)):
-        with pytest.raises(pjd.DifferentiationError, match="its rule gives no gradient"):
-            mode(pjd.grad(f))(2.0)
+    refused = pytest.raises(pjd.DifferentiationError, match="its rule gives no gradient")
+    with pjd.replace(lab.square, with_slope(lab.square, 7)), refused:
+        mode(pjd.grad(f))(2.0)
     with pjd.replace(lab.square, pjd.stop_gradient):
         assert mode(pjd.grad(lambda x: x * f(x)))(2.0) == 4
 
