@@ -30,7 +30,8 @@ def _exports(module: str, value: Any, own_name: str) -> str | None:
 def function_running(frame: FrameType) -> tuple[str, str]:
     """Its module and qualified name. A decorator's wrapper goes by the function that it wraps."""
     code = frame.f_code
-    for value in map(frame.f_locals.get, code.co_freevars) if "<" in code.co_qualname else ():
+    cells: list[Any] = [frame.f_locals.get(name) for name in code.co_freevars]
+    for value in cells if "<" in code.co_qualname else ():
         if type(value) is FunctionType:
             outer = value.__globals__.get(value.__name__)
             if type(outer) is FunctionType and vars(outer).get("__wrapped__") is value:

@@ -17,7 +17,7 @@ import pyjdiff as pjd
 
 CORE = """
 import dataclasses, functools, struct, time
-import numpy as np, scipy.optimize
+import numpy as np, scipy.optimize, scipy.special
 
 def logged(f):
     @functools.wraps(f)
@@ -55,6 +55,9 @@ def root(a):
 def axis(a):
     matrix = np.array([[a, a - 1], [a - 1, 1.0]])
     return np.linalg.eigh(matrix)[1][0, 0]  # splits
+
+def band(q):
+    return scipy.special.mathieu_a(1, q)  # lacks
 
 def timed(x):
     return x * (time.time() > 0)  # ticks
@@ -195,6 +198,13 @@ def test_a_refusal_from_julia_has_the_line_of_its_own_call(shapes, mode):
     for f, slope in zip((first, second), slopes):
         check(error := refusal_of(slope, 1.0), "shapes.axis", "splits", f)
         assert "pjd.replace(shapes.axis, rule)" in str(error)
+
+
+def test_a_compiled_function_without_a_rule(shapes, mode):
+    f = lambda q: shapes.band(q)  # noqa: E731
+    check(error := refusal_of(mode(pjd.grad(f)), 2.0), "shapes.band", "lacks", f)
+    assert str(error).startswith("mathieu_a has no")
+    assert str(error).count("pjd.replace(shapes.band, rule)") == 1
 
 
 def test_a_solver_that_fails_in_a_later_run(shapes):

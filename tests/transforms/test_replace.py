@@ -7,8 +7,8 @@ import sys
 import threading
 import types
 
-import numba
 import numpy as np
+import pluggy
 import pytest
 import scipy.integrate
 import scipy.optimize
@@ -244,7 +244,7 @@ def test_a_librarys_method(mode):
 
 
 def test_numba(mode):
-    compiled = numba.njit(lambda x: x * x)
+    compiled = pytest.importorskip("numba").njit(lambda x: x * x)
     with pjd.replace(compiled, with_slope(compiled, 7)):
         check(lambda x: compiled(x=x), mode)
     with pjd.replace(compiled, compiled.py_func):
@@ -371,8 +371,8 @@ def test_nothing_is_patched(lab):
 
 def without_hooks(source):
     """A function of a library that is called as it is."""
-    namespace = {"__name__": "numba.made_up"}
-    exec(compile(source, f"{numba.__path__[0]}/made_up.py", "exec"), namespace)
+    namespace = {"__name__": "pluggy.made_up"}
+    exec(compile(source, f"{pluggy.__path__[0]}/made_up.py", "exec"), namespace)
     return namespace["call"]
 
 
