@@ -35,7 +35,7 @@ def function_running(frame: FrameType) -> tuple[str, str]:
         if type(value) is FunctionType:
             outer = value.__globals__.get(value.__name__)
             if type(outer) is FunctionType and vars(outer).get("__wrapped__") is value:
-                return str(value.__module__), value.__qualname__
+                return str(outer.__module__), outer.__qualname__
     return str(frame.f_globals.get("__name__")), code.co_qualname
 
 

@@ -201,7 +201,7 @@ def test_a_refusal_from_julia_has_the_line_of_its_own_call(shapes, mode):
 
 
 def test_a_compiled_function_without_a_rule(shapes, mode):
-    f = lambda q: shapes.band(q)  # noqa: E731
+    f = lambda q: shapes.band(q)
     check(error := refusal_of(mode(pjd.grad(f)), 2.0), "shapes.band", "lacks", f)
     assert str(error).startswith("mathieu_a has no")
     assert str(error).count("pjd.replace(shapes.band, rule)") == 1
