@@ -7,8 +7,8 @@ import sys
 import threading
 import types
 
-import numba
 import numpy as np
+import pluggy
 import pytest
 import scipy.integrate
 import scipy.optimize
@@ -201,9 +201,9 @@ def test_an_array_of_a_subclass_slips_past_no_rule(lab, mode):
     def f(x):
         return np.sum(lab.square(np.ma.array(np.array([x, x]), mask=[False, True])))
 
-    with pjd.replace(lab.square, with_slope(lab.square, 7)):
-        with pytest.raises(pjd.DifferentiationError, match="its rule gives no gradient"):
-            mode(pjd.grad(f))(2.0)
+    refused = pytest.raises(pjd.DifferentiationError, match="its rule gives no gradient")
+    with pjd.replace(lab.square, with_slope(lab.square, 7)), refused:
+        mode(pjd.grad(f))(2.0)
     with pjd.replace(lab.square, pjd.stop_gradient):
         assert mode(pjd.grad(lambda x: x * f(x)))(2.0) == 4
 
@@ -244,7 +244,7 @@ def test_a_librarys_method(mode):
 
 
 def test_numba(mode):
-    compiled = numba.njit(lambda x: x * x)
+    compiled = pytest.importorskip("numba").njit(lambda x: x * x)
     with pjd.replace(compiled, with_slope(compiled, 7)):
         check(lambda x: compiled(x=x), mode)
     with pjd.replace(compiled, compiled.py_func):
@@ -371,8 +371,8 @@ def test_nothing_is_patched(lab):
 
 def without_hooks(source):
     """A function of a library that is called as it is."""
-    namespace = {"__name__": "numba.made_up"}
-    exec(compile(source, f"{numba.__path__[0]}/made_up.py", "exec"), namespace)
+    namespace = {"__name__": "pluggy.made_up"}
+    exec(compile(source, f"{pluggy.__path__[0]}/made_up.py", "exec"), namespace)
     return namespace["call"]
 
 
