@@ -1,7 +1,8 @@
-"""The gradient of a loss through `solve_ivp`, against forward differences and diffrax.
+"""The gradient of a least-squares loss through `solve_ivp`, against jitted diffrax.
 
-Every contender is given the same equations, tolerances and method, Dormand-Prince 5(4). The error
-is that of the gradient, relative to central differences of a solve that is tighter by five digits.
+Both get the same equations and tolerances, and new parameters on every call. An error is that of
+the gradient along a few directions, relative to complex steps through SciPy at far tighter
+tolerances. `dense` is no model: it times the gradient of an integral over `sol.sol`.
 """
 
 import argparse
@@ -10,53 +11,92 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.integrate import solve_ivp
-from scipy.optimize import approx_fprime
+from scipy.integrate import quad, solve_ivp
 
 import pyjdiff as pjd
 
-RTOL, ATOL, PARAMETERS = 1e-6, 1e-9, 50
+RTOL, ATOL = 1e-6, 1e-9
 
 
 class Model(NamedTuple):
-    #: Takes the array namespace, the state and the parameters.
+    #: Takes the array namespace, the time, the state and the parameters.
     slope: Callable[..., Any]
     start: Any
     times: Any
     parameters: Any
+    is_stiff: bool = False
 
 
-def competition(xp: Any, y: Any, p: Any) -> Any:
+def predators(xp: Any, t: Any, y: Any, p: Any) -> Any:
+    """Lotka-Volterra."""
+    return xp.stack([p[0] * y[0] - p[1] * y[0] * y[1], p[3] * y[0] * y[1] - p[2] * y[1]])
+
+
+def pendulum(xp: Any, t: Any, y: Any, p: Any) -> Any:
+    """Damped and driven."""
+    return xp.stack([y[1], p[2] * xp.cos(t) - p[0] * xp.sin(y[0]) - p[1] * y[1]])
+
+
+def competition(xp: Any, t: Any, y: Any, p: Any) -> Any:
     """Lotka-Volterra for seven species: their 49 interactions, and one rate of growth."""
     return y * (p[49] - p[:49].reshape(7, 7) @ y)
 
 
-def cascade(xp: Any, y: Any, p: Any) -> Any:
+def cascade(xp: Any, t: Any, y: Any, p: Any) -> Any:
     """Fifty pools in a row, each draining into the next at its own saturating rate."""
     flow = p * y / (1 + y)
     return xp.concatenate([xp.ones(1) / 2, flow[:-1]]) - flow
 
 
+def lattice(xp: Any, t: Any, y: Any, p: Any) -> Any:
+    """Toda's: 500 masses on a ring, joined by exponential springs that each have a stiffness."""
+    position, speed = y[:500], y[500:]
+    force = p * (xp.exp(position - xp.roll(position, -1)) - 1)
+    return xp.concatenate([speed, xp.roll(force, 1) - force - 0.1 * speed])
+
+
+def robertson(xp: Any, t: Any, y: Any, p: Any) -> Any:
+    first, second, third = p[0] * y[0], p[1] * y[1] ** 2, p[2] * y[1] * y[2]
+    return xp.stack([third - first, first - second - third, second])
+
+
+def brusselator(xp: Any, t: Any, y: Any, p: Any) -> Any:
+    """Two species that diffuse along 100 cells, each of which has its own feed."""
+    u, v = y[:100], y[100:]
+
+    def spread(x: Any, outside: float) -> Any:
+        x = xp.concatenate([outside * xp.ones(1), x, outside * xp.ones(1)])
+        return 101**2 / 50 * (x[2:] - 2 * x[1:-1] + x[:-2])
+
+    made = u * u * v - 3 * u
+    return xp.concatenate([p - u + made + spread(u, 1), spread(v, 3) - made])
+
+
 def models() -> dict[str, Model]:
     rng = np.random.default_rng(0)
     preying = rng.normal(0, 0.5, (7, 7))
-    interactions = 0.3 * np.eye(7) + 0.1 + preying - preying.T
-    times = np.linspace(1, 30, 30)
+    interactions = np.append(0.3 * np.eye(7) + 0.1 + preying - preying.T, 1)
+    long, short = np.linspace(1, 30, 30), np.linspace(0.5, 10, 20)
+    wave = np.append(1 + np.sin(2 * np.pi * np.arange(1, 101) / 101), np.full(100, 3))
+    rates = np.array([0.04, 3e7, 1e4])
     return {
-        "competition": Model(
-            competition, rng.uniform(0.5, 1, 7), times, np.append(interactions, 1)
-        ),
-        "cascade": Model(cascade, rng.uniform(0, 2, 50), times, rng.uniform(1, 3, PARAMETERS)),
+        "predators": Model(predators, np.ones(2), short, np.array([1.5, 1, 3, 1])),
+        "pendulum": Model(pendulum, np.array([1.0, 0]), long, np.array([2, 0.3, 0.5])),
+        "competition": Model(competition, rng.uniform(0.5, 1, 7), long, interactions),
+        "cascade": Model(cascade, rng.uniform(0, 2, 50), long, rng.uniform(1, 3, 50)),
+        "lattice": Model(lattice, rng.normal(0, 0.2, 1000), short, rng.uniform(1, 2, 500)),
+        "robertson": Model(robertson, np.eye(3)[0], np.logspace(-1, 4, 11), rates, True),
+        "brusselator": Model(brusselator, wave, short, rng.uniform(0.9, 1.1, 100), True),
     }
 
 
-def scipy_loss(model: Model, method: str = "RK45", tighter: float = 1.0) -> Callable[[Any], Any]:
+def scipy_loss(model: Model, method: str | None = None, tighter: float = 1) -> Callable[[Any], Any]:
     def loss(p: Any) -> Any:
         solution = solve_ivp(
-            lambda t, y: model.slope(np, y, p),
+            lambda t, y: model.slope(np, t, y, p),
             (0, model.times[-1]),
-            model.start,
-            method,
+            model.start.astype(p.dtype),
+            method or ("Radau" if model.is_stiff else "RK45"),
             model.times,
             rtol=RTOL * tighter,
             atol=ATOL * tighter,
@@ -66,7 +106,15 @@ def scipy_loss(model: Model, method: str = "RK45", tighter: float = 1.0) -> Call
     return loss
 
 
-def diffrax_gradient(model: Model) -> Callable[[Any], Any]:
+def error_of(model: Model) -> Callable[[Any], float]:
+    p, tight = model.parameters, scipy_loss(model, "BDF" if model.is_stiff else "DOP853", 1e-6)
+    many = np.random.default_rng(1).normal(size=(4, len(p)))
+    directions = p * (np.eye(len(p)) if len(p) <= 4 else many)
+    exact = np.array([tight(p + 1e-20j * direction).imag for direction in directions]) / 1e-20
+    return lambda gradient: np.linalg.norm(directions @ gradient - exact) / np.linalg.norm(exact)
+
+
+def diffrax_gradient(model: Model, method: str) -> Callable[[Any], Any]:
     import diffrax
     import jax
 
@@ -74,8 +122,8 @@ def diffrax_gradient(model: Model) -> Callable[[Any], Any]:
 
     def loss(p: Any) -> Any:
         solution = diffrax.diffeqsolve(
-            diffrax.ODETerm(lambda t, y, p: model.slope(jax.numpy, y, p)),
-            diffrax.Dopri5(),
+            diffrax.ODETerm(lambda t, y, p: model.slope(jax.numpy, t, y, p)),
+            getattr(diffrax, method)(),
             t0=0.0,
             t1=model.times[-1],
             dt0=None,
@@ -90,41 +138,58 @@ def diffrax_gradient(model: Model) -> Callable[[Any], Any]:
     return lambda p: np.asarray(gradient(p))
 
 
-def measure(gradient: Callable[[Any], Any], p: Any, seconds: float) -> tuple[float, float, Any]:
-    """The seconds of the first call, the median of later ones, and the gradient."""
-    times = []
-    while len(times) < 2 or sum(times[1:]) < seconds:
-        start = time.perf_counter()
-        result = gradient(p)
-        times.append(time.perf_counter() - start)
-    return times[0], float(np.median(times[1:])), result
+def measure(
+    f: Callable[[Any], Any], p: Any, seconds: float, clock: Any
+) -> tuple[float, float, Any]:
+    """The seconds of the first call, the median of later ones, and the result at `p`."""
+    times, results = [], []
+    while len(times) < 4 or sum(times[3:]) < seconds:
+        point, start = p * (1 + 1e-9 * len(times)), clock()
+        results.append(f(point))
+        times.append(clock() - start)
+    return times[0], float(np.median(times[3:])), results[0]
+
+
+def area(rate: Any) -> Any:
+    options = {"dense_output": True, "rtol": 1e-8, "atol": 1e-10}
+    found = solve_ivp(lambda t, y: -rate * y, (0, 3), [1.0], **options)
+    return quad(lambda t: found.sol(t)[0], 0, 3)[0]
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(models()))
-    parser.add_argument("--seconds", type=float, default=3.0, help="for each contender")
+    parser.add_argument("models", nargs="*", default=[*models(), "dense"])
+    parser.add_argument("--seconds", type=float, default=1.5, help="for each contender")
     parser.add_argument("--without-diffrax", action="store_true")
+    parser.add_argument("--explicit", default="Dopri5", help="diffrax's method")
+    parser.add_argument("--stiff", default="Kvaerno5", help="diffrax's method for a stiff model")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
     options = parser.parse_args(arguments)
+    timing = options.seconds, time.process_time if options.cpu_time else time.perf_counter
     pjd.grad(np.sin)(1.0)  # starts Julia
-    print("| Model | Gradient by | ms | Times as fast as differences | Error | First call, s |")
-    print("|---|---|---|---|---|---|")
-    for name in options.models:
-        model = models()[name]
-        p, loss, tight = model.parameters, scipy_loss(model), scipy_loss(model, "LSODA", 1e-5)
-        exact = np.array([tight(p + h) - tight(p - h) for h in 1e-5 * np.eye(PARAMETERS)]) / 2e-5
-        contenders = {
-            "forward differences": lambda p, loss=loss: approx_fprime(p, loss),
-            "pyjdiff": pjd.jit(pjd.grad(loss)),
-        }
+    heads = "Model", "States", "Parameters", "ms", "diffrax, ms", "Times as fast", "Error"
+    print("|", " | ".join([*heads, "diffrax's", "First call, s", "diffrax's"]), "|")
+    print("|---" * 10 + "|")
+    ratios = []
+    for name, model in ((name, models()[name]) for name in options.models if name != "dense"):
+        p, error = model.parameters, error_of(model)
+        first, ours, gradient = measure(pjd.jit(pjd.grad(scipy_loss(model))), p, *timing)
+        their_first, theirs, their_gradient = np.nan, np.nan, np.nan * p
         if not options.without_diffrax:
-            contenders["diffrax"] = diffrax_gradient(model)
-        results = {label: measure(f, p, options.seconds) for label, f in contenders.items()}
-        for label, (first, median, gradient) in results.items():
-            ratio = results["forward differences"][1] / median
-            error = np.linalg.norm(gradient - exact) / np.linalg.norm(exact)
-            figures = f"{median * 1e3:.1f} | {ratio:.1f} | {error:.0e} | {first:.1f}"
-            print(f"| {name} | {label} | {figures} |")
+            method = options.stiff if model.is_stiff else options.explicit
+            their_first, theirs, their_gradient = measure(
+                diffrax_gradient(model, method), p, *timing
+            )
+            ratios.append(theirs / ours)
+        times = f"{ours * 1e3:.2f} | {theirs * 1e3:.2f} | {theirs / ours:.1f}"
+        errors = f"{error(gradient):.1e} | {error(their_gradient):.1e}"
+        figures = f"{times} | {errors} | {first:.1f} | {their_first:.1f}"
+        print(f"| {name} | {len(model.start)} | {len(p)} | {figures} |", flush=True)
+    if ratios:
+        print(f"\nGeometric mean: {np.exp(np.mean(np.log(ratios))):.1f} times as fast as diffrax.")
+    if "dense" in options.models:
+        slope, plain = (measure(f, 1.0, *timing)[1] for f in (pjd.jit(pjd.grad(area)), area))
+        print(f"\nThe gradient of quad over sol.sol costs {slope / plain:.1f} plain evaluations.")
 
 
 if __name__ == "__main__":

@@ -9,9 +9,9 @@ function rehearse_solvers()
         guess = apply_once(:host, [y], 0, Program(Statement[], ZERO, TupleType(IRType[vector])), 1, false)
         root = apply_once(:implicit, [guess, rate], residual, 1e-3, false)
         none = Program(Statement[], ZERO, TupleType(IRType[]))
-        integrated(start::Traced, limit::Int) =
-            apply_once(:ode, [start, rate, rate, y, rate], 0, slope, limit, none, none, Int[], Int[], Int[], false)
-        b = integrated(root, 100) .+ integrated(root, 0)
+        integrated(start::Traced, limit::Int, few::Int) =
+            apply_once(:ode, [start, rate, rate, y, rate], 0, slope, limit, none, none, Int[], Int[], Int[], false, few)
+        b = integrated(root, 100, 100) .+ integrated(root, 100, 0) .+ integrated(root, 0, 0)
         [apply_once(:sparse_solve, [y, iota(builder, 2), iota(builder, 2), b], 0)]
     end
     for _ in 1:2

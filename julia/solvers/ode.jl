@@ -2,8 +2,9 @@
 # y(from) = start as far as `to`. It holds y at the `times`, one in each row, and the solver's statistics.
 #
 # Its gradient is another `ode`, of y and its sensitivities together, so that the solver's error control
-# sees both. Where that would be too large it is `ode_pullback(operands..., cotangent; ...)`, which solves
-# the adjoint equation backwards, and holds the gradients of `start` and of the shared operands.
+# sees both. For more than a few values it is `ode_pullback(operands..., cotangent; ...)`, which solves
+# the adjoint equation backwards, and holds the gradients of `start` and of the shared operands. That turns
+# back into sensitivities, if they are not too many, where one solve of them serves many cotangents or directions.
 
 struct OdeParams
     callee::Int
@@ -21,8 +22,10 @@ struct OdeParams
     moved::Ints
     "Whether the last operands hold the changes of the `moved` ones. If not, each element changes in turn."
     has_directions::Bool
+    "For more values than this, one gradient of the user's own solve is by the adjoint equation."
+    few::Int
 end
-param_list(p::OdeParams) = Any[p.callee, p.slope, p.limit, p.original, p.lower, p.sizes, p.moving, p.moved, p.has_directions]
+param_list(p::OdeParams) = Any[p.callee, p.slope, p.limit, p.original, p.lower, p.sizes, p.moving, p.moved, p.has_directions, p.few]
 
 "How many operands come before the shared ones."
 const ODE_OWN = 4
@@ -32,7 +35,7 @@ const ODE_STATISTICS = ArrayType(Float64, [3])
 function differentiating(p::OdeParams, slope::Program, size::Int, moved::Mask, has_directions::Bool)
     original, positions = isempty(p.sizes) ? p.slope : p.original, findall(moved) .- 1
     moving = sort!(union(p.moving, positions))
-    return OdeParams(p.callee, slope, p.limit, original, p.slope, [p.sizes; size], moving, positions, has_directions)
+    return OdeParams(p.callee, slope, p.limit, original, p.slope, [p.sizes; size], moving, positions, has_directions, p.few)
 end
 
 function ode_type(operands::Vector{IRType}, slope::Program)
@@ -46,7 +49,7 @@ end
 
 @primitive ode(
     operands..., callee::Int, slope::Program, limit::Int, original::Program, lower::Program, sizes::Ints, moving::Ints, moved::Ints,
-    has_directions::Bool; may_fail, solves=(ODE_OWN, 2), calls=:python,
+    has_directions::Bool, few::Int; may_fail, solves=(ODE_OWN, 2), calls=:python,
 ) = ode_type(operands, slope)
 
 """
@@ -107,12 +110,12 @@ function gradients_by_sensitivities(args::Vector{Traced}, p::OdeParams, slope::P
 end
 
 "The gradients of `start` and of the `moved` operands, from the adjoint equation."
-function gradients_by_adjoint(args::Vector{Traced}, p::OdeParams, slope::Program, moved::Mask, cotangent::Traced)
+function gradients_by_adjoint(args::Vector{Traced}, p::OdeParams, slope::Program, of_start::Bool, moved::Mask, cotangent::Traced)
     builder = cotangent.builder
     backward = subprogram(IRType[input_types(slope); args[1].type], builder.source) do inner, given
         [joined(map(flattened, vector_gradients(inner, slope, [false; true; moved], given[end], given[1:end-1])), 0)]
     end
-    params = Any[param_list(p); backward; [findall(moved) .- 1]]
+    params = Any[param_list(p); of_start; backward; [findall(moved) .- 1]]
     return elements_of(emit(builder, :ode_pullback, [args; cotangent], params))
 end
 
@@ -131,8 +134,9 @@ function ode_gradients(builder::Builder, args::Vector{Traced}, wanted::Mask, dy:
     size = length_of(args[1])
     count = of_start * size + sum(length_of, shared[moved]; init=0)
     count > 0 || return tangents
-    gradients = count * size <= p.limit ? gradients_by_sensitivities(args, p, slope, of_start, moved, cotangent) :
-                gradients_by_adjoint(args, p, slope, moved, cotangent)
+    is_few = count * size <= p.limit && (count <= p.few || !isempty(p.sizes))
+    gradients = is_few ? gradients_by_sensitivities(args, p, slope, of_start, moved, cotangent) :
+                gradients_by_adjoint(args, p, slope, of_start, moved, cotangent)
     for (position, gradient) in zip(findall(moved), last(gradients, sum(moved)))
         tangents[ODE_OWN+position] = gradient
     end
@@ -146,16 +150,41 @@ end
 
 @primitive ode_pullback(
     operands..., callee::Int, slope::Program, limit::Int, original::Program, lower::Program, sizes::Ints, moving::Ints, moved::Ints,
-    has_directions::Bool, backward::Program, active::Ints; may_fail, calls=:python,
+    has_directions::Bool, few::Int, of_start::Bool, backward::Program, active::Ints; may_fail, calls=:python,
 ) = begin
     @expect !isempty(operands) && ode_type(operands[1:end-1], slope).elements[1] == operands[end] "ode_pullback has the wrong cotangent"
     @expect all(i -> 0 <= i < length(operands) - ODE_OWN - 1, active) "ode_pullback has too few operands"
     TupleType(operands[[1; active .+ (ODE_OWN + 1)]])
 end
 
-"As for `while_pullback`: `dy ⋅ Jᵀc` is `c ⋅ J dy`, and `J dy` is an `ode` again."
+"The program of an `ode_pullback` on operands of these `types` in terms of sensitivities, or `nothing` if they are too many."
+function pullback_by_sensitivities(types::Vector{IRType}, params::Vector{Any}, source::Source)
+    p, of_start, active = OdeParams(params[1:end-3]...), params[end-2]::Bool, params[end]::Ints
+    elements(type::IRType) = prod((type::ArrayType).shape)
+    size = elements(types[1])
+    (of_start * size + sum(elements, types[active .+ (ODE_OWN + 1)]; init=0)) * size <= p.limit || return nothing
+    moved = Bool[i in active for i in 0:length(types)-ODE_OWN-2]
+    return subprogram(types, source) do inner, given
+        found = gradients_by_sensitivities(given[1:end-1], p, differentiable_part(p.slope, source), of_start, moved, given[end])
+        of_start ? found : Traced[symbolic_zero(inner, types[1]); found]
+    end
+end
+
+function batch_ode_pullback(builder::Builder, batching)
+    (; statement, size, args, batched) = batching
+    (size <= 1 || any(batched[1:end-1])) && return batch_by_scan(builder, batching)
+    types = IRType[types_of(args[1:end-1]); row_type(args[end].type)]
+    program = pullback_by_sensitivities(types, Any[statement.params...], statement.source)
+    program === nothing && return batch_by_scan(builder, batching)
+    all_vary = fill(true, length(output_types(program)))
+    return make_tuple(builder, outputs_of(builder, batched_subprogram(program, batched, all_vary, size), map(instantiate, args)))
+end
+
+"With too many sensitivities, it is as for `while_pullback`: `dy ⋅ Jᵀc` is `c ⋅ J dy`, and `J dy` is an `ode` again."
 function ode_pullback_gradients(builder::Builder, args::Vector{Traced}, wanted::Mask, dy::TupleTangent, params...)
-    p, active, count = OdeParams(params[1:end-2]...), params[end]::Ints, length(args) - 1
+    program = pullback_by_sensitivities(IRType[x.type for x in args], Any[params...], builder.source)
+    program === nothing || return gradients!(builder, program, wanted, dy, args)
+    p, active, count = OdeParams(params[1:end-3]...), params[end]::Ints, length(args) - 1
     moved = Bool[i in active for i in 0:count-ODE_OWN-1]
     types = types_of(args[[1; active .+ (ODE_OWN + 1)]])
     inputs = [args[1:count]; parts_at(builder, dy, collect(eachindex(types)), types)]
@@ -174,4 +203,4 @@ function ode_pullback_gradients(builder::Builder, args::Vector{Traced}, wanted::
 end
 
 set_host_rules(:ode, ode_gradients)
-set_host_rules(:ode_pullback, ode_pullback_gradients)
+set_rules(:ode_pullback; gradients=ode_pullback_gradients, batch=batch_ode_pullback, finalise=FinaliseOnHost(:ode_pullback))

@@ -92,6 +92,11 @@ def program_of(text: str) -> IR:
     return decode(json.loads(text))
 
 
+def invalid_point(failure: GuardFailed) -> Unsolved:
+    cause = f"The function would raise an error at a point that the solver tried: {failure}"
+    return Unsolved(cause, "Make it valid there, such as with np.clip.")
+
+
 class Evaluator:
     """A program for a solver to call many times, on the same `shared` arrays.
 
@@ -111,8 +116,7 @@ class Evaluator:
         try:
             self._run()
         except GuardFailed as failure:
-            cause = f"The function would raise an error at a point that the solver tried: {failure}"
-            raise Unsolved(cause, "Make it valid there, such as with np.clip.") from None
+            raise invalid_point(failure) from None
         return self._output.copy()
 
 

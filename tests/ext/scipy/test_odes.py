@@ -12,7 +12,7 @@ from scipy.integrate import odeint, quad, solve_ivp
 from solver_checks import check, close, differences
 
 import pyjdiff as pjd
-from pyjdiff._ext.scipy.ode import adapters
+from pyjdiff._ext.scipy.ode import problems
 
 TIGHT = {"rtol": 1e-9, "atol": 1e-11}
 QUICK = {"method": "DOP853", **TIGHT}
@@ -22,7 +22,7 @@ TIMES = np.array([0.4, 1.0, 1.5])
 @pytest.fixture(params=["sensitivities", "adjoint"])
 def either_rule(request, monkeypatch):
     if request.param == "adjoint":
-        monkeypatch.setattr(adapters, "MAX_SENSITIVITIES", 0)
+        monkeypatch.setattr(problems, "MAX_SENSITIVITIES", 0)
 
 
 def logistic(t, y, rate, capacity):
@@ -66,7 +66,7 @@ def test_odeint(either_rule):
     def f(p):
         return odeint(lambda y, t, p: matrix(p) @ y, [1, 0, 2], [0, *TIMES], (p,), **TIGHT)[1:].T
 
-    check(f, [0.7, 1.2], linear_solution, order=1 if adapters.MAX_SENSITIVITIES == 0 else 2)
+    check(f, [0.7, 1.2], linear_solution, order=1 if problems.MAX_SENSITIVITIES == 0 else 2)
 
 
 def test_odeint_backwards_with_traced_times():
@@ -324,8 +324,7 @@ falls.terminal = True
         (lambda p: solve_ivp(lambda t, y: p * y * y, (0, 3), [1.0]).y[0, -1], "did not converge"),
         (lambda p: odeint(lambda y, t: np.sin(1e5 * p * t), 0.0, [0, 9])[1, 0], "Excess work"),
         (lambda p: solve_ivp(lambda t, y: p / y, (0, 1), [0.0]).y[0, -1], "not finite"),
-        (lambda p: solve_ivp(lambda t, y: -p * y, (0, 1), [1.0], events=falls).y[0, -1], "events"),
-        (lambda p: solve_ivp(lambda t, y: 1j * p * y, (0, 1), [1j]).y[0, -1].real, "complex"),
+        (lambda p: solve_ivp(lambda t, y: 1j * p * y, (0, 1), [1.0]).y[0, -1].real, "complex"),
         (lambda p: solve_ivp(lambda t, y: special.j0(p * y), (0, 1), [1.0]).y[0, -1], "j0"),
         (lambda p: odeint(lambda y, t: -p * math.log(1 - t), 0.0, [0, 2])[1, 0], "would raise"),
         (lambda p: solve_ivp(lambda t, y: p, (0, 1), [0], dense_output=True).sol(2)[0], "outside"),
@@ -429,5 +428,5 @@ def test_the_example_agrees_with_curve_fit(tmp_path, capsys):
 
 def test_the_benchmark_measures_a_right_gradient(capsys):
     ode_gradients.main(["competition", "--seconds=0", "--without-diffrax"])
-    cells = capsys.readouterr().out.splitlines()[-1].split(" | ")
-    assert cells[1] == "pyjdiff" and float(cells[4]) < 1e-6
+    cells = capsys.readouterr().out.splitlines()[-1].strip("| ").split(" | ")
+    assert cells[0] == "competition" and float(cells[6]) < 1e-6

@@ -13,7 +13,7 @@ from scipy.linalg.blas import dscal
 from solver_checks import close
 
 import pyjdiff as pjd
-from pyjdiff._ext.scipy.ode import adapters
+from pyjdiff._ext.scipy.ode import problems
 from pyjdiff._transforms.solvers import jumps
 
 METHODS = ["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA", "odeint"]
@@ -22,7 +22,7 @@ METHODS = ["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA", "odeint"]
 @pytest.fixture(params=["sensitivities", "adjoint"])
 def either_rule(request, monkeypatch):
     if request.param == "adjoint":
-        monkeypatch.setattr(adapters, "MAX_SENSITIVITIES", 0)
+        monkeypatch.setattr(problems, "MAX_SENSITIVITIES", 0)
 
 
 def end_of(slope, start, time, method="RK45", **options):

@@ -10,63 +10,21 @@ from scipy import integrate
 
 from pyjdiff._capture.callees import intercept
 from pyjdiff._ext.scipy.arrays import constant
-from pyjdiff._ext.scipy.ode.integrators import Integrator
+from pyjdiff._ext.scipy.ode.events import EventFunctions, rules_of
+from pyjdiff._ext.scipy.ode.integrators import Integrator, Setup, Times
+from pyjdiff._ext.scipy.ode.problems import Problem
 from pyjdiff._ext.scipy.ode.quadrature import Quadrature
-from pyjdiff._ext.scipy.ode.systems import ODEINT, System
-from pyjdiff._ext.scipy.solvers import (
-    Result,
-    adapts,
-    inside,
-    must_run,
-    pickled,
-    plain_operands,
-    refuse_options,
-)
-from pyjdiff._ir.program import ArrayType, TupleType
+from pyjdiff._ext.scipy.ode.systems import ODEINT
+from pyjdiff._ext.scipy.solvers import Result, adapts, inside, pickled, refuse_options
 from pyjdiff._numpy.containers import ArrayLike, holds_tracer, lift_all, map_tracers
-from pyjdiff._numpy.creation import operand
+from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.handlers import Array, Function, NoRule
 from pyjdiff._trace.tracer import PYTHON_NUMBER, freeze_ignoring_gradient, wrap
 from pyjdiff._transforms.control.black_boxes import outside_any_trace
-from pyjdiff._transforms.control.templates import returning
-from pyjdiff._transforms.gradients import stop_gradient
-from pyjdiff._transforms.solvers.callbacks import real_array, record, trace_callback
-
-#: With more states times differentiated values than this, a gradient solves the adjoint equation.
-MAX_SENSITIVITIES = 20_000
-_NO_LIMIT = 2**53
+from pyjdiff._transforms.solvers.callbacks import real_array
 
 _METHODS = ("RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")
-_FLOAT = np.dtype(np.float64)
-
-
-class _Problem:
-    """`y' = f(t, y)` from `start`, over `span`. `f` is traced at the time `sample`."""
-
-    def __init__(self, f: Function, start: Array, span: Any, sample: Array, name: str) -> None:
-        if start.ndim != 1 or not start.size:
-            raise ValueError("`y0` must be 1-dimensional, and not empty.")
-
-        def slope(t: Array, y: Array) -> Array:
-            return np.broadcast_to(np.ravel(real_array(f(t, y))), start.shape)
-
-        self.slope, self.ends = trace_callback(slope, [sample, start], name), [start, *span]
-
-    def solve(self, solver: Integrator | Quadrature, times: Array) -> tuple[Array, Array]:
-        """The states at `times`, and the solver's statistics."""
-        slope, empty = self.slope, returning([])
-        limit = MAX_SENSITIVITIES if type(solver) is Integrator else _NO_LIMIT
-        types = ArrayType(_FLOAT, (len(times), slope.size)), ArrayType(_FLOAT, (3,))
-        params = solver, slope.program, limit, empty, empty, (), (), (), False
-        operands = [*self.ends, times, *slope.shared]
-        states, statistics = record("ode", operands, TupleType(types), *params)
-        must_run(statistics[2])
-        return states, stop_gradient(statistics)
-
-    def plain(self, times: Any, what: str, way_out: str, is_discrete: bool) -> System:
-        """The system with plain values, to work out `what`, which depends on the solver's steps."""
-        operands = [*self.ends, times, *self.slope.shared]
-        return System(self.slope.program, plain_operands(operands, what, way_out, is_discrete))
+_MESSAGES = "The solver reached the end of the interval.", "A terminal event has ended the solve."
 
 
 def _settings(options: dict[str, Any]) -> bytes:
@@ -137,18 +95,30 @@ class Steps(ArrayLike, NDArrayOperatorsMixin):
         return f"Steps(first and last: {self._ends!r})"
 
 
+def _as_parts(y: Any) -> Array:
+    """The solvers take a complex state as its real parts, and then its imaginary ones."""
+    return np.concatenate([real_array(np.real(y)), real_array(np.imag(y))])
+
+
+def _as_given(setup: Setup, y: Array) -> Array:
+    """The states along the last axis, as the user has them."""
+    half = setup.size // 2
+    return y[..., :half] + 1j * y[..., half:] if setup.is_complex and y.size else y
+
+
 class _Solution:
     """The solution as a function of time, which is what `dense_output` asks for."""
 
-    def __init__(self, solver: Integrator, problem: _Problem) -> None:
-        self._solver, self._problem = solver, problem
-        self.t_min, self.t_max = np.minimum(*problem.ends[1:]), np.maximum(*problem.ends[1:])
+    def __init__(self, setup: Setup, problem: Problem, has_bound: bool, end: Array) -> None:
+        self._setup, self._problem = setup, problem
+        self._solver = Integrator(setup, Times.ANY, has_bound)
+        self.t_min, self.t_max = np.minimum(problem.ends[1], end), np.maximum(problem.ends[1], end)
         self._steps: Any = None
 
     def __call__(self, t: Any) -> Array:
         if (t := real_array(t)).ndim > 1:
             raise ValueError("`t` must be a float or a 1-D array.")
-        states = self._problem.solve(self._solver, np.atleast_1d(t))[0]
+        states = _as_given(self._setup, self._problem.solve(self._solver, np.atleast_1d(t))[0])
         return states.T if t.ndim else states[0]
 
     def steps(self, name: str, is_discrete: bool) -> Any:
@@ -157,38 +127,95 @@ class _Solution:
         system = self._problem.plain(None, what, way_out, is_discrete)
         if self._steps is None:
             with outside_any_trace():
-                self._steps = self._solver.solve(system, [])
+                self._steps = self._solver.values.every_step(system, self._solver.bound_of(system))
         return self._steps[name]
+
+
+def _result(
+    setup: Setup, solution: _Solution, t: Any, y: Any, statistics: Array, **more: Any
+) -> Any:
+    fields = dict(zip(("nfev", "njev", "nlu"), map(_count, statistics)))
+    fields.update(t=t, y=y, sol=solution if setup.is_dense else None, success=True)
+    fields.update({"t_events": None, "y_events": None, "status": 0} | more)
+    fields["message"] = _MESSAGES[fields["status"]]
+    return Result(fields, fields.__getitem__)
+
+
+def _over_steps(
+    setup: Setup, solution: _Solution, problem: Problem, end: Array, last: Array
+) -> tuple[Steps, Steps]:
+    start, t0, _ = problem.ends
+    t = Steps(np.stack([t0, end]), 0, functools.partial(solution.steps, "t"))
+    ends = _as_given(setup, np.stack([start, last])).T
+    return t, Steps(ends, 1, functools.partial(solution.steps, "y"))
+
+
+def _with_events(setup: Setup, problem: Problem, events: EventFunctions, times: Any) -> Any:
+    found, end = events.search(times), problem.ends[2]
+    if is_stopped := found.terminal >= 0:
+        problem = problem.until(found.times[found.terminal][-1])
+    wanted = end[None][: not is_stopped] if times is None else times[: found.reached]
+    solver = Integrator(setup._replace(is_dense=False), Times.ANY, is_stopped)
+    states = problem.solve(solver, np.concatenate([wanted, *found.times]))[0]
+    stops = np.cumsum([len(wanted), *map(len, found.times)]).tolist()
+    crossings = [
+        events.crossings(i, roots, states[stops[i] : stops[i + 1]])
+        for i, roots in enumerate(found.times)
+    ]
+    if is_stopped:
+        end, last = (x[-1] for x in crossings[found.terminal])
+    solution = _Solution(setup, problem, is_stopped, end)
+    if times is None:
+        t, y = _over_steps(setup, solution, problem, end, last if is_stopped else states[0])
+    else:
+        t, y = wanted, _as_given(setup, states[: len(wanted)]).T
+    t_events, y_events = [x for x, _ in crossings], [_as_given(setup, x) for _, x in crossings]
+    more = {"t_events": t_events, "y_events": y_events, "status": int(is_stopped)}
+    return _result(setup, solution, t, y, found.statistics, **more)
 
 
 @adapts(integrate.solve_ivp)
 def _solve_ivp(_: Function, options: dict[str, Any]) -> Any:
-    refuse_options(options, "events")
     fun, args = intercept(options.pop("fun")), options.pop("args", None)
     args = () if args is None else tuple(args)
-    (t0, t1), start = map(real_array, options.pop("t_span")), real_array(options.pop("y0"))
+    (t0, t1), given = map(real_array, options.pop("t_span")), as_array(options.pop("y0"))
     method, times = options.pop("method", "RK45"), options.pop("t_eval", None)
     method = next((n for n in _METHODS if method in (n, getattr(integrate, n))), None)
     if method is None:
         raise NoRule("this method")
+    if (is_complex := given.dtype.kind == "c") and method in ("Radau", "LSODA"):
+        raise ValueError(f"`y0` is complex, and {method} takes only real states.")
+    if times is not None and (times := real_array(times)).ndim != 1:
+        raise ValueError("`t_eval` must be 1-dimensional.")
     column = (slice(None), None) if options.pop("vectorized", False) else slice(None)
-    is_dense, _ = options.pop("dense_output", False), options.pop("jac", None)
-    integrator = functools.partial(Integrator, start.size, method, _settings(options))
-    problem = _Problem(lambda t, y: fun(t, y[column], *args), start, (t0, t1), t0, "solve_ivp")
-    solution = _Solution(dense := integrator(is_ordered=False), problem)
+    is_dense, _ = bool(options.pop("dense_output", False)), options.pop("jac", None)
+    events = options.pop("events", None)
+    start = _as_parts(given) if is_complex else real_array(given)
+    setup = Setup(start.size, method, _settings(options), is_complex, is_dense)
+
+    def slope(t: Array, y: Array) -> Any:
+        rates = fun(t, _as_given(setup, y)[column], *args)
+        if not is_complex:
+            return rates
+        return _as_parts(np.broadcast_to(np.ravel(as_array(lift_all(rates))), given.shape))
+
+    problem = Problem(slope, start, (t0, t1), t0, "solve_ivp")
+    if listed := [events] if callable(events) else [] if events is None else list(events):
+        functions: list[Function] = [
+            lambda t, y, f=f: f(t, _as_given(setup, y), *args) for f in map(intercept, listed)
+        ]
+        events = EventFunctions(problem, setup, functions, rules_of(listed))
+        return _with_events(setup, problem, events, times)
+    solution = _Solution(setup, problem, False, t1)
+    more: dict[str, Any] = {} if events is None else {"t_events": [], "y_events": []}
     if times is None:
-        last, statistics = problem.solve(dense, t1[None])
-        t = Steps(np.stack([t0, t1]), 0, functools.partial(solution.steps, "t"))
-        y = Steps(np.stack([start, last[0]], 1), 1, functools.partial(solution.steps, "y"))
+        kind = Times.ANY if is_dense else Times.LAST
+        last, statistics = problem.solve(Integrator(setup, kind), t1[None])
+        t, y = _over_steps(setup, solution, problem, t1, last[0])
     else:
-        if (t := real_array(times)).ndim != 1:
-            raise ValueError("`t_eval` must be 1-dimensional.")
-        states, statistics = problem.solve(integrator(is_ordered=True), t)
-        y = states.T
-    fields = dict(zip(("nfev", "njev", "nlu"), map(_count, statistics)))
-    fields.update(t=t, y=y, sol=solution if is_dense else None, t_events=None, y_events=None)
-    fields.update(status=0, success=True, message="The solver reached the end of the interval.")
-    return Result(fields, fields.__getitem__)
+        states, statistics = problem.solve(Integrator(setup, Times.ORDERED), times)
+        t, y = times, _as_given(setup, states).T
+    return _result(setup, solution, t, y, statistics, **more)
 
 
 @adapts(integrate.odeint)
@@ -199,15 +226,16 @@ def _odeint(_: Function, options: dict[str, Any]) -> Any:
     order = 1 if options.pop("tfirst", False) else -1
     for name in ("Dfun", "col_deriv"):
         options.pop(name, None)
-    solver, span = Integrator(start.size, ODEINT, _settings(options), True), (times[0], times[-1])
-    problem = _Problem(lambda *both: fun(*both[::order], *args), start, span, times[0], ODEINT)
+    solver = Integrator(Setup(start.size, ODEINT, _settings(options)), Times.ORDERED)
+    span = times[0], times[-1]
+    problem = Problem(lambda *both: fun(*both[::order], *args), start, span, times[0], ODEINT)
     states, _ = problem.solve(solver, times)
 
     def of_steps(name: str) -> Any:
         refusal = f"The {name} of odeint", "Leave it out of the result."
         system = problem.plain(times, *refusal, is_discrete=True)
         with outside_any_trace():
-            value = solver.odeint(system, [])[1][name]
+            value = solver.values.by_odeint(system)[1][name]
         if np.asarray(value).dtype.kind == "f":  # only now is it known that it has a gradient
             problem.plain(times, *refusal, is_discrete=False)
         return value
@@ -227,7 +255,7 @@ def _quad(_: Function, options: dict[str, Any]) -> Any:
     is_full = options.pop("full_output", False)
     options["points"] = map_tracers(freeze_ignoring_gradient, options.get("points"))
     solver = Quadrature(_settings(options))
-    problem = _Problem(lambda x, _: fun(x, *args), np.zeros(1), (a, b), inside(a, b), "quad")
+    problem = Problem(lambda x, _: fun(x, *args), np.zeros(1), (a, b), inside(a, b), "quad")
     totals, statistics = problem.solve(solver, b[None])
     value, error = (wrap(operand(x), PYTHON_NUMBER) for x in (totals[0, 0], statistics[0]))
     return (value, error, {"neval": _count(statistics[1])}) if is_full else (value, error)

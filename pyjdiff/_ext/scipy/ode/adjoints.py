@@ -5,23 +5,49 @@ from typing import Any
 import numpy as np
 from scipy import integrate, sparse
 
-from pyjdiff._ext.scipy.ode.stepping import UNFINISHED, Step, take_step
-from pyjdiff._ext.scipy.ode.systems import IMPLICIT, Request, System
+from pyjdiff._ext.scipy.ode.stepping import Step, take_step
+from pyjdiff._ext.scipy.ode.systems import IMPLICIT, UNFINISHED, Request, System
 from pyjdiff._ext.scipy.ode.tolerances import Tolerances, refined
 from pyjdiff._ir.host import Unfinished
 from pyjdiff._numpy.handlers import Function
 
 
+def refined_gradients(solve: Function, sources: list[Any], rtol: float) -> Any:
+    """Of all the `sources`, of which the first is the start, for a cotangent that is scaled to 1.
+
+    `solve(rtol, atol, allowance)` is as `Adjoint.solve`.
+    """
+    # A large parameter's gradient is small in proportion.
+    scales = np.maximum(abs(np.concatenate(sources, None)), 1)
+    counts = np.array([x.size for x in sources if x.size])
+    starts = counts.cumsum() - counts
+
+    def measured(tolerances: Tolerances, allowance: float) -> tuple[Any, Any, Any, int]:
+        atol = tolerances.atol.repeat(counts) / scales
+        total, peaks, count = solve(tolerances.rtol, atol, allowance)
+        sizes = (np.maximum.reduceat(abs(x) * scales, starts)[:, None] for x in (total, peaks))
+        return total, next(sizes), next(sizes), count
+
+    return refined(measured, Tolerances(rtol, np.full((len(counts), 1), 1e-3 * rtol), rtol))
+
+
 class Adjoint:
     """`pulled(t, y, cotangent)` gives the gradients of the slope for the state and the parameters.
+    `jacobian(t, y)` is that of the slope, if it is large and sparse.
 
     The adjoint state stays at zero or decays where the forward one is driven, so its own error
     control may see no reason for short steps. It stops at the ends of the forward ones instead.
     """
 
     def __init__(
-        self, request: Request, pulled: Function, steps: list[Step], is_polynomial: bool
+        self,
+        request: Request,
+        pulled: Function,
+        jacobian: Function | None,
+        steps: list[Step],
+        is_polynomial: bool,
     ) -> None:
+        self._jacobian = jacobian
         self._request, self._name, self._pulled = request, request.solver, pulled
         self._saltations = {step.stop: step.saltations for step in steps if step.saltations}
         self._skipped = {step.stop: step.start for step in steps if step.is_skipped}
@@ -30,22 +56,7 @@ class Adjoint:
             self._path = integrate.OdeSolution(ends, [step.curve for step in steps])
             self._stops = _thinned(ends) if is_polynomial else ends
 
-    def gradients(self, system: System, cotangent: Any, sources: list[Any], rtol: float) -> Any:
-        """Of all the `sources`, of which the first is the start. The `cotangent` is scaled to 1."""
-        # A large parameter's gradient is small in proportion.
-        scales = np.concatenate([np.maximum(abs(x.ravel()), 1) for x in sources])
-        counts = [x.size for x in sources]
-
-        def solve(tolerances: Tolerances, allowance: float) -> tuple[Any, Any, Any, int]:
-            atol = tolerances.atol.repeat(counts) / scales
-            total, peaks, count = self._solve(system, cotangent, tolerances.rtol, atol, allowance)
-            sizes = (np.split(abs(x) * scales, np.cumsum(counts)[:-1]) for x in (total, peaks))
-            results, largest = (np.array([[x.max(initial=0)] for x in xs]) for xs in sizes)
-            return total, results, largest, count
-
-        return refined(solve, Tolerances(rtol, np.full((len(sources), 1), 1e-3 * rtol), rtol))
-
-    def _solve(
+    def solve(
         self, system: System, cotangent: Any, rtol: float, atol: Any, allowance: float
     ) -> tuple[Any, Any, int]:
         """The gradients, the largest that each has been, and the number of steps."""
@@ -87,7 +98,10 @@ class Adjoint:
 
         def linear_map(t: float, _: Any) -> Any:
             y = self._path(t)[:size]
-            matrix = sparse.csr_matrix([-self._pulled(t, y, unit) for unit in np.eye(size)]).T
+            if self._jacobian is not None:  # Newton's method can spare the rows of the gradients
+                matrix = -self._jacobian(t, y).T
+            else:
+                matrix = sparse.csr_matrix([-self._pulled(t, y, unit) for unit in np.eye(size)]).T
             matrix.resize(len(state), len(state))
             return matrix
 

@@ -1,6 +1,10 @@
-"""The solves that give the derivatives of an initial value problem."""
+"""The solves that give the derivatives of an initial value problem.
+
+They are compiled if they can be (`smooth`), and otherwise SciPy takes the steps (`stepping`).
+"""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -8,41 +12,27 @@ from typing import Any
 import numpy as np
 from scipy import integrate
 
-from pyjdiff._ext.scipy.ode.adjoints import Adjoint
-from pyjdiff._ext.scipy.ode.jacobians import DENSE_LSODA, with_jacobian, with_more_states
-from pyjdiff._ext.scipy.ode.stepping import Guide, Step, Stepper
+from pyjdiff._ext.scipy.ode.adjoints import Adjoint, refined_gradients
+from pyjdiff._ext.scipy.ode.jacobians import sparse_jacobian, with_jacobian, with_more_states
+from pyjdiff._ext.scipy.ode.smooth import NotSmooth, SmoothSolver
+from pyjdiff._ext.scipy.ode.stepping import Step, Stepper
 from pyjdiff._ext.scipy.ode.systems import IMPLICIT, ODEINT, Request, System
 from pyjdiff._ext.scipy.ode.tolerances import Tolerances, refined
+from pyjdiff._ext.scipy.ode.values import Solution, is_nested, under_way
 from pyjdiff._ir.host import Unfinished
 from pyjdiff._ir.program import IR
 from pyjdiff._numpy.handlers import Function
-from pyjdiff._transforms.running.binding import involves
 from pyjdiff._transforms.solvers.callbacks import Evaluator
 from pyjdiff._transforms.solvers.jumps import Derivation, Slope
-
-#: From this many sensitivities of each state on, LSODA is faster than a Runge-Kutta method.
-_MANY = 16
-
-#: The solves under way. In most versions of SciPy, LSODA cannot run inside itself.
-_solving: list[None] = []
-
-
-@contextlib.contextmanager
-def under_way() -> Iterator[None]:
-    _solving.append(None)
-    try:
-        yield
-    finally:
-        _solving.pop()
 
 
 class Derivatives:
     """Of the system in `derivation`, by sensitivities or by the adjoint equation."""
 
     def __init__(
-        self, request: Request, system: System, derivation: Derivation, guide: Guide
+        self, request: Request, system: System, derivation: Derivation, value: Solution
     ) -> None:
-        self._request, self._system, self._guide = request, system, guide
+        self._request, self._system, self._guide = request, system, value.guide
         self._slope = Slope(derivation)
         rtol, atol = (np.broadcast_to(x, request.size) for x in (request.rtol, request.atol))
         # Sensitivities start at zero, where a relative tolerance alone cannot be met.
@@ -51,8 +41,23 @@ class Derivatives:
         tolerances = Tolerances(asked, atol.reshape(-1, request.size), asked)
         self._tolerances = tolerances.for_kinks() if self._slope.traits.switches else tolerances
         self._least_sizes = atol / asked
+        self._smooth = SmoothSolver(request, system, self._slope, value, tolerances)
+
+    def at_times(self, times: Any) -> "Derivatives":
+        """Of the same system, with all that has been learnt of it."""
+        self._system.times = times
+        return self
+
+    @property
+    def numbers(self) -> int:
+        """How many it holds."""
+        return self._smooth.numbers
 
     def by_sensitivities(self, add_jump: Function) -> Any:
+        if not (self._system.times != self._system.t0).any():
+            return np.tile(self._system.start, (len(self._system.times), 1))
+        with contextlib.suppress(NotSmooth):
+            return self._smooth.sensitivities(self._tolerances)
         evaluate = self._system.checked_evaluator()
 
         def steps(method: str, tolerances: Tolerances, allowance: float) -> Iterator[Step]:
@@ -68,12 +73,20 @@ class Derivatives:
         scale = np.max(np.abs(cotangent), initial=0)
         total = np.full(sum(x.size for x in sources), 0.0 if np.isfinite(scale) else np.nan)
         if 0 < scale < np.inf:
-            pulled = Evaluator(backward, system.shared, 2, 1)
-            adjoint = Adjoint(self._request, pulled, self._path(pulled), slope.traits.is_polynomial)
-            rtol = self._tolerances.rtol
-            total = scale * adjoint.gradients(system, cotangent / scale, sources, rtol)
+            total = scale * self._gradients(backward, cotangent / scale, sources)
         parts = np.split(total, np.cumsum([x.size for x in sources])[:-1])
         return [part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, sources)]
+
+    def _gradients(self, backward: IR, cotangent: Any, sources: list[Any]) -> Any:
+        request, system = self._request, self._system
+        with contextlib.suppress(NotSmooth):
+            return self._smooth.gradients(self._tolerances, backward, cotangent, sources)
+        pulled = Evaluator(backward, system.shared, 2, 1)
+        jacobian = sparse_jacobian(system) if request.method in IMPLICIT else None
+        is_polynomial = self._slope.traits.is_polynomial
+        adjoint = Adjoint(request, pulled, jacobian, self._path(pulled), is_polynomial)
+        solve = functools.partial(adjoint.solve, system, cotangent)
+        return refined_gradients(solve, sources, self._tolerances.rtol)
 
     def _path(self, pulled: Function) -> list[Step]:
         """The steps along which the adjoint equation is solved.
@@ -124,13 +137,9 @@ class Derivatives:
 
     def _methods(self) -> list[str]:
         """In the order in which they are tried."""
-        method, system = self._request.method, self._system
-        is_nested = bool(_solving) or involves(("ode",), "", [system.slope])
-        if method in ("LSODA", ODEINT):
-            return ["Radau"] if is_nested else ["LSODA", "Radau"]
-        # A few keep to the user's Runge-Kutta method, whose error varies more smoothly.
-        is_many = _MANY * self._request.size < len(system.start) <= DENSE_LSODA
-        return ["LSODA", method] if is_many and not (method in IMPLICIT or is_nested) else [method]
+        if (method := self._request.method) in ("LSODA", ODEINT):
+            return ["Radau"] if is_nested(self._system.slope) else ["LSODA", "Radau"]
+        return [method]
 
     def _options(self, method: str, tolerances: Tolerances) -> dict[str, Any]:
         """Of the user's, only those that say which entries of the Jacobian are zero."""

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from pyjdiff._base.errors import DifferentiationError
+from pyjdiff._ext.scipy.ode.native.linearisation import linearised
 from pyjdiff._ext.scipy.ode.systems import IMPLICIT, ODEINT, System
 from pyjdiff._ir.program import IR
 from pyjdiff._numpy.handlers import Function
@@ -19,7 +20,7 @@ _STRUCTURE = ("jac_sparsity", "lband", "uband", "ml", "mu")
 #: Up to this many states, a dense Jacobian is factorised faster than a sparse one.
 _DENSE = 100
 #: Beyond this many states, LSODA is given a banded Jacobian.
-DENSE_LSODA = 1000
+_DENSE_LSODA = 1000
 
 
 @functools.lru_cache(maxsize=128)
@@ -45,6 +46,14 @@ def _columns_of(slope: IR, shared: list[Any], count: int) -> Function:
     return columns
 
 
+def sparse_jacobian(system: System) -> Function | None:
+    """That of the user's own `system`, if it is large and takes few colours."""
+    if len(system.start) <= _DENSE or system.lower:
+        return None
+    linear = linearised(system.slope, system.shared)
+    return linear.evaluator(system.shared) if linear and linear.is_sparse else None
+
+
 def _whole_jacobian(columns: Any) -> Any:
     """Each block of sensitivities depends on itself as the states do, and else only on those."""
     states, count = columns.shape
@@ -64,13 +73,19 @@ def with_jacobian(system: System, size: int, method: str, given: dict[str, Any])
     options, states = dict(given), len(system.start)
     blocks = states // size
     is_structured = any(options.get(name) is not None for name in _STRUCTURE)
+    if method in ("Radau", "BDF") and (of_states := sparse_jacobian(system.original)):
+        # Newton's method makes do with the blocks on the diagonal.
+        options.pop("jac_sparsity", None)
+        return options | {
+            "jac": lambda t, y: sparse.block_diag([of_states(t, y[:size])] * blocks, "csc")
+        }
     if method not in IMPLICIT or (is_structured and blocks == 1):
         return options
     options.pop("jac_sparsity", None)
     count = system.lower or states
     columns = _columns_of(system.slope, system.shared, count)
     is_lsoda = method in ("LSODA", ODEINT)
-    if is_lsoda and count < states and (is_structured or states > DENSE_LSODA):
+    if is_lsoda and count < states and (is_structured or states > _DENSE_LSODA):
         # It takes only bands, so it has to make do with the blocks on the diagonal.
         names = ("lband", "uband")
         bands = [(options.get(n) or 0) if is_structured else size - 1 for n in names]

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import integrate
 
-from pyjdiff._ext.scipy.ode.systems import Request, System
+from pyjdiff._ext.scipy.ode.inspection import Inspector
+from pyjdiff._ext.scipy.ode.systems import UNFINISHED, Request, System
 from pyjdiff._ir.host import Unfinished
 from pyjdiff._transforms.solvers.jumps import Jump, Saltation, Slope
-
-UNFINISHED = "Try a method for stiff equations, or check that the solution stays finite."
 
 #: Makes SciPy's solver from a time, a state, the last time, and the longest step, if any.
 NewSolver = Callable[[float, Any, float, float | None], Any]
@@ -34,6 +33,11 @@ class Guide(NamedTuple):
 
     steps: Any
     sizes: Any
+
+    @property
+    def allowance(self) -> float:
+        """The most steps for a derivative."""
+        return 200_000.0 + 200 * len(self.steps)
 
 
 class Step(NamedTuple):
@@ -81,9 +85,9 @@ class Stepper:
         self._times, self._guide = np.sort(self._sign * system.times), self._sign * guide.steps
         #: The share of the usual step down to which one that holds a jump is cut.
         self._share = min(max(float(np.min(request.rtol)), 1e-7), 1e-3)
-        self._sizes = np.pad(guide.sizes, (0, self._size - len(guide.sizes)))
+        self._inspector = Inspector(slope, guide.sizes, system.t1 - system.t0)
         self._batch = 8 * _FIRST_BATCH
-        self._allowance = 200_000.0 + 200 * len(guide.steps)
+        self._allowance = guide.allowance
 
     def steps(self, start: Any, allowance: float) -> Iterator[Step]:
         """The steps from `start`: at most `allowance`, and not far more than the value took."""
@@ -161,38 +165,11 @@ class Stepper:
         count = 1 + int(np.argmax(is_coarse)) if is_coarse.any() else len(batch)
         states = [batch[0].before[: self._size], *(s.after[: self._size] for s in batch[:count])]
         points = np.column_stack([ends[: count + 1], states])
-        self._sizes = np.maximum(self._sizes, np.max(abs(points[:, 1:]), axis=0))
-        least = self._sizes / abs(self._span[1] - self._span[0])
         will_cut = depth < _MAX_DEPTH and all(step.is_divisible for step in batch)
-        survey, moving = self._slope.survey(points[:-1], points[1:], least, will_cut)
-        is_coarse[[segment for segment, _, _ in survey.features]] = True
-        if self._slope.traits.may_kink:  # between two of them, a derivative may have a pulse
-            rough = np.array([found[0] for found in (*survey.kinks, *survey.breaks)], int)
-            is_coarse |= np.bincount(rough, minlength=len(batch)) > 1
-        if is_explicit:
-            if is_coarse.any():  # it is cut in any case, but sliding must not be cut for ever
-                points = points[: int(np.argmax(is_coarse)) + 1 + (depth > 1)]
-            is_coarse[self._bounces(points, least, depth, will_cut)] = True
-        for jump in moving:
+        found = self._inspector.inspect(points, is_coarse[:count], is_explicit, depth, will_cut)
+        for jump in found.jumps:
             jumps[jump.segment].append(jump)
         return is_coarse, jumps
-
-    def _bounces(self, points: Any, least: Any, depth: int, will_cut: bool) -> list[int]:
-        """The steps whose stages cross an edge and come back, as where the solution slides.
-
-        Their chords do not show it. But they are far from the slopes at their ends, which do.
-        """
-        slopes, spans = self._slope.at_each(points), np.diff(points, axis=0)
-        first, last = spans[:, :1] * slopes[:-1], spans[:, :1] * slopes[1:]
-        defects = abs(spans[:, 1:] - (first + last) / 2)
-        allowed = np.maximum(abs(first), abs(last)) / 4 + 1e-12 * abs(points[1:, 1:])
-        if not len(odd := np.flatnonzero(np.any(defects > allowed, axis=1))):
-            return []
-        ahead = points[odd] + np.column_stack([spans[odd, 0], first[odd]])
-        survey, moving = self._slope.survey(points[odd], ahead, least, will_cut)
-        if moving and depth > 1:  # shorter steps have not ended it, so this will refuse
-            moving[0].saltation(np.ones(self._size, bool), self._span[1] - self._span[0])
-        return [odd[cell[0]] for cell in survey.features] + [odd[jump.segment] for jump in moving]
 
     def _swallows_a_step(self, ends: Any) -> Any:
         """Whether each step between the `ends` holds one of the value's that is much shorter."""

@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 ODEINT = "odeint"
 IMPLICIT = ("Radau", "BDF", "LSODA", ODEINT)
+UNFINISHED = "Try a method for stiff equations, or check that the solution stays finite."
 _SHRINK = 2.0**-120
 
 
@@ -30,6 +31,7 @@ class Request(NamedTuple):
     rtol: Any
     atol: Any
     options: dict[str, Any]
+    is_dense: bool = False
 
     @property
     def max_step(self) -> float:
@@ -68,9 +70,9 @@ class System:
             raise Unsolved(cause, "Start from another state or time.")
         return slope
 
-    def key(self) -> Hashable:
+    def key(self, has_times: bool = True) -> Hashable:
         digest = hashlib.blake2b()
-        for array in (self.start, self.times, *self.shared):
+        for array in (self.start, self.times if has_times else (), *self.shared):
             digest.update(np.asarray(array).tobytes())
         return self.slope, self.t0, self.t1, digest.digest()
 
@@ -149,13 +151,21 @@ class Recent(Generic[T]):
     """What the latest solves of values have learnt, for the solves of their derivatives."""
 
     def __init__(self) -> None:
-        self._known: OrderedDict[Hashable, T] = OrderedDict()
+        self._known: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
 
-    def keep(self, key: Hashable, found: T) -> None:
-        self._known[key] = found
-        if len(self._known) > 16:
-            self._known.popitem(last=False)
+    def keep(self, key: Hashable, found: T, numbers: int = 0) -> None:
+        """Older ones give way sooner to one that holds many `numbers`."""
+        known = self._known
+        known.pop(key, None)
+        while known and (
+            len(known) >= 16 or numbers + sum(x[1] for x in [*known.values()]) > 2**22
+        ):
+            known.popitem(last=False)
+        known[key] = found, numbers
+
+    def get(self, key: Hashable) -> T | None:
+        return self._known.get(key, (None,))[0]
 
     def recall(self, key: Hashable, solve: Callable[[], T]) -> T:
-        found = self._known.get(key)
+        found = self.get(key)
         return solve() if found is None else found

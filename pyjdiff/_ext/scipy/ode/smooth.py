@@ -1,0 +1,203 @@
+"""The solves of a derivative in compiled code, for a slope with no jump that moves.
+
+Each has an error control of its own, and takes no step that holds a much shorter one of the
+value's. Its chords are inspected afterwards, and it is repeated with shorter steps at narrow edges.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pyjdiff._ext.scipy.ode.adjoints import refined_gradients
+from pyjdiff._ext.scipy.ode.inspection import Inspector
+from pyjdiff._ext.scipy.ode.native.linearisation import Linearisation, linearised
+from pyjdiff._ext.scipy.ode.native.marching import Status
+from pyjdiff._ext.scipy.ode.native.programs import stays_native
+from pyjdiff._ext.scipy.ode.native.solver import Path, Run, Seeds, march
+from pyjdiff._ext.scipy.ode.systems import IMPLICIT, UNFINISHED, Request, System
+from pyjdiff._ext.scipy.ode.tolerances import Tolerances, refined
+from pyjdiff._ext.scipy.ode.values import Solution
+from pyjdiff._ir.host import Unfinished
+from pyjdiff._ir.program import IR
+from pyjdiff._transforms.solvers.jumps import Slope
+
+#: How often a step may be cut, and at which shares of it.
+_ROUNDS, _CUTS = 3, np.linspace(0, 1, 9)
+#: The curves of sensitivities are kept for a dense output if their steps hold no more numbers.
+_MOST_KEPT = 2**19
+
+
+class NotSmooth(Exception):
+    """SciPy must take the steps."""
+
+
+class SmoothSolver:
+    """`asked` are the tolerances of the solve of the `value`."""
+
+    def __init__(
+        self, request: Request, system: System, slope: Slope, value: Solution, asked: Tolerances
+    ) -> None:
+        self._request, self._system, self._slope = request, system, slope
+        self._value, self._asked, self._sign = value, asked, 1 if system.t1 > system.t0 else -1
+        self._is_possible = stays_native(system.slope) and system.t0 != system.t1
+        self._linear: Linearisation | None = None
+        #: Times at which steps end, for the sake of edges; and whether the slope has any roughness.
+        self._stops, self._is_rough = np.array([system.t1]), False
+        #: The latest forward solve, and its tolerances.
+        self._run: Run | None = None
+        self._tolerances: Tolerances | None = None
+
+    @property
+    def numbers(self) -> int:
+        return self._run.path.coefficients.size if self._run else 0
+
+    @contextlib.contextmanager
+    def _trying(self) -> Iterator[None]:
+        if self._is_possible and self._request.method in IMPLICIT and self._linear is None:
+            original = self._system.original
+            self._linear = linearised(original.slope, original.shared)
+            self._is_possible = bool(self._linear and self._linear.elimination)
+        if not self._is_possible:
+            raise NotSmooth
+        try:
+            yield
+        except (Unfinished, NotSmooth):  # SciPy's steps may get through, or will say why not
+            self._is_possible = False
+            raise NotSmooth from None
+
+    def sensitivities(self, tolerances: Tolerances) -> Any:
+        size = len(self._system.start)
+        is_dense = self._request.is_dense and size * len(self._value.guide.steps) <= _MOST_KEPT
+        surveyed = 0 if self._slope.traits.is_polynomial else self._slope.system.size
+        with self._trying():
+            return self._follow(self._tolerances or tolerances, size if is_dense else surveyed)
+
+    def gradients(
+        self, tolerances: Tolerances, backward: IR, cotangent: Any, sources: list[Any]
+    ) -> Any:
+        if not stays_native(backward) or (self._system.lower and self._request.method in IMPLICIT):
+            raise NotSmooth
+        system, sign, run = self._system, self._sign, self._value.run
+        is_own = run and run.path.size == len(system.start) and not system.lower
+        with self._trying():
+            # A stiff solve's curves are only as good as its steps if it has been told so.
+            is_enough = is_own and tolerances is self._asked and self._linear is None
+            if run and is_enough and self._is_resolved(run.path):
+                self._run, self._tolerances = run, tolerances
+            self._follow(tolerances, len(system.start))
+            assert self._run is not None
+            path, is_seeded = self._run.path, cotangent.any(axis=1)
+            keys = -sign * system.times[is_seeded]
+            # A pulse in the Jacobian may lie between kinks or edges in neighbouring steps.
+            more = -sign * path.ends if self._is_rough else [-sign * system.t0]
+            marks = np.unique(np.concatenate([keys, np.maximum(more, keys.min())]))
+            sums = np.zeros((len(marks), path.size))
+            np.add.at(sums, marks.searchsorted(keys), cotangent[is_seeded])
+            start = np.zeros(sum(x.size for x in sources))
+            start[: path.size] = sums[0]
+            if len(marks) == 1:
+                return start
+            (rows,) = np.nonzero(sums.any(axis=1))
+            places = np.full(len(marks), -1)
+            places[rows] = np.arange(len(rows))
+            last = path.steps_at(-sign * marks[:1])[0]
+            first = abs(np.diff(path.ends[max(last - 1, 0) : last + 2])).max()
+
+            def solve(rtol: float, atol: Any, allowance: float) -> tuple[Any, Any, int]:
+                found = self._march(
+                    *(backward, start, -sign * marks[1:], rtol, atol, allowance),
+                    t0=-sign * marks[0],
+                    guide=path.ends[last::-1],
+                    ratio=3.0 if self._slope.traits.is_polynomial else 1.5,
+                    seeds=Seeds(path, sums[rows], places[1:]),
+                    first_step=first,
+                )
+                return found.path.last[: len(start)], found.peaks, found.steps
+
+            return refined_gradients(solve, sources, tolerances.rtol)
+
+    def _march(
+        self,
+        slope: IR,
+        start: Any,
+        stops: Any,
+        rtol: float,
+        atol: Any,
+        allowance: float,
+        **options: Any,
+    ) -> Run:
+        request = self._request
+        method = "Radau" if self._linear else request.method
+        if method == "RK23" and rtol < min(self._asked.rtol, 1e-6):
+            method = "RK45"
+        run = march(
+            *(method, slope, self._system.shared, start, stops, (rtol, atol)),
+            linear=self._linear,
+            max_step=request.max_step,
+            allowance=min(allowance, self._value.guide.allowance),
+            is_derivative=True,
+            **options,
+        )
+        if run.status != Status.FINISHED or not np.isfinite(run.peaks).all():
+            raise Unfinished(f"{request.solver} did not converge for a derivative.", UNFINISHED)
+        return run
+
+    def _follow(self, tolerances: Tolerances, kept: int) -> Any:
+        """The states at the times, from a solve with tolerances that suit them."""
+        system, sign, shape = self._system, self._sign, tolerances.atol.shape
+        is_later = system.times != system.t0
+        if not is_later.any():
+            is_later = ~is_later
+
+        def solve(tolerances: Tolerances, allowance: float) -> tuple[Any, Any, Any, int]:
+            run = self._run
+            if run and tolerances is self._tolerances and run.path.size == len(system.start):
+                states = run.path.at(system.times)
+            else:
+                keys, order = np.unique(sign * system.times, return_inverse=True)
+                run = self._forward(tolerances, allowance, sign * keys, kept)
+                states = run.states[order]
+                if self._tolerances is None or tolerances.rtol <= self._tolerances.rtol:
+                    self._run, self._tolerances = run, tolerances
+            sizes = abs(states[is_later]).max(axis=0)
+            return states, sizes.reshape(shape), run.peaks.reshape(shape), run.steps
+
+        return refined(solve, tolerances)
+
+    def _forward(self, tolerances: Tolerances, allowance: float, times: Any, kept: int) -> Run:
+        system, (rtol, atol, _) = self._system, tolerances
+        for _ in range(_ROUNDS + 1):
+            run = self._march(
+                *(system.slope, system.start, self._stops, rtol, atol.ravel(), allowance),
+                t0=system.t0,
+                times=times,
+                guide=self._value.guide.steps[:-1],  # the last is short only to reach the end
+                kept=kept,
+            )
+            if self._is_resolved(run.path):
+                return run
+        raise NotSmooth
+
+    def _is_resolved(self, path: Path) -> bool:
+        """Whether no step of `path` is too long. If one is, later solves stop inside it."""
+        system, slope, sign = self._system, self._slope, self._sign
+        if slope.traits.is_polynomial:
+            return True
+        points = np.column_stack([path.ends, path.states[:, : slope.system.size]])
+        if path.ends[-1] != system.t1:  # it has passed a terminal event
+            points[-1] = system.t1, *path.at(np.array([system.t1]))[0]
+        inspector = Inspector(slope, self._value.guide.sizes, system.t1 - system.t0)
+        is_coarse = np.zeros(len(points) - 1, bool)
+        found = inspector.inspect(points, is_coarse, self._linear is None, 0, False)
+        if found.jumps:
+            raise NotSmooth
+        self._is_rough |= found.is_broken
+        if not is_coarse.any():
+            return True
+        ends = sign * points[:, 0]
+        cuts = np.outer(ends[:-1][is_coarse], 1 - _CUTS) + np.outer(ends[1:][is_coarse], _CUTS)
+        cuts = cuts[(ends[0] < cuts) & (cuts < ends[-1])]
+        self._stops, self._is_rough = sign * np.union1d(sign * self._stops, cuts), True
+        return False

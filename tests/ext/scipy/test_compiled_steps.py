@@ -1,0 +1,195 @@
+"""The compiled steppers of `solve_ivp`, against SciPy's values and closed forms."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import integrate, linalg, sparse
+from scipy.integrate import quad, solve_ivp
+from solver_checks import check, close, differences
+
+import pyjdiff as pjd
+from pyjdiff._ext.scipy.ode import smooth, values
+
+TIGHT = {"rtol": 1e-9, "atol": 1e-12}
+EXPLICIT = ["RK23", "RK45", "DOP853"]
+
+
+@pytest.fixture
+def compiled_only(monkeypatch):
+    """Inside a trace, SciPy may start a solve but not take a step."""
+
+    def forbid():
+        monkeypatch.setattr(integrate.OdeSolver, "step", lambda _: pytest.fail("SciPy steps"))
+
+    return forbid
+
+
+def van_der_pol(t, y, mu):
+    return [y[1], mu * (1 - y[0] ** 2) * y[1] - y[0] + np.sin(t)]
+
+
+@pytest.mark.parametrize("method", EXPLICIT)
+def test_values_are_scipys_to_rounding(method, compiled_only):
+    def f(mu, span, **options):
+        found = solve_ivp(van_der_pol, span, [2.0, 0.0], method, args=(mu,), **options)
+        between = found.sol([1.7, 0.2]) if found.sol else np.ones(1)
+        return np.array(found.t), np.array(found.y), between, found.nfev
+
+    cases = [
+        ((0, 9), {}),
+        ((0, 9), {"t_eval": [0, 0.1, 0.11, 4, 9], "rtol": 1e-7, "atol": [1e-9, 1e-3]}),
+        ((2, 0), {"t_eval": [1.5, 0.5], "first_step": 1.5}),
+        ((0, 9), {"max_step": 0.01, "dense_output": True}),
+    ]
+    expected = [f(1.5, span, **options) for span, options in cases]
+    compiled_only()
+    for (span, options), (*arrays, count) in zip(cases, expected):
+        *found, nfev = pjd.jit(lambda mu, span=span, options=options: f(mu, span, **options))(1.5)
+        assert nfev == count
+        for ours, scipys in zip(found, arrays):
+            close(ours, scipys, 1e-9)
+
+
+def test_radau_takes_scipys_steps(compiled_only):
+    def f(mu):
+        jac = lambda t, y, mu: [[0, 1], [-2 * mu * y[0] * y[1] - 1, mu * (1 - y[0] ** 2)]]
+        options = {"args": (mu,), "jac": jac, "t_eval": [1, 40, 100], "rtol": 1e-5}
+        found = solve_ivp(van_der_pol, (0, 100), [2.0, 0.0], "Radau", **options)
+        return found.y, (found.nfev, found.nlu)
+
+    states, counts = f(100.0)
+    compiled_only()
+    found, found_counts = pjd.jit(f)(100.0)
+    assert found_counts == counts
+    close(found, states, 1e-8)
+
+
+@pytest.mark.parametrize("method", ["RK45", "Radau"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_many_values_take_the_adjoint_and_other_derivatives_agree(method, sign, compiled_only):
+    times, start = sign * np.array([0, 0.4, 1.5]), np.array([1.0, -2.0])
+
+    def f(p):
+        slope = lambda t, y: p[:4].reshape(2, 2) @ y
+        return solve_ivp(slope, times[[0, -1]], p[4] * start, method, times, **TIGHT).y.T
+
+    compiled_only()
+    exact = lambda p: np.array([linalg.expm(t * p[:4].reshape(2, 2)) @ start * p[4] for t in times])
+    p = np.array([-0.3, 1.0, -0.8, 0.2, 0.7])
+    check(f, p, exact, order=2 if (method, sign) == ("RK45", 1) else 1)
+    close(pjd.jacobian(lambda p: f(p)[-1])(p), differences(lambda p: exact(p)[-1], p), 1e-7)
+
+
+@pytest.mark.parametrize("method", ["RK45", "Radau"])
+def test_the_adjoint_of_a_solution_at_rest(method, compiled_only):
+    def f(p):
+        slope = lambda t, y: [y[1], -100 * np.sin(y[0]) + np.sum(p)]
+        return solve_ivp(slope, (0, 2), [0, 0], method, rtol=1e-6, atol=1e-9).y[0, -1]
+
+    compiled_only()
+    close(pjd.grad(f)(np.zeros(6)), np.full(6, (1 - np.cos(20)) / 100), 1e-4)
+
+
+def test_the_adjoint_reads_a_stiff_state_between_long_steps():
+    """The state follows `sin(t)` closely whatever the steps, but a step's curve may not."""
+
+    def f(p):
+        slope = lambda t, y: [-1e6 * (y[0] - np.sin(t)), -p.sum() * y[0] ** 2 * y[1]]
+        return solve_ivp(slope, (0, 9), [0, 1], "Radau", rtol=1e-6, atol=1e-9).y[1, -1]
+
+    close(pjd.grad(f)(np.zeros(6)), np.full(6, np.sin(18) / 4 - 4.5), 1e-5)
+
+
+def test_infusion_stop_time(mode):
+    def level(stop):
+        flow = lambda t, y: (3.0 if t < stop else 0.0) - y
+        return solve_ivp(flow, (0, 2), [0.0], **TIGHT).y[0, -1]
+
+    close(mode(pjd.grad(level))(0.7), 3 * math.exp(0.7 - 2), 1e-6)
+
+
+def test_a_jump_that_moves_among_many_values():
+    def level(stops):
+        return (
+            solve_ivp(lambda t, y: 3 * (t < stops) - y, (0, 2), np.zeros(5), **TIGHT).y[:, -1].sum()
+        )
+
+    stops = np.linspace(0.3, 1.5, 5)
+    close(pjd.grad(level)(stops), 3 * np.exp(stops - 2), 1e-6)
+
+
+FLIP = np.array([[0.0, 1.0], [1.0, 0.0]])
+
+
+@pytest.mark.parametrize("method", [*EXPLICIT, "BDF"])
+def test_two_level_atom(method):
+    def f(drive, **options):
+        turn = lambda t, psi: -1j * drive * (FLIP @ psi)
+        return solve_ivp(turn, (0, 1), [1 + 0j, 0j], method, **options).y[:, -1]
+
+    excited = lambda drive: abs(f(drive, rtol=1e-8, atol=[1e-10, 1e-11])[1]) ** 2
+    close(pjd.grad(excited)(0.6), math.sin(1.2), 1e-6)
+    close(pjd.jit(f)(6.0), f(6.0), 1e-6 if method == "BDF" else 1e-12)
+
+
+def test_complex_starts_and_parameters():
+    def f(p):
+        rate = p[0] * 1j - p[1]
+        found = solve_ivp(lambda t, y: rate * y, (0, 2), [p[2] + 1j], dense_output=True, **TIGHT)
+        return found.sol([0.5, 2])[0].real + found.y[0, -1].imag
+
+    def exact(p):
+        y = (p[2] + 1j) * np.exp((p[0] * 1j - p[1]) * np.array([0.5, 2]))
+        return y.real + y[1].imag
+
+    check(f, [1.3, 0.4, 0.7], exact)
+
+
+def test_an_integral_over_a_dense_output_solves_once(monkeypatch):
+    def area(k):
+        found = solve_ivp(lambda t, y: -k * y, (0, 3), [1.0], dense_output=True, **TIGHT)
+        return quad(lambda t: found.sol(t)[0], 0, 3)[0]
+
+    slope, solves, march = pjd.jit(pjd.grad(area)), [], values.march
+    slope(1.0)
+    for module in (values, smooth):
+        monkeypatch.setattr(module, "march", lambda *a, **k: solves.append(1) or march(*a, **k))
+    close(slope(2.0), (7 * math.exp(-6) - 1) / 4, 1e-7)
+    assert 2 <= len(solves) <= 5
+
+
+@pytest.mark.parametrize(("method", "size"), [("Radau", 10_000), ("BDF", 2000)])
+def test_a_large_stiff_system(method, size):
+    mode = np.sin(np.pi * np.arange(1, size + 1) / (size + 1))
+    decay = 2 * (1 - np.cos(np.pi / (size + 1))) * size**2 / 10
+
+    def f(p):
+        slope = lambda t, u: size**2 / 10 * p[0] * np.diff(u, 2, prepend=0, append=0) - p[1:] * u
+        return solve_ivp(slope, (0, 1), mode, method, rtol=1e-5, atol=1e-8).y[:, -1] @ mode
+
+    gradient = pjd.grad(f)(np.append(0.8, np.zeros(size))) * np.exp(0.8 * decay)
+    close(gradient[0], -decay * (mode @ mode), 1e-4)
+    close(gradient[1:], -(mode**2), 1e-4)
+
+
+def test_a_stiff_system_with_a_sparse_matrix_that_fills_in(compiled_only):
+    line = sparse.diags_array([1.0, -2.0, 0.5], offsets=[-1, 0, 1], shape=(12, 12))
+    grid, start = sparse.csr_array(200 * sparse.kronsum(line, line)), np.cos(np.arange(144)) + 1
+
+    def f(p, start):
+        options = {"method": "Radau", "rtol": 1e-7, "atol": 1e-9}
+        return solve_ivp(lambda t, u: p * (grid @ u), (0, 0.02), start, **options).y[:, -1].sum()
+
+    weights = linalg.expm(0.02 * grid.toarray()).sum(axis=0)
+    compiled_only()
+    close(pjd.grad(f)(1.0, start), 0.02 * weights @ (grid @ start), 1e-6)
+    close(pjd.grad(f, 1)(1.0, start), weights, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "options", [{"t_eval": [0.5, 0.2]}, {"t_eval": [2]}, {"first_step": 2}, {"atol": -1}]
+)
+def test_what_scipy_rejects_is_rejected(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        pjd.grad(lambda p: solve_ivp(lambda t, y: -p * y, (0, 1), [1.0], **options).y[0, -1])(1.0)
