@@ -4,7 +4,7 @@ import functools
 import importlib
 from typing import Any
 
-from pyjdiff._base.libraries import IMPURE, library_type
+from pyjdiff._base.libraries import IMPURE, LibraryType, library_type, register_type
 from pyjdiff._capture.callables import replaces
 from pyjdiff._capture.labelled import ACCESSES
 from pyjdiff._ext.labelled.registration import Labelled, register
@@ -40,6 +40,13 @@ class _Table(Labelled):
         return _ours("operands").taken_apart(value)
 
 
+class _Index(LibraryType):
+    is_hashed_by_contents = True
+
+    def methods(self, cls: type) -> dict[str, Any]:
+        return _ours("operands").INDEX_OPERATORS
+
+
 @replaces(modules=["pandas"])
 def _function(_: Tape, f: Any) -> Any:
     if getattr(f, "__name__", None) in ("query", "eval"):  # which read their caller's variables
@@ -54,5 +61,6 @@ def _subclass(tape: Tape, cls: Any) -> Any:
 
 
 register("pandas", "NDFrame", _Table(), _late("functions", "handed_back"))
+register_type("pandas.Index", _Index())
 ACCESSES["pandas"] = _late("operands", "accessed")
 IMPURE.update(("get_option", "pandas.query"))

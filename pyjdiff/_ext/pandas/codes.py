@@ -23,6 +23,7 @@ from pyjdiff._ext.pandas.tables import (
     objects,
     own,
     series_at,
+    tracers_of,
     twin,
 )
 from pyjdiff._numpy.plain import refuse_function
@@ -185,6 +186,8 @@ class Codes:
 
     def decode(self, coded: Any, true: Any) -> Any:
         """The result `true`, traced where the result of the same call on codes has any."""
+        if coded is true and _is_traced(true):  # pandas has only passed it on
+            return true
         if is_table(true):
             return self._table(coded, true)
         if isinstance(true, Iterator):
@@ -251,6 +254,8 @@ class Codes:
 
     def _revealed(self, coded: Any) -> Any:
         """With the true number in place of each code."""
+        if _is_traced(coded):
+            return coded
         if is_table(coded):
             levels = [level for axis in coded.axes for level in getattr(axis, "levels", [axis])]
             if any(_has_codes(x.to_numpy()) for x in levels if isinstance(x.dtype, np.dtype)):
@@ -273,6 +278,11 @@ class Codes:
         true = np.array(values) if not is_narrow else np.full(values.shape, np.nan, numbers.dtype)
         true[is_code] = numbers
         return as_kind(true, kind_of(coded))
+
+
+def _is_traced(value: Any) -> bool:
+    """Whether it is, or holds, what has never had codes."""
+    return not isinstance(value, (list, tuple)) and bool(tracers_of(value))
 
 
 def _joined(sources: list[Any]) -> Any:

@@ -50,6 +50,9 @@ FLEXIBLE |= {"div": "truediv", "divide": "truediv", "multiply": "mul", "subtract
 FLEXIBLE |= {f"r{name}": FLEXIBLE[name] for name in (*ARITHMETIC, "div")}
 
 
+_NUMBERS = (np.ndarray, np.number, np.bool_, int, float, complex)
+
+
 def operator_named(name: str) -> Function:
     return getattr(operator, f"__{name}__")
 
@@ -120,7 +123,7 @@ def _on_arrays(f: Function) -> Function:
     """An operator, with the meaning that pandas gives it."""
 
     def on_arrays(*given: Any) -> Any:
-        if any(x is None or x is pd.NA or isinstance(x, str) for x in given):
+        if not all(isinstance(x, _NUMBERS) for x in given):
             raise NoRule("an operand that is not a number")
         is_whole = all(np.result_type(x).kind in "biu" for x in given)
         is_division = is_whole and f in (operator.floordiv, operator.mod)
@@ -269,7 +272,7 @@ def chosen(call: Call) -> Any:
     is_float = all(isinstance(dtype, np.dtype) and dtype.kind in "fc" for dtype in dtypes)
     other = table_of(call.get("other"))
     other = np.nan if other is None or other is pd.NA else other
-    is_number = is_table(other) or isinstance(other, (np.ndarray, np.number, int, float, complex))
+    is_number = is_table(other) or isinstance(other, _NUMBERS)
     if not (is_alike and is_float and is_number) or call.get("level") is not None:
         return move(call)
     call = call.with_frozen_options("cond", "other")

@@ -11,7 +11,6 @@ import pandas as pd
 from pyjdiff._base.errors import name_of
 from pyjdiff._base.libraries import package_of
 from pyjdiff._base.source import library_caller
-from pyjdiff._capture.callables import module_of
 from pyjdiff._capture.library_calls import call_other
 from pyjdiff._capture.watching import call_watched
 from pyjdiff._ext.labelled.arrays import call_on_arrays
@@ -50,9 +49,8 @@ def call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name in _BUILDING:
         args, kwargs = tuple(map(_listed, args)), {k: _listed(x) for k, x in kwargs.items()}
     given = (*args, *kwargs.values())
-    calls_back = name in _TAKING_FUNCTIONS and any(
-        map(moves.is_users_function, moves.functions_in(given))
-    )
+    functions = moves.functions_in(given) if name in _TAKING_FUNCTIONS else ()
+    calls_back = any(map(moves.is_users_function, functions))
     if not (calls_back or is_traced_table(owner) or tracers_of(given)):
         if is_table(owner) and name in ("iterrows", "itertuples", "items"):
             return _rows(owner, name, *args, **kwargs)
@@ -69,7 +67,7 @@ def call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     function = Call(what, f, parameters_of(f), args, kwargs)
     if is_constructor:
         return function.by(_construct)
-    if name.startswith("is_") and module_of(f).startswith(("pandas.core.dtypes", "pandas._libs")):
+    if name.startswith("is_") and f is getattr(pd.api.types, name, None):
         return function.run()
     if name.startswith("assert_"):
         for tracer in tracers_of(given):

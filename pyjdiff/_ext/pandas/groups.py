@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyjdiff._ext.pandas import elementwise, moves, ranges, reductions
+from pyjdiff._ext.pandas import elementwise, moves, ranges, reductions, smoothing
 from pyjdiff._ext.pandas.arguments import Call, method_call
+from pyjdiff._ext.pandas.membership import groups_of, present_in, replay, windows_of
 from pyjdiff._ext.pandas.ranges import Ranges
 from pyjdiff._ext.pandas.tables import (
     column,
@@ -21,7 +22,6 @@ from pyjdiff._ext.pandas.tables import (
     copied,
     filled,
     frozen,
-    guard_where,
     is_table,
     numbers_in,
     positions_named,
@@ -33,7 +33,7 @@ from pyjdiff._ext.pandas.tables import (
 from pyjdiff._numpy.handlers import NoRule
 from pyjdiff._numpy.plain import refuse_function
 from pyjdiff._trace.labels import is_traced_table
-from pyjdiff._trace.tracer import peek
+from pyjdiff._trace.tracer import is_live, peek
 
 WINDOWS = ("rolling", "expanding", "ewm")
 GROUPINGS = ("groupby", "resample", *WINDOWS)
@@ -45,12 +45,13 @@ _BY_ORDER = frozenset("idxmax idxmin rank nunique".split())
 _OF_LABELS = frozenset(
     "size ngroup cumcount ngroups groups indices ndim window min_periods __len__".split()
 )
-#: The label of the column of row numbers.
-_PROBE = "_row_numbers"
 
 
 def start(call: Call, steps: tuple[Call, ...] = (), source: Any = None) -> Any:
     """`call` is one of the `GROUPINGS`, after the earlier `steps`."""
+    rates = [name for name in smoothing.SHARES if is_live(call.get(name))]
+    if rates and not steps:
+        return smoothing.TracedDecay(call, rates[0])
     call = call.with_frozen_options()
     table, keys = call.table, _keys_of(call)
     snapshot = without(table, positions_named(table, keys), f"A key of {call.what}")
@@ -84,7 +85,7 @@ class _Source:
 class Grouped:
     def __init__(self, table: Any, steps: tuple[Call, ...], source: _Source | None) -> None:
         self._table, self._steps, self._source = table, steps, source
-        self._real = _replay(steps, twin(table))
+        self._real = replay(steps, twin(table))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -106,7 +107,7 @@ class Grouped:
             chosen = positions_named(table, key if pd.api.types.is_hashable(key) else list(key))
             others = [j for j in columns_of(table) if j not in chosen]
             table = table.iloc[:, np.delete(np.arange(width(table)), others)] if others else table
-        return Grouped(table, steps, None) if is_traced_table(table) else _replay(steps, table)
+        return Grouped(table, steps, None) if is_traced_table(table) else replay(steps, table)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -154,14 +155,8 @@ class _Nth:
 
     def _choose(self, choose: Callable[[Any], Any]) -> Any:
         steps, table = self._grouped._steps, self._grouped._table
-        call = Call("nth", lambda x: choose(_replay(steps, x).nth), ["self"], (table,), {})
+        call = Call("nth", lambda x: choose(replay(steps, x).nth), ["self"], (table,), {})
         return call.by(moves.move_by_gaps)
-
-
-def _replay(steps: tuple[Call, ...], table: Any) -> Any:
-    for step in steps:
-        table = step.f(table, *step.args[1:], **step.kwargs)
-    return table
 
 
 def _call_of(grouped: Grouped, name: str, /, *args: Any, **kwargs: Any) -> Call:
@@ -169,7 +164,7 @@ def _call_of(grouped: Grouped, name: str, /, *args: Any, **kwargs: Any) -> Call:
     call, steps = method_call(grouped._real, name, *args, **kwargs), grouped._steps
 
     def f(table: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return call.f(_replay(steps, table), *args, **kwargs)
+        return call.f(replay(steps, table), *args, **kwargs)
 
     return replace(call, f=f).on(grouped._table)
 
@@ -195,7 +190,10 @@ def _method_of(grouped: Grouped, call: Call) -> Any:
     if name == "count":
         return reductions.by_gaps(call)
     if kind == "ewm" and name in ("mean", "var", "std"):
-        return _by_label(call.with_frozen_options(), functools.partial(_weighted, grouped, call))
+        return _by_label(
+            call.with_frozen_options(),
+            functools.partial(smoothing.weighted, _groupings(grouped), call),
+        )
     if kind != "ewm" and name in ranges.REDUCTIONS:
         return _reduce(grouped, call, name, _ranges_of(grouped, call))
     if kind in WINDOWS and name != "__iter__":
@@ -223,81 +221,10 @@ def _kind_of(grouped: Grouped) -> str:
     return _groupings(grouped)[-1].name
 
 
-# Which rows belong together
-
-
-def _probe(table: Any, steps: list[Call], values: Any) -> Any:
-    """What those `steps` give for a column of `values`, beside the keys that `table` has."""
-    if table.ndim == 1:
-        return _replay(tuple(steps), pd.Series(values, table.index, name=_PROBE))
-    return _replay(tuple(steps), twin(table).assign(**{_PROBE: values}))[_PROBE]
-
-
-def _probed(result: Any) -> Any:
-    return (result if result.ndim == 1 else result[_PROBE]).to_numpy(float)
-
-
-def _groups(call: Call, steps: list[Call], form: str = "") -> Ranges:
-    """A range for each group; or for each row, all of its group or the part up to that row."""
-    probe = _probe(call.table, steps, np.arange(len(call.table), dtype=float))
-    if steps[-1].name == "resample" and not form:  # its `transform` puts the rows in another order
-        return _listed_groups(probe)
-    leaders = _probed(probe.transform("min"))  # the first row of each row's group
-    order = np.argsort(leaders, stable=True)[: np.count_nonzero(leaders == leaders)]
-
-    def ranges_of(firsts: Any) -> Ranges:
-        ordered = leaders[order]
-        return Ranges(order, ordered.searchsorted(firsts), ordered.searchsorted(firsts, "right"))
-
-    groups, running = ranges_of(_probed(probe.min())), np.concatenate([[0], np.cumsum(order)])
-    if not np.array_equal(running[groups.end] - running[groups.start], _probed(probe.sum())):
-        raise NoRule("rows that are not sorted")
-    groups = ranges_of(leaders) if form else groups
-    if form == "running":
-        groups.end[order] = np.arange(len(order)) + 1
-    return groups
-
-
-def _listed_groups(probe: Any) -> Ranges:
-    """The same, for any grouping. Unless each group is a run of rows, it takes a call for each."""
-    first, last, count = (_probed(f()) for f in (probe.min, probe.max, probe.count))
-    first, end = np.nan_to_num(first).astype(int), np.nan_to_num(last + 1).astype(int)
-    if np.array_equal(end - first, count):
-        return Ranges(np.arange(end.max(initial=0)), first, end)
-    members: list[Any] = []
-
-    def note(rows: Any) -> int:
-        members.append(rows.to_numpy(int))
-        return len(members) - 1
-
-    numbers = _probed(probe.agg(note))
-    order = [members[int(number)] for number in numbers[count > 0]]
-    end = np.cumsum(count).astype(int)
-    return Ranges(np.concatenate(order), end - count.astype(int), end)
-
-
 def _ranges_of(grouped: Grouped, call: Call, form: str = "") -> Ranges:
-    *outer, last = steps = _groupings(grouped)
-    if last.name not in WINDOWS:
-        return _groups(call, steps, form)
-    if last.get("win_type") is not None:
-        raise NoRule("a win_type")
-    order = _groups(call, outer).order if outer else np.arange(len(call.table))
-    ranks = np.zeros(len(call.table))
-    ranks[order] = np.arange(len(order))
-    probe = _probe(call.table, [*outer, last.with_options(min_periods=1)], ranks)
-    first, final = _probed(probe.min()), _probed(probe.max())
-    return Ranges(order, np.nan_to_num(first).astype(int), np.nan_to_num(final + 1).astype(int))
-
-
-# Reductions
-
-
-def _present(x: Any, is_window: bool) -> Any:
-    """To a window, an infinite number is missing too."""
-    if x.dtype.kind not in "fc":
-        return np.ones(x.shape, bool)
-    return guard_where(np.isfinite(x) if is_window else ~np.isnan(x))
+    steps = _groupings(grouped)
+    is_window = steps[-1].name in WINDOWS
+    return windows_of(call.table, steps) if is_window else groups_of(call.table, steps, form)
 
 
 def _by_label(call: Call, compute: Callable[[Any], Any]) -> Any:
@@ -334,7 +261,7 @@ def _fill(call: Call, result: Any, sources: dict[int, tuple[int, Callable[[Any],
 
 def _reducer(grouped: Grouped, name: str, spans: Ranges, options: Any) -> Callable[[Any], Any]:
     def compute(x: Any) -> Any:
-        kept = spans.among(_present(x, _kind_of(grouped) in WINDOWS))
+        kept = spans.among(present_in(x, _kind_of(grouped) in WINDOWS))
         if not np.any(kept.end > kept.start):
             return None
         return ranges.reduce(name, x, kept, options)
@@ -347,35 +274,6 @@ def _reduce(grouped: Grouped, call: Call, name: str, spans: Ranges) -> Any:
     if np.ndim(call.get("q")):
         call.decline()
     return _by_label(call, _reducer(grouped, name, spans, call.options))
-
-
-def _weighted(grouped: Grouped, call: Call, x: Any) -> Any:
-    """A method of `ewm`. Its mean moves toward each new number by a share that pandas shows."""
-    *outer, last = _groupings(grouped)
-    count = len(x)
-    groups = _groups(call, outer) if outer else Ranges(np.arange(count), np.zeros(1, int), [count])
-    sequence = np.concatenate([groups.order[a:b] for a, b in zip(groups.start, groups.end)])
-    present = _present(x, is_window=True)[sequence]
-    if not present.any():
-        return None
-    rows, lengths = sequence[present], np.subtract(groups.end, groups.start)
-    labels = np.repeat(np.arange(len(lengths)), lengths)[present]
-    age = np.arange(rows.size) - labels.searchsorted(labels)
-    zigzag = np.full(count, np.nan)
-    zigzag[rows] = age * (-1.0) ** age
-    probe = _probe(call.table, [*outer, last.with_options(min_periods=0)], zigzag)
-    means = _probed(probe.mean())[present]
-    before = np.roll(means, 1)
-    share = np.where(age > 0, (means - before) / (zigzag[rows] - before), 1)
-    x = x[rows].astype(np.float64)
-    found = ranges.recur(1 - share, share * x)
-    if call.name != "mean":
-        found = ranges.recur(1 - share, share * (1 - share) * (x - np.roll(found, 1)) ** 2)
-        scale = _probed(probe.var(bias=call.get("bias", False))) / _probed(probe.var(bias=True))
-        found = found * np.nan_to_num(scale[present], posinf=0)
-    if call.name == "std":
-        found = np.where(age > 0, np.sqrt(np.where(age > 0, found, 1)), 0)
-    return found[np.maximum(np.cumsum(present) - 1, 0)]
 
 
 def _apply(grouped: Grouped, call: Call) -> Any:
@@ -436,5 +334,5 @@ def _aggregate(grouped: Grouped, call: Call, pairs: list[tuple[Any, str]]) -> An
         if j is not None and name in ranges.REDUCTIONS:
             sources[i] = j, _reducer(grouped, name, spans, {})
         elif j is not None:
-            _present(column(call.table, j), is_window=False)
+            present_in(column(call.table, j), is_window=False)
     return _fill(call, result, sources)

@@ -121,6 +121,8 @@ def attribute(table: Any, name: str) -> Any:
     """A property that is neither one of the `DESCRIPTIONS` nor an indexer."""
     what = f"{table.__class__.__name__}.{name}"
     call = Call(what, operator.attrgetter(name), ["self"], (table,), {})
+    if name not in METHODS:
+        call.run()  # an accessor raises AttributeError for other dtypes, which `hasattr` must see
     return call.by(METHODS.get(name, Call.without_rule))
 
 
@@ -281,6 +283,7 @@ METHODS: dict[str, Method] = {
     "autocorr": lambda call: call.table.corr(call.table.shift(call.get("lag", 1))),
     "between": elementwise.between,
     "clip": elementwise.clip,
+    "describe": reductions.describe,
     "dot": lambda call: elementwise.product(call.table, call.get("other")),
     "dropna": _dropna,
     "interpolate": elementwise.interpolate,

@@ -203,6 +203,7 @@ def call_back(call: Call, shows: Function | None = None) -> Any:
     """pandas runs once, on codes. The user's functions get tracers for those, and return codes."""
     tables = ("self", "data", *["other"] * (call.name == "combine"))
     codes, is_traced = Codes(call.what, shows), bool(tracers_of(list(map(call.get, tables))))
+    has_tracers = bool(tracers_of((call.args, call.kwargs)))
 
     def translated(spec: Any) -> Any:
         """pandas itself must compute nothing from codes, so a name becomes a function too."""
@@ -214,7 +215,7 @@ def call_back(call: Call, shows: Function | None = None) -> Any:
             return _with_tracers(codes, _by_name(spec), call)
         if is_traced and not (spec is None or callable(spec)):
             call.decline()
-        is_needed = callable(spec) and (is_traced or is_users_function(spec))
+        is_needed = callable(spec) and (has_tracers or is_users_function(spec))
         return _with_tracers(codes, spec, call) if is_needed else spec
 
     def in_pair(spec: Any) -> Any:

@@ -27,7 +27,7 @@ from pyjdiff._ext.pandas.tables import (
 from pyjdiff._numpy.plain import refuse_function
 from pyjdiff._trace.labels import Floats, Rebuild, digest, is_traced_table
 from pyjdiff._trace.tape import CURRENT
-from pyjdiff._trace.tracer import is_live, peek
+from pyjdiff._trace.tracer import Tracer, is_live, lift, peek
 
 
 class Operand:
@@ -51,6 +51,22 @@ for _name in (*elementwise.ARITHMETIC, *elementwise.LOGIC, *elementwise.COMPARIS
     setattr(Operand, f"__{_name}__", _operator(elementwise.operate, _name))
     if _name not in elementwise.COMPARISONS:
         setattr(Operand, f"__i{_name}__", _operator(elementwise.update, _name))
+
+
+def _of_index(name: str) -> Callable[[Any, Any], Any]:
+    """An Index cannot be traced, so one of numbers takes part as an array."""
+
+    def method(index: Any, other: Any) -> Any:
+        if type(other := lift(other)) is Tracer and index.dtype.kind in "biuf":
+            return elementwise.operator_named(name)(index.to_numpy(), other)
+        return getattr(index, f"__{name}__")(other)
+
+    return method
+
+
+INDEX_OPERATORS = {
+    f"__{name}__": _of_index(name) for name in (*elementwise.ARITHMETIC, *elementwise.COMPARISONS)
+}
 
 
 def operand(value: Any) -> Any:

@@ -98,13 +98,3 @@ def reduce(name: str, x: Any, ranges: Ranges, options: dict[str, Any]) -> Any:
         return variance
     root = np.where(count > 1, np.sqrt(np.where(count > 1, variance, 1)), 0)
     return root / np.sqrt(np.maximum(count, 1)) if name == "sem" else root
-
-
-def recur(decay: Any, inflow: Any) -> Any:
-    """`y[i] = decay[i] * y[i - 1] + inflow[i]`, for a constant `decay`."""
-    step = 1
-    while step < len(decay) and decay[step:].any():
-        inflow = np.concatenate([inflow[:step], inflow[step:] + decay[step:] * inflow[:-step]])
-        decay = np.concatenate([decay[:step], decay[step:] * decay[:-step]])
-        step *= 2
-    return inflow

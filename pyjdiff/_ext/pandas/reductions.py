@@ -30,6 +30,7 @@ REDUCTIONS = (
 )
 RUNNING: dict[str, Any] = {"cumsum": np.cumsum, "cumprod": np.cumprod}
 RUNNING |= {"cummax": np.maximum.accumulate, "cummin": np.minimum.accumulate}
+_DESCRIBING = ("mean", "std", "min", "max")
 _NEUTRAL = {"sum": 0, "prod": 1, "max": -np.inf, "min": np.inf}
 
 
@@ -116,6 +117,26 @@ def reduce(call: Call) -> Any:
         sources[places] = np.arange(len(traced))
         values = np.where(sources >= 0, values[sources], numbers_in(result))
     return filled(result, {0: values}, call.what, table)
+
+
+def describe(call: Call) -> Any:
+    call = call.with_frozen_options()
+    result, table, found = call.run(), call.table, {}
+    given = call.get("percentiles")
+    shares = np.unique([0.25, 0.5, 0.75] if given is None else given)
+    shares = shares if len(shares) + 5 == len(result) else np.union1d(shares, [0.5])
+    if table.ndim == 2 and not table.columns.is_unique:
+        call.decline()
+    for j, x in columns_of(table).items():
+        if table.ndim == 2 and table.columns[j] not in result:
+            continue
+        with np.errstate(all="ignore"):
+            mean, std, least, most = (_reduced(f, x, None, call) for f in _DESCRIBING)
+            quantiles = _reduced("quantile", x, None, call.with_options(q=shares))
+        parts = [[np.sum(x == x), mean, std, least], quantiles, [most]]
+        position = 0 if table.ndim == 1 else result.columns.get_loc(table.columns[j])
+        found[position] = np.concatenate([as_array(part) for part in parts])
+    return filled(result, found, call.what, table)
 
 
 def accumulate(call: Call) -> Any:

@@ -113,6 +113,11 @@ def _clip(x: Any, low: Any = None, high: Any = None, **named: Any) -> Any:
     return x if high is None else elementwise(np.minimum, x, high)
 
 
+def _as_table(x: Any, name: str) -> Any:
+    table = getattr(untraced(x), name)()
+    return labelled_like(table, np.reshape(np.copy(x), table.shape))
+
+
 def _attribute(x: Any, name: str) -> Any:
     like = LABELS[id(x)][1]
     if not hasattr(like, name) or name == "item":
@@ -130,6 +135,8 @@ def _attribute(x: Any, name: str) -> Any:
             return _values(x)
         case "to_numpy":
             return functools.partial(_values, x)
+        case "to_series" | "to_pandas" if x.ndim:
+            return functools.partial(_as_table, x, name)
         case "loc":
             return Operand(x, operator.attrgetter(name))
         case "copy":

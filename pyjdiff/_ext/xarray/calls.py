@@ -11,7 +11,7 @@ from pyjdiff._capture.labelled import meet
 from pyjdiff._capture.library_calls import call_other, check_numpy_call
 from pyjdiff._capture.unhooked import before_using
 from pyjdiff._capture.watching import call_watched
-from pyjdiff._ext.labelled.arrays import call_on_arrays, labelled_like
+from pyjdiff._ext.labelled.arrays import by_position, call_on_arrays, labelled_like, untraced
 from pyjdiff._ext.xarray.arithmetic import (
     REDUCTIONS,
     RUNNING,
@@ -24,7 +24,7 @@ from pyjdiff._ext.xarray.arithmetic import (
 from pyjdiff._numpy.containers import holds_tracer, lift_all, map_tracers
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.plain import run_plain
-from pyjdiff._trace.labels import LABELS, has_labels, is_labelled
+from pyjdiff._trace.labels import LABELS, is_labelled
 from pyjdiff._trace.tracer import ARRAY, peek
 
 Function = Callable[..., Any]
@@ -78,8 +78,9 @@ def call_xarray(f: Any, /, *args: Any, **kwargs: Any) -> Any:
         check_numpy_call(f, pair, {})
         return product(*pair)
     data = args[0] if args else kwargs.get("data")
-    if name == "DataArray" and not has_labels(data) and holds_tracer(data := lift_all(data)):
+    if name == "DataArray" and id(data) not in LABELS and holds_tracer(lift_all(data)):
         options = {key: frozen(x, name) for key, x in kwargs.items() if key != "data"}
-        like = run_plain(f, peek(data := as_array(data)), *frozen(args[1:], name), **options)
-        return labelled_like(like, data)
+        values = by_position(data) if is_labelled(data) else as_array(lift_all(data))
+        plain = untraced(data) if is_labelled(data) else np.array(peek(values))
+        return labelled_like(run_plain(f, plain, *frozen(args[1:], name), **options), values)
     return call_watched(call_other, f, *as_elements(args), **as_elements(kwargs))

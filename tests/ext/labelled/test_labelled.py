@@ -132,6 +132,7 @@ def updated_by_another_name(w):
             (FIELD * w).sum("t").isel(x=0) * np.exp(FIELD.T * w[1] + FIELD).max("x")[1].item()
         ),
         lambda w: ((w * TIMES) @ FIELD).std() + float(np.sum(FIELD.where(FIELD > 0) * w) ** 2),
+        lambda w: (FIELD * w).to_series().std() + xr.DataArray(Y * w[0]).std().item(),
         lambda w: (xr.DataArray(w**2, {"t": [30, 10, 5]}, "t") * FIELD + TIMES[::-1]).std(),
     ],
 )

@@ -113,6 +113,8 @@ g.sum(), g.mean(), g.std(), g.var(ddof=0), g.min(), g.median(), g.prod(), g.sem(
 g.sum(min_count=9), g.mean(skipna=False), g.quantile([0.2, 0.7]), m.quantile([0.2, 0.7]), m.max(axis=None)
 d.mean(numeric_only=True), d[["x", "y", "z"]].std(axis=1), d[["z", "gappy"]].max(axis=1), m.sum(), m.median(axis=1)
 g.cumsum(), g.cummax(), m.cumprod(axis=1), np.cumsum(s), s.idxmax(), m.idxmin(axis=1), s.rank(), s.cov(g), m.corr()
+g.describe(), d[["n", "y"]].describe([0.1]), np.cos(DAYS.day * w[0] + 1) * s, hasattr(m, "sparse"), pd.api.types.is_scalar(w[0])
+DATA.apply(lambda r, k: r.x * k, axis=1, args=(w[0],)), X.apply(np.multiply, args=(w[0],)), d.groupby("site").apply(lambda e, k: e.y.sum() * k, w[0])
 s.skew(), g.kurt(), s.autocorr(), X.combine(s, max), DATA.n.where(DATA.n > 2, w[0]), d == "a", m.agg(("max", "min"))
 GAPPY.astype("Float64") * w[0], DATA.n.astype("Int64") * w[0], s.groupby(pd.cut(s, [-1, 0, 0.5, 1]), observed=False).sum()
 s.apply(lambda v: v * w[0] if v > 0 else 0), X.map(lambda v: v * w[0]), m.map(np.exp), s.apply(np.exp), s.pipe(np.sin)
@@ -137,6 +139,7 @@ s.rolling(3).sum(), g.rolling(3, min_periods=1).mean(), s.rolling(4, center=True
 t.rolling("3D").mean(), t.rolling("3D", closed="left").sum(), d.rolling("4D", on="day").y.sum(), s.rolling(3, step=2).median()
 g.expanding().mean(), s.expanding(3).std(), s.rolling(3).apply(lambda v: v @ w, raw=True), d.groupby("site").y.rolling(2).mean()
 d.groupby("site", sort=False).z.ewm(span=2).std(), d.set_index("day").groupby("site").y.resample("W").sum(), t[::-1].resample("3D").max()
+X.ewm(alpha=w[1]).mean(), g.ewm(span=2 + w[0]).mean(), m.ewm(halflife=w[2], adjust=False).mean()
 s.ewm(span=3).mean(), g.ewm(alpha=0.3, adjust=False).mean(), g.ewm(com=2, min_periods=2).var(), m.ewm(halflife=2).std()
 """
 

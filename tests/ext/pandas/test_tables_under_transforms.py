@@ -90,7 +90,7 @@ def test_a_stored_frame_holds_the_plain_numbers_of_each_call(mode):
 def test_the_floats_of_an_argument_become_inputs_of_jit():
     def f(w, data):
         table = data["table"]
-        spread = table.x.describe()["count"] if w > 5 else 0  # it has no rule, and no gradient
+        spread = len(table.x.unique()) if w > 5 else 0  # it has no rule, and no gradient
         return (table.gappy * w - table.x).groupby(table.site).mean().pow(2).sum() + spread
 
     gradient = pjd.jit(pjd.value_and_grad(f))
@@ -168,7 +168,7 @@ def test_errors_are_those_of_pandas(case, error):
 @pytest.mark.parametrize(
     ("case", "cause"),
     [
-        ("s.describe()", "Series.describe has no"),
+        ("s.mode()", "Series.mode has no"),
         ("s.rolling(3).skew()", "Rolling.skew has no"),
         ("d.groupby('y').x.sum()", "A key of DataFrame.groupby"),
         ("d.merge(d, on='y')", "A key of DataFrame.merge"),
@@ -182,7 +182,7 @@ def test_errors_are_those_of_pandas(case, error):
         ("u = DATA.n.copy(); u.iloc[0] = w[0] * 0; u", "with these arguments"),
         ("u = X.copy(); v = u.values; u.iloc[0] = w[0]; v.sum()", "shares its memory"),
         ("b = w * 2; u = pd.Series(b, copy=False); b[0] = 5.0; u.sum()", "shares its memory"),
-        ("u = pd.Series(np.ones(3)); [u.__setitem__(2, w[0]) for _ in u.items()]", "A loop over"),
+        ("u = pd.Series(np.ones(3)); [u.__setitem__(2, w[0]) for _ in u]", "A loop over"),
         ("pjd.vmap(lambda a: d.insert(0, 'u', a) or a)(w)", "made outside it"),
         ("pjd.vmap(lambda a: (X * a).sort_values().iloc[0])(w)", "stands for many"),
     ],
