@@ -91,7 +91,7 @@ class TableArguments:
     """For `jit`, to which a table is a constant until one comes with the same labels again."""
 
     are_inputs: bool = False
-    _contents: dict[Hashable, bytes | None] = field(default_factory=dict)
+    _contents: dict[tuple[int, Hashable], bytes | None] = field(default_factory=dict)
 
     def have_new_numbers(self, leaves: Sequence[Any]) -> bool:
         """Whether this call is the first to show that their floats should be inputs."""
@@ -153,7 +153,7 @@ def _call_with_tables(f: Function, refusals: _Refusals, /, *args: Any, **kwargs:
             if node is None:
                 return next(parts)
             children = [build(child) for child in node[2]]
-            return unflatten((*node[:2], (None,) * len(children)), iter(children))
+            return unflatten((node[0], node[1], (None,) * len(children)), iter(children))
 
         return build(structure)
 

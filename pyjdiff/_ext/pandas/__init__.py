@@ -49,6 +49,8 @@ class _Index(LibraryType):
 
 @replaces(modules=["pandas"])
 def _function(_: Tape, f: Any) -> Any:
+    if hasattr(type(f), "_eval_expression"):  # of pd.col, which has every attribute
+        return f
     if getattr(f, "__name__", None) in ("query", "eval"):  # which read their caller's variables
         return None
     return functools.partial(_ours("functions").call, f)

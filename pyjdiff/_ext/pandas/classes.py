@@ -13,6 +13,7 @@ import numpy as np
 
 from pyjdiff._base.libraries import package_of
 from pyjdiff._base.source import library_caller
+from pyjdiff._capture.callables import replaces
 from pyjdiff._capture.unhooked import checked_items
 from pyjdiff._ext.pandas import functions, methods, writes
 from pyjdiff._ext.pandas.tables import (
@@ -26,6 +27,7 @@ from pyjdiff._numpy.containers import ArrayLike
 from pyjdiff._numpy.handlers import NoRule
 from pyjdiff._numpy.plain import refuse_function
 from pyjdiff._trace.labels import TracedTable, attach_labels, is_traced_table
+from pyjdiff._trace.tape import Tape
 
 
 class Indexer:
@@ -69,6 +71,18 @@ def _manager(table: Any) -> Any:
 def _to_array(table: Any, dtype: Any = None, copy: bool | None = None) -> Any:
     plain = frozen(table, library_caller() or "Conversion to an ndarray")
     return np.array(plain, dtype, copy=copy)
+
+
+def _to_traced_array(table: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+    return methods.call_method(table, "to_numpy", dtype, copy=bool(copy))
+
+
+@replaces(_to_array, methods_of=[TracedTable])
+def _called_by_name(_: Tape, f: Any) -> Any:
+    """Code with hooks that calls `__array__` itself can be given a tracer."""
+    if getattr(f, "__func__", None) is _to_array:
+        return functools.partial(_to_traced_array, f.__self__)
+    return _to_traced_array if f is _to_array else None
 
 
 def _as_array(table: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, ValuesView
 from dataclasses import replace
 from types import MethodType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -44,8 +44,9 @@ def call(f: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For any callable of pandas."""
     owner: Any = getattr(f, "__self__", None)
     name = getattr(f, "__name__", "")
-    if owner is None and args and is_table(args[0]) and f is getattr(args[0].__class__, name, None):
-        f, owner, args = MethodType(f, args[0]), args[0], args[1:]
+    is_unbound = owner is None and bool(args) and is_table(args[0])
+    if is_unbound and f is getattr(args[0].__class__, name, None):
+        f, owner, args = MethodType(cast(Function, f), args[0]), args[0], args[1:]
     if name in _BUILDING:
         args, kwargs = tuple(map(_listed, args)), {k: _listed(x) for k, x in kwargs.items()}
     given = (*args, *kwargs.values())

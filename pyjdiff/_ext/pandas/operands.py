@@ -1,7 +1,7 @@
 """What the hooks and the transforms are given in place of a table."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -120,9 +120,11 @@ def floats_of(table: Any) -> Floats | None:
     dtypes = {j: x for j, x in enumerate(every) if isinstance(x, np.dtype) and x in POISON}
     if not dtypes or not len(table) or table.__class__ not in TABLES:
         return None
+    if not all(name.startswith("_") for name in vars(table)):  # a copy would lack these
+        return None
     others = [j for j in range(len(every)) if j not in dtypes]
 
-    def rest() -> Hashable:
+    def rest() -> Any:
         plain = twin(table)
         kept = plain.iloc[:, others] if plain.ndim == 2 else plain.to_frame().iloc[:, :0]
         labels = digest(plain.columns) if plain.ndim == 2 else (type(plain.name), plain.name)

@@ -93,7 +93,7 @@ d.merge(SITES), pd.merge(DATA, SITES.assign(w=w), on="site", how="outer"), DATA.
 d.pivot(index="day", columns="site", values="y"), m.stack(), m.stack().unstack(0), m.T, m.melt(), s.to_frame("s")
 d.pivot_table("y", "site", "kind", observed=True), d.pivot_table(["y", "z"], "site", aggfunc="sum")
 [r.y * r.n for r in d.itertuples()], [r["y"] for _, r in d.iterrows()], list(s), s.to_dict(), dict(m.items())
-s.values, m.to_numpy(), np.asarray(g), d[["n", "y"]].values, np.concatenate([s, g]), np.stack([d.y, d.x]), d.values[0, -1]
+s.__array__(), s.values, m.to_numpy(), np.asarray(g), d[["n", "y"]].values, np.concatenate([s, g]), np.stack([d.y, d.x]), d.values[0, -1]
 DATA.site.map({"a": w[0], "b": w[1]}), DATA.site.map(pd.Series(w, list("abc"))), (1 / g).replace([np.inf, np.nan], 0)
 k = 2; d.query("n > @k"), d.query("y > 0 and site == 'a'"), d.eval("sin(y) * x"), d.sample(3, random_state=0)
 g.interpolate(), g.set_axis(DAYS).interpolate("time", limit=1), t.asfreq("D").interpolate()

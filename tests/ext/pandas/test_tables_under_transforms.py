@@ -136,6 +136,18 @@ def test_batches_and_second_derivatives():
     np.testing.assert_allclose(pjd.jvp(lambda a: X * a**2, (3.0,), (1.0,))[1], 6 * X)
 
 
+def test_members_with_other_gaps_are_refused():
+    with pytest.raises(pjd.DifferentiationError, match="member of the batch"):
+        pjd.vmap(lambda a: (X * a).where(X * a > 0).dropna().mean())(np.array([1.0, -1.0]))
+
+
+def test_shapes_need_no_numbers():
+    found = pjd.eval_shape(
+        lambda w: (X * w[0]).rolling(2).mean().groupby(DATA.site).sum().values, W
+    )
+    assert found.shape == (3,)
+
+
 def test_one_member_of_a_batch_does_not_pass_for_the_whole():
     log = []
     pjd.vmap(lambda a: log.append(X * a) or a)(W)
