@@ -19,7 +19,7 @@ from pyjdiff._capture.functions import (
     wraps_users,
 )
 from pyjdiff._capture.given import GIVEN, given_for
-from pyjdiff._capture.members import class_member, may_get_hooks, member_of
+from pyjdiff._capture.members import class_member, has_users_method, may_get_hooks, member_of
 from pyjdiff._capture.on_demand import reaches_gradient
 from pyjdiff._capture.state.calls import given_to_partial, journalled, returning_contents
 from pyjdiff._capture.whole_lists import TAKING_WHOLE, call_on_whole
@@ -27,6 +27,7 @@ from pyjdiff._numpy.handlers import handler_of
 from pyjdiff._numpy.overrides import use_hooks
 from pyjdiff._numpy.shortcuts import SHORTCUTS
 from pyjdiff._trace.labels import LABELS
+from pyjdiff._trace.subclasses import holder_of
 from pyjdiff._trace.tape import CURRENT, Tape
 
 Function = Callable[..., Any]
@@ -77,12 +78,13 @@ def _starts_on_demand(f: Any) -> bool:
 
 
 def _has_rule(tape: Tape, f: Any) -> bool:
-    is_function = type(f) is FunctionType or issubclass(type(f), type)
-    return (is_function and handler_of(f) is not None) or has_own_rule(tape, f)
+    # Asking for a handler also loads those of the library, whose code may be about to need them.
+    is_key = class_member(f, "__hash__") is object.__hash__
+    return handler_of(f if is_key else type(None)) is not None or has_own_rule(tape, f)
 
 
 def _call_on_demand(tape: Tape, f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not reaches_gradient(tape, (*args, *kwargs.values(), f)):
+    if not reaches_gradient(tape, f, (*args, *kwargs.values())):
         return _followed(tape, f)(*args, **kwargs)
     return with_hooks(f)(*args, **kwargs)
 
@@ -123,8 +125,8 @@ def _unjournalled(tape: Tape, f: Any) -> Any:
         if always_gets_hooks(f.__func__):
             return MethodType(_unjournalled(tape, f.__func__), f.__self__)
     elif kind not in _COMPILED:
-        if always_gets_hooks(call := class_member(f, "__call__")):
-            return callee(MethodType(call, f))
+        if has_users_method(call := class_member(f, "__call__")):
+            return callee(call.__get__(f, kind))
         if call is _MAKES_INSTANCES and any(map(always_gets_hooks, _constructors(f))):
             return functools.partial(construct, f)
     return _of_library(tape, f)
@@ -148,9 +150,9 @@ def construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     else:
         needs_hooks = may_get_hooks(new) or issubclass(cls, np.ndarray)
         instance = (callee(new) if needs_hooks else new)(cls, *args, **kwargs)
-    if cls not in type(instance).__mro__:
+    if cls not in type(holder_of(instance)).__mro__:
         return instance
-    init = class_member(instance, "__init__")
+    init = class_member(holder_of(instance), "__init__")
     if init is not object.__init__ or new is object.__new__:
         call = callee(init.__get__(instance, type(instance)))
         if (result := call(*args, **kwargs)) is not None:

@@ -1,5 +1,6 @@
 """`replace`: a rule for a function inside a package applies wherever a trace meets it."""
 
+import dataclasses
 import functools
 import math
 import sys
@@ -189,6 +190,13 @@ def test_properties(lab, name, mode):
         check(lambda x: (lab.Body(x).area if name == "area" else lab.Body(x).cached), mode)
 
 
+def test_a_rule_that_cannot_see_an_objects_gradient_is_refused(lab, mode):
+    with pjd.replace(lab.Body.area, with_slope(lab.Body.area.fget, 7)):
+        with pytest.raises(pjd.DifferentiationError, match="its rule gives no gradient"):
+            mode(pjd.grad(lambda x: lab.Body(x).area))(2.0)
+        assert mode(pjd.grad(lambda x: x * lab.Body(3.0).area))(2.0) == 9
+
+
 def test_one_objects_method_and_a_callable_object(lab, mode):
     one, other = lab.Body(), lab.Body()
     with pjd.replace(one.method, with_slope(one.method, 7)), pjd.replace(one, with_slope(one, 5)):
@@ -210,7 +218,7 @@ def test_decorated_functions_are_told_apart(lab, mode):
         check(lambda x: lab.second(x), mode, 2)
 
 
-@pytest.mark.parametrize("f", [np.sin, np.sum, math.sin, scipy.special.kei, scipy.stats.norm.cdf])
+@pytest.mark.parametrize("f", [np.sin, np.sum, math.sin, scipy.special.kolmogorov, scipy.stats.norm.cdf])
 def test_compiled_functions_and_those_with_rules(f, mode):
     with pjd.replace(f, with_slope(f, 7)):
         both = mode(pjd.value_and_grad(lambda x: f(x)))
@@ -365,6 +373,10 @@ def test_misuse(lab):
         pjd.replace(lab.square, pjd.stop_gradient(lab.square))
     for f in np.multiply, np.ndarray.sum, np.ones(2).dot:
         with pytest.raises(ValueError, match="cannot be replaced"):
+            pjd.replace(f, lab.same)
+    record = dataclasses.make_dataclass("Record", ["x"], bases=(lab.Body,))(1.0)
+    for f in record, record.method:
+        with pytest.raises(ValueError, match="is a tree"):
             pjd.replace(f, lab.same)
     with pytest.raises(ValueError, match="has no stand-in"):
         pjd.restore(lab.square)

@@ -5,6 +5,7 @@ import functools
 import inspect
 import itertools
 import math
+import operator
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -21,8 +22,10 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._base.errors import name_of
-from pyjdiff._base.libraries import OF_ARRAYS, TAKING_TRACERS
+from pyjdiff._base.libraries import IMPURE, OF_ARRAYS, TAKING_TRACERS
+from pyjdiff._capture.draws import DRAWS
 from pyjdiff._capture.functions import always_gets_hooks, is_users
+from pyjdiff._capture.on_demand import is_in_hooked_library
 from pyjdiff._capture.places import MISSING, PLAIN_CLASSES, STREAMS, is_container, is_key, is_named
 from pyjdiff._capture.state import operands
 from pyjdiff._capture.state.attributes import (
@@ -57,7 +60,7 @@ def _ids(*functions: Any) -> frozenset[int]:
 _BLIND = _ids(
     isinstance, issubclass, type, callable, super, slice, functools.partial, functools.wraps,
     SimpleNamespace, np.vectorize, itertools.repeat, sys._getframe, object.__new__,
-    functools.cached_property.__get__,
+    operator.call, functools.cached_property.__get__,
 )  # fmt: skip
 #: They are pure, and loops call them at every step. Given arrays and numbers, they read no state.
 _ON_NUMBERS = _ids(*[f for f in vars(np).values() if type(f) is np.ufunc], *MATH)
@@ -120,10 +123,16 @@ def journalled(journal: Journal, f: Any, intercept: Function) -> Any:
         return functools.partial(_call_getter, journal, f)
     if is_effect(f):
         return intercept(f)
-    if not (is_pure(f) or (issubclass(kind, type) and is_users_class(f))):
+    if not (is_pure(f) or (issubclass(kind, type) and is_users_class(f)) or _is_plumbing(f)):
         journal.give_up(impurity_of(f))
         return intercept(f)
     return functools.partial(_call_library, journal, f, package, intercept(f))
+
+
+def _is_plumbing(f: Any) -> bool:
+    """Whether a library that is trusted to be pure uses the standard library for its own ends."""
+    is_standard = package_of(f) in sys.stdlib_module_names and impurity_of(f) != DRAWS
+    return is_standard and getattr(f, "__name__", None) not in IMPURE and is_in_hooked_library()
 
 
 def given_to_partial(journal: Journal | None, f: Any) -> tuple[Any, Any]:
@@ -376,7 +385,8 @@ def _call_slot(journal: Journal, f: Any, call: Function, /, *args: Any, **kwargs
         if handed is not MISSING:
             return handed
     elif f.__name__ in ("__setattr__", "__delattr__"):
-        store_attribute(journal, *(*given, MISSING)[:3], is_plain=True)
+        owner, name, value = (*given, MISSING)[:3]
+        store_attribute(journal, owner, name, value, is_plain=True)
     return call(*args, **kwargs)
 
 
