@@ -27,9 +27,14 @@ def real_parts(array: Array) -> tuple[Array, ...]:
 def owner_of(array: Array) -> Array:
     """The array whose memory `array` is a view of, or `array` itself."""
     owner, base = array, array.base
+    buffers: tuple[object, ...] = ()
     while base is not None:
         if isinstance(base, np.ndarray):
             owner = base
+        elif any(base is other for other in buffers):  # Cython's arrays are their own base
+            break
+        else:
+            buffers += (base,)
         base = base.obj if isinstance(base, memoryview) else getattr(base, "base", None)
     return owner
 

@@ -45,6 +45,7 @@ from pyjdiff._capture.state.purity import (
     package_of,
     wraps_users,
 )
+from pyjdiff._numpy.handlers import HANDLERS
 from pyjdiff._numpy.python_numbers import MATH
 from pyjdiff._numpy.stand_in_samples import call_on_any
 from pyjdiff._trace.tracer import Tracer
@@ -237,7 +238,9 @@ def _call_library(
     ):
         journal.expose(owner, is_opaque)
     is_class = issubclass(type(f), type) and is_users_class(f)
-    if is_wrapper or is_class or not (is_named(f) or type(f) is np.vectorize):
+    # A routine of f2py has no name to go by, but one with a handler is known to have no state.
+    is_known = is_named(f) or (type(f).__name__ == "fortran" and f in HANDLERS)
+    if is_wrapper or is_class or not (is_known or type(f) is np.vectorize):
         journal.expose(f, is_opaque)
     prepare: Function
     if id(f) in _REDUCING and kwargs.get("key") is None:

@@ -21,6 +21,16 @@ from pyjdiff._numpy.python_numbers import MATH, replace_math
 from pyjdiff._trace.tape import Tape
 
 _INTEGRATORS = ("odeint", "quad", "solve_ivp")
+#: Code that takes as many steps as its values need, which may be too few for their derivatives.
+_CONVERGING = """
+    optimize. differentiate. odr. _lib._elementwise_iterative_method.
+    integrate._bvp integrate._cubature integrate._ivp integrate._ode integrate._quad_vec
+    integrate._quadpack integrate._rules integrate._tanhsinh
+    interpolate._bary_rational.AAA interpolate._fitpack_repro linalg._matfuncs.funm
+    linalg._matfuncs.signm linalg._matfuncs_inv_ssq linalg._expm_frechet linalg.interpolative
+    sparse.linalg._isolve sparse.linalg._eigen sparse.linalg._expm_multiply sparse.linalg._funm
+    sparse.linalg._matfuncs sparse.linalg._onenormest sparse.linalg._svdp
+"""
 _MODULES = [module.name for module in pkgutil.iter_modules(__path__)]
 
 
@@ -37,7 +47,7 @@ def _load_handlers() -> None:
 class _AnyObject(libraries.LibraryType):
     def methods(self, cls: type) -> dict[str, Callable[..., Any]]:
         package = str(cls.__module__).partition("._")[0]
-        is_known = package in ("scipy.interpolate", "scipy.sparse", "scipy.stats")
+        is_known = package in ("scipy.sparse", "scipy.stats")
         return _ours(package.removeprefix("scipy.")).methods_of(cls) if is_known else {}
 
 
@@ -89,6 +99,7 @@ for _name, _equivalent in {
 libraries.register_package("scipy", libraries.CALLED_AS_IS, libraries.PURE, libraries.OF_ARRAYS)
 libraries.register_package("scipy", libraries.WITH_HANDLERS, libraries.TAKING_TRACERS)
 libraries.register_package("scipy.", libraries.HOOKED_ON_DEMAND)
+libraries.CONVERGING.update(f"scipy.{name}" for name in _CONVERGING.split())
 libraries.IMPURE.update(("loadmat", "mmread"))
 libraries.register_type("scipy", _AnyObject())
 for _package in ("scipy", "builtins"):  # its module depends on the release

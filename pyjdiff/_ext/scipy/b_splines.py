@@ -103,6 +103,8 @@ def design_matrix(t: Array, k: int, points: Array, nu: int = 0) -> Array:
 
 def fitted(t: Array, k: int, x: Array, y: Array, weights: Any) -> tuple[Array, Array]:
     """The coefficients of least squares, and the sum of those squares."""
+    require(np.diff(t) >= 0, "knots that decrease")
+    require(is_within(t, k, x), "sites outside the knots")
     weights = 1.0 if weights is None else as_double(weights)[:, None]
     a, b = weights * design_matrix(t, k, x), weights * y.reshape(len(y), -1)
     c = np.linalg.lstsq(a, b)[0]

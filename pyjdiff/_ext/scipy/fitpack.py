@@ -89,6 +89,9 @@ def _fit(
     return _state(x, y, w, t, *b_splines.fitted(t, k, x, y, w))
 
 
+_routine("fpchec")(lambda x, t, k: None)  # it checks the knots, and `fitted` does so on each run
+
+
 @_routine("splder")
 def _derivative(t: Any, c: Any, k: Any, x: Any, nu: Any, e: Any) -> tuple[Any, ...]:
     (t, c, x), (k, nu, outside) = map(as_double, (t, c, x)), map(int, static((k, nu, e)))
@@ -105,10 +108,13 @@ def _value(t: Any, c: Any, k: Any, x: Any, e: Any) -> tuple[Any, ...]:
     return _derivative(t, c, k, x, 0, e)
 
 
-@_routine("splint")
-def _integral(t: Any, c: Any, k: Any, a: Any, b: Any) -> tuple[Any, ...]:
-    areas = b_splines.integrals(t := as_double(t), int(static(k)), a, b)
-    return areas @ as_double(c)[: len(areas)], _padded(areas, t)
+@implements_verified(private("interpolate._fitpack_impl:splint"))
+def _integral(a: Any, b: Any, tck: Any) -> Array:
+    t, c, k = as_double(tck[0]), as_double(tck[1]), int(static(tck[2]))
+    if c.ndim != 1:
+        raise NoRule("a parametric curve")
+    areas = b_splines.integrals(t, k, a, b)
+    return areas @ c[: len(areas)]
 
 
 # Two axes

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import interpolate
 
+from pyjdiff._base.libraries import HOOKED_FOR_ANY_TRACER
 from pyjdiff._capture.callees import intercept
 from pyjdiff._ext.scipy import b_splines, fitpack, piecewise  # noqa: F401
 from pyjdiff._ext.scipy.arrays import as_double, constant, with_value
@@ -24,6 +25,11 @@ from pyjdiff._numpy.shapes import static
 
 #: The order of the derivative that is zero at an end.
 _NAMED_ENDS = {"clamped": 1, "natural": 2}
+
+_CLASSES = """
+    BSpline NdBSpline PPoly RectBivariateSpline RegularGridInterpolator UnivariateSpline interp1d
+"""
+HOOKED_FOR_ANY_TRACER.update(filter(None, map(vars(interpolate).get, _CLASSES.split())))
 
 # B-splines on one axis
 
@@ -113,8 +119,7 @@ def _make_lsq_spline(
     arguments = peek_all((x, y, t, static(k), w, static(axis), static(check_finite)))
     real = run_plain(interpolate.make_lsq_spline, *arguments, **method)
     (x, y), t = _samples(x, y, real.axis, check_finite), as_double(t).copy()
-    require(np.all(np.diff(x) >= 0) & np.all(np.diff(t) >= 0), "sites or knots that decrease")
-    require(is_within(t, real.k, x), "sites outside the knots")
+    require(np.diff(x) >= 0, "sites that decrease")
     return _like(real, lambda: (t, b_splines.fitted(t, real.k, x, y, w)[0]))
 
 
@@ -199,7 +204,3 @@ def _bilinear(values: Any, indices: Any, shares: Any, grid: Any, out: Any) -> Ar
 
 
 handles(_BILINEAR, _bilinear, complex=True)
-
-
-def methods_of(cls: type) -> dict[str, Function]:
-    return {}

@@ -8,7 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.spatial import transform
 
+from pyjdiff._base.libraries import HOOKED_FOR_ANY_TRACER
 from pyjdiff._capture.callees import intercept
 from pyjdiff._ext.scipy.arrays import as_double, with_value
 from pyjdiff._ext.scipy.kernels import handles, implements_verified, private
@@ -42,6 +44,8 @@ def _forward(module: str) -> None:
 
 _forward("_rotation")
 _forward("_rigid_transform")
+if private("spatial.transform._rotation_xp"):
+    HOOKED_FOR_ANY_TRACER.update((transform.Rotation, transform.Slerp))
 
 
 def _in_both_backends(name: str) -> Callable[[Function], Function]:

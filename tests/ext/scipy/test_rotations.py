@@ -7,7 +7,6 @@ from scipy.spatial.transform import Rotation, Slerp
 from solver_checks import check, close
 
 import pyjdiff as pjd
-import pyjdiff._ext.scipy.rotations
 
 P = [0.6, 1.3, -0.9]
 VECTORS = np.sin(np.arange(12.0) ** 2).reshape(4, 3)

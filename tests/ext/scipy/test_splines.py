@@ -14,7 +14,7 @@ POINTS = np.array([-0.3, 0.2, 1.7, 2.9, 4.6])
 
 
 def heights(p, x=X):
-    return np.sin(2 * p[0] * x) + p[1] * x / 3
+    return np.sin(2.2 * p[0] * x) + p[1] * x / 3
 
 
 def surface(p):
