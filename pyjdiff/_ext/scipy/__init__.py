@@ -31,6 +31,7 @@ _CONVERGING = """
     sparse.linalg._isolve sparse.linalg._eigen sparse.linalg._expm_multiply sparse.linalg._funm
     sparse.linalg._matfuncs sparse.linalg._onenormest sparse.linalg._svdp
 """
+_NAMESAKES = {"rotations": "spatial.transform"}
 _MODULES = [module.name for module in pkgutil.iter_modules(__path__)]
 
 
@@ -40,7 +41,7 @@ def _ours(name: str) -> Any:
 
 def _load_handlers() -> None:
     for name in _MODULES:
-        if f"scipy.{name}" in sys.modules:
+        if f"scipy.{_NAMESAKES.get(name, name)}" in sys.modules:
             _ours(name)
 
 

@@ -92,20 +92,18 @@ def _fit(
 _routine("fpchec")(lambda x, t, k: None)  # it checks the knots, and `fitted` does so on each run
 
 
-@_routine("splder")
-def _derivative(t: Any, c: Any, k: Any, x: Any, nu: Any, e: Any) -> tuple[Any, ...]:
-    (t, c, x), (k, nu, outside) = map(as_double, (t, c, x)), map(int, static((k, nu, e)))
-    is_outside = (x < t[k]) | (x > t[len(t) - k - 1])
-    if outside == 2:
+@implements_verified(private("interpolate._fitpack_impl:splev"))
+def _splev(x: Any, tck: Any, der: Any = 0, ext: Any = 0) -> Any:
+    (x, t, c), (k, nu, ext) = map(as_double, (x, *tck[:2])), map(int, static((tck[2], der, ext)))
+    if c.ndim > 1:  # a parametric curve
+        return [_splev(x, (t, row, k), nu, ext) for row in c]
+    points = np.ravel(x)
+    is_outside = (points < t[k]) | (points > t[len(t) - k - 1])
+    if ext == 2:
         require(~is_outside, "a point outside the knots")
     # FITPACK holds the value beyond the ends, but extrapolates a derivative.
-    y = combined(c, [basis(t, k, clamped(t, k, x) if outside == 3 and not nu else x, nu)])
-    return np.where(is_outside, 0, y) if outside == 1 else y, None
-
-
-@_routine("splev")
-def _value(t: Any, c: Any, k: Any, x: Any, e: Any) -> tuple[Any, ...]:
-    return _derivative(t, c, k, x, 0, e)
+    y = combined(c, [basis(t, k, clamped(t, k, points) if ext == 3 and not nu else points, nu)])
+    return (np.where(is_outside, 0, y) if ext == 1 else y).reshape(x.shape)
 
 
 @implements_verified(private("interpolate._fitpack_impl:splint"))

@@ -190,8 +190,8 @@ _BILINEAR = private("interpolate._rgi:evaluate_linear_2d")
 
 
 def _bilinear(values: Any, indices: Any, shares: Any, grid: Any, out: Any) -> Array:
-    def evaluate_linear_2d(values: Any, *others: Any) -> Any:
-        return _BILINEAR(np.array(values), *others, np.empty(out.shape, out.dtype))
+    def evaluate_linear_2d(*args: Any) -> Any:
+        return _BILINEAR(*args, np.empty(out.shape, out.dtype))
 
     def rule(values: Array, indices: Array, shares: Array, _: Any) -> Array:
         bases = [

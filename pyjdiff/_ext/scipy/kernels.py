@@ -14,7 +14,7 @@ import numpy as np
 from pyjdiff._capture.callables import replaces
 from pyjdiff._capture.watching import call_watched
 from pyjdiff._ext.scipy.stand_ins import call_library
-from pyjdiff._numpy.containers import peek_all
+from pyjdiff._numpy.containers import map_arrays, peek_all
 from pyjdiff._numpy.dispatch import rehearsed
 from pyjdiff._numpy.handlers import Function, NoRule, implements
 from pyjdiff._trace.tape import CURRENT
@@ -44,7 +44,7 @@ def verified(f: Function, rule: Function, /, *args: Any, **kwargs: Any) -> Any:
 
     @functools.wraps(f, ("__name__", "__qualname__", "__module__"), ())
     def real(*args: Any, **kwargs: Any) -> Any:
-        expected.append(f(*args, **kwargs))
+        expected.append(f(*map_arrays(np.array, args), **kwargs))  # a kernel may write into them
         return expected[-1]
 
     def ours(*args: Any, **kwargs: Any) -> Any:

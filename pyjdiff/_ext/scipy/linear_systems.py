@@ -1,5 +1,6 @@
 """`scipy.linalg`: linear systems, and the Cholesky and LU factors that solve them."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,8 @@ from pyjdiff._numpy.plain import run_plain
 from pyjdiff._numpy.shapes import static
 from pyjdiff._trace.tracer import Tracer
 
-#: A banded system is solved as a dense one, which beyond this order takes too much memory.
-_LARGEST_BANDED = 4096
+#: Up to this order, a banded system is solved as a dense one.
+_LARGEST_DENSE = 512
 
 
 def checked(a: Any, check_finite: Any) -> Array:
@@ -131,11 +132,22 @@ def _solve_triangular(
     return _solved(b, (a, LOWER if lower else UPPER))
 
 
+def _solve_long_band(above: int, ab: Array, b: Array) -> list[Array]:
+    from pyjdiff._ext.scipy.sparse import solve_entries  # SciPy's is slow to import
+
+    bands, columns = np.indices(ab.shape)
+    is_inside = (0 <= (rows := columns + bands - above)) & (rows < len(b))
+    x = solve_entries(ab[is_inside], rows[is_inside], columns[is_inside], b.reshape(len(b), -1))
+    guard_finite(x)  # a singular matrix raises
+    return [x.reshape(b.shape)]
+
+
 @implements_rounding(linalg.solve_banded, complex=True)
 def _solve_banded(l_and_u: Any, ab: Any, b: Any, *, check_finite: Any = True) -> Array:
     (below, above), ab = static(tuple(l_and_u)), checked(ab, check_finite)
-    if ab.shape[-1] > _LARGEST_BANDED:
-        raise NoRule(f"more than {_LARGEST_BANDED} unknowns")
+    if ab.shape[-1] > _LARGEST_DENSE:
+        b, solve = checked(b, check_finite), functools.partial(_solve_long_band, above)
+        return for_each_matrix(solve, (ab, 2), (b, min(b.ndim, 2)))[0]
     columns = np.arange(ab.shape[-1])
     bands = above + columns[:, None] - columns
     entries = ab[..., np.clip(bands, 0, below + above), columns]

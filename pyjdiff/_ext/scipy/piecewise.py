@@ -48,15 +48,10 @@ def _values(c: Array, x: Array, points: Array, nu: Any, extrapolate: Any) -> Arr
 
 def _evaluate(c: Any, x: Any, xp: Any, dx: Any, extrapolate: Any, out: Any) -> None:
     def evaluate(*args: Any) -> Any:
-        _EVALUATE(*map(_writable, args), result := np.empty(out.shape, out.dtype))
+        _EVALUATE(*args, result := np.empty(out.shape, out.dtype))
         return result
 
     store_output(out, verified(evaluate, _values, c, x, xp, dx, extrapolate))
-
-
-def _writable(x: Any) -> Any:
-    """Some of SciPy's kernels take only arrays that they could write into."""
-    return np.array(x, order="C") if isinstance(x, np.ndarray) else x
 
 
 def _continuous(c: Array, x: Array, order: Any) -> Array:
@@ -73,8 +68,8 @@ def _continuous(c: Array, x: Array, order: Any) -> Array:
 
 def _fix_continuity(c: Any, x: Any, order: Any) -> None:
     def fix_continuity(c: Any, x: Any, order: Any) -> Any:
-        _FIX_CONTINUITY(result := _writable(c), _writable(x), order)
-        return result
+        _FIX_CONTINUITY(c, x, order)
+        return c
 
     store_output(c, verified(fix_continuity, _continuous, c, x, order))
 
@@ -90,7 +85,7 @@ def _integrate(c: Any, x: Any, a: Any, b: Any, extrapolate: Any) -> Array:
     """SciPy gives `out` by name, and so the dispatcher stores the result."""
 
     def integrate(*args: Any) -> Any:
-        _INTEGRATE(*map(_writable, args), out=(result := np.empty(c.shape[2], c.dtype)))
+        _INTEGRATE(*args, out=(result := np.empty(c.shape[2], c.dtype)))
         return result
 
     return verified(integrate, _area, c, x, a, b, extrapolate)

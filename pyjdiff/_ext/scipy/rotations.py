@@ -11,7 +11,7 @@ import numpy as np
 from scipy.spatial import transform
 
 from pyjdiff._base.libraries import HOOKED_FOR_ANY_TRACER
-from pyjdiff._capture.callees import intercept
+from pyjdiff._capture.callees import with_hooks
 from pyjdiff._ext.scipy.arrays import as_double, with_value
 from pyjdiff._ext.scipy.kernels import handles, implements_verified, private
 from pyjdiff._ext.scipy.matrix_functions import unitary_factor
@@ -30,16 +30,21 @@ _ARCTAN_OVER_TANGENT = [(-1) ** n / (2 * n + 1) for n in range(12)]
 _LOCK = 1e-7
 
 
-def _in_python(f: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """The compiled functions return new arrays, where these may return their argument."""
-    return map_tracers(np.copy, intercept(f)(*args, **kwargs))
-
-
 def _forward(module: str) -> None:
     compiled, python = (private(f"spatial.transform.{module}_{kind}") for kind in ("cy", "xp"))
     for name, f in vars(python).items() if compiled and python else ():
-        if getattr(f, "__module__", None) == python.__name__ and hasattr(compiled, name):
-            handles(getattr(compiled, name), functools.partial(_in_python, f))
+        if getattr(f, "__module__", None) != python.__name__ or not hasattr(compiled, name):
+            continue
+        rule = functools.partial(_in_python, f)
+        if name in ("setitem", "align_vectors"):  # one writes, and one has a result to spare
+            handles(getattr(compiled, name), rule)
+        elif name != "reduce":  # the two backends disagree
+            implements_verified(getattr(compiled, name))(rule)
+
+
+def _in_python(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """The compiled functions return new arrays, where these may return their argument."""
+    return map_tracers(np.copy, with_hooks(f)(*args, **kwargs))
 
 
 _forward("_rotation")

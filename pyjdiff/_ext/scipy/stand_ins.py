@@ -1,11 +1,13 @@
 """Objects that stand in for those of a library, which cannot hold traced values."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.source import is_our_file
 from pyjdiff._base.trees import items_within
 from pyjdiff._capture.library_calls import call_numpy
 from pyjdiff._numpy.containers import map_arrays, map_items
@@ -67,4 +69,14 @@ def call_library(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     """A function of SciPy, which knows nothing of the objects that stand in for its own."""
     if not takes_stand_ins(f):
         args, kwargs = plain_objects((args, kwargs))
+    if any(name.startswith("overwrite_") for name in kwargs) and _is_called_by_scipy():
+        kwargs = {name: x for name, x in kwargs.items() if not name.startswith("overwrite_")}
     return call_numpy(f, *args, **kwargs)
+
+
+def _is_called_by_scipy() -> bool:
+    """It lets a function overwrite only the arrays that it has no more use for."""
+    frame = sys._getframe()
+    while frame.f_back is not None and is_our_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).startswith("scipy.")

@@ -14,27 +14,22 @@ optimize.nnls(np.eye(3), x)[0]; optimize.curve_fit(lambda t, c: c * t, T, x)[0]
 optimize.golden(lambda y: (y - x[0]) ** 2); optimize.brent(func=lambda y: (y - x[0]) ** 2)
 optimize.fminbound(lambda y: (y - x[0]) ** 2, 0, 9)
 optimize.golden(lambda y: y * y + (1 if y < x[0] else 2))
-integrate.romb(x); integrate.quad_vec(lambda t: t * x, 0, 1)[0]
-integrate.dblquad(lambda s, t: x[0], 0, 1, 0, 1)[0]
-interpolate.make_interp_spline(T, T, 1)(x); interpolate.PchipInterpolator(T, x)(0.5)
-stats.norm(x).mean(); stats.norm(0, x).entropy(); stats.gamma(x).ppf(0.3)
-stats.norm(x).interval(0.9)
-stats.norm(x[0]).expect(); stats.skewnorm(x).pdf(1); stats.skewnorm(1).pdf(x); stats.zscore(x)
-stats.norm.fit(x); stats.skew(x); stats.gaussian_kde(T)(x); stats.pearsonr(x, T)[0]
-stats.multivariate_normal(x).cdf(T); stats.multivariate_normal(T).cdf(x); stats.Normal(mu=x).pdf(1)
-stats.multivariate_normal.logpdf(T, x, np.ones((3, 3)), True); ndimage.median_filter(x, 2)
-ndimage.zoom(T, x[0]); ndimage.gaussian_filter(T, x[0])
-ndimage.gaussian_filter(x, 1, output=np.ones(3)); ndimage.correlate([1, 2, 3], x); signal.medfilt(x)
-signal.savgol_filter(x, 3, 1, mode="constant", cval=1); signal.filtfilt(x[:2], [1], x, padlen=0)
-signal.hilbert(np.tile(x, 2000)).real; signal.sosfilt(np.ones((1, 6)), x, zi=[[0, 0]])[0]
-special.polygamma(4 * x, 2.0); special.gammaincinv(x, 0.5); sparse.linalg.splu(A.tocsc()).solve(x)
-spatial.KDTree(T[:, None]).query(x[:, None])[0]; spatial.distance.pdist(x[:, None], "canberra")
+integrate.quad_vec(lambda t: t * x, 0, 1)[0]; integrate.dblquad(lambda s, t: x[0], 0, 1, 0, 1)[0]
+integrate.tanhsinh(lambda t: t * x[0], 0, 1).integral; linalg.signm(np.diag(x))
+interpolate.CloughTocher2DInterpolator(np.eye(3, 2), x)(0.3, 0.3); stats.norm(x[0]).expect()
+stats.multivariate_normal(x).cdf(T); stats.multivariate_normal(T).cdf(x)
+stats.multivariate_normal.logpdf(T, x, np.ones((3, 3)), True); ndimage.zoom(T, x[0])
+ndimage.gaussian_filter(x, 1, output=np.ones(3)); ndimage.correlate([1, 2, 3], x)
+ndimage.generic_filter(x, np.mean, 2); signal.savgol_filter(x, 3, 1, mode="constant", cval=1)
+signal.hilbert(np.tile(x, 2000)).real
+special.polygamma(4 * x, 2.0); sparse.linalg.splu(A.tocsc()).solve(x)
+spatial.distance.pdist(x[:, None], "canberra")
 spatial.distance.pdist(T[:, None], lambda u, v: x[0]); spatial.distance.minkowski(T, -T, x[0])
-spatial.transform.Rotation.from_rotvec(x).as_matrix(); linalg.schur(np.diag(x))[0]
+(r := spatial.transform.Rotation.from_rotvec(x)).reduce(r).as_quat(); linalg.schur(np.diag(x))[0]
 linalg.qr(np.outer(x, T + x).T, True)[1]; linalg.qr(np.diag(x), pivoting=True)[1]
-abs(signal.lfilter([1], [1], 1j * x)); abs(special.gamma(1j * x))
-linalg.qr(np.outer(x, T + x).T, overwrite_a=True)[1]
-linalg.pinv(np.outer(x, x)); sparse.linalg.cg(A.T @ A, x)[0]; sparse.linalg.aslinearoperator(A) @ x
+abs(signal.lfilter([1], [1], 1j * x)); linalg.qr(np.outer(x, T + x).T, overwrite_a=True)[1]
+linalg.pinv(np.outer(x, x)); sparse.linalg.cg(A.T @ A, x)[0]
+sparse.linalg.cg(A.T @ A, x, np.linalg.solve((A.T @ A).toarray(), [0.5, 1.5, 1.25]))[0]
 sparse.linalg.expm_multiply(A, x); sparse.csr_matrix(A) + np.diag(x)
 sparse.linalg.splu(sparse.diags(x).tocsc()).solve(T)
 """

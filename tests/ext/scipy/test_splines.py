@@ -37,7 +37,7 @@ def closed(p):
 CONSTANT = si.RectBivariateSpline(X, Y, surface(np.array(P))), si.UnivariateSpline(X, X**4, s=9)
 
 CASES = {
-    "pchip": lambda p: si.PchipInterpolator(X * p[2], heights(p))(POINTS * p[1]),
+    "pchip": lambda p: si.PchipInterpolator(X * p[2], heights(p))(POINTS[1:4] * p[1]),
     "pchip of lanes": lambda p: si.pchip_interpolate(X, surface(p).T, POINTS, 1, axis=1),
     "akima": lambda p: si.Akima1DInterpolator(X, heights(p), method="makima")(POINTS[1:4] * p[2]),
     "descending": lambda p: si.PPoly(surface(p)[:3], X[::-1]).antiderivative(2)(POINTS * p[2]) / 9,

@@ -80,7 +80,7 @@ FIRST_ORDER = {
     "few knots": lambda p: np.array(
         [spline(p, n, e)(p) for n in (2, 3) for e in ("not-a-knot", "periodic")]
     ),
-    "many knots": lambda p: spline(p, 200)(POINTS),
+    "many knots": lambda p: spline(p, 600)(POINTS),
     "calculus": lambda p: (
         spline(p)(p[0], 2)
         + spline(p).derivative()(1)
@@ -205,8 +205,6 @@ def test_a_point_outside_raises_as_in_scipy():
         (lambda p: stiffness(p).power(2).sum(), "power"),
         (lambda p: stiffness(p).setdiag(1), "in place"),
         (lambda p: spline(p).roots()[0], "roots"),
-        (lambda p: interp1d(*table(p), 4)(1.0), "degree above 3"),
-        (lambda p: grid(p)([1, 0.3], "nearest"), "other than linear"),
     ],
 )
 @pytest.mark.filterwarnings("ignore")
