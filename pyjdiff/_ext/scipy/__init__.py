@@ -26,12 +26,12 @@ _CONVERGING = """
     optimize. differentiate. odr. _lib._elementwise_iterative_method.
     integrate._bvp integrate._cubature integrate._ivp integrate._ode integrate._quad_vec
     integrate._quadpack integrate._rules integrate._tanhsinh
-    interpolate._bary_rational.AAA interpolate._fitpack_repro linalg._matfuncs.funm
+    interpolate._bary_rational.AAA linalg._matfuncs.funm
     linalg._matfuncs.signm linalg._matfuncs_inv_ssq linalg._expm_frechet linalg.interpolative
     sparse.linalg._isolve sparse.linalg._eigen sparse.linalg._expm_multiply sparse.linalg._funm
     sparse.linalg._matfuncs sparse.linalg._onenormest sparse.linalg._svdp
 """
-_NAMESAKES = {"rotations": "spatial.transform"}
+_NAMESAKES = {"kernel_density": "stats", "rotations": "spatial.transform"}
 _MODULES = [module.name for module in pkgutil.iter_modules(__path__)]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._numpy.arguments import require
-from pyjdiff._numpy.containers import map_tracers
+from pyjdiff._numpy.containers import holds_differentiated, map_tracers
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.elementwise import as_float, stopped
 from pyjdiff._numpy.handlers import Array, Function, NoRule, implements_rounding
@@ -58,20 +58,25 @@ def rearranged(f: Function, *arrays: Any) -> Array:
     return getitem(elements, np.asarray(f(*numbers), np.int64))
 
 
-def define_linear(f: Function, variable: str = "x") -> None:
-    """`f` is linear in `variable` along its `axis`, so its value at the identity is its matrix."""
+def define_linear(f: Function, variable: str = "x", otherwise: Function | None = None) -> None:
+    """`f` is linear in `variable` along its `axis`, so its value at the identity is its matrix.
+
+    `otherwise` is the handler for a long axis, an initial state and options with gradients.
+    """
     signature = inspect.signature(f)
 
     @implements_rounding(f)
     def handler(*args: Any, **kwargs: Any) -> Array:
         options = signature.bind(*args, **kwargs).arguments
         x = (as_signed_float if "filtfilt" in f.__name__ else as_float)(options.pop(variable))
+        if otherwise is not None:
+            is_long = x.ndim and x.shape[constant(options.get("axis", -1), "axis")] > LONGEST
+            if is_long or options.get("zi") is not None or holds_differentiated(options):
+                return otherwise(*args, **kwargs)
         options = {name: constant(value, name) for name, value in options.items()}
         axis = options.pop("axis", signature.parameters["axis"].default)
         if not x.ndim or not 0 < x.shape[axis] <= LONGEST:
             raise NoRule(f"an axis that is empty or longer than {LONGEST}")
-        if options.get("zi") is not None:
-            raise NoRule("an option that differs between lanes")
         require_finite(x)
         # The last row is zero, and shows whether an option adds a constant.
         images = f(**{variable: np.eye(x.shape[axis] + 1, x.shape[axis])}, axis=1, **options)

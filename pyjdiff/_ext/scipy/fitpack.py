@@ -65,6 +65,35 @@ def _splrep(
     return t, _padded(c, t), None
 
 
+@implements_verified(private("interpolate._fitpack_impl:splprep"))
+def _splprep(
+    x: Any,
+    w: Any = None,
+    u: Any = None,
+    ub: Any = None,
+    ue: Any = None,
+    k: Any = 3,
+    task: Any = 0,
+    s: Any = None,
+    t: Any = None,
+    full_output: Any = 0,
+    nest: Any = None,
+    per: Any = 0,
+    quiet: Any = 1,
+) -> tuple[Any, ...]:
+    if any(static((task, full_output, per))):
+        raise NoRule("task=, full_output= or per=")
+    _require_interpolation(s)
+    points = as_double(x).T
+    if u is None:  # the share of the way along the chords
+        lengths = np.linalg.norm(np.diff(points, axis=0), axis=1)
+        u, ub, ue = np.cumulative_sum(lengths, include_initial=True), None, None
+        u = u / u[-1]
+    u, k = _sites(u, k)
+    t = knots_for(u, k, ub, ue)
+    return [t, list(b_splines.interpolated([u], [t], [k], points).T), None], u
+
+
 def _state(x: Array, y: Array, w: Any, t: Array, c: Array, squares: Any) -> tuple[Any, ...]:
     """What a `UnivariateSpline` keeps of its fit."""
     w = None if w is None else as_double(w)

@@ -7,14 +7,13 @@ from scipy import interpolate
 
 from pyjdiff._base.libraries import HOOKED_FOR_ANY_TRACER
 from pyjdiff._capture.callees import intercept
-from pyjdiff._ext.scipy import b_splines, fitpack, piecewise  # noqa: F401
+from pyjdiff._ext.scipy import b_splines, fitpack, piecewise, scattered  # noqa: F401
 from pyjdiff._ext.scipy.arrays import as_double, constant, with_value
 from pyjdiff._ext.scipy.b_splines import Basis, basis, combined, is_within, knots_for
 from pyjdiff._ext.scipy.kernels import handles, implements_verified, private, verified
 from pyjdiff._ext.scipy.matrix_roots import computed_by
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.containers import peek_all
-from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.elementwise import stopped
 from pyjdiff._numpy.errstate import guard_finite
 from pyjdiff._numpy.handlers import Array, Function, NoRule, implements
@@ -158,16 +157,6 @@ def _spline_on_grid(points: Any, values: Any, k: Any, *, solver: Any, **options:
 
 
 handles(_MAKE_NDBSPL, _spline_on_grid)
-
-
-def _stacked_coordinates(points: Any, ndim: Any = None) -> Array:
-    if type(points) is tuple and len(points) > 1:
-        return np.stack(np.broadcast_arrays(*map(as_double, points)), -1)
-    points = as_array(points[0] if type(points) is tuple else points)
-    return points.reshape(-1, static(ndim) or 1) if points.ndim == 1 else points
-
-
-implements_verified(private("interpolate._rgi:_ndim_coords_from_arrays"))(_stacked_coordinates)
 
 
 @implements_verified(private("interpolate._rgi:find_indices"))

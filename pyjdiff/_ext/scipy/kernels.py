@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._capture.callables import replaces
+from pyjdiff._capture.callees import with_hooks
 from pyjdiff._capture.watching import call_watched
 from pyjdiff._ext.scipy.stand_ins import call_library
-from pyjdiff._numpy.containers import map_arrays, peek_all
+from pyjdiff._numpy.containers import map_arrays, map_tracers, peek_all
 from pyjdiff._numpy.dispatch import rehearsed
 from pyjdiff._numpy.handlers import Function, NoRule, implements
 from pyjdiff._trace.tape import CURRENT
@@ -26,6 +27,11 @@ def private(path: str) -> Any:
         return pkgutil.resolve_name(f"scipy.{path}")
     except (ImportError, AttributeError):
         return None
+
+
+def in_python(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Trace SciPy's own `f`. Like a compiled function's, its results are new arrays."""
+    return map_tracers(np.copy, with_hooks(f)(*args, **kwargs))
 
 
 def _agree(ours: Any, theirs: Any) -> bool:
@@ -44,7 +50,8 @@ def verified(f: Function, rule: Function, /, *args: Any, **kwargs: Any) -> Any:
 
     @functools.wraps(f, ("__name__", "__qualname__", "__module__"), ())
     def real(*args: Any, **kwargs: Any) -> Any:
-        expected.append(f(*map_arrays(np.array, args), **kwargs))  # a kernel may write into them
+        result = f(*map_arrays(np.array, args), **kwargs)  # a kernel may write into them
+        expected.append(np.asarray(result) if "memoryview" in type(result).__name__ else result)
         return expected[-1]
 
     def ours(*args: Any, **kwargs: Any) -> Any:

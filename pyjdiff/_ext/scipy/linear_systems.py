@@ -6,16 +6,20 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from pyjdiff._ext.scipy.arrays import LONGEST, rearranged
+from pyjdiff._ext.scipy.kernels import handles, private
+from pyjdiff._ext.scipy.matrix_roots import computed_by
 from pyjdiff._ir.primitives import GENERAL, LOWER, UPPER
 from pyjdiff._numpy import results
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.containers import peek_all
 from pyjdiff._numpy.creation import as_array
+from pyjdiff._numpy.dispatch import dispatch
 from pyjdiff._numpy.elementwise import as_float, primitive
 from pyjdiff._numpy.errstate import guard_finite
 from pyjdiff._numpy.handlers import Array, Function, NoRule, implements, implements_rounding
 from pyjdiff._numpy.indexing import getitem
-from pyjdiff._numpy.linalg import adjoint, solve_matrices
+from pyjdiff._numpy.linalg import adjoint, is_replayed, solve_matrices
 from pyjdiff._numpy.plain import run_plain
 from pyjdiff._numpy.shapes import static
 from pyjdiff._trace.tracer import Tracer
@@ -153,6 +157,35 @@ def _solve_banded(l_and_u: Any, ab: Any, b: Any, *, check_finite: Any = True) ->
     entries = ab[..., np.clip(bands, 0, below + above), columns]
     dense = np.where((bands >= 0) & (bands <= below + above), entries, 0)
     return _solved(checked(b, check_finite), (dense, GENERAL))
+
+
+@implements_rounding(linalg.solveh_banded)
+def _solveh_banded(ab: Any, b: Any, *, lower: Any = False, check_finite: Any = True) -> Array:
+    ab, is_lower = checked(ab, check_finite), bool(static(lower))
+    if ab.ndim != 2:
+        raise NoRule("a stack")
+    if is_replayed(ab):  # it fails where SciPy raises
+        guard_finite(computed_by(linalg.cholesky_banded, {"ab": ab}, lower=is_lower, check_finite=False)[0, -1])
+    width, near = len(ab) - 1, ab if is_lower else ab[::-1]
+    mirrored = [np.roll(near[i], i if is_lower else -i) for i in range(1, len(ab))]
+    bands = np.stack([*mirrored[::-1], *near])
+    return _solve_banded((width, width), bands if is_lower else bands[::-1], b, check_finite=check_finite)
+
+
+@implements_rounding(linalg.solve_toeplitz)
+def _solve_toeplitz(c_or_cr: Any, b: Any, check_finite: Any = True) -> Array:
+    edges = [checked(x, check_finite) for x in (c_or_cr if type(c_or_cr) is tuple else [c_or_cr])]
+    if any(x.ndim != 1 or len(x) > LONGEST for x in edges):
+        raise NoRule(f"a stack, or more than {LONGEST} unknowns,")
+    return _solved(checked(b, check_finite), (rearranged(linalg.toeplitz, *edges), GENERAL))
+
+
+# SciPy's own code gets `np.linalg.solve` through a wrapper that calls NumPy's compiled part.
+handles(
+    private("_lib.array_api_compat.numpy.linalg:solve"),
+    lambda x1, x2: dispatch(np.linalg.solve, (x1, x2), {}),
+    complex=True,
+)
 
 
 # Cholesky

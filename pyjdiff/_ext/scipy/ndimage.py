@@ -1,4 +1,4 @@
-"""`scipy.ndimage`: linear filters, and by import the rest."""
+"""`scipy.ndimage`: filters, and by import the rest."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,11 +8,15 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from scipy import ndimage
 
 from pyjdiff._ext.scipy import resampling  # noqa: F401
-from pyjdiff._ext.scipy.arrays import as_double, constant, require_finite
+from pyjdiff._ext.scipy.arrays import as_double, require_finite
 from pyjdiff._ext.scipy.correlation import correlated, extended
+from pyjdiff._ext.scipy.kernels import implements_verified, private
+from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.creation import as_array
-from pyjdiff._numpy.handlers import Array, NoRule, implements_rounding
+from pyjdiff._numpy.elementwise import stopped
+from pyjdiff._numpy.handlers import Array, Function, NoRule, implements_rounding
 from pyjdiff._numpy.shapes import static
+from pyjdiff._trace.tracer import Tracer
 
 #: SciPy's names for boundaries, and those of `np.pad`.
 _MODES = {
@@ -77,9 +81,22 @@ _define(ndimage.correlate, ndimage.correlate1d, is_convolution=False)
 _define(ndimage.convolve, ndimage.convolve1d, is_convolution=True)
 
 
+def _gaussian_weights(sigma: Array, order: int, radius: int) -> Array:
+    """A derivative of the bell is the bell times a polynomial of Hermite."""
+    z = np.arange(-radius, radius + 1) / sigma
+    bell, before, hermite = np.exp(-z * z / 2), 0.0, 1.0
+    for n in range(order):
+        before, hermite = hermite, z * hermite - n * before
+    return hermite * bell / (np.sum(bell) * sigma**order)
+
+
 def _gaussian(
     x: Array, axis: int, sigma: Any, order: Any, mode: str, radius: Any, cval: Any, truncate: Any
 ) -> Array:
+    if type(sigma) is Tracer:
+        require(sigma > 1e-15, "a sigma of zero")
+        radius = static((truncate * stopped(sigma) + 0.5).astype(int)) if radius is None else radius
+        return _filtered(x, _gaussian_weights(as_double(sigma), order, radius), {axis: 0}, mode, cval)
     radius = int(truncate * float(sigma) + 0.5) if radius is None else radius
     impulse = np.pad([1.0], radius)
     response = ndimage.gaussian_filter1d(impulse, sigma, 0, order, mode="constant", radius=radius)
@@ -100,7 +117,7 @@ def _gaussian_filter1d(
 ) -> Array:
     x, (order, radius, truncate) = _image(input), static((order, radius, truncate))
     axis = static(axis) % x.ndim
-    return _gaussian(x, axis, constant(sigma, "sigma"), order, mode, radius, cval, truncate)
+    return _gaussian(x, axis, sigma, order, mode, radius, cval, truncate)
 
 
 @implements_rounding(ndimage.gaussian_filter)
@@ -115,11 +132,28 @@ def _gaussian_filter(
     radius: Any = None,
     axes: Any = None,
 ) -> Array:
-    x, options = _image(input), (constant(sigma, "sigma"), static(order), mode, static(radius))
+    x, options = _image(input), (sigma, static(order), mode, static(radius))
     for axis, width, derivative, boundary, reach in _for_each_axis(x, axes, *options):
-        if width > 1e-15:
+        if type(width) is Tracer or width > 1e-15:
             x = _gaussian(x, axis, width, derivative, boundary, reach, cval, static(truncate))
     return x
+
+
+def _define_by_axis(f: Any, order: int, combine: Function) -> None:
+    @implements_rounding(f)
+    def handler(
+        input: Any, sigma: Any, *, mode: Any = "reflect", cval: Any = 0.0, truncate: Any = 4.0
+    ) -> Array:
+        x = _image(input)
+        derivatives = [
+            _gaussian_filter(x, sigma, list(orders), mode=boundary, cval=cval, truncate=truncate)
+            for _, orders, boundary in _for_each_axis(x, None, order * np.eye(x.ndim, dtype=int), mode)
+        ]
+        return combine(np.stack(derivatives), axis=0)
+
+
+_define_by_axis(ndimage.gaussian_laplace, 2, np.sum)
+_define_by_axis(ndimage.gaussian_gradient_magnitude, 1, np.linalg.norm)
 
 
 @implements_rounding(ndimage.uniform_filter)
@@ -176,3 +210,70 @@ def _laplace(input: Any, *, mode: Any = "reflect", cval: Any = 0.0, axes: Any = 
         for axis, boundary in _for_each_axis(x, axes, mode)
     ]
     return sum(bends[1:], bends[0]) if bends else x
+
+
+@implements_rounding(ndimage.fourier_shift, complex=True)
+def _fourier_shift(input: Any, shift: Any) -> Array:
+    x = as_double(input)
+    for axis, by in _for_each_axis(x, None, np.broadcast_to(as_double(shift), (x.ndim,))):
+        frequencies = np.fft.fftfreq(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
+        x = x * np.exp(-2j * np.pi * frequencies * by)
+    return x
+
+
+# Filters that choose one of the neighbours
+
+
+def _neighbours(
+    input: Any, size: Any, footprint: Any, output: Any, mode: Any, cval: Any, origin: Any, axes: Any
+) -> Array:
+    """The image as seen from each place of the footprint, along a last axis."""
+    x, (size, footprint, origin) = _image(input), static((size, footprint, origin))
+    if output is not None or axes is not None or not isinstance(mode, str):
+        raise NoRule("output=, axes= or several modes")
+    require(~np.isnan(x), "NaN")
+    footprint = np.ones(np.broadcast_to(size, x.ndim)) if footprint is None else np.array(footprint)
+    sizes = _for_each_axis(x, None, footprint.shape, origin)
+    margins = {axis: (n // 2 + shift, (n - 1) // 2 - shift) for axis, n, shift in sizes}
+    whole = extended(x, margins, _MODES[mode], cval)
+    views = [whole[tuple(map(slice, at, at + x.shape))] for at in np.argwhere(footprint)]
+    return np.stack(views, -1)
+
+
+@implements_verified(private("ndimage._filters:_min_or_max_filter"))
+def _extreme_filter(
+    input: Any,
+    size: Any,
+    footprint: Any,
+    structure: Any,
+    output: Any,
+    mode: Any,
+    cval: Any,
+    origin: Any,
+    minimum: Any,
+    axes: Any = None,
+) -> Array:
+    if structure is not None:
+        raise NoRule("structure=")
+    values = _neighbours(input, size, footprint, output, mode, cval, origin, axes)
+    return np.min(values, -1) if minimum else np.max(values, -1)
+
+
+@implements_verified(private("ndimage._filters:_rank_filter"))
+def _rank_filter(
+    input: Any,
+    rank: Any,
+    size: Any = None,
+    footprint: Any = None,
+    output: Any = None,
+    mode: Any = "reflect",
+    cval: Any = 0.0,
+    origin: Any = 0,
+    operation: Any = "rank",
+    axes: Any = None,
+) -> Array:
+    values = _neighbours(input, size, footprint, output, mode, cval, origin, axes)
+    count, rank = values.shape[-1], static(rank)
+    if operation == "percentile":
+        rank = min(int(count * (rank + 100 * (rank < 0)) / 100), count - 1)
+    return np.sort(values, -1)[..., count // 2 if operation == "median" else rank]

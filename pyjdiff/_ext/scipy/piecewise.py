@@ -1,5 +1,6 @@
-"""The compiled parts of `PPoly`, and so of the cubic splines, PCHIP and Akima's interpolant."""
+"""The compiled parts of `PPoly` and `BPoly`, and so of cubic, PCHIP and Akima splines."""
 
+import functools
 import math
 from typing import Any
 
@@ -9,12 +10,11 @@ from pyjdiff._ext.scipy.arrays import as_double
 from pyjdiff._ext.scipy.kernels import handles, implements_verified, private, verified
 from pyjdiff._numpy.arguments import holds
 from pyjdiff._numpy.dispatch import store_output
-from pyjdiff._numpy.handlers import Array
+from pyjdiff._numpy.handlers import Array, Function
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.searching import insertion_points
 from pyjdiff._numpy.shapes import static
 
-_EVALUATE = private("interpolate._ppoly:evaluate")
 _INTEGRATE = private("interpolate._ppoly:integrate")
 _FIX_CONTINUITY = private("interpolate._ppoly:fix_continuity")
 
@@ -35,23 +35,39 @@ def _horner(rows: Any, offset: Array) -> Array:
     return total
 
 
-def _values(c: Array, x: Array, points: Array, nu: Any, extrapolate: Any) -> Array:
+def _in_powers(c: Array, x: Array, piece: Array, offset: Array, nu: int) -> Array:
+    return _horner([getitem(row, piece) for row in _derivative(c, nu)], offset)
+
+
+def _in_bernstein_basis(c: Array, x: Array, piece: Array, offset: Array, nu: int) -> Array:
+    """By de Casteljau's algorithm, whose first `nu` rounds differentiate."""
+    rows, width = getitem(c, (slice(None), piece)), getitem(np.diff(x), piece)[:, None]
+    for done in range(len(c) - 1):
+        slopes = np.diff(rows, axis=0) / width
+        rows = slopes * len(slopes) if done < nu else rows[:-1] + offset * slopes
+    return rows[0] * (nu < len(c))
+
+
+def _values(polynomial: Function, c: Array, x: Array, points: Array, nu: Any, extrapolate: Any) -> Array:
     ends, along = (x, points) if holds(x[-1] >= x[0]) else (-x, -points)
     piece = insertion_points(ends[1:-1], along, "right")
-    rows = [getitem(row, piece) for row in _derivative(c, int(static(nu)))]
-    total = _horner(rows, (points - getitem(x, piece))[:, None])
+    total = polynomial(c, x, piece, (points - getitem(x, piece))[:, None], int(static(nu)))
     has_value = ~np.isnan(points)
     if not static(extrapolate):
         has_value = (along >= ends[0]) & (along <= ends[-1])
     return np.where(has_value[:, None], total, np.nan)
 
 
-def _evaluate(c: Any, x: Any, xp: Any, dx: Any, extrapolate: Any, out: Any) -> None:
-    def evaluate(*args: Any) -> Any:
-        _EVALUATE(*args, result := np.empty(out.shape, out.dtype))
-        return result
+def _define_evaluation(f: Any, polynomial: Function) -> None:
+    def handler(c: Any, x: Any, xp: Any, dx: Any, extrapolate: Any, out: Any) -> None:
+        def evaluate(*args: Any) -> Any:
+            f(*args, result := np.empty(out.shape, out.dtype))
+            return result
 
-    store_output(out, verified(evaluate, _values, c, x, xp, dx, extrapolate))
+        rule = functools.partial(_values, polynomial)
+        store_output(out, verified(evaluate, rule, c, x, xp, dx, extrapolate))
+
+    handles(f, handler, complex=True)
 
 
 def _continuous(c: Array, x: Array, order: Any) -> Array:
@@ -77,7 +93,7 @@ def _fix_continuity(c: Any, x: Any, order: Any) -> None:
 def _area(c: Array, x: Array, a: Any, b: Any, extrapolate: Any) -> Array:
     raised = c / np.arange(len(c), 0.0, -1)[:, None, None]
     integral = _continuous(np.concatenate([raised, np.zeros((1, *c.shape[1:]))]), x, 0)
-    start, stop = _values(integral, x, as_double([a, b]), 0, extrapolate)
+    start, stop = _values(_in_powers, integral, x, as_double([a, b]), 0, extrapolate)
     return stop - start
 
 
@@ -91,7 +107,8 @@ def _integrate(c: Any, x: Any, a: Any, b: Any, extrapolate: Any) -> Array:
     return verified(integrate, _area, c, x, a, b, extrapolate)
 
 
-handles(_EVALUATE, _evaluate, complex=True)
+_define_evaluation(private("interpolate._ppoly:evaluate"), _in_powers)
+_define_evaluation(private("interpolate._ppoly:evaluate_bernstein"), _in_bernstein_basis)
 handles(_FIX_CONTINUITY, _fix_continuity, complex=True)
 handles(_INTEGRATE, _integrate, complex=True)
 

@@ -11,12 +11,10 @@ import numpy as np
 from scipy.spatial import transform
 
 from pyjdiff._base.libraries import HOOKED_FOR_ANY_TRACER
-from pyjdiff._capture.callees import with_hooks
 from pyjdiff._ext.scipy.arrays import as_double, with_value
-from pyjdiff._ext.scipy.kernels import handles, implements_verified, private
+from pyjdiff._ext.scipy.kernels import handles, implements_verified, in_python, private
 from pyjdiff._ext.scipy.matrix_functions import unitary_factor
 from pyjdiff._numpy.arguments import require
-from pyjdiff._numpy.containers import map_tracers
 from pyjdiff._numpy.elementwise import power_series, stopped
 from pyjdiff._numpy.handlers import Array, Function
 from pyjdiff._numpy.shapes import static
@@ -35,16 +33,11 @@ def _forward(module: str) -> None:
     for name, f in vars(python).items() if compiled and python else ():
         if getattr(f, "__module__", None) != python.__name__ or not hasattr(compiled, name):
             continue
-        rule = functools.partial(_in_python, f)
+        rule = functools.partial(in_python, f)
         if name in ("setitem", "align_vectors"):  # one writes, and one has a result to spare
             handles(getattr(compiled, name), rule)
         elif name != "reduce":  # the two backends disagree
             implements_verified(getattr(compiled, name))(rule)
-
-
-def _in_python(f: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """The compiled functions return new arrays, where these may return their argument."""
-    return map_tracers(np.copy, with_hooks(f)(*args, **kwargs))
 
 
 _forward("_rotation")

@@ -1,5 +1,6 @@
 """`scipy.signal`: convolutions and linear filters."""
 
+import functools
 import math
 from collections.abc import Collection
 from typing import Any
@@ -10,6 +11,7 @@ from scipy import fft, signal
 
 from pyjdiff._ext.scipy.arrays import constant, define_linear, require_finite
 from pyjdiff._ext.scipy.correlation import correlated, extended
+from pyjdiff._ext.scipy.kernels import in_python
 from pyjdiff._ir.primitives import UPPER
 from pyjdiff._numpy.arguments import promoted, require
 from pyjdiff._numpy.containers import peek_all
@@ -162,11 +164,21 @@ for _f in (signal.convolve, signal.fftconvolve, signal.oaconvolve, signal.convol
     _define_complex(_f)
 for _f in (signal.correlate, signal.correlate2d):
     _define_complex(_f, conjugates=True)
-for _f in (signal.filtfilt, signal.savgol_filter, signal.sosfilt, signal.sosfiltfilt):
-    define_linear(_f)
+define_linear(signal.savgol_filter)
 define_linear(signal.detrend, "data")
 define_linear(signal.hilbert)
 COMPLEX_SAFE.add(signal.hilbert)  # for its result: SciPy rejects a complex signal
+
+
+@implements_rounding(signal.upfirdn)
+def _upfirdn(h: Any, x: Any, up: Any = 1, down: Any = 1, axis: Any = -1, *, cval: Any = 0) -> Array:
+    (x, h), (up, down, axis) = _operands(as_float(x), as_float(h)), static((up, down, axis))
+    require_finite(x)
+    x = np.moveaxis(x, axis, -1)
+    spread = extended(x[..., None], {x.ndim: (0, up - 1)}, "constant").reshape(*x.shape[:-1], -1)
+    spread = spread[..., : (x.shape[-1] - 1) * up + 1]
+    full = _convolved(spread, h.reshape(*[1] * (x.ndim - 1), -1), "full", [x.ndim - 1])
+    return np.moveaxis(full[..., ::down], -1, axis)
 
 
 # Recursive filters
@@ -215,3 +227,20 @@ def _lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
     parts = [y, (forcing - through(a, y))[count:]] if state else [y]
     parts = [np.moveaxis(part.reshape(len(part), *lanes), 0, axis) for part in parts]
     return parts if state else parts[0]
+
+
+def _cascade(sos: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
+    sections, states = np.atleast_2d(as_float(sos)), []
+    require(sections[:, 3] == 1, "sections that are not normalised")
+    for i, section in enumerate(sections):
+        if zi is None:
+            x = _lfilter(section[:3], section[3:], x, axis)
+        else:
+            x, state = _lfilter(section[:3], section[3:], x, axis, as_float(zi)[i])
+            states.append(state)
+    return x if zi is None else (x, np.stack(states))
+
+
+define_linear(signal.sosfilt, otherwise=_cascade)
+for _f in (signal.filtfilt, signal.sosfiltfilt):
+    define_linear(_f, otherwise=functools.partial(in_python, _f))

@@ -96,7 +96,9 @@ def call_solver(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     assert tape is not None
     if tape.journal is not None:
         tape.journal.expose(kwargs.get("constraints"))  # whose functions get no hooks
-    importlib.import_module(f"{__package__}.{_MODULES[f.__module__.split('.')[1]]}")
+    module = _MODULES[f.__module__.split(".")[1]]
+    module = "elementwise_solvers" if f.__module__.endswith("elementwise") else module
+    importlib.import_module(f"{__package__}.{module}")
 
     def as_constant() -> Any:
         def check(is_differentiated: bool) -> None:

@@ -40,7 +40,8 @@ class StandIn:
         return self if list(map(_version, self._owners)) == self._versions else self._remake()
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        is_for_scipy = not name.startswith("__") and _is_called_by_scipy()
+        if name.startswith("_") and (name in StandIn.__slots__ or not is_for_scipy):
             raise AttributeError(name)
         return getattr(self.plain(f"The attribute {name}"), name)
 
