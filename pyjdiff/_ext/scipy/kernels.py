@@ -15,7 +15,7 @@ from pyjdiff._capture.callables import replaces
 from pyjdiff._capture.callees import with_hooks
 from pyjdiff._capture.watching import call_watched
 from pyjdiff._ext.scipy.stand_ins import call_library
-from pyjdiff._numpy.containers import map_arrays, map_tracers, peek_all
+from pyjdiff._numpy.containers import lift_all, map_arrays, map_tracers, peek_all
 from pyjdiff._numpy.dispatch import rehearsed
 from pyjdiff._numpy.handlers import Function, NoRule, implements
 from pyjdiff._trace.tape import CURRENT
@@ -31,7 +31,7 @@ def private(path: str) -> Any:
 
 def in_python(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Trace SciPy's own `f`. Like a compiled function's, its results are new arrays."""
-    return map_tracers(np.copy, with_hooks(f)(*args, **kwargs))
+    return map_tracers(np.copy, lift_all(with_hooks(f)(*args, **kwargs)))
 
 
 def _agree(ours: Any, theirs: Any) -> bool:

@@ -229,7 +229,8 @@ def _neighbours(
 ) -> Array:
     """The image as seen from each place of the footprint, along a last axis."""
     x, (size, footprint, origin) = _image(input), static((size, footprint, origin))
-    if output is not None or axes is not None or not isinstance(mode, str):
+    is_partial = axes is not None and tuple(np.ravel(static(axes))) != tuple(range(x.ndim))
+    if output is not None or is_partial or not isinstance(mode, str):
         raise NoRule("output=, axes= or several modes")
     require(~np.isnan(x), "NaN")
     footprint = np.ones(np.broadcast_to(size, x.ndim)) if footprint is None else np.array(footprint)

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from gradient_checks import check_gradient, check_transforms
 from helpers import assert_same
 from scipy import linalg, optimize
-from solver_checks import check, close
+from solver_checks import close
 
 import pyjdiff as pjd
 
@@ -56,7 +57,7 @@ FIRST_ORDER = {
     "logm": lambda p: linalg.logm(near(9 * JORDAN, p)) + linalg.logm(general(p)),
     "power": lambda p: linalg.fractional_matrix_power(weight(p), p[0]),
     "lyapunov": lambda p: (
-        linalg.solve_continuous_lyapunov(near(-JORDAN, p), general(p))
+        linalg.solve_lyapunov(near(-JORDAN, p), general(p))
         + linalg.solve_discrete_lyapunov(near(JORDAN / 4, p), general(p))
     ),
     "riccati": lambda p: lqr(linalg.solve_continuous_are, p) + lqr(linalg.solve_discrete_are, p),
@@ -73,7 +74,7 @@ FIRST_ORDER = {
     "pinvh": lambda p: linalg.pinvh(near(np.eye(3), p)),
     "tridiagonal": lambda p: np.vstack(
         linalg.eigh_tridiagonal(p, p[:2] ** 2, select="i", select_range=(1, 2))
-    ),
+    ) + linalg.eigvalsh_tridiagonal(p, p[1:])[:2],
     "pair": lambda p: parts(linalg.eigvals(SHAPES @ p, general(p[::-1]))),
     "modes": lambda p: np.vstack(linalg.eig(weight(p), np.diag(p))).real,
     "eig": lambda p: np.sum(abs(linalg.eig(general(p))[1]), 1),
@@ -82,16 +83,12 @@ FIRST_ORDER = {
 
 @pytest.mark.parametrize("name", SECOND_ORDER | FIRST_ORDER)
 def test_derivatives(name):
-    check((SECOND_ORDER | FIRST_ORDER)[name], P, order=2 if name in SECOND_ORDER else 1)
+    check_gradient((SECOND_ORDER | FIRST_ORDER)[name], P)
 
 
 @pytest.mark.parametrize("name", SECOND_ORDER)
-def test_batches(name):
-    f, batch = SECOND_ORDER[name], np.array([P, np.multiply(P, 1.03)])
-    assert_same(pjd.vmap(f)(batch), np.array([f(p) for p in batch]), rtol=1e-10)
-    slope = pjd.grad(lambda p: np.sum(np.sin(f(p))))
-    total = pjd.grad(lambda batch: np.sum(np.sin(pjd.vmap(f)(batch))))
-    assert_same(total(batch), np.array([slope(p) for p in batch]), rtol=1e-9)
+def test_batches_and_hessians(name):
+    check_transforms(SECOND_ORDER[name], P)
 
 
 def test_closed_forms(mode):
@@ -103,6 +100,11 @@ def test_closed_forms(mode):
     close(mode(pjd.grad(riccati))(np.array([0.5, 2.0])), [4 / 3, 1 / 3], 1e-13)
     single = mode(pjd.grad(lambda a: np.trace(linalg.logm(a))))(np.float32(JORDAN))
     assert_same(single, np.float32(np.linalg.inv(JORDAN).T))
+
+
+def test_forward_mode():
+    change = pjd.jvp(lambda a: linalg.solve_continuous_lyapunov(a, np.eye(3)), (np.eye(3),), (JORDAN,))
+    close(change[1], -(JORDAN + JORDAN.T) / 4, 1e-14)
 
 
 def test_a_third_derivative():

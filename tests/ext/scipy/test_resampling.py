@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from gradient_checks import check_gradient, check_transforms
 from helpers import assert_same
 from scipy import ndimage
-from solver_checks import check, close
+from solver_checks import close
 
 import pyjdiff as pjd
 
@@ -47,10 +48,11 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_derivatives(name):
-    check(CASES[name], P, order=2 if name == "points" else 1)
+    check_gradient(CASES[name], P)
 
 
-def test_batches_and_single_precision():
+def test_batches_hessians_and_single_precision():
+    check_transforms(CASES["points"], P)
     batch = np.array([P, np.multiply(P, 1.03)], np.float32)
     f = lambda p: ndimage.map_coordinates(np.float32(image(P)) * p[0], SPOTS * p[2])
     assert_same(pjd.vmap(f)(batch), np.array([f(p) for p in batch]), rtol=1e-5)

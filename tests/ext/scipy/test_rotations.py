@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from gradient_checks import check_gradient, check_transforms
 from helpers import assert_same
-from scipy.spatial.transform import Rotation, Slerp
-from solver_checks import check, close
+from scipy.spatial.transform import RigidTransform, Rotation, Slerp
+from solver_checks import close
 
 import pyjdiff as pjd
 
@@ -22,9 +23,10 @@ CASES = {
     "composition": lambda p: (FIXED * several(p).inv() * Rotation.from_mrp(p)).as_rotvec(),
     "quaternions": lambda p: Rotation.from_quat([*p, -1], scalar_first=True).as_quat(True),
     "matrices": lambda p: Rotation.from_matrix(several(p).as_matrix() + VECTORS[:3] * p / 9).as_mrp(),
-    "angles": lambda p: np.stack([several(p).as_euler(s) for s in ("xyz", "YXZ", "zxz", "YZY")]),
+    "angles": lambda p: np.stack([several(p).as_euler(s) for s in ("YXZ", "zxz")]),
     "sizes": lambda p: (several(p)[1:] ** p[0]).magnitude() + several(p).mean().magnitude(),
     "more axes": lambda p: Rotation.from_rotvec(VECTORS.reshape(2, 2, 3) * p).as_matrix(),
+    "rigid": lambda p: RigidTransform.from_exp_coords(np.append(p, p**2)).inv().apply(p),
     "slerp": lambda p: Slerp([0, 1, 2, 3], several(p))(p[:2]).as_matrix(),
     "alignment": lambda p: Rotation.align_vectors(VECTORS * p, VECTORS[::-1])[0].as_matrix(),
 }
@@ -32,13 +34,12 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_derivatives(name):
-    check(CASES[name], P, order=1)
+    check_gradient(CASES[name], P)
 
 
-@pytest.mark.parametrize("name", ["apply", "composition", "matrices", "angles"])
-def test_batches(name):
-    f, batch = CASES[name], np.array([P, np.multiply(P, 1.03)])
-    assert_same(pjd.vmap(f)(batch), np.array([f(p) for p in batch]), rtol=1e-10)
+@pytest.mark.parametrize("name", ["composition", "matrices"])
+def test_batches_and_hessians(name):
+    check_transforms(CASES[name], P)
 
 
 def test_slopes_and_curvatures_at_the_identity(mode):

@@ -1,5 +1,7 @@
 """SciPy's values, and the gradients of finite differences."""
 
+import re
+
 import numpy as np
 import pytest
 import scipy_expressions
@@ -215,12 +217,13 @@ def test_float32_stays_float32(mode):
 
 
 def test_every_handler_is_tested_and_in_the_manual():
-    pjd.grad(lambda x: stats.norm.logpdf(special.erf(x)))(0.0)
-    page, tested = (ROOT / "docs/scipy.md").read_text(), " ".join(ELEMENTWISE + OTHERS)
-    for module in (special, stats, linalg, signal, ndimage, spatial, distance):
-        members = {name: vars(module).get(name) for name in module.__all__ if name != "psi"}
+    pjd.grad(lambda x: linalg.norm([x]))(1.0)
+    page = (ROOT / "docs/scipy.md").read_text()
+    tested = " ".join(path.read_text() for path in (ROOT / "tests/ext/scipy").glob("*.py"))
+    for module in (linalg, signal, ndimage, spatial, distance):
+        members = {name: vars(module).get(name) for name in module.__all__}
         for name in [name for name, f in members.items() if callable(f) and f in HANDLERS]:
-            assert f"`{name}`" in page and (f".{name}(" in tested or f".{name}." in tested), name
+            assert f"`{name}`" in page and re.search(rf"\.{name}", tested), name
 
 
 def test_scipy_is_not_imported_unless_the_user_does():

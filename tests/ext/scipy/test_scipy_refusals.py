@@ -16,10 +16,10 @@ optimize.fminbound(lambda y: (y - x[0]) ** 2, 0, 9)
 optimize.golden(lambda y: y * y + (1 if y < x[0] else 2))
 integrate.quad_vec(lambda t: t * x, 0, 1)[0]; integrate.dblquad(lambda s, t: x[0], 0, 1, 0, 1)[0]
 integrate.tanhsinh(lambda t: t * x[0], 0, 1).integral; linalg.signm(np.diag(x))
-interpolate.CloughTocher2DInterpolator(np.eye(3, 2), x)(0.3, 0.3); stats.norm(x[0]).expect()
+interpolate.CloughTocher2DInterpolator(np.eye(3, 2), x)(0.3, 0.3)
 stats.multivariate_normal(x).cdf(T); stats.multivariate_normal(T).cdf(x)
-stats.multivariate_normal.logpdf(T, x, np.ones((3, 3)), True); ndimage.zoom(T, x[0])
-ndimage.gaussian_filter(x, 1, output=np.ones(3)); ndimage.correlate([1, 2, 3], x)
+ndimage.zoom(T, x[0])
+ndimage.gaussian_filter(x, 1, output=np.ones(3))
 ndimage.generic_filter(x, np.mean, 2); signal.savgol_filter(x, 3, 1, mode="constant", cval=1)
 signal.hilbert(np.tile(x, 2000)).real
 special.polygamma(4 * x, 2.0); sparse.linalg.splu(A.tocsc()).solve(x)

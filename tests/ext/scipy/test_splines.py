@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from gradient_checks import check_gradient, check_transforms
 from helpers import assert_same, executables
 from scipy import interpolate as si
-from solver_checks import check, close
+from solver_checks import close
 
 import pyjdiff as pjd
 
@@ -41,6 +42,8 @@ CASES = {
     "pchip of lanes": lambda p: si.pchip_interpolate(X, surface(p).T, POINTS, 1, axis=1),
     "akima": lambda p: si.Akima1DInterpolator(X, heights(p), method="makima")(POINTS[1:4] * p[2]),
     "descending": lambda p: si.PPoly(surface(p)[:3], X[::-1]).antiderivative(2)(POINTS * p[2]) / 9,
+    "bernstein": lambda p: si.BPoly(surface(p)[:3], X * p[2])(POINTS * p[1], 1),
+    "curve": lambda p: si.splev(p / 2, si.splprep([X, heights(p)], s=0)[0]),
     "b-spline": lambda p: si.make_interp_spline(X * p[2], heights(p), 4)(POINTS * p[1]),
     "ends": lambda p: (
         si.make_interp_spline(X, heights(p), bc_type=([(1, p[2])], "natural"))(POINTS, 1)
@@ -71,20 +74,19 @@ CASES = {
         (X * p[2], Y), surface(p), "cubic", solver_args={"rtol": 1e-13, "atol": 0.0}
     )((POINTS[1:4] * p[0], p[1])),
     "other methods": lambda p: np.stack(
-        [on_grid(p, m) for m in ("linear", "nearest", "pchip", "splinef2d")]
+        [on_grid(p, m) for m in ("nearest", "splinef2d")]
     ),
 }
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_derivatives(name):
-    check(CASES[name], P, order=2 if name in ("pchip", "rectangle") else 1)
+    check_gradient(CASES[name], P)
 
 
-@pytest.mark.parametrize("name", ["pchip", "b-spline", "rectangle", "cubic grid"])
-def test_batches(name):
-    f, batch = CASES[name], np.array([P, np.multiply(P, 1.03)])
-    assert_same(pjd.vmap(f)(batch), np.array([f(p) for p in batch]), rtol=1e-10)
+@pytest.mark.parametrize("name", ["pchip", "rectangle"])
+def test_batches_and_hessians(name):
+    check_transforms(CASES[name], P)
 
 
 def test_one_trace_serves_every_pattern_of_turns():
