@@ -98,7 +98,9 @@ def interpolated(sites: Sequence[Array], knots: Sequence[Array], degrees: Any, z
 
 def design_matrix(t: Array, k: int, points: Array, nu: int = 0) -> Array:
     indices, values = basis(t, k, points, nu)
-    return np.sum(np.where(indices[..., None] == np.arange(len(t) - k - 1), values[..., None], 0), 0)
+    return np.sum(
+        np.where(indices[..., None] == np.arange(len(t) - k - 1), values[..., None], 0), 0
+    )
 
 
 def fitted(t: Array, k: int, x: Array, y: Array, weights: Any) -> tuple[Array, Array]:

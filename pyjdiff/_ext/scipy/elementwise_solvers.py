@@ -71,16 +71,18 @@ class _Problem:
         f, args = intercept(options.pop("f")), options.pop("args", ())
         args = list(map(as_array, args if np.iterable(args) else (args,)))
         arrays = list(map(as_array, starts.values()))
-        if np.result_type(*[x.dtype for x in (*arrays, *args)], np.int64) != np.float64:
-            if any(x.dtype.kind in "fc" for x in (*arrays, *args)):
-                raise NoRule("numbers that are not of double precision")
+        floats = [x.dtype for x in (*arrays, *args) if x.dtype.kind in "fc"]
+        if floats and np.result_type(*floats) != np.float64:
+            raise NoRule("numbers that are not of double precision")
         self.shape = shape = np.broadcast_shapes(*[x.shape for x in (*arrays, *args)])
         args = [np.broadcast_to(x, shape) for x in args]
         vectors = [np.broadcast_to(real_array(x), shape).ravel() for x in arrays]
         self.name, self.guess = name_of(solver), vectors[0]
         if solver in _FINDERS:
             self.guess = 0.618 * vectors[0] + 0.382 * vectors[-1]
-        self.function = trace_callback(lambda x: f(x.reshape(shape), *args), [self.guess], self.name)
+        self.function = trace_callback(
+            lambda x: f(x.reshape(shape), *args), [self.guess], self.name
+        )
         if self.function.size != self.guess.size or not self.guess.size:
             raise NoRule("a function whose result has another shape than its arguments")
         search = _Search(solver, self.function.program, list(starts), constant(options, "options"))
@@ -121,4 +123,6 @@ def _bracket(solver: Function, options: dict[str, Any]) -> Result:
         raise NoRule("a start or a limit that has a gradient")
     problem = _Problem(solver, options, starts)
     values = [problem.shaped(problem.function(x)) for x in problem.points]
-    return problem.result(bracket=tuple(map(problem.shaped, problem.points)), f_bracket=tuple(values))
+    return problem.result(
+        bracket=tuple(map(problem.shaped, problem.points)), f_bracket=tuple(values)
+    )

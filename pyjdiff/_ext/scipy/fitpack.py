@@ -60,7 +60,9 @@ def _splrep(
         t = knots_for(x, k, xb, xe)
         c = b_splines.interpolated([x], [t], [k], y)
     else:
-        t = b_splines.with_ends(as_double(t), k, x[0] if xb is None else xb, x[-1] if xe is None else xe)
+        t = b_splines.with_ends(
+            as_double(t), k, x[0] if xb is None else xb, x[-1] if xe is None else xe
+        )
         c, _ = b_splines.fitted(t, k, x, y, w)
     return t, _padded(c, t), None
 

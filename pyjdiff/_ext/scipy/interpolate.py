@@ -95,7 +95,9 @@ def _make_interp_spline(
             require(np.diff(knots) >= 0, "knots that decrease")
             require(is_within(knots, k, x), "sites outside the knots")
         else:
-            knots = b_splines.with_ends(x[1:-1], k, x[0], x[-1]) if left or right else knots_for(x, k)
+            knots = (
+                b_splines.with_ends(x[1:-1], k, x[0], x[-1]) if left or right else knots_for(x, k)
+            )
         rows: list[tuple[Basis, Array]] = [(basis(knots, k, x[:1], nu), v) for nu, v in left]
         rows += [(basis(knots, k, x), y), *((basis(knots, k, x[-1:], nu), v) for nu, v in right)]
         equations, values = zip(*rows)

@@ -140,7 +140,7 @@ def _solve_long_band(above: int, ab: Array, b: Array) -> list[Array]:
     from pyjdiff._ext.scipy.sparse import solve_entries  # SciPy's is slow to import
 
     bands, columns = np.indices(ab.shape)
-    is_inside = (0 <= (rows := columns + bands - above)) & (rows < len(b))
+    is_inside = ((rows := columns + bands - above) >= 0) & (rows < len(b))
     x = solve_entries(ab[is_inside], rows[is_inside], columns[is_inside], b.reshape(len(b), -1))
     guard_finite(x)  # a singular matrix raises
     return [x.reshape(b.shape)]
@@ -165,11 +165,17 @@ def _solveh_banded(ab: Any, b: Any, *, lower: Any = False, check_finite: Any = T
     if ab.ndim != 2:
         raise NoRule("a stack")
     if is_replayed(ab):  # it fails where SciPy raises
-        guard_finite(computed_by(linalg.cholesky_banded, {"ab": ab}, lower=is_lower, check_finite=False)[0, -1])
+        guard_finite(
+            computed_by(linalg.cholesky_banded, {"ab": ab}, lower=is_lower, check_finite=False)[
+                0, -1
+            ]
+        )
     width, near = len(ab) - 1, ab if is_lower else ab[::-1]
     mirrored = [np.roll(near[i], i if is_lower else -i) for i in range(1, len(ab))]
     bands = np.stack([*mirrored[::-1], *near])
-    return _solve_banded((width, width), bands if is_lower else bands[::-1], b, check_finite=check_finite)
+    return _solve_banded(
+        (width, width), bands if is_lower else bands[::-1], b, check_finite=check_finite
+    )
 
 
 @implements_rounding(linalg.solve_toeplitz)

@@ -158,7 +158,9 @@ def _define_riccati(f: Function, is_discrete: bool) -> None:
             of_a, of_e = _largest(a), 1 if e is None else _largest(e)
             size = _largest(start) * (of_a**2 + of_e**2 if is_discrete else of_a * of_e)
             size = size + _largest(q) + _largest(r) * _largest(gain) ** 2
-            require(_largest(residual) <= rounding_of(x) ** 0.3 * size, "a result that is no solution")
+            require(
+                _largest(residual) <= rounding_of(x) ** 0.3 * size, "a result that is no solution"
+            )
             # On the edge of stability the root is double, and so has half the digits.
             solver = Sylvester(f, rounding_of(x) ** 0.5 / 4)
             solve = _lyapunov_step(solver, a - b @ gain, e, is_discrete)

@@ -96,7 +96,9 @@ def _gaussian(
     if type(sigma) is Tracer:
         require(sigma > 1e-15, "a sigma of zero")
         radius = static((truncate * stopped(sigma) + 0.5).astype(int)) if radius is None else radius
-        return _filtered(x, _gaussian_weights(as_double(sigma), order, radius), {axis: 0}, mode, cval)
+        return _filtered(
+            x, _gaussian_weights(as_double(sigma), order, radius), {axis: 0}, mode, cval
+        )
     radius = int(truncate * float(sigma) + 0.5) if radius is None else radius
     impulse = np.pad([1.0], radius)
     response = ndimage.gaussian_filter1d(impulse, sigma, 0, order, mode="constant", radius=radius)
@@ -147,7 +149,9 @@ def _define_by_axis(f: Any, order: int, combine: Function) -> None:
         x = _image(input)
         derivatives = [
             _gaussian_filter(x, sigma, list(orders), mode=boundary, cval=cval, truncate=truncate)
-            for _, orders, boundary in _for_each_axis(x, None, order * np.eye(x.ndim, dtype=int), mode)
+            for _, orders, boundary in _for_each_axis(
+                x, None, order * np.eye(x.ndim, dtype=int), mode
+            )
         ]
         return combine(np.stack(derivatives), axis=0)
 

@@ -48,7 +48,9 @@ def _in_bernstein_basis(c: Array, x: Array, piece: Array, offset: Array, nu: int
     return rows[0] * (nu < len(c))
 
 
-def _values(polynomial: Function, c: Array, x: Array, points: Array, nu: Any, extrapolate: Any) -> Array:
+def _values(
+    polynomial: Function, c: Array, x: Array, points: Array, nu: Any, extrapolate: Any
+) -> Array:
     ends, along = (x, points) if holds(x[-1] >= x[0]) else (-x, -points)
     piece = insertion_points(ends[1:-1], along, "right")
     total = polynomial(c, x, piece, (points - getitem(x, piece))[:, None], int(static(nu)))

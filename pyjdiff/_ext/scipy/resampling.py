@@ -152,7 +152,9 @@ def _resampled(
         for axis, (indices, weights) in enumerate(taps):
             weights = weights.reshape(weights.shape + (1,) * (len(shape) - axis - 1))
             image = np.sum(getitem(image, along(axis, indices)) * weights, axis)
-        coordinates = [x.reshape(-1, *[1] * (len(shape) - i - 1)) for i, x in enumerate(coordinates)]
+        coordinates = [
+            x.reshape(-1, *[1] * (len(shape) - i - 1)) for i, x in enumerate(coordinates)
+        ]
     else:
         spread = (np.expand_dims(t[0], tuple(range(1, len(shape) - i))) for i, t in enumerate(taps))
         image = getitem(image, tuple(spread))
@@ -189,7 +191,9 @@ def _zoom(
 ) -> Array:
     image, lines = _image(input, output), []
     factors = _for_each_axis(constant(zoom, "zoom"), image.ndim)
-    if np.all(factors == 1) and static(args[3] if len(args) > 3 else options.get("prefilter", True)):
+    if np.all(factors == 1) and static(
+        args[3] if len(args) > 3 else options.get("prefilter", True)
+    ):
         return image.copy()
     for length, factor in zip(image.shape, factors):
         count = round(length * factor)

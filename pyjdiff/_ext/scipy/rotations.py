@@ -105,7 +105,9 @@ def _from_matrix(matrix: Any, assume_valid: Any = False) -> Array:
 
 
 @_in_both_backends("as_euler")
-def _as_euler(quat: Any, seq: str, degrees: Any = False, *, suppress_warnings: Any = False) -> Array:
+def _as_euler(
+    quat: Any, seq: str, degrees: Any = False, *, suppress_warnings: Any = False
+) -> Array:
     is_extrinsic = seq.islower()
     i, j, last = ("xyz".index(axis) for axis in (seq if is_extrinsic else seq.lower()[::-1]))
     sign = 1 if (j - i) % 3 == 1 else -1

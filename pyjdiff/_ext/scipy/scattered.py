@@ -22,9 +22,10 @@ from pyjdiff._numpy.shapes import static
 
 @implements_verified(private("interpolate._rgi:_ndim_coords_from_arrays"))
 def _stacked(points: Any, ndim: Any = None) -> Array:
-    if type(points) is tuple and len(points) > 1:
+    points = points[0] if type(points) is tuple and len(points) == 1 else points
+    if type(points) is tuple:
         return np.stack(np.broadcast_arrays(*map(as_double, points)), -1)
-    points = as_array(points[0] if type(points) is tuple else points)
+    points = as_array(points)
     return points.reshape(-1, static(ndim) or 1) if points.ndim == 1 else points
 
 
@@ -73,4 +74,6 @@ def _call(_: Any, f: Any) -> Any:
 
 for _name in ("_build_and_solve_system", "compute_interpolation"):
     if _python := private(f"interpolate._rbfinterp_xp:{_name}"):
-        handles(private(f"interpolate._rbfinterp_np:{_name}"), functools.partial(in_python, _python))
+        handles(
+            private(f"interpolate._rbfinterp_np:{_name}"), functools.partial(in_python, _python)
+        )

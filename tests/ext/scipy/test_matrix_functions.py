@@ -66,15 +66,21 @@ FIRST_ORDER = {
     ),
     "complex equations": lambda p: parts(
         linalg.solve_discrete_lyapunov(general(twisted(p)) / 5, general(p))
-        + lqr(linalg.solve_continuous_are, twisted(p), e=np.eye(3) + SHAPES @ twisted(p) / 9, balanced=False)
+        + lqr(
+            linalg.solve_continuous_are,
+            twisted(p),
+            e=np.eye(3) + SHAPES @ twisted(p) / 9,
+            balanced=False,
+        )
     ),
     "polar": lambda p: (
         np.stack(linalg.polar(near(np.eye(3), p))) + linalg.polar(general(p)[:2], "left")[0][0]
     ),
     "pinvh": lambda p: linalg.pinvh(near(np.eye(3), p)),
-    "tridiagonal": lambda p: np.vstack(
-        linalg.eigh_tridiagonal(p, p[:2] ** 2, select="i", select_range=(1, 2))
-    ) + linalg.eigvalsh_tridiagonal(p, p[1:])[:2],
+    "tridiagonal": lambda p: (
+        np.vstack(linalg.eigh_tridiagonal(p, p[:2] ** 2, select="i", select_range=(1, 2)))
+        + linalg.eigvalsh_tridiagonal(p, p[1:])[:2]
+    ),
     "pair": lambda p: parts(linalg.eigvals(SHAPES @ p, general(p[::-1]))),
     "modes": lambda p: np.vstack(linalg.eig(weight(p), np.diag(p))).real,
     "eig": lambda p: np.sum(abs(linalg.eig(general(p))[1]), 1),
@@ -103,7 +109,9 @@ def test_closed_forms(mode):
 
 
 def test_forward_mode():
-    change = pjd.jvp(lambda a: linalg.solve_continuous_lyapunov(a, np.eye(3)), (np.eye(3),), (JORDAN,))
+    change = pjd.jvp(
+        lambda a: linalg.solve_continuous_lyapunov(a, np.eye(3)), (np.eye(3),), (JORDAN,)
+    )
     close(change[1], -(JORDAN + JORDAN.T) / 4, 1e-14)
 
 

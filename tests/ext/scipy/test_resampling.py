@@ -42,7 +42,9 @@ CASES = {
         ndimage.affine_transform(image(P), np.stack([p, p[::-1] ** 2]), order=4, mode="grid-wrap")
         + ndimage.affine_transform(image(p), p[:2], p[2], mode="mirror", prefilter=False)
     ),
-    "coefficients": lambda p: ndimage.spline_filter(image(p)) + ndimage.spline_filter1d(image(p), 2),
+    "coefficients": lambda p: (
+        ndimage.spline_filter(image(p)) + ndimage.spline_filter1d(image(p), 2)
+    ),
 }
 
 
@@ -59,17 +61,24 @@ def test_batches_hessians_and_single_precision():
 
 
 def test_no_shift_is_no_special_point(mode):
-    plane, spots = np.add.outer(2.0 * np.arange(6), 3.0 * np.arange(6)), np.array([[2.0, 3], [1, 2]])
+    plane, spots = (
+        np.add.outer(2.0 * np.arange(6), 3.0 * np.arange(6)),
+        np.array([[2.0, 3], [1, 2]]),
+    )
     sampled = lambda by: ndimage.map_coordinates(plane, spots + by[:, None], order=1).sum()
     close(mode(pjd.grad(sampled))(np.zeros(2)), [4, 6], 1e-14)
-    moved = lambda by: np.sum(plane * ndimage.shift(image(P)[:, 1:2] * plane[:4], by, mode="reflect")[0])
+    moved = lambda by: np.sum(
+        plane * ndimage.shift(image(P)[:, 1:2] * plane[:4], by, mode="reflect")[0]
+    )
     expected = [(moved(h) - moved(-h)) / 2e-5 for h in 1e-5 * np.eye(2)]
     close(mode(pjd.grad(moved))(np.zeros(2)), expected, 1e-6)
 
 
 def test_an_image_of_integers_needs_a_result_of_floats():
     counts = np.arange(6) ** 2
-    slope = lambda **options: pjd.grad(lambda x: ndimage.map_coordinates(counts, x, order=1, **options)[0])
+    slope = lambda **options: pjd.grad(
+        lambda x: ndimage.map_coordinates(counts, x, order=1, **options)[0]
+    )
     assert slope(output=float)(np.array([[2.5]])) == 5
     with pytest.raises(pjd.DifferentiationError, match="integers"):
         slope()(np.array([[2.5]]))

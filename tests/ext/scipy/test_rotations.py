@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from gradient_checks import check_gradient, check_transforms
-from helpers import assert_same
 from scipy.spatial.transform import RigidTransform, Rotation, Slerp
 from solver_checks import close
 
@@ -22,7 +21,9 @@ CASES = {
     "apply": lambda p: Rotation.from_rotvec(p).apply(VECTORS) + FIXED.apply(p, inverse=True),
     "composition": lambda p: (FIXED * several(p).inv() * Rotation.from_mrp(p)).as_rotvec(),
     "quaternions": lambda p: Rotation.from_quat([*p, -1], scalar_first=True).as_quat(True),
-    "matrices": lambda p: Rotation.from_matrix(several(p).as_matrix() + VECTORS[:3] * p / 9).as_mrp(),
+    "matrices": lambda p: Rotation.from_matrix(
+        several(p).as_matrix() + VECTORS[:3] * p / 9
+    ).as_mrp(),
     "angles": lambda p: np.stack([several(p).as_euler(s) for s in ("YXZ", "zxz")]),
     "sizes": lambda p: (several(p)[1:] ** p[0]).magnitude() + several(p).mean().magnitude(),
     "more axes": lambda p: Rotation.from_rotvec(VECTORS.reshape(2, 2, 3) * p).as_matrix(),
@@ -45,9 +46,21 @@ def test_batches_and_hessians(name):
 def test_slopes_and_curvatures_at_the_identity(mode):
     zero, turned = np.zeros(3), lambda v: Rotation.from_rotvec(v).apply([1.0, 0, 0])[0]
     close(mode(pjd.hessian(turned))(zero), np.diag([0.0, -1, -1]), 1e-13)
-    close(mode(pjd.jacobian(lambda v: Rotation.from_rotvec(v).as_euler("xyz")))(zero), np.eye(3), 1e-13)
-    close(mode(pjd.jacobian(lambda v: Rotation.from_euler("XYZ", v).as_rotvec()))(zero), np.eye(3), 1e-13)
-    close(mode(pjd.hessian(lambda v: Rotation.from_rotvec(v).magnitude() ** 2))(zero), 2 * np.eye(3), 1e-6)
+    close(
+        mode(pjd.jacobian(lambda v: Rotation.from_rotvec(v).as_euler("xyz")))(zero),
+        np.eye(3),
+        1e-13,
+    )
+    close(
+        mode(pjd.jacobian(lambda v: Rotation.from_euler("XYZ", v).as_rotvec()))(zero),
+        np.eye(3),
+        1e-13,
+    )
+    close(
+        mode(pjd.hessian(lambda v: Rotation.from_rotvec(v).magnitude() ** 2))(zero),
+        2 * np.eye(3),
+        1e-6,
+    )
 
 
 def test_a_matrix_is_projected_even_where_scipy_need_not(mode):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from gradient_checks import check_gradient, check_transforms
-from helpers import assert_same, executables
+from helpers import executables
 from scipy import interpolate as si
 from solver_checks import close
 
@@ -73,9 +73,7 @@ CASES = {
     "cubic grid": lambda p: si.RegularGridInterpolator(
         (X * p[2], Y), surface(p), "cubic", solver_args={"rtol": 1e-13, "atol": 0.0}
     )((POINTS[1:4] * p[0], p[1])),
-    "other methods": lambda p: np.stack(
-        [on_grid(p, m) for m in ("nearest", "splinef2d")]
-    ),
+    "other methods": lambda p: np.stack([on_grid(p, m) for m in ("nearest", "splinef2d")]),
 }
 
 
@@ -103,7 +101,8 @@ def test_a_subclass_keeps_its_class_and_its_gradient(mode):
             return super().__call__(np.clip(x, self.x[0], self.x[-1]))
 
     def f(y):
-        assert isinstance(spline := Clipped(X, y), si.PPoly)
+        spline = Clipped(X, y)
+        assert isinstance(spline, si.PPoly)
         return spline(9.0)
 
     close(mode(pjd.grad(f))(X**2), np.eye(len(X))[-1], 1e-12)

@@ -29,7 +29,9 @@ def joined(*parts):
 
 
 CASES = {
-    "state space": lambda p: joined(*signal.tf2ss(p[:2], p), *signal.cont2discrete((1, p), 0.1)[:2]),
+    "state space": lambda p: joined(
+        *signal.tf2ss(p[:2], p), *signal.cont2discrete((1, p), 0.1)[:2]
+    ),
     "responses": lambda p: joined(*signal.bode((p[:2], p), TIMES + 1)[1:]) / 30,
     "sections": lambda p: signal.sosfilt([[*p, 1, p[0] / 2, p[1] / 4]], TIMES),
     "both ways": lambda p: signal.filtfilt(p[:2], [1, p[2] / 3], wave(p)),
