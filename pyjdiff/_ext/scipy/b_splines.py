@@ -81,12 +81,10 @@ def solved(equations: Sequence[Basis], values: Array) -> Array:
     starts = np.cumsum([0, *(indices.shape[1] for indices, _ in equations)])
     columns = [_fixed(indices) for indices, _ in equations]
     rows = [np.indices(part.shape)[1] + start for part, start in zip(columns, starts)]
-    entries, rows, columns = (
-        np.concatenate([np.ravel(part) for part in parts])
-        for parts in ([entries for _, entries in equations], rows, columns)
-    )
+    entries = [entries for _, entries in equations]
+    flat = [np.concatenate([np.ravel(part) for part in parts]) for parts in (entries, rows, columns)]
     lanes = values.reshape(len(values), math.prod(values.shape[1:]))
-    return solve_entries(entries, rows, columns, lanes).reshape(values.shape)
+    return solve_entries(flat[0], flat[1], flat[2], lanes).reshape(values.shape)
 
 
 def interpolated(sites: Sequence[Array], knots: Sequence[Array], degrees: Any, z: Array) -> Array:

@@ -117,7 +117,7 @@ def _find(solver: Function, options: dict[str, Any]) -> Result:
 
 @adapts(elementwise.bracket_root, elementwise.bracket_minimum)
 def _bracket(solver: Function, options: dict[str, Any]) -> Result:
-    names = [name for name in ("xm0", "xl0", "xr0", "xmin", "xmax", "factor") if name in options]
+    names = [name for name in "xm0 xl0 xr0 xmin xmax factor".split() if name in options]
     starts = {name: x for name in names if (x := options.pop(name)) is not None}
     if holds_differentiated(starts):
         raise NoRule("a start or a limit that has a gradient")

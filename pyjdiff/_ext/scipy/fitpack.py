@@ -3,6 +3,7 @@
 Only fits whose knots are given, or that interpolate, have rules: smoothing searches for its knots.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from pyjdiff._ext.scipy.arrays import as_double, constant
 from pyjdiff._ext.scipy.b_splines import basis, clamped, combined, knots_for
 from pyjdiff._ext.scipy.kernels import implements_verified, private
 from pyjdiff._numpy.arguments import require
-from pyjdiff._numpy.handlers import Array, NoRule
+from pyjdiff._numpy.handlers import Array, Function, NoRule
 from pyjdiff._numpy.shapes import static
 
 
-def _routine(name: str) -> Any:
+def _routine(name: str) -> Callable[[Function], Function]:
     return implements_verified(private(f"interpolate._dfitpack:{name}"))
 
 

@@ -116,11 +116,8 @@ def _eigh_tridiagonal(
     *,
     lapack_driver: Any = "auto",
 ) -> Any:
-    d, e, select, subset = (
-        checked(d, check_finite),
-        checked(e, check_finite),
-        *static((select, select_range)),
-    )
+    d, e = checked(d, check_finite), checked(e, check_finite)
+    select, subset = static((select, select_range))
     if d.ndim != 1 or e.ndim != 1 or len(d) > LONGEST:
         raise NoRule(f"a stack, or more than {LONGEST} rows,")
     if select not in ("a", "all", 0, "i", "index", 2):

@@ -94,7 +94,7 @@ def _gaussian(
     x: Array, axis: int, sigma: Any, order: Any, mode: str, radius: Any, cval: Any, truncate: Any
 ) -> Array:
     if type(sigma) is Tracer:
-        require(sigma > 1e-15, "a sigma of zero")
+        require(stopped(sigma) > 1e-15, "a sigma of zero")
         radius = static((truncate * stopped(sigma) + 0.5).astype(int)) if radius is None else radius
         return _filtered(
             x, _gaussian_weights(as_double(sigma), order, radius), {axis: 0}, mode, cval

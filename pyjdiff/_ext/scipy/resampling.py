@@ -11,6 +11,7 @@ from scipy import ndimage, special
 from pyjdiff._ext.scipy.arrays import LONGEST, as_double, constant, require_finite
 from pyjdiff._ext.scipy.kernels import implements_verified
 from pyjdiff._numpy.arguments import require
+from pyjdiff._numpy.containers import holds_tracer
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import dispatch
 from pyjdiff._numpy.elementwise import stopped
@@ -35,7 +36,7 @@ def _image(input: Any, output: Any) -> Array:
 def _prefiltered(image: Array, order: int, axes: Sequence[int], mode: str) -> Array:
     """The coefficients of the spline. The filter's value at the identity is its matrix."""
     for axis in axes:
-        if type(image) is not Tracer:
+        if not holds_tracer(image):
             image = ndimage.spline_filter1d(image, order, axis, mode=mode)
             continue
         if image.shape[axis] > LONGEST:
@@ -128,11 +129,11 @@ def _taps(x: Array, length: int, order: int, mode: str) -> tuple[Array, Array]:
 def _resampled(
     image: Array,
     coordinates: Sequence[Array],
+    is_grid: bool,
     order: Any = 3,
     mode: Any = "constant",
     cval: Any = 0.0,
     prefilter: Any = True,
-    is_grid: bool = False,
 ) -> Array:
     """`coordinates` has an array for each axis. If they span a grid, each is a vector."""
     order, cval, shape, margin = int(static(order)), as_double(cval), image.shape, 0
@@ -171,7 +172,7 @@ def _resampled(
 def _map_coordinates(
     input: Any, coordinates: Any, output: Any = None, *args: Any, **options: Any
 ) -> Array:
-    return _resampled(_image(input, output), list(as_double(coordinates)), *args, **options)
+    return _resampled(_image(input, output), list(as_double(coordinates)), False, *args, **options)
 
 
 def _for_each_axis(values: Any, count: int) -> Array:
@@ -182,7 +183,7 @@ def _for_each_axis(values: Any, count: int) -> Array:
 def _shift(input: Any, shift: Any, output: Any = None, *args: Any, **options: Any) -> Array:
     image = _image(input, output)
     lines = [np.arange(n) - by for n, by in zip(image.shape, _for_each_axis(shift, image.ndim))]
-    return _resampled(image, lines, *args, **options, is_grid=True)
+    return _resampled(image, lines, True, *args, **options)
 
 
 @implements_verified(ndimage.zoom)
@@ -201,7 +202,7 @@ def _zoom(
             lines.append((np.arange(count) + 0.5) * (length / max(count, 1)) - 0.5)
         else:
             lines.append(np.arange(count) * ((length - 1) / max(count - 1, 1)))
-    return _resampled(image, lines, *args, **options, is_grid=True)
+    return _resampled(image, lines, True, *args, **options)
 
 
 @implements_verified(ndimage.affine_transform)
@@ -223,10 +224,10 @@ def _affine_transform(
     offset = _for_each_axis(offset, rank)
     if matrix.ndim == 1:
         lines = [(np.arange(n) + by / m) * m for n, m, by in zip(shape, matrix, offset)]
-        return _resampled(image, lines, *args, **options, is_grid=True)
+        return _resampled(image, lines, True, *args, **options)
     grid = np.indices(shape, float, sparse=True)
     points = [sum((m * x for m, x in zip(row, grid)), by) for row, by in zip(matrix, offset)]
-    return _resampled(image, points, *args, **options)
+    return _resampled(image, points, False, *args, **options)
 
 
 def _turn(degrees: Array) -> Array:

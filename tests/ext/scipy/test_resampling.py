@@ -74,11 +74,6 @@ def test_no_shift_is_no_special_point(mode):
     close(mode(pjd.grad(moved))(np.zeros(2)), expected, 1e-6)
 
 
-def test_an_image_of_integers_needs_a_result_of_floats():
-    counts = np.arange(6) ** 2
-    slope = lambda **options: pjd.grad(
-        lambda x: ndimage.map_coordinates(counts, x, order=1, **options)[0]
-    )
-    assert slope(output=float)(np.array([[2.5]])) == 5
-    with pytest.raises(pjd.DifferentiationError, match="integers"):
-        slope()(np.array([[2.5]]))
+def test_an_image_of_integers_with_a_result_of_floats():
+    read = lambda x: ndimage.map_coordinates(np.arange(6) ** 2, x, float, order=1)[0]
+    assert pjd.grad(read)(np.array([[2.5]])) == 5

@@ -223,7 +223,7 @@ def test_every_handler_is_tested_and_in_the_manual():
     for module in (linalg, signal, ndimage, spatial, distance):
         members = {name: vars(module).get(name) for name in module.__all__}
         for name in [name for name, f in members.items() if callable(f) and f in HANDLERS]:
-            assert f"`{name}`" in page and re.search(rf"\.{name}", tested), name
+            assert f"`{name}`" in page and re.search(rf"\.{name}\b", tested), name
 
 
 def test_scipy_is_not_imported_unless_the_user_does():
