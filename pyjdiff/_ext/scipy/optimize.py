@@ -224,6 +224,33 @@ def _minimize_scalar(solver: Function, options: Options) -> Any:
     return _minimum(solver, options, f, inside(*((0, 1) if ends is None else ends[:2])))
 
 
+@adapts(optimize.fminbound, optimize.brent, optimize.golden)
+def _older_scalar_minimiser(solver: Function, options: Options) -> Any:
+    """Each is a method of `minimize_scalar`."""
+    refuse_options(options, "full_output")
+    call: Options = {"fun": options.pop("func"), "args": options.pop("args", ())}
+    if solver is optimize.fminbound:
+        call |= {"method": "bounded", "bounds": (options.pop("x1"), options.pop("x2"))}
+        names = {"xtol": "xatol", "maxfun": "maxiter"}
+    else:
+        call |= {"method": solver.__name__, "bracket": options.pop("brack", None)}
+        names = {"tol": "xtol"}
+    options.pop("disp", None)
+    call["options"] = {names.get(name, name): value for name, value in options.items()}
+    return _minimize_scalar(optimize.minimize_scalar, call).x
+
+
+@adapts(optimize.leastsq)
+def _leastsq(solver: Function, options: Options) -> Any:
+    refuse_options(options, "full_output")
+    f = _function(options, "func")
+    options["x0"] = guess = real_array(options["x0"]).ravel()
+    options |= {"Dfun": Derivative.JACOBIAN, "col_deriv": False, "full_output": True}
+    function = _traced(solver, f, guess)
+    found = _Solution(solver, options, function, guess, grad(lambda x: np.sum(function(x) ** 2)))
+    return found.x, found.result({}).status
+
+
 _LOSSES: dict[str, Function] = {
     "linear": lambda z: z,
     "soft_l1": lambda z: 2 * (np.sqrt(1 + z) - 1),

@@ -16,7 +16,8 @@ from pyjdiff._transforms.solvers.callbacks import Evaluator, compiled_derivative
 
 #: The whole numbers of a report that a program holds. It has -1 for those that a solver lacks.
 COUNTS = ("status", "nit", "nfev", "njev", "iterations", "function_calls")
-MINIMISERS = (optimize.minimize, optimize.minimize_scalar, optimize.least_squares)
+_FITTERS = (optimize.least_squares, optimize.leastsq)
+MINIMISERS = (optimize.minimize, optimize.minimize_scalar, *_FITTERS)
 
 
 class Derivative(enum.Enum):
@@ -71,7 +72,7 @@ class Search(HostFunction):
         def f(x: Any) -> Any:
             values = evaluate(np.ravel(x))
             if solver in MINIMISERS:
-                return values if solver is optimize.least_squares else values[0]
+                return values if solver in _FITTERS else values[0]
             return values.reshape(np.shape(x))[()]
 
         report, has_converged, reason = _outcome(solver(f, **options))
@@ -108,6 +109,8 @@ def _outcome(result: Any) -> tuple[dict[str, Any], bool, Any]:
             return result, result.success, result.message
         case (x, report, status, message):  # of `fsolve`
             return {**report, "x": x}, status == 1, message
+        case (x, _, report, message, status):  # of `leastsq`
+            return {**report, "x": x, "status": status}, status in (1, 2, 3, 4), message
         case (x, converged, _):  # of `newton` on an array
             return {"x": x}, converged.all(), f"it failed for {np.sum(~converged)} element(s)."
     return {"x": result}, True, None  # `fixed_point` raises by itself

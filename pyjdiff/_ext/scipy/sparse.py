@@ -13,7 +13,9 @@ from scipy.sparse import linalg
 
 from pyjdiff._base.errors import name_of
 from pyjdiff._base.trees import items_within
+from pyjdiff._ext.scipy import lists_of_lists as lists_of_lists  # registers its handlers
 from pyjdiff._ext.scipy.arrays import constant
+from pyjdiff._ext.scipy.stand_ins import StandIn
 from pyjdiff._ext.scipy.traced_sparse import (
     BINARY,
     TracedSparse,
@@ -161,6 +163,32 @@ def _spsolve(_: Function, like: Any, A: Any, b: Any, *options: Any, **named: Any
         raise NoRule("a sparse right-hand side")
     b = as_dense(b).astype(like.dtype)
     return solve_sparse(_as_matrix(A), b.reshape(len(b), -1)).reshape(like.shape)
+
+
+class _Factors(StandIn):
+    """What `splu` gives. Each solve finds the latest factors kept."""
+
+    __slots__ = ("_matrix", "shape")
+
+    def __init__(self, matrix: TracedSparse) -> None:
+        self._matrix, self.shape = matrix.copy(), matrix.shape
+
+    def plain(self, use: str) -> Any:
+        return linalg.splu(self._matrix.plain(use).tocsc())
+
+    def solve(self, rhs: Any, trans: str = "N") -> Array:
+        a, b = self._matrix, as_array(lift_all(rhs))
+        if trans not in ("N", "T", "H"):
+            raise ValueError("trans must be N, T, or H")
+        if b.ndim not in (1, 2) or len(b) != a.shape[0]:
+            raise ValueError("b is of incompatible size")
+        b = b.astype(np.promote_types(a.dtype, np.float32), casting="safe")
+        a = a if trans == "N" else a.T if trans == "T" else a.T.conj()
+        return solve_sparse(a, b.reshape(len(b), -1)).reshape(b.shape)
+
+
+_handles(linalg.splu)(lambda f, like, A, *_, **__: _Factors(_as_matrix(A)))
+_handles(linalg.factorized)(lambda f, like, A: _Factors(_as_matrix(A)).solve)
 
 
 def _product(matrix: Any, x: Array) -> Array:

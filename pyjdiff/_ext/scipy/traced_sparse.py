@@ -11,8 +11,8 @@ from scipy import sparse
 from pyjdiff._ext.scipy.arrays import constant
 from pyjdiff._ext.scipy.stand_ins import StandIn, map_objects, plain_objects
 from pyjdiff._numpy.arguments import promoted
-from pyjdiff._numpy.containers import lift_all, peek_all
-from pyjdiff._numpy.creation import as_array, operand
+from pyjdiff._numpy.containers import holds_tracer, lift_all, peek_all
+from pyjdiff._numpy.creation import as_array, converted, operand
 from pyjdiff._numpy.handlers import Array, Function, NoRule
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.plain import call_without_rule, run_plain
@@ -49,9 +49,23 @@ def is_matrix(value: Any) -> bool:
     return type(value) is TracedSparse or sparse.issparse(value)
 
 
+def _listed(matrix: Any) -> list[Any]:
+    """The entries of a `lil` or a `dok` matrix, which are Python objects."""
+    if matrix.format == "lil":
+        return [entry for row in matrix.data for entry in row]
+    return list(matrix.values()) if matrix.format == "dok" else []
+
+
+def _places(matrix: Any) -> Any:
+    """The rows and the columns of those."""
+    if matrix.format == "dok":
+        return np.array(list(matrix.keys())).T
+    return np.array([(i, j) for i, row in enumerate(matrix.rows) for j in row]).T
+
+
 def is_traced_matrix(value: Any) -> bool:
     if sparse.issparse(value):
-        return type(lift(vars(value).get("data"))) is Tracer
+        return type(lift(vars(value).get("data"))) is Tracer or holds_tracer(_listed(value))
     return type(value) is TracedSparse
 
 
@@ -63,6 +77,8 @@ def as_traced(matrix: Any) -> "TracedSparse":
     if not is_traced_matrix(matrix):
         stored = matrix.tocoo()
         return TracedSparse(stored.data, stored.row, stored.col, matrix)
+    if matrix.format in ("lil", "dok"):
+        return TracedSparse(converted(_listed(matrix), matrix.dtype), *_places(matrix), matrix)
     entries = lift(matrix.data)  # the user has written them into SciPy's own matrix
     numbered = object.__new__(type(matrix))
     numbers = np.arange(1.0, entries.size + 1).reshape(entries.shape)
@@ -217,6 +233,7 @@ class TracedSparse(StandIn):
         way_out = "Build it from (entries, (rows, columns)), or add another sparse matrix to it."
         refuse("A sparse matrix of traced values cannot be changed in place.", way_out)
 
+    has_canonical_format = has_sorted_indices = property(lambda _: True, lambda _, __: None)
     sum_duplicates = sort_indices = eliminate_zeros = prune = _do_nothing
     __setitem__ = setdiag = resize = _refuse_write
 

@@ -215,6 +215,11 @@ def _odeint(_: Function, options: dict[str, Any]) -> Any:
     return (states, Result({"message": "Integration successful."}, of_steps)) if is_full else states
 
 
+def _limit(end: Array) -> Array:
+    """An infinite limit does not move, and the integrand may be NaN there."""
+    return np.where(np.isinf(end), stop_gradient(end), end) if holds_tracer(end) else end
+
+
 @adapts(integrate.quad)
 def _quad(_: Function, options: dict[str, Any]) -> Any:
     refuse_options(options, "complex_func")
@@ -223,7 +228,7 @@ def _quad(_: Function, options: dict[str, Any]) -> Any:
     limits = options.pop("a"), options.pop("b")
     if options.get("weight") is not None and holds_tracer(limits):
         raise NoRule("weight= and traced limits")
-    a, b = (real_array(limit).reshape(()) for limit in limits)
+    a, b = (_limit(real_array(limit).reshape(())) for limit in limits)
     is_full = options.pop("full_output", False)
     options["points"] = map_tracers(freeze_ignoring_gradient, options.get("points"))
     solver = Quadrature(_settings(options))
