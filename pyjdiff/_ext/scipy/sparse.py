@@ -12,7 +12,6 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from pyjdiff._base.errors import name_of
-from pyjdiff._base.trees import items_within
 from pyjdiff._ext.scipy import lists_of_lists as lists_of_lists  # registers its handlers
 from pyjdiff._ext.scipy.arrays import constant
 from pyjdiff._ext.scipy.stand_ins import StandIn
@@ -42,7 +41,9 @@ _DENSE = 128
 
 
 def _is_traced(value: Any) -> bool:
-    return holds_tracer(value) or any(map(is_traced_matrix, items_within(value)))
+    if type(value) in (list, tuple, dict):  # not by `isinstance`, since a `dok` matrix is a dict
+        return any(map(_is_traced, value.values() if type(value) is dict else value))
+    return is_traced_matrix(value) or holds_tracer(value)
 
 
 def _handles(*functions: Function) -> Callable[[Function], Function]:
