@@ -192,6 +192,19 @@ _handles(linalg.splu)(lambda f, like, A, *_, **__: _Factors(_as_matrix(A)))
 _handles(linalg.factorized)(lambda f, like, A: _Factors(_as_matrix(A)).solve)
 
 
+@functools.lru_cache(maxsize=1)
+def _factorised(factors: Any) -> Any:
+    """The matrix whose systems a `SuperLU` solves."""
+    return (factors.L @ factors.U)[factors.perm_r][:, factors.perm_c]
+
+
+def solve_with_factors(solve: Any, /, rhs: Any, trans: str = "N") -> Array:
+    """`solve(rhs, trans)`, for that method of constant factors."""
+    if not holds_tracer(rhs := lift_all(rhs)):
+        return solve(rhs, trans)
+    return _Factors(as_traced(_factorised(solve.__self__))).solve(rhs, trans)
+
+
 def _product(matrix: Any, x: Array) -> Array:
     if matrix.ndim > 2 or x.ndim > 2:
         raise NoRule("a sparse array and more than two axes")
