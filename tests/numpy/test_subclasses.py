@@ -225,7 +225,11 @@ def test_errors_of_units_are_the_packages_own(mode):
     u = pytest.importorskip("astropy.units")
     with pytest.raises(u.UnitConversionError):
         mode(pjd.grad(lambda x: np.sum(x * u.m + x * u.s).value))(X)
-    for f in (lambda q: np.array([q, q]), lambda q: operator.setitem(np.zeros(1), 0, q), math.sin):
+
+    def assign(q):
+        np.zeros(1)[0] = q
+
+    for f in (lambda q: np.array([q, q]), assign, math.sin):
         with pytest.raises(TypeError, match="only dimensionless"):
             mode(pjd.grad(lambda x, f=f: (f(x[0] * u.m), x[0])[1]))(X)
 
