@@ -24,10 +24,10 @@ from pyjdiff._capture.on_demand import reaches_gradient
 from pyjdiff._capture.state.calls import given_to_partial, journalled, returning_contents
 from pyjdiff._capture.whole_lists import TAKING_WHOLE, call_on_whole
 from pyjdiff._numpy.handlers import handler_of
-from pyjdiff._numpy.overrides import use_hooks
+from pyjdiff._numpy.hooking import special_method, use_hooks
 from pyjdiff._numpy.shortcuts import SHORTCUTS
 from pyjdiff._trace.labels import LABELS
-from pyjdiff._trace.subclasses import holder_of
+from pyjdiff._trace.subclasses import SubclassTracer, holder_of
 from pyjdiff._trace.tape import CURRENT, Tape
 
 Function = Callable[..., Any]
@@ -48,7 +48,7 @@ def callee(f: Any) -> Any:
     """`intercept` for hooked code, which will tell the journal what it reads of the result."""
     tape = CURRENT.tape
     if tape is None or not callable(f):
-        return f
+        return special_method(f, "__call__") or f if type(f) is SubclassTracer else f
     if GIVEN and (call := given_for(f)) is not None:
         return call
     if f is sum or (LazyList.exist and id(f) in TAKING_WHOLE):

@@ -6,7 +6,7 @@ from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 from pyjdiff._base.libraries import CONVERGING, HOOKED_ON_DEMAND
-from pyjdiff._base.source import is_library_file
+from pyjdiff._base.source import is_library_file, is_our_file
 from pyjdiff._capture.given import GIVEN, given_for
 from pyjdiff._capture.rewriting import rewrite
 from pyjdiff._trace.current import CURRENT
@@ -53,7 +53,15 @@ def is_users(f: Any) -> bool:
 def is_hooked_on_demand(f: Any) -> bool:
     if type(f) is not FunctionType or not is_library_file(f.__code__.co_filename):
         return False
-    return is_listed(f.__globals__.get("__name__"), f.__code__.co_qualname)
+    if is_listed(f.__globals__.get("__name__"), f.__code__.co_qualname):
+        return True
+    # The decorator of another library only passes the call on.
+    wrapped = vars(f).get("__wrapped__")
+    return (
+        wrapped is not None
+        and not is_our_file(f.__code__.co_filename)
+        and is_hooked_on_demand(wrapped)
+    )
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import operator
 import sys
 from collections import deque
 from collections.abc import Callable
-from types import CodeType
+from types import CodeType, WrapperDescriptorType
 from typing import Any
 
 from pyjdiff._capture.callables import replacement_for, replaces, substitute
@@ -20,7 +20,10 @@ from pyjdiff._capture.members import ARITHMETIC, hookable, may_get_hooks
 from pyjdiff._capture.objects import TEXT, Proxy, as_sort_key, has_code_for, iterator_of, operate
 from pyjdiff._capture.on_demand import reaches_gradient
 from pyjdiff._capture.reach import INERT
+from pyjdiff._numpy.python_numbers import to_float
+from pyjdiff._trace.subclasses import is_instance
 from pyjdiff._trace.tape import CURRENT, Tape
+from pyjdiff._trace.tracer import Tracer, lift, peek
 
 Function = Callable[..., Any]
 
@@ -65,6 +68,7 @@ def _divmod(_: Function, otherwise: Function, left: Any, right: Any) -> Any:
 
 
 def _hooked_items(values: Any) -> Any:
+    values = lift(values) if is_instance(values) else values
     has_code = type(values) not in _PLAIN and not _ITERATION.isdisjoint(hookable(type(values)))
     return iterator_of(values) if has_code else values
 
@@ -146,6 +150,24 @@ def _call_operator(f: Function, otherwise: Function, /, *args: Any, **kwargs: An
     if is_usual and any(hookable(type(x)) for x in args[:2]):
         return hooked_function(_written_out(_OPERATORS[f]))(*args)
     return otherwise(*args, **kwargs)
+
+
+@replaces(instances_of=[WrapperDescriptorType])
+def _slot_of_float(_: Tape, f: Any) -> Any:
+    """Such as `float.__mul__`, which takes only a real float, and declines any other operand."""
+    name = f.__name__.strip("_")
+    is_reflected = name.startswith("r") and name[1:] in ARITHMETIC
+    if f.__objclass__ is not float or name[is_reflected:] not in _STATEMENTS:
+        return None
+
+    def call(*args: Any) -> Any:
+        expected = f(*map(peek, args))
+        if expected is NotImplemented or Tracer not in map(type, args):
+            return expected
+        operands = [*map(to_float, args)][:: -1 if is_reflected else 1]
+        return getattr(operator, f"__{name[is_reflected:]}__")(*operands)
+
+    return call
 
 
 substitute({operator.call: lambda f, /, *args, **kwargs: callee(f)(*args, **kwargs)})

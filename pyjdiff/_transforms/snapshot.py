@@ -22,6 +22,7 @@ from pyjdiff._capture.state.journal import Journal
 from pyjdiff._capture.text import shows_a_number
 from pyjdiff._ir.program import DTYPES, IR
 from pyjdiff._numpy.errstate import raised_errors
+from pyjdiff._numpy.float16_data import Float16Data, is_float16_data
 from pyjdiff._trace.devices import is_device_array, to_host
 from pyjdiff._trace.labels import Rebuild, digest, taken_apart
 from pyjdiff._trace.session import check_plain, is_numeric, leaf_value, pack, tracing, unpack
@@ -80,6 +81,10 @@ class Call:
             self.traced.append(True)
             self.arrays.append(leaf if leaf.dtype in DTYPES else widened(leaf))
             return leaf.device.id, leaf.dtype, leaf.shape, leaf.strides
+        elif is_float16_data(leaf) and not is_static:
+            self.traced.append(True)
+            self.arrays.append(leaf.astype(np.float32))
+            return type(leaf), leaf.dtype, leaf.shape, leaf.strides
         elif is_static or type(leaf) is bool or not is_numeric(leaf):
             self.traced.append(False)
             return _static_key(leaf)
@@ -221,7 +226,8 @@ def take_snapshot(
             recorder.stand_in(leaf, position) if type(leaf) is Generator else leaf
             for position, leaf in enumerate(_trace_arguments(tape, call, traced_value))
         ]
-        arguments = [(leaf, leaf._node) for leaf in leaves if type(leaf) is Tracer]
+        tracers = (leaf.wide if type(leaf) is Float16Data else leaf for leaf in leaves)
+        arguments = [(leaf, leaf._node) for leaf in tracers if type(leaf) is Tracer]
         remaining = iter(leaves)
         given = [unflatten(structure, remaining) for structure in call.structure]
         args, kwargs = (given[:-1], given[-1]) if keywords else (given, {})
@@ -290,12 +296,12 @@ def _trace_arguments(tape: Tape, call: Call, traced_value: Callable[[Any], Any])
     structures = input_structures(call)
     inputs = [tape.input(pack(structure, arrays)) for structure in structures]
     values: Any = (v for pair in zip(structures, inputs) for v in unpack(*pair))
-    return [
-        wrap(next(values), Kind.ARRAY if is_device_array(leaf) else kind_of(lift(leaf)))
-        if is_traced
-        else leaf
-        for leaf, is_traced in zip(call.leaves, call.traced)
-    ]
+
+    def stand_in(leaf: Any) -> Any:
+        tracer = wrap(next(values), Kind.ARRAY if is_device_array(leaf) else kind_of(lift(leaf)))
+        return Float16Data(tracer) if is_float16_data(leaf) else tracer
+
+    return [stand_in(leaf) if traced else leaf for leaf, traced in zip(call.leaves, call.traced)]
 
 
 def _copied(array: Any) -> Any:

@@ -425,6 +425,13 @@ def operators(x):
     return total + int(Number(X + 0 * x)) + operator.methodcaller("__pow__", 3)(a)
 
 
+@program
+def slots_of_float(x):
+    a, b = map(float, x[:2])
+    assert float.__add__(a, "1") is NotImplemented and float.__lt__(a, b)
+    return float.__rsub__(a, b) * float.__neg__(float.__pow__(a, 3)) + float.__rtruediv__(2.0, b)
+
+
 class Ranked(Number):
     def __lt__(self, other):
         return bent(self.x) < bent(other.x)
