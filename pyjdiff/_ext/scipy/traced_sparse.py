@@ -14,6 +14,7 @@ from pyjdiff._numpy.arguments import promoted
 from pyjdiff._numpy.containers import holds_tracer, lift_all, peek_all
 from pyjdiff._numpy.creation import as_array, converted, operand
 from pyjdiff._numpy.handlers import Array, Function, NoRule
+from pyjdiff._numpy.hooking import with_hooks
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.plain import call_without_rule, run_plain
 from pyjdiff._numpy.results import checked
@@ -145,8 +146,11 @@ def call_sparse(f: Function, name: str, traced: Function, args: Any, kwargs: Any
     try:
         if like is NotImplemented:
             return like
-        if type(like) is np.matrix or (sparse.issparse(like) and like.ndim != 2):
-            raise NoRule("a np.matrix or a sparse vector as its result")
+        if sparse.issparse(like) and like.ndim != 2:
+            raise NoRule("a sparse vector as its result")
+        if type(like) is np.matrix:
+            dense = traced(np.asarray(like), *args, **kwargs).reshape(like.shape)
+            return with_hooks(np.asmatrix)(checked(f, dense, np.asarray(like)))
         result = traced(like, *args, **kwargs)
         if type(result) is TracedSparse and args and _is_shared(like, _source(samples)):
             owners = _owners(_source(args))
@@ -230,7 +234,7 @@ class TracedSparse(StandIn):
         """It has no duplicates and is sorted, and an entry that is zero still has a gradient."""
 
     def _refuse_write(self, *_: Any, **__: Any) -> None:
-        way_out = "Build it from (entries, (rows, columns)), or add another sparse matrix to it."
+        way_out = "Convert it with tolil, or add another sparse matrix to it."
         refuse("A sparse matrix of traced values cannot be changed in place.", way_out)
 
     has_canonical_format = has_sorted_indices = property(lambda _: True, lambda _, __: None)
@@ -246,6 +250,15 @@ def _with_entries(like: Any, a: TracedSparse, entries: Array) -> TracedSparse:
 
 def _converted(like: Any, a: TracedSparse, *_: Any, **__: Any) -> TracedSparse:
     return _with_entries(like, a, a.entries)
+
+
+def _to_lists(like: Any, a: TracedSparse, *_: Any, **__: Any) -> Any:
+    """A real `lil` matrix, which can be assigned to."""
+    matrix = type(like)(a.shape, dtype=a.dtype)
+    for row, column, entry in zip(a.rows.tolist(), a.columns.tolist(), a.entries):
+        matrix.rows[row].append(column)
+        matrix.data[row].append(entry)
+    return matrix
 
 
 def as_dense(x: Any) -> Array:
@@ -270,7 +283,7 @@ def _sum(like: Any, a: TracedSparse, axis: Any = None, dtype: Any = None, out: A
         raise NoRule("these options")
     if axis is None:
         return np.sum(a.entries)
-    return _summed(a.entries, a.rows if axis % 2 else a.columns, len(like))
+    return _summed(a.entries, a.rows if axis % 2 else a.columns, like.size)
 
 
 def _added(like: Any, a: TracedSparse, b: Any, signs: tuple[int, int]) -> Any:
@@ -350,6 +363,7 @@ _UNARY: dict[str, Function] = {
     "sum": _sum,
     "toarray": _toarray,
     "todense": _toarray,
+    "tolil": _to_lists,
     "transpose": _transposed,
 }
 for _name, _traced in (BINARY | _UNARY).items():

@@ -8,6 +8,8 @@ from scipy.sparse import linalg
 
 import pyjdiff as pjd
 
+pytestmark = pytest.mark.filterwarnings("ignore:the matrix subclass")
+
 X = np.array([1.5, 2.0, 0.7])
 LOAD = np.array([1.0, -2.0, 0.5, 3.0])
 
@@ -31,11 +33,20 @@ def by_blocks(k, x):
     return k
 
 
+def fixed(k):
+    k[3, :] = 0
+    k[3, 3] = 2
+    return k
+
+
 USES = {
     "solve": lambda k: linalg.spsolve(k.tocsr(), LOAD),
     "part": lambda k: linalg.spsolve(k[1:, 1:].tocsc(), LOAD[1:]),
     "product": lambda k: k @ LOAD,
     "dense": lambda k: k.toarray(),
+    "dense as np.matrix": lambda k: np.asarray(k.tocsr().todense() @ k.tocsr().sum(axis=1)),
+    "sum as np.matrix": lambda k: np.asarray((sparse.csr_matrix(np.eye(4)) + k.toarray()) ** 2),
+    "boundary": lambda k: linalg.spsolve(fixed(k.tocsr().tolil()).tocsr(), LOAD),
     "conversion": lambda k: sparse.csr_array(k).T @ LOAD,
 }
 
@@ -43,7 +54,11 @@ USES = {
 @pytest.mark.parametrize("use", USES)
 @pytest.mark.parametrize(
     ("make", "fill"),
-    [(sparse.lil_matrix, by_entries), (sparse.lil_array, by_blocks), (sparse.dok_array, by_entries)],
+    [
+        (sparse.lil_matrix, by_entries),
+        (sparse.lil_array, by_blocks),
+        (sparse.dok_array, by_entries),
+    ],
 )
 def test_assembly(make, fill, use):
     assert_differentiates(lambda x: np.sum(USES[use](fill(make((4, 4)), x)) ** 2), X)

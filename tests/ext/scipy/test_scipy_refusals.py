@@ -11,9 +11,8 @@ A, T = scipy.sparse.csr_array(np.eye(3) + np.eye(3, k=1)), np.arange(3.0)
 
 REFUSED = """
 optimize.nnls(np.eye(3), x)[0]; optimize.curve_fit(lambda t, c: c * t, T, x)[0]
-optimize.golden(lambda y: (y - x[0]) ** 2); optimize.brent(func=lambda y: (y - x[0]) ** 2)
-optimize.fminbound(lambda y: (y - x[0]) ** 2, 0, 9)
-optimize.golden(lambda y: y * y + (1 if y < x[0] else 2))
+optimize.fmin(lambda y: (y - x[0]) ** 2, 0); optimize.fmin_powell(func=lambda y: y * x[0], x0=0)
+optimize.fmin(lambda y: y * y + (1 if y < x[0] else 2), 0)
 integrate.quad_vec(lambda t: t * x, 0, 1)[0]; integrate.dblquad(lambda s, t: x[0], 0, 1, 0, 1)[0]
 integrate.tanhsinh(lambda t: t * x[0], 0, 1).integral; linalg.signm(np.diag(x))
 interpolate.CloughTocher2DInterpolator(np.eye(3, 2), x)(0.3, 0.3)
@@ -22,7 +21,7 @@ ndimage.zoom(T, x[0])
 ndimage.gaussian_filter(x, 1, output=np.ones(3))
 ndimage.generic_filter(x, np.mean, 2); signal.savgol_filter(x, 3, 1, mode="constant", cval=1)
 signal.hilbert(np.tile(x, 2000)).real
-special.polygamma(4 * x, 2.0); sparse.linalg.splu(A.tocsc()).solve(x)
+special.polygamma(4 * x, 2.0)
 spatial.distance.pdist(x[:, None], "canberra")
 spatial.distance.pdist(T[:, None], lambda u, v: x[0]); spatial.distance.minkowski(T, -T, x[0])
 (r := spatial.transform.Rotation.from_rotvec(x)).reduce(r).as_quat(); linalg.schur(np.diag(x))[0]
@@ -30,8 +29,8 @@ linalg.qr(np.outer(x, T + x).T, True)[1]; linalg.qr(np.diag(x), pivoting=True)[1
 abs(signal.lfilter([1], [1], 1j * x)); linalg.qr(np.outer(x, T + x).T, overwrite_a=True)[1]
 linalg.pinv(np.outer(x, x)); sparse.linalg.cg(A.T @ A, x)[0]
 sparse.linalg.cg(A.T @ A, x, np.linalg.solve((A.T @ A).toarray(), [0.5, 1.5, 1.25]))[0]
-sparse.linalg.expm_multiply(A, x); sparse.csr_matrix(A) + np.diag(x)
-sparse.linalg.splu(sparse.diags(x).tocsc()).solve(T)
+sparse.linalg.expm_multiply(A, x)
+sparse.linalg.splu(sparse.diags(x).tocsc()).U.toarray()
 """
 
 
