@@ -9,9 +9,13 @@ from collections.abc import Iterable
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from numpy import ndarray
+
 from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._base.libraries import HOOKED_FOR_ANY_TRACER, package_of
+from pyjdiff._base.memory import owner_of
 from pyjdiff._base.source import is_library_file, is_our_file
+from pyjdiff._capture.callables import module_of
 from pyjdiff._capture.functions import has_hooks
 from pyjdiff._capture.reach import ATOMS, KEEPERS, hidden_by
 from pyjdiff._capture.walking import parts_of
@@ -20,8 +24,9 @@ from pyjdiff._trace.tape import Tape
 from pyjdiff._trace.tracer import Tracer
 
 _PLAIN = ATOMS - {Tracer, SubclassTracer}
-#: The search takes the nearest objects first, and ends after so many.
-_MOST_OBJECTS = 4000
+#: The search takes the nearest objects first, and ends after so many; or sooner for the standard
+#: library, whose methods run often, on registries that lead to a whole package.
+_MOST_OBJECTS, _MOST_FOR_STANDARD = 4000, 60
 
 
 def is_in_hooked_library() -> bool:
@@ -49,6 +54,8 @@ def reaches_gradient(tape: Tape, f: Any, args: Iterable[Any] = ()) -> bool:
     if not (tape.open_regions or any_counts):
         return False
     queue, seen = [*args, f], set()
+    is_standard = module_of(f).partition(".")[0] in sys.stdlib_module_names
+    most = _MOST_FOR_STANDARD if is_standard else _MOST_OBJECTS
     for value in queue:
         if (kind := type(value)) in _PLAIN or id(value) in seen:
             continue
@@ -59,7 +66,9 @@ def reaches_gradient(tape: Tape, f: Any, args: Iterable[Any] = ()) -> bool:
                 return True
         elif kind is LazyList or (tape.hides_writes and hidden_by(tape, value)):
             return True
-        elif len(seen) < _MOST_OBJECTS and not _PLAIN.issuperset(map(type, parts := _parts(value))):
+        elif kind is ndarray and id(owner_of(value)) in tape.promotions:
+            return True  # a write of no elements hides nothing, and yet a tracer stands for it
+        elif len(seen) < most and not _PLAIN.issuperset(map(type, parts := _parts(value))):
             queue += parts
     return False
 

@@ -296,7 +296,7 @@ def test_number_logged_by_an_inner_transform_stays_traced():
         lambda x: scipy.ndimage.median_filter(x, 2)[0],
         lambda x: scipy.integrate.quad_vec(lambda t: t * x[0], 0, 1)[0],
         lambda x: scipy.optimize.fmin(lambda t: (t - x[0]) ** 2, 0)[0],
-        lambda x: pd.Series(x).describe().iloc[1],
+        lambda x: pd.Series(x).mode().iloc[0],
         lambda x: hashlib.sha256(x).digest()[0] * x[0],
         lambda x: pickle.loads(pickle.dumps({"x": x}))["x"][0],
         lambda x: pickle.loads(pickle.dumps(Holder(x))).data[0],

@@ -25,8 +25,9 @@ from pyjdiff._capture.places import (
 )
 from pyjdiff._capture.state.journal import Journal
 from pyjdiff._capture.state.purity import is_compiled, is_users_class, is_users_module, wrapped_by
-from pyjdiff._trace.subclasses import SubclassTracer
-from pyjdiff._trace.tracer import Tracer
+from pyjdiff._trace.subclasses import SubclassTracer, is_instance
+from pyjdiff._trace.tape import HIDING
+from pyjdiff._trace.tracer import Tracer, lift
 
 _FIELD = type(namedtuple("Pair", "first").first)  # type: ignore[attr-defined]
 _GENERIC = {
@@ -138,6 +139,8 @@ def read_attribute(
 
     If it `is_plain`, the lookup is that of `object`, whatever the class of `owner` has.
     """
+    if HIDING and is_instance(owner):  # its compiled descriptors would compute from the memory
+        owner = lift(owner)
     kind = type(owner)
     if kind is Tracer:
         if name in _MEMORY:
