@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._base.lazy_lists import LazyList
-from pyjdiff._capture import subclass_calls  # noqa: F401  (which registers its rules)
+from pyjdiff._capture import numpy_helpers, subclass_calls  # noqa: F401  (they register rules)
 from pyjdiff._capture.functions import is_users
 from pyjdiff._capture.members import COMPARISONS, hookable
 from pyjdiff._capture.objects import left_proxy, proxy_for
@@ -59,7 +59,20 @@ def _needs_operand(left: Any, right: Any) -> bool:
     return takes_ufuncs and is_users(getattr(type(right), "__array_ufunc__", None))
 
 
+def _converted(value: Any, other: Any, is_first: bool) -> Any:
+    """What the operator of NumPy's `other` would make of `value`, if it gets that far."""
+    if type(other) is not np.ndarray and not issubclass(
+        type(other), (np.floating, np.complexfloating)
+    ):
+        return value
+    if is_foreign(value) or (is_first and hookable(type(value)) & COMPARISONS):
+        return value
+    return map_within(from_convertible, value)
+
+
 def arithmetic(pair: tuple[Any, Any], is_comparison: bool = False) -> tuple[Any, Any]:
+    if any_within(is_convertible, pair):
+        pair = _converted(*pair, is_first=True), _converted(*pair[::-1], is_first=False)
     right, left = binary(pair)
     if _needs_operand(left, right):
         return right, Operand(left)
@@ -95,7 +108,7 @@ def binary(pair: tuple[Any, Any]) -> tuple[Any, Any]:
     if issubclass(type(left), _NUMPY_VALUES):
         return _beside_array(right), lift(left)
     if issubclass(type(right), _NUMPY_VALUES):
-        return lift(right), _beside_array(left, is_first=True)
+        return lift(right), _beside_array(left)
     if type(left) is str and type(right) in (Tracer, tuple, list, dict):  # "%f" % loss
         return map_tracers(value_for_text, lift_all(right)), left
     return right, left
@@ -107,13 +120,9 @@ def _beside(value: Any, other: Any) -> Any:
     return value if type(value) is not LazyList else value.stacked() if is_array else value
 
 
-def _beside_array(value: Any, is_first: bool = False) -> Any:
-    if type(value) in (list, tuple):
-        converted = map_within(from_convertible, lift_all(value))
-        return as_array(as_numbers(converted)) if holds_tracer(converted) else value
-    is_converted = is_convertible(value) and not is_foreign(value)
-    if is_converted and not (is_first and hookable(type(value)) & COMPARISONS):
-        return _beside_array(from_convertible(value))
+def _beside_array(value: Any) -> Any:
+    if type(value) in (list, tuple) and holds_tracer(lifted := lift_all(value)):
+        return as_array(as_numbers(lifted))
     return lift(value)
 
 

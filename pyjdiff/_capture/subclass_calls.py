@@ -2,7 +2,6 @@
 
 import functools
 import math
-import sys
 from collections.abc import Callable
 from types import (
     CellType,
@@ -16,28 +15,23 @@ from types import (
 from typing import Any
 
 import numpy as np
-from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from pyjdiff._capture.callables import calls_through, module_of, replacement_for, replaces
 from pyjdiff._capture.callees import with_hooks
 from pyjdiff._capture.subclass_members import GENERIC, base_method, special_method
 from pyjdiff._numpy.base_members import get_member, set_member
 from pyjdiff._numpy.containers import holds_tracer, lift_all, peek_all
-from pyjdiff._numpy.conversions import any_within, as_numbers, bare, is_convertible
-from pyjdiff._numpy.creation import as_array
-from pyjdiff._numpy.dispatch import dispatch
+from pyjdiff._numpy.conversions import any_within, bare, is_convertible
 from pyjdiff._numpy.hooking import use_lookups
 from pyjdiff._numpy.python_numbers import MATH
-from pyjdiff._numpy.wrapping import viewed, wrapped, wrapper_among
+from pyjdiff._numpy.wrapping import viewed
 from pyjdiff._trace.refusals import refuse
-from pyjdiff._trace.subclasses import SubclassTracer, class_of, holder_of, is_instance
+from pyjdiff._trace.subclasses import SubclassTracer, holder_of, is_instance
 from pyjdiff._trace.tape import CURRENT, Tape
 from pyjdiff._trace.tracer import Tracer, is_live, lift
 
 Function = Callable[..., Any]
 
-_CONVERTER = vars(_multiarray_umath)["_array_converter"]
-_STRIDE_TRICKS = vars(sys.modules["numpy.lib._stride_tricks_impl"])
 _UNDER_ERRSTATE = np.errstate()(len).__code__
 
 
@@ -56,7 +50,7 @@ def _traced(f: Any) -> Function:
 use_lookups(_traced, special_method)
 
 
-def _if_traced(tape: Tape, f: Any, after: Any, call: Function, *held: Any) -> Function:
+def if_traced(tape: Tape, f: Any, after: Any, call: Function, *held: Any) -> Function:
     """What calls `call` if there is a tracer among `held` or the arguments, and else goes on."""
 
     def choose(*args: Any, **kwargs: Any) -> Any:
@@ -80,7 +74,7 @@ def _method(tape: Tape, f: Any) -> Any:
     method = base_method(name)
     if name in ("__array_function__", "__array_ufunc__"):
         return functools.partial(method, owner)
-    return _if_traced(tape, f, _method, lambda *a, **k: method(lift(owner), *a, **k), owner)
+    return if_traced(tape, f, _method, lambda *a, **k: method(lift(owner), *a, **k), owner)
 
 
 @replaces(methods_of=[Tracer])
@@ -92,7 +86,7 @@ def _conversion(_: Tape, f: Any) -> Any:
 @replaces(instances_of=[MethodDescriptorType, WrapperDescriptorType], is_first=True)
 def _unbound_method(tape: Tape, f: Any) -> Any:
     if f.__objclass__ is np.ndarray and f.__name__ not in GENERIC:
-        return _if_traced(tape, f, _unbound_method, base_method(f.__name__))
+        return if_traced(tape, f, _unbound_method, base_method(f.__name__))
     if f.__name__ not in GENERIC or not tape.has_subclasses:
         return None
 
@@ -107,14 +101,15 @@ def _unbound_method(tape: Tape, f: Any) -> Any:
 @replaces(methods_of=[GetSetDescriptorType], is_first=True)
 def _descriptor(tape: Tape, f: Any) -> Any:
     """Such as `np.ndarray.shape.__set__`."""
-    if type(f) is not MethodWrapperType or f.__self__.__objclass__ is not np.ndarray:
+    descriptor: Any = f.__self__
+    if type(f) is not MethodWrapperType or descriptor.__objclass__ is not np.ndarray:
         return None
-    name = f.__self__.__name__
+    name = descriptor.__name__
     calls: dict[str, Function] = {
-        "__get__": lambda self, cls=None: get_member(name, lift(self)),
+        "__get__": lambda self, *_: get_member(name, lift(self)),
         "__set__": lambda self, value: set_member(name, lift(self), value),
     }
-    return _if_traced(tape, f, _descriptor, calls[f.__name__]) if f.__name__ in calls else None
+    return if_traced(tape, f, _descriptor, calls[f.__name__]) if f.__name__ in calls else None
 
 
 @calls_through(np.ndarray.__new__)
@@ -134,79 +129,6 @@ def _new_array(new: Function, cls: type, /, *args: Any, **kwargs: Any) -> Any:
     return viewed(elements.reshape(real.shape, order=given.get("order") or "C"), cls, None)
 
 
-class _Converter:
-    """Stands for NumPy's `_array_converter`, by which its Python code converts and wraps."""
-
-    def __init__(self, *values: Any) -> None:
-        self._values = values
-        self._real = _CONVERTER(*peek_all(values))
-        self.scalar_input, self.result_type = self._real.scalar_input, self._real.result_type
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def __getitem__(self, position: int) -> Any:
-        return self.as_arrays(pyscalars="convert")[position]
-
-    def as_arrays(self, subok: bool = True, pyscalars: str = "convert_if_no_array") -> Any:
-        convert = np.asanyarray if subok else np.asarray
-        real = self._real.as_arrays(subok=subok, pyscalars=pyscalars)
-        pairs = zip(self._values, real)
-        return tuple(dispatch(convert, (x,), {}) if hasattr(r, "shape") else x for x, r in pairs)
-
-    def wrap(self, array: Any, /, to_scalar: bool | None = None) -> Any:
-        is_scalar = not array.ndim and (all(self.scalar_input) if to_scalar is None else to_scalar)
-        if (owner := wrapper_among(self._values)) is None:
-            return bare(array)[()] if is_scalar else bare(array)
-        is_done = class_of(array) is class_of(owner) and not is_scalar
-        return array if is_done else wrapped(owner, array, None, is_scalar)
-
-
-@replaces(_CONVERTER)
-def _converter(tape: Tape, f: Any) -> Any:
-    return _if_traced(tape, f, _converter, _Converter)
-
-
-class _Broadcast:
-    """Stands for `np.broadcast`, which is mostly asked for its shape."""
-
-    def __init__(self, *values: Any) -> None:
-        self._values = lift_all(values)
-        shapes = [x.shape if type(x) is _Broadcast else np.shape(peek_all(x)) for x in self._values]
-        self.shape = np.broadcast_shapes(*shapes)
-        self.size, self.ndim, self.nd = math.prod(self.shape), len(self.shape), len(self.shape)
-
-    def _arrays(self) -> list[Any]:
-        parts = (x._arrays() if type(x) is _Broadcast else [as_numbers(x)] for x in self._values)
-        return [array for part in parts for array in part]
-
-    @property
-    def numiter(self) -> int:
-        return len(self._arrays())
-
-    @property
-    def iters(self) -> tuple[Any, ...]:
-        return tuple(np.broadcast_to(as_array(x), self.shape).flat for x in self._arrays())
-
-    def __iter__(self) -> Any:
-        return zip(*self.iters)
-
-
-@replaces(np.broadcast)
-def _broadcast(tape: Tape, f: Any) -> Any:
-    otherwise = _if_traced(tape, f, _broadcast, _Broadcast)
-    return lambda *values: (_Broadcast if _Broadcast in map(type, values) else otherwise)(*values)
-
-
-@replaces(_STRIDE_TRICKS["_broadcast_to"])
-def _broadcast_to(tape: Tape, f: Any) -> Any:
-    def call(array: Any, shape: Any, subok: Any, readonly: Any) -> Any:
-        result = np.broadcast_to(as_array(as_numbers(array := lift_all(array))), shape)
-        return viewed(result, class_of(array), array) if subok and is_instance(array) else result
-
-    return _if_traced(tape, f, _broadcast_to, call)
-
-
 #: The functions of `math` that take something other than floats.
 _NOT_OF_FLOATS = (math.floor, math.ceil, math.trunc, math.prod)
 
@@ -223,7 +145,7 @@ def _of_numbers(tape: Tape, f: Any) -> Any:
         if type(x := lift(x)) is not SubclassTracer:
             return x
         if f in (math.fsum, math.dist):
-            return list(map(number, x))
+            return list(map(number, lift(x)))
         method = special_method(x, "__complex__" if takes_complex else "__float__")
         return x if method is None else method()
 

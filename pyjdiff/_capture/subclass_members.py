@@ -1,12 +1,18 @@
 """Python's lookup of attributes and special methods, for a tracer that stands for an instance.
 
-Members that are written in Python run with hooks, whoever calls them. Those of ndarray are replaced.
+Members written in Python run with hooks, whoever calls them. Those of ndarray are replaced.
 """
 
 import functools
 import operator
 from collections.abc import Callable
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType
+from types import (
+    ClassMethodDescriptorType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+)
 from typing import Any
 
 import numpy as np
@@ -15,7 +21,7 @@ from pyjdiff._capture.callees import callee
 from pyjdiff._capture.places import MISSING, attributes_of
 from pyjdiff._capture.sharing import share
 from pyjdiff._capture.state.attributes import attributes, class_attribute
-from pyjdiff._numpy.base_members import call_member, get_member, refuse_conversion, set_member
+from pyjdiff._numpy.base_members import call_member, get_member, set_member
 from pyjdiff._numpy.containers import map_tracers
 from pyjdiff._numpy.dispatch import dispatch
 from pyjdiff._numpy.subclass_operators import (
@@ -27,7 +33,7 @@ from pyjdiff._numpy.subclass_operators import (
 )
 from pyjdiff._trace.subclasses import SubclassTracer, class_of, holder_of, is_instance
 from pyjdiff._trace.tape import CURRENT
-from pyjdiff._trace.tracer import freeze, lift, value_for_text
+from pyjdiff._trace.tracer import lift, value_for_text
 
 Function = Callable[..., Any]
 
@@ -87,11 +93,11 @@ def bound(member: Any, instance: Any) -> Any:
         return get_member(member.__name__, instance)
     if definer is not None and member.__name__ in GENERIC:
         return MethodType(GENERIC[member.__name__], instance)
-    if definer is np.ndarray and kind is not type(vars(dict)["fromkeys"]):
+    if definer is np.ndarray and kind is not ClassMethodDescriptorType:
         return MethodType(base_method(member.__name__), instance)
-    if kind is MemberDescriptorType and (journal := _journal()) is not None:
-        if (handed := journal.read(holder, member)) is not MISSING:
-            return handed
+    journal = _journal() if kind is MemberDescriptorType else None
+    if journal is not None and (handed := journal.read(holder, member)) is not MISSING:
+        return handed
     if kind is GetSetDescriptorType and member.__name__ == "__dict__":
         return _table(instance)
     if definer is not None:

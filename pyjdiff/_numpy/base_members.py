@@ -210,7 +210,7 @@ def set_member(name: str, self: Any, value: Any) -> None:
         value = bare(_like(self, bare(self).reshape(value))).shape
     if name not in ("real", "imag", "flat"):
         setattr(bare(self), name, value)
-        if np.ndarray.size.__get__(holder := holder_of(self)):  # type: ignore[attr-defined]
+        if np.ndarray.size.__get__(holder := holder_of(self)):
             getattr(np.ndarray, name).__set__(holder, peek_all(value))
         return
     _before_write(self)

@@ -33,12 +33,14 @@ def own_code(f: Function) -> Function:
 def python_code(f: Function) -> Function | None:
     """`own_code`, unless that is compiled."""
     code = own_code(f)
-    return code if type(code) is FunctionType and not _module_of(code).startswith("pyjdiff") else None
+    return (
+        code if type(code) is FunctionType and not _module_of(code).startswith("pyjdiff") else None
+    )
 
 
 def _module_of(f: Any) -> str:
     while type(f) is FunctionType and "__wrapped__" in vars(f):
-        f = f.__wrapped__
+        f = vars(f)["__wrapped__"]
     if type(f) is FunctionType:
         return str(f.__globals__.get("__name__"))
     return str((f if isinstance(f, type) else type(f)).__module__)
@@ -85,4 +87,8 @@ def with_conversions(f: Function, args: Args, kwargs: Options) -> tuple[Args, Op
     if only_converts(f, args, kwargs, is_convertible, lambda x: peek_all(converted(x))):
         return map_within(lambda x: made.get(id(x), x), (args, kwargs))
     # Such as `np.sum(x)`, which calls `x.sum()`.
-    return None if python_code(f) and args and is_convertible(args[0]) and not callable(args[0]) else (args, kwargs)
+    return (
+        None
+        if python_code(f) and args and is_convertible(args[0]) and not callable(args[0])
+        else (args, kwargs)
+    )

@@ -198,7 +198,9 @@ class _Convertible:
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._operand, name)
-        self.is_used |= name not in (*self._CONVERSIONS, "__array_priority__")
+        if name not in (*self._CONVERSIONS, "__array_priority__"):
+            self.is_used = True
+            raise LookupError(name)  # a method would run without hooks
         return member
 
     def __array_function__(self, f: Any, types: Any, args: Args, kwargs: Options) -> Any:

@@ -75,7 +75,7 @@ class _Probe(np.ndarray):
             self._run.used, self._run.owner = name, self._origin.instance
         raise _Used
 
-    def __array_wrap__(self, array: Any, *details: Any) -> Any:  # type: ignore[override]
+    def __array_wrap__(self, array: Any, *details: Any) -> Any:
         if details and details[0] is not None and is_overridden(self._of, "__array_wrap__"):
             self._use("__array_wrap__")
         result: Any = super().__array_wrap__(np.asarray(array))
@@ -104,7 +104,11 @@ def _copied(array: Any) -> Any:
 def _with_probes(run: _Run, value: Any) -> Any:
     if not is_instance(value):
         is_nested = isinstance(value, (list, tuple)) or type(value) is dict
-        return map_items(_with_probes, run, value) if is_nested else map_arrays(_copied, value)
+        return (
+            map_items(lambda _, x: _with_probes(run, x), id, value)
+            if is_nested
+            else map_arrays(_copied, value)
+        )
     for probe, instance in run.arguments.values():
         if instance is value:
             return probe

@@ -42,8 +42,8 @@ PYTHON_FORMS: dict[str, Function] = {
     **{
         name: getattr(_methods, f"_{name}") for name in "sum prod any all mean var std clip".split()
     },
-    "max": _methods._amax,
-    "min": _methods._amin,
+    "max": vars(_methods)["_amax"],
+    "min": vars(_methods)["_amin"],
     "cumsum": _accumulating(np.add),
     "cumprod": _accumulating(np.multiply),
     "trace": _trace,

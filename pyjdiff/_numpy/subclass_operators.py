@@ -53,9 +53,9 @@ def array_operator(name: str, left: Any, right: Any, in_place: bool = False) -> 
     ufunc, inputs = BINARY[name], [left, right]
     if name in ("eq", "ne") and (right is None or isinstance(right, str)):  # whatever the numbers
         return getattr(np.ndarray, f"__{name}__")(map_tracers(peek, left), right)
-    if name == "pow" and type(right) in (int, float) and left.dtype.kind in "fc":
-        if (simpler := _POWERS.get((type(right), right))) is not None:
-            ufunc, inputs = simpler, [left]
+    is_power = name == "pow" and type(right) in (int, float) and left.dtype.kind in "fc"
+    if is_power and (type(right), right) in _POWERS:
+        ufunc, inputs = _POWERS[type(right), right], [left]
     return call_ufunc(ufunc, "__call__", *inputs, **({"out": (left,)} if in_place else {}))
 
 

@@ -15,7 +15,13 @@ from pyjdiff._trace.labels import as_leaf, keeping_labels
 from pyjdiff._trace.mirrors import check_mirrors, mirrored
 from pyjdiff._trace.promotion import check_promotions, finish_writes
 from pyjdiff._trace.refusals import refuse_dtype
-from pyjdiff._trace.subclasses import PLAIN_ARRAYS, SubclassTracer, class_of, is_instance, map_instance
+from pyjdiff._trace.subclasses import (
+    PLAIN_ARRAYS,
+    SubclassTracer,
+    class_of,
+    is_instance,
+    map_instance,
+)
 from pyjdiff._trace.tape import CURRENT, Tape, Value, bind, refuse, value_of
 from pyjdiff._trace.tracer import ARRAY, Kind, Tracer, is_live, lift, node_of, peek, wrap
 

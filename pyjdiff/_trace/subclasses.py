@@ -116,7 +116,7 @@ def new_instance(cls: type, array: Any, attributes: dict[str, Any] | None = None
 
 
 def map_instance(f: Callable[[Any], Any], instance: Any, is_mapped: Callable[[Any], bool]) -> Any:
-    """With `f` of its bare array, and of each attribute that `is_mapped`; itself if none changes."""
+    """With `f` of its bare array, and of each attribute that `is_mapped`. It may be itself."""
     old, attributes = array_of(instance), attributes_of(instance)
     new = f(old)
     mapped = {name: f(value) for name, value in attributes.items() if is_mapped(value)}

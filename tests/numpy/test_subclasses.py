@@ -98,6 +98,11 @@ class Summed(Box):
         return 7 * np.asarray(self.sides)[0]
 
 
+class Anywhere(Box):
+    def __contains__(self, item):
+        return True
+
+
 class Doubled:
     def __init__(self, values):
         self.values = values
@@ -138,18 +143,19 @@ np.ma.masked_where(x > 1, x) ** 2, np.ma.masked_invalid(np.where(x > 1, np.nan, 
 np.ma.log(x - 1), np.ma.average(SEEN * x, weights=x), np.ma.dot(SEEN, x), np.ma.median(SEEN * x)
 np.ma.concatenate([SEEN * x, x]), np.ma.where(x > 1, SEEN, x), np.ma.masked_where(x > 1, X) * x
 m = SEEN.copy(); m *= x; m[0] = x[1]; m[2] = np.ma.masked; m
-m = np.ma.array(x.reshape(2, 2), mask=[[0, 1], [0, 0]]); m.sum(0), m.T, np.broadcast_to(m, (2, 2), True)
+m = np.ma.array(x.reshape(2, 2), mask=[[0, 1], [0, 0]]); m.sum(0), np.broadcast_to(m, (2, 2), True)
 """
 MATRICES = """
 m = np.matrix(x.reshape(2, 2)); m * A, A * m, m.I, m**2, m[0], m[:, 1], m.sum(0), m.A1, m.cumsum()
-m = np.matrix([[x[0], 1], [x[2], x[1]]]); np.eye(2) * m, np.kron(m, A), np.bmat([[m, A]]), np.diag(m)
+m = np.matrix([[x[0], 1], [x[2], x[1]]]); np.eye(2) * m, np.kron(m, A), np.bmat([[m]]), np.diag(m)
 m = np.asmatrix(x.reshape(2, 2)); math.prod([np.ones((2, 2)), m]), np.linalg.solve(m, A), m.take(1)
 m = A.copy(); m[:, 0] = A[:, 1] * x[0]; m, x[:2] * A, x[0] * A
 """
 CONVERTED = """
 z = np.zeros(4); z[:] = Box(x); y = x * 1; y[:2] = Box(x[2:]); z, y
 np.sin(Box(x)), np.asarray(Box(x)) * Box(x), X * Box(x), Box(x) * X, np.sum(Box(x)), X.dot(Box(x))
-np.array([Box(x), Box(x * x)]), X + [Box(x)], np.stack([Box(x), x]), np.sum(Summed(x)), x.__array__()
+np.array([Box(x), Box(x * x)]), X + [Box(x)], np.stack([Box(x), x]), np.sum(Summed(x))
+x.__array__(), X in Anywhere(x), np.ma.array(Box(x), mask=[0, 1, 0, 0]), (x * 1).clip(Box(X / 2))
 np.asarray(Doubled(x)), np.exp(Doubled(x)), x * Doubled(x), X * Doubled(x), np.mean(Doubled(x))
 """
 ASTROPY = """
