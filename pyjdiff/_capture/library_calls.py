@@ -34,9 +34,9 @@ from pyjdiff._capture.showing import showing
 from pyjdiff._capture.watching import call_watched, notice
 from pyjdiff._numpy import dispatch, iteration, polynomials
 from pyjdiff._numpy.containers import holds_tracer, lift_all, map_tracers
+from pyjdiff._numpy.conversions import from_convertible, map_within
 from pyjdiff._numpy.float16_data import Float16Data, widened_for
 from pyjdiff._numpy.handlers import handler_of
-from pyjdiff._numpy.conversions import from_convertible, map_within
 from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.plain import call_without_rule
 from pyjdiff._numpy.ruleless.calls import MadeObject

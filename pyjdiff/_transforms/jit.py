@@ -19,7 +19,7 @@ from pyjdiff._capture.state.calls import reads_only
 from pyjdiff._capture.state.compiled import Abandoned, CompiledScope
 from pyjdiff._capture.state.guards import Check
 from pyjdiff._capture.state.habits import Habits
-from pyjdiff._ir.program import Statement
+from pyjdiff._ir.program import Statement, statements_in
 from pyjdiff._numpy.plain import RAISED
 from pyjdiff._runtime.progress import Task
 from pyjdiff._trace.capturing import CAPTURING, Loops, capturing
@@ -221,6 +221,8 @@ class Compiled:
         try:
             with placed(device_of(args, kwargs)):
                 snapshot, scope = twin._snapshot(call, new_scope)
+            if snapshot and any(s.op == "host" for s in statements_in(snapshot.program)):
+                Executable(snapshot.program)  # only Julia finds a gradient that has no rule
             return snapshot is not None, _obstacle_of(snapshot, scope)
         finally:
             if scopes and hasattr(scopes[0], "tape"):

@@ -454,7 +454,7 @@ LIBRARY_STATE = {
         lambda x, s: x * np.sum(s),
         lambda s, k: s[77].__setitem__(1, k),
     ),
-    "no rule": (X.copy, lambda x, s: x * scipy.special.kei(s), lambda s, k: s.fill(k)),
+    "no rule": (X.copy, lambda x, s: x * scipy.special.mathieu_a(1, s), lambda s, k: s.fill(k)),
     "view": (
         lambda: (base := np.zeros(6), base[::2]),
         lambda x, s: x * s[1],

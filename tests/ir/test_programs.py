@@ -50,7 +50,7 @@ def test_program_checks_its_guards(mode):
 
 
 def test_frozen_result_is_not_differentiated_as_a_constant():
-    program = pjd.trace(lambda x: np.sum(scipy.special.kei(x)), X)
+    program = pjd.trace(lambda x: np.sum(scipy.special.mathieu_a(1, x)), X)
     with pytest.raises(pjd.DifferentiationError, match="no rule"):
         pjd.grad(program)(X)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from helpers import executables
-from scipy.special import kei
+from scipy.special import mathieu_a
 
 import pyjdiff as pjd
 
@@ -108,8 +108,10 @@ def test_no_loops_and_mistakes():
 
 
 def test_a_refusal_is_shown_after_the_loops():
-    explanation = pjd.explain(pjd.grad(lambda x: kei(roots(x))), 2.0)
-    assert explanation.loops[1].is_compiled and "It is refused: " in repr(explanation)
+    slope = pjd.grad(lambda x: mathieu_a(1, roots(x)))
+    for f in (slope, pjd.jit(slope)):
+        explanation = pjd.explain(f, 2.0)
+        assert explanation.loops[1].is_compiled and "It is refused: " in repr(explanation)
 
 
 def test_a_function_that_jit_runs_uncompiled():

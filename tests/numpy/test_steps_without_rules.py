@@ -176,6 +176,14 @@ def test_constant_data_needs_no_python():
         data += 1
 
 
+def test_data_that_is_refilled():
+    large = np.zeros((20_000, 2))  # which a trace does not copy
+    compiled = pjd.jit(lambda data: spatial.cKDTree(data).query(FIXED, 2)[0])
+    for seed in range(3):
+        large[:] = np.random.default_rng(seed).normal(size=large.shape)
+        assert_same(compiled(large), spatial.cKDTree(large).query(FIXED, 2)[0], 1e-12)
+
+
 def test_an_unused_check_still_raises():
     slope = pjd.jit(pjd.grad(lambda x: (spatial.cKDTree(x), np.sum(x**2))[1]))
     assert_same(slope(POINTS), 2 * POINTS)

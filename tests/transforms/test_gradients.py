@@ -145,8 +145,10 @@ def test_stop_gradient(mode):
 
 
 def test_stopped_value_may_go_anywhere(mode):
-    f = mode(pjd.grad(lambda x: np.sum(x * scipy.special.kei(pjd.stop_gradient(x)))))
-    assert_same([f(X), f(2 * X)], [scipy.special.kei(X), scipy.special.kei(2 * X)])
+    f = mode(pjd.grad(lambda x: np.sum(x * scipy.special.mathieu_a(1, pjd.stop_gradient(x)))))
+    assert_same(
+        [f(X), f(2 * X)], [scipy.special.mathieu_a(1, X), scipy.special.mathieu_a(1, 2 * X)]
+    )
 
 
 def test_grad_follows_changing_state():

@@ -3,7 +3,6 @@ import re
 
 import numpy as np
 import pytest
-import scipy.special
 from helpers import assert_differentiates, assert_same
 from random_programs import random_program
 
@@ -90,7 +89,7 @@ def stores_a_member(x):
         (lambda row: row if row[0] > 0 else row[1:], r"cannot\sbe joined"),
         (lambda row: row[row > 0].sum(), r"stands\sfor many"),
         (lambda row: np.zeros(int(row[0] > 0)), r"stands\sfor many"),
-        (lambda row: scipy.special.kei(row), r"stands\sfor many"),
+        (lambda row: len(row.tobytes()), r"stands\sfor many"),
         (lambda row: row * np.random.default_rng().normal(), "draws random numbers"),
         (lambda row: math.log(row[0]), "raise an error for a member"),
         (stores_a_member, "used after it"),

@@ -202,8 +202,8 @@ def _query(
         box = as_double(_given(tree, 5, "boxsize") if is_made else real.boxsize)
         gaps = gaps - box * np.rint(gaps / np.where(box > 0, box, np.inf))
     lengths = with_value(_minkowski(gaps, np.zeros(()), p), distances)
-    lengths = np.where(is_found, lengths, np.inf)
-    return wrap(node_of(lengths), kind_of(distances)), indices
+    found: Array = np.where(is_found, lengths, np.inf)
+    return wrap(node_of(found), kind_of(distances)), indices
 
 
 for _class in (spatial.KDTree, spatial.cKDTree):

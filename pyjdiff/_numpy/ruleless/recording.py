@@ -121,7 +121,8 @@ class Recording:
     def __init__(self, tape: Tape, arguments: Arguments) -> None:
         self._tape, self._call, self._sources = tape, arguments.call, arguments.sources
         self._operands = operands = arguments.operands
-        self._arrays = [np.asarray(value_of(x)) for x in operands]
+        # Copies, since they are kept, and an input may be a view of the caller's own array.
+        self._arrays = [np.array(value_of(x)) for x in operands]
         self._nodes = [x for x in operands if type(x) is Node]
         self._is_mapped = any(node.is_mapped for node in self._nodes)
         self._is_differentiated = any(node.is_differentiated for node in self._nodes)
