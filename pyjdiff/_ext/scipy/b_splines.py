@@ -81,12 +81,10 @@ def solved(equations: Sequence[Basis], values: Array) -> Array:
     starts = np.cumsum([0, *(indices.shape[1] for indices, _ in equations)])
     columns = [_fixed(indices) for indices, _ in equations]
     rows = [np.indices(part.shape)[1] + start for part, start in zip(columns, starts)]
-    entries, rows, columns = (
-        np.concatenate([np.ravel(part) for part in parts])
-        for parts in ([entries for _, entries in equations], rows, columns)
-    )
+    entries = [entries for _, entries in equations]
+    flat = [np.concatenate([np.ravel(part) for part in parts]) for parts in (entries, rows, columns)]
     lanes = values.reshape(len(values), math.prod(values.shape[1:]))
-    return solve_entries(entries, rows, columns, lanes).reshape(values.shape)
+    return solve_entries(flat[0], flat[1], flat[2], lanes).reshape(values.shape)
 
 
 def interpolated(sites: Sequence[Array], knots: Sequence[Array], degrees: Any, z: Array) -> Array:
@@ -98,11 +96,15 @@ def interpolated(sites: Sequence[Array], knots: Sequence[Array], degrees: Any, z
 
 def design_matrix(t: Array, k: int, points: Array, nu: int = 0) -> Array:
     indices, values = basis(t, k, points, nu)
-    return np.sum(np.where(indices[..., None] == np.arange(len(t) - k - 1), values[..., None], 0), 0)
+    return np.sum(
+        np.where(indices[..., None] == np.arange(len(t) - k - 1), values[..., None], 0), 0
+    )
 
 
 def fitted(t: Array, k: int, x: Array, y: Array, weights: Any) -> tuple[Array, Array]:
     """The coefficients of least squares, and the sum of those squares."""
+    require(np.diff(t) >= 0, "knots that decrease")
+    require(is_within(t, k, x), "sites outside the knots")
     weights = 1.0 if weights is None else as_double(weights)[:, None]
     a, b = weights * design_matrix(t, k, x), weights * y.reshape(len(y), -1)
     c = np.linalg.lstsq(a, b)[0]
