@@ -93,6 +93,10 @@ class LibraryType:
         """What to index `container` with, or to store in its item or attribute `key`."""
         return value
 
+    def opened(self, value: Any) -> tuple[type, Any, list[Any]] | None:
+        """As a result of a compiled function: its class, its `Recipe`, and the arrays for that."""
+        return None
+
 
 _ANY_OTHER = LibraryType()
 _TYPES: dict[str, LibraryType] = {}

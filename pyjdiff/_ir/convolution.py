@@ -11,25 +11,25 @@ from pyjdiff._ir.program import Shape
 Array = Any
 
 
-def _padded(images: Array, padding: Shape) -> Array:
+def padded(images: Array, padding: Shape) -> Array:
     return np.pad(images, [(0, 0)] * (images.ndim - len(padding)) + [(p, p) for p in padding])
 
 
-def _taps(taps: Shape, positions: Shape, stride: Shape, dilation: Shape) -> Iterator[Any]:
+def each_tap(taps: Shape, positions: Shape, stride: Shape, dilation: Shape) -> Iterator[Any]:
     """For each tap, its index in the kernels, and that of what it meets in the padded images."""
     for tap in np.ndindex(taps):
         axes = zip(tap, positions, stride, dilation)
         yield (..., *tap), (..., *[slice(t * d, t * d + n * s, s) for t, n, s, d in axes])
 
 
-def _matrix(x: Array, rank: int) -> Array:
+def as_matrix(x: Array, rank: int) -> Array:
     """Images or features as [groups..., channels, members and positions]."""
     x = x.swapaxes(-rank - 2, -rank - 1)
     return x.reshape(*x.shape[: -rank - 1], np.prod(x.shape[-rank - 1 :]))
 
 
 def _add_product(total: Array, a: Array, b: Array, rank: int, chain: bool) -> None:
-    """Add `a @ b`, which is the `_matrix` of an array like `total`."""
+    """Add `a @ b`, which is the `as_matrix` of an array like `total`."""
     total = total.swapaxes(-rank - 2, -rank - 1)
     total += _product(a, b, chain).reshape(total.shape)
 
@@ -41,13 +41,13 @@ def _product(a: Array, b: Array, chain: bool) -> Array:
 def convolve(
     images: Array, kernels: Array, stride: Shape, padding: Shape, dilation: Shape, chain: bool
 ) -> Array:
-    rank, images = len(stride), _padded(images, padding)
+    rank, images = len(stride), padded(images, padding)
     axes = zip(images.shape[-rank:], kernels.shape[-rank:], stride, dilation)
     positions = tuple((n - d * (k - 1) - 1) // s + 1 for n, k, s, d in axes)
     shape = (*images.shape[: -rank - 1], kernels.shape[-rank - 2], *positions)
     features = np.zeros(shape, images.dtype)
-    for tap, met in _taps(kernels.shape[-rank:], positions, stride, dilation):
-        _add_product(features, kernels[tap], _matrix(images[met], rank), rank, chain)
+    for tap, met in each_tap(kernels.shape[-rank:], positions, stride, dilation):
+        _add_product(features, kernels[tap], as_matrix(images[met], rank), rank, chain)
     return features
 
 
@@ -56,8 +56,8 @@ def convolve_to_images(
 ) -> Array:
     rank = len(stride)
     shape = (*features.shape[: -rank - 1], kernels.shape[-rank - 1], *sizes)
-    images, matrix = _padded(np.zeros(shape, features.dtype), padding), _matrix(features, rank)
-    for tap, met in _taps(kernels.shape[-rank:], features.shape[-rank:], stride, dilation):
+    images, matrix = padded(np.zeros(shape, features.dtype), padding), as_matrix(features, rank)
+    for tap, met in each_tap(kernels.shape[-rank:], features.shape[-rank:], stride, dilation):
         _add_product(images[met], kernels[tap].mT, matrix, rank, chain=True)
     return images[..., *[slice(p, p + n) for p, n in zip(padding, sizes)]]
 
@@ -65,9 +65,9 @@ def convolve_to_images(
 def convolve_to_kernels(
     images: Array, features: Array, stride: Shape, padding: Shape, dilation: Shape, taps: Shape
 ) -> Array:
-    rank, images = len(stride), _padded(images, padding)
-    matrix = _matrix(features, rank)
+    rank, images = len(stride), padded(images, padding)
+    matrix = as_matrix(features, rank)
     kernels = np.empty((*matrix.shape[:-1], images.shape[-rank - 1], *taps), images.dtype)
-    for tap, met in _taps(taps, features.shape[-rank:], stride, dilation):
-        kernels[tap] = _product(matrix, _matrix(images[met], rank).mT, chain=True)
+    for tap, met in each_tap(taps, features.shape[-rank:], stride, dilation):
+        kernels[tap] = _product(matrix, as_matrix(images[met], rank).mT, chain=True)
     return kernels

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.libraries import library_type
 from pyjdiff._base.trees import Recipe, Structure, flatten, grafted
 from pyjdiff._capture.places import is_atom, same
 from pyjdiff._capture.walking import parts_of, walk
@@ -99,6 +100,10 @@ def _is_fixed(value: Any) -> bool:
 
 def open_result(result: Any) -> tuple[list[Any], Structure]:
     leaves, structure = flatten(result)
+    if any(parts := [library_type(type(leaf)).opened(leaf) for leaf in leaves]):
+        leaves = [x for leaf, part in zip(leaves, parts) for x in (part[2] if part else [leaf])]
+        subtrees = (part and (part[0], part[1], (None,) * len(part[2])) for part in parts)
+        structure = grafted(structure, subtrees)
     if not any(map(is_instance, leaves)):
         return leaves, structure
     return _opened(leaves, structure, _is_fixed)

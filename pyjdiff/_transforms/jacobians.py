@@ -29,6 +29,9 @@ from pyjdiff._transforms.ties import Call, Outcome, resolve_branches
 
 Function = Callable[..., Any]
 
+#: What makes `jacobian(f, argnums, sparse=True)`. The library of sparse arrays registers it.
+SPARSE_JACOBIANS: list[Callable[[Function, Argnums], Function]] = []
+
 
 @functools.lru_cache(maxsize=128)
 def _template(transform: str, inputs: tuple[Type, ...], output: Type, **options: Any) -> IR:
@@ -49,12 +52,22 @@ def _around(template: IR, program: IR) -> IR:
     return IR(tuple(statements), template.output, template.output_type)
 
 
-def _apply(transform: str, traced: Pullback, tangents: list[Value], **options: Any) -> list[Value]:
-    """The outputs of the transformed program. Its statements are recorded, so ties are noticed."""
-    program, given = traced.program, iter([*tangents, *traced.inputs])
+def _transformed(transform: str, traced: Pullback, **options: Any) -> IR:
+    program = traced.program
     types = tuple(s.type for s in program.statements if s.op == "input")
     template = _template(transform, types, program.output_type, count=traced.count, **options)
-    statements = _around(template, program).statements
+    return _around(template, program)
+
+
+def forward_program(traced: Pullback) -> IR:
+    """From a tangent for each differentiated array, and then the inputs, to those of the result."""
+    return _transformed("forward", traced)
+
+
+def _apply(transform: str, traced: Pullback, tangents: list[Value], **options: Any) -> list[Value]:
+    """The outputs of the transformed program. Its statements are recorded, so ties are noticed."""
+    program, given = _transformed(transform, traced, **options), iter([*tangents, *traced.inputs])
+    statements = program.statements
     values: list[Value] = []
     for op, args, params, type_, _ in statements:
         operands = [values[i] for i in args]
@@ -64,7 +77,7 @@ def _apply(transform: str, traced: Pullback, tangents: list[Value], **options: A
             values.append(bind_unless_endless(op, operands, type_, *params))
         else:
             values.append(bind(op, operands, *params))
-    return [values[i] for i in statements[template.output].args]
+    return [values[i] for i in statements[program.output].args]
 
 
 @follows_devices
@@ -94,7 +107,7 @@ def _outcome(call: Call) -> Outcome:
     return resolve_branches(ties, call, outcome) if ties.branches else outcome
 
 
-def _arrays_in(result: Any) -> list[Any]:
+def arrays_in(result: Any) -> list[Any]:
     return [as_bare_array(leaf) if is_labelled(leaf) else leaf for leaf in flatten(result)[0]]
 
 
@@ -111,12 +124,12 @@ def _push_forward(f: Function, directions: list[Any], args: tuple[Any, ...], _: 
     changes = iter(_apply("forward", traced, tangents))
     leaves = (
         wrap(next(changes) if is_float(y) else np.zeros_like(peek(y)), kind_of(y))
-        for y in _arrays_in(result)
+        for y in arrays_in(result)
     )
     return result, unflatten(structure, leaves), None
 
 
-def jacobian(f: Function, argnums: Argnums = 0) -> Function:
+def jacobian(f: Function, argnums: Argnums = 0, *, sparse: bool = False) -> Function:
     """A function that returns the Jacobian of `f` for `args[argnums]`.
 
     For arrays it has the shape `result.shape + argument.shape`, and the argument's dtype. For
@@ -125,8 +138,13 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
 
     It is complex if the result is, or if the argument is: then each row is a gradient as in `grad`.
     They cannot both be complex.
+
+    With `sparse`, it is one `csr_array` with a row for each element of the result and a column for
+    each of the argument. Its pattern is found from the program, and few products give its entries.
     """
     check_callable(f, "jacobian")
+    if sparse:
+        return SPARSE_JACOBIANS[0](f, argnums)
 
     @functools.wraps(f, updated=())
     @follows_devices
@@ -137,7 +155,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     def evaluate(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
         positions = positions_of(f, argnums, len(args))
         result, structure, traced = Differentiation(f, args, kwargs, positions).trace(lambda y: y)
-        outputs = _arrays_in(result)
+        outputs = arrays_in(result)
         if not all(map(is_float, outputs)):
             cause = "A Jacobian needs a result of floats, but it holds integers or booleans."
             raise TypeError(explain(cause, "Return only the floats."))
@@ -159,7 +177,7 @@ def _as_block(value: Value) -> Any:
     return block if value_of(value).flags.c_contiguous else block.copy("C")
 
 
-def hessian(f: Function, argnums: Argnums = 0) -> Function:
+def hessian(f: Function, argnums: Argnums = 0, *, sparse: bool = False) -> Function:
     """A function that returns the Jacobian of the Jacobian of `f` for `args[argnums]`."""
     check_callable(f, "hessian")
-    return jacobian(jacobian(f, argnums), argnums)
+    return jacobian(jacobian(f, argnums), argnums, sparse=sparse)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyjdiff._base.errors import explain
-from pyjdiff._base.trees import Structure
+from pyjdiff._base.trees import Recipe, Structure
 from pyjdiff._ir.saved.inference import Malformed
 from pyjdiff._trace.tracer import Kind
 
@@ -33,6 +33,9 @@ def encode_tree(structure: Structure, leaves: Iterator[Any]) -> list[Any]:
         leaf = next(leaves)
         return ["computed", leaf.name] if type(leaf) is Kind else ["fixed", _plain(leaf, "leaf")]
     kind, detail, parts = structure
+    if isinstance(detail, Recipe):
+        cause = f"The result holds a {kind.__name__}, which cannot be saved."
+        raise TypeError(explain(cause, "Return its arrays."))
     children = [encode_tree(part, leaves) for part in parts]
     if (fields := _fields(kind, detail)) is not None:
         return ["record", kind.__name__, fields, children]

@@ -10,6 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from pyjdiff._base import libraries
+from pyjdiff._base.extras import import_extra
 from pyjdiff._capture.callables import replaces, substitute
 from pyjdiff._capture.lookup import replacement
 from pyjdiff._capture.watching import call_watched
@@ -19,6 +20,7 @@ from pyjdiff._numpy.handlers import HANDLER_LOADERS
 from pyjdiff._numpy.plain import refuse_function
 from pyjdiff._numpy.python_numbers import MATH, replace_math
 from pyjdiff._trace.tape import Tape
+from pyjdiff._transforms.jacobians import SPARSE_JACOBIANS
 
 _INTEGRATORS = ("odeint", "quad", "solve_ivp")
 #: Code that takes as many steps as its values need, which may be too few for their derivatives.
@@ -52,6 +54,11 @@ class _AnyObject(libraries.LibraryType):
         return _ours(package.removeprefix("scipy.")).methods_of(cls) if is_known else {}
 
 
+class _TracedSparse(libraries.LibraryType):
+    def opened(self, value: Any) -> tuple[type, Any, list[Any]]:
+        return _ours("sparsity.layouts").opened(value)
+
+
 class _SuperLU(libraries.LibraryType):
     is_immutable = True
 
@@ -82,6 +89,11 @@ def _function(_: Tape, f: Any) -> Any:
     return functools.partial(call_watched, call_library, f)
 
 
+def _sparse_jacobian(f: Callable[..., Any], argnums: Any) -> Callable[..., Any]:
+    import_extra("scipy.sparse", "sparse=True", "nn")
+    return _ours("sparsity.jacobians").sparse_jacobian(f, argnums)
+
+
 def _special(name: str, equivalent: str, x: Any) -> Any:
     if importlib.util.find_spec("scipy") is None:
         refuse_function(f"math.{name}, unless SciPy is installed,")
@@ -103,6 +115,8 @@ libraries.register_package("scipy.", libraries.HOOKED_ON_DEMAND)
 libraries.CONVERGING.update(f"scipy.{name}" for name in _CONVERGING.split())
 libraries.IMPURE.update(("loadmat", "mmread"))
 libraries.register_type("scipy", _AnyObject())
+libraries.register_type("pyjdiff.TracedSparse", _TracedSparse())
 for _package in ("scipy", "builtins"):  # its module depends on the release
     libraries.register_type(f"{_package}.SuperLU", _SuperLU())
 HANDLER_LOADERS.append(_load_handlers)
+SPARSE_JACOBIANS.append(_sparse_jacobian)
