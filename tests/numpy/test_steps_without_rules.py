@@ -9,7 +9,7 @@ import struct
 import numpy as np
 import pytest
 from helpers import assert_differentiates, assert_same
-from scipy import linalg, ndimage, optimize, signal, spatial, special
+from scipy import linalg, ndimage, optimize, signal, spatial, special, stats
 from scipy.cluster import vq
 
 import pyjdiff as pjd
@@ -174,6 +174,13 @@ def test_constant_data_needs_no_python():
         assert compiled._compiled.traces == traces
         assert ("Python" in path.executable.text()) == (traces == 2)
         data += 1
+
+
+def test_an_object_that_holds_the_global_generator():
+    compiled = pjd.jit(lambda shape: stats.gamma.ppf(0.3, shape))
+    for shape in (1.5, 2.5, 3.5):
+        assert_same(compiled(shape), stats.gamma.ppf(0.3, shape))
+    assert compiled._compiled.traces == 1
 
 
 def test_data_that_is_refilled():

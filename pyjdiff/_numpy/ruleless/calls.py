@@ -138,11 +138,22 @@ def _is_impure(f: Any) -> bool:
     return getattr(f, "__name__", None) in IMPURE or module.startswith("numpy.random")
 
 
+def _global_generator() -> Any:
+    return np.random.get_state.__self__  # type: ignore[attr-defined]
+
+
 class _Pickler(pickle.Pickler):
+    #: That of the object itself, whose code is taken to be as pure as the function that made it.
+    library = ""
+
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if value is _global_generator():  # which every distribution of SciPy's holds
+            return _global_generator, ()
         is_code = kind is FunctionType or issubclass(kind, type)
-        if issubclass(kind, (Tracer, MadeObject)) or (is_code and library_of(value) not in PURE):
+        if is_code and library_of(value) not in PURE and library_of(value) != self.library:
+            raise Unfit
+        if issubclass(kind, (Tracer, MadeObject, np.random.RandomState, np.random.Generator)):
             raise Unfit
         return NotImplemented
 
@@ -155,8 +166,10 @@ class _WithoutCounts(_Pickler):
 def pickled(value: Any, counts: bool = True) -> bytes:
     """All of a library's object or, without `counts`, all but its Python integers."""
     file = io.BytesIO()
+    pickler = (_Pickler if counts else _WithoutCounts)(file)
+    pickler.library = library_of(type(value))
     try:
-        (_Pickler if counts else _WithoutCounts)(file).dump(value)
+        pickler.dump(value)
     except Exception:
         raise Unfit from None
     return file.getvalue()
