@@ -32,6 +32,7 @@ from pyjdiff._trace.tracer import Tracer, is_live, lift
 
 Function = Callable[..., Any]
 
+_TO_ARRAY = vars(Tracer)["__array__"]
 _UNDER_ERRSTATE = np.errstate()(len).__code__
 
 
@@ -77,10 +78,13 @@ def _method(tape: Tape, f: Any) -> Any:
     return if_traced(tape, f, _method, lambda *a, **k: method(lift(owner), *a, **k), owner)
 
 
-@replaces(methods_of=[Tracer])
+@replaces(_TO_ARRAY, methods_of=[Tracer])
 def _conversion(_: Tape, f: Any) -> Any:
-    is_conversion = getattr(f, "__func__", None) is vars(Tracer)["__array__"]
-    return MethodType(base_method("__array__"), f.__self__) if is_conversion else None
+    """`x.__array__()`, whose result need not be plain here."""
+    if getattr(f, "__func__", f) is not _TO_ARRAY:
+        return None
+    method = base_method("__array__")
+    return method if f is _TO_ARRAY else MethodType(method, f.__self__)
 
 
 @replaces(instances_of=[MethodDescriptorType, WrapperDescriptorType], is_first=True)
@@ -105,11 +109,13 @@ def _descriptor(tape: Tape, f: Any) -> Any:
     if type(f) is not MethodWrapperType or descriptor.__objclass__ is not np.ndarray:
         return None
     name = descriptor.__name__
-    calls: dict[str, Function] = {
-        "__get__": lambda self, *_: get_member(name, lift(self)),
-        "__set__": lambda self, value: set_member(name, lift(self), value),
-    }
-    return if_traced(tape, f, _descriptor, calls[f.__name__]) if f.__name__ in calls else None
+
+    def access(self: Any, *given: Any) -> Any:
+        if f.__name__ == "__get__":
+            return get_member(name, lift(self))
+        return set_member(name, lift(self), *given)
+
+    return if_traced(tape, f, _descriptor, access) if f.__name__ in ("__get__", "__set__") else None
 
 
 @calls_through(np.ndarray.__new__)

@@ -29,12 +29,15 @@ def map_arrays(f: Function, value: Any) -> Any:
     kind = type(value)
     if kind is Tracer or kind is np.ndarray:
         return f(value)
-    if kind in _PLAIN_ATOMS:
+    if kind in _PLAIN_ATOMS or ((kind is dict or kind is tuple) and not value):
         return value
     if kind is LazyList:
         return map_arrays(f, value.filled())
     if kind is slice:
-        return slice(*map_arrays(f, (value.start, value.stop, value.step)))
+        bounds = value.start, value.stop, value.step
+        return (
+            value if _PLAIN_ATOMS.issuperset(map(type, bounds)) else slice(*map_arrays(f, bounds))
+        )
     if not isinstance(value, _NESTING):
         if is_instance(value):
             return lift(value) if f is lift else map_instance(f, value, is_live)
@@ -47,6 +50,8 @@ def map_arrays(f: Function, value: Any) -> Any:
 def _items(value: Any) -> Any:
     """Of a list, a tuple or a dict. No code of a subclass runs, as it may be half built."""
     kind = type(value)
+    if kind is dict:
+        return value.values()
     if kind is tuple or kind is list or not issubclass(kind, _NESTING):
         return value
     if issubclass(kind, dict):
@@ -56,7 +61,7 @@ def _items(value: Any) -> Any:
 
 def map_items(walk: Function, f: Function, value: Any) -> Any:
     """A list, tuple or dict with `walk(f, item)` for each item; itself, if none changes."""
-    old = _items(value)
+    old = value if type(value) is tuple else _items(value)
     new = [walk(f, item) for item in old]
     if all(map(operator.is_, old, new)):
         return value
@@ -83,7 +88,7 @@ def tracers_in(value: Any) -> Iterator[Tracer]:
     elif type(value) is slice:
         yield from tracers_in((value.start, value.stop, value.step))
     elif isinstance(value, _NESTING):
-        for item in _items(value):
+        for item in value if type(value) is tuple else _items(value):
             if type(item) not in _PLAIN_ATOMS:
                 yield from tracers_in(item)
     elif type(value) is not np.ndarray and is_instance(value):
@@ -92,6 +97,8 @@ def tracers_in(value: Any) -> Iterator[Tracer]:
 
 
 def holds_tracer(value: Any) -> bool:
+    if (kind := type(value)) is Tracer or kind is np.ndarray:
+        return kind is Tracer
     return next(tracers_in(value), None) is not None
 
 

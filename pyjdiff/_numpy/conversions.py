@@ -17,7 +17,7 @@ from pyjdiff._trace.tape import CURRENT
 from pyjdiff._trace.tracer import Tracer, lift
 
 SIMPLE = frozenset(
-    (Tracer, np.ndarray, np.float64, np.float32, float, int, bool, complex, str, type(None), slice)
+    (Tracer, np.ndarray, np.float64, np.float32, float, int, bool, complex, str, type(None))
 )
 #: By the kind of a dtype, how NumPy makes one element of an object.
 _TO_ELEMENT = {

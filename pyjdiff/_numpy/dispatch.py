@@ -11,7 +11,7 @@ import numpy as np
 from pyjdiff._base.errors import name_of
 from pyjdiff._numpy import handlers, overrides
 from pyjdiff._numpy.containers import holds_complex, holds_tracer, lift_all, peek_all
-from pyjdiff._numpy.conversions import any_within, is_convertible
+from pyjdiff._numpy.conversions import SIMPLE, any_within, is_convertible
 from pyjdiff._numpy.errstate import honour_errstate, raised_errors
 from pyjdiff._numpy.handlers import Args, Array, Function, NoRule, Options
 from pyjdiff._numpy.hooking import traced
@@ -36,11 +36,16 @@ _ACCUMULATING = frozenset(
     """sum prod cumsum cumprod nansum nanprod nancumsum nancumprod cumulative_sum cumulative_prod
     trace einsum reduce accumulate reduceat""".split()
 )
+#: The options that need no looking into.
+_SETTINGS = frozenset((int, float, bool, str, type, type(None)))
 _NO_VALUE = type(overrides.NO_VALUE)
 
 
 def dispatch(f: Function, args: Args, kwargs: Options) -> Any:
     """`f(*args, **kwargs)`, recorded."""
+    if SIMPLE.issuperset(map(type, args)) and _SETTINGS.issuperset(map(type, kwargs.values())):
+        args = tuple(map(lift, args))
+        return _on_arrays(f, args, kwargs, Tracer in map(type, args), None)
     if f is not np.fromiter:  # which consumes a `flat`, where the others convert it
         args, kwargs = lift_all(args), lift_all(kwargs)
     if "like" in kwargs and _asks_for_ndarray(kwargs["like"]):
@@ -69,18 +74,31 @@ def without_turns(f: Function, args: Args, kwargs: Options, is_traced: bool, for
         args, kwargs = converted
         values, is_traced = (*args, *kwargs.values()), holds_tracer(converted)
         foreign = overrides.own_arithmetic_in(args, kwargs, is_traced)
+    if foreign is not None and is_traced and any_within(is_instance, values):
+        return _on_instances(f, args, kwargs)
+    return _on_arrays(f, args, kwargs, is_traced, foreign)
+
+
+def _on_instances(f: Function, args: Args, kwargs: Options) -> Any:
+    """For instances of subclasses of ndarray, which have had their turns."""
+    if id(f) in DESCRIBING:
+        return own_code(f)(*peek_all(args), **peek_all(kwargs))
+    if handlers.handler_of(f) is not None:
+        return call_on_instances(
+            own_code(f), lambda *a, **k: dispatch(f, a, k), python_code(f), args, kwargs
+        )
+    if is_traced_through(f):
+        return traced(f)(*args, **kwargs)
+    return call_without_rule(own_code(f), name_of(f), args, kwargs)
+
+
+def _on_arrays(f: Function, args: Args, kwargs: Options, is_traced: bool, foreign: Any) -> Any:
     if not is_traced and (not handlers.takes_stand_ins(f) or CURRENT.tape is None):
         return f(*args, **kwargs)
     if (handler := handlers.handler_of(f)) is None:
         if is_traced_through(f):
             return traced(f)(*args, **kwargs)
         return call_without_rule(f, name_of(f), args, kwargs)
-    if foreign is not None and is_traced and any_within(is_instance, values):
-        if id(f) in DESCRIBING:
-            return own_code(f)(*peek_all(args), **peek_all(kwargs))
-        return call_on_instances(
-            own_code(f), lambda *a, **k: dispatch(f, a, k), python_code(f), args, kwargs
-        )
     if not (foreign is None or f in handlers.DIRECT or overrides.only_converts(f, args, kwargs)):
         return overrides.without_own_arithmetic(f, foreign, args, kwargs)
     args, kwargs = handlers.name_surplus(f, handler, args, kwargs)

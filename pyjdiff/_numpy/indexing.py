@@ -222,7 +222,8 @@ def _snapshot(index: Value) -> Value:
 
 def bare_key(key: Any) -> Any:
     key = lift_all(key)
-    return map_within(bare, key) if any_within(is_instance, (key,)) else key
+    is_plain = type(key) is slice or not any_within(is_instance, (key,))
+    return key if is_plain else map_within(bare, key)
 
 
 def stored(array: Any, key: Any, value: Any) -> Any:

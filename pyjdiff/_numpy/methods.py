@@ -199,6 +199,14 @@ def _item(self: Any, *index: Any) -> Any:
     return as_python_number(indexing.getitem(self.ravel() if np.isscalar(peek(key)) else self, key))
 
 
+def _clip(self: Any, min: Any = None, max: Any = None, *args: Any, **kwargs: Any) -> Array:
+    """The function needs both bounds, where the method needs neither."""
+    return _clip_between(self, min, max, *args, **kwargs)
+
+
+_clip_between = METHODS["clip"]
+
+
 def _conjugate(self: Any) -> Array:
     if self.dtype.kind != "c":
         return self  # not a copy, as in NumPy
@@ -257,6 +265,7 @@ def _tolist(self: Any) -> Any:
 METHODS.update(
     astype=functools.partial(_call_unbound, np.ndarray.astype),
     choose=_choose,
+    clip=_clip,
     compress=lambda self, condition, *args, **kwargs: dispatch(
         np.compress, (condition, self, *args), kwargs
     ),

@@ -9,7 +9,13 @@ from pyjdiff._base.errors import name_of
 from pyjdiff._ir.primitives import UFUNCS
 from pyjdiff._ir.program import DTYPES
 from pyjdiff._numpy.containers import holds_differentiated, holds_tracer, lift_all, peek_all
-from pyjdiff._numpy.conversions import any_within, from_convertible, is_convertible, map_within
+from pyjdiff._numpy.conversions import (
+    SIMPLE,
+    any_within,
+    from_convertible,
+    is_convertible,
+    map_within,
+)
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.dispatch import dispatch, store_output
 from pyjdiff._numpy.errstate import honour_errstate
@@ -32,7 +38,7 @@ from pyjdiff._trace.refusals import refuse_dtype
 from pyjdiff._trace.session import check_plain, plain_array
 from pyjdiff._trace.subclasses import is_instance
 from pyjdiff._trace.tape import CURRENT, Node, Value, bind, bind_known, cast, guard
-from pyjdiff._trace.tracer import PYTHON_NUMBER, Tracer, kind_of, peek, wrap
+from pyjdiff._trace.tracer import PYTHON_NUMBER, Tracer, kind_of, lift, peek, wrap
 
 _OPS = {ufunc: op for op, ufunc in UFUNCS.items()}
 _SWAPPED = {np.greater: "less", np.greater_equal: "less_equal"}
@@ -123,6 +129,12 @@ def bind_power(base: Value, exponent: Value, value: Any) -> Value:
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    if not kwargs and method == "__call__" and SIMPLE.issuperset(map(type, args)):
+        args = tuple(map(lift, args))
+        if Tracer not in map(type, args):
+            return ufunc(*args)
+        if len(args) == ufunc.nin and ufunc.nout == 1:
+            return _apply(ufunc, args)
     args, kwargs = lift_all(args), lift_all(kwargs)
     f = ufunc if method == "__call__" else getattr(ufunc, method)
     is_traced = holds_tracer((args, kwargs))

@@ -212,14 +212,6 @@ def write(target: Tracer, steps: Sequence[Step], value: Value) -> None:
         base._promotion.note_write(steps, value)
 
 
-def move(view: Tracer, other: Tracer) -> None:
-    """Make `view` one of what the view `other` is. Its old base is left as it is."""
-    if view._body is not view._node.tape.mode.body:
-        refuse_outside_write()
-    view._node, view._base_node = other._node, other._base_node
-    view._base, view._steps = other._base, other._steps
-
-
 def lift(value: Any, fills: bool = True) -> Any:
     """`value` as the trace must see it.
 
