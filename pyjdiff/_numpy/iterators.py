@@ -91,7 +91,8 @@ class _Iterator:
             raise NoRule("an order that follows the memory layout")
         if any(w and a.dtype != t for w, a, t in zip(self._writable, self._arrays, self._dtypes)):
             raise NoRule("a write through another dtype")
-        tracked, order = list(_TRACKING.intersection(flags or ())), "F" if order == "F" else "C"
+        tracked: Any = list(_TRACKING.intersection(flags or ()))
+        order = "F" if order == "F" else "C"
         self._positions: Any = np.nditer(list(map(numbered, self._arrays)), tracked, order=order)
 
     def __getattr__(self, name: str) -> Any:
@@ -118,7 +119,7 @@ class _Iterator:
             element.flags.writeable = False
         return element
 
-    def __setitem__(self, which: int, value: Any) -> None:
+    def __setitem__(self, which: Any, value: Any) -> None:
         if type(which) is slice:
             refuse_function("Assigning to a slice of numpy.nditer")
         dispatch(np.copyto, (self[which], value, "unsafe"), {})

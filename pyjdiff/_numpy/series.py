@@ -94,7 +94,7 @@ class _Family:
         parts = lift_all([(p.coef, p.domain, p.window) for p in (outer, inner)])
         if not holds_tracer(parts):
             return outer(inner)
-        (weights, domain, window), (x, *where) = parts
+        (weights, domain, window), (x, x_domain, x_window) = parts
         add, multiply = with_hooks(inner._add), with_hooks(inner._mul)
         offset, scale = mapparms(domain, window)
         x, before, latest = add(scale * x, [offset]), np.zeros(1), np.ones(1)
@@ -104,7 +104,7 @@ class _Family:
             a = add((at_one - at_zero) * x, [at_zero])
             before, latest = latest, add(multiply(a, latest), -b * before)
             total = add(total, weights[degree + 1] * latest)
-        return _construct(type(inner), total, *where, inner.symbol)
+        return _construct(type(inner), total, x_domain, x_window, inner.symbol)
 
 
 def _construct(

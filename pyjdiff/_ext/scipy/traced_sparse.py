@@ -79,7 +79,8 @@ def as_traced(matrix: Any) -> "TracedSparse":
         stored = matrix.tocoo()
         return TracedSparse(stored.data, stored.row, stored.col, matrix)
     if matrix.format in ("lil", "dok"):
-        return TracedSparse(converted(_listed(matrix), matrix.dtype), *_places(matrix), matrix)
+        rows, columns = _places(matrix)
+        return TracedSparse(converted(_listed(matrix), matrix.dtype), rows, columns, matrix)
     entries = lift(matrix.data)  # the user has written them into SciPy's own matrix
     numbered = object.__new__(type(matrix))
     numbers = np.arange(1.0, entries.size + 1).reshape(entries.shape)
