@@ -31,7 +31,7 @@ def _over_x(f: Function, x: Array, sign: int, scale: Array = 1) -> Array:
 
 
 def _log_k_in_order(v: Array, x: Array) -> Array:
-    """K is the integral of `exp(-x cosh(t)) cosh(v t)`, on which the trapezoid rule converges fast."""
+    """K is the integral of `exp(-x cosh(t)) cosh(v t)`, which suits the trapezoid rule."""
     if is_complex(x):
         raise NoRule("order, where its argument is complex")
     size = abs(v)

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import gammaln
 
 from pyjdiff._ext.scipy.gamma_functions import log_beta, log_binomial
-from pyjdiff._ext.scipy.probabilities import LOG_ROOT_TWO_PI, log_student
+from pyjdiff._ext.scipy.probabilities import LOG_ROOT_TWO_PI, log_normal_mass, log_student
 from pyjdiff._numpy.elementwise import times
 from pyjdiff._numpy.handlers import Array
 
@@ -95,6 +95,10 @@ def _normal(z: Array) -> Density:
     return Density(-z * z / 2 - LOG_ROOT_TWO_PI)
 
 
+def _truncated_normal(z: Array, a: Array, b: Array) -> Density:
+    return Density(_normal(z).log_rest - log_normal_mass(a, b), (), (z >= a) & (z <= b), a < b)
+
+
 def _binomial(k: Array, n: Array, p: Array) -> Density:
     powers, valid = [power(p, k), _complement(p, n - k)], is_count(n) & (p >= 0) & (p <= 1)
     return Density(log_binomial(n, k), powers, is_count(k) & (k <= n), valid)
@@ -132,6 +136,7 @@ DENSITIES: dict[Any, Callable[..., Density]] = {
     stats.pareto: lambda z, b: Density(np.log(b) - (b + 1) * np.log(z), (), z >= 1, b > 0),
     stats.rayleigh: lambda z: Density(-z * z / 2, [power(z, 1.0)], (z >= 0) & (z < np.inf)),
     stats.t: lambda z, df: Density(log_student(z * z, df, 1), valid=df > 0),
+    stats.truncnorm: _truncated_normal,
     stats.uniform: lambda z: Density(0.0, support=(z >= 0) & (z <= 1)),
     stats.weibull_min: lambda z, c: Density(np.log(c) - z**c, [power(z, c - 1)], z >= 0, c > 0),
     stats.bernoulli: lambda k, p: _binomial(k, np.float64(1), p),

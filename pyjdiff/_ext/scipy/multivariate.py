@@ -8,12 +8,14 @@ import numpy as np
 from scipy import stats
 from scipy.special import gammaln
 
+from pyjdiff._capture.callees import with_hooks
+from pyjdiff._capture.lookup import get_attribute
 from pyjdiff._ext.scipy.arrays import as_double
 from pyjdiff._ext.scipy.densities import is_count
 from pyjdiff._ext.scipy.probabilities import LOG_ROOT_TWO_PI, log_student
 from pyjdiff._ir.primitives import LOWER
 from pyjdiff._numpy.arguments import require
-from pyjdiff._numpy.containers import peek_all
+from pyjdiff._numpy.containers import holds_differentiated, peek_all
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import dispatch
 from pyjdiff._numpy.elementwise import as_float, stopped, times
@@ -79,6 +81,13 @@ def _normal(
     return _elliptical(is_log, x, mean, cov, None)
 
 
+@implements_rounding(stats.multivariate_normal.entropy)
+def _normal_entropy(mean: Any = None, cov: Any = 1) -> Array:
+    """SciPy's eigenvalues would have no second derivatives where they are repeated."""
+    whitener, log_determinant = _whitening(cov, mean)
+    return len(whitener) * (LOG_ROOT_TWO_PI + 0.5) + log_determinant / 2
+
+
 def _student(
     is_log: bool, x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: Any = False
 ) -> Array:
@@ -134,11 +143,13 @@ class _Frozen:
             raise AttributeError(name)
         method = getattr(self._distribution, name, None)
         if method is None or method not in HANDLERS:
+            if holds_differentiated(self._parameters):
+                return get_attribute(with_hooks(self._distribution)(**self._parameters), name)
             title = f"The {name} of a frozen distribution"
             return getattr(call_without_rule(self._distribution, title, (), self._parameters), name)
         accepted = inspect.signature(method).parameters
         parameters = {key: value for key, value in self._parameters.items() if key in accepted}
-        return lambda x: dispatch(method, (x,), parameters)
+        return lambda *args, **kwargs: dispatch(method, args, parameters | kwargs)
 
 
 def _as_kept(name: str, value: Any) -> Any:

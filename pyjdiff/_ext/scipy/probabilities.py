@@ -19,6 +19,8 @@ from pyjdiff._numpy.elementwise import times
 from pyjdiff._numpy.handlers import Array, Function, implements_rounding
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+#: Two formulas that both hold near zero change places here, where a tie is unlikely.
+OFF_CENTRE = 0.1371
 
 
 def _is(ufunc: Any, formula: Function) -> None:
@@ -28,7 +30,7 @@ def _is(ufunc: Any, formula: Function) -> None:
 
 
 def _drift(tail: Function, position: int, *args: Array) -> Array:
-    """How fast a quantile's logarithm, or logit, moves with the shape at `position` of its `tail`."""
+    """How fast a quantile's logarithm, or logit, moves with one shape of its `tail`."""
     smaller = tail(*args)
     slope = partial_of(lambda *args: tail(*args).logarithm(), position)(*args)
     return np.where(smaller.is_lower, -slope, slope) * np.exp(smaller.log_ratio)
@@ -199,6 +201,14 @@ def _noncentral(ufunc: Any, sign: int) -> None:
 def _ncx2_pdf_in_x(x: Array, df: Array, nc: Array) -> Array:
     own = _ncx2_pdf(x, df, nc)
     return (times((df - 2) / x, own) + nc / x * _ncx2_pdf(x, df + 2, nc) - own) / 2
+
+
+def log_normal_mass(a: Array, b: Array) -> Array:
+    """The logarithm of the normal distribution's mass from `a` to `b`, however far out they are."""
+    a, b = np.where(a > OFF_CENTRE, -b, a), np.where(a > OFF_CENTRE, -a, b)
+    central = np.log((special.erf(b / math.sqrt(2)) - special.erf(a / math.sqrt(2))) / 2)
+    upto_a, upto_b = special.log_ndtr(a), special.log_ndtr(b)
+    return np.where(b > -OFF_CENTRE, central, upto_b + np.log(-np.expm1(upto_a - upto_b)))
 
 
 def _ndtri_exp(y: Array) -> Array:

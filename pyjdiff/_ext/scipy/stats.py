@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from pyjdiff._ext.scipy import multivariate  # noqa: F401
+from pyjdiff._capture.callees import intercept
+from pyjdiff._ext.scipy import mapped_distributions, multivariate  # noqa: F401
 from pyjdiff._ext.scipy.arrays import as_double
 from pyjdiff._ext.scipy.densities import DENSITIES
+from pyjdiff._ext.scipy.probabilities import OFF_CENTRE, log_normal_mass
 from pyjdiff._ext.scipy.tails import TAILS, Tails
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.containers import holds_tracer, lift_all
@@ -56,6 +58,24 @@ def _normal_quantile(q: Any, loc: Any = 0, scale: Any = 1) -> Array:
     return np.where(scale > 0, loc + scale * special.ndtri(q), np.nan)
 
 
+def _truncated_normal_quantile(
+    sign: int, q: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1
+) -> Array:
+    """With a `sign` of -1, `q` is the upper tail. SciPy's own code has no fixed shapes."""
+    q, a, b, loc, scale = map(as_double, (q, a, b, loc, scale))
+    a, b = (a, b) if sign > 0 else (-b, -a)
+    mass = log_normal_mass(a, b)
+    lower = np.logaddexp(special.log_ndtr(a), np.log(q) + mass)
+    upper = np.logaddexp(special.log_ndtr(-b), np.log1p(-q) + mass)
+    is_lower = lower < upper + OFF_CENTRE
+    z = np.where(is_lower, sign, -sign) * special.ndtri_exp(np.where(is_lower, lower, upper))
+    return np.where((scale > 0) & (a < b) & (q >= 0) & (q <= 1), loc + scale * z, np.nan)
+
+
+implements_rounding(stats.truncnorm.ppf)(functools.partial(_truncated_normal_quantile, 1))
+implements_rounding(stats.truncnorm.isf)(functools.partial(_truncated_normal_quantile, -1))
+
+
 @implements_rounding(stats.entropy)
 def _entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Array:
     given = [np.atleast_1d(as_double(p)) for p in (pk, qk) if p is not None]
@@ -70,7 +90,7 @@ def _entropy(pk: Any, qk: Any = None, base: Any = None, axis: Any = 0) -> Array:
 
 # Frozen distributions
 
-_METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf")
+_METHODS = ("pdf", "logpdf", "pmf", "logpmf", "cdf", "logcdf", "sf", "logsf", "ppf", "isf")
 _FROZEN = (type(stats.norm()), type(stats.poisson(1)))
 #: A frozen distribution holds a copy of the public one.
 _PUBLIC = {(type(d), d.a, d.b): d for d in DENSITIES}
@@ -81,7 +101,7 @@ def _call_unfrozen(name: str, frozen: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not holds_tracer(lift_all((args, kwargs, frozen.args, frozen.kwds))):
         return getattr(frozen, name)(*args, **kwargs)
     method = getattr(_PUBLIC.get((type(own), own.a, own.b), own), name)
-    return dispatch(method, (*args, *kwargs.values(), *frozen.args), frozen.kwds)
+    return intercept(method)(*args, *kwargs.values(), *frozen.args, **frozen.kwds)
 
 
 def _call_unbound(method: Any, /, *args: Any, **kwargs: Any) -> Any:

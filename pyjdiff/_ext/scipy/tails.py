@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special, stats
 
 from pyjdiff._ext.scipy.incomplete import SmallerTail, beta_tail, gamma_tail
+from pyjdiff._ext.scipy.probabilities import OFF_CENTRE, log_normal_mass
 from pyjdiff._numpy.handlers import Array, Function
 
 
@@ -84,6 +85,14 @@ def _half_normal(z: Array) -> Tails:
     return _from_smaller(cdf < 0.5, smaller, np.where(cdf < 0.5, np.log(cdf), far))
 
 
+def _truncated_normal(z: Array, a: Array, b: Array) -> Tails:
+    lower, upper = log_normal_mass(a, z), log_normal_mass(z, b)
+    is_lower = lower < upper + OFF_CENTRE
+    smaller = np.where(is_lower, lower, upper) - log_normal_mass(a, b)
+    inside = _from_smaller(is_lower, np.exp(smaller), smaller)
+    return _either((z > a) & (z < b), inside, _either(z <= a, _BEFORE, _AFTER))
+
+
 def _student(z: Array, df: Array) -> Tails:
     is_normal = np.isinf(df)
     df = np.where(is_normal, 1, df)
@@ -135,6 +144,7 @@ TAILS: dict[Any, Callable[..., Tails]] = {
     stats.nbinom: _negative_binomial,
     stats.poisson: _poisson,
     stats.t: _student,
+    stats.truncnorm: _truncated_normal,
     stats.uniform: lambda z: _within_unit(z, lambda z: _from_both(z, 1 - z)),
     stats.expon: lambda z: _above(0, z, _from_hazard),
     stats.gumbel_r: lambda z: _from_hazard(np.exp(-z)).mirrored(),

@@ -1,4 +1,4 @@
-"""The primitive `special`: under each transform, in loops, files and solvers, and what it refuses."""
+"""The primitive `special`: under transforms, in loops, files and solvers, and its refusals."""
 
 import numpy as np
 import pytest
