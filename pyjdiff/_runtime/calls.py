@@ -187,8 +187,11 @@ def ask(request: str, **fields: Any) -> Any:
 
 
 def run(handle: int, array_addresses: bytes) -> None:
-    with _lock:
-        failure = _connection.run(handle, array_addresses)
+    try:
+        with _lock:
+            failure = _connection.run(handle, array_addresses)
+    except SystemError as error:  # the loop of a library's ufunc has left an exception set
+        raise error.__cause__ or error from None
     if failure is not None:
         reply = messages.read(failure)
         if reply["error"] == "interrupted":

@@ -24,6 +24,12 @@ def _mean(f: Function, v: Array, x: Array) -> Array:
     return (f(v - 1, x) + f(v + 1, x)) / 2
 
 
+def _k_slope(f: Function, v: Array, x: Array) -> Array:
+    """It shares the function's own value, and its two terms have one sign."""
+    size = np.where(v < 0, -v, v)
+    return -f(size - 1, x) - times(size / x, f(v, x))
+
+
 def _over_x(f: Function, x: Array, sign: int, scale: Array = 1) -> Array:
     """`f(x) / x` for `j1`, whose `sign` is -1, or for `i1` times `scale`."""
     series = power_series(hypergeometric([], [2], 12), sign * x * x / 4) / 2
@@ -57,9 +63,9 @@ derivative(k1, lambda x: -k0(x) - k1(x) / x)
 derivative(jv, "order", lambda v, x: _difference(jv, v, x))
 derivative(yv, "order", lambda v, x: _difference(yv, v, x))
 derivative(iv, "order", lambda v, x: _mean(iv, v, x))
-derivative(kv, lambda v, x: kv(v, x) * _log_k_in_order(v, x), lambda v, x: -_mean(kv, v, x))
+derivative(kv, lambda v, x: kv(v, x) * _log_k_in_order(v, x), lambda v, x: _k_slope(kv, v, x))
 derivative(special.yn, "order", lambda n, x: _difference(yv, np.trunc(as_double(n)), x))
-derivative(special.kn, "order", lambda n, x: -_mean(kv, np.trunc(as_double(n)), x))
+derivative(special.kn, "order", lambda n, x: _k_slope(kv, np.trunc(as_double(n)), x))
 derivative(special.hankel1, "order", lambda v, z: _difference(special.hankel1, v, z))
 derivative(special.hankel2, "order", lambda v, z: _difference(special.hankel2, v, z))
 
@@ -100,7 +106,7 @@ derivative(k1e, lambda x: _scaled(k1e(x), -k0e(x) - k1e(x) / x, 1, x, 1))
 derivative(
     kve,
     lambda v, x: kve(v, x) * _log_k_in_order(v, x),
-    lambda v, x: _scaled(kve(v, x), -_mean(kve, v, x), v, x, 1),
+    lambda v, x: _scaled(kve(v, x), _k_slope(kve, v, x), v, x, 1),
 )
 derivative(special.hankel1e, "order", functools.partial(_hankel, special.hankel1e, -1j))
 derivative(special.hankel2e, "order", functools.partial(_hankel, special.hankel2e, 1j))
@@ -118,7 +124,7 @@ def _spherical(name: str, below: int, above: int, parity: int | None) -> None:
     ufunc = private(f"_{name}")
 
     def slope(f: Function, n: Array, x: Array) -> Array:
-        lower = np.where(n == 0, 0, n * f(np.maximum(n - 1, 0), x))
+        lower = np.where(n == 0, 0, n * f(np.where(n == 0, 0, n - 1), x))
         return (below * lower + above * (n + 1) * f(n + 1, x)) / (2 * n + 1)
 
     def anywhere(n: Array, x: Array) -> Array:

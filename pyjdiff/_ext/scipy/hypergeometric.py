@@ -9,6 +9,7 @@ from scipy.special import eval_chebyt, eval_chebyu, eval_gegenbauer, eval_genlag
 
 from pyjdiff._ext.scipy.arrays import as_double
 from pyjdiff._ext.scipy.compiled import derivative, like, partial_of
+from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.handlers import Array, Function, NoRule, implements_rounding
 
@@ -23,8 +24,13 @@ def _hyp1f1(a: Array, b: Array, x: Array) -> Array:
 
 
 def _hyp2f1(a: Array, b: Array, c: Array, x: Array) -> Array:
-    raised = np.where((a == -1) | (b == -1), 1, special.hyp2f1(a + 1, b + 1, c + 1, x))
-    return _unless_zero(a * b, a * b / c * raised)
+    return _unless_zero(a * b, a * b / c * special.hyp2f1(a + 1, b + 1, c + 1, x))
+
+
+def _check_hyp2f1(a: Array, b: Array, c: Array, x: Array) -> None:
+    """At these, SciPy sums the series in one of two ways."""
+    is_pole = (c <= 0) & (c == np.floor(c))
+    require(~(is_pole & ((a == c) | (b == c))), "a c that is 0, -1, -2, ... and equals a or b")
 
 
 def _hyperu(a: Array, b: Array, x: Array) -> Array:
@@ -33,7 +39,7 @@ def _hyperu(a: Array, b: Array, x: Array) -> Array:
 
 derivative(special.hyp0f1, "parameter", lambda b, x: special.hyp0f1(b + 1, x) / b)
 derivative(special.hyp1f1, "parameter a", "parameter b", _hyp1f1)
-derivative(special.hyp2f1, "parameter a", "parameter b", "parameter c", _hyp2f1)
+derivative(special.hyp2f1, "parameter a", "parameter b", "parameter c", _hyp2f1, check=_check_hyp2f1)
 derivative(special.hyperu, "parameter a", "parameter b", _hyperu)
 
 
@@ -104,6 +110,11 @@ def _ferrers(m: Array, v: Array, x: Array) -> Array:
 derivative(special.lpmv, "order", "degree", partial_of(_ferrers, 2))
 
 
+def _legendre_p(n: Any, z: Any) -> Array:
+    require(as_array(n) >= 0, "a negative degree")
+    return special.eval_legendre(n, as_double(z))
+
+
 def _sph_legendre_p(n: Any, m: Any, theta: Any) -> Array:
     n, m, theta = as_array(n), as_array(m), as_double(theta)
     if n.dtype.kind not in "iu" or m.dtype.kind not in "iu":
@@ -122,9 +133,7 @@ def _sph_legendre_p(n: Any, m: Any, theta: Any) -> Array:
 
 if hasattr(special, "sph_harm_y"):  # from SciPy 1.15 on
     # Their first axis is that of the derivatives, of which only the value is asked for.
-    implements_rounding(special.legendre_p, complex=True)(
-        lambda n, z: special.eval_legendre(n, as_double(z))[None]
-    )
+    implements_rounding(special.legendre_p, complex=True)(lambda n, z: _legendre_p(n, z)[None])
     implements_rounding(special.sph_legendre_p)(
         lambda n, m, theta: _sph_legendre_p(n, m, theta)[None]
     )

@@ -15,6 +15,7 @@ from pyjdiff._ext.scipy.arrays import as_double
 from pyjdiff._ext.scipy.compiled import derivative, like, partial_of, private
 from pyjdiff._ext.scipy.gamma_functions import log_beta
 from pyjdiff._ext.scipy.incomplete import beta_tail, gamma_tail, require_moderate
+from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.elementwise import times
 from pyjdiff._numpy.handlers import Array, Function, implements_rounding
 
@@ -59,8 +60,8 @@ _gamma_quantile(special.gammainccinv, -1)
 _is(special.chdtr, lambda v, x: gammainc(v / 2, x / 2))
 _is(special.chdtrc, lambda v, x: gammaincc(v / 2, x / 2))
 _is(special.chdtri, lambda v, p: 2 * special.gammainccinv(v / 2, p))
-_is(special.gdtr, lambda a, b, x: gammainc(b, a * x))
-_is(special.gdtrc, lambda a, b, x: gammaincc(b, a * x))
+_is(special.gdtr, lambda a, b, x: np.where(x < 0, np.nan, gammainc(b, a * x)))
+_is(special.gdtrc, lambda a, b, x: np.where(x < 0, np.nan, gammaincc(b, a * x)))
 _is(special.gdtrix, lambda a, b, p: special.gammaincinv(b, p) / a)
 _is(special.pdtr, lambda k, m: np.where(k < 0, np.nan, gammaincc(np.floor(abs(k)) + 1, m)))
 _is(special.pdtrc, lambda k, m: np.where(k < 0, np.nan, gammainc(np.floor(abs(k)) + 1, m)))
@@ -126,8 +127,9 @@ def _fdtri(m: Array, n: Array, p: Array) -> Array:
 def _counted(tail: np.ufunc, outside: int, k: Array, n: Array, p: Array) -> Array:
     """A tail of the binomial distribution, which is `outside` at its last count."""
     k, n = np.floor(k), np.trunc(n)
-    inside = tail(abs(k) + 1, np.where(k < n, n - k, 1), p)
-    return np.where((k < 0) | (k > n), np.nan, np.where(k == n, outside + 0 * inside, inside))
+    require((k >= 0) & (k <= n), "a count outside 0 to n")
+    inside = tail(k + 1, np.where(k < n, n - k, 1), p)
+    return np.where((k == n) & (p >= 0) & (p <= 1), outside, inside)
 
 
 _beta_quantile(betaincinv, betainccinv, 1)
@@ -160,14 +162,15 @@ _is(special.bdtrc, functools.partial(_counted, betainc, 0))
 # Others
 
 
-def _inverts(ufunc: Any, position: int, f: Function) -> None:
-    """With the result of `ufunc` in place of its operand at `position`, `f` gives that operand."""
+def _inverts(ufunc: Any, f: Function, is_cdf: bool = False) -> None:
+    """With the result of `ufunc` in place of its first operand, `f` gives that operand."""
     if ufunc is None:
         return
 
     def partial(i: int, *args: Array) -> Array:
-        at = (*args[:position], ufunc(*args), *args[position + 1 :])
-        return (1 if i == position else -partial_of(f, i)(*at)) / partial_of(f, position)(*at)
+        at = (y := ufunc(*args), *args[1:])
+        slope = (-partial_of(f, i)(*at) if i else 1) / partial_of(f, 0)(*at)
+        return np.where((y == 0) | (y == 1), 0, slope) if is_cdf else slope
 
     derivative(ufunc, *(functools.partial(partial, i) for i in range(ufunc.nin)))
 
@@ -219,13 +222,13 @@ derivative(special.ndtri_exp, _ndtri_exp)
 like(private("_cauchy_ppf"), lambda p, loc, scale: loc - scale / np.tan(math.pi * p))
 like(private("_cauchy_isf"), lambda p, loc, scale: loc + scale / np.tan(math.pi * p))
 derivative(private("_cosine_cdf"), lambda x: (abs(x) < math.pi) * np.cos(x / 2) ** 2 / math.pi)
-_inverts(private("_cosine_invcdf"), 0, private("_cosine_cdf"))
-_inverts(private("_invgauss_ppf"), 0, functools.partial(_inverse_gaussian, 1))
-_inverts(private("_invgauss_isf"), 0, functools.partial(_inverse_gaussian, -1))
+_inverts(private("_cosine_invcdf"), private("_cosine_cdf"))
+_inverts(private("_invgauss_ppf"), functools.partial(_inverse_gaussian, 1))
+_inverts(private("_invgauss_isf"), functools.partial(_inverse_gaussian, -1))
 like(private("_skewnorm_cdf"), functools.partial(_skew_normal, 1))
-_inverts(private("_skewnorm_ppf"), 0, functools.partial(_skew_normal, 1))
-_inverts(private("_skewnorm_isf"), 0, functools.partial(_skew_normal, -1))
-_inverts(special.tklmbda, 0, _tukey_quantile)
+_inverts(private("_skewnorm_ppf"), functools.partial(_skew_normal, 1))
+_inverts(private("_skewnorm_isf"), functools.partial(_skew_normal, -1))
+_inverts(special.tklmbda, _tukey_quantile, is_cdf=True)
 if (_ncx2_pdf := private("_ncx2_pdf")) is not None:
     derivative(
         _ncx2_pdf,
@@ -235,5 +238,5 @@ if (_ncx2_pdf := private("_ncx2_pdf")) is not None:
     )
     _noncentral(special.chndtr, 1)
     _noncentral(private("_ncx2_sf"), -1)
-    _inverts(special.chndtrix, 0, special.chndtr)
-    _inverts(private("_ncx2_isf"), 0, private("_ncx2_sf"))
+    _inverts(special.chndtrix, special.chndtr)
+    _inverts(private("_ncx2_isf"), private("_ncx2_sf"))

@@ -1,11 +1,13 @@
 """`scipy.special`: what comes from `exp`, `log` and `erf`, and by import the rest."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 from scipy import special
 
+from pyjdiff._capture.callees import with_hooks
 from pyjdiff._ext.scipy import (  # noqa: F401
     bessel,
     elliptic,
@@ -21,7 +23,7 @@ from pyjdiff._ext.scipy.compiled import derivative, like, private
 from pyjdiff._numpy.arguments import promoted
 from pyjdiff._numpy.bessel import bessel_i0
 from pyjdiff._numpy.elementwise import as_float, is_complex, power_series, primitive, stopped, times
-from pyjdiff._numpy.handlers import Array, NoRule, implements_rounding
+from pyjdiff._numpy.handlers import Array, NoRule, implements, implements_rounding
 from pyjdiff._numpy.solver_numbers import is_in_solver
 
 implements_rounding(special.logit)(lambda p: np.log(as_float(p)) - np.log1p(-as_float(p)))
@@ -48,6 +50,16 @@ like(special.powm1, lambda x, y: x**y)
 derivative(private("_log1mexp"), lambda x: -1 / np.expm1(-x))
 derivative(private("_log1pmx"), lambda x: -x / (1 + x))
 derivative(private("_lgam1p"), lambda x: special.digamma(1 + x))
+
+
+def _call_with_hooks(f: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return with_hooks(f)(*args, **kwargs)
+
+
+# SciPy's own code for these is traced. A handler lets a loop that calls one be compiled.
+for _name in "lambertw zeta jvp yvp ivp kvp h1vp h2vp".split():
+    _f = getattr(special, _name)
+    implements(_f, direct=True, complex=True)(functools.partial(_call_with_hooks, _f))
 
 
 # Lambert's function

@@ -155,6 +155,10 @@ def test_errors_are_scipys():
         pjd.grad(lambda x: special.jv(np.ones(2), x).sum())(X)
     with pytest.raises(TypeError, match="not supported for the input types"):
         pjd.grad(lambda x: special.jv(1j, x).real)(1.0)
+    compiled = pjd.jit(lambda x: special.k0(x))
+    compiled(1.0)
+    with special.errstate(singular="raise"), pytest.raises(special.SpecialFunctionError):
+        compiled(0.0)
 
 
 def sample(x):

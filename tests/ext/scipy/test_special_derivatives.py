@@ -149,6 +149,8 @@ CASES = [
     ("voigt_profile(x, 0.5, 0.01)", "voigt(x, 0.5, 0.01)", [*AROUND, 5.6, 5.7, 1e5]),
     ("voigt_profile(9, x, 0.2)", "voigt(9, x, 0.2)", [0.01, 0.7, 0.9, 30]),
     ("voigt_profile(9, 0.5, x)", "voigt(9, 0.5, x)", [0, 0.7, 30]),
+    ("voigt_profile(x, -x, -0.2)", "voigt(x, -x, -0.2)", [0.3, -0.7]),
+    ("voigt_profile(9, x, 9 * x)", "voigt(9, x, 9 * x)", [-0.7]),
     ("voigt_profile(x, 0, x)", "1 / (2 * pi * x)", [0.7]),
     ("voigt_profile(x, 1, 0)", "npdf(x)", [0.7, 13]),
     ("fresnel(x)[0] + 2 * fresnel(x)[1]", "fresnels(x) + 2 * fresnelc(x)", AROUND),
