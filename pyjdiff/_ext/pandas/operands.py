@@ -1,7 +1,7 @@
 """What the hooks and the transforms are given in place of a table."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from pyjdiff._ext.pandas.tables import (
 from pyjdiff._numpy.plain import refuse_function
 from pyjdiff._trace.labels import Floats, Rebuild, digest, is_traced_table
 from pyjdiff._trace.tape import CURRENT
-from pyjdiff._trace.tracer import is_live, peek
+from pyjdiff._trace.tracer import Tracer, is_live, lift, peek
 
 
 class Operand:
@@ -51,6 +51,22 @@ for _name in (*elementwise.ARITHMETIC, *elementwise.LOGIC, *elementwise.COMPARIS
     setattr(Operand, f"__{_name}__", _operator(elementwise.operate, _name))
     if _name not in elementwise.COMPARISONS:
         setattr(Operand, f"__i{_name}__", _operator(elementwise.update, _name))
+
+
+def _of_index(name: str) -> Callable[[Any, Any], Any]:
+    """An Index cannot be traced, so one of numbers takes part as an array."""
+
+    def method(index: Any, other: Any) -> Any:
+        if type(other := lift(other)) is Tracer and index.dtype.kind in "biuf":
+            return elementwise.operator_named(name)(index.to_numpy(), other)
+        return getattr(index, f"__{name}__")(other)
+
+    return method
+
+
+INDEX_OPERATORS = {
+    f"__{name}__": _of_index(name) for name in (*elementwise.ARITHMETIC, *elementwise.COMPARISONS)
+}
 
 
 def operand(value: Any) -> Any:
@@ -104,9 +120,11 @@ def floats_of(table: Any) -> Floats | None:
     dtypes = {j: x for j, x in enumerate(every) if isinstance(x, np.dtype) and x in POISON}
     if not dtypes or not len(table) or table.__class__ not in TABLES:
         return None
+    if not all(name.startswith("_") for name in vars(table)):  # a copy would lack these
+        return None
     others = [j for j in range(len(every)) if j not in dtypes]
 
-    def rest() -> Hashable:
+    def rest() -> Any:
         plain = twin(table)
         kept = plain.iloc[:, others] if plain.ndim == 2 else plain.to_frame().iloc[:, :0]
         labels = digest(plain.columns) if plain.ndim == 2 else (type(plain.name), plain.name)
