@@ -39,7 +39,9 @@ def _hyperu(a: Array, b: Array, x: Array) -> Array:
 
 derivative(special.hyp0f1, "parameter", lambda b, x: special.hyp0f1(b + 1, x) / b)
 derivative(special.hyp1f1, "parameter a", "parameter b", _hyp1f1)
-derivative(special.hyp2f1, "parameter a", "parameter b", "parameter c", _hyp2f1, check=_check_hyp2f1)
+derivative(
+    special.hyp2f1, "parameter a", "parameter b", "parameter c", _hyp2f1, check=_check_hyp2f1
+)
 derivative(special.hyperu, "parameter a", "parameter b", _hyperu)
 
 

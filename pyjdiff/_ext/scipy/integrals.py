@@ -49,7 +49,11 @@ def _voigt(x: Array, sigma: Array, gamma: Array) -> Array:
     z, area = point / (sigma * _ROOT_TWO), sigma * _ROOT_TWO * _ROOT_PI
     series = power_series(hypergeometric([0.5, 1], [], 24), 2 * (sigma / point) ** 2) / point
     gaussian = np.where(sigma == 0, 0, times(1 - _side(z), np.exp(-z * z).real / area))
-    return np.where(abs(point) < _FAR * _ROOT_TWO * abs(sigma), wofz(z).real / area, gaussian - series.imag / math.pi)
+    return np.where(
+        abs(point) < _FAR * _ROOT_TWO * abs(sigma),
+        wofz(z).real / area,
+        gaussian - series.imag / math.pi,
+    )
 
 
 def _gaussian(z: Array) -> Array:

@@ -76,7 +76,9 @@ def _method(distribution: Any, name: str, /, *args: Any, **kwargs: Any) -> Array
     if name not in _OUTSIDE:
         is_inside, ends = (x > 0) & (x < 1), (low, high) if name == "ppf" else (high, low)
         outside = np.where(x == 0, ends[0], np.where(x == 1, ends[1], np.nan))
-        return (loc + scale * np.where(is_inside, formula(np.where(is_inside, x, 0.5)), outside))[()]
+        return (loc + scale * np.where(is_inside, formula(np.where(is_inside, x, 0.5)), outside))[
+            ()
+        ]
     z, (below, above) = (x - loc) / scale, _OUTSIDE[name]
     is_inside = own("_support_mask" if name.endswith("pdf") else "_open_support_mask", z)
     middle = np.where(low > -np.inf, low + np.minimum((high - low) / 2, 1), np.minimum(high - 1, 0))
@@ -100,10 +102,14 @@ def _apply_where(
     cond: Any, args: Any, f1: Function, f2: Any = None, /, *, fill_value: Any = None, xp: Any = None
 ) -> Array:
     """SciPy does the same for libraries whose arrays have fixed shapes."""
-    cond, *args = np.broadcast_arrays(*map(as_array, (cond, *(args if type(args) is tuple else [args]))))
+    cond, *args = np.broadcast_arrays(
+        *map(as_array, (cond, *(args if type(args) is tuple else [args])))
+    )
     flat = [x.ravel() for x in args]
     first, second = (
-        fill_value if f is None else np.broadcast_to(intercept(f)(*flat), cond.size).reshape(cond.shape)
+        fill_value
+        if f is None
+        else np.broadcast_to(intercept(f)(*flat), cond.size).reshape(cond.shape)
         for f in (f1, f2)
     )
     return np.where(cond, first, second)

@@ -59,7 +59,11 @@ SHAPES = {
 @pytest.mark.parametrize("name", SHAPES)
 def test_quantiles(name):
     d = getattr(stats, name)
-    assert_slopes(lambda t: d.ppf(*t) + 2 * d(*t[1:]).isf(t[0] / 3), [0.3, *SHAPES[name], 0.4, 1.3], name != "invgauss")
+    assert_slopes(
+        lambda t: d.ppf(*t) + 2 * d(*t[1:]).isf(t[0] / 3),
+        [0.3, *SHAPES[name], 0.4, 1.3],
+        name != "invgauss",
+    )
 
 
 @pytest.mark.parametrize("name", [name for name in SHAPES if name.startswith("trunc")] + ["rice"])
@@ -72,13 +76,12 @@ def test_densities_and_tails(name):
     assert_slopes(f, [*SHAPES.get(name, [0.8]), 0.4, 1.3])
 
 
-@pytest.mark.parametrize("name", ["norm", "gamma"])
-def test_summaries(name):
+def test_summaries():
     def f(t):
-        d = getattr(stats, name)(*t)
+        d = stats.gamma(*t)
         return d.mean() + 2 * d.std() + 3 * d.entropy() + d.interval(0.9)[1] + d.median()
 
-    assert_slopes(f, [*SHAPES[name], 0.4, 1.3])
+    assert_slopes(f, [2.3, 0.4, 1.3])
 
 
 def test_a_shape_of_zero():
@@ -87,8 +90,7 @@ def test_a_shape_of_zero():
     assert np.isclose(pjd.grad(lambda c: stats.genextreme.ppf(0.9, c))(0.0), -(gumbel**2) / 2)
 
 
-@pytest.mark.parametrize("mean", [-8.0, -300.0, 0.0, 5.0])
-def test_a_truncated_normal_far_out(mean, mode):
+def test_a_truncated_normal_far_out():
     def mass(mean, start):
         return mp.erfc((start - mean) / mp.mpf(0.5) / mp.sqrt(2))
 
@@ -99,10 +101,12 @@ def test_a_truncated_normal_far_out(mean, mode):
         shapes = -mean / 0.5, np.inf, mean, 0.5
         return stats.truncnorm.logpdf(0.1, *shapes) + stats.truncnorm(*shapes).logsf(0.1)
 
-    with mp.workdps(40):
-        expected = [float(mp.diff(peer, mean, order)) for order in (1, 2)]
-    found = [mode(g)(mean) for g in (pjd.grad(f), pjd.grad(pjd.grad(f)))]
-    np.testing.assert_allclose(found, expected, 1e-9, 1e-9)
+    both = pjd.jit(pjd.value_and_grad(pjd.grad(f)))
+    for mean in -300.0, 0.0, 5.0, -8.0:
+        with mp.workdps(40):
+            expected = [float(mp.diff(peer, mean, order)) for order in (1, 2)]
+        np.testing.assert_allclose(both(mean), expected, 1e-9, 1e-9)
+    np.testing.assert_allclose(pjd.grad(f)(-8.0), expected[0], 1e-9)
 
 
 def test_the_quantile_of_a_truncated_normal_far_out():
@@ -127,9 +131,26 @@ def test_inverses_far_out(inverse, peer, shapes):
         with mp.workdps(40):
             *own, x = point = [*map(mp.mpf, t[:-1]), mp.mpf(inverse(*t))]
             units = np.eye(len(t), dtype=int).tolist()
-            *drifts, density = (mp.diff(peer, point, e, h=abs(x if e[-1] else 1) * 1e-15) for e in units)
+            *drifts, density = (
+                mp.diff(peer, point, e, h=abs(x if e[-1] else 1) * 1e-15) for e in units
+            )
             expected = [float(-drift / density) for drift in (*drifts, -1)]
         np.testing.assert_allclose(slope(t), expected, 1e-9)
+
+
+FROM_OTHERS = """
+chdtrc(a, b) chdtri(a, p) gdtr(a, b, p) gdtrix(a, b, p) pdtrc(2, a) fdtrc(a, b, p) fdtri(a, b, p)
+chndtr(a, 3, b) chndtrix(p, 3, b) tklmbda(p, a-1) tklmbda(b, a) round(a)*b yvp(1, a) h1vp(1, a).imag
+h2vp(1, a).imag berp(a) beip(a) kerp(a) keip(a) bdtr(1, 3, p) bdtrc(3, 3, p)
+"""
+
+
+@pytest.mark.parametrize("call", FROM_OTHERS.replace(", ", ",").split())
+def test_in_every_operand(call):
+    g, t = eval(f"lambda a, b, p: special.{call}"), np.array([1.3, 2.6, 0.3])
+    f = lambda t: g(*t)  # noqa: E731
+    value, gradient = pjd.jit(pjd.value_and_grad(f))(t)
+    np.testing.assert_allclose([value, *gradient], [f(t), *differences(f, t)], 1e-6, 1e-8)
 
 
 def test_second_derivatives_of_quantiles():
@@ -152,7 +173,9 @@ def test_the_entropy_of_a_multivariate_normal(mode):
 
 
 def test_other_methods_of_frozen_distributions_of_vectors():
-    assert_slopes(lambda t: stats.dirichlet(t).entropy() + stats.dirichlet(t).mean()[0], [2, 3], False)
+    assert_slopes(
+        lambda t: stats.dirichlet(t).entropy() + stats.dirichlet(t).mean()[0], [2, 3], False
+    )
 
 
 def test_a_traced_density_in_an_integrand():

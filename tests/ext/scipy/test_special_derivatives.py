@@ -1,11 +1,16 @@
 """The derivatives of SciPy's compiled functions, against mpmath's at 50 digits."""
 
+import re
+from pathlib import Path
+
 import mpmath as mp
 import numpy as np
 import pytest
-from scipy import special
+from helpers import ROOT
+from scipy import special, stats
 
 import pyjdiff as pjd
+from pyjdiff._numpy.handlers import HANDLERS
 
 AROUND = [-7.3, -0.99, 0, 1e-9, 0.4, 1.01, 30.5]
 POSITIVE = [1e-6, 0.4, 1.01, 30.5]
@@ -34,10 +39,9 @@ def voigt(x, sigma, gamma):
 
 
 def ferrers(m, n, x):
-    if m % 2 or n % 1:
+    if m < 0 or n % 1:
         return mp.legenp(n, m, x)
-    slope = mp.diff(lambda t: mp.legendre(n, t), x, m)
-    return (1 - x * x) ** (m // 2) * slope
+    return (-1) ** m * (1 - x * x) ** (m / 2) * mp.diff(lambda t: mp.legendre(n, t), x, m)
 
 
 def owens_t(h, a):
@@ -205,7 +209,6 @@ CASES = [
     ("chdtr(x, 2 * x) + 3 * gdtrc(2, x, 1)", "lower_gamma(x / 2, x) - 3 * lower_gamma(x, 2)", [3]),
     ("fdtr(x, 3, x)", "lower_beta(x / 2, 1.5, x * x / (x * x + 3))", [0.4, 5]),
     ("pdtr(2, x)", "exp(-x) * (1 + x + x * x / 2)", [0.4, 5]),
-    ("bdtr(1, 3, x) + bdtrc(3, 3, x)", "(1 - x) ** 2 * (1 + 2 * x)", [0.4, 0.9]),
 ]
 
 
@@ -245,3 +248,14 @@ def test_two_derivatives(call, peer, points):
     )
     is_near = abs(found - expected) <= [[1e-10], [1e-8]] * abs(expected) + slack
     assert is_near.all(), (np.argwhere(~is_near).tolist(), found[~is_near], expected[~is_near])
+
+
+def test_every_function_with_a_rule_is_tested_and_in_the_manual():
+    pjd.grad(special.j0)(0.0)
+    page = (ROOT / "docs/special-functions.md").read_text()
+    tests = " ".join(path.read_text() for path in Path(__file__).parent.glob("*.py"))
+    for module in special, stats:
+        members = {name: vars(module).get(name) for name in module.__all__ if name != "psi"}
+        names = [name for name, f in members.items() if callable(f) and f in HANDLERS]
+        assert [x for x in names if f"`{x}`" not in page and not x.startswith("eval_")] == []
+        assert [x for x in names if not re.search(rf"\b{x}[(,.]", tests)] == []
