@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Ufunc:
-    """A special function of a library, which an extension knows. Its name means the same in every process."""
+    """A special function that an extension knows. Its name means the same in every process."""
 
     name: str
 

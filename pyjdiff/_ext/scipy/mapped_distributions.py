@@ -59,8 +59,8 @@ _OUTSIDE = {
 
 
 def _method(distribution: Any, name: str, /, *args: Any, **kwargs: Any) -> Array:
-    x, *args = args or [kwargs.pop("x" if name in _OUTSIDE else "q")]
-    shapes, loc, scale = distribution._parse_args(*args, **kwargs)
+    x, *rest = args or [kwargs.pop("x" if name in _OUTSIDE else "q")]
+    shapes, loc, scale = distribution._parse_args(*rest, **kwargs)
     x, loc, scale, *shapes = map(as_double, (x, loc, scale, *shapes))
 
     def own(method: str, *points: Array) -> Any:

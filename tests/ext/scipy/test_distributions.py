@@ -129,7 +129,7 @@ def test_inverses_far_out(inverse, peer, shapes):
     slope = pjd.jit(pjd.grad(lambda t: inverse(*t)))
     for t in (np.array([*shape, p]) for shape in shapes for p in (1e-40, 0.4)):
         with mp.workdps(40):
-            *own, x = point = [*map(mp.mpf, t[:-1]), mp.mpf(inverse(*t))]
+            *_, x = point = [*map(mp.mpf, t[:-1]), mp.mpf(inverse(*t))]
             units = np.eye(len(t), dtype=int).tolist()
             *drifts, density = (
                 mp.diff(peer, point, e, h=abs(x if e[-1] else 1) * 1e-15) for e in units
@@ -148,7 +148,7 @@ h2vp(1, a).imag berp(a) beip(a) kerp(a) keip(a) bdtr(1, 3, p) bdtrc(3, 3, p)
 @pytest.mark.parametrize("call", FROM_OTHERS.replace(", ", ",").split())
 def test_in_every_operand(call):
     g, t = eval(f"lambda a, b, p: special.{call}"), np.array([1.3, 2.6, 0.3])
-    f = lambda t: g(*t)  # noqa: E731
+    f = lambda t: g(*t)
     value, gradient = pjd.jit(pjd.value_and_grad(f))(t)
     np.testing.assert_allclose([value, *gradient], [f(t), *differences(f, t)], 1e-6, 1e-8)
 
@@ -165,7 +165,7 @@ def test_second_derivatives_of_quantiles():
 
 def test_the_entropy_of_a_multivariate_normal(mode):
     v = np.array([2.0, 5.0])
-    direct = lambda v: stats.multivariate_normal.entropy(np.zeros(2), np.diag(v))  # noqa: E731
+    direct = lambda v: stats.multivariate_normal.entropy(np.zeros(2), np.diag(v))
     for f in direct, lambda v: stats.multivariate_normal(cov=np.diag(v)).entropy():
         value, gradient = mode(pjd.value_and_grad(f))(v)
         np.testing.assert_allclose([value, *gradient], [f(v), *(0.5 / v)])
