@@ -44,6 +44,12 @@ def name_of(function: object) -> str:
     return f"{module.split('._')[0]}.{name}" if is_qualified else name
 
 
+def own_name(function: object) -> str:
+    """Its `__name__`, which an object that answers to any attribute may give as anything."""
+    name = getattr(function, "__name__", "")
+    return name if type(name) is str else ""
+
+
 def check_callable(f: object, transform: str) -> None:
     if not callable(f):
         cause = f"{transform} takes a function, not a {type(f).__name__}."

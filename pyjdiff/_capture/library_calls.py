@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._base.errors import name_of
+from pyjdiff._base.errors import name_of, own_name
 from pyjdiff._base.libraries import library_type, package_of
 from pyjdiff._capture import (
     logged,
@@ -150,7 +150,7 @@ def _any_other(tape: Tape, f: Any) -> Any:
     is_builtin = module_of(f) in ("builtins", "None") and f is not memoryview
     is_builtin &= not library_type(type(owner)).is_immutable  # it may claim to be in `builtins`
     if tape.hides_writes or tape.replayed or tape.showed_floats:
-        notice(owner, items=getattr(f, "__name__", None) not in _SHALLOW)
+        notice(owner, items=own_name(f) not in _SHALLOW)
         if is_builtin:
             return functools.partial(_call_builtin, f)
         return functools.partial(call_watched, call_other, f)
@@ -302,7 +302,7 @@ def _call_printer(f: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _checked_arguments(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    _note_arguments(None, args, kwargs, items=getattr(f, "__name__", None) not in _SHALLOW)
+    _note_arguments(None, args, kwargs, items=own_name(f) not in _SHALLOW)
     args, kwargs = tuple(map(lift, args)), {name: lift(value) for name, value in kwargs.items()}
     if (tape := CURRENT.tape) is not None and (tape.private or tape.hides_writes):
         unhooked.before_library_call(tape, f, module_of(f), (*args, *kwargs.values()))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.random import BitGenerator, Generator, RandomState, SeedSequence
 
+from pyjdiff._base.errors import own_name
 from pyjdiff._capture.draws import forbid_replay
 from pyjdiff._capture.functions import runs_unhooked
 from pyjdiff._trace.tape import Tape
@@ -48,7 +49,7 @@ def note_callee(tape: Tape, f: Any, module: str) -> None:
         return
     if (
         _may_draw(owner)
-        or getattr(f, "__name__", None) in _SAMPLERS
+        or own_name(f) in _SAMPLERS
         or module.startswith("numpy.random")
     ):
         forbid_replay(tape)

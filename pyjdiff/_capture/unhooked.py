@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._base.errors import name_of
+from pyjdiff._base.errors import name_of, own_name
 from pyjdiff._base.libraries import ON_DEVICES, SYNCHRONISERS, package_of
 from pyjdiff._base.source import is_our_file
 from pyjdiff._capture.functions import has_hooks
@@ -230,7 +230,7 @@ def before_library_call(tape: Tape, f: Any, module: str, args: tuple[Any, ...]) 
         tape.watch.start()  # in case the previous call has displaced it
         tape.watch.cleared.clear()
     if package in SYNCHRONISERS or package_of(type(owner)) in SYNCHRONISERS:
-        if getattr(f, "__name__", None) not in _CLOCKS:
+        if own_name(f) not in _CLOCKS:
             _before_synchronising(tape, [owner, *args])
     elif _reads_arrays(f, module, args):
         # The standard library's containers and context managers only move what they hold.
@@ -241,7 +241,7 @@ def before_library_call(tape: Tape, f: Any, module: str, args: tuple[Any, ...]) 
     else:
         for value in (owner, *args):
             before_using(value)
-        if getattr(f, "__name__", None) in _COMPARING:
+        if own_name(f) in _COMPARING:
             before_comparing(owner, args)
 
 

@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._base.errors import name_of
+from pyjdiff._base.errors import name_of, own_name
 from pyjdiff._base.libraries import IMPURE, OF_ARRAYS, TAKING_TRACERS
 from pyjdiff._capture.draws import DRAWS
 from pyjdiff._capture.functions import always_gets_hooks, is_users
@@ -133,7 +133,7 @@ def journalled(journal: Journal, f: Any, intercept: Function) -> Any:
 def _is_plumbing(f: Any) -> bool:
     """Whether a library that is trusted to be pure uses the standard library for its own ends."""
     is_standard = package_of(f) in sys.stdlib_module_names and impurity_of(f) != DRAWS
-    return is_standard and getattr(f, "__name__", None) not in IMPURE and is_in_hooked_library()
+    return is_standard and own_name(f) not in IMPURE and is_in_hooked_library()
 
 
 def given_to_partial(journal: Journal | None, f: Any) -> tuple[Any, Any]:
@@ -180,6 +180,8 @@ def reads_only(argnums: int | Sequence[int], f: Function) -> Function:
 
 def _ours(journal: Journal, f: Any, intercept: Function) -> Any:
     if type(f) is MethodType:
+        if f.__func__ is vars(Tracer)["__array__"]:  # which has a rule as a method
+            return intercept(f)
         return functools.partial(_ours(journal, f.__func__, intercept), f.__self__)
     if type(f) is FunctionType and f.__code__.co_qualname in ("load", "eval", "include"):
         journal.give_up(impurity_of(f))
@@ -208,7 +210,7 @@ def _call_on_numbers(journal: Journal, f: Any, call: Function, /, *args: Any, **
 def _call_library(
     journal: Journal, f: Any, package: str, call: Function, /, *args: Any, **kwargs: Any
 ) -> Any:
-    owner, name = getattr(f, "__self__", None), getattr(f, "__name__", None)
+    owner, name = getattr(f, "__self__", None), own_name(f)
     if name == "__init__" and not (args or kwargs):
         return call()
     if package in OF_ARRAYS and any(type(x) is str and x in ("now", "today") for x in args):

@@ -4,6 +4,7 @@ import functools
 import importlib
 from typing import Any
 
+from pyjdiff._base.errors import own_name
 from pyjdiff._base.libraries import IMPURE, LibraryType, library_type, register_type
 from pyjdiff._capture.callables import replaces
 from pyjdiff._capture.labelled import ACCESSES
@@ -51,7 +52,7 @@ class _Index(LibraryType):
 def _function(_: Tape, f: Any) -> Any:
     if hasattr(type(f), "_eval_expression"):  # of pd.col, which has every attribute
         return f
-    if getattr(f, "__name__", None) in ("query", "eval"):  # which read their caller's variables
+    if own_name(f) in ("query", "eval"):  # which read their caller's variables
         return None
     return functools.partial(_ours("functions").call, f)
 

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+from pyjdiff._base.errors import own_name
 from pyjdiff._base.libraries import LibraryType, register_type
 from pyjdiff._capture.callables import replaces
 from pyjdiff._ext.labelled import arrays
@@ -25,7 +26,7 @@ class _DataArray(_AnyObject, Labelled):
 
 @replaces(modules=["xarray"])
 def _function(_: Tape, f: Any) -> Any:
-    if getattr(f, "__name__", None) in ("query", "eval"):  # which read their caller's variables
+    if own_name(f) in ("query", "eval"):  # which read their caller's variables
         return None
     return functools.partial(calls.call_xarray, f)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.errors import own_name
 from pyjdiff._base.libraries import IMPURE, PURE, package_of
 from pyjdiff._numpy.handlers import Args, Function, Options
 from pyjdiff._numpy.ruleless.forms import (
@@ -135,7 +136,7 @@ def _is_impure(f: Any) -> bool:
     if type(function) is np.ufunc:  # one that takes only objects hides a Python function
         return all(set(loop) <= set("O->") for loop in function.types) and bool(function.types)
     module = str(getattr(getattr(f, "__objclass__", f), "__module__", ""))
-    return getattr(f, "__name__", None) in IMPURE or module.startswith("numpy.random")
+    return own_name(f) in IMPURE or module.startswith("numpy.random")
 
 
 def _global_generator() -> Any:
