@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.errors import own_name
 from pyjdiff._base.libraries import IMPURE, PURE, package_of
 from pyjdiff._numpy.handlers import Args, Function, Options
 from pyjdiff._numpy.ruleless.forms import (
@@ -135,14 +136,25 @@ def _is_impure(f: Any) -> bool:
     if type(function) is np.ufunc:  # one that takes only objects hides a Python function
         return all(set(loop) <= set("O->") for loop in function.types) and bool(function.types)
     module = str(getattr(getattr(f, "__objclass__", f), "__module__", ""))
-    return getattr(f, "__name__", None) in IMPURE or module.startswith("numpy.random")
+    return own_name(f) in IMPURE or module.startswith("numpy.random")
+
+
+def _global_generator() -> Any:
+    return np.random.get_state.__self__  # type: ignore[attr-defined]
 
 
 class _Pickler(pickle.Pickler):
+    #: That of the object itself, whose code is taken to be as pure as the function that made it.
+    library = ""
+
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if value is _global_generator():  # which every distribution of SciPy's holds
+            return _global_generator, ()
         is_code = kind is FunctionType or issubclass(kind, type)
-        if issubclass(kind, (Tracer, MadeObject)) or (is_code and library_of(value) not in PURE):
+        if is_code and library_of(value) not in PURE and library_of(value) != self.library:
+            raise Unfit
+        if issubclass(kind, (Tracer, MadeObject, np.random.RandomState, np.random.Generator)):
             raise Unfit
         return NotImplemented
 
@@ -155,8 +167,10 @@ class _WithoutCounts(_Pickler):
 def pickled(value: Any, counts: bool = True) -> bytes:
     """All of a library's object or, without `counts`, all but its Python integers."""
     file = io.BytesIO()
+    pickler = (_Pickler if counts else _WithoutCounts)(file)
+    pickler.library = library_of(type(value))
     try:
-        (_Pickler if counts else _WithoutCounts)(file).dump(value)
+        pickler.dump(value)
     except Exception:
         raise Unfit from None
     return file.getvalue()
