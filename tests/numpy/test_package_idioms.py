@@ -2,6 +2,7 @@
 
 import configparser
 import io
+import os
 import tokenize
 import warnings
 
@@ -130,3 +131,11 @@ def test_bound_method_of_an_outside_stream_is_read_on_every_call():
     slope = pjd.jit(pjd.grad(lambda x: x * int(next(tokenize.generate_tokens(lines)).string)))
     with warnings.catch_warnings(action="ignore"):
         assert [slope(1.0) for _ in range(3)] == [2, 3, 4]
+
+
+def test_question_about_a_folder_is_asked_again_on_every_call(tmp_path):
+    folder = str(tmp_path / "tables")
+    slope = pjd.jit(pjd.grad(lambda x: x * (3 if os.path.isdir(folder) else 2)))
+    assert slope(1.0) == 2 and executables(slope)
+    os.mkdir(folder)
+    assert slope(1.0) == 3

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pyjdiff._base.errors import name_of
+from pyjdiff._base.errors import name_of, own_name
 from pyjdiff._base.libraries import IMPURE, PURE
 from pyjdiff._base.source import is_in_package, is_library_file
 from pyjdiff._capture.draws import DRAWS
@@ -123,14 +123,14 @@ def is_effect(f: Any) -> bool:
     if issubclass(type(owner), logging.Logger) or package_of(f) in _EFFECT_PACKAGES:
         return True
     is_bar = owner is not None and package_of(f) == "tqdm"
-    return is_bar or getattr(f, "__name__", None) in _EFFECTS
+    return is_bar or own_name(f) in _EFFECTS
 
 
 def is_pure(f: Any) -> bool:
     """Whether a library's callable gives the same again, for arguments with the same contents."""
     if any(f is cls or type(getattr(f, "__self__", None)) is cls for cls in STREAMS):
         return True  # a stream in memory is a container, and one from outside is followed as such
-    name = str(getattr(f, "__name__", ""))
+    name = own_name(f)
     if name in IMPURE or f"{package_of(f)}.{name}" in IMPURE or name.startswith(_IMPURE_PREFIXES):
         return False
     if type(f) is np.ufunc and set(f.types) == {"O" * f.nin + "->" + "O" * f.nout}:
@@ -154,20 +154,21 @@ def is_pure_class(cls: type) -> bool:
 
 def is_getter(f: Any) -> bool:
     """Whether it only fetches some state, so that it can be called again to check that."""
-    owner, name = getattr(f, "__self__", None), getattr(f, "__name__", None)
+    owner, name = getattr(f, "__self__", None), own_name(f)
     if name == "get" and (owner is os.environ or type(owner) is ContextVar):
         return True
     return type(f) is weakref.ref or any(
-        f is known for known in (os.getenv, os.path.exists, np.geterr)
+        f is known
+        for known in (os.getenv, os.path.exists, os.path.isdir, os.path.isfile, np.geterr)
     )
 
 
 def is_conversion(f: Any) -> bool:
     owner = getattr(f, "__self__", None)
-    return getattr(f, "__name__", None) in _CONVERSIONS and hasattr(type(owner), "__array__")
+    return own_name(f) in _CONVERSIONS and hasattr(type(owner), "__array__")
 
 
 def impurity_of(f: Any) -> str:
-    if package_of(f) in ("random", "secrets", "uuid") or getattr(f, "__name__", "") == "urandom":
+    if package_of(f) in ("random", "secrets", "uuid") or own_name(f) == "urandom":
         return DRAWS
     return f"calls {name_of(f)}, which may give something else each time"
