@@ -133,7 +133,7 @@ s = Signal(x, x[0]); s.energy, s.peak, s["last"], s + x, x + s, s.sum(), (s * 2)
 s = Signal([1.0, 2.0], x[0]); s + 1, s.energy, (s * 2).energy
 FIXED + x, sum([FIXED, x, x]), functools.reduce(operator.add, [FIXED, x]), FIXED[x > 1] * x[0]
 x * X.view(Kilo), X.view(Kilo) * x, x.view(Kilo).sum(), np.mean(x.view(Kilo)), x.view(Kilo).cumsum()
-np.concatenate([x.view(Kilo), x]), np.linspace(x[0], x.view(Kilo), 3), x.dot(X.view(Kilo))
+np.concatenate([x.view(Kilo), x]), np.diff(x.view(Kilo)), x.dot(X.view(Kilo))
 """
 MASKED = """
 np.sum((x[0] - SEEN) ** 2), SEEN * x, x / SEEN, np.exp(x * SEEN), (SEEN**x).sum(), np.var(SEEN * x)
