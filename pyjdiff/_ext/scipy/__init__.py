@@ -10,6 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from pyjdiff._base import libraries
+from pyjdiff._base.extras import import_extra
 from pyjdiff._capture.callables import replaces, substitute
 from pyjdiff._capture.lookup import replacement
 from pyjdiff._capture.watching import call_watched
@@ -19,8 +20,20 @@ from pyjdiff._numpy.handlers import HANDLER_LOADERS
 from pyjdiff._numpy.plain import refuse_function
 from pyjdiff._numpy.python_numbers import MATH, replace_math
 from pyjdiff._trace.tape import Tape
+from pyjdiff._transforms.jacobians import SPARSE_JACOBIANS
 
 _INTEGRATORS = ("odeint", "quad", "solve_ivp")
+#: Code that takes as many steps as its values need, which may be too few for their derivatives.
+_CONVERGING = """
+    optimize. differentiate. odr. _lib._elementwise_iterative_method.
+    integrate._bvp integrate._cubature integrate._ivp integrate._ode integrate._quad_vec
+    integrate._quadpack integrate._rules integrate._tanhsinh
+    interpolate._bary_rational.AAA linalg._matfuncs.funm
+    linalg._matfuncs.signm linalg._matfuncs_inv_ssq linalg._expm_frechet linalg.interpolative
+    sparse.linalg._isolve sparse.linalg._eigen sparse.linalg._expm_multiply sparse.linalg._funm
+    sparse.linalg._matfuncs sparse.linalg._onenormest sparse.linalg._svdp
+"""
+_NAMESAKES = {"kernel_density": "stats", "rotations": "spatial.transform"}
 _MODULES = [module.name for module in pkgutil.iter_modules(__path__)]
 
 
@@ -30,15 +43,20 @@ def _ours(name: str) -> Any:
 
 def _load_handlers() -> None:
     for name in _MODULES:
-        if f"scipy.{name}" in sys.modules:
+        if f"scipy.{_NAMESAKES.get(name, name)}" in sys.modules:
             _ours(name)
 
 
 class _AnyObject(libraries.LibraryType):
     def methods(self, cls: type) -> dict[str, Callable[..., Any]]:
         package = str(cls.__module__).partition("._")[0]
-        is_known = package in ("scipy.interpolate", "scipy.sparse", "scipy.stats")
+        is_known = package in ("scipy.sparse", "scipy.stats")
         return _ours(package.removeprefix("scipy.")).methods_of(cls) if is_known else {}
+
+
+class _TracedSparse(libraries.LibraryType):
+    def opened(self, value: Any) -> tuple[type, Any, list[Any]]:
+        return _ours("sparsity.layouts").opened(value)
 
 
 class _SuperLU(libraries.LibraryType):
@@ -71,6 +89,11 @@ def _function(_: Tape, f: Any) -> Any:
     return functools.partial(call_watched, call_library, f)
 
 
+def _sparse_jacobian(f: Callable[..., Any], argnums: Any) -> Callable[..., Any]:
+    import_extra("scipy.sparse", "sparse=True", "nn")
+    return _ours("sparsity.jacobians").sparse_jacobian(f, argnums)
+
+
 def _special(name: str, equivalent: str, x: Any) -> Any:
     if importlib.util.find_spec("scipy") is None:
         refuse_function(f"math.{name}, unless SciPy is installed,")
@@ -89,8 +112,11 @@ for _name, _equivalent in {
 libraries.register_package("scipy", libraries.CALLED_AS_IS, libraries.PURE, libraries.OF_ARRAYS)
 libraries.register_package("scipy", libraries.WITH_HANDLERS, libraries.TAKING_TRACERS)
 libraries.register_package("scipy.", libraries.HOOKED_ON_DEMAND)
+libraries.CONVERGING.update(f"scipy.{name}" for name in _CONVERGING.split())
 libraries.IMPURE.update(("loadmat", "mmread"))
 libraries.register_type("scipy", _AnyObject())
+libraries.register_type("pyjdiff.TracedSparse", _TracedSparse())
 for _package in ("scipy", "builtins"):  # its module depends on the release
     libraries.register_type(f"{_package}.SuperLU", _SuperLU())
 HANDLER_LOADERS.append(_load_handlers)
+SPARSE_JACOBIANS.append(_sparse_jacobian)

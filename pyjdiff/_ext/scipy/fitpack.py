@@ -3,6 +3,7 @@
 Only fits whose knots are given, or that interpolate, have rules: smoothing searches for its knots.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from pyjdiff._ext.scipy.arrays import as_double, constant
 from pyjdiff._ext.scipy.b_splines import basis, clamped, combined, knots_for
 from pyjdiff._ext.scipy.kernels import implements_verified, private
 from pyjdiff._numpy.arguments import require
-from pyjdiff._numpy.handlers import Array, NoRule
+from pyjdiff._numpy.handlers import Array, Function, NoRule
 from pyjdiff._numpy.shapes import static
 
 
-def _routine(name: str) -> Any:
+def _routine(name: str) -> Callable[[Function], Function]:
     return implements_verified(private(f"interpolate._dfitpack:{name}"))
 
 
@@ -60,9 +61,40 @@ def _splrep(
         t = knots_for(x, k, xb, xe)
         c = b_splines.interpolated([x], [t], [k], y)
     else:
-        t = b_splines.with_ends(as_double(t), k, x[0] if xb is None else xb, x[-1] if xe is None else xe)
+        t = b_splines.with_ends(
+            as_double(t), k, x[0] if xb is None else xb, x[-1] if xe is None else xe
+        )
         c, _ = b_splines.fitted(t, k, x, y, w)
     return t, _padded(c, t), None
+
+
+@implements_verified(private("interpolate._fitpack_impl:splprep"))
+def _splprep(
+    x: Any,
+    w: Any = None,
+    u: Any = None,
+    ub: Any = None,
+    ue: Any = None,
+    k: Any = 3,
+    task: Any = 0,
+    s: Any = None,
+    t: Any = None,
+    full_output: Any = 0,
+    nest: Any = None,
+    per: Any = 0,
+    quiet: Any = 1,
+) -> tuple[Any, ...]:
+    if any(static((task, full_output, per))):
+        raise NoRule("task=, full_output= or per=")
+    _require_interpolation(s)
+    points = as_double(x).T
+    if u is None:  # the share of the way along the chords
+        lengths = np.linalg.norm(np.diff(points, axis=0), axis=1)
+        u, ub, ue = np.cumulative_sum(lengths, include_initial=True), None, None
+        u = u / u[-1]
+    u, k = _sites(u, k)
+    t = knots_for(u, k, ub, ue)
+    return [t, list(b_splines.interpolated([u], [t], [k], points).T), None], u
 
 
 def _state(x: Array, y: Array, w: Any, t: Array, c: Array, squares: Any) -> tuple[Any, ...]:
@@ -89,26 +121,30 @@ def _fit(
     return _state(x, y, w, t, *b_splines.fitted(t, k, x, y, w))
 
 
-@_routine("splder")
-def _derivative(t: Any, c: Any, k: Any, x: Any, nu: Any, e: Any) -> tuple[Any, ...]:
-    (t, c, x), (k, nu, outside) = map(as_double, (t, c, x)), map(int, static((k, nu, e)))
-    is_outside = (x < t[k]) | (x > t[len(t) - k - 1])
-    if outside == 2:
+_routine("fpchec")(lambda x, t, k: None)  # it checks the knots, and `fitted` does so on each run
+
+
+@implements_verified(private("interpolate._fitpack_impl:splev"))
+def _splev(x: Any, tck: Any, der: Any = 0, ext: Any = 0) -> Any:
+    (x, t, c), (k, nu, ext) = map(as_double, (x, *tck[:2])), map(int, static((tck[2], der, ext)))
+    if c.ndim > 1:  # a parametric curve
+        return [_splev(x, (t, row, k), nu, ext) for row in c]
+    points = np.ravel(x)
+    is_outside = (points < t[k]) | (points > t[len(t) - k - 1])
+    if ext == 2:
         require(~is_outside, "a point outside the knots")
     # FITPACK holds the value beyond the ends, but extrapolates a derivative.
-    y = combined(c, [basis(t, k, clamped(t, k, x) if outside == 3 and not nu else x, nu)])
-    return np.where(is_outside, 0, y) if outside == 1 else y, None
+    y = combined(c, [basis(t, k, clamped(t, k, points) if ext == 3 and not nu else points, nu)])
+    return (np.where(is_outside, 0, y) if ext == 1 else y).reshape(x.shape)
 
 
-@_routine("splev")
-def _value(t: Any, c: Any, k: Any, x: Any, e: Any) -> tuple[Any, ...]:
-    return _derivative(t, c, k, x, 0, e)
-
-
-@_routine("splint")
-def _integral(t: Any, c: Any, k: Any, a: Any, b: Any) -> tuple[Any, ...]:
-    areas = b_splines.integrals(t := as_double(t), int(static(k)), a, b)
-    return areas @ as_double(c)[: len(areas)], _padded(areas, t)
+@implements_verified(private("interpolate._fitpack_impl:splint"))
+def _integral(a: Any, b: Any, tck: Any) -> Array:
+    t, c, k = as_double(tck[0]), as_double(tck[1]), int(static(tck[2]))
+    if c.ndim != 1:
+        raise NoRule("a parametric curve")
+    areas = b_splines.integrals(t, k, a, b)
+    return areas @ c[: len(areas)]
 
 
 # Two axes

@@ -1,26 +1,31 @@
 """`scipy.linalg`: linear systems, and the Cholesky and LU factors that solve them."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
+from pyjdiff._ext.scipy.arrays import LONGEST, rearranged
+from pyjdiff._ext.scipy.kernels import handles, private
+from pyjdiff._ext.scipy.matrix_roots import computed_by
 from pyjdiff._ir.primitives import GENERAL, LOWER, UPPER
 from pyjdiff._numpy import results
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.containers import peek_all
 from pyjdiff._numpy.creation import as_array
+from pyjdiff._numpy.dispatch import dispatch
 from pyjdiff._numpy.elementwise import as_float, primitive
 from pyjdiff._numpy.errstate import guard_finite
 from pyjdiff._numpy.handlers import Array, Function, NoRule, implements, implements_rounding
 from pyjdiff._numpy.indexing import getitem
-from pyjdiff._numpy.linalg import adjoint, solve_matrices
+from pyjdiff._numpy.linalg import adjoint, is_replayed, solve_matrices
 from pyjdiff._numpy.plain import run_plain
 from pyjdiff._numpy.shapes import static
 from pyjdiff._trace.tracer import Tracer
 
-#: A banded system is solved as a dense one, which beyond this order takes too much memory.
-_LARGEST_BANDED = 4096
+#: Up to this order, a banded system is solved as a dense one.
+_LARGEST_DENSE = 512
 
 
 def checked(a: Any, check_finite: Any) -> Array:
@@ -131,16 +136,62 @@ def _solve_triangular(
     return _solved(b, (a, LOWER if lower else UPPER))
 
 
+def _solve_long_band(above: int, ab: Array, b: Array) -> list[Array]:
+    from pyjdiff._ext.scipy.sparse import solve_entries  # SciPy's is slow to import
+
+    bands, columns = np.indices(ab.shape)
+    is_inside = ((rows := columns + bands - above) >= 0) & (rows < len(b))
+    x = solve_entries(ab[is_inside], rows[is_inside], columns[is_inside], b.reshape(len(b), -1))
+    guard_finite(x)  # a singular matrix raises
+    return [x.reshape(b.shape)]
+
+
 @implements_rounding(linalg.solve_banded, complex=True)
 def _solve_banded(l_and_u: Any, ab: Any, b: Any, *, check_finite: Any = True) -> Array:
     (below, above), ab = static(tuple(l_and_u)), checked(ab, check_finite)
-    if ab.shape[-1] > _LARGEST_BANDED:
-        raise NoRule(f"more than {_LARGEST_BANDED} unknowns")
+    if ab.shape[-1] > _LARGEST_DENSE:
+        b, solve = checked(b, check_finite), functools.partial(_solve_long_band, above)
+        return for_each_matrix(solve, (ab, 2), (b, min(b.ndim, 2)))[0]
     columns = np.arange(ab.shape[-1])
     bands = above + columns[:, None] - columns
     entries = ab[..., np.clip(bands, 0, below + above), columns]
     dense = np.where((bands >= 0) & (bands <= below + above), entries, 0)
     return _solved(checked(b, check_finite), (dense, GENERAL))
+
+
+@implements_rounding(linalg.solveh_banded)
+def _solveh_banded(ab: Any, b: Any, *, lower: Any = False, check_finite: Any = True) -> Array:
+    ab, is_lower = checked(ab, check_finite), bool(static(lower))
+    if ab.ndim != 2:
+        raise NoRule("a stack")
+    if is_replayed(ab):  # it fails where SciPy raises
+        guard_finite(
+            computed_by(linalg.cholesky_banded, {"ab": ab}, lower=is_lower, check_finite=False)[
+                0, -1
+            ]
+        )
+    width, near = len(ab) - 1, ab if is_lower else ab[::-1]
+    mirrored = [np.roll(near[i], i if is_lower else -i) for i in range(1, len(ab))]
+    bands = np.stack([*mirrored[::-1], *near])
+    return _solve_banded(
+        (width, width), bands if is_lower else bands[::-1], b, check_finite=check_finite
+    )
+
+
+@implements_rounding(linalg.solve_toeplitz)
+def _solve_toeplitz(c_or_cr: Any, b: Any, check_finite: Any = True) -> Array:
+    edges = [checked(x, check_finite) for x in (c_or_cr if type(c_or_cr) is tuple else [c_or_cr])]
+    if any(x.ndim != 1 or len(x) > LONGEST for x in edges):
+        raise NoRule(f"a stack, or more than {LONGEST} unknowns,")
+    return _solved(checked(b, check_finite), (rearranged(linalg.toeplitz, *edges), GENERAL))
+
+
+# SciPy's own code gets `np.linalg.solve` through a wrapper that calls NumPy's compiled part.
+handles(
+    private("_lib.array_api_compat.numpy.linalg:solve"),
+    lambda x1, x2: dispatch(np.linalg.solve, (x1, x2), {}),
+    complex=True,
+)
 
 
 # Cholesky

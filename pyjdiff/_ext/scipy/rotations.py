@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.spatial import transform
 
-from pyjdiff._capture.callees import intercept
+from pyjdiff._base.libraries import HOOKED_FOR_ANY_TRACER
 from pyjdiff._ext.scipy.arrays import as_double, with_value
-from pyjdiff._ext.scipy.kernels import handles, implements_verified, private
+from pyjdiff._ext.scipy.kernels import handles, implements_verified, in_python, private
 from pyjdiff._ext.scipy.matrix_functions import unitary_factor
 from pyjdiff._numpy.arguments import require
-from pyjdiff._numpy.containers import map_tracers
 from pyjdiff._numpy.elementwise import power_series, stopped
 from pyjdiff._numpy.handlers import Array, Function
 from pyjdiff._numpy.shapes import static
@@ -28,20 +28,22 @@ _ARCTAN_OVER_TANGENT = [(-1) ** n / (2 * n + 1) for n in range(12)]
 _LOCK = 1e-7
 
 
-def _in_python(f: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """The compiled functions return new arrays, where these may return their argument."""
-    return map_tracers(np.copy, intercept(f)(*args, **kwargs))
-
-
 def _forward(module: str) -> None:
     compiled, python = (private(f"spatial.transform.{module}_{kind}") for kind in ("cy", "xp"))
     for name, f in vars(python).items() if compiled and python else ():
-        if getattr(f, "__module__", None) == python.__name__ and hasattr(compiled, name):
-            handles(getattr(compiled, name), functools.partial(_in_python, f))
+        if getattr(f, "__module__", None) != python.__name__ or not hasattr(compiled, name):
+            continue
+        rule = functools.partial(in_python, f)
+        if name in ("setitem", "align_vectors"):  # one writes, and one has a result to spare
+            handles(getattr(compiled, name), rule)
+        elif name != "reduce":  # the two backends disagree
+            implements_verified(getattr(compiled, name))(rule)
 
 
 _forward("_rotation")
 _forward("_rigid_transform")
+if private("spatial.transform._rotation_xp"):
+    HOOKED_FOR_ANY_TRACER.update((transform.Rotation, transform.Slerp))
 
 
 def _in_both_backends(name: str) -> Callable[[Function], Function]:
@@ -103,7 +105,9 @@ def _from_matrix(matrix: Any, assume_valid: Any = False) -> Array:
 
 
 @_in_both_backends("as_euler")
-def _as_euler(quat: Any, seq: str, degrees: Any = False, *, suppress_warnings: Any = False) -> Array:
+def _as_euler(
+    quat: Any, seq: str, degrees: Any = False, *, suppress_warnings: Any = False
+) -> Array:
     is_extrinsic = seq.islower()
     i, j, last = ("xyz".index(axis) for axis in (seq if is_extrinsic else seq.lower()[::-1]))
     sign = 1 if (j - i) % 3 == 1 else -1

@@ -11,9 +11,10 @@ from scipy import sparse
 from pyjdiff._ext.scipy.arrays import constant
 from pyjdiff._ext.scipy.stand_ins import StandIn, map_objects, plain_objects
 from pyjdiff._numpy.arguments import promoted
-from pyjdiff._numpy.containers import lift_all, peek_all
-from pyjdiff._numpy.creation import as_array, operand
+from pyjdiff._numpy.containers import holds_tracer, lift_all, peek_all
+from pyjdiff._numpy.creation import as_array, converted, operand
 from pyjdiff._numpy.handlers import Array, Function, NoRule
+from pyjdiff._numpy.hooking import with_hooks
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.plain import call_without_rule, run_plain
 from pyjdiff._numpy.results import checked
@@ -49,9 +50,23 @@ def is_matrix(value: Any) -> bool:
     return type(value) is TracedSparse or sparse.issparse(value)
 
 
+def _listed(matrix: Any) -> list[Any]:
+    """The entries of a `lil` or a `dok` matrix, which are Python objects."""
+    if matrix.format == "lil":
+        return [entry for row in matrix.data for entry in row]
+    return list(matrix.values()) if matrix.format == "dok" else []
+
+
+def _places(matrix: Any) -> Any:
+    """The rows and the columns of those."""
+    if matrix.format == "dok":
+        return np.array(list(matrix.keys())).T
+    return np.array([(i, j) for i, row in enumerate(matrix.rows) for j in row]).T
+
+
 def is_traced_matrix(value: Any) -> bool:
     if sparse.issparse(value):
-        return type(lift(vars(value).get("data"))) is Tracer
+        return type(lift(vars(value).get("data"))) is Tracer or holds_tracer(_listed(value))
     return type(value) is TracedSparse
 
 
@@ -63,6 +78,9 @@ def as_traced(matrix: Any) -> "TracedSparse":
     if not is_traced_matrix(matrix):
         stored = matrix.tocoo()
         return TracedSparse(stored.data, stored.row, stored.col, matrix)
+    if matrix.format in ("lil", "dok"):
+        rows, columns = _places(matrix)
+        return TracedSparse(converted(_listed(matrix), matrix.dtype), rows, columns, matrix)
     entries = lift(matrix.data)  # the user has written them into SciPy's own matrix
     numbered = object.__new__(type(matrix))
     numbers = np.arange(1.0, entries.size + 1).reshape(entries.shape)
@@ -129,8 +147,11 @@ def call_sparse(f: Function, name: str, traced: Function, args: Any, kwargs: Any
     try:
         if like is NotImplemented:
             return like
-        if type(like) is np.matrix or (sparse.issparse(like) and like.ndim != 2):
-            raise NoRule("a np.matrix or a sparse vector as its result")
+        if sparse.issparse(like) and like.ndim != 2:
+            raise NoRule("a sparse vector as its result")
+        if type(like) is np.matrix:
+            dense = traced(np.asarray(like), *args, **kwargs).reshape(like.shape)
+            return with_hooks(np.asmatrix)(checked(f, dense, np.asarray(like)))
         result = traced(like, *args, **kwargs)
         if type(result) is TracedSparse and args and _is_shared(like, _source(samples)):
             owners = _owners(_source(args))
@@ -214,9 +235,10 @@ class TracedSparse(StandIn):
         """It has no duplicates and is sorted, and an entry that is zero still has a gradient."""
 
     def _refuse_write(self, *_: Any, **__: Any) -> None:
-        way_out = "Build it from (entries, (rows, columns)), or add another sparse matrix to it."
+        way_out = "Convert it with tolil, or add another sparse matrix to it."
         refuse("A sparse matrix of traced values cannot be changed in place.", way_out)
 
+    has_canonical_format = has_sorted_indices = property(lambda _: True, lambda _, __: None)
     sum_duplicates = sort_indices = eliminate_zeros = prune = _do_nothing
     __setitem__ = setdiag = resize = _refuse_write
 
@@ -229,6 +251,15 @@ def _with_entries(like: Any, a: TracedSparse, entries: Array) -> TracedSparse:
 
 def _converted(like: Any, a: TracedSparse, *_: Any, **__: Any) -> TracedSparse:
     return _with_entries(like, a, a.entries)
+
+
+def _to_lists(like: Any, a: TracedSparse, *_: Any, **__: Any) -> Any:
+    """A real `lil` matrix, which can be assigned to."""
+    matrix = type(like)(a.shape, dtype=a.dtype)
+    for row, column, entry in zip(a.rows.tolist(), a.columns.tolist(), a.entries):
+        matrix.rows[row].append(column)
+        matrix.data[row].append(entry)
+    return matrix
 
 
 def as_dense(x: Any) -> Array:
@@ -253,7 +284,7 @@ def _sum(like: Any, a: TracedSparse, axis: Any = None, dtype: Any = None, out: A
         raise NoRule("these options")
     if axis is None:
         return np.sum(a.entries)
-    return _summed(a.entries, a.rows if axis % 2 else a.columns, len(like))
+    return _summed(a.entries, a.rows if axis % 2 else a.columns, like.size)
 
 
 def _added(like: Any, a: TracedSparse, b: Any, signs: tuple[int, int]) -> Any:
@@ -333,6 +364,7 @@ _UNARY: dict[str, Function] = {
     "sum": _sum,
     "toarray": _toarray,
     "todense": _toarray,
+    "tolil": _to_lists,
     "transpose": _transposed,
 }
 for _name, _traced in (BINARY | _UNARY).items():
