@@ -47,8 +47,9 @@ def test_values_are_scipys_to_rounding(method, compiled_only):
     for (span, options), (*arrays, count) in zip(cases, expected):
         *found, nfev = pjd.jit(lambda mu, span=span, options=options: f(mu, span, **options))(1.5)
         assert nfev == count
-        for ours, scipys in zip(found, arrays):
-            close(ours, scipys, 1e-9)
+        # The error estimate of a very short step is mostly rounding, which moves the later steps.
+        for ours, scipys, tolerance in zip(found, arrays, (1e-5, 1e-5, 1e-9)):
+            close(ours, scipys, 1e-10 if "t_eval" in options else tolerance)
 
 
 def test_radau_takes_scipys_steps(compiled_only):

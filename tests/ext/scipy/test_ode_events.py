@@ -149,13 +149,14 @@ def test_an_event_of_a_complex_state():
     ("slope", "level", "cause"),
     [
         (lambda t, y, p: [3 * (t - p) ** 2], lambda t, y, p: y[0] - 1, "only grazes"),
-        (lambda t, y, p: [1.0], lambda t, y, p: (t - p) ** 3, "only grazes"),
+        (lambda t, y, p: [p * np.cos(t)], lambda t, y, p: y[0] - 0.9995, "only grazes"),
         (lambda t, y, p: [p], lambda t, y, p: t + 2 * (y[0] > 0.5) - 2, "jumps across zero"),
         (lambda t, y, p: [p + 0.01 * (y[0] > 0.5)], lambda t, y, p: y[0] - 0.5, "switches there"),
     ],
 )
 def test_events_without_a_derivative_are_refused(slope, level, cause):
-    f = lambda p: solve_ivp(slope, (0, 3), [0.0], events=level, args=(p,)).t_events[0][0]
+    options = {"events": level, "max_step": 0.047}
+    f = lambda p: solve_ivp(slope, (0, 3), [0.0], args=(p,), **options).t_events[0][0]
     assert np.isfinite(pjd.jit(f)(1.0))
     for transformed in (pjd.grad(f), lambda p: pjd.jvp(f, (p,), (1.0,))):
         with pytest.raises(pjd.DifferentiationError, match=rf"(?s){cause}.*test_ode_events.py"):

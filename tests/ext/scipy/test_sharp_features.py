@@ -13,7 +13,7 @@ from scipy.linalg.blas import dscal
 from solver_checks import close
 
 import pyjdiff as pjd
-from pyjdiff._ext.scipy.ode import problems
+from pyjdiff._ext.scipy.ode import problems, smooth
 from pyjdiff._transforms.solvers import jumps
 
 METHODS = ["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA", "odeint"]
@@ -276,5 +276,6 @@ def test_steps_after_one_that_is_cut_are_not_surveyed_to_the_end(monkeypatch):
         return solve_ivp(slope, (0, 20), np.ones(20)).y[:, -1].sum()
 
     monkeypatch.setattr(jumps.Slope, "at_each", counted)
+    monkeypatch.setattr(smooth, "stays_native", lambda _: False)  # SciPy takes the steps
     assert np.allclose(pjd.grad(left)(starts), 0.2 * np.exp(0.2 * starts - 6), 0.02, 0)
     assert sum(samples) < 70_000

@@ -21,6 +21,7 @@ from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.handlers import Array, Function, NoRule
 from pyjdiff._trace.tracer import PYTHON_NUMBER, freeze_ignoring_gradient, wrap
 from pyjdiff._transforms.control.black_boxes import outside_any_trace
+from pyjdiff._transforms.gradients import stop_gradient
 from pyjdiff._transforms.solvers.callbacks import real_array
 
 _METHODS = ("RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA")

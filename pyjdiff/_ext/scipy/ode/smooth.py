@@ -167,7 +167,7 @@ class SmoothSolver:
         return refined(solve, tolerances)
 
     def _forward(self, tolerances: Tolerances, allowance: float, times: Any, kept: int) -> Run:
-        system, (rtol, atol, _) = self._system, tolerances
+        system, rtol, atol = self._system, tolerances.rtol, tolerances.atol
         for _ in range(_ROUNDS + 1):
             run = self._march(
                 *(system.slope, system.start, self._stops, rtol, atol.ravel(), allowance),

@@ -27,11 +27,13 @@ class Tolerances(NamedTuple):
     atol: Any
     #: The user's `rtol`.
     asked: float
+    #: The share of the allowed error that a step's estimate of it may be.
+    margin: float = 1.0
 
     def for_kinks(self) -> "Tolerances":
         """A derivative's slope jumps at one, where a step's error may be 100 times its estimate."""
         factor = min(max(_ENOUGH / self.rtol, 0.01), 1)
-        return self._replace(rtol=factor * self.rtol, atol=factor * self.atol)
+        return self._replace(rtol=factor * self.rtol, atol=factor * self.atol, margin=factor)
 
     def tightened(self, results: Any, peaks: Any, least: Any = 0) -> "Tolerances | None":
         """New ones, if these allow a large error in results of these sizes.
@@ -47,6 +49,7 @@ class Tolerances(NamedTuple):
         wanted = np.where(is_known, np.maximum(max(self.asked, _ENOUGH) * sizes, least), np.inf)
         with np.errstate(divide="ignore"):
             relative = max(np.min(wanted / peaks), _TIGHTEST)
+        wanted = np.maximum(self.margin * wanted, least)
         if np.all(atol <= 10 * wanted) and rtol <= 10 * relative:
             return None
         rtol = min(rtol, relative)

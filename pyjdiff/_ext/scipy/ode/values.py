@@ -298,7 +298,10 @@ def _locate(events: Events, run: Run, shared: list[Any]) -> tuple[Occurrences, s
 
         return float(optimize.brentq(level, *span, xtol=4 * _EPS, rtol=4 * _EPS))
 
-    roots, sign = list(map(root, steps.tolist(), functions.tolist())), np.sign(path.ends[-1] - path.ends[0])
+    roots, sign = (
+        list(map(root, steps.tolist(), functions.tolist())),
+        np.sign(path.ends[-1] - path.ends[0]),
+    )
     times: list[list[float]] = [[] for _ in events.limits]
     terminal = -1
     for k in np.lexsort([sign * np.array(roots), steps]):

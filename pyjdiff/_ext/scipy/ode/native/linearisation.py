@@ -1,7 +1,6 @@
 """The Jacobian of a slope for its state: its pattern, and a program with a row for each colour."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +10,9 @@ from scipy import sparse
 from pyjdiff._base.errors import DifferentiationError
 from pyjdiff._ext.scipy.ode.native.factors import Elimination, eliminate
 from pyjdiff._ext.scipy.ode.native.programs import Assembler, room, stays_native, vector
-from pyjdiff._ext.scipy.ode.systems import Recent
+from pyjdiff._ext.scipy.sparsity.colouring import colour_columns
+from pyjdiff._ext.scipy.sparsity.graph import TooDense
+from pyjdiff._ext.scipy.sparsity.patterns import Pattern, pattern_of
 from pyjdiff._ir.program import IR, ArrayType, TupleType, Type, input_types, type_of
 from pyjdiff._loops.values import BOOL, FLOAT, INT
 from pyjdiff._transforms.running.executable import Executable
@@ -19,15 +20,12 @@ from pyjdiff._transforms.solvers.callbacks import Evaluator
 
 #: Up to this many states, the pattern is taken to be full.
 _SMALL = 8
-#: Factors that take more multiplications than this, and are nearly full, are left to LAPACK.
+#: Factors that take more multiplications than this are left to SciPy, if they have long rows.
 _CHEAP = 200_000
 
 
 def _transposed(program: IR) -> IR:
-    """From the other inputs' point, and a cotangent that comes first, to the first's gradient.
-
-    Its inputs are the cotangent and then all those of `program`.
-    """
+    """From a cotangent and the inputs of `program`, to the gradient of the first of those."""
     a = Assembler()
     result: Any = program.output_type
     cotangent, *inputs = map(a.input, [result.elements[0], *input_types(program)])
@@ -80,8 +78,10 @@ class Linearisation:
     @functools.cached_property
     def elimination(self) -> Elimination | None:
         """If compiled loops are the faster way to factorise it."""
-        most = max(_CHEAP, len(self.colours) ** 3 / 100)
-        return eliminate(self._pattern, most) if self._pattern.nnz <= most ** (2 / 3) * 3 else None
+        size = len(self.colours)
+        most = min(max(_CHEAP, size**3 / 100), _CHEAP + 2000 * size)
+        # The work is at least that of rows of equal length without fill.
+        return eliminate(self._pattern, most) if self._pattern.nnz**2 <= 4 * size * most else None
 
     @functools.cached_property
     def settings(self) -> dict[str, int]:
@@ -98,25 +98,34 @@ class Linearisation:
         return self._layouts[is_transposed]
 
 
-_known: Recent[tuple[Linearisation | None]] = Recent()
-
-
 def linearised(slope: IR, shared: Sequence[Any]) -> Linearisation | None:
     """Or `None`, if the slope has no derivative that compiled code can take."""
-    key = slope, *(x.tobytes() for x in shared if x.dtype.kind != "f")
-    if (found := _known.get(key)) is None:
-        _known.keep(key, found := (_linearise(slope, shared) if stays_native(slope) else None,))
-    return found[0]
-
-
-def _linearise(slope: IR, shared: Sequence[Any]) -> Linearisation | None:
+    if not _has_native_derivative(slope):
+        return None
     state: Any = input_types(slope)[1]
-    size = math.prod(state.shape)
-    if size > 300:
-        return None
-    linear = Linearisation(slope, np.ones((size, size), bool), np.arange(size))
     try:
-        program = Executable(linear.program_after(shared), minds_ties=False).optimised()
-    except DifferentiationError:
+        is_small = state.shape[0] <= _SMALL
+        return _linearise(
+            slope, None if is_small else pattern_of(slope, [1], [None, None, *shared])
+        )
+    except TooDense:
         return None
-    return linear if stays_native(program) else None
+
+
+@functools.lru_cache(maxsize=128)
+def _has_native_derivative(slope: IR) -> bool:
+    if not stays_native(slope):
+        return False
+    try:
+        program = _compressed(slope, tuple(input_types(slope)[2:]), 1)
+        return stays_native(Executable(program, minds_ties=False).optimised())
+    except DifferentiationError:
+        return False
+
+
+@functools.lru_cache(maxsize=32)
+def _linearise(slope: IR, pattern: Pattern | None) -> Linearisation:
+    if pattern is not None:
+        return Linearisation(slope, pattern.matrix, colour_columns(pattern.matrix))
+    state: Any = input_types(slope)[1]
+    return Linearisation(slope, np.ones(state.shape * 2, bool), np.arange(state.shape[0]))

@@ -41,6 +41,9 @@ class Settings(NamedTuple):
     degree: int
     #: Whether the factors of that curve are `x` and `1 - x` in turn, and not all `x`.
     alternates: int
+    #: How many of each the shared operands hold.
+    floats: int
+    integers: int
     stages: int = 0
     all_stages: int = 0
     first_step: float = 0.0
@@ -231,8 +234,8 @@ class Marcher:
 
     def code(self) -> Code:
         w, s, given = self.w, self.s, self.given
-        for pool, source in zip(self._pools, (given.floats, given.integers)):
-            w.copy(pool, source, pool.memory.size)
+        w.copy(self._pools[0], given.floats, s.floats)
+        w.copy(self._pools[1], given.integers, s.integers)
         w.copy(self.y_new, given.start, self.size)
         self._arrive(s.t0)
         is_fresh = w.variable(True)

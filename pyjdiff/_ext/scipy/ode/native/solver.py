@@ -165,11 +165,13 @@ def march(
         settings["newton"] = max(10 * np.finfo(float).eps / rtol, min(0.03, rtol**0.5))
         layout, jacobian = linear.layout(seeds is not None), linear.program_after(shared)
         shared = [*shared, linear.colours]
+    floats, integers = packed(shared)
+    settings.update(floats=len(floats), integers=len(integers))
     stops = _padded(np.asarray(stops, float), _capacity(len(stops)))
     arrays = [
         *(_padded(start, room(size)), both, _padded(times, _capacity(len(times))), stops),
         *(_padded(rows, len(stops), -1), cotangents, _padded(guide, _capacity(len(guide)))),
-        *(ends, curves, rules, *packed(shared), table, layout),
+        *(ends, curves, rules, floats, integers, table, layout),
     ]
     slope = adjoint_slope(slope) if seeds else ignoring_path(slope)
     return _run(slope, events, jacobian, arrays, settings, _memory(slope, method, kept))
