@@ -1,11 +1,13 @@
 """`sparse=True`. Entries are compared with dense Jacobians, and patterns with their mathematics."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy import integrate, optimize, sparse
 
 import pyjdiff as pjd
-from pyjdiff._ext.scipy.sparsity import graph, nests
+from pyjdiff._ext.scipy.sparsity import graph, nests, programs
 from pyjdiff._ext.scipy.sparsity.colouring import colour
 from pyjdiff._ext.scipy.sparsity.patterns import pattern_of
 from pyjdiff._transforms.pullbacks import Differentiation
@@ -85,7 +87,7 @@ CASES = {
     "sparse product": (lambda x: BAND @ np.sin(x), 3 * N - 2),
     "banded product": (lambda x: np.sin(x) @ (2 * DENSE_BAND), 3 * N - 2),
     "convolution": (lambda x: np.convolve(x**2, [1.0, 2, 3], "valid"), 3 * (N - 2)),
-    # Two neighbours, and either end for a point outside the grid.
+    # Two neighbours and, since under jit the points may move, either end of the grid.
     "interpolation": (lambda x: np.interp(GRID[2:7] + 0.01, GRID, x), 4 * 5),
     "cumsum": (np.cumsum, N * (N + 1) // 2),
     "fft of rows": (lambda x: np.fft.fft(x.reshape(3, 4)).real, 4 * N),
@@ -115,7 +117,8 @@ def test_one_pattern_holds_at_every_point(name):
     for x in (point(0), -point(0), point(1)):
         assert_matches(compiled(x), dense(x))
     assert_matches(eager(x), dense(x))
-    assert compiled(x).nnz == count >= eager(x).nnz
+    assert compiled(x).nnz == count
+    assert eager(x).nnz == (2 * 5 if name == "interpolation" else count)
     assert compiled._compiled.traces == 1
 
 
@@ -209,6 +212,38 @@ def test_a_long_scan_is_followed_once():
     expected = sparse.diags_array([x[1:], np.append(1, x[:-1])], offsets=[-1, 0])
     assert abs((matrix := pjd.jacobian(f, sparse=True)(x)) - expected).max() == 0
     assert matrix.nnz == 2 * len(x) - 1
+
+
+@pytest.mark.parametrize(("limit", "count"), [(10**8, 6 * N - 1), (0, N * N)])
+def test_a_scan_whose_steps_are_copied_or_made_a_cycle(monkeypatch, limit, count):
+    monkeypatch.setattr(programs, "_UNROLLED", 0)
+    monkeypatch.setattr(programs, "LIMIT", limit)
+
+    def f(x):
+        step = lambda c, v: ((c[1], v * x[-1]), c[0] * c[1] + limit * v)
+        return pjd.scan(step, (x[0], x[1]), x[::-1])[1]
+
+    x = point(0)
+    assert_matches(matrix := pjd.jacobian(f, sparse=True)(x), pjd.jacobian(f)(x))
+    assert matrix.nnz <= count
+
+
+@pytest.mark.parametrize("name", ["scan", "while", "counted while", "cond", "upwind", "solves"])
+def test_hessians_through_control_flow(name):
+    f = lambda x: np.sum(np.sin(CASES[name][0](x)))
+    compiled, dense = pjd.jit(pjd.hessian(f, sparse=True)), pjd.jit(pjd.hessian(f))
+    for x in (point(0), -point(0)):
+        assert_matches(compiled(x), dense(x))
+    assert compiled(x).nnz <= 5 * N
+
+
+def test_convolutions_of_images():
+    layer = pjd.nn.Conv2d(2, 3, 3, stride=2, padding=1, rng=np.random.default_rng(0))
+    x = point(0, 2, 2, 6, 6)
+    for f in (layer, pjd.grad(lambda x: np.sum(layer(x) ** 3))):
+        f = functools.partial(f)
+        assert_matches(matrix := pjd.jacobian(f, sparse=True)(x), dense := pjd.jacobian(f)(x))
+        assert matrix.nnz == np.count_nonzero(dense)
 
 
 def test_hessians_with_a_dense_row_and_column():
@@ -322,6 +357,8 @@ def test_ties():
     x = np.array([1.0, 0, 3])
     for wrapped in (pjd.jit, lambda f: f):
         assert_matches(wrapped(pjd.jacobian(halves, sparse=True))(x), np.eye(3))
+        chosen = lambda x: np.where(x == 0, 0, x) * x[0]
+        assert_matches(wrapped(pjd.jacobian(chosen, sparse=True))(x), pjd.jacobian(chosen)(x))
         matrix = wrapped(pjd.jacobian(special_case, sparse=True))(x)
         np.testing.assert_allclose(matrix.toarray(), [[1, 0, 0], [0, 3, 0]], atol=1e-7)
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from pyjdiff._ext.scipy.sparsity.colouring import UNUSED
 from pyjdiff._ext.scipy.sparsity.layouts import Layout
 from pyjdiff._ext.scipy.sparsity.patterns import Pattern, pattern_of
 from pyjdiff._ir.program import IR, ArrayType, TupleType, input_types, leaf_types, one_statement
-from pyjdiff._trace.session import is_float, leaves_of, output_value
+from pyjdiff._trace.session import is_float, leaves_of, output_value, plain_results, tracing
 from pyjdiff._trace.tape import CURRENT, Node, Value, bind, cast, guard, reshape, value_of
 from pyjdiff._trace.ties import TieReport
 from pyjdiff._trace.tracer import wrap
@@ -165,7 +166,7 @@ def _across_ties(ties: TieReport, call: Call, first: Outcome) -> tuple[Value, Pa
     again = call._replace(evaluate=lambda *arguments: laid_out(call.evaluate(*arguments)))
     while True:
         entries = resolve_branches(ties, again, laid_out(first))[1]
-        if (whole := sum(seen[1:], union.matrix)).nnz == union.matrix.nnz:
+        if (whole := functools.reduce(operator.add, seen, union.matrix)).nnz == union.matrix.nnz:
             return entries, union
         whole.sort_indices()
         union = Pattern(whole, {}, {}, False)
@@ -183,7 +184,15 @@ def sparse_jacobian(f: Function, argnums: Argnums) -> Function:
     @follows_devices
     def jacobian_of_f(*args: Any, **kwargs: Any) -> Any:
         with TieReport() as ties:
-            _, entries, pattern = first = evaluate(args, kwargs)
+            if CURRENT.tape is None:
+                # As under jit, a mask or an index that comes of the variables is in the program.
+                ties.runs_once = True
+                with tracing(True, (args, kwargs)):
+                    *values, pattern = evaluate(args, kwargs)
+                    first = (*plain_results(values), pattern)
+            else:
+                first = evaluate(args, kwargs)
+        _, entries, pattern = first
         if ties.branches:
             call = Call(f, args, kwargs, positions_of(f, argnums, len(args)), evaluate, linearise)
             entries, pattern = _across_ties(ties, call, first)

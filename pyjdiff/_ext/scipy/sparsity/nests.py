@@ -173,7 +173,8 @@ class Walk:
 
     def _undone(self, step: Step) -> Contents | None:
         """What `step` would write, or None if it leaves the loop."""
-        self._journals.append(journal := {})
+        journal: Contents = {}
+        self._journals.append(journal)
         step()
         written = {cell: self._arrays[cell[0]][cell[1]] for cell in journal}
         for cell, old in list(journal.items()):
@@ -369,7 +370,7 @@ class Walk:
             return self._join(a, cells[position], cells[size])
 
         def load() -> None:
-            position = 0 if index == NONE else values[index]
+            position: Any = 0 if index == NONE else values[index]
             if type(position) is int:
                 values[result] = at(position)
             elif position is None:

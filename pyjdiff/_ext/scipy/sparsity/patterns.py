@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.source import NOWHERE
 from pyjdiff._ext.scipy.sparsity.colouring import Colouring, colour
 from pyjdiff._ext.scipy.sparsity.graph import Graph, Matrix
 from pyjdiff._ext.scipy.sparsity.programs import NO_FACTS, Analysis, Described, sources, unknown
+from pyjdiff._ir.nests.walking import with_sources
 from pyjdiff._ir.program import (
     IR,
-    Statement,
     TupleType,
     input_types,
     leaf_types,
@@ -62,7 +63,9 @@ class Pattern:
 class _Patterns:
     """Those of one program."""
 
-    def __init__(self, program: IR, variables: tuple[int, ...]) -> None:
+    def __init__(self, program: IR, variables: tuple[int, ...], rules: object) -> None:
+        # Calls from different lines share their patterns.
+        self._kept = _kept_for(with_sources(program, lambda _: NOWHERE), variables, rules)
         self._types, self._variables = input_types(program), variables
         self._output, self._may_go_forward = program.output_type, not has_black_box_rule(program)
         others = [i for i in range(len(self._types)) if i not in variables]
@@ -77,22 +80,20 @@ class _Patterns:
         self._pullback = Executable(pullback, minds_ties=False).optimised()
         read = {i for s in self._pullback.statements for i in s.args}
         positions = [i for i, s in enumerate(self._pullback.statements) if s.op == "input"]
-        #: The inputs that the gradient reads, but for the variables and what comes of them.
+        #: The inputs that the gradient reads, but for the variables.
         self._usable = {i for i, at in zip(self._order, positions[1:]) if at in read} & {*others}
-        self._usable -= {self._order[i] for i in _precomputed(program.statements)}
-        self._kept: list[tuple[Any, Pattern]] = []
 
     def find(self, inputs: Sequence[Any]) -> Pattern:
         known = {i: np.asarray(inputs[i]) for i in self._usable if inputs[i] is not None}
         # A pattern that was found for a full matrix would hold for a banded one, but waste it.
         key = {i: x.size > 1 and x.dtype.kind in "fc" and not x.all() for i, x in known.items()}
-        for other, pattern in self._kept:
+        for other, pattern in self._kept.copy():
             if other == key and pattern.holds_for(inputs):
                 return pattern
         with np.errstate(all="ignore"):
             pattern = self._analyse(known)
         with _lock:
-            self._kept = [(key, pattern), *self._kept[: _MOST_KEPT - 1]]
+            self._kept[:] = [(key, pattern), *self._kept[: _MOST_KEPT - 1]]
         return pattern
 
     def _analyse(self, known: dict[int, Any]) -> Pattern:
@@ -120,16 +121,12 @@ def _joined(arrays: Sequence[Described]) -> Any:
     return np.concatenate([np.empty(0, np.int32), *(x.ids.ravel() for x in arrays)])
 
 
-def _precomputed(statements: Sequence[Statement]) -> list[int]:
-    """The numbers of the inputs that stand for a value which depends on the variables."""
-    values = {s.args[1] for s in statements if s.op == "known"}
-    positions = (i for i, s in enumerate(statements) if s.op == "input")
-    return [number for number, position in enumerate(positions) if position in values]
+@functools.lru_cache(maxsize=16)
+def _kept_for(*_: Any) -> list[tuple[Any, Pattern]]:
+    return []
 
 
-@functools.lru_cache(maxsize=32)
-def _patterns(program: IR, variables: tuple[int, ...], rules: object) -> _Patterns:
-    return _Patterns(program, variables)
+_patterns = functools.lru_cache(maxsize=16)(_Patterns)
 
 
 def pattern_of(program: IR, variables: Sequence[int], inputs: Sequence[Any]) -> Pattern:
