@@ -9,6 +9,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -230,6 +231,8 @@ def _is_empty(f: Function) -> bool:
 
 def _for_compiled_code(f: Function, used: str, args: Args, instance: Any) -> Args:
     """The arguments, once the member that compiled code would call has been called with hooks."""
+    if type(f) not in (BuiltinFunctionType, MethodDescriptorType) and f not in np.ScalarType:
+        _refuse(f, used, instance)
     if used in _TO_ELEMENTS:
         return map_within(functools.partial(as_element, kind=_TO_ELEMENTS[used]), args)
     if used not in ("__iter__", "__len__", "__getitem__") or not any(x is instance for x in args):
@@ -239,7 +242,7 @@ def _for_compiled_code(f: Function, used: str, args: Args, instance: Any) -> Arg
 
 def _refuse(f: Function, used: str, instance: Any) -> NoReturn:
     refuse(
-        f"{name_of(f)} depends on {used} of a {class_of(instance).__name__}, which it calls from "
-        "compiled code that pyjdiff cannot follow.",
+        f"{name_of(f)} depends on {used} of a {class_of(instance).__name__}, in a way that "
+        "pyjdiff cannot follow.",
         "Apply it to plain arrays: convert them with np.asarray.",
     )

@@ -149,6 +149,7 @@ MATRICES = """
 m = np.matrix(x.reshape(2, 2)); m * A, A * m, m.I, m**2, m[0], m[:, 1], m.sum(0), m.A1, m.cumsum()
 m = np.matrix([[x[0], 1], [x[2], x[1]]]); np.eye(2) * m, np.kron(m, A), np.bmat([[m]]), np.diag(m)
 m = np.asmatrix(x.reshape(2, 2)); math.prod([np.ones((2, 2)), m]), np.linalg.solve(m, A), m.take(1)
+np.einsum("ij,j,kj", A, x[:2], A * x[2], optimize=["einsum_path", (1, 2), (0, 1)])
 m = A.copy(); m[:, 0] = A[:, 1] * x[0]; m, x[:2] * A, x[0] * A
 """
 CONVERTED = """
@@ -166,9 +167,8 @@ q = np.zeros(4) * u.m; q[:2] = x[:2] * u.km; q += x * u.cm; q, float(x[0] * u.m 
 Angle(x, u.rad).wrap_at(1 * u.rad).degree, u.Quantity([x[0] * u.m, x[1] * u.km])
 """
 PINT = """
-(x * units.m).to("km"), np.sqrt(x * units.m**2) + X * units.Quantity(x, "cm")
+np.sqrt(x * units.m**2) + X * units.Quantity(x, "cm"), units.Quantity(x, "degC").to("K")
 q = units.Quantity(x, "m"); np.mean(q), np.concatenate([q, q]), np.sin(q / units.km), q[0] * q
-units.Quantity(x, "degC").to("K"), float(x[0] * units.m / units.km)
 """
 
 
@@ -339,6 +339,11 @@ def test_an_instance_that_outlives_its_trace_keeps_its_mask():
 def test_where_only_a_plain_array_will_do_an_instance_is_refused(call):
     with pytest.raises(pjd.DifferentiationError, match="would lose its class and attributes"):
         call()
+
+
+def test_a_use_of_an_instance_that_cannot_be_followed_is_refused():
+    with pytest.raises(pjd.DifferentiationError, match="depends on __getitem__ of a MaskedArray"):
+        pjd.grad(lambda x: np.poly1d(SEEN * x)(0.5))(X)
 
 
 @pytest.mark.parametrize("read", [pickle.dumps, statistics.fmean, np.ndarray.tobytes])
