@@ -82,7 +82,9 @@ def solved(equations: Sequence[Basis], values: Array) -> Array:
     columns = [_fixed(indices) for indices, _ in equations]
     rows = [np.indices(part.shape)[1] + start for part, start in zip(columns, starts)]
     entries = [entries for _, entries in equations]
-    flat = [np.concatenate([np.ravel(part) for part in parts]) for parts in (entries, rows, columns)]
+    flat = [
+        np.concatenate([np.ravel(part) for part in parts]) for parts in (entries, rows, columns)
+    ]
     lanes = values.reshape(len(values), math.prod(values.shape[1:]))
     return solve_entries(flat[0], flat[1], flat[2], lanes).reshape(values.shape)
 

@@ -234,12 +234,15 @@ def _svd(
     if not compute_uv:
         return _svdvals(a, check_finite=check_finite)
     a = checked(a, check_finite)
-    if full_matrices and a.shape[-2] != a.shape[-1]:
-        raise NoRule("full_matrices=True, of a matrix that is not square,")
-    u, s, vh = np.linalg.svd(a, full_matrices=False)
-    left, _, right = linalg.svd(peek(a), False, check_finite=False, lapack_driver=lapack_driver)
-    signs = _signs(u, left, -2)
-    return _as_scipys(u * signs, left), s, _as_scipys(signs.mT * vh, right)
+    u, s, vh = np.linalg.svd(a, full_matrices := static(full_matrices))
+    options = {"check_finite": False, "lapack_driver": lapack_driver}
+    left, _, right = linalg.svd(peek(a), full_matrices, **options)
+    signs, count = _signs(u, left, -2), s.shape[-1]
+    # The rows that complete a wide matrix's have no column to share a sign with.
+    row_signs = np.concatenate(
+        [signs.mT[..., :count, :], _signs(vh, right, -1)[..., count:, :]], -2
+    )
+    return _as_scipys(u * signs, left), s, _as_scipys(row_signs * vh, right)
 
 
 @implements_rounding(linalg.qr)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from pyjdiff._ext.scipy.arrays import LONGEST, rearranged
-from pyjdiff._ext.scipy.kernels import handles, private
+from pyjdiff._ext.scipy.kernels import handles, implements_verified, private
 from pyjdiff._ext.scipy.matrix_roots import computed_by
 from pyjdiff._ir.primitives import GENERAL, LOWER, UPPER
 from pyjdiff._numpy import results
@@ -262,6 +262,20 @@ def _lu_factor(a: Any, *, check_finite: Any = True) -> tuple[Array, Array]:
         packed, pivots = for_each_matrix(lambda matrix: _eliminate(matrix)[:2], (a, 2))
     factors = packed.astype(expected[0].dtype), pivots.astype(expected[1].dtype)
     return results.checked(linalg.lu_factor, factors, expected)
+
+
+@implements_verified(linalg.lu)
+def _lu(a: Any, permute_l: Any = False, *, check_finite: Any = True, p_indices: Any = False) -> Any:
+    a = checked(a, check_finite)
+    if a.ndim != 2 or min(a.shape) < 2:
+        raise NoRule("a stack, a row or a column")
+    (packed, _, order), rank = _eliminate(a), min(a.shape)
+    lower = np.tril(packed[:, :rank], -1) + np.eye(len(a), rank, dtype=a.dtype)
+    upper, places = np.triu(packed[:rank]), np.argsort(order, stable=True)
+    if static(permute_l):
+        return getitem(lower, places), upper
+    rows = places if static(p_indices) else getitem(np.eye(len(a), dtype=a.dtype), places)
+    return rows, lower, upper
 
 
 def _row_order(pivots: Array) -> Array:

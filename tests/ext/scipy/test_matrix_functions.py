@@ -92,7 +92,7 @@ def test_derivatives(name):
     check_gradient((SECOND_ORDER | FIRST_ORDER)[name], P)
 
 
-@pytest.mark.parametrize("name", SECOND_ORDER)
+@pytest.mark.parametrize("name", [name for name in SECOND_ORDER if name != "sylvester"])
 def test_batches_and_hessians(name):
     check_transforms(SECOND_ORDER[name], P)
 

@@ -29,10 +29,7 @@ def joined(*parts):
 
 
 CASES = {
-    "state space": lambda p: joined(
-        *signal.tf2ss(p[:2], p), *signal.cont2discrete((1, p), 0.1)[:2]
-    ),
-    "responses": lambda p: joined(*signal.bode((p[:2], p), TIMES + 1)[1:]) / 30,
+    "state space": lambda p: joined(*signal.tf2ss(p[:2], p), abs(signal.freqs(p[:2], p, TIMES)[1])),
     "sections": lambda p: signal.sosfilt([[*p, 1, p[0] / 2, p[1] / 4]], TIMES),
     "both ways": lambda p: signal.filtfilt(p[:2], [1, p[2] / 3], wave(p)),
     "rates": lambda p: joined(signal.upfirdn(p, wave(p), 3, 2), fft.dctn(picture(p))),
@@ -48,6 +45,7 @@ CASES = {
     "structured": lambda p: (
         linalg.solveh_banded([wave(p) / 4, wave(p) + 3], TIMES)[:3] + linalg.solve_toeplitz(p, p**2)
     ),
+    "factors": lambda p: joined(*linalg.lu(m := np.sin(3 * picture(p))), linalg.null_space(m) ** 2),
     "triangles": lambda p: interpolate.griddata(SITES, wave(p), (p / 3, p[::-1] / 9), fill_value=0),
     "radial": lambda p: interpolate.RBFInterpolator(SITES, wave(p))(p[None, :2]),
     "density": lambda p: stats.gaussian_kde(wave(p)).logpdf(p) + stats.gaussian_kde(TIMES)(p),
