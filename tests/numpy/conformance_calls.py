@@ -269,6 +269,7 @@ np.fft.[fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn]
     f(a{|, axes=axes|, (3, 4), (0, -1)|, (-1, 2), (-1, 0)}{|, norm='ortho'|, norm='forward'})
 np.fft.[fftshift ifftshift] fft.[fftshift ifftshift]: f(a, axes)
 np.fft.[fftfreq rfftfreq] fft.[fftfreq rfftfreq]: f({4|5}, s)
+fft.[dctn idctn dstn idstn]: f(a, {2|3}{|, axes=axes}{|, norm='ortho'})
 fft.[dct idct dst idst]: f(a, {1|2|3|4}, {None|3}, axis{|, 'ortho'})
 np.polyval: f(u, {a|s})
 np.[polyadd polysub polymul polydiv]: f(u, {v|s})
@@ -499,6 +500,11 @@ EDGES = [
 #: Those for which SciPy itself overflows or loses its digits at the ends of the range.
 MODERATE = r"stats|special\.(beta|binom|comb|factorial|gammainc|kl_div|pseudo|ndtri|erfcinv|boxcox)"
 #: Those whose programs call Python, which the interpreter cannot.
-TESTED_ELSEWHERE = ["sparse.linalg.spsolve"]
+TESTED_ELSEWHERE = """
+    sparse.linalg.spsolve linalg.sqrtm linalg.logm linalg.fractional_matrix_power
+    linalg.solve_sylvester linalg.solve_continuous_lyapunov linalg.solve_discrete_lyapunov
+    linalg.solve_continuous_are linalg.solve_discrete_are linalg.eigh_tridiagonal
+    linalg.solveh_banded interpolate.LinearNDInterpolator
+""".split()
 #: Relative, where that is not 1e-10.
 TOLERANCES = {}

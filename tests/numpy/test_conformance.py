@@ -1,6 +1,7 @@
 """Each handler's composition has the value, shape and dtype of the real function."""
 
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -19,6 +20,14 @@ SHARING = (
 X = np.array([[1.0, 2.0, 3.0]])
 
 
+def is_public(f):
+    """SciPy's private functions are tested through the public ones that call them."""
+    module, name = getattr(f, "__module__", None), getattr(f, "__name__", "")
+    if not str(module).startswith("scipy."):
+        return type(f).__name__ != "fortran"
+    return vars(sys.modules[module.partition("._")[0]]).get(name) is f
+
+
 def test_every_handler_has_calls():
     """A new one needs an entry in conformance_calls.py."""
     for load in handlers.HANDLER_LOADERS:
@@ -26,7 +35,7 @@ def test_every_handler_has_calls():
     called = [eval(name, NAMESPACE) for name in (*CALLS, *TESTED_ELSEWHERE) if name[0] != "."]
     handled = [*handlers.HANDLERS, *UFUNCS.values(), *python_numbers.MATH]
     of_ufuncs = [f for f in handled if isinstance(getattr(f, "__self__", None), np.ufunc)]
-    assert [name_of(f) for f in set(handled) - set(called) - set(of_ufuncs)] == []
+    assert [name_of(f) for f in set(handled) - {*called, *of_ufuncs} if is_public(f)] == []
     assert shortcuts.SHORTCUTS.keys() <= set(map(id, called))
     assert [name for name in methods.METHODS if f".{name}" not in CALLS] == []
     for ufunc in (f for f in handled if isinstance(f, np.ufunc) and hasattr(np, f.__name__)):

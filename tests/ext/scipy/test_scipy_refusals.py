@@ -24,7 +24,7 @@ signal.hilbert(np.tile(x, 2000)).real
 special.polygamma(4 * x, 2.0)
 spatial.distance.pdist(x[:, None], "canberra")
 spatial.distance.pdist(T[:, None], lambda u, v: x[0]); spatial.distance.minkowski(T, -T, x[0])
-(r := spatial.transform.Rotation.from_rotvec(x)).reduce(r).as_quat(); linalg.schur(np.diag(x))[0]
+(r := spatial.transform.Rotation.from_rotvec([x])).reduce(r).as_quat(); linalg.schur(np.diag(x))[0]
 linalg.qr(np.outer(x, T + x).T, True)[1]; linalg.qr(np.diag(x), pivoting=True)[1]
 abs(signal.lfilter([1], [1], 1j * x)); linalg.qr(np.outer(x, T + x).T, overwrite_a=True)[1]
 linalg.pinv(np.outer(x, x)); sparse.linalg.cg(A.T @ A, x)[0]

@@ -45,7 +45,9 @@ CASES = {
     "structured": lambda p: (
         linalg.solveh_banded([wave(p) / 4, wave(p) + 3], TIMES)[:3] + linalg.solve_toeplitz(p, p**2)
     ),
-    "factors": lambda p: joined(*linalg.lu(m := np.sin(3 * picture(p))), linalg.null_space(m) ** 2),
+    "factors": lambda p: joined(
+        *linalg.lu(m := np.sin(picture(p) ** 2 + np.eye(4, 5))), linalg.null_space(m) ** 2
+    ),
     "triangles": lambda p: interpolate.griddata(SITES, wave(p), (p / 3, p[::-1] / 9), fill_value=0),
     "radial": lambda p: interpolate.RBFInterpolator(SITES, wave(p))(p[None, :2]),
     "density": lambda p: stats.gaussian_kde(wave(p)).logpdf(p) + stats.gaussian_kde(TIMES)(p),
