@@ -47,7 +47,9 @@ def _like(real: Any, rule: Function) -> Any:
 
 
 def _samples(x: Any, y: Any, axis: int, check_finite: Any) -> tuple[Array, Array]:
-    x, y = as_double(x), np.moveaxis(as_double(y), axis, 0)
+    if (x := as_double(x)).size < 2:
+        raise NoRule("a single sample")
+    y = np.moveaxis(as_double(y), axis, 0)
     if check_finite:
         guard_finite((x, y))
     return x, y

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.trees import items_within
 from pyjdiff._capture.callables import replaces
 from pyjdiff._capture.callees import with_hooks
 from pyjdiff._capture.watching import call_watched
@@ -34,14 +35,23 @@ def in_python(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     return map_tracers(np.copy, lift_all(with_hooks(f)(*args, **kwargs)))
 
 
-def _agree(ours: Any, theirs: Any) -> bool:
+def _largest(x: Any) -> float:
+    return float(np.max(np.abs(x), where=np.isfinite(x), initial=0))
+
+
+def _agree(ours: Any, theirs: Any, arguments: Any) -> bool:
     if isinstance(theirs, (tuple, list)):
-        return ours is None or all(map(_agree, ours, theirs))
+        return ours is None or all(_agree(*pair, arguments) for pair in zip(ours, theirs))
     if ours is None or np.shape(ours) != np.shape(theirs):  # `rehearsed` checks shapes
         return True
-    scale = np.max(np.abs(theirs), where=np.isfinite(theirs), initial=0)
-    share = np.finfo(np.result_type(theirs, np.float32)).eps ** 0.4
-    return np.allclose(ours, theirs, 0, share * scale + 1e-11, equal_nan=True)
+    eps = np.finfo(np.result_type(theirs, np.float32)).eps
+    if np.allclose(ours, theirs, 0, eps**0.4 * _largest(theirs), equal_nan=True):
+        return True
+    # A result that cancels to nearly zero has the rounding errors of the arguments.
+    floats = (x for x in items_within(arguments) if type(x) is np.ndarray and x.dtype.kind in "fc")
+    return np.allclose(
+        ours, theirs, 0, eps**0.6 * max([1.0, *map(_largest, floats)]), equal_nan=True
+    )
 
 
 def verified(f: Function, rule: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -56,7 +66,8 @@ def verified(f: Function, rule: Function, /, *args: Any, **kwargs: Any) -> Any:
 
     def ours(*args: Any, **kwargs: Any) -> Any:
         result, tape = rule(*args, **kwargs), CURRENT.tape
-        if tape and not tape.mode.shapes_only and not _agree(peek_all(result), expected[-1]):
+        is_known = tape is not None and not tape.mode.shapes_only
+        if is_known and not _agree(peek_all(result), expected[-1], peek_all(args)):
             raise NoRule("arguments for which pyjdiff's version of it gives other values")
         return result
 

@@ -120,6 +120,12 @@ def test_a_third_derivative():
     assert pjd.grad(pjd.grad(pjd.grad(f)))(2.0) == pytest.approx(3 / 8 * 2**-2)
 
 
+def test_a_derivative_of_a_higher_order_than_was_traced_is_refused(monkeypatch):
+    monkeypatch.setattr("pyjdiff._ext.scipy.matrix_roots._order", lambda: 1)
+    with pytest.raises(pjd.DifferentiationError, match="higher order"):
+        pjd.grad(pjd.grad(lambda t: linalg.sqrtm(t * JORDAN)[0, 0]))(2.0)
+
+
 def test_inside_a_solver():
     def best(target):
         misfit = lambda x: (linalg.sqrtm(x[0] * JORDAN)[0, 0] - target) ** 2

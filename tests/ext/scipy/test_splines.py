@@ -95,6 +95,11 @@ def test_one_trace_serves_every_pattern_of_turns():
     assert len(executables(compiled)) == 1
 
 
+def test_a_value_that_cancels_among_large_ones():
+    curve = lambda y: si.splev(X[3], si.splrep(X, 1e12 * y))
+    close(pjd.grad(curve)(np.sin(X - X[3])), 1e12 * np.eye(len(X))[3], 1e-12)
+
+
 def test_a_subclass_keeps_its_class_and_its_gradient(mode):
     class Clipped(si.CubicSpline):
         def __call__(self, x):
