@@ -18,7 +18,9 @@ from pyjdiff._numpy.shapes import static
 
 
 def _routine(name: str) -> Callable[[Function], Function]:
-    return implements_verified(private(f"interpolate._dfitpack:{name}"))
+    """From SciPy 1.18 on it is in C, some of it under a wrapper with the signature of old."""
+    places = (f"_dfitpack:{name}", f"_fitpack2:_{name}", f"_fitpack:{name}")
+    return implements_verified(next(filter(None, (private(f"interpolate.{p}") for p in places)), None))
 
 
 def _require_interpolation(s: Any) -> None:
@@ -119,6 +121,15 @@ def _fit(
 ) -> tuple[Any, ...]:
     (x, k), y, t = _sites(x, k), as_double(y), as_double(t)
     return _state(x, y, w, t, *b_splines.fitted(t, k, x, y, w))
+
+
+@implements_verified(private("interpolate._fitpack2:_curfit"))
+def _interpolate_or_fit(
+    x: Any, y: Any, k: Any, *, iopt: Any, t: Any = None, s: Any = None, **options: Any
+) -> tuple[Any, ...]:
+    if static(iopt) == 1:
+        raise NoRule("a fit that goes on from another")
+    return _fit(x, y, k, t, **options) if iopt else _interpolate(x, y, k, s=s, **options)
 
 
 _routine("fpchec")(lambda x, t, k: None)  # it checks the knots, and `fitted` does so on each run

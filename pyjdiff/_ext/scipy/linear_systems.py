@@ -187,11 +187,9 @@ def _solve_toeplitz(c_or_cr: Any, b: Any, check_finite: Any = True) -> Array:
 
 
 # SciPy's own code gets `np.linalg.solve` through a wrapper that calls NumPy's compiled part.
-handles(
-    private("_lib.array_api_compat.numpy.linalg:solve"),
-    lambda x1, x2: dispatch(np.linalg.solve, (x1, x2), {}),
-    complex=True,
-)
+for _place in ("_lib", "_external"):
+    _wrapper = private(f"{_place}.array_api_compat.numpy.linalg:solve")
+    handles(_wrapper, lambda x1, x2: dispatch(np.linalg.solve, (x1, x2), {}), complex=True)
 
 
 # Cholesky

@@ -44,10 +44,10 @@ def _simplices(xi: Any, triangulation: Any) -> Any:
     return triangulation.find_simplex(xi).astype(np.int64)
 
 
-def _on_simplices(real: Any, /, *points: Any) -> Any:
+def _on_simplices(real: Any, /, *points: Any, **options: Any) -> Any:
     points, values = lift_all((points, real.values))
     if not holds_tracer((points, values)):
-        return real(*points)
+        return real(*points, **options)
     count = real.points.shape[1]
     xi = as_float(_stacked(points, count))
     if xi.shape[-1] != count:
@@ -55,6 +55,8 @@ def _on_simplices(real: Any, /, *points: Any) -> Any:
     flat = as_double(xi).reshape(-1, count)
     flat = flat if real.scale is None else (flat - real.offset) / real.scale
     try:
+        if options not in ({}, {"simplex_tolerance": 1.0}):
+            raise NoRule(", ".join(f"{name}=" for name in options))
         found = computed_by(_simplices, {"xi": flat}, triangulation=real.tri)
     except NoRule as reason:
         refuse_function(f"scipy.interpolate.LinearNDInterpolator with {reason}")

@@ -51,7 +51,7 @@ CASES = {
     "triangles": lambda p: interpolate.griddata(SITES, wave(p), (p / 3, p[::-1] / 9), fill_value=0),
     "radial": lambda p: interpolate.RBFInterpolator(SITES, wave(p))(p[None, :2]),
     "density": lambda p: stats.gaussian_kde(wave(p)).logpdf(p) + stats.gaussian_kde(TIMES)(p),
-    "moments": lambda p: stats.zscore(wave(p)) + stats.skew(wave(p)),
+    "moments": lambda p: stats.kurtosis(wave(p)) + stats.skew(wave(p)),
     "units": lambda p: constants.convert_temperature(p, "C", "F"),
 }
 
