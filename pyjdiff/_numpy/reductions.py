@@ -92,6 +92,20 @@ implements(np.max, np.amax, complex=True)(functools.partial(_extreme, "reduce_ma
 implements(np.min, np.amin, complex=True)(functools.partial(_extreme, "reduce_min"))
 
 
+def _minmax(
+    a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True
+) -> tuple[Array, ...]:
+    starts = initial if type(initial) is tuple else (initial, initial)
+    return tuple(
+        _extreme(op, a, axis, keepdims=keepdims, initial=start, where=where)
+        for op, start in zip(("reduce_min", "reduce_max"), starts)
+    )
+
+
+if hasattr(np, "minmax"):  # from NumPy 2.6 on
+    implements(np.minmax, complex=True)(_minmax)
+
+
 @implements(np.count_nonzero, complex=True)
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
     return _sum(as_mask(a), axis, keepdims=keepdims)

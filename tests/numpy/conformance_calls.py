@@ -284,6 +284,7 @@ np.apply_over_axes: f({np.sum|np.max}, a, {axis|(0, -1)})
 np.fromfunction: f(lambda *y, by: sum(y) * by, np.shape(a), by=s)
 np.fromiter: f({np.ravel(a)|[s, z, j]}, dtype)
 np.ndenumerate: list(f(a))
+np.minmax: f(a, axis{|, keepdims=True}{|, initial=s|, initial=(s, 0)})
 np.broadcast: list(f(a, s))
 np.nditer: list(f([a, s], ["zerosize_ok"], order="{C|F}"))
 np.finfo: a * f(s).eps
