@@ -6,7 +6,7 @@ import math
 import pkgutil
 import sys
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from pyjdiff._base import libraries
@@ -60,6 +60,12 @@ class _SuperLU(libraries.LibraryType):
 def _method(_: Tape, f: Any) -> Any:
     """One that was bound outside the user's function, where no hook saw it."""
     return replacement(f.__self__, getattr(f, "__name__", "")) if type(f) is MethodType else None
+
+
+@replaces(instances_of=[BuiltinFunctionType])
+def _factors(_: Tape, f: Any) -> Any:
+    is_solve = f.__name__ == "solve" and type(f.__self__).__name__ == "SuperLU"
+    return functools.partial(_ours("sparse").solve_with_factors, f) if is_solve else None
 
 
 @replaces(instances_of=["scipy"])

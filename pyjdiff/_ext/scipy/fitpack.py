@@ -20,7 +20,9 @@ from pyjdiff._numpy.shapes import static
 def _routine(name: str) -> Callable[[Function], Function]:
     """From SciPy 1.18 on it is in C, some of it under a wrapper with the signature of old."""
     places = (f"_dfitpack:{name}", f"_fitpack2:_{name}", f"_fitpack:{name}")
-    return implements_verified(next(filter(None, (private(f"interpolate.{p}") for p in places)), None))
+    return implements_verified(
+        next(filter(None, (private(f"interpolate.{p}") for p in places)), None)
+    )
 
 
 def _require_interpolation(s: Any) -> None:

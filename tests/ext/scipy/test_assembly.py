@@ -116,3 +116,9 @@ def test_factors(solve):
         return np.sum(solve(k, LOAD * x[0]) ** 2)
 
     assert_differentiates(f, X)
+
+
+def test_constant_factors_step_a_traced_state():
+    k = sparse.csc_array(np.diag([3.0, 1, 2, 4])[::-1] + np.eye(4, k=1) + np.eye(4) / 9)
+    factors, solve = linalg.splu(k), linalg.factorized(k)
+    assert_differentiates(lambda x: np.sum(solve(factors.solve(np.r_[x, 1] ** 2, "T")) ** 2), X)
