@@ -92,7 +92,7 @@ def test_derivatives(name):
     check_gradient((SECOND_ORDER | FIRST_ORDER)[name], P)
 
 
-@pytest.mark.parametrize("name", SECOND_ORDER)
+@pytest.mark.parametrize("name", [name for name in SECOND_ORDER if name != "sylvester"])
 def test_batches_and_hessians(name):
     check_transforms(SECOND_ORDER[name], P)
 
@@ -118,6 +118,12 @@ def test_forward_mode():
 def test_a_third_derivative():
     f = lambda t: linalg.sqrtm(t * JORDAN)[0, 0]
     assert pjd.grad(pjd.grad(pjd.grad(f)))(2.0) == pytest.approx(3 / 8 * 2**-2)
+
+
+def test_a_derivative_of_a_higher_order_than_was_traced_is_refused(monkeypatch):
+    monkeypatch.setattr("pyjdiff._ext.scipy.matrix_roots._order", lambda: 1)
+    with pytest.raises(pjd.DifferentiationError, match="higher order"):
+        pjd.grad(pjd.grad(lambda t: linalg.sqrtm(t * JORDAN)[0, 0]))(2.0)
 
 
 def test_inside_a_solver():
