@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
-from pyjdiff._capture.callables import replaces
+from pyjdiff._capture.callables import replacement_for, replaces
 from pyjdiff._capture.subclass_calls import if_traced
 from pyjdiff._numpy.containers import lift_all, peek_all
 from pyjdiff._numpy.conversions import as_numbers, bare
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import dispatch
+from pyjdiff._numpy.hooking import traced
+from pyjdiff._numpy.objects import own_code
 from pyjdiff._numpy.wrapping import viewed, wrapped, wrapper_among
 from pyjdiff._trace.subclasses import class_of, is_instance
 from pyjdiff._trace.tape import Tape
@@ -94,3 +96,15 @@ def _broadcast_to(tape: Tape, f: Any) -> Any:
         return viewed(result, class_of(array), array) if subok and is_instance(array) else result
 
     return if_traced(tape, f, _broadcast_to, call)
+
+
+@replaces(np.einsum_path)
+def _einsum_path(tape: Tape, f: Any) -> Any:
+    """For `einsum` itself it returns the operands too, which its handler would leave plain."""
+
+    def call(*operands: Any, **options: Any) -> Any:
+        if options.get("einsum_call"):
+            return traced(own_code(f))(*operands, **options)
+        return replacement_for(tape, f, after=_einsum_path)(*operands, **options)
+
+    return call
