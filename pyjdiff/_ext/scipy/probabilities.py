@@ -218,6 +218,8 @@ def _ndtri_exp(y: Array) -> Array:
     return math.sqrt(math.pi / 2) * special.erfcx(-special.ndtri_exp(y) / math.sqrt(2))
 
 
+like(private("_nbinom_mean"), lambda n, p: n * (1 - p) / p)
+like(private("_nbinom_variance"), lambda n, p: n * (1 - p) / p**2)
 derivative(special.ndtri_exp, _ndtri_exp)
 like(private("_cauchy_ppf"), lambda p, loc, scale: loc - scale / np.tan(math.pi * p))
 like(private("_cauchy_isf"), lambda p, loc, scale: loc + scale / np.tan(math.pi * p))

@@ -82,6 +82,7 @@ def test_summaries():
         return d.mean() + 2 * d.std() + 3 * d.entropy() + d.interval(0.9)[1] + d.median()
 
     assert_slopes(f, [2.3, 0.4, 1.3])
+    assert_slopes(lambda t: stats.nbinom.mean(*t) + stats.nbinom.var(*t), [2.3, 0.4], False)
 
 
 def test_a_shape_of_zero():
