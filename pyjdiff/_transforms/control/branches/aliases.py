@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._base.memory import owner_of
+from pyjdiff._trace.subclasses import is_instance
 from pyjdiff._trace.tracer import Tracer
 
 
@@ -61,5 +62,7 @@ class Aliases:
                 (self._tuples[i][1] for i in (id(a), id(b)) if i in self._tuples), default=None
             )
         if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):  # as is a tracer of one
+            return None
+        if is_instance(a) or is_instance(b):  # which are never joined
             return None
         return min((n for x, n in self._others(memory_of(a)) if x is memory_of(b)), default=None)

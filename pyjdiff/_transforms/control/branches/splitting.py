@@ -25,6 +25,7 @@ from pyjdiff._capture.state.sides import Rewinding
 from pyjdiff._ir.program import NOTHING
 from pyjdiff._numpy.python_numbers import as_python_number
 from pyjdiff._trace.labels import has_labels
+from pyjdiff._trace.subclasses import is_instance
 from pyjdiff._trace.tape import Node, Tape, bind_known, cast, refuse, reshape
 from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, is_live, node_of
 from pyjdiff._transforms.control.branches.aliases import Aliases
@@ -357,6 +358,8 @@ class _Body:
 
         def run(outcome: bool, _: Any) -> Outcomes:
             leaves, structure = flatten(self.run(decisions | {late.number: (outcome, source)}))
+            if any(is_instance(leaf) and leaf is np.ma.masked for leaf in leaves):
+                raise ValueError("the result is np.ma.masked, which is no number")  # so a guard
             structures.append(structure)
             return {None: {"": tuple(leaves)}}
 
