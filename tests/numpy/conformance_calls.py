@@ -525,7 +525,9 @@ TESTED_ELSEWHERE = """
     sparse.linalg.spsolve linalg.sqrtm linalg.logm linalg.fractional_matrix_power
     linalg.solve_sylvester linalg.solve_continuous_lyapunov linalg.solve_discrete_lyapunov
     linalg.solve_continuous_are linalg.solve_discrete_are linalg.eigh_tridiagonal
-    linalg.solveh_banded interpolate.LinearNDInterpolator sparse.linalg.splu sparse.linalg.factorized
+    linalg.solveh_banded interpolate.LinearNDInterpolator sparse.linalg.splu
+    sparse.linalg.factorized sparse._csparsetools.lil_insert sparse._csparsetools.lil_fancy_set
+    sparse._csparsetools.lil_flatten_to_array
 """.split()
 #: Relative, where that is not 1e-10.
 TOLERANCES = {}
