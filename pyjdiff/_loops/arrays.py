@@ -390,12 +390,13 @@ def reduced(e: Emitter, op: str, x: Array, axes: Sequence[int]) -> Value:
     )
 
 
-def product(e: Emitter, a: View, b: View) -> View:
+def product(e: Emitter, a: View, b: View, times: str = "multiply") -> View:
     """Of stacks of matrices with one dtype."""
     count, shape = same_size(e, a.shape[-1], b.shape[-2]), (*a.shape[:-1], b.shape[-1])
 
     def term(index: Index, k: Scalar) -> Scalar:
-        return e.times(element(e, a, [*index[:-1], k]), element(e, b, [*index[:-2], k, index[-1]]))
+        left = element(e, a, [*index[:-1], k])
+        return e.apply(times, left, element(e, b, [*index[:-2], k, index[-1]]))
 
     # The innermost loop goes along the rows of whichever factor is a matrix.
     rank, inner = len(shape), len(shape) - 1 - is_one(shape[-1])

@@ -11,6 +11,7 @@ from pyjdiff._ir.declarations import having
 from pyjdiff._ir.nests.code import Call
 from pyjdiff._ir.program import (
     IR,
+    ZERO,
     ArrayType,
     Statement,
     TupleType,
@@ -39,6 +40,7 @@ CHECKS = having("guard", "indexes")
 _ELEMENTWISE, _UPDATES = having("elementwise"), having("update")
 _IMPOSSIBLE = having("calls", "guard")
 _REDUCTIONS = {"reduce_sum": "add", "reduce_max": "maximum", "reduce_min": "minimum"}
+_PRODUCTS = {"matmul": "multiply", "chain_matmul": "chain_multiply"}
 #: From this many multiplications on, the executor's own product of matrices is worth two copies.
 _LARGE_PRODUCT = 1 << 15
 
@@ -74,6 +76,9 @@ def inline(
             continue
         if op == "input":
             value = constant(e, np.asarray(value)) if i >= len(given) else value
+        elif op == "tuple" and ZERO in args:
+            types = zip(args, leaf_types(statement.type), strict=True)
+            value = tuple(_zeros(type_) if arg == ZERO else values[arg] for arg, type_ in types)
         elif op in _UPDATES:
             first, *rest = (values[arg] for arg in args)
             is_own = args[0] in changed and uses[args[0]] == 1 and first.is_writeable
@@ -91,6 +96,11 @@ def inline(
     for position, value in zip(changed, outputs[len(outputs) - len(changed) :]):
         arrays.assign(e, given[position], value)
     return outputs
+
+
+def _zeros(type_: ArrayType) -> Value:
+    zero = type_.dtype.type(0)
+    return Lazy(type_.shape, type_.dtype, lambda _: zero) if type_.shape else zero
 
 
 def _region(
@@ -151,6 +161,13 @@ def _lowered(e: Emitter, statement: Statement, operands: list[Any]) -> Value:
         )
     if op == "guard":
         return _guard(e, *operands)
+    if op == "split_axis":
+        (axis, sizes), whole = params, materialised(e, operands[0])
+        starts = np.outer(np.cumsum([0, *sizes]), np.arange(len(whole.shape)) == axis).tolist()
+        steps = [1] * len(whole.shape)
+        return tuple(
+            _region(e, whole, at, steps, t.shape) for at, t in zip(starts, leaf_types(type_))
+        )
     if not isinstance(type_, ArrayType):
         return _call(e, statement, operands)
     x: Any = operands[0] if operands else None
@@ -173,8 +190,8 @@ def _lowered(e: Emitter, statement: Statement, operands: list[Any]) -> Value:
         return arrays.reduced(e, _REDUCTIONS[op], x, params[0]) if is_array(x) else x
     if op == "concatenate":
         return arrays.joined(e, operands[0], params[0], dtype)
-    if op == "matmul" and (1 in shape[-2:] or math.prod(shape) * x.shape[-1] < _LARGE_PRODUCT):
-        return arrays.product(e, *[materialised(e, y) for y in operands])
+    if op in _PRODUCTS and (1 in shape[-2:] or math.prod(shape) * x.shape[-1] < _LARGE_PRODUCT):
+        return arrays.product(e, materialised(e, x), materialised(e, operands[1]), _PRODUCTS[op])
     if op not in ("broadcast_to", "reshape", "permute", "slice", "gather"):
         return _call(e, statement, operands)
     x = materialised(e, x)

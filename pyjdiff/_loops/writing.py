@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._ir.nests.code import Call, Code
-from pyjdiff._ir.program import IR, ArrayType
+from pyjdiff._ir.program import IR, ArrayType, needed_in
+from pyjdiff._loops.arrays import dense_view, fill
 from pyjdiff._loops.emitter import ENDLESS, Emitter
+from pyjdiff._loops.inlining import CHECKS, inline
 from pyjdiff._loops.linking import Linker
-from pyjdiff._loops.values import BOOL, FLOAT, Block, DType, Memory, Variable, dtype_of
+from pyjdiff._loops.values import FLOAT, Block, DType, Memory, Number, Variable, dtype_of
 
 
 def _operator(op: str, is_swapped: bool = False) -> Callable[["Term", Any], "Term"]:
@@ -117,8 +119,12 @@ class Writer:
         first = int(op == "where")
         dtype = functools.reduce(np.promote_types, map(dtype_of, values[first:]))
         dtype = np.promote_types(dtype, FLOAT) if op in ("divide", "power") else dtype
-        values[first:] = [self.e.typed(x, dtype) for x in values[first:]]
-        return Term(self, self.e.apply(op, *values))
+        convert = self.e.typed if first else self.e.cast
+        if first and type(values[0]) is not Number:
+            convert = self.e.cast
+        values[first:] = [convert(x, dtype) for x in values[first:]]
+        result = self.e.apply(op, *values)
+        return Term(self, int(result) if type(result) is np.int64 else result)
 
     def where(self, condition: Term, a: Any, b: Any) -> Term:
         return self.apply("where", condition, a, b)
@@ -136,17 +142,19 @@ class Writer:
     @contextlib.contextmanager
     def when(self, condition: Term) -> Iterator[None]:
         e = self.e
-        holds = e.typed(_scalar(condition), BOOL)
-        with e.inside(Block(e.block)) as block:
+        is_known = type(holds := _scalar(condition)) is not Number
+        with e.inside(e.block if is_known and holds else Block(e.block)) as block:
             yield
-        e.add("if", None, [holds], blocks=[block, Block(e.block)])
+        if not is_known:
+            e.add("if", None, [holds], blocks=[block, Block(e.block)])
 
     @contextlib.contextmanager
     def _loop(self, op: str, count: Any, stop: Term | None = None) -> Iterator[Term]:
         counter = self.e.counter(count := _scalar(count))
         with self.e.inside(counter.block):
             yield Term(self, counter)
-        self.e.close_loop(op, counter, count, None if stop is None else stop.held)
+        if type(count) is Number or count > 0:
+            self.e.close_loop(op, counter, count, None if stop is None else stop.held)
 
     def range(self, count: Any) -> contextlib.AbstractContextManager[Term]:
         return self._loop("for", count)
@@ -175,6 +183,12 @@ class Writer:
         with self.each(count) as i:
             total.add(term(i))
         return total.now()
+
+    def inline(self, program: IR, arrays: Sequence[Vector]) -> None:
+        """Write an optimised `program` into the code. The last of the `arrays` is its output."""
+        *inputs, output = (dense_view(self.e, x.memory, (x.memory.size,)) for x in arrays)
+        (result,) = inline(self.e, program, needed_in(program, CHECKS), inputs, ())
+        fill(self.e, output, result)
 
     def call(self, program: IR, arrays: Sequence[Vector]) -> None:
         """The `arrays` are whole locals: its inputs, and then its outputs."""

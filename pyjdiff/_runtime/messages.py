@@ -5,6 +5,7 @@ it does anything else (see `julia/crossing/messages.jl`).
 """
 
 import ctypes
+import functools
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,9 @@ from typing import Any
 import numpy as np
 
 Message = dict[str, Any]
+
+#: Room for any array. Making a type for each length would take longer than most copies.
+_Memory = ctypes.c_char * 2**47
 
 
 @dataclass
@@ -22,6 +26,15 @@ class Reference:
     owner: Any
 
 
+@functools.cache
+def _name(dtype: Any) -> str:
+    return str(dtype.name)
+
+
+def _address(array: Any) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
 def write(message: Message) -> tuple[bytes, list[Any]]:
     """The text, and the arrays that must outlive its reading."""
     arrays = []
@@ -30,14 +43,14 @@ def write(message: Message) -> tuple[bytes, list[Any]]:
         if type(array) is Reference:
             return array.number
         arrays.append(array := np.asarray(array, order="F"))
-        return {"address": array.ctypes.data, "dtype": array.dtype.name, "shape": array.shape}
+        return {"address": _address(array), "dtype": _name(array.dtype), "shape": array.shape}
 
     text = json.dumps(message, ensure_ascii=False, separators=(",", ":"), default=describe)
     return text.encode(errors="surrogateescape"), arrays
 
 
 def read(text: bytes) -> Message:
-    return json.loads(text.decode(errors="surrogateescape"), object_hook=_with_arrays)
+    return _DECODER.decode(text.decode(errors="surrogateescape"))
 
 
 def _with_arrays(fields: Message) -> Any:
@@ -45,6 +58,9 @@ def _with_arrays(fields: Message) -> Any:
         return fields
     array = np.empty(fields["shape"], fields["dtype"])
     if array.size:
-        memory = (ctypes.c_char * array.nbytes).from_address(fields["address"])
-        array[...] = np.ndarray(array.shape, array.dtype, memoryview(memory), order="F")
+        memory = _Memory.from_address(fields["address"])
+        array[...] = np.ndarray(array.shape, array.dtype, memory, order="F")
     return array
+
+
+_DECODER = json.JSONDecoder(object_hook=_with_arrays)

@@ -30,6 +30,8 @@ class Traits(NamedTuple):
     switches: bool
     #: Whether it may have a kink that moves, such as that of `sqrt(x**2)`.
     may_kink: bool
+    #: Whether it compares and rounds nothing at all, not even the time.
+    is_seamless: bool
 
 
 def _dependent(program: IR, inputs: Sequence[bool]) -> Iterator[tuple[Statement, list[Statement]]]:
@@ -57,6 +59,11 @@ def _is_polynomial(statement: Statement, fixed: list[Statement]) -> bool:
     return statement.op in _POLYNOMIAL or (statement.op == "divide" and bool(fixed))
 
 
+def _switches(statement: Statement) -> bool:
+    op = statement.op
+    return op in _SWITCHES or (op == "cast" and statement.param("dtype").kind in "iu")
+
+
 def _stops_gradient(program: IR) -> bool:
     """A solver stops that of its guess and of its counts, which is no change of rule."""
     statements = program.statements
@@ -82,9 +89,7 @@ def traits_of(slope: IR, moving: tuple[int, ...]) -> Traits:
     is_single = any(t.dtype == np.float32 for s, _ in varying for t in leaf_types(s.type))
     # The tail of a jump is about a thirtieth of it.
     errors = [accuracy_of(s.param("callee")) / 30 for s in statements if s.op in HOST_PRIMITIVES]
-    switches = any(
-        s.op in _SWITCHES or (s.op == "cast" and s.param("dtype").kind in "iu") for s, _ in moved
-    )
+    switches = any(_switches(s) for s, _ in moved)
     others = {s.op for s, fixed in moved if not _is_polynomial(s, fixed)}
     return Traits(
         max([1e-6 if is_single else ROUNDING, *errors]),
@@ -93,4 +98,5 @@ def traits_of(slope: IR, moving: tuple[int, ...]) -> Traits:
         not others,
         switches,
         not others <= _SMOOTH,
+        not any(map(_switches, statements)),
     )

@@ -9,7 +9,9 @@ from scipy.integrate import quad, solve_ivp
 from solver_checks import check, close, differences
 
 import pyjdiff as pjd
-from pyjdiff._ext.scipy.ode import smooth, values
+from pyjdiff._ext.scipy.ode import screening, smooth, values
+from pyjdiff._ext.scipy.ode.native import solver
+from pyjdiff._transforms.solvers import jumps
 
 TIGHT = {"rtol": 1e-9, "atol": 1e-12}
 EXPLICIT = ["RK23", "RK45", "DOP853"]
@@ -100,6 +102,57 @@ def test_the_adjoint_reads_a_stiff_state_between_long_steps():
         return solve_ivp(slope, (0, 9), [0, 1], "Radau", rtol=1e-6, atol=1e-9).y[1, -1]
 
     close(pjd.grad(f)(np.zeros(6)), np.full(6, np.sin(18) / 4 - 4.5), 1e-5)
+
+
+def test_a_stepper_that_is_compiled_for_its_slope_agrees(monkeypatch):
+    def loss(p):
+        slope = lambda t, y: np.tanh(p[:9].reshape(3, 3) @ y)[[2, 0, 1]] - p[9] * y
+        return np.sum(solve_ivp(slope, (0, 3), [1, 0, -1], t_eval=[1, 3], **TIGHT).y ** 2)
+
+    p, both = np.cos(np.arange(10.0)), pjd.jit(pjd.value_and_grad(loss))
+    both(p)
+    general, blueprints, load = both(p), [], solver._load
+    monkeypatch.setattr(solver, "SPECIALISED_AFTER", 0)
+    monkeypatch.setattr(solver, "_load", lambda b: blueprints.append(b) or load(b))
+    value, gradient = both(p)
+    assert len(blueprints) == 2 and all(b.constants for b in blueprints)
+    close(value, loss(p), 1e-13)
+    close(gradient, general[1], 1e-11)
+    close(gradient, differences(loss, p), 1e-6)
+
+
+def test_a_smooth_slope_is_not_surveyed(monkeypatch):
+    monkeypatch.setattr(jumps.Slope, "survey", lambda *_: pytest.fail("it has been surveyed"))
+    slope = lambda t, y, p: np.maximum(p * np.exp(-y), 0) / (1 + np.sin(t) ** 2) ** 0.5
+    f = lambda p: solve_ivp(slope, (0, 2), [0.0], args=(p,), **TIGHT).y[0, -1]
+    total = quad(lambda t: (1 + np.sin(t) ** 2) ** -0.5, 0, 2)[0]
+    close(pjd.grad(f)(0.7), total / (1 + 0.7 * total), 1e-7)
+
+
+@pytest.mark.parametrize(
+    "rough",
+    [
+        lambda x: np.exp(-((30 * x) ** 2)),
+        lambda x: 1 / (1e-4 + x * x),
+        lambda x: np.log1p((90 * x) ** 2),
+        lambda x: np.tanh(np.concatenate([50 * x, np.zeros(1)]) @ np.ones(2)),
+        lambda x: 1 / (1 + (1 + x) ** 90),
+        lambda x: np.where(x > 0, 1.0, x),
+        lambda x: np.minimum(-x, 0),
+        lambda x: abs(np.sin(x)),
+    ],
+)
+def test_only_the_step_that_holds_a_feature_is_in_doubt(rough, monkeypatch):
+    found, screen = [], screening.doubtful_steps
+
+    def noted(slope, shared, *_):
+        points = np.array([[0, -0.3], [1, 0.2], [2, 0.2 + 1e-6]])
+        found.append(screen(slope, shared, points, np.zeros((2, 1))).tolist())
+        return np.zeros(1, bool)
+
+    monkeypatch.setattr(smooth, "doubtful_steps", noted)
+    pjd.grad(lambda p: solve_ivp(lambda t, y: p * rough(y), (0, 1e-3), [0.2]).y[0, -1])(1.0)
+    assert found[0] == [True, False]
 
 
 def test_infusion_stop_time(mode):

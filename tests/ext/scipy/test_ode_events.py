@@ -90,6 +90,22 @@ def test_the_number_of_events_is_guarded():
         pjd.vmap(pjd.grad(total))(np.array([1.0, 1.3]))
 
 
+def test_the_attributes_of_an_event_are_read_anew():
+    crossing = event(lambda t, y: y[0], True, -1)
+    slope = pjd.jit(pjd.grad(lambda frequency: swinging(frequency, events=crossing, **TIGHT).t[-1]))
+    for crossing.direction, crossing.terminal, halves in ((-1, 1, 0.5), (1, 1, 1.5), (-1, 2, 2.5)):
+        close(slope(1.0), -halves * np.pi, 1e-7)
+
+
+def test_an_event_that_ends_only_some_steps_of_a_scan_is_refused():
+    def f(rates):
+        return pjd.scan(lambda total, x: (total + cooling(x, end=2).t[-1], None), 0.0, rates)[0]
+
+    close(pjd.grad(f)(np.array([1.0, 2.0])), -math.log(4) / np.array([1, 4]), 1e-7)
+    with pytest.raises(pjd.DifferentiationError):
+        pjd.grad(f)(np.array([1.0, 0.1]))
+
+
 def test_a_bouncing_ball():
     floor = event(lambda t, y: y[0], True, -1)
 

@@ -325,7 +325,7 @@ falls.terminal = True
         (lambda p: odeint(lambda y, t: np.sin(1e5 * p * t), 0.0, [0, 9])[1, 0], "Excess work"),
         (lambda p: solve_ivp(lambda t, y: p / y, (0, 1), [0.0]).y[0, -1], "not finite"),
         (lambda p: solve_ivp(lambda t, y: 1j * p * y, (0, 1), [1.0]).y[0, -1].real, "complex"),
-        (lambda p: solve_ivp(lambda t, y: special.kei(p * y), (0, 1), [1.0]).y[0, -1], "kei"),
+        (lambda p: solve_ivp(lambda t, y: special.jv(p, y), (0, 1), [1.0]).y[0, -1], "jv"),
         (lambda p: odeint(lambda y, t: -p * math.log(1 - t), 0.0, [0, 2])[1, 0], "would raise"),
         (lambda p: solve_ivp(lambda t, y: p, (0, 1), [0], dense_output=True).sol(2)[0], "outside"),
         (lambda p: quad(lambda t: p / t, 0, 1)[0], "quad did not converge"),

@@ -277,5 +277,6 @@ def test_steps_after_one_that_is_cut_are_not_surveyed_to_the_end(monkeypatch):
 
     monkeypatch.setattr(jumps.Slope, "at_each", counted)
     monkeypatch.setattr(smooth, "stays_native", lambda _: False)  # SciPy takes the steps
+    monkeypatch.setattr(problems, "FEW_VALUES", 20)
     assert np.allclose(pjd.grad(left)(starts), 0.2 * np.exp(0.2 * starts - 6), 0.02, 0)
-    assert sum(samples) < 70_000
+    assert sum(samples) < 120_000

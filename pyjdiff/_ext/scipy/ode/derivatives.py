@@ -26,21 +26,32 @@ from pyjdiff._transforms.solvers.callbacks import Evaluator
 from pyjdiff._transforms.solvers.jumps import Derivation, Slope
 
 
+def asked_of(request: Request) -> Tolerances:
+    """Sensitivities start at zero, where a relative tolerance alone cannot be met."""
+    rtol, atol = (np.broadcast_to(x, request.size) for x in (request.rtol, request.atol))
+    least = max(float(np.min(rtol)), 100 * np.finfo(float).eps)
+    return Tolerances(least, np.where(atol > 0, atol, rtol * 1e-6)[None], least)
+
+
 class Derivatives:
-    """Of the system in `derivation`, by sensitivities or by the adjoint equation."""
+    """Of the system in `derivation`, by sensitivities or by the adjoint equation.
+
+    The `value` has been solved for with the tolerances `asked`.
+    """
 
     def __init__(
-        self, request: Request, system: System, derivation: Derivation, value: Solution
+        self,
+        request: Request,
+        system: System,
+        derivation: Derivation,
+        value: Solution,
+        asked: Tolerances,
     ) -> None:
         self._request, self._system, self._guide = request, system, value.guide
         self._slope = Slope(derivation)
-        rtol, atol = (np.broadcast_to(x, request.size) for x in (request.rtol, request.atol))
-        # Sensitivities start at zero, where a relative tolerance alone cannot be met.
-        atol = np.tile(np.where(atol > 0, atol, rtol * 1e-6), len(system.start) // request.size)
-        asked = max(float(np.min(rtol)), 100 * np.finfo(float).eps)
-        tolerances = Tolerances(asked, atol.reshape(-1, request.size), asked)
+        tolerances = asked._replace(atol=asked.atol.repeat(len(system.start) // request.size, 0))
         self._tolerances = tolerances.for_kinks() if self._slope.traits.switches else tolerances
-        self._least_sizes = atol / asked
+        self._least_sizes = tolerances.atol.ravel() / asked.rtol
         self._smooth = SmoothSolver(request, system, self._slope, value, tolerances)
 
     def at_times(self, times: Any) -> "Derivatives":
@@ -70,11 +81,13 @@ class Derivatives:
         """The gradients of the start and of the moved operands."""
         system, slope = self._system, self._slope
         sources = [system.start, *(system.shared[i] for i in slope.system.moved)]
-        scale = np.max(np.abs(cotangent), initial=0)
-        total = np.full(sum(x.size for x in sources), 0.0 if np.isfinite(scale) else np.nan)
+        scale = abs(cotangent).max(initial=0)
+        stops = list(itertools.accumulate(x.size for x in sources))
         if 0 < scale < np.inf:
             total = scale * self._gradients(backward, cotangent / scale, sources)
-        parts = np.split(total, np.cumsum([x.size for x in sources])[:-1])
+        else:
+            total = np.full(stops[-1], 0.0 if scale == 0 else np.nan)
+        parts = (total[stop - x.size : stop] for stop, x in zip(stops, sources))
         return [part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, sources)]
 
     def _gradients(self, backward: IR, cotangent: Any, sources: list[Any]) -> Any:

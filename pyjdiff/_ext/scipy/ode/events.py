@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyjdiff._capture.callees import intercept
 from pyjdiff._ext.scipy.ode.integrators import Setup, check_order
 from pyjdiff._ext.scipy.ode.native.programs import with_inputs
 from pyjdiff._ext.scipy.ode.native.solver import Events
@@ -36,11 +37,12 @@ _searches: Recent[Solution] = Recent()
 
 def rules_of(events: Sequence[Any]) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The direction of each event, and the count at which it ends the solve."""
-    counts = [getattr(event, "terminal", None) or math.inf for event in events]
+    read = intercept(getattr)  # so that `jit` notices a change
+    counts = [read(event, "terminal", None) or math.inf for event in events]
     if not all(count == math.inf or int(count) == count > 0 for count in counts):
         cause = "The `terminal` attribute of each event must be a boolean or positive integer."
         raise ValueError(cause)
-    return tuple(float(getattr(e, "direction", 0)) for e in events), tuple(map(float, counts))
+    return tuple(float(read(e, "direction", 0)) for e in events), tuple(map(float, counts))
 
 
 class Search(HostFunction):

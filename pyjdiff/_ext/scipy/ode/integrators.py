@@ -1,17 +1,21 @@
 """What runs the `ode` statement of an initial value problem."""
 
 import enum
+import functools
+import operator
 import pickle
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyjdiff._ext.scipy.ode.derivatives import Derivatives
+from pyjdiff._ext.scipy.ode.derivatives import Derivatives, asked_of
 from pyjdiff._ext.scipy.ode.native.programs import stays_native
 from pyjdiff._ext.scipy.ode.systems import ODEINT, Recent, Request, Sensitivities, System, system_of
+from pyjdiff._ext.scipy.ode.tolerances import Tolerances
 from pyjdiff._ext.scipy.ode.values import Solution, ValueSolver
 from pyjdiff._ir.host import HostFunction, Unsolved
 from pyjdiff._transforms.solvers.callbacks import program_of
+from pyjdiff._transforms.solvers.jumps import Derivation
 
 _ODEINT_TOLERANCE = 1.49012e-8
 
@@ -52,9 +56,10 @@ class Setup(NamedTuple):
 
 
 def check_order(times: Any, t0: float, t1: float) -> None:
-    if len(times) and (times.min() < min(t0, t1) or times.max() > max(t0, t1)):
+    listed = times.tolist()
+    if listed and (min(listed) < min(t0, t1) or max(listed) > max(t0, t1)):
         raise ValueError("Values in `t_eval` are not within `t_span`.")
-    if t0 != t1 and np.any((times[1:] - times[:-1]) * np.sign(t1 - t0) <= 0):
+    if t0 != t1 and any(map(operator.ge if t0 < t1 else operator.le, listed, listed[1:])):
         raise ValueError("Values in `t_eval` are not properly sorted.")
 
 
@@ -69,6 +74,7 @@ class Integrator(HostFunction):
         self._request = request = setup.request()
         super().__init__(f"scipy.integrate.{request.solver}", (setup, times, has_bound))
         self._setup, self._times, self._has_bound = setup, times, has_bound
+        self._call = setup, times.value, has_bound
         self.values = ValueSolver(request, setup.is_complex)
         #: Whether it stands for `sol.sol`.
         self.is_interpolated = setup.is_dense and times is Times.ANY
@@ -81,8 +87,8 @@ class Integrator(HostFunction):
         system = system_of(params, operands[:-1] if is_pullback else operands)
         if is_pullback:
             backward, moved = params[-2:]
-            self._has_adjoint, derivation = True, system.differentiated(moved)
-            derivatives = Derivatives(self._request, system, derivation, self._recall(system))
+            self._has_adjoint = True
+            derivatives = self._derivatives(system, system.differentiated(moved))
             return derivatives.by_adjoint(program_of(backward), operands[-1])
         if self._times is Times.ANY:
             low, high = sorted((system.t0, system.t1))
@@ -106,17 +112,20 @@ class Integrator(HostFunction):
         return is_dense and system.t0 != system.t1 and stays_native(system.slope)
 
     def _key_of(self, system: System) -> Any:
-        return self, system.key(not self._is_reused(system))
+        return self._call, system.key(not self._is_reused(system))
 
-    def _recall(self, system: System) -> Solution:
+    @functools.cached_property
+    def _asked(self) -> Tolerances:
+        return asked_of(self._request)
+
+    def _derivatives(self, system: System, derivation: Derivation) -> Derivatives:
         key = self._key_of(original := system.original)
-        return _solutions.get(key) or self._solve(original, key)
+        value = _solutions.get(key) or self._solve(original, key)
+        return Derivatives(self._request, system, derivation, value, self._asked)
 
     def _sensitivities(self, system: Sensitivities) -> Any:
         key = self._key_of(system) if self._is_reused(system) else None
-        derivatives = _sensitivities.get(key) or Derivatives(
-            self._request, system, system.derivation, self._recall(system)
-        )
+        derivatives = _sensitivities.take(key) or self._derivatives(system, system.derivation)
         states = derivatives.at_times(system.times).by_sensitivities(system.after_jump)
         if key is not None:
             _sensitivities.keep(key, derivatives, derivatives.numbers)

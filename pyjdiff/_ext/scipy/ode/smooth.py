@@ -5,6 +5,7 @@ value's. Its chords are inspected afterwards, and it is repeated with shorter st
 """
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from pyjdiff._ext.scipy.ode.native.linearisation import Linearisation, linearise
 from pyjdiff._ext.scipy.ode.native.marching import Status
 from pyjdiff._ext.scipy.ode.native.programs import stays_native
 from pyjdiff._ext.scipy.ode.native.solver import Path, Run, Seeds, march
+from pyjdiff._ext.scipy.ode.screening import doubtful_steps
 from pyjdiff._ext.scipy.ode.systems import IMPLICIT, UNFINISHED, Request, System
 from pyjdiff._ext.scipy.ode.tolerances import Tolerances, refined
 from pyjdiff._ext.scipy.ode.values import Solution
@@ -25,8 +27,26 @@ from pyjdiff._transforms.solvers.jumps import Slope
 
 #: How often a step may be cut, and at which shares of it.
 _ROUNDS, _CUTS = 3, np.linspace(0, 1, 9)
+#: From this `rtol` on, the eighth order pays.
+_TIGHT = 1e-5
 #: The curves of sensitivities are kept for a dense output if their steps hold no more numbers.
 _MOST_KEPT = 2**19
+
+
+@functools.lru_cache(maxsize=8)
+def _schedule(
+    sign: int, seeded: tuple[float, ...], more: tuple[float, ...]
+) -> tuple[Any, Any, Any]:
+    """The times at which an adjoint solve starts and stops, for a forward one with this `sign`.
+
+    Also the row of the seeds for each `seeded` time, and for each stop its row, or -1.
+    """
+    keys = -sign * np.array(seeded)
+    distinct, rows = np.unique(keys, return_inverse=True)
+    marks = np.union1d(distinct, np.maximum(-sign * np.array(more), distinct[0]))
+    places = np.full(len(marks), -1)
+    places[marks.searchsorted(distinct)] = np.arange(len(distinct))
+    return -sign * marks, rows, places[1:]
 
 
 class NotSmooth(Exception):
@@ -81,6 +101,7 @@ class SmoothSolver:
             raise NotSmooth
         system, sign, run = self._system, self._sign, self._value.run
         is_own = run and run.path.size == len(system.start) and not system.lower
+        is_own = is_own and not self._request.is_dense  # its states may be for other times
         with self._trying():
             # A stiff solve's curves are only as good as its steps if it has been told so.
             is_enough = is_own and tolerances is self._asked and self._linear is None
@@ -89,29 +110,33 @@ class SmoothSolver:
             self._follow(tolerances, len(system.start))
             assert self._run is not None
             path, is_seeded = self._run.path, cotangent.any(axis=1)
-            keys = -sign * system.times[is_seeded]
             # A pulse in the Jacobian may lie between kinks or edges in neighbouring steps.
-            more = -sign * path.ends if self._is_rough else [-sign * system.t0]
-            marks = np.unique(np.concatenate([keys, np.maximum(more, keys.min())]))
-            sums = np.zeros((len(marks), path.size))
-            np.add.at(sums, marks.searchsorted(keys), cotangent[is_seeded])
+            more = path.ends.tolist() if self._is_rough else [system.t0]
+            marks, rows, places = _schedule(sign, (*system.times[is_seeded].tolist(),), (*more,))
+            sums = cotangent[is_seeded]
+            if len(rows) > rows.max() + 1:  # a time comes twice
+                np.add.at(sums := np.zeros_like(sums), rows, cotangent[is_seeded])
+            else:
+                sums[rows] = cotangent[is_seeded]
             start = np.zeros(sum(x.size for x in sources))
             start[: path.size] = sums[0]
             if len(marks) == 1:
                 return start
-            (rows,) = np.nonzero(sums.any(axis=1))
-            places = np.full(len(marks), -1)
-            places[rows] = np.arange(len(rows))
-            last = path.steps_at(-sign * marks[:1])[0]
-            first = abs(np.diff(path.ends[max(last - 1, 0) : last + 2])).max()
+            last = path.steps_at(marks[0])
+            first = abs(path.ends[last + 1] - path.ends[max(last - 1, 0)]) / 2
+
+            # Nothing ties the adjoint to the user's method, and a high order needs fewer slopes.
+            is_free = not (self._is_rough or self._linear) and self._slope.traits.is_seamless
+            is_free = is_free and tolerances.rtol <= _TIGHT and len(marks) < len(path.ends)
 
             def solve(rtol: float, atol: Any, allowance: float) -> tuple[Any, Any, int]:
                 found = self._march(
-                    *(backward, start, -sign * marks[1:], rtol, atol, allowance),
-                    t0=-sign * marks[0],
+                    *(backward, start, marks[1:], rtol, atol, allowance),
+                    t0=marks[0],
                     guide=path.ends[last::-1],
-                    ratio=3.0 if self._slope.traits.is_polynomial else 1.5,
-                    seeds=Seeds(path, sums[rows], places[1:]),
+                    ratio=(3.0 if self._slope.traits.is_polynomial else 1.5) * (1 + is_free),
+                    method="DOP853" if is_free else None,
+                    seeds=Seeds(path, sums, places),
                     first_step=first,
                 )
                 return found.path.last[: len(start)], found.peaks, found.steps
@@ -126,10 +151,11 @@ class SmoothSolver:
         rtol: float,
         atol: Any,
         allowance: float,
+        method: str | None = None,
         **options: Any,
     ) -> Run:
         request = self._request
-        method = "Radau" if self._linear else request.method
+        method = "Radau" if self._linear else method or request.method
         if method == "RK23" and rtol < min(self._asked.rtol, 1e-6):
             method = "RK45"
         run = march(
@@ -153,12 +179,14 @@ class SmoothSolver:
 
         def solve(tolerances: Tolerances, allowance: float) -> tuple[Any, Any, Any, int]:
             run = self._run
-            if run and tolerances is self._tolerances and run.path.size == len(system.start):
+            if run and run is self._value.run and tolerances is self._tolerances:
+                states = self._value.states
+            elif run and tolerances is self._tolerances and run.path.size == len(system.start):
                 states = run.path.at(system.times)
             else:
-                keys, order = np.unique(sign * system.times, return_inverse=True)
+                keys = np.unique(sign * system.times)
                 run = self._forward(tolerances, allowance, sign * keys, kept)
-                states = run.states[order]
+                states = run.states[keys.searchsorted(sign * system.times)]
                 if self._tolerances is None or tolerances.rtol <= self._tolerances.rtol:
                     self._run, self._tolerances = run, tolerances
             sizes = abs(states[is_later]).max(axis=0)
@@ -188,16 +216,21 @@ class SmoothSolver:
         points = np.column_stack([path.ends, path.states[:, : slope.system.size]])
         if path.ends[-1] != system.t1:  # it has passed a terminal event
             points[-1] = system.t1, *path.at(np.array([system.t1]))[0]
-        inspector = Inspector(slope, self._value.guide.sizes, system.t1 - system.t0)
-        is_coarse = np.zeros(len(points) - 1, bool)
-        found = inspector.inspect(points, is_coarse, self._linear is None, 0, False)
+        bends = path.bends[:, : slope.system.size]
+        steps = doubtful_steps(slope.system.slope, slope.shared, points, bends).nonzero()[0]
+        if not len(steps):
+            return True
+        sizes = abs(points[:, 1:]).max(axis=0)
+        chords, is_coarse = points[[steps, steps + 1]], np.zeros(len(steps), bool)
+        inspector = Inspector(slope, sizes, system.t1 - system.t0)
+        found = inspector.inspect(chords, is_coarse, self._linear is None, 0, False)
         if found.jumps:
             raise NotSmooth
         self._is_rough |= found.is_broken
         if not is_coarse.any():
             return True
-        ends = sign * points[:, 0]
-        cuts = np.outer(ends[:-1][is_coarse], 1 - _CUTS) + np.outer(ends[1:][is_coarse], _CUTS)
-        cuts = cuts[(ends[0] < cuts) & (cuts < ends[-1])]
+        starts, stops = sign * chords[:, is_coarse, 0]
+        cuts = np.outer(starts, 1 - _CUTS) + np.outer(stops, _CUTS)
+        cuts = cuts[(sign * system.t0 < cuts) & (cuts < sign * system.t1)]
         self._stops, self._is_rough = sign * np.union1d(sign * self._stops, cuts), True
         return False

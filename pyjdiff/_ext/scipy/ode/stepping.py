@@ -166,7 +166,8 @@ class Stepper:
         states = [batch[0].before[: self._size], *(s.after[: self._size] for s in batch[:count])]
         points = np.column_stack([ends[: count + 1], states])
         will_cut = depth < _MAX_DEPTH and all(step.is_divisible for step in batch)
-        found = self._inspector.inspect(points, is_coarse[:count], is_explicit, depth, will_cut)
+        chords = np.array([points[:-1], points[1:]])
+        found = self._inspector.inspect(chords, is_coarse[:count], is_explicit, depth, will_cut)
         for jump in found.jumps:
             jumps[jump.segment].append(jump)
         return is_coarse, jumps

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import math
-from collections import OrderedDict
+import threading
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -38,9 +38,14 @@ class Request(NamedTuple):
         return self.options.get("max_step") or self.options.get("hmax") or np.inf
 
 
+@functools.lru_cache(maxsize=128)
+def _input_count(slope: IR) -> int:
+    return sum(s.op == "input" for s in slope.statements)
+
+
 def _own_operands(slope: IR, shared: list[Any]) -> list[Any]:
     """The shared operands that `slope` takes. Each derivative has added others after them."""
-    return shared[: sum(s.op == "input" for s in slope.statements) - 2]
+    return shared[: _input_count(slope) - 2]
 
 
 class System:
@@ -151,20 +156,26 @@ class Recent(Generic[T]):
     """What the latest solves of values have learnt, for the solves of their derivatives."""
 
     def __init__(self) -> None:
-        self._known: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
+        self._known: dict[Hashable, tuple[T, int]] = {}
+        self._lock = threading.Lock()
 
     def keep(self, key: Hashable, found: T, numbers: int = 0) -> None:
         """Older ones give way sooner to one that holds many `numbers`."""
-        known = self._known
-        known.pop(key, None)
-        while known and (
-            len(known) >= 16 or numbers + sum(x[1] for x in [*known.values()]) > 2**22
-        ):
-            known.popitem(last=False)
-        known[key] = found, numbers
+        with self._lock:
+            (known := self._known).pop(key, None)
+            while known and (
+                len(known) >= 16 or numbers + sum(x[1] for x in known.values()) > 2**22
+            ):
+                del known[next(iter(known))]
+            known[key] = found, numbers
 
     def get(self, key: Hashable) -> T | None:
         return self._known.get(key, (None,))[0]
+
+    def take(self, key: Hashable) -> T | None:
+        """`get`, for something that one thread at a time may use."""
+        with self._lock:
+            return self._known.pop(key, (None,))[0]
 
     def recall(self, key: Hashable, solve: Callable[[], T]) -> T:
         found = self.get(key)

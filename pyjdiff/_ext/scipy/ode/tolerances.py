@@ -41,16 +41,17 @@ class Tolerances(NamedTuple):
         That is so if `atol` hides them, or if they are what is left of much larger `peaks` on the
         way, as after a narrow pulse. No `atol` goes below `least`.
         """
-        rtol, atol = self.rtol, self.atol
-        largest = np.max(results / atol, axis=1, keepdims=True) * atol
+        rtol, atol, share = self.rtol, self.atol, max(self.asked, _ENOUGH)
+        if (np.maximum(atol / self.margin, rtol * peaks) <= 10 * share * results).all():
+            return None  # the usual case, found sooner
+        largest = (results / atol).max(axis=1, keepdims=True) * atol
         sizes = np.maximum(results, 1e-9 * largest) if results.size <= _FEW else largest
         sizes = np.maximum(sizes, 1e-14 * peaks)
-        is_known = (sizes > 1e-280) & (peaks > 0)
-        wanted = np.where(is_known, np.maximum(max(self.asked, _ENOUGH) * sizes, least), np.inf)
-        with np.errstate(divide="ignore"):
-            relative = max(np.min(wanted / peaks), _TIGHTEST)
+        wanted = np.maximum(share * sizes, least)
+        wanted[(sizes <= 1e-280) | (peaks == 0)] = np.inf
+        relative = max((wanted / peaks).min(), _TIGHTEST)
         wanted = np.maximum(self.margin * wanted, least)
-        if np.all(atol <= 10 * wanted) and rtol <= 10 * relative:
+        if (atol <= 10 * wanted).all() and rtol <= 10 * relative:
             return None
         rtol = min(rtol, relative)
         return self._replace(rtol=rtol, atol=np.minimum(atol, wanted / 10))
@@ -80,8 +81,10 @@ def refined(
             if not is_doubtful:
                 raise
             least = 100 * rounding
+    if tolerances.rtol > _TIGHTEST:
+        return result
     allowed = 1e-2 * np.maximum(sizes, 1e-2 * np.max(peaks[0]))
-    if tolerances.rtol <= _TIGHTEST and np.any(_TIGHTEST * peaks > allowed):
+    if np.any(_TIGHTEST * peaks > allowed):
         # What has only decayed from its peak is the same with any tolerance.
         looser = solve(tolerances._replace(rtol=10 * _TIGHTEST), np.inf)[1]
         if np.any(abs(looser - sizes) > allowed):

@@ -92,7 +92,7 @@ def _recording(method: str) -> type:
 def _guide(steps: Any, system: System, states: Any) -> Guide:
     steps = np.array(steps)
     steps[-1] = system.t1
-    return Guide(steps, np.max(abs(states), axis=0, initial=0))
+    return Guide(steps, abs(states).max(axis=0, initial=0))
 
 
 def _joined(y: Any) -> Any:

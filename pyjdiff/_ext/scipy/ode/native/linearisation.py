@@ -9,13 +9,12 @@ from scipy import sparse
 
 from pyjdiff._base.errors import DifferentiationError
 from pyjdiff._ext.scipy.ode.native.factors import Elimination, eliminate
-from pyjdiff._ext.scipy.ode.native.programs import Assembler, room, stays_native, vector
+from pyjdiff._ext.scipy.ode.native.programs import Assembler, optimised, room, stays_native, vector
 from pyjdiff._ext.scipy.sparsity.colouring import colour_columns
 from pyjdiff._ext.scipy.sparsity.graph import TooDense
 from pyjdiff._ext.scipy.sparsity.patterns import Pattern, pattern_of
 from pyjdiff._ir.program import IR, ArrayType, TupleType, Type, input_types, type_of
 from pyjdiff._loops.values import BOOL, FLOAT, INT
-from pyjdiff._transforms.running.executable import Executable
 from pyjdiff._transforms.solvers.callbacks import Evaluator
 
 #: Up to this many states, the pattern is taken to be full.
@@ -118,7 +117,7 @@ def _has_native_derivative(slope: IR) -> bool:
         return False
     try:
         program = _compressed(slope, tuple(input_types(slope)[2:]), 1)
-        return stays_native(Executable(program, minds_ties=False).optimised())
+        return stays_native(optimised(program))
     except DifferentiationError:
         return False
 

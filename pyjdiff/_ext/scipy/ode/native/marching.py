@@ -7,7 +7,7 @@ import enum
 import math
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from pyjdiff._ext.scipy.ode.native.programs import LEAST, on_vectors, room
+from pyjdiff._ext.scipy.ode.native.programs import LEAST, on_vectors, optimised, room
 from pyjdiff._ir.nests.code import Code
 from pyjdiff._ir.program import IR, ArrayType
 from pyjdiff._loops.values import INT
@@ -75,6 +75,14 @@ class Settings(NamedTuple):
     is_derivative: int = 0
 
 
+#: The settings that stay the same from one solve of a system to the next.
+CONSTANT = (
+    *("size", "degree", "alternates", "floats", "integers", "stages", "all_stages", "pairs"),
+    *("events", "kept", "path_size", "path_degree", "path_alternates"),
+    *("block", "blocks", "entries", "filled", "is_derivative"),
+)
+
+
 class Inputs(NamedTuple, Generic[T]):
     settings: T
     start: T
@@ -121,6 +129,8 @@ class Blueprint(NamedTuple):
     sizes: tuple[int, int, int, int]
     inputs: Inputs[ArrayType]
     outputs: Outputs[int]
+    #: If the programs are written into the code, the values of the `CONSTANT` settings.
+    constants: tuple[int, ...] = ()
 
 
 class Marcher:
@@ -136,6 +146,9 @@ class Marcher:
         numbers = [self.given.settings[i] for i in range(len(Settings._fields))]
         kinds = Settings.__annotations__.values()
         self.s: Any = Settings._make(x.cast(INT) if k is int else x for x, k in zip(numbers, kinds))
+        self.s = self.s._replace(
+            **{n: Term(w, int(x)) for n, x in zip(CONSTANT, blueprint.constants)}
+        )
         self.size, self.room = self.s.size, room(blueprint.sizes[0])
         self.y, self.f, self.y_new, self.scale = (w.local(self.room) for _ in range(4))
         self.curve = w.local((self.MAX_DEGREE + 1) * self.room)
@@ -174,13 +187,18 @@ class Marcher:
 
     def run(self, program: IR, arrays: list[Vector], result: Vector) -> None:
         own = tuple(ArrayType(x.memory.dtype, (x.memory.size,)) for x in arrays)
-        self.w.call(on_vectors(program, own, self._pool_types), [*arrays, *self._pools, result])
+        program = on_vectors(program, own, self._pool_types)
+        if self.blueprint.constants:
+            pools = self.given.floats, self.given.integers
+            self.w.inline(optimised(program), [*arrays, *pools, result])
+        else:
+            self.w.call(program, [*arrays, *self._pools, result])
 
     def go_to(self, t: Term) -> None:
         """Set the time for the programs, and the forward state at that time."""
         w, s, ends, step = self.w, self.s, self.given.path_ends, self._in_path
         self.time[0] = t = t.now()
-        with w.when(s.path_steps > 0):
+        with w.when(s.path_size > 0):
             with w.as_long_as(lambda: (step > 0) & (s.sign * (t - ends[step]) > 0)):
                 step.add(-1)
             with w.as_long_as(
@@ -322,7 +340,7 @@ class Marcher:
             with w.when(is_at_stop):
                 with w.when(self.length > abs(h)):  # it was short for no fault of its own
                     self.length.set(w.max(self.length, wanted))
-                with w.when((row := given.seed_rows[self._next_stop]) >= 0):
+                with w.when(((row := given.seed_rows[self._next_stop]) >= 0) & (s.path_size > 0)):
                     seed = given.seeds.at(row * s.path_size)
                     with w.each(s.path_size) as i:
                         self.y_new[i] += seed[i]

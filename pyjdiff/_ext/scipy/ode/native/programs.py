@@ -19,14 +19,16 @@ from pyjdiff._ir.program import (
     statements_in,
 )
 from pyjdiff._loops.values import FLOAT, INT
+from pyjdiff._transforms.running.executable import Executable
 
 #: Sizes below this are compiled into a nest's function, so no array is shorter.
 LEAST = 10
+_SPARE = np.zeros(LEAST), np.zeros(LEAST, INT)
 _CALLS_OUT = having("calls")
 
 
 def room(size: int) -> int:
-    return max(size, LEAST)
+    return size if size > LEAST else LEAST
 
 
 def vector(size: int, dtype: Any = FLOAT) -> ArrayType:
@@ -37,6 +39,11 @@ def vector(size: int, dtype: Any = FLOAT) -> ArrayType:
 def stays_native(program: IR) -> bool:
     """Whether it calls neither Python nor the user's Julia code."""
     return not any(s.op in _CALLS_OUT for s in statements_in(program))
+
+
+@functools.lru_cache(maxsize=128)
+def optimised(program: IR) -> IR:
+    return Executable(program, minds_ties=False).optimised()
 
 
 class Assembler:
@@ -89,8 +96,8 @@ def packed(shared: Sequence[Any]) -> list[Any]:
     for x in shared:
         parts[x.dtype.kind != "f"].append(x)
     return [
-        np.concatenate([*xs, np.zeros(LEAST, dtype)], None, dtype=dtype, casting="unsafe")
-        for xs, dtype in zip(parts, (FLOAT, INT))
+        np.concatenate([*xs, spare], None, dtype=spare.dtype, casting="unsafe") if xs else spare
+        for xs, spare in zip(parts, _SPARE)
     ]
 
 

@@ -66,7 +66,7 @@ class Radau(Marcher):
     def restart(self) -> None:
         for variable in (self._last, self._old_length):
             variable.set(0.0)
-        with self.w.when(self.s.path_steps > 0):  # a seed starts a fast transient
+        with self.w.when(self.s.path_size > 0):  # a seed starts a fast transient
             self.length.set(0.0)
 
     def forget_length(self) -> None:
@@ -76,7 +76,7 @@ class Radau(Marcher):
         w = self.w
         self.go_to(t)
         w.copy(self.point, y, self.size)
-        with w.when(self.s.path_steps > 0):
+        with w.when(self.s.path_size > 0):
             w.copy(self.point, self.forward, self.s.block)
         self.run(self._program, [self.time, self.point], self._jacobian)
         self.jacobians.add(1)
@@ -84,7 +84,7 @@ class Radau(Marcher):
         self._factored.set(0.0)
 
     def _factorise(self, h: Term) -> None:
-        w, sign = self.w, self.w.where(self.s.path_steps > 0, -1.0, 1.0)
+        w, sign = self.w, self.w.where(self.s.path_size > 0, -1.0, 1.0)
         # The value's last step keeps the factors of a longer one, as in SciPy.
         is_stale = (self.s.is_derivative > 0) & (abs(h - self._factored) > 0.05 * abs(h))
         with w.when(self._factored.equals(0) | is_stale):
@@ -149,6 +149,8 @@ class Radau(Marcher):
         w, tolerance = self.w, self.s.newton
         has_converged, is_over = w.variable(False), w.variable(False)
         count, rate, before = w.variable(0), w.variable(0.0), w.variable(0.0)
+        # Sensitivities settle after the states do, since their coupling is not in the factors.
+        lag = w.where(self.s.blocks > 1, 2, 0)
         # At rest the changes are rounding, which has no rate.
         negligible = w.where(self.s.is_derivative > 0, 1e-3 * tolerance, 0.0)
         self.set_scale(self.y, self.y)
@@ -160,8 +162,8 @@ class Radau(Marcher):
                 count.add(1)
                 rate.set(w.where(k > 0, norm / before, 0.0))
                 left = norm / (1 - rate)
-                is_slow = (k > 0) & ((rate >= 1) | (rate ** (_ITERATIONS - k) * left > tolerance))
-                is_near = (k > 0) & (rate * left < tolerance) & ~is_slow
+                is_slow = (k > lag) & ((rate >= 1) | (rate ** (_ITERATIONS - k) * left > tolerance))
+                is_near = (k > 0) & (rate < 1) & (rate * left < tolerance) & ~is_slow
                 has_converged.set(is_near | (norm <= negligible))
                 is_lost = is_slow | ~w.is_finite(norm) | (count >= _ITERATIONS)
                 is_over.set(w.where(has_converged, self._coupled >= self.size, is_lost))
@@ -177,7 +179,7 @@ class Radau(Marcher):
         w, s, size, defect = self.w, self.s, self.size, self._first
         changes, error = self._stages(self._changes), w.variable(0.0)
         self.set_scale(self.y, self.y_new)
-        checks_curve = (s.is_derivative > 0) & s.path_steps.equals(0)
+        checks_curve = (s.is_derivative > 0) & s.path_size.equals(0)
         values, slopes = (
             _TABLEAU.P @ powers
             for powers in (_BETWEEN ** np.arange(1, 4), [1, 2 * _BETWEEN, 3 * _BETWEEN**2])

@@ -58,10 +58,14 @@ class RungeKutta(Marcher):
                 target[i] += weight * stage[i]
 
     def _take_stages(self, first: Any, stop: Term, h: Term) -> None:
-        w, size = self.w, self.size
+        w, s, size = self.w, self.s, self.size
         with w.range(stop - first) as k:
-            self._combine(self.point, stage := first + k, stage, h, size)
-            with w.each(size) as i:
+            # The integrals beside an adjoint state are in no slope, so only their ends matter.
+            is_inner = (s.path_size > 0) & ((stage := first + k) + 1 < s.stages)
+            self._combine(
+                self.point, stage, stage, h, width := w.where(is_inner, s.path_size, size)
+            )
+            with w.each(width) as i:
                 self.point[i] += self.y[i]
             self.evaluate(self.t + self.given.table[_NODES * _WIDTH + stage] * h)
             w.copy(self._stages.at(stage * size), self.rate, size)

@@ -1,14 +1,24 @@
 """Running a stepper's nest, and reading the path that it has recorded."""
 
 import functools
+import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyjdiff._base.errors import GuardFailed
 from pyjdiff._ext.scipy.ode.native.linearisation import Linearisation
-from pyjdiff._ext.scipy.ode.native.marching import Blueprint, Inputs, Outputs, Settings, Status
+from pyjdiff._ext.scipy.ode.native.marching import (
+    CONSTANT,
+    Blueprint,
+    Inputs,
+    Outputs,
+    Settings,
+    Status,
+)
 from pyjdiff._ext.scipy.ode.native.programs import (
     LEAST,
     adjoint_slope,
@@ -21,11 +31,18 @@ from pyjdiff._ext.scipy.ode.native.programs import (
 from pyjdiff._ext.scipy.ode.native.radau import Radau, radau_method
 from pyjdiff._ext.scipy.ode.native.runge_kutta import RungeKutta, explicit_method
 from pyjdiff._ir.program import IR, TupleType, one_statement
+from pyjdiff._loops.values import FLOAT, INT, Unsupported
 from pyjdiff._transforms.running.executable import Executable
 from pyjdiff._transforms.solvers.callbacks import invalid_point
 
+#: After this many slopes, which take about as long as compiling does, a stepper is compiled for
+#: its slope alone. That gains nothing if the slope reads a large array.
+SPECIALISED_AFTER, _LARGE = 400_000, 2**16
+
+_INTEGERS = "seed_rows", "integers", "layout"
+_constants = operator.attrgetter(*CONSTANT)
 _NONE, _NO_INTEGERS = np.zeros(LEAST), np.zeros(LEAST, np.int64)
-_NO_SEEDS = np.full(16, -1)
+_NO_SEEDS = np.zeros(16, np.int64)
 
 
 def _capacity(count: float) -> int:
@@ -33,10 +50,10 @@ def _capacity(count: float) -> int:
     return 1 << max(int(count), 15).bit_length()
 
 
-def _padded(x: Any, length: int, fill: float = 0) -> Any:
+def _padded(x: Any, length: int) -> Any:
     if len(x) == length:
-        return np.ascontiguousarray(x)
-    result = np.full(length, fill, x.dtype)
+        return x if x.flags.c_contiguous else x.copy()
+    result = np.zeros(length, x.dtype)
     result[: len(x)] = x
     return result
 
@@ -61,6 +78,12 @@ class Path(NamedTuple):
     def states(self) -> Any:
         """At the `ends`, in rows."""
         return np.concatenate([self._curves[:, 0], self.last[None, : self.size]])
+
+    @property
+    def bends(self) -> Any:
+        """For each step, by how much the tangent at its start misses its end."""
+        curves = self._curves
+        return curves[:, 2] if self.alternates else -curves[:, 2:].sum(axis=1)
 
     def steps_at(self, times: Any) -> Any:
         inner = self.ends[1:-1]
@@ -108,17 +131,50 @@ class Seeds(NamedTuple):
     rows: Any
 
 
-@functools.lru_cache(maxsize=256)
-def _executable(blueprint: Blueprint) -> Executable:
-    code = (RungeKutta if blueprint.jacobian is None else Radau)(blueprint).code()
+def _load(blueprint: Blueprint) -> Executable:
+    try:
+        code = (RungeKutta if blueprint.jacobian is None else Radau)(blueprint).code()
+    except Unsupported:  # the slope has loops or branches of its own
+        return _load(blueprint._replace(constants=()))
     program = one_statement("nest", code.inputs, TupleType(code.outputs), (code,))
     return Executable(program, minds_ties=False)
 
 
 @functools.lru_cache(maxsize=256)
-def _memory(slope: IR, method: str, kept: int) -> list[int]:
-    """For how many steps such a solve has room. It learns that from the one before."""
-    return [_capacity(np.clip(2**15 // (1 + 5 * kept), 127, 4095))]
+def _plan(
+    slope: IR,
+    events: IR,
+    jacobian: IR | None,
+    constants: tuple[int, ...],
+    is_specialised: bool,
+    steps: int,
+    times: int,
+    *lengths: int,
+) -> Executable:
+    """With room for this many `steps` and `times`, for inputs of these `lengths`."""
+    s, names = SimpleNamespace(**dict(zip(CONSTANT, constants))), Inputs._fields
+    inputs = (vector(n, INT if name in _INTEGERS else FLOAT) for name, n in zip(names, lengths))
+    outputs = 5, s.size, s.size, times * s.size, steps + 1
+    more = steps * (s.degree + 1) * s.kept, (steps + 1) * s.events
+    sizes = s.size, s.path_size, s.events, s.filled
+    arrays: Any = Inputs._make(inputs), Outputs._make(map(room, (*outputs, *more)))
+    return _load(
+        Blueprint(slope, events, jacobian, sizes, arrays[0], arrays[1], constants * is_specialised)
+    )
+
+
+@dataclass
+class _History:
+    """What solves of one kind have learnt."""
+
+    #: For how many steps the next has room.
+    capacity: int
+    slopes: int = 0
+
+
+@functools.lru_cache(maxsize=256)
+def _history(slope: IR, method: str, kept: int) -> _History:
+    return _History(_capacity(np.clip(2**12 // (1 + 5 * kept), 127, 4095)))
 
 
 def march(
@@ -162,7 +218,8 @@ def march(
     if linear:
         rtol = float(both[:size].min())
         settings |= linear.settings | {"blocks": 1 if seeds else size // len(linear.colours)}
-        settings["newton"] = max(10 * np.finfo(float).eps / rtol, min(0.03, rtol**0.5))
+        share = max(rtol**0.5, 0.003) if settings.get("is_derivative") else rtol**0.5
+        settings["newton"] = max(10 * np.finfo(float).eps / rtol, min(0.03, share))
         layout, jacobian = linear.layout(seeds is not None), linear.program_after(shared)
         shared = [*shared, linear.colours]
     floats, integers = packed(shared)
@@ -170,11 +227,11 @@ def march(
     stops = _padded(np.asarray(stops, float), _capacity(len(stops)))
     arrays = [
         *(_padded(start, room(size)), both, _padded(times, _capacity(len(times))), stops),
-        *(_padded(rows, len(stops), -1), cotangents, _padded(guide, _capacity(len(guide)))),
+        *(_padded(rows, len(stops)), cotangents, _padded(guide, _capacity(len(guide)))),
         *(ends, curves, rules, floats, integers, table, layout),
     ]
     slope = adjoint_slope(slope) if seeds else ignoring_path(slope)
-    return _run(slope, events, jacobian, arrays, settings, _memory(slope, method, kept))
+    return _run(slope, events, jacobian, arrays, settings, _history(slope, method, kept))
 
 
 def _run(
@@ -183,32 +240,26 @@ def _run(
     jacobian: IR | None,
     arrays: list[Any],
     settings: dict[str, Any],
-    memory: list[int],
+    history: _History,
 ) -> Run:
     while True:
-        s = Settings(capacity=0 if "path_size" in settings else memory[0], **settings)
+        s = Settings(capacity=0 if "path_size" in settings else history.capacity, **settings)
         inputs = [np.array(s, float), *arrays]
+        is_busy = history.slopes >= SPECIALISED_AFTER and s.floats <= _LARGE
         rows = s.times if s.times * s.size > 4096 else _capacity(s.times)
-        lengths = 5, s.size, s.size, rows * s.size, s.capacity + 1
-        more = s.capacity * (s.degree + 1) * s.kept, (s.capacity + 1) * s.events
-        blueprint = Blueprint(
-            slope,
-            events.program if events else no_events(),
-            jacobian,
-            (s.size, s.path_size, s.events, s.filled),
-            Inputs._make(vector(len(x), x.dtype) for x in inputs),
-            Outputs._make(map(room, (*lengths, *more))),
-        )
+        programs = slope, events.program if events else no_events(), jacobian
+        executable = _plan(*programs, _constants(s), is_busy, s.capacity, rows, *map(len, inputs))
         try:
-            out: Outputs[Any] = Outputs._make(_executable(blueprint).run(inputs))
+            out: Outputs[Any] = Outputs._make(executable.run(inputs))
         except GuardFailed as failure:
             raise invalid_point(failure) from None
         status, steps = Status(int(out.counts[0])), int(out.counts[1])
+        history.slopes += int(out.counts[2])
         if status > Status.STOPPED or not s.capacity:
             break
-        is_roomy = s.capacity > 4 * steps and more[0] > 2**15
+        is_roomy = s.capacity > 4 * steps and out.curves.size > 2**15
         if steps > s.capacity or is_roomy:
-            memory[0] = _capacity(1.1 * steps)
+            history.capacity = _capacity(1.1 * steps)
         if steps <= s.capacity:
             break
     taken, steps = steps, min(steps, s.capacity)
