@@ -37,6 +37,8 @@ class HostFunction:
     accuracy = 0.0
     #: The whole message that refuses a gradient through it, if it has one of its own.
     refusal: str | None = None
+    #: Whether it knows the transpose of its linear part, which is otherwise found by probing.
+    has_transpose = False
 
     def __init__(self, name: str, key: Hashable = None) -> None:
         #: What the user knows it by.

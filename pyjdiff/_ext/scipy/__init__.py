@@ -33,7 +33,11 @@ _CONVERGING = """
     sparse.linalg._isolve sparse.linalg._eigen sparse.linalg._expm_multiply sparse.linalg._funm
     sparse.linalg._matfuncs sparse.linalg._onenormest sparse.linalg._svdp
 """
-_NAMESAKES = {"kernel_density": "stats", "rotations": "spatial.transform"}
+_NAMESAKES = {
+    "kernel_density": "stats",
+    "recursive_filters": "signal",
+    "rotations": "spatial.transform",
+}
 _MODULES = [module.name for module in pkgutil.iter_modules(__path__)]
 
 
@@ -83,6 +87,8 @@ def _instance(_: Tape, f: Any) -> Any:
 @replaces(instances_of=[FunctionType])
 def _solver(_: Tape, f: Any) -> Any:
     module = str(f.__module__)  # not its globals, which a decorator has from another module
+    if module.startswith("scipy.sparse.linalg"):
+        _ours("sparse")  # an operator may hide the only traced values, which would load it
     integrates = module.startswith("scipy.integrate") and f.__name__ in _INTEGRATORS
     # Their loops stop at a tolerance, so the derivative of their steps is not that of the solution.
     if integrates or module.startswith("scipy.optimize"):

@@ -1,21 +1,20 @@
 """What SciPy's handlers share: checks of arguments, and ways to have SciPy say what it does."""
 
-import inspect
 from typing import Any
 
 import numpy as np
 
 from pyjdiff._numpy.arguments import require
-from pyjdiff._numpy.containers import holds_differentiated, map_tracers
+from pyjdiff._numpy.containers import map_tracers
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.elementwise import as_float, stopped
-from pyjdiff._numpy.handlers import Array, Function, NoRule, implements_rounding
+from pyjdiff._numpy.handlers import Array, Function, NoRule
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.layouts import numbered
 from pyjdiff._numpy.shapes import concatenate
 from pyjdiff._trace.tracer import freeze
 
-#: Beyond this length, the matrix of a linear function takes too much memory.
+#: Up to this order a structured matrix may be written out, which keeps a program free of Python.
 LONGEST = 4096
 
 
@@ -56,30 +55,3 @@ def rearranged(f: Function, *arrays: Any) -> Array:
         start += part.size
     elements = concatenate([np.zeros(1, bool), *parts], None)
     return getitem(elements, np.asarray(f(*numbers), np.int64))
-
-
-def define_linear(f: Function, variable: str = "x", otherwise: Function | None = None) -> None:
-    """`f` is linear in `variable` along its `axis`, so its value at the identity is its matrix.
-
-    `otherwise` is the handler for a long axis, an initial state and options with gradients.
-    """
-    signature = inspect.signature(f)
-
-    @implements_rounding(f)
-    def handler(*args: Any, **kwargs: Any) -> Array:
-        options = signature.bind(*args, **kwargs).arguments
-        x = (as_signed_float if "filtfilt" in f.__name__ else as_float)(options.pop(variable))
-        if otherwise is not None:
-            is_long = x.ndim and x.shape[constant(options.get("axis", -1), "axis")] > LONGEST
-            if is_long or options.get("zi") is not None or holds_differentiated(options):
-                return otherwise(*args, **kwargs)
-        options = {name: constant(value, name) for name, value in options.items()}
-        axis = options.pop("axis", signature.parameters["axis"].default)
-        if not x.ndim or not 0 < x.shape[axis] <= LONGEST:
-            raise NoRule(f"an axis that is empty or longer than {LONGEST}")
-        require_finite(x)
-        # The last row is zero, and shows whether an option adds a constant.
-        images = f(**{variable: np.eye(x.shape[axis] + 1, x.shape[axis])}, axis=1, **options)
-        if np.any(images[-1]):
-            raise NoRule("options that add a constant")
-        return np.moveaxis(np.moveaxis(x, axis, -1) @ images[:-1], -1, axis)

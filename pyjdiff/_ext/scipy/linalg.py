@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from pyjdiff._ext.scipy import matrix_exponential, matrix_functions  # noqa: F401
+from pyjdiff._ext.scipy import banded, matrix_exponential, matrix_functions  # noqa: F401
 from pyjdiff._ext.scipy.arrays import LONGEST, as_double, constant, rearranged
 from pyjdiff._ext.scipy.linear_systems import checked, for_each_matrix, hermitian
 from pyjdiff._ext.scipy.matrix_roots import computed_by
@@ -118,11 +118,18 @@ def _eigh_tridiagonal(
 ) -> Any:
     d, e = checked(d, check_finite), checked(e, check_finite)
     select, subset = static((select, select_range))
-    if d.ndim != 1 or e.ndim != 1 or len(d) > LONGEST:
-        raise NoRule(f"a stack, or more than {LONGEST} rows,")
+    if d.ndim != 1 or e.ndim != 1:
+        raise NoRule("a stack")
     if select not in ("a", "all", 0, "i", "index", 2):
         raise NoRule(f"select={select!r}")
     chosen = slice(None) if select in ("a", "all", 0) else slice(subset[0], subset[1] + 1)
+    if len(d) > LONGEST:
+        from pyjdiff._ext.scipy.eigenmodes import of_tridiagonal  # SciPy's is slow to import
+
+        if chosen == slice(None):
+            raise NoRule(f"more than {LONGEST} rows and no select_range")
+        pairs = of_tridiagonal(d, e, chosen, lapack_driver)
+        return pairs[0] if static(eigvals_only) else pairs
     dense = np.diag(d) + np.diag(e, -1)
     if static(eigvals_only):
         return np.linalg.eigvalsh(dense)[chosen]

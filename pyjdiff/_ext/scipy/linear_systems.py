@@ -1,14 +1,11 @@
 """`scipy.linalg`: linear systems, and the Cholesky and LU factors that solve them."""
 
-import functools
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from pyjdiff._ext.scipy.arrays import LONGEST, rearranged
 from pyjdiff._ext.scipy.kernels import handles, implements_verified, private
-from pyjdiff._ext.scipy.matrix_roots import computed_by
 from pyjdiff._ir.primitives import GENERAL, LOWER, UPPER
 from pyjdiff._numpy import results
 from pyjdiff._numpy.arguments import require
@@ -19,13 +16,10 @@ from pyjdiff._numpy.elementwise import as_float, primitive
 from pyjdiff._numpy.errstate import guard_finite
 from pyjdiff._numpy.handlers import Array, Function, NoRule, implements, implements_rounding
 from pyjdiff._numpy.indexing import getitem
-from pyjdiff._numpy.linalg import adjoint, is_replayed, solve_matrices
+from pyjdiff._numpy.linalg import adjoint, solve_matrices
 from pyjdiff._numpy.plain import run_plain
 from pyjdiff._numpy.shapes import static
 from pyjdiff._trace.tracer import Tracer
-
-#: Up to this order, a banded system is solved as a dense one.
-_LARGEST_DENSE = 512
 
 
 def checked(a: Any, check_finite: Any) -> Array:
@@ -60,7 +54,7 @@ def for_each_matrix(f: Function, *operands: tuple[Array, int]) -> list[Array]:
     return [np.stack(parts).reshape(batch + np.shape(parts[0])) for parts in results]
 
 
-def _solved(b: Array, *systems: tuple[Array, int]) -> Array:
+def solved(b: Array, *systems: tuple[Array, int]) -> Array:
     """`b`, a vector or matrices, divided by each matrix of its structure in turn."""
     x = b[:, None] if b.ndim == 1 else b
     for a, structure in systems:
@@ -104,7 +98,7 @@ def _solve(
     if assume_a in ("pos", "positive definite"):
         return _cho_solve((_cholesky(a, lower, check_finite=False), lower), b, check_finite=False)
     a, structure = _as_assumed(a, assume_a, lower)
-    return _solved(b, (a.mT, -structure) if transposed else (a, structure))
+    return solved(b, (a.mT, -structure) if transposed else (a, structure))
 
 
 @implements_rounding(linalg.inv, complex=True)
@@ -133,57 +127,7 @@ def _solve_triangular(
         a = _unit_diagonal(a)
     if static(trans) not in (0, "N"):
         a, lower = adjoint(a) if static(trans) in (2, "C") else a.mT, not lower
-    return _solved(b, (a, LOWER if lower else UPPER))
-
-
-def _solve_long_band(above: int, ab: Array, b: Array) -> list[Array]:
-    from pyjdiff._ext.scipy.sparse import solve_entries  # SciPy's is slow to import
-
-    bands, columns = np.indices(ab.shape)
-    is_inside = ((rows := columns + bands - above) >= 0) & (rows < len(b))
-    x = solve_entries(ab[is_inside], rows[is_inside], columns[is_inside], b.reshape(len(b), -1))
-    guard_finite(x)  # a singular matrix raises
-    return [x.reshape(b.shape)]
-
-
-@implements_rounding(linalg.solve_banded, complex=True)
-def _solve_banded(l_and_u: Any, ab: Any, b: Any, *, check_finite: Any = True) -> Array:
-    (below, above), ab = static(tuple(l_and_u)), checked(ab, check_finite)
-    if ab.shape[-1] > _LARGEST_DENSE:
-        b, solve = checked(b, check_finite), functools.partial(_solve_long_band, above)
-        return for_each_matrix(solve, (ab, 2), (b, min(b.ndim, 2)))[0]
-    columns = np.arange(ab.shape[-1])
-    bands = above + columns[:, None] - columns
-    entries = ab[..., np.clip(bands, 0, below + above), columns]
-    dense = np.where((bands >= 0) & (bands <= below + above), entries, 0)
-    return _solved(checked(b, check_finite), (dense, GENERAL))
-
-
-@implements_rounding(linalg.solveh_banded)
-def _solveh_banded(ab: Any, b: Any, *, lower: Any = False, check_finite: Any = True) -> Array:
-    ab, is_lower = checked(ab, check_finite), bool(static(lower))
-    if ab.ndim != 2:
-        raise NoRule("a stack")
-    if is_replayed(ab):  # it fails where SciPy raises
-        guard_finite(
-            computed_by(linalg.cholesky_banded, {"ab": ab}, lower=is_lower, check_finite=False)[
-                0, -1
-            ]
-        )
-    width, near = len(ab) - 1, ab if is_lower else ab[::-1]
-    mirrored = [np.roll(near[i], i if is_lower else -i) for i in range(1, len(ab))]
-    bands = np.stack([*mirrored[::-1], *near])
-    return _solve_banded(
-        (width, width), bands if is_lower else bands[::-1], b, check_finite=check_finite
-    )
-
-
-@implements_rounding(linalg.solve_toeplitz)
-def _solve_toeplitz(c_or_cr: Any, b: Any, check_finite: Any = True) -> Array:
-    edges = [checked(x, check_finite) for x in (c_or_cr if type(c_or_cr) is tuple else [c_or_cr])]
-    if any(x.ndim != 1 or len(x) > LONGEST for x in edges):
-        raise NoRule(f"a stack, or more than {LONGEST} unknowns,")
-    return _solved(checked(b, check_finite), (rearranged(linalg.toeplitz, *edges), GENERAL))
+    return solved(b, (a, LOWER if lower else UPPER))
 
 
 # SciPy's own code gets `np.linalg.solve` through a wrapper that calls NumPy's compiled part.
@@ -207,7 +151,7 @@ def _cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Array:
         raise NoRule("both lower and upper factors")
     require(np.diagonal(factor, 0, -2, -1) != 0, "a singular matrix")
     factor = factor if lower[0] else adjoint(factor)
-    return _solved(checked(b, check_finite), (factor, LOWER), (adjoint(factor), UPPER))
+    return solved(checked(b, check_finite), (factor, LOWER), (adjoint(factor), UPPER))
 
 
 @implements_rounding(linalg.cho_factor, complex=True)
@@ -294,8 +238,8 @@ def _lu_solve(lu_and_piv: Any, b: Any, trans: Any = 0, *, check_finite: Any = Tr
     def solve(packed: Array, pivots: Array, b: Array) -> list[Array]:
         unit, order = _unit_diagonal(packed), _row_order(pivots)
         if static(trans):
-            permuted = _solved(b, (packed.T, LOWER), (unit.T, UPPER))
+            permuted = solved(b, (packed.T, LOWER), (unit.T, UPPER))
             return [getitem(permuted, np.argsort(order, stable=True))]
-        return [_solved(getitem(b, order), (unit, LOWER), (packed, UPPER))]
+        return [solved(getitem(b, order), (unit, LOWER), (packed, UPPER))]
 
     return for_each_matrix(solve, (packed, 2), (pivots, 1), (b, min(b.ndim, 2)))[0]

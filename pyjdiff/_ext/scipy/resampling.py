@@ -10,6 +10,7 @@ from scipy import ndimage, special
 
 from pyjdiff._ext.scipy.arrays import LONGEST, as_double, constant, require_finite
 from pyjdiff._ext.scipy.kernels import implements_verified
+from pyjdiff._ext.scipy.linear_maps import LinearMap
 from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.containers import holds_tracer
 from pyjdiff._numpy.creation import as_array
@@ -33,15 +34,25 @@ def _image(input: Any, output: Any) -> Array:
     return as_double(image)
 
 
+def _long_filter(transposed: bool, order: int, axis: int, mode: str, image: Any) -> Any:
+    """Its matrix is symmetric, but that a sample on a mirror has no copy beyond it."""
+    if not transposed or mode in ("grid-mirror", "grid-wrap", "nearest", "reflect"):
+        return ndimage.spline_filter1d(image, order, axis, mode=mode)
+    weights = np.r_[0.5, np.ones(image.shape[axis] - 2), 0.5]
+    filtered = ndimage.spline_filter1d(np.moveaxis(image, axis, -1) / weights, order, mode=mode)
+    return np.moveaxis(filtered * weights, -1, axis)
+
+
 def _prefiltered(image: Array, order: int, axes: Sequence[int], mode: str) -> Array:
     """The coefficients of the spline. The filter's value at the identity is its matrix."""
     for axis in axes:
         if not holds_tracer(image):
             image = ndimage.spline_filter1d(image, order, axis, mode=mode)
             continue
-        if image.shape[axis] > LONGEST:
-            raise NoRule(f"a traced image of more than {LONGEST} samples along an axis")
         require_finite(image)
+        if image.shape[axis] > LONGEST:
+            image = LinearMap(ndimage.spline_filter1d, _long_filter, order, axis, mode)(image)
+            continue
         matrix = ndimage.spline_filter1d(np.eye(image.shape[axis]), order, 1, mode=mode)
         matrix[abs(matrix) < 1e-100] = 0  # subnormal numbers are slow
         image = np.moveaxis(np.moveaxis(image, axis, -1) @ matrix, -1, axis)

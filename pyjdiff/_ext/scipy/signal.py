@@ -1,31 +1,27 @@
-"""`scipy.signal`: convolutions and linear filters."""
+"""`scipy.signal`: convolutions, and the linear maps that have no feedback."""
 
-import functools
 import math
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.polynomial import legendre
 from scipy import fft, signal
 
-from pyjdiff._ext.scipy.arrays import constant, define_linear, require_finite
+from pyjdiff._ext.scipy.arrays import as_double, constant, require_finite
 from pyjdiff._ext.scipy.correlation import correlated, extended
-from pyjdiff._ext.scipy.kernels import in_python
-from pyjdiff._ir.primitives import UPPER
-from pyjdiff._numpy.arguments import promoted, require
+from pyjdiff._numpy.arguments import promoted
 from pyjdiff._numpy.containers import peek_all
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import dispatch
 from pyjdiff._numpy.elementwise import as_float, from_parts
 from pyjdiff._numpy.handlers import (
-    COMPLEX_SAFE,
     Array,
     NoRule,
     implements_complex,
     implements_rounding,
 )
-from pyjdiff._numpy.linalg import solve_matrices
 from pyjdiff._numpy.shapes import static
 
 #: SciPy's names for boundaries, and those of `np.pad`.
@@ -52,7 +48,7 @@ def _by_transforms(x: Array, kernel: Array, axes: list[int]) -> Array:
     return np.fft.irfftn(spectrum, sizes, axes)
 
 
-def _convolved(
+def convolved(
     x: Array,
     kernel: Array,
     mode: str,
@@ -98,7 +94,7 @@ def _convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> A
         return _fftconvolve(x, kernel, mode)
     if mode == "same" and x.ndim > 1:
         require_finite(kernel)  # SciPy multiplies it with the margins too
-    return _convolved(x, kernel, mode, range(x.ndim))
+    return convolved(x, kernel, mode, range(x.ndim))
 
 
 @implements_rounding(signal.correlate)
@@ -115,7 +111,7 @@ def _fftconvolve(in1: Any, in2: Any, mode: Any = "full", axes: Any = None) -> Ar
     chosen = range(x.ndim) if axes is None else normalize_axis_tuple(static(axes), x.ndim)
     # Broadcasting is a convolution with one element, and "same" cuts it likewise.
     axes = [i for i in range(x.ndim) if i in chosen or (mode == "same" and x.shape[i] == 1)]
-    return _convolved(x, kernel, mode, axes, may_transform=True)
+    return convolved(x, kernel, mode, axes, may_transform=True)
 
 
 def _define_planar(f: Any, is_correlation: bool) -> None:
@@ -132,7 +128,7 @@ def _define_planar(f: Any, is_correlation: bool) -> None:
         boundary = None if is_zero else _BOUNDARIES[boundary]
         kernel = np.flip(kernel) if is_correlation else kernel
         fill = as_array(fillvalue).reshape(())
-        return _convolved(x, kernel, mode, (0, 1), boundary, fill, rounds_up=is_correlation)
+        return convolved(x, kernel, mode, (0, 1), boundary, fill, rounds_up=is_correlation)
 
 
 _define_planar(signal.convolve2d, is_correlation=False)
@@ -164,10 +160,69 @@ for _f in (signal.convolve, signal.fftconvolve, signal.oaconvolve, signal.convol
     _define_complex(_f)
 for _f in (signal.correlate, signal.correlate2d):
     _define_complex(_f, conjugates=True)
-define_linear(signal.savgol_filter)
-define_linear(signal.detrend, "data")
-define_linear(signal.hilbert)
-COMPLEX_SAFE.add(signal.hilbert)  # for its result: SciPy rejects a complex signal
+
+
+#: The names that `savgol_filter` has for boundaries, and those of `np.pad`.
+_EXTENSIONS = {"mirror": "reflect", "nearest": "edge", "wrap": "wrap", "constant": "constant"}
+
+
+@implements_rounding(signal.savgol_filter)
+def _savgol_filter(
+    x: Any,
+    window_length: Any,
+    polyorder: Any,
+    deriv: Any = 0,
+    delta: Any = 1.0,
+    axis: Any = -1,
+    mode: Any = "interp",
+    cval: Any = 0.0,
+) -> Array:
+    width, degree, deriv, axis = static((window_length, polyorder, deriv, axis))
+    x, half = np.moveaxis(as_double(x), axis, -1), width // 2
+    if not x.size:
+        raise NoRule("an empty array")
+    require_finite(x)
+    weights = signal.savgol_coeffs(width, degree, deriv)[::-1].reshape(*[1] * (x.ndim - 1), -1)
+    if mode == "interp":
+        # Each end is a polynomial, fitted to its window.
+        sites = np.linspace(-1, 1, width)
+        fit = np.linalg.pinv(legendre.legvander(sites, degree))
+        slopes = legendre.legder(np.eye(degree + 1), deriv, 2 / max(width - 1, 1))
+        values = legendre.legval(sites, slopes)
+        first = x[..., :width] @ fit.T @ values[:, :half]
+        last = x[..., -width:] @ fit.T @ values[:, width - half :]
+        inner = correlated(x, weights, [x.ndim - 1])[..., 1 - width % 2 :]
+        y = np.concatenate([first, inner, last], -1)
+    else:
+        margins = {x.ndim - 1: (width - 1 - half, half)}
+        y = correlated(extended(x, margins, _EXTENSIONS[mode], cval), weights, [x.ndim - 1])
+    return np.moveaxis(y / as_double(delta) ** deriv if deriv else y, -1, axis)
+
+
+@implements_rounding(signal.detrend, complex=True)
+def _detrend(data: Any, axis: Any = -1, type: Any = "linear", bp: Any = 0) -> Array:
+    x, axis = as_double(data), static(axis)
+    if type in ("constant", "c"):
+        return x - np.mean(x, axis, keepdims=True)
+    x, pieces = np.moveaxis(x, axis, -1), []
+    breaks = np.unique(np.r_[0, np.ravel(constant(bp, "bp")), x.shape[-1]]).astype(int)
+    if not x.size or breaks[0] < 0:
+        raise NoRule("an empty array, or a negative breakpoint,")
+    require_finite(x)
+    for piece in np.split(x, breaks[1:-1], -1):
+        ramp = np.arange(piece.shape[-1]) - (piece.shape[-1] - 1) / 2
+        centred = piece - np.mean(piece, -1, keepdims=True)
+        slope = np.sum(centred * ramp, -1, keepdims=True) / (ramp @ ramp or 1)
+        pieces.append(centred - slope * ramp)
+    return np.moveaxis(np.concatenate(pieces, -1), -1, axis)
+
+
+@implements_rounding(signal.hilbert, complex=True)
+def _hilbert(x: Any, N: Any = None, axis: Any = -1) -> Array:
+    x = np.moveaxis(as_double(x), static(axis), -1)
+    n = x.shape[-1] if N is None else static(N)
+    gains = np.where(2 * np.arange(n // 2 + 1) % n == 0, 1.0, 2.0)
+    return np.moveaxis(np.fft.ifft(np.fft.rfft(x, n) * gains, n), -1, static(axis))
 
 
 @implements_rounding(signal.upfirdn)
@@ -177,70 +232,5 @@ def _upfirdn(h: Any, x: Any, up: Any = 1, down: Any = 1, axis: Any = -1, *, cval
     x = np.moveaxis(x, axis, -1)
     spread = extended(x[..., None], {x.ndim: (0, up - 1)}, "constant").reshape(*x.shape[:-1], -1)
     spread = spread[..., : (x.shape[-1] - 1) * up + 1]
-    full = _convolved(spread, h.reshape(*[1] * (x.ndim - 1), -1), "full", [x.ndim - 1])
+    full = convolved(spread, h.reshape(*[1] * (x.ndim - 1), -1), "full", [x.ndim - 1])
     return np.moveaxis(full[..., ::down], -1, axis)
-
-
-# Recursive filters
-
-#: A recurrence takes this many samples at a time, as one triangular system.
-_BLOCK = 128
-
-
-def _recurrence(a: Array, forcing: Array) -> Array:
-    """The `y` whose convolution with `a`, down each column, begins with `forcing`."""
-    order, count = len(a) - 1, len(forcing)
-    block = max(min(_BLOCK, count), order)
-    # Time runs upwards: NumPy solves an upper triangle by substitution, without pivoting.
-    lags = np.arange(block + order) - np.arange(block)[:, None]
-    band = np.where((lags >= 0) & (lags <= order), a[np.clip(lags, 0, order)], 0)
-    within, carried = band[:, :block], band[:, block:]
-    forcing = extended(forcing, {0: (0, -count % block)}, "constant")[::-1]
-    solved: list[Array] = []
-    for part in reversed(np.split(forcing, len(forcing) // block)):
-        known = part - carried @ solved[-1][:order] if solved else part
-        solved.append(solve_matrices(within, known, UPPER))
-    return np.concatenate(solved[::-1])[::-1][:count]
-
-
-@implements_rounding(signal.lfilter)
-def _lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
-    given = [as_float(value) for value in (b, a, x, zi) if value is not None]
-    b, a, x, *state = [np.atleast_1d(value) for value in promoted(*given)]
-    if not x.size:
-        raise NoRule("an empty array")
-    require_finite(b, a, x, *state)
-    require(a[0] != 0, "a leading coefficient of zero")
-    b, a, axis = b / a[0], a / a[0], static(axis)
-    x = np.moveaxis(x, axis, 0)
-    count, lanes, delays = len(x), x.shape[1:], max(len(a), len(b)) - 1
-
-    def through(taps: Array, columns: Array) -> Array:
-        full = _convolved(columns, taps[:, None], "full", [0])
-        return extended(full, {0: (0, delays + 1 - len(taps))}, "constant")
-
-    forcing = through(b, x.reshape(count, -1))
-    if state and delays:
-        initial = np.broadcast_to(np.moveaxis(state[0], axis, 0), (delays, *lanes))
-        forcing = forcing + extended(initial.reshape(delays, -1), {0: (0, count)}, "constant")
-    y = _recurrence(a, forcing[:count]) if len(a) > 1 else forcing[:count]
-    parts = [y, (forcing - through(a, y))[count:]] if state else [y]
-    parts = [np.moveaxis(part.reshape(len(part), *lanes), 0, axis) for part in parts]
-    return parts if state else parts[0]
-
-
-def _cascade(sos: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
-    sections, states = np.atleast_2d(as_float(sos)), []
-    require(sections[:, 3] == 1, "sections that are not normalised")
-    for i, section in enumerate(sections):
-        if zi is None:
-            x = _lfilter(section[:3], section[3:], x, axis)
-        else:
-            x, state = _lfilter(section[:3], section[3:], x, axis, as_float(zi)[i])
-            states.append(state)
-    return x if zi is None else (x, np.stack(states))
-
-
-define_linear(signal.sosfilt, otherwise=_cascade)
-for _f in (signal.filtfilt, signal.sosfiltfilt):
-    define_linear(_f, otherwise=functools.partial(in_python, _f))

@@ -4,6 +4,7 @@ import functools
 import inspect
 import operator
 import warnings
+from collections import deque
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -12,8 +13,9 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from pyjdiff._base.errors import name_of
-from pyjdiff._ext.scipy import lists_of_lists as lists_of_lists  # registers its handlers
+from pyjdiff._ext.scipy import eigenmodes, exponential_action, lists_of_lists  # noqa: F401
 from pyjdiff._ext.scipy.arrays import constant
+from pyjdiff._ext.scipy.linear_maps import LinearMap
 from pyjdiff._ext.scipy.stand_ins import StandIn
 from pyjdiff._ext.scipy.traced_sparse import (
     BINARY,
@@ -112,20 +114,21 @@ _handles(sparse.issparse, sparse.isspmatrix)(lambda f, like, x: like)
 class _Factoriser(HostFunction):
     """The latest factors are kept, since the gradient needs them for the transposed system."""
 
-    _latest: ClassVar[tuple[Any, ...] | None] = None
+    _latest: ClassVar[deque[tuple[Any, ...]]] = deque(maxlen=3)
 
-    def __init__(self, is_differentiated: bool) -> None:
-        super().__init__("a solver of scipy.sparse.linalg", is_differentiated)
-        self._is_differentiated = is_differentiated
+    def __init__(self, solver: str, is_differentiated: bool) -> None:
+        super().__init__("a solver of scipy.sparse.linalg", (solver, is_differentiated))
+        self._solver, self._is_differentiated = solver, is_differentiated
 
     def _factors(self, entries: Any, rows: Any, columns: Any, size: int) -> tuple[Any, str]:
-        latest = self._latest
-        if latest and latest[0].shape[0] == size and latest[1].dtype == entries.dtype:
+        for latest in tuple(self._latest):
+            if latest[0].shape[0] != size or latest[1].dtype != entries.dtype:
+                continue
             for places, form in (((rows, columns), "N"), ((columns, rows), "T")):
                 if all(map(np.array_equal, latest[1:], (entries, *places))):
                     return latest[0], form
         factors = linalg.splu(sparse.csc_array((entries, (rows, columns)), (size, size)))
-        _Factoriser._latest = factors, entries, rows, columns
+        self._latest.appendleft((factors, entries, rows, columns))
         return factors, "N"
 
     def run(self, op: str, params: list[Any], operands: list[Any]) -> list[Any]:
@@ -134,19 +137,21 @@ class _Factoriser(HostFunction):
             factors, form = self._factors(entries, rows, columns, len(b))
         except RuntimeError:
             if self._is_differentiated:
-                cause = "The matrix given to spsolve is singular, or not finite."
+                cause = f"The matrix given to {self._solver} is singular, or not finite."
                 way_out = "Check its boundary conditions, or add to its diagonal."
                 raise Unsolved(cause, way_out) from None
+            if self._solver == "splu":
+                raise
             warnings.warn("Matrix is exactly singular", linalg.MatrixRankWarning, stacklevel=1)
             return [np.full_like(b, np.nan)]
         return [factors.solve(b, form)]
 
 
-def solve_sparse(a: TracedSparse, b: Array) -> Array:
+def solve_sparse(a: TracedSparse, b: Array, solver: str = "spsolve") -> Array:
     """For a matrix `b`, whose dtype the result has."""
     operands = [a.entries.astype(b.dtype), interned(a.rows), interned(a.columns), b]
-    solver = _Factoriser(holds_differentiated(operands))
-    return record("sparse_solve", operands, TupleType((ArrayType(b.dtype, b.shape),)), solver)[0]
+    callee = _Factoriser(solver, holds_differentiated(operands))
+    return record("sparse_solve", operands, TupleType((ArrayType(b.dtype, b.shape),)), callee)[0]
 
 
 def solve_entries(entries: Array, rows: Any, columns: Any, b: Array) -> Array:
@@ -177,32 +182,78 @@ class _Factors(StandIn):
     def plain(self, use: str) -> Any:
         return linalg.splu(self._matrix.plain(use).tocsc())
 
+    def _solve(self, b: Array, is_transposed: bool) -> Array:
+        return solve_sparse(self._matrix.T if is_transposed else self._matrix, b, "splu")
+
     def solve(self, rhs: Any, trans: str = "N") -> Array:
-        a, b = self._matrix, as_array(lift_all(rhs))
-        if trans not in ("N", "T", "H"):
-            raise ValueError("trans must be N, T, or H")
-        if b.ndim not in (1, 2) or len(b) != a.shape[0]:
-            raise ValueError("b is of incompatible size")
-        b = b.astype(np.promote_types(a.dtype, np.float32), casting="safe")
-        a = a if trans == "N" else a.T if trans == "T" else a.T.conj()
-        return solve_sparse(a, b.reshape(len(b), -1)).reshape(b.shape)
+        dtype = np.promote_types(self._matrix.dtype, np.float32)
+        return _solve_as_superlu(self._solve, self.shape[0], dtype, rhs, trans)
+
+
+def _solve_as_superlu(solve: Function, size: int, dtype: Any, rhs: Any, trans: str) -> Array:
+    b = as_array(lift_all(rhs))
+    if trans not in ("N", "T", "H"):
+        raise ValueError("trans must be N, T, or H")
+    if b.ndim not in (1, 2) or len(b) != size:
+        raise ValueError("b is of incompatible size")
+    columns = b.astype(dtype, casting="safe").reshape(size, -1)
+    x = solve(columns.conj(), True).conj() if trans == "H" else solve(columns, trans == "T")
+    return x.reshape(b.shape)
+
+
+@functools.lru_cache(maxsize=2)
+def _incomplete(options: Any, size: int, dtype: Any, entries: bytes, *places: bytes) -> Any:
+    rows, columns = (np.frombuffer(x, np.int64) for x in places)
+    matrix = sparse.csc_array((np.frombuffer(entries, dtype), (rows, columns)), (size, size))
+    named = {name: dict(x) if type(x) is tuple else x for name, x in options}
+    return linalg.spilu(matrix, **named)
+
+
+def _solve_incomplete(transposed: bool, is_transposed: bool, options: Any, b: Any, *a: Any) -> Any:
+    factors = _incomplete(options, len(b), a[0].dtype, *[x.tobytes() for x in a])
+    return _solve_factorised(transposed, is_transposed, factors, b)
+
+
+def _solve_factorised(transposed: bool, is_transposed: bool, factors: Any, b: Any) -> Any:
+    return factors.solve(b, "NT"[transposed != is_transposed])
+
+
+class _IncompleteFactors(_Factors):
+    """What `spilu` gives. It has no derivative in its matrix, and a preconditioner needs none."""
+
+    __slots__ = ("_options",)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        options = inspect.signature(linalg.spilu).bind(*args, **kwargs).arguments
+        super().__init__(_as_matrix(options.pop("A")))
+        self._options = constant(dict(options), "of spilu")
+
+    def plain(self, use: str) -> Any:
+        return linalg.spilu(self._matrix.plain(use).tocsc(), **self._options)
+
+    def _solve(self, b: Array, is_transposed: bool) -> Array:
+        a, named = self._matrix, self._options.items()
+        options = tuple((name, tuple(x.items()) if type(x) is dict else x) for name, x in named)
+        inverse = LinearMap(linalg.spilu, _solve_incomplete, is_transposed, options)
+        return inverse(b, a.entries.astype(b.dtype), interned(a.rows), interned(a.columns))
 
 
 _handles(linalg.splu)(lambda f, like, A, *_, **__: _Factors(_as_matrix(A)))
+_handles(linalg.spilu)(lambda f, like, *args, **kwargs: _IncompleteFactors(*args, **kwargs))
 _handles(linalg.factorized)(lambda f, like, A: _Factors(_as_matrix(A)).solve)
-
-
-@functools.lru_cache(maxsize=1)
-def _factorised(factors: Any) -> Any:
-    """The matrix whose systems a `SuperLU` solves."""
-    return (factors.L @ factors.U)[factors.perm_r][:, factors.perm_c]
 
 
 def solve_with_factors(solve: Any, /, rhs: Any, trans: str = "N") -> Array:
     """`solve(rhs, trans)`, for that method of constant factors."""
     if not holds_tracer(rhs := lift_all(rhs)):
         return solve(rhs, trans)
-    return _Factors(as_traced(_factorised(solve.__self__))).solve(rhs, trans)
+    factors = solve.__self__
+
+    def traced(b: Array, is_transposed: bool) -> Array:
+        return LinearMap(linalg.splu, _solve_factorised, is_transposed, factors)(b)
+
+    size = factors.shape[0]
+    return _solve_as_superlu(traced, size, solve(np.zeros(size, np.float32)).dtype, rhs, trans)
 
 
 def _product(matrix: Any, x: Array) -> Array:

@@ -33,7 +33,8 @@ def _is_linear(statement: Statement, moving: list[int]) -> bool:
 
 def has_black_box_rule(program: IR) -> bool:
     """Whether forward mode would call a backward function once for each element of its result."""
-    return any(s.op == "host" and s.param("linear") > 0 for s in statements_in(program))
+    linear = (s for s in statements_in(program) if s.op == "host" and s.param("linear") > 0)
+    return not all(getattr(s.param("callee"), "has_transpose", False) for s in linear)
 
 
 def nonlinear_rule(program: IR) -> Statement | None:

@@ -19,17 +19,14 @@ interpolate.CloughTocher2DInterpolator(np.eye(3, 2), x)(0.3, 0.3)
 stats.multivariate_normal(x).cdf(T); stats.multivariate_normal(T).cdf(x)
 ndimage.zoom(T, x[0])
 ndimage.gaussian_filter(x, 1, output=np.ones(3))
-ndimage.generic_filter(x, np.mean, 2); signal.savgol_filter(x, 3, 1, mode="constant", cval=1)
-signal.hilbert(np.tile(x, 2000)).real
+ndimage.generic_filter(x, np.mean, 2)
 special.polygamma(4 * x, 2.0)
 spatial.distance.pdist(x[:, None], "canberra")
 spatial.distance.pdist(T[:, None], lambda u, v: x[0]); spatial.distance.minkowski(T, -T, x[0])
 (r := spatial.transform.Rotation.from_rotvec([x])).reduce(r).as_quat(); linalg.schur(np.diag(x))[0]
 linalg.qr(np.outer(x, T + x).T, True)[1]; linalg.qr(np.diag(x), pivoting=True)[1]
 abs(signal.lfilter([1], [1], 1j * x)); linalg.qr(np.outer(x, T + x).T, overwrite_a=True)[1]
-linalg.pinv(np.outer(x, x)); sparse.linalg.cg(A.T @ A, x)[0]
-sparse.linalg.cg(A.T @ A, x, np.linalg.solve((A.T @ A).toarray(), [0.5, 1.5, 1.25]))[0]
-sparse.linalg.expm_multiply(A, x)
+linalg.pinv(np.outer(x, x)); sparse.linalg.lsqr(A.T @ A, x)[0]
 sparse.linalg.splu(sparse.diags(x).tocsc()).U.toarray()
 """
 

@@ -201,7 +201,7 @@ def test_a_point_outside_raises_as_in_scipy():
     ("f", "cause"),
     [
         (lambda p: spsolve(sparse.csr_array(np.outer(p, [1, 0, 0])), V), "singular"),
-        (lambda p: cg(stiffness(p), V)[0], "would drop the gradient"),
+        (lambda p: cg(stiffness(p), V)[0], "did not converge"),
         (lambda p: stiffness(p).power(2).sum(), "power"),
         (lambda p: stiffness(p).setdiag(1), "in place"),
         (lambda p: spline(p).roots()[0], "roots"),
