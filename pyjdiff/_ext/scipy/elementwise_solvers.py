@@ -5,22 +5,22 @@ from typing import Any
 import numpy as np
 from scipy.optimize import elementwise
 
-from pyjdiff._base.errors import name_of
+from pyjdiff._base.errors import explain, name_of
 from pyjdiff._capture.callees import intercept
 from pyjdiff._ext.scipy.arrays import constant
 from pyjdiff._ext.scipy.solvers import Result, adapts, pickled, refuse_options
 from pyjdiff._ir.host import HostFunction, Unsolved
 from pyjdiff._ir.program import IR
-from pyjdiff._numpy.containers import holds_differentiated
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.handlers import Array, Function, NoRule
 from pyjdiff._numpy.plain import refuse_function
-from pyjdiff._transforms.gradients import grad
+from pyjdiff._transforms.control.templates import returning
+from pyjdiff._transforms.gradients import grad, stop_gradient
 from pyjdiff._transforms.solvers.callbacks import (
     Callback,
     Evaluator,
-    call_host,
     real_array,
+    record,
     trace_callback,
 )
 from pyjdiff._transforms.solvers.implicit import as_root
@@ -35,7 +35,11 @@ class _Search(HostFunction):
     accuracy = 1e-8
 
     def __init__(self, solver: Function, function: IR, names: list[str], options: Any) -> None:
-        super().__init__(name_of(solver), (solver, function, tuple(names), pickled(options)))
+        if solver not in _FINDERS:
+            cause = f"The bracket of {name_of(solver)} has no differentiation rule in its start."
+            self.refusal = explain(cause, "Only pass it to find_root or find_minimum.")
+        key = solver, function, tuple(names), pickled(options), self.refusal
+        super().__init__(name_of(solver), key)
         self._solver, self._function, self._names, self._options = solver, function, names, options
 
     def run(self, op: str, params: list[Any], operands: list[Any]) -> list[Any]:
@@ -88,7 +92,11 @@ class _Problem:
         search = _Search(solver, self.function.program, list(starts), constant(options, "options"))
         count = 1 if solver in _FINDERS else 2 + (solver is elementwise.bracket_minimum)
         samples = np.empty((count, self.guess.size)), np.empty((3, self.guess.size), np.int64)
-        self.points, self._counts = call_host(search, [*vectors, *self.function.shared], *samples)
+        # A bracket moves with its start, so a gradient that reaches one must be refused.
+        vectors = stop_gradient(vectors) if solver in _FINDERS else vectors
+        operands, results = [*vectors, *stop_gradient(self.function.shared)], returning(samples)
+        params = search, results, 0, False
+        self.points, self._counts = record("host", operands, results.output_type, *params)
 
     def shaped(self, vector: Array) -> Array:
         return vector.reshape(self.shape)[()]
@@ -119,8 +127,6 @@ def _find(solver: Function, options: dict[str, Any]) -> Result:
 def _bracket(solver: Function, options: dict[str, Any]) -> Result:
     names = [name for name in "xm0 xl0 xr0 xmin xmax factor".split() if name in options]
     starts = {name: x for name in names if (x := options.pop(name)) is not None}
-    if holds_differentiated(starts):
-        raise NoRule("a start or a limit that has a gradient")
     problem = _Problem(solver, options, starts)
     values = [problem.shaped(problem.function(x)) for x in problem.points]
     return problem.result(

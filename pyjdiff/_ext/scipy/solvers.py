@@ -8,19 +8,22 @@ import contextlib
 import functools
 import importlib
 import inspect
+import itertools
 import pickle
 from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
-from scipy.optimize import OptimizeResult
+from scipy import optimize
 
 from pyjdiff._base.errors import DifferentiationError, name_of
-from pyjdiff._capture.callees import intercept
+from pyjdiff._capture.callees import intercept, with_hooks
 from pyjdiff._capture.state.calls import hooks_its_functions
 from pyjdiff._capture.state.purity import is_users_class
 from pyjdiff._capture.watching import call_watched
+from pyjdiff._ext.scipy import constraints
+from pyjdiff._ext.scipy.arrays import constant
 from pyjdiff._ext.scipy.stand_ins import call_library, holds_stand_in
 from pyjdiff._numpy.containers import holds_differentiated, holds_tracer, lift_all, tracers_in
 from pyjdiff._numpy.creation import operand
@@ -34,14 +37,19 @@ from pyjdiff._transforms.control.attempts import Attempt
 #: From the solver and the arguments that it was given, by name, to its result.
 Adapter = Callable[[Function, dict[str, Any]], Any]
 
-_ADAPTERS: dict[Function, Adapter] = {}
+ADAPTERS: dict[Function, Adapter] = {}
 #: Where the adapters of each package of SciPy are.
-_MODULES = {"optimize": "optimize", "integrate": "ode.adapters"}
+_MODULES = {
+    "optimize": ("optimize", "fitting", "linear_programs"),
+    "integrate": ("ode.adapters", "multiple_integrals"),
+}
+#: Formulas, which have no steps that must converge.
+_EXPLICIT = (optimize.rosen, optimize.rosen_der, optimize.rosen_hess, optimize.rosen_hess_prod)
 
 
 def adapts(*solvers: Function) -> Callable[[Adapter], Adapter]:
     def register(adapter: Adapter) -> Adapter:
-        _ADAPTERS.update(dict.fromkeys(solvers, adapter))
+        ADAPTERS.update(dict.fromkeys(solvers, adapter))
         return adapter
 
     return register
@@ -55,7 +63,7 @@ def _run_scipy(tape: Tape, f: Function, args: Any, kwargs: Any, on_traced: Funct
     """`on_traced(is_differentiated)` is told when a function that SciPy calls is not plain."""
 
     def watched(function: Any, is_first: bool = False) -> Any:
-        if type(function) in (list, tuple) and any(map(callable, function)):  # events
+        if type(function) in (list, tuple) and any(map(callable, function)):  # such as events
             return type(function)(map(watched, function))
         is_function = type(function) in (FunctionType, MethodType, functools.partial)
         is_object = callable(function) and (is_first or is_users_class(type(function)))
@@ -79,11 +87,31 @@ def _run_scipy(tape: Tape, f: Function, args: Any, kwargs: Any, on_traced: Funct
             call.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
         return call
 
-    args = [watched(x, i == 0) if i == 0 or callable(x) else x for i, x in enumerate(args)]
-    named = {
-        k: v if k == "args" else watched(v, k in ("f", "fun", "func")) for k, v in kwargs.items()
-    }
-    return call_watched(call_library, f, *args, **named)
+    def watched_field(holder: Any, name: str) -> Any:
+        value = getattr(holder, name)
+        return watched(value, name == "fun") if callable(value) else constant(value, name)
+
+    def watched_constraints(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(watched_constraints, value))
+        if isinstance(value, dict):
+            return {k: x if k == "args" else watched(x, k == "fun") for k, x in value.items()}
+        return constraints.map_fields(watched_field, value)
+
+    def prepared(name: str, value: Any) -> Any:
+        if name in constraints.PARAMETERS:
+            return watched_constraints(value)
+        is_first = name in ("f", "fun", "func") or (bool(args) and value is args[0])
+        return value if name == "args" else watched(value, is_first)
+
+    positional, named = _map_arguments(prepared, f, args, kwargs)
+    return call_watched(call_library, f, *positional, **named)
+
+
+def _map_arguments(change: Function, f: Function, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """Those of a call of `f`, with `change(name, value)` for each."""
+    names = itertools.chain(inspect.signature(f).parameters, itertools.repeat(""))
+    return tuple(map(change, names, args)), {k: change(k, x) for k, x in kwargs.items()}
 
 
 def _stop(_: bool) -> None:
@@ -94,11 +122,19 @@ def _stop(_: bool) -> None:
 def call_solver(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     tape = CURRENT.tape
     assert tape is not None
-    if tape.journal is not None:
-        tape.journal.expose(kwargs.get("constraints"))  # whose functions get no hooks
-    module = _MODULES[f.__module__.split(".")[1]]
-    module = "elementwise_solvers" if f.__module__.endswith("elementwise") else module
-    importlib.import_module(f"{__package__}.{module}")
+    if f in _EXPLICIT and holds_tracer(lift_all((args, kwargs))):
+        return with_hooks(f)(*args, **kwargs)
+    modules = _MODULES[f.__module__.split(".")[1]]
+    for module in ["elementwise_solvers"] if f.__module__.endswith("elementwise") else modules:
+        importlib.import_module(f"{__package__}.{module}")
+    fields: list[Any] = []
+
+    def read(name: str, value: Any) -> Any:
+        if name in constraints.PARAMETERS:
+            fields.extend(constraints.fields_in(value := constraints.as_read(value)))
+        return value
+
+    args, kwargs = _map_arguments(read, f, args, kwargs)
 
     def as_constant() -> Any:
         def check(is_differentiated: bool) -> None:
@@ -108,24 +144,26 @@ def call_solver(f: Function, /, *args: Any, **kwargs: Any) -> Any:
         return _run_scipy(tape, f, args, kwargs, check)
 
     given = args, kwargs
-    if f not in _ADAPTERS:
+    if f not in ADAPTERS:
         return as_constant()
-    if not (holds_tracer(lift_all(given)) or holds_stand_in(given)):
+    if not (holds_tracer(lift_all((given, fields))) or holds_stand_in(given)):
         plain = Attempt(tape, lambda: _run_scipy(tape, f, args, kwargs, _stop), (_Traced,), given)
         if plain.error is None:
             return plain.result
-    adapted = functools.partial(_ADAPTERS[f], f)
+    adapted = functools.partial(ADAPTERS[f], f)
     traced = Attempt(tape, lambda: adapted(_by_name(f, *lift_all(given))), (Exception,), given)
     if traced.error is None:
         return traced.result
     # Where no gradient is at stake, SciPy's result can still be a constant, under guards.
     try:
-        constant = Attempt(tape, as_constant)
+        untraced = Attempt(tape, as_constant)
     except Exception:
         tape.unrepeatable = RAISED
         raise
-    if constant.error is None:
-        return constant.result
+    # A step without a rule would be refused later, but not for the cause that is known now.
+    has_cause = not isinstance(traced.error, NoRule)
+    if untraced.error is None and not (has_cause and holds_differentiated(untraced.result)):
+        return untraced.result
     if isinstance(traced.error, NoRule):
         refuse_function(f"{name_of(f)} with {traced.error}")
     if traced.is_refused and tape.refusal is None:
@@ -179,7 +217,7 @@ def plain_operands(arrays: list[Any], what: str, way_out: str, is_discrete: bool
     return [freeze(x, what) for x in arrays]
 
 
-class Result(OptimizeResult):  # type: ignore[misc]
+class Result(optimize.OptimizeResult):  # type: ignore[misc]
     """A solver's result. `rest(name)` gives a field that it lacks, or raises `KeyError`."""
 
     def __init__(self, fields: Mapping[str, Any], rest: Callable[[str], Any]) -> None:
