@@ -269,6 +269,7 @@ np.fft.[fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn]
     f(a{|, axes=axes|, (3, 4), (0, -1)|, (-1, 2), (-1, 0)}{|, norm='ortho'|, norm='forward'})
 np.fft.[fftshift ifftshift] fft.[fftshift ifftshift]: f(a, axes)
 np.fft.[fftfreq rfftfreq] fft.[fftfreq rfftfreq]: f({4|5}, s)
+fft.[dctn idctn dstn idstn]: f(a, {2|3}{|, axes=axes}{|, norm='ortho'})
 fft.[dct idct dst idst]: f(a, {1|2|3|4}, {None|3}, axis{|, 'ortho'})
 np.polyval: f(u, {a|s})
 np.[polyadd polysub polymul polydiv]: f(u, {v|s})
@@ -284,6 +285,7 @@ np.apply_over_axes: f({np.sum|np.max}, a, {axis|(0, -1)})
 np.fromfunction: f(lambda *y, by: sum(y) * by, np.shape(a), by=s)
 np.fromiter: f({np.ravel(a)|[s, z, j]}, dtype)
 np.ndenumerate: list(f(a))
+np.minmax: f(a, axis{|, keepdims=True}{|, initial=s|, initial=(s, 0)})
 np.broadcast: list(f(a, s))
 np.nditer: list(f([a, s], ["zerosize_ok"], order="{C|F}"))
 np.finfo: a * f(s).eps
@@ -348,6 +350,12 @@ linalg.[eigh eigvalsh]: magnitudes(f({d|q, d}{|, lower=False|, type=2|, subset_b
 linalg.svd: magnitudes(f({q|a, False|a, compute_uv=False}))
 linalg.qr: magnitudes(f(a{|, mode='economic'|, mode='r'}))
 linalg.lstsq: f(m, {v|q})
+linalg.eig: np.sort(f(q)[0].real)
+linalg.eigvalsh_tridiagonal: f(v, v[1:])
+linalg.polar: f({q|m}{|, 'left'})
+linalg.pinvh: f(d{|, lower=False})
+linalg.lu: f({q|m}{|, True|, p_indices=True})
+linalg.solve_toeplitz: f((np.append(20, v[1:]), v), {v|m})
 linalg.block_diag: f(a, {e|v|s})
 linalg.[circulant toeplitz hankel]: f({a|u})
 linalg.[toeplitz hankel]: f(u, v)
@@ -358,6 +366,14 @@ ndimage.gaussian_filter: f(a, {0.7|0}, nMARGINS{|, axes=axes})
 ndimage.uniform_filter1d: f(a, {2|3}, axisMARGINS)
 ndimage.uniform_filter: f(a, {1|2|3}MARGINS{|, axes=axes})
 ndimage.[sobel prewitt]: f(a, axisMARGINS)
+ndimage.[gaussian_laplace gaussian_gradient_magnitude]: f(a, 0.7MARGINS)
+ndimage.[spline_filter spline_filter1d]: f(a, {2|3|5}{|, mode='reflect'})
+ndimage.map_coordinates: f(v, [x], order={0|1|3}MARGINS)
+ndimage.shift: f(a, z, order={1|2|3}MARGINS)
+ndimage.zoom: f(a, 1.5, order={1|3}MARGINS)
+ndimage.rotate: f(a, 31, order={1|3}MARGINS)
+ndimage.affine_transform: f(m, [[0.9, 0.13], [z, 1.1]], 0.31, order={1|3}MARGINS)
+ndimage.fourier_shift: f(a, z)
 ndimage.laplace: f(aMARGINS)
 signal.[convolve correlate]: f(a, o{|, 'same'|, 'valid'}{|, method='direct'|, method='fft'})
 signal.[fftconvolve oaconvolve]: f(a, {o|e}{|, 'same'|, 'valid'}{|, axes=axes})
@@ -368,6 +384,7 @@ signal.sosfilt: f([[1, 0.5, 0, 1, 0.2, 0]], a, axis)
 signal.sosfiltfilt: f([[1, 0.5, 0, 1, 0.2, 0]], a, axis, padlen=1)
 signal.savgol_filter: f(a, 3, 1, axis=axis{|, mode='mirror'})
 signal.detrend: f(a, axis{|, 'constant'})
+signal.upfirdn: f(u, a, {1|3}, {1|2}, axis)
 signal.hilbert: f(a{|, 4}, axis=axis)
 distance.[chebyshev cityblock correlation cosine euclidean sqeuclidean]: f(w, t{|, t + 3})
 distance.minkowski: f(w, t{|, 1|, 3|, np.inf|, 1.5, t + 3})
@@ -380,6 +397,8 @@ spatial.distance_matrix: f(m.T, q{|, 1|, 3})
 interpolate.CubicSpline: f(t, a, axis{|, 'natural'|, 'clamped'})({x|z}{|, 1})
 interpolate.CubicHermiteSpline: f(t, a, e, axis{|, False})({x|z})
 interpolate.PPoly.__call__: f(interpolate.PchipInterpolator([0, 1, 3], [1, 2, 0]), a{|, 1})
+interpolate.make_interp_spline: f(t, a, {0|1|2|3}, axis=axis)({x|z}{|, 1})
+interpolate.make_lsq_spline: f(t, a, [t[0], t[0], t[-1], t[-1]], 1, axis=axis)({x|z})
 interpolate.interp1d: f(t, a, KINDS, axis, {bounds_error=False|fill_value='extrapolate'})({x|z})
 interpolate.RegularGridInterpolator: f((t,), np.moveaxis(a, axis, 0), bounds_error=False)(u)
 sparse.[coo_array coo_matrix csc_array csc_matrix csr_array csr_matrix dia_array dia_matrix]:
@@ -502,6 +521,11 @@ EDGES = [
 #: Those for which SciPy itself overflows or loses its digits at the ends of the range.
 MODERATE = r"stats|special\.(beta|binom|comb|factorial|gammainc|kl_div|pseudo|ndtri|erfcinv|boxcox)"
 #: Those whose programs call Python, which the interpreter cannot.
-TESTED_ELSEWHERE = ["sparse.linalg.spsolve"]
+TESTED_ELSEWHERE = """
+    sparse.linalg.spsolve linalg.sqrtm linalg.logm linalg.fractional_matrix_power
+    linalg.solve_sylvester linalg.solve_continuous_lyapunov linalg.solve_discrete_lyapunov
+    linalg.solve_continuous_are linalg.solve_discrete_are linalg.eigh_tridiagonal
+    linalg.solveh_banded interpolate.LinearNDInterpolator sparse.linalg.splu sparse.linalg.factorized
+""".split()
 #: Relative, where that is not 1e-10.
 TOLERANCES = {}
