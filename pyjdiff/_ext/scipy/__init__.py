@@ -11,7 +11,7 @@ from typing import Any
 
 from pyjdiff._base import libraries
 from pyjdiff._base.extras import import_extra
-from pyjdiff._capture.callables import replaces, substitute
+from pyjdiff._capture.callables import has_own_rule, replacement_for, replaces, substitute
 from pyjdiff._capture.lookup import replacement
 from pyjdiff._capture.watching import call_watched
 from pyjdiff._ext.scipy import values as values  # registers the values of four primitives
@@ -22,7 +22,7 @@ from pyjdiff._numpy.python_numbers import MATH, replace_math
 from pyjdiff._trace.tape import Tape
 from pyjdiff._transforms.jacobians import SPARSE_JACOBIANS
 
-_INTEGRATORS = ("odeint", "quad", "solve_ivp")
+_INTEGRATORS = ("dblquad", "nquad", "odeint", "quad", "solve_ivp", "tplquad")
 #: Code that takes as many steps as its values need, which may be too few for their derivatives.
 _CONVERGING = """
     optimize. differentiate. odr. _lib._elementwise_iterative_method.
@@ -88,6 +88,13 @@ def _solver(_: Tape, f: Any) -> Any:
     if integrates or module.startswith("scipy.optimize"):
         return functools.partial(_ours("solvers").call_solver, f)
     return None
+
+
+@replaces(modules=["scipy.optimize._constraints"])
+def _constraint(tape: Tape, f: Any) -> Any:
+    """Loading that module registers what makes these objects from traced values."""
+    _ours("constraints")
+    return replacement_for(tape, f) if has_own_rule(tape, f) else None
 
 
 @replaces(modules=["scipy"])

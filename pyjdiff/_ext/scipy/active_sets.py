@@ -250,7 +250,9 @@ class ActiveSet(HostFunction):
             terms, slopes = evaluate(x, ones), jacobian(x, ones, *shared)
             curvature, is_held = hessian(x, weights, *shared), (x == low) | (x == high)
             # A power such as x ** 1.5 has no second derivative at its bound, and needs none.
-            curvature = np.where(~np.isfinite(curvature) & (is_held | is_held[:, None]), 0, curvature)
+            curvature = np.where(
+                ~np.isfinite(curvature) & (is_held | is_held[:, None]), 0, curvature
+            )
             if not all(np.isfinite(part).all() for part in (terms, slopes, curvature)):
                 return None
             return _Model(x, np.maximum(abs(x), abs(start)), terms, slopes, curvature, limits)
@@ -332,7 +334,9 @@ class ActiveSet(HostFunction):
             nulls[:, active], nulls[np.arange(len(spare)), spare] = model.rows[spare] @ inverse, -1
             nulls[abs(nulls) <= _DEPENDENT] = 0
             moves = np.where(sides > 0, structure.high_moves, structure.low_moves)
-            moves = np.where(model.is_equality, np.any([structure.low_moves, structure.high_moves], 0), moves)
+            moves = np.where(
+                model.is_equality, np.any([structure.low_moves, structure.high_moves], 0), moves
+            )
             if (is_bad := nulls.any(0) & (moves | ~np.array(structure.is_plane))).any():
                 reason = (
                     f"the gradient of {structure.name(int(np.argmax(is_bad)))} depends on those of "

@@ -71,11 +71,12 @@ class _Fit:
         slopes = self.jacobian(self.found.x)
         if len(slopes) < self.found.x.size:
             raise NoRule("fewer points than parameters")
-        triangle = np.linalg.qr(slopes)[1]
-        sizes = abs(stop_gradient(triangle))
-        require(np.diag(sizes) > 1e-14 * np.max(sizes, 0), "a singular Jacobian")
-        inverse = np.linalg.inv(triangle)
-        return inverse @ inverse.T
+        triangle = np.linalg.qr(stop_gradient(slopes), "r")
+        squares = triangle**2
+        require(np.diag(squares) > 1e-28 * np.sum(squares, 0), "a singular Jacobian")
+        # Any constant basis gives the same result, and in this one the columns are orthonormal.
+        columns = slopes @ (basis := np.linalg.inv(triangle))
+        return basis @ np.linalg.solve(columns.T @ columns, basis.T)
 
     def report(self) -> tuple[Any, str, Any]:
         """The last three parts of a full output."""
@@ -137,7 +138,11 @@ def _take_data(options: Options) -> tuple[Any, Array, Any]:
 @adapts(optimize.curve_fit)
 def _curve_fit(solver: Function, options: Options) -> Any:
     given, is_absolute = options.pop("f"), options.pop("absolute_sigma", False)
-    is_full, model, (x, y, sigma) = options.get("full_output"), intercept(given), _take_data(options)
+    is_full, model, (x, y, sigma) = (
+        options.get("full_output"),
+        intercept(given),
+        _take_data(options),
+    )
     if (guess := options.get("p0")) is None:
         guess = _first_guess(given, options.get("bounds", (-np.inf, np.inf)))
     options["p0"] = guess = np.atleast_1d(real_array(guess))

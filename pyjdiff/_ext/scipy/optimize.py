@@ -76,7 +76,9 @@ def _root_scalar(solver: Function, options: Options) -> Any:
 
 @adapts(optimize.newton)
 def _newton(solver: Function, options: Options) -> Any:
-    f = take_function(options, "func", spreads=True, fprime=Derivative.FIRST, fprime2=Derivative.SECOND)
+    f = take_function(
+        options, "func", spreads=True, fprime=Derivative.FIRST, fprime2=Derivative.SECOND
+    )
     options["x0"] = guess = real_array(options["x0"])
     result = _root_result(solver, options | {"full_output": True}, f, guess)
     if options.get("full_output") and guess.size > 1:

@@ -58,9 +58,11 @@ DISCS = {
 )
 def test_a_linear_objective_on_a_disc(method, form):
     """Only the constraint reads the radius, and only its curvature holds the optimum."""
-    f = lambda r: so.minimize(
-        lambda x: -3 * x[0] - 4 * x[1], [0.5, 0.5], method=method, constraints=DISCS[form](r)
-    ).x
+    f = lambda r: (
+        so.minimize(
+            lambda x: -3 * x[0] - 4 * x[1], [0.5, 0.5], method=method, constraints=DISCS[form](r)
+        ).x
+    )
     close(pjd.jacobian(f)(2.0), np.array([0.6, 0.8]), 1e-8)
 
 
@@ -282,9 +284,16 @@ def within(rules, objective=lambda x: x @ x, start=(2.0, 2.0), **options):
 def cut_short(method):
     bounds = so.Bounds(-9, 9)
     options = {"maxfun" if method == "TNC" else "maxiter": 4 if method == "COBYLA" else 1}
-    return lambda p: so.minimize(
-        lambda x: np.cosh(x[0] - p) + x[1] ** 4, [5, 3], (), method, bounds=bounds, options=options
-    ).fun
+    return lambda p: (
+        so.minimize(
+            lambda x: np.cosh(x[0] - p) + x[1] ** 4,
+            [5, 3],
+            (),
+            method,
+            bounds=bounds,
+            options=options,
+        ).fun
+    )
 
 
 FAILURES = {

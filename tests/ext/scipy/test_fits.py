@@ -107,7 +107,9 @@ def test_a_minimum_for_each_element():
         return best.x + best.f_x
 
     check(f, [2.0, 0.7], lambda p: np.log(p) + p - p * np.log(p))
-    one = lambda x: elementwise.find_minimum(lambda t, a: np.exp(t) - a * t, (-2, 0.5, 3), args=(x,))
+    one = lambda x: elementwise.find_minimum(
+        lambda t, a: np.exp(t) - a * t, (-2, 0.5, 3), args=(x,)
+    )
     close(pjd.grad(lambda x: one(x).x)(2.0), 0.5, 1e-7)
 
 

@@ -209,18 +209,6 @@ def test_a_small_kink_matters_only_at_the_optimum():
         (lambda p: so.minimize(lambda x: (x[0] * x[1] - p) ** 2, [1, 2]).x[0], "singular"),
         (lambda p: so.minimize_scalar(lambda x: (x - p / 1e3) ** 2 + abs(x) / 200).x, "kink"),
         (
-            lambda p: so.minimize(lambda x: (x[0] - p) ** 2, 0, bounds=[(0, 0.5)]).x[0],
-            "bounds.*active",
-        ),
-        (lambda p: so.least_squares(lambda x: x - p, 0, bounds=(-1, 0.999)).x[0], "bounds.*active"),
-        (lambda p: so.minimize_scalar(lambda x: (x - p) ** 2, bounds=(2, 3)).x, "bounds.*active"),
-        (
-            lambda p: (
-                so.minimize(distance, P, ([p, p],), constraints={"type": "eq", "fun": sum}).fun
-            ),
-            "constraints",
-        ),
-        (
             lambda p: so.newton(lambda x: x + 1e-3 * x.mean() - p, np.zeros(99))[0],
             "depend on each other",
         ),

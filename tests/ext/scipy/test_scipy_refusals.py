@@ -10,10 +10,9 @@ import pyjdiff as pjd
 A, T = scipy.sparse.csr_array(np.eye(3) + np.eye(3, k=1)), np.arange(3.0)
 
 REFUSED = """
-optimize.nnls(np.eye(3), x)[0]; optimize.curve_fit(lambda t, c: c * t, T, x)[0]
 optimize.fmin(lambda y: (y - x[0]) ** 2, 0); optimize.fmin_powell(func=lambda y: y * x[0], x0=0)
 optimize.fmin(lambda y: y * y + (1 if y < x[0] else 2), 0)
-integrate.quad_vec(lambda t: t * x, 0, 1)[0]; integrate.dblquad(lambda s, t: x[0], 0, 1, 0, 1)[0]
+integrate.quad_vec(lambda t: t * x, 0, 1)[0]
 integrate.tanhsinh(lambda t: t * x[0], 0, 1).integral; linalg.signm(np.diag(x))
 interpolate.CloughTocher2DInterpolator(np.eye(3, 2), x)(0.3, 0.3)
 stats.multivariate_normal(x).cdf(T); stats.multivariate_normal(T).cdf(x)
