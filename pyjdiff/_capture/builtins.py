@@ -167,6 +167,7 @@ _STAND_INS: dict[Any, Function] = {
 def _applying(builtin: Function) -> Function:
     def stand_in(f: Any, *columns: Any, **options: Any) -> Any:
         rest = columns[1:] if builtin is functools.reduce else map(_items, columns[1:])
+        f = bool if f is None and builtin is filter else f
         return builtin(intercept(f), *map(_items, columns[:1]), *rest, **options)
 
     return stand_in

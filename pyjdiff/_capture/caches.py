@@ -6,6 +6,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from pyjdiff._capture.callables import replaces
 from pyjdiff._capture.members import may_get_hooks
 from pyjdiff._numpy.containers import tracers_in
 from pyjdiff._trace.tape import Tape
@@ -32,6 +33,16 @@ def _key(value: Any) -> Any:
     if type(value) is Tracer and value._kind is not ARRAY:
         return Tracer, node_of(value)
     return tuple(map(_key, value)) if type(value) is tuple else (type(value), value)
+
+
+@replaces(methods_of=[_CACHE])
+def _clearing(tape: Tape, method: Any) -> Any:
+    def clear() -> None:
+        for key in [key for key in _results.get(tape, ()) if key[0] is method.__self__]:
+            del _results[tape][key]
+        method()
+
+    return clear if method.__name__ == "cache_clear" else None
 
 
 def call_past_cache(

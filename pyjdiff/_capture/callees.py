@@ -164,7 +164,9 @@ def _through_decorator(f: Any) -> Any:
     if hasattr(f, "registry") and hasattr(f, "dispatch"):  # functools.singledispatch
         return lambda x, *args, **kwargs: callee(f.dispatch(x.__class__))(x, *args, **kwargs)
     # The method of a singledispatchmethod holds its implementations in no cell.
-    return hooked_function(f) if module_of(f) == "functools" else hooked(f)
+    # A context manager that decorates has code of its own to run.
+    is_whole = module_of(f) == "functools" or f.__code__.co_qualname.startswith("ContextDecorator")
+    return hooked_function(f) if is_whole else hooked(f)
 
 
 use_hooks(intercept)

@@ -21,7 +21,7 @@ _OF_INSTRUCTIONS = frozenset(
         getattr getattribute setattr delattr
     """.split()
 )
-_SPECIAL = OPERATORS | COMPARISONS | _OF_INSTRUCTIONS
+SPECIAL = OPERATORS | COMPARISONS | _OF_INSTRUCTIONS
 _ACCESSORS = {"__get__": "fget", "__set__": "fset", "__delete__": "fdel"}
 
 
@@ -84,7 +84,7 @@ _is_descriptor_class: Callable[[Any], bool] = functools.lru_cache(4096)(_has_des
 
 
 def _function_in(member: Any) -> Any:
-    if type(member) is functools.partialmethod:
+    if type(member) in (functools.partialmethod, functools.singledispatchmethod):
         return member.func
     return member.__func__ if type(member) in (staticmethod, classmethod) else member
 
@@ -112,7 +112,7 @@ def _hookable_in(cls: Any) -> frozenset[str]:
     names = [
         name
         for name, member in members.items()
-        if (is_method_with_code if name in _SPECIAL else is_descriptor_with_code)(member)
+        if (is_method_with_code if name in SPECIAL else is_descriptor_with_code)(member)
     ]
     return frozenset((*names, *replacements(cls)))
 

@@ -10,6 +10,8 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from pyjdiff._capture.lookup import call_special, get_attribute, set_attribute
 from pyjdiff._capture.members import (
     ARITHMETIC,
@@ -20,6 +22,8 @@ from pyjdiff._capture.members import (
     is_method_with_code,
     replacements,
 )
+from pyjdiff._capture.reach import INERT
+from pyjdiff._trace.tape import CURRENT
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
@@ -31,6 +35,13 @@ def has_replacements(target: Any) -> bool:
 
 def has_code_for(target: Any, name: str) -> bool:
     return is_method_with_code(class_member(target, name))
+
+
+def _exposed(value: Any) -> Any:
+    """For compiled code, which calls the methods of `value` without hooks."""
+    if type(value) not in INERT and (tape := CURRENT.tape) is not None and tape.journal is not None:
+        tape.journal.expose(value)
+    return value
 
 
 class Owner:
@@ -63,7 +74,7 @@ class Proxy(Owner):
 
 def _truth(target: Any) -> bool:
     if class_member(target, "__bool__") is None and "__len__" in hookable(type(target)):
-        return bool(call_special(target, "__len__") != 0)
+        return operator.index(_exposed(call_special(target, "__len__"))) != 0
     return bool(target)
 
 
@@ -118,7 +129,12 @@ _NATIVE: dict[str, Any] = {
     },
 }
 #: What Python needs done to the result of some.
-_FINISHED: dict[str, Any] = {"__bool__": bool, "__iter__": _with_hooked_steps}
+_FINISHED: dict[str, Any] = {
+    "__bool__": bool,
+    "__iter__": _with_hooked_steps,
+    "__contains__": _exposed,
+    "__len__": _exposed,
+}
 
 
 def _special_method(name: str) -> Callable[..., Any]:
@@ -162,11 +178,21 @@ def _turns(name: str, left: Any, right: Any) -> list[tuple[Any, str, Any]]:
 def _answer(owner: Any, special: str, other: Any) -> Any:
     if special == "__ne__" and class_member(owner, special) is object.__ne__:
         equal = call_special(owner, "__eq__", other)
-        return equal if equal is NotImplemented else not equal
+        return equal if equal is NotImplemented else not _exposed(equal)
     is_sequence = issubclass(type(owner), (list, tuple, str)) and special not in COMPARISONS
     if is_sequence and not has_code_for(owner, special):
         return NotImplemented  # concatenation and repetition come last
+    if issubclass(type(owner), (np.ndarray, np.generic)) and _is_element(other, owner):
+        _exposed(other)
     return call_special(owner, special, other)
+
+
+def _is_element(value: Any, array: Any) -> bool:
+    """Whether NumPy's operator would apply Python's to `value` and each element of `array`."""
+    if hasattr(type(value), "__array_ufunc__"):
+        return False
+    priority = class_member(value, "__array_priority__")
+    return not (isinstance(priority, int | float) and priority > array.__array_priority__)
 
 
 def operate(name: str, left: Any, right: Any, in_place: bool = False) -> Any:

@@ -59,7 +59,7 @@ def _ids(*functions: Any) -> frozenset[int]:
 
 #: They hold their arguments or ask for their types, and look into none.
 _BLIND = _ids(
-    isinstance, issubclass, type, callable, super, slice, functools.partial, functools.wraps,
+    type, callable, super, slice, functools.partial, functools.wraps,
     SimpleNamespace, np.vectorize, itertools.repeat, sys._getframe, object.__new__,
     operator.call, functools.cached_property.__get__,
 )  # fmt: skip
@@ -163,8 +163,10 @@ def _only_holds(journal: Journal, cls: type) -> bool:
     new, init = (class_attribute(journal, cls, name) for name in ("__new__", "__init__"))
     if class_attribute(journal, type(cls), "__call__") is not vars(type)["__call__"]:
         return False
-    if always_gets_hooks(init) or always_gets_hooks(getattr(new, "__func__", None)):
+    if always_gets_hooks(getattr(new, "__func__", None)):
         return True
+    if always_gets_hooks(init):  # the `__new__` of what cannot change reads the arguments too
+        return not issubclass(cls, (tuple, frozenset, str, bytes, int, float, complex))
     is_record = issubclass(cls, tuple) and any(
         "_fields" in vars(base) and vars(base).get("__new__") is new for base in cls.__mro__
     )
@@ -447,6 +449,16 @@ def _dict(journal: Journal, call: Function, /, *pairs: Any, **named: Any) -> Any
     return call(*[_pairs(journal, x) for x in pairs], **named)
 
 
+def _is_of_kind(journal: Journal, call: Function, value: Any, kinds: Any) -> Any:
+    """`isinstance` and `issubclass`, which a metaclass may answer."""
+    for kind in kinds if type(kinds) is tuple else [kinds]:
+        if type(kind) is not type and is_users_class(type(kind)):
+            for name in "__instancecheck__", "__subclasscheck__":
+                if is_users(check := class_attribute(journal, type(kind), name)):
+                    journal.expose((check, kind))
+    return call(value, kinds)
+
+
 def _id(journal: Journal, call: Function, value: Any) -> Any:
     journal.identify(value)
     return call(value)
@@ -457,6 +469,6 @@ _SPECIAL: dict[int, Any] = {
     for builtin, reader in {
         getattr: _getattr, hasattr: _hasattr, setattr: _setattr, delattr: _setattr, vars: _vars,
         globals: _globals, len: _len, bool: _bool, iter: _iter,
-        next: _next, dict: _dict, id: _id,
+        next: _next, dict: _dict, id: _id, isinstance: _is_of_kind, issubclass: _is_of_kind,
     }.items()
 }  # fmt: skip

@@ -13,7 +13,7 @@ from typing import Any
 from pyjdiff._base.errors import name_of
 from pyjdiff._capture.draws import DRAWS
 from pyjdiff._capture.functions import is_users
-from pyjdiff._capture.members import may_have_hooks
+from pyjdiff._capture.members import SPECIAL, may_have_hooks
 from pyjdiff._capture.places import MISSING, attributes_of, fetch, is_atom, is_container, is_named
 from pyjdiff._capture.randomness import NUMPY_GENERATORS
 from pyjdiff._capture.state.purity import (
@@ -210,6 +210,8 @@ def _holders(namespace: Any) -> Iterator[Any]:
 
 def _is_used_unnamed(name: str, member: Any) -> bool:
     """Whether Python or a library may use this member of a class by itself."""
+    if name in SPECIAL or name in ("__call__", "_missing_"):
+        return member is not None
     if name.startswith("__"):
         return is_users(member) and name not in _UNUSED
     return not name.startswith("_") and not hasattr(type(member), "__get__")
