@@ -7,6 +7,7 @@ method with hooks. For a library's class it runs a replacement, if one is regist
 import functools
 import itertools
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,6 +27,7 @@ from pyjdiff._capture.reach import INERT
 from pyjdiff._trace.tape import CURRENT
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_SEQUENCES = (list, tuple, str, bytes, bytearray, deque)
 
 
 def has_replacements(target: Any) -> bool:
@@ -179,12 +181,20 @@ def _answer(owner: Any, special: str, other: Any) -> Any:
     if special == "__ne__" and class_member(owner, special) is object.__ne__:
         equal = call_special(owner, "__eq__", other)
         return equal if equal is NotImplemented else not _exposed(equal)
-    is_sequence = issubclass(type(owner), (list, tuple, str)) and special not in COMPARISONS
-    if is_sequence and not has_code_for(owner, special):
-        return NotImplemented  # concatenation and repetition come last
+    if issubclass(type(owner), _SEQUENCES) and _comes_last(owner, special):
+        return NotImplemented
     if issubclass(type(owner), (np.ndarray, np.generic)) and _is_element(other, owner):
         _exposed(other)
     return call_special(owner, special, other)
+
+
+def _comes_last(sequence: Any, special: str) -> bool:
+    """Python's own concatenation and repetition do, unless a subclass has made them operators."""
+    if not special.endswith(("add__", "mul__")) or has_code_for(sequence, special):
+        return False
+    if special.startswith("__i"):
+        return special == "__imul__" or type(sequence) in _SEQUENCES
+    return not any(has_code_for(sequence, f"__{form}{special[-5:]}") for form in ("", "r"))
 
 
 def _is_element(value: Any, array: Any) -> bool:

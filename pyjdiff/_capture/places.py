@@ -202,4 +202,4 @@ def attributes_of(value: Any) -> dict[str, Any] | None:
         found = object.__getattribute__(value, "__dict__")
     except (AttributeError, TypeError):
         return None
-    return found if type(found) is dict else None
+    return found if issubclass(type(found), dict) else None

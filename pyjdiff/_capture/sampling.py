@@ -16,6 +16,7 @@ from pyjdiff._numpy.errstate import guard_finite
 from pyjdiff._numpy.handlers import Array
 from pyjdiff._numpy.indexing import setitem
 from pyjdiff._numpy.plain import run_plain
+from pyjdiff._trace.labels import is_traced_table
 from pyjdiff._trace.promotion import before_write
 from pyjdiff._trace.tape import Node, Tape, guard, refuse
 from pyjdiff._trace.ties import note_generator
@@ -46,6 +47,8 @@ _OUT = {"random": 2, "standard_normal": 2, "standard_exponential": 3, "standard_
 
 
 def call_method(tape: Tape, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if method.__name__ == "shuffle" and any(map(is_traced_table, (*args, *kwargs.values()))):
+        refuse("A traced table cannot be shuffled in place.", "Use .sample(frac=1).")
     args, kwargs, name = lift_all(args), lift_all(kwargs), method.__name__
     note_generator(method.__self__)
     if name in _FAMILIES and holds_tracer((args, kwargs)):

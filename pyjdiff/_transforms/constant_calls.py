@@ -28,6 +28,10 @@ def _holder_of(value: Any) -> Any:
     return attributes_of(value) if kind is SimpleNamespace or is_users_own_class(kind) else None
 
 
+def _items(holder: Any) -> list[tuple[Any, Any]]:
+    return list(enumerate(holder) if type(holder) is list else holder.items())
+
+
 def _statements_in(value: Any) -> set[int]:
     return {node_of(x).id for x in map(lift, tracers_reached([value])) if type(x) is Tracer}
 
@@ -52,7 +56,7 @@ def _stopped_within(roots: list[Any], name: str) -> Iterator[None]:
 
     try:
         for holder in walk(pending):
-            for key, old in list(enumerate(holder) if type(holder) is list else holder.items()):
+            for key, old in _items(holder):
                 if (new := stopped(old)) is not old:
                     holder[key] = new
                     swaps.append((holder, key, old, new))
@@ -62,6 +66,10 @@ def _stopped_within(roots: list[Any], name: str) -> Iterator[None]:
             is_there = key < len(holder) if type(holder) is list else key in holder
             if is_there and holder[key] is new:
                 holder[key] = old
+                continue
+            for moved, item in _items(holder):  # as by `sort` or `insert`
+                if item is new:
+                    holder[moved] = old
     if any(not _statements_in(copy) <= before for copy, before in copies):
         refuse(
             f"{name} writes into a traced argument, of which stop_gradient has given it a copy.",

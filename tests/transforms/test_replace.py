@@ -404,3 +404,16 @@ def test_misuse(lab):
             pjd.replace(f, lab.same)
     with pytest.raises(ValueError, match="has no stand-in"):
         pjd.restore(lab.square)
+
+
+def test_a_constant_call_leaves_their_gradients_to_the_items_that_it_moves():
+    def arrange(items):
+        items.sort()
+        items.insert(0, 1.0)
+
+    def f(x):
+        arrange(items := [3 * x, x])
+        return items[1] * items[2]
+
+    with pjd.replace(arrange, pjd.stop_gradient):
+        assert pjd.grad(f)(2.0) == 12

@@ -193,13 +193,13 @@ def _differing(handed: Any, holder: Any, key: Any) -> Any:
 
 def _of_class(journal: Journal, owner: Any, cls: type, name: str) -> Any:
     member = class_attribute(journal, cls, name)
-    if type(member) is Tracer:
-        return member
     if member is MISSING and owner is cls:  # its metaclass may have it
         member = class_attribute(journal, type(cls), name)
         fallback = class_attribute(journal, type(cls), "__getattr__")
         if is_users_class(type(cls)) and member is MISSING and not always_gets_hooks(fallback):
             journal.expose(fallback)
+    if type(member) is Tracer:
+        return member
     if hasattr(type(member), "__get__") and _runs_hooked(journal, member, "__get__"):
         return MISSING
     if type(member) is classmethod and type(member.__func__) is property:  # until Python 3.13

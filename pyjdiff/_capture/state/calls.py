@@ -241,6 +241,8 @@ def _call_library(
         type(owner) not in operands.INERT or journal.is_outside(f)
     ):
         journal.expose(owner, is_opaque)
+    if package == "numpy" and args:  # as `np.sum` and `np.exp` do
+        _expose_method(journal, args[0], name)
     is_class = issubclass(type(f), type) and is_users_class(f)
     # A routine of f2py has no name to go by, but one with a handler is known to have no state.
     is_known = is_named(f) or (type(f).__name__ == "fortran" and f in HANDLERS)
@@ -264,6 +266,12 @@ def _call_library(
     if package in TAKING_TRACERS and journal.is_off_path:
         call = functools.partial(call_on_any, call, False)
     return call(*map(prepare, args), **{key: prepare(x) for key, x in kwargs.items()})
+
+
+def _expose_method(journal: Journal, owner: Any, name: str) -> None:
+    """Compiled code may call it by that name, if `owner` has it."""
+    if is_users_class(kind := type(owner)) and not issubclass(kind, np.ndarray):
+        journal.expose(class_attribute(journal, kind, name))
 
 
 def hooks_its_functions(call: Function) -> Function:
@@ -306,6 +314,7 @@ def _pairs(journal: Journal, pairs: Any) -> Any:
     """For `dict` and its `update`."""
     pairs = operands.items(journal, pairs)
     if hasattr(pairs, "keys"):
+        _expose_method(journal, pairs, "keys")
         return pairs
     return map(functools.partial(operands.items, journal), pairs)
 

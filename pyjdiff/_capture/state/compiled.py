@@ -236,7 +236,8 @@ class CompiledScope(StateScope):
         if is_array and id(value) not in self.compared:
             self.meet_exposed(value)
             self.compare(variable)
-            self.exposed[id(value)] = value
+            if value.dtype != object:  # whose items are yet to be followed
+                self.exposed[id(value)] = value
         return MISSING
 
     def _can_be_input(self, array: Any) -> bool:

@@ -5,6 +5,7 @@ bytecode mentions. Each outside object on the way is then compared as a whole.
 """
 
 import builtins
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
@@ -46,6 +47,8 @@ class Exposure:
         #: The names that the exposed code mentions, and where it may look them up.
         self._names: set[str] = set()
         self._namespaces: dict[int, Any] = {}
+        #: The names by which the exposed objects of libraries may call the user's methods.
+        self._called_back: set[str] = set()
         #: Values, with whether each is part of an outside object, and part of a library's.
         self._pending: list[tuple[Any, bool, bool]] = []
         self._runs_code = False
@@ -98,6 +101,8 @@ class Exposure:
                 return  # a library has made it, of what was exposed then
             if not (in_library or is_pure_class(kind) or is_users_class(kind)):
                 self._stranger = kind
+            if may_have_hooks(kind):
+                self._call_back(_names_in(kind))
             in_library = True
         parts = [attributes_of(value), *parts_of(value)]
         self._pending += [(part, is_outside, in_library) for part in parts]
@@ -163,12 +168,22 @@ class Exposure:
         for namespace in list(self._namespaces.values()):
             self._look_up(namespace, new)
 
+    def _call_back(self, names: frozenset[str]) -> None:
+        new = names - self._called_back
+        self._called_back |= new
+        for namespace in list(self._namespaces.values()) if new else ():
+            if type(namespace) is not ModuleType:
+                self._look_up(namespace, new)
+
     def _open(self, namespace: Any) -> None:
         """A module or a class, in which names may be looked up."""
         if id(namespace) not in self._namespaces:
             self._namespaces[id(namespace)] = namespace
             self._look_up(namespace, self._names)
-            for base in _holders(namespace) if type(namespace) is not ModuleType else ():
+            if type(namespace) is ModuleType:
+                return
+            self._look_up(namespace, self._called_back | _names_in(namespace))
+            for base in _holders(namespace):
                 for name, member in list(vars(base).items()):
                     if _is_used_unnamed(name, member):
                         self._read(base, name)
@@ -206,6 +221,21 @@ def _holders(namespace: Any) -> Iterator[Any]:
         yield vars(namespace)
     else:
         yield from (c for c in namespace.__mro__ if is_users_class(c) and not is_installed(c))
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in(cls: Any) -> frozenset[str]:
+    """Those in the methods that `cls` has from libraries and packages, which are not scanned."""
+    bases = set(cls.__mro__).difference(_holders(cls))
+    members = [member for base in bases for member in vars(base).values()]
+    names: set[str] = set()
+    for value in walk(members):
+        if type(value) is FunctionType:
+            names |= mentions(value.__code__).names
+            members.append(wrapped_by(value))
+        elif not isinstance(value, type):
+            members += held_by(value) or (attributes_of(value) or {}).values()
+    return frozenset(names - _UNUSED)
 
 
 def _is_used_unnamed(name: str, member: Any) -> bool:

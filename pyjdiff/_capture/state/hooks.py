@@ -219,8 +219,10 @@ def _operand(journal: Journal, value: Any, other: Any) -> Any:
     is_array = isinstance(other, np.ndarray | np.generic) and (
         hasattr(kind, "__array__") or not members
     )
-    is_count = type(other) in (list, tuple, str) and hasattr(kind, "__index__")
-    is_hooked = not (is_array or is_count) and all(map(always_gets_hooks, members))
+    is_count = type(other) in (list, tuple) and hasattr(kind, "__index__")
+    is_hooked = not (is_array or is_count or type(other) is str) and all(
+        map(always_gets_hooks, members)
+    )
     if not (is_container(value) or is_hooked):
         journal.expose(value)
     return value

@@ -13,7 +13,7 @@ from pyjdiff._base.libraries import package_of
 from pyjdiff._base.source import library_caller
 from pyjdiff._capture.library_calls import call_other
 from pyjdiff._capture.watching import call_watched
-from pyjdiff._ext.labelled.arrays import call_on_arrays
+from pyjdiff._ext.labelled.arrays import DELEGATED, call_on_arrays
 from pyjdiff._ext.pandas import elementwise, groups, methods, moves, reductions, writes
 from pyjdiff._ext.pandas.arguments import Call, method_call, parameters_of
 from pyjdiff._ext.pandas.tables import (
@@ -158,19 +158,12 @@ _FUNCTIONS: dict[str, methods.Method] = {
 }
 _BUILDING = frozenset(("Series", "DataFrame", "concat", "from_records"))
 
-#: NumPy hands these to the method of that name.
-_DELEGATED = frozenset(
-    id(getattr(np, name))
-    for name in """
-        sum prod mean std var min max amin amax any all cumsum cumprod argmax argmin argsort round
-        around transpose squeeze take repeat clip
-    """.split()
-)
-
 
 def call_numpy(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A function of NumPy or SciPy, for arguments among which are both tables and tracers."""
     args, kwargs = tuple(map(table_of, args)), {name: table_of(x) for name, x in kwargs.items()}
+    if id(f) in DELEGATED and not args and "a" in kwargs:
+        args = (kwargs.pop("a"),)
     first = args[0] if args else None
     if f is np.matmul and len(args) == 2 and not kwargs:
         return elementwise.product(*args)
@@ -180,7 +173,7 @@ def call_numpy(f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if f is np.clip and is_table(first) and kwargs.get("out") is None:
         named = [kwargs.get(f"a_{end}", kwargs.get(end)) for end in ("min", "max")]
         return methods.call_method(first, "clip", *args[1:3], *named[len(args) - 1 :])
-    if id(f) in _DELEGATED and is_traced_table(first):
+    if id(f) in DELEGATED and is_traced_table(first):
         return getattr(f, "__wrapped__", f)(*args, **kwargs)
     if any(f is known for known in (np.shape, np.ndim, np.size)):
         return run(f, *args, **kwargs)
