@@ -1,5 +1,6 @@
 """What is called in place of each callee of the user's code. Nothing global is ever changed."""
 
+import builtins
 import functools
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -33,6 +34,7 @@ from pyjdiff._trace.tape import CURRENT, Tape
 Function = Callable[..., Any]
 
 _COMPILED = frozenset((BuiltinFunctionType, np.ufunc, type(np.sum)))
+_BUILT_IN_CLASSES = frozenset(id(x) for x in vars(builtins).values() if type(x) is type)
 _MAKES_INSTANCES = vars(type)["__call__"]
 
 
@@ -56,9 +58,11 @@ def callee(f: Any) -> Any:
     if (kind := type(f)) is functools.partial:
         args, keywords = given_to_partial(tape.journal, f)
         return functools.partial(callee(f.func), *args, **keywords)
-    if kind not in _COMPILED and _starts_on_demand(f) and not _has_rule(tape, f):
+    if kind in _COMPILED or id(f) in _BUILT_IN_CLASSES:
+        return _followed(tape, f)
+    if _starts_on_demand(f) and not _has_rule(tape, f):
         return functools.partial(_call_on_demand, tape, f)
-    if kind not in _COMPILED and caches.is_cached(f):
+    if caches.is_cached(f):
         return functools.partial(_call_cached, tape, f)
     return _followed(tape, f)
 
@@ -124,7 +128,7 @@ def _unjournalled(tape: Tape, f: Any) -> Any:
     elif kind is MethodType:
         if always_gets_hooks(f.__func__):
             return MethodType(_unjournalled(tape, f.__func__), f.__self__)
-    elif kind not in _COMPILED:
+    elif kind not in _COMPILED and id(f) not in _BUILT_IN_CLASSES:
         if has_users_method(call := class_member(f, "__call__")):
             return callee(call.__get__(f, kind))
         if call is _MAKES_INSTANCES and any(map(always_gets_hooks, _constructors(f))):

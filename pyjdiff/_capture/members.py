@@ -94,6 +94,8 @@ def has_users_method(member: Any) -> bool:
 
 
 def is_method_with_code(member: Any) -> bool:
+    if type(member) is WrapperDescriptorType:  # the usual case
+        return id(member) in given.GIVEN
     member = _function_in(member)
     return member is not None and (may_get_hooks(member) or is_descriptor_with_code(member))
 

@@ -47,11 +47,7 @@ def note_callee(tape: Tape, f: Any, module: str) -> None:
     owner = getattr(f, "__self__", None)
     if f is np.random.default_rng or issubclass(type(owner), NUMPY_GENERATORS):  # see `sampling`
         return
-    if (
-        _may_draw(owner)
-        or own_name(f) in _SAMPLERS
-        or module.startswith("numpy.random")
-    ):
+    if _may_draw(owner) or own_name(f) in _SAMPLERS or module.startswith("numpy.random"):
         forbid_replay(tape)
 
 

@@ -133,8 +133,17 @@ def rewrite(
             rewritten += _placed(before, item) + keyword_names
             rewritten += (_placed(instead, item) or [item]) + _placed(after, item)
             keyword_names = []
-    bytecode[:] = rewritten
+    bytecode[:] = map(_with_safe_columns, rewritten)
     return bytecode.to_code(), _names_read(instructions, updated)
+
+
+def _with_safe_columns(item: Any) -> Any:
+    """`bytecode` writes columns from 128 to 255 as bytes that Python takes for further entries of
+    the line table. Lines are then wrong, and Python 3.11 overruns a buffer when it traces them."""
+    at = getattr(item, "location", None)
+    if at is not None and at.lineno == at.end_lineno and (at.end_col_offset or 0) > 127:
+        item.location = type(at)(at.lineno, at.lineno, min(at.col_offset, 127), 127)
+    return item
 
 
 def _placed(ops: list[Op], at: Instr) -> list[Instr]:

@@ -8,7 +8,7 @@ import builtins
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from pyjdiff._base.errors import name_of
@@ -231,9 +231,11 @@ def _names_in(cls: Any) -> frozenset[str]:
     names: set[str] = set()
     for value in walk(members):
         if type(value) is FunctionType:
-            names |= mentions(value.__code__).names
-            members.append(wrapped_by(value))
-        elif not isinstance(value, type):
+            members += value.__code__, wrapped_by(value)
+        elif type(value) is CodeType:
+            names.update(value.co_names)
+            members += [inner for inner in value.co_consts if type(inner) is CodeType]
+        elif hasattr(type(value), "__get__"):
             members += held_by(value) or (attributes_of(value) or {}).values()
     return frozenset(names - _UNUSED)
 
