@@ -88,7 +88,9 @@ def _has_rule(tape: Tape, f: Any) -> bool:
 
 
 def _call_on_demand(tape: Tape, f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not reaches_gradient(tape, f, (*args, *kwargs.values())):
+    # From Python 3.14 on, the method of a singledispatchmethod is an object, and hides its cases.
+    is_dispatcher = type(f).__module__ == "functools"
+    if not (is_dispatcher or reaches_gradient(tape, f, (*args, *kwargs.values()))):
         return _followed(tape, f)(*args, **kwargs)
     return with_hooks(f)(*args, **kwargs)
 

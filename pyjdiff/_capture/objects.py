@@ -7,6 +7,7 @@ method with hooks. For a library's class it runs a replacement, if one is regist
 import functools
 import itertools
 import operator
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -209,7 +210,9 @@ def operate(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
     """The operator `name`, such as "add"."""
     for turn in [(left, f"__i{name}__", right)] * in_place + _turns(name, left, right):
         if (result := _answer(*turn)) is not NotImplemented:
-            return result
+            # Since Python 3.13 a comparison may take the truth of its result itself.
+            is_tested = name in _MIRRORED and has_code_for(result, "__bool__")
+            return _exposed(result) if is_tested and sys.version_info >= (3, 13) else result
     if name in ("eq", "ne"):
         return (left is right) == (name == "eq")
     native = divmod if name == "divmod" else getattr(operator, f"__{'i' * in_place}{name}__")

@@ -37,7 +37,7 @@ class Indirect:
     def __contains__(self, _):
         return Duck()
 
-    __eq__ = __contains__
+    __eq__ = __lt__ = __contains__
 
     def __len__(self):
         return Duck()
@@ -112,6 +112,7 @@ def assert_follows(factor):
         lambda: len(list(filter(None, [Duck()]))),
         lambda: 1 in Indirect(),
         lambda: Indirect() != 1,
+        lambda: 1 if Indirect() < 1 else 2,
         lambda: len(Indirect()),
         lambda: Indirect()[0],
         lambda: Indirect() * 1,

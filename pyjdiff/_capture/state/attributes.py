@@ -202,7 +202,8 @@ def _of_class(journal: Journal, owner: Any, cls: type, name: str) -> Any:
         return member
     if hasattr(type(member), "__get__") and _runs_hooked(journal, member, "__get__"):
         return MISSING
-    if type(member) is classmethod and type(member.__func__) is property:  # until Python 3.13
+    inner: Any = member.__func__ if type(member) is classmethod else None
+    if type(inner) is property:  # which Python calls until 3.13
         journal.expose((cls, member))
     is_method = is_named(member) or wrapped_by(member) is not None or is_compiled(member)
     if hasattr(type(member), "__get__") and (is_users_class(type(member)) or not is_method):

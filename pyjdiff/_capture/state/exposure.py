@@ -77,7 +77,8 @@ class Exposure:
         return texts
 
     def _visit(self, value: Any, is_outside: bool, in_library: bool) -> None:
-        scope, kind = self._scope, type(value)
+        scope = self._scope
+        kind: Any = type(value)
         self._check(value, ...)
         variable = None if is_outside else scope.variables.get(id(value))
         if id(value) in scope.exposed and variable is None:

@@ -149,7 +149,7 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if value is _global_generator():  # which every distribution of SciPy's holds
+        if value is _global_generator():  # which a library's distributions may hold
             return _global_generator, ()
         is_code = kind is FunctionType or issubclass(kind, type)
         if is_code and library_of(value) not in PURE and library_of(value) != self.library:
