@@ -7,8 +7,12 @@ method with hooks. For a library's class it runs a replacement, if one is regist
 import functools
 import itertools
 import operator
+import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
+
+import numpy as np
 
 from pyjdiff._capture.lookup import call_special, get_attribute, set_attribute
 from pyjdiff._capture.members import (
@@ -20,8 +24,11 @@ from pyjdiff._capture.members import (
     is_method_with_code,
     replacements,
 )
+from pyjdiff._capture.reach import INERT
+from pyjdiff._trace.tape import CURRENT
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_SEQUENCES = (list, tuple, str, bytes, bytearray, deque)
 
 
 def has_replacements(target: Any) -> bool:
@@ -31,6 +38,13 @@ def has_replacements(target: Any) -> bool:
 
 def has_code_for(target: Any, name: str) -> bool:
     return is_method_with_code(class_member(target, name))
+
+
+def _exposed(value: Any) -> Any:
+    """For compiled code, which calls the methods of `value` without hooks."""
+    if type(value) not in INERT and (tape := CURRENT.tape) is not None and tape.journal is not None:
+        tape.journal.expose(value)
+    return value
 
 
 class Owner:
@@ -63,7 +77,7 @@ class Proxy(Owner):
 
 def _truth(target: Any) -> bool:
     if class_member(target, "__bool__") is None and "__len__" in hookable(type(target)):
-        return bool(call_special(target, "__len__") != 0)
+        return operator.index(_exposed(call_special(target, "__len__"))) != 0
     return bool(target)
 
 
@@ -118,7 +132,12 @@ _NATIVE: dict[str, Any] = {
     },
 }
 #: What Python needs done to the result of some.
-_FINISHED: dict[str, Any] = {"__bool__": bool, "__iter__": _with_hooked_steps}
+_FINISHED: dict[str, Any] = {
+    "__bool__": bool,
+    "__iter__": _with_hooked_steps,
+    "__contains__": _exposed,
+    "__len__": _exposed,
+}
 
 
 def _special_method(name: str) -> Callable[..., Any]:
@@ -162,18 +181,38 @@ def _turns(name: str, left: Any, right: Any) -> list[tuple[Any, str, Any]]:
 def _answer(owner: Any, special: str, other: Any) -> Any:
     if special == "__ne__" and class_member(owner, special) is object.__ne__:
         equal = call_special(owner, "__eq__", other)
-        return equal if equal is NotImplemented else not equal
-    is_sequence = issubclass(type(owner), (list, tuple, str)) and special not in COMPARISONS
-    if is_sequence and not has_code_for(owner, special):
-        return NotImplemented  # concatenation and repetition come last
+        return equal if equal is NotImplemented else not _exposed(equal)
+    if issubclass(type(owner), _SEQUENCES) and _comes_last(owner, special):
+        return NotImplemented
+    if issubclass(type(owner), (np.ndarray, np.generic)) and _is_element(other, owner):
+        _exposed(other)
     return call_special(owner, special, other)
+
+
+def _comes_last(sequence: Any, special: str) -> bool:
+    """Python's own concatenation and repetition do, unless a subclass has made them operators."""
+    if not special.endswith(("add__", "mul__")) or has_code_for(sequence, special):
+        return False
+    if special.startswith("__i"):
+        return special == "__imul__" or type(sequence) in _SEQUENCES
+    return not any(has_code_for(sequence, f"__{form}{special[-5:]}") for form in ("", "r"))
+
+
+def _is_element(value: Any, array: Any) -> bool:
+    """Whether NumPy's operator would apply Python's to `value` and each element of `array`."""
+    if hasattr(type(value), "__array_ufunc__"):
+        return False
+    priority = class_member(value, "__array_priority__")
+    return not (isinstance(priority, int | float) and priority > array.__array_priority__)
 
 
 def operate(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
     """The operator `name`, such as "add"."""
     for turn in [(left, f"__i{name}__", right)] * in_place + _turns(name, left, right):
         if (result := _answer(*turn)) is not NotImplemented:
-            return result
+            # Since Python 3.13 a comparison may take the truth of its result itself.
+            is_tested = name in _MIRRORED and has_code_for(result, "__bool__")
+            return _exposed(result) if is_tested and sys.version_info >= (3, 13) else result
     if name in ("eq", "ne"):
         return (left is right) == (name == "eq")
     native = divmod if name == "divmod" else getattr(operator, f"__{'i' * in_place}{name}__")
