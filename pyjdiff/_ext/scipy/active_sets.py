@@ -124,7 +124,7 @@ class _Model:
         return sides, multipliers
 
     def independent(self, order: Any) -> Any:
-        """The equalities and then the rows in `order`, without those that depend on earlier ones."""
+        """The equalities and then the rows in `order`, but for any that depend on earlier ones."""
         basis, chosen = np.empty_like(self.curvature), list[int]()
         for i in dict.fromkeys([*np.flatnonzero(self.is_equality), *order]):
             known, rest = basis[: len(chosen)], self.rows[i]
@@ -313,7 +313,7 @@ class ActiveSet(HostFunction):
     def _classified(
         self, model: _Model, step: Any, sides: Any, noise: tuple[Any, Any]
     ) -> tuple[Any, Any, list[bool]]:
-        """The sides of independent rows that hold the optimum, their multipliers, what is unique."""
+        """Independent rows that hold the optimum, as sides; their multipliers; what is unique."""
         structure = self._structure
         tilt, shift = noise[0] * model.units, noise[1] / model.lengths
         drift = model.response(np.flatnonzero(sides), tilt, shift)

@@ -39,7 +39,7 @@ def _take_bounds(options: Options, size: int) -> tuple[Array, Array] | None:
 
 
 class _Fit:
-    """The least cost of the residuals `f`, by a solver that takes the options of `least_squares`."""
+    """The least cost of the residuals `f`, by a solver with the options of `least_squares`."""
 
     def __init__(self, solver: Function, options: Options, f: Function, guess: Array) -> None:
         refuse_options(options, "callback")
@@ -59,7 +59,7 @@ class _Fit:
         return self._total(self.residuals(x))
 
     def jacobian(self, x: Array) -> Array:
-        """SciPy weights each row by the root of the curvature of the loss, where that is positive."""
+        """SciPy weights each row by the root of the curvature of the loss, if positive."""
         slopes = jacobian(self.residuals)(x)
         if self._loss == "linear":
             return slopes
@@ -71,7 +71,7 @@ class _Fit:
         slopes = self.jacobian(self.found.x)
         if len(slopes) < self.found.x.size:
             raise NoRule("fewer points than parameters")
-        triangle = np.linalg.qr(stop_gradient(slopes), "r")
+        triangle: Array = np.linalg.qr(stop_gradient(slopes), "r")
         squares = triangle**2
         require(np.diag(squares) > 1e-28 * np.sum(squares, 0), "a singular Jacobian")
         # Any constant basis gives the same result, and in this one the columns are orthonormal.
@@ -89,7 +89,8 @@ def _least_squares(solver: Function, options: Options) -> Any:
     options["x0"] = guess = np.atleast_1d(real_array(options["x0"]))
     options["jac"] = Derivative.JACOBIAN if options.get("jac_sparsity") is None else "2-point"
     fit = _Fit(solver, options, f, guess)
-    derived = {"fun": fit.residuals, "cost": fit.cost, "grad": grad(fit.cost), "jac": fit.jacobian}
+    derived: dict[str, Function] = {"fun": fit.residuals, "jac": fit.jacobian}
+    derived |= {"cost": fit.cost, "grad": grad(fit.cost)}
     mask = fit.sides.astype(int)
     return fit.found.result(derived, x=fit.found.x.copy(), success=True, active_mask=mask)
 

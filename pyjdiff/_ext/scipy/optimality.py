@@ -62,7 +62,8 @@ class Optimum:
             return weights * np.concatenate(parts)
 
         self._terms = trace_callback(terms, [x, ones], solver)
-        ends = [[bounds[i], *(rows[2 + i] for rows in constraints)] for i in (0, 1)]
+        ends = [[bounds[0], *(rows.low for rows in constraints)]]
+        ends += [[bounds[1], *(rows.high for rows in constraints)]]
         self.is_differentiated = bool(x.size) and holds_differentiated([self._terms.shared, ends])
         if not self.is_differentiated:
             return

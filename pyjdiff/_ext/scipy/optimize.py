@@ -174,7 +174,7 @@ def _minimize(solver: Function, options: Options) -> Any:
     given = options.get("constraints") or []
     given = given if isinstance(given, (list, tuple)) else [given]
     pairs = [_constraint(solver, x, i, guess) for i, x in enumerate(given)]
-    constraints, options["constraints"] = ([pair[i] for pair in pairs] for i in (0, 1))
+    constraints, options["constraints"] = [x for x, _ in pairs], [recipe for _, recipe in pairs]
     found = Solution(solver, options, guess.size, function, *(c.function for c in constraints))
     optimum = found.minimises(
         lambda x: function(x)[0],

@@ -43,7 +43,8 @@ class Solution:
         self._search = Search(solver, tuple(f.program for f in functions), template, extras)
         samples = np.empty(size + extras), np.empty(len(COUNTS), np.int64)
         found, self._counts = call_host(self._search, self._operands, *samples)
-        self.x, self.extras = (found[:size], found[size:]) if extras else (found, None)
+        self.x = found[:size] if extras else found
+        self.extras: Array = found[size:] if extras else None
         must_run(abs(self._counts[0]))
 
     def minimises(

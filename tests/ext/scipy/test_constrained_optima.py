@@ -53,8 +53,13 @@ DISCS = {
 
 @pytest.mark.parametrize(
     ("method", "form"),
-    [("SLSQP", "closure"), ("COBYLA", "dict"), ("COBYQA", "dict"), ("trust-constr", "limit")]
-    + [(None, "generator")],
+    [
+        ("SLSQP", "closure"),
+        ("COBYLA", "dict"),
+        ("COBYQA", "dict"),
+        ("trust-constr", "limit"),
+        (None, "generator"),
+    ],
 )
 def test_a_linear_objective_on_a_disc(method, form):
     """Only the constraint reads the radius, and only its curvature holds the optimum."""
