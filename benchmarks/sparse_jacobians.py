@@ -1,13 +1,15 @@
 """What a sparse Jacobian of a five-point stencil costs, in calls of the NumPy function."""
 
+import statistics
 import time
 
 import numpy as np
-from timing import print_heading, print_row, steady_times
+from timing import print_heading, print_row
 
 import pyjdiff as pjd
 
 SIZE = 300
+ROUNDS, CALLS = 5, 15
 
 
 def sliced(u):
@@ -30,15 +32,27 @@ def looped(u):
     return out
 
 
+def processor_times(calls):
+    """The median time of each, in rounds. Other processes would lengthen only the longer calls."""
+    times = [[] for _ in calls]
+    for _ in range(ROUNDS):
+        for call, found in zip(calls, times):
+            for _ in range(CALLS):
+                start = time.process_time()
+                call()
+                found.append(time.process_time() - start)
+    return [statistics.median(found) for found in times]
+
+
 def measure(f, baseline, u):
     eager = pjd.jacobian(f, sparse=True)
-    compiled, start = pjd.jit(eager), time.perf_counter()
+    compiled, start = pjd.jit(eager), time.process_time()
     matrix = compiled(u)
-    first = time.perf_counter() - start
+    first = time.process_time() - start
     step = 1e-6 * np.random.default_rng(1).normal(size=u.shape)
     change = (baseline(u + step) - baseline(u - step)) / 2
     np.testing.assert_allclose(matrix @ step.ravel(), change.ravel(), atol=1e-12)
-    plain, *others = steady_times([lambda: baseline(u), lambda: compiled(u), lambda: eager(u)], 1.0)
+    plain, *others = processor_times([lambda: baseline(u), lambda: compiled(u), lambda: eager(u)])
     print_row(f.__name__, f"{matrix.nnz:,}", first, 1e3 * plain, *(t / plain for t in others))
 
 

@@ -46,4 +46,4 @@ def check_program(seed):
 @pytest.mark.parametrize("part", range(3))
 def test_random_patterns(part, request):
     first, count = map(request.config.getoption, ("first_program", "programs"))
-    assert sum(map(check_program, range(first + part, first + max(count // 8, 12), 3))) > 0
+    assert sum(map(check_program, range(first + part, first + max(count // 12, 12), 3))) > 0

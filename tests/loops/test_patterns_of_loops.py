@@ -20,7 +20,9 @@ def random_loop(seed):
         return pick([f"x[i + {pick(range(-2, 3))}]", "x[i]", "x[k]", "a", "a", "c", "u[i]"])
 
     def number():
-        form = pick(["{} * {}", "{} + {}", "math.sin({})", "max({}, {} - 0.1)", "{} / (2 + {} ** 2)"])
+        form = pick(
+            ["{} * {}", "{} + {}", "math.sin({})", "max({}, {} - 0.1)", "{} / (2 + {} ** 2)"]
+        )
         return form.format(element(), element())
 
     def block(depth):

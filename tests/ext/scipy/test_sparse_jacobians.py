@@ -238,10 +238,9 @@ def test_hessians_through_control_flow(name):
 
 
 def test_convolutions_of_images():
-    layer = pjd.nn.Conv2d(2, 3, 3, stride=2, padding=1, rng=np.random.default_rng(0))
-    x = point(0, 2, 2, 6, 6)
-    for f in (layer, pjd.grad(lambda x: np.sum(layer(x) ** 3))):
-        f = functools.partial(f)
+    layer, x = pjd.nn.Conv2d(3, 3, stride=2, padding=1), point(0, 2, 2, 6, 6)
+    images = functools.partial(layer, layer.init(np.random.default_rng(0), x))
+    for f in (images, pjd.grad(lambda x: np.sum(images(x) ** 3))):
         assert_matches(matrix := pjd.jacobian(f, sparse=True)(x), dense := pjd.jacobian(f)(x))
         assert matrix.nnz == np.count_nonzero(dense)
 
@@ -297,6 +296,22 @@ def test_outside_zeros_and_indices_may_change(wrapped):
     for changed, place, value in [(matrix, (2, 7), 3), (places, 1, 9), (more, 4, 0), (mask, 5, 1)]:
         changed[place] = value
         assert_matches(jacobian(x, more), pjd.jacobian(f)(x, more))
+
+
+@pytest.mark.parametrize("wrapped", [pjd.jit, lambda f: f], ids=["jit", "eager"])
+def test_the_elements_that_a_mask_selects_are_guarded(wrapped):
+    def f(x):
+        y = np.zeros(N)
+        y[x != 0] = x[x != 0] ** 2 + np.sin(x[x != 0]) ** 2 / x[x != 0]
+        y[x > 0.5] += x[x > 0.5] ** 3
+        return y
+
+    total = lambda x: np.sum(x[x > 0.5] ** 3)
+    for transform, g in ((pjd.jacobian, f), (pjd.hessian, total)):
+        found = wrapped(transform(g, sparse=True))
+        for x in (GRID + 0.01, GRID[::-1] + 0.01, GRID[::-1].copy()):  # the last has a tie
+            np.testing.assert_allclose(found(x).toarray(), transform(g)(x), atol=1e-7)
+            assert found(x).nnz <= N
 
 
 def test_numbers_that_change_need_no_new_trace():

@@ -15,7 +15,7 @@ from pyjdiff._base.source import describe
 from pyjdiff._capture.state.calls import reads_only
 from pyjdiff._ext.scipy.sparsity.colouring import UNUSED
 from pyjdiff._ext.scipy.sparsity.layouts import Layout
-from pyjdiff._ext.scipy.sparsity.patterns import Pattern, pattern_of
+from pyjdiff._ext.scipy.sparsity.patterns import Pattern, pattern_of, selections_of
 from pyjdiff._ir.program import IR, ArrayType, TupleType, input_types, leaf_types, one_statement
 from pyjdiff._trace.session import is_float, leaves_of, output_value, plain_results, tracing
 from pyjdiff._trace.tape import CURRENT, Node, Value, bind, cast, guard, reshape, value_of
@@ -75,8 +75,13 @@ def _reliable(value: Value) -> Any:
 
 
 def _guarded_pattern(traced: Pullback) -> Pattern:
-    inputs = traced.inputs
-    pattern = pattern_of(traced.program, range(traced.count), list(map(_reliable, inputs)))
+    inputs, variables = traced.inputs, range(traced.count)
+    # The count of a mask is guarded anyway, and seldom stays the same when its elements change.
+    if (selections := selections_of(traced.program, variables)) is not None:
+        program, operands = selections.program, [inputs[i] for i in selections.inputs]
+        packed = bind_unless_endless("call", operands, program.output_type, program)
+        inputs = inputs + leaves_of(program.output_type, packed)
+    pattern = pattern_of(traced.program, variables, list(map(_reliable, inputs)))
     if (tape := CURRENT.tape) is not None and tape.replayed:
         for i in pattern.zeros:
             guard(bind("equal", [inputs[i], inputs[i].dtype.type(0)]))

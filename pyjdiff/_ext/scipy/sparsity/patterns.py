@@ -8,7 +8,7 @@ import functools
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,12 @@ from pyjdiff._ext.scipy.sparsity.programs import NO_FACTS, Analysis, Described, 
 from pyjdiff._ir.nests.walking import with_sources
 from pyjdiff._ir.program import (
     IR,
+    NOTHING,
     TupleType,
     input_types,
     leaf_types,
     leaf_values,
+    needed_in,
     nest,
     one_statement,
 )
@@ -60,6 +62,25 @@ class Pattern:
         )
 
 
+class Selections(NamedTuple):
+    """What computes the elements that each traced mask selects, as in `x[x > 0]`."""
+
+    program: IR
+    #: The positions of its inputs among those of the differentiated program.
+    inputs: list[int]
+
+
+def _selections(pullback: IR, masks: list[int], places: dict[int, int]) -> Selections | None:
+    type_ = TupleType(tuple(pullback.statements[i].type for i in masks))
+    statements = (*pullback.statements, NOTHING._replace(args=tuple(masks), type=type_))
+    needed = needed_in(whole := IR(statements, len(statements) - 1, type_))
+    inputs = [i for i, s in enumerate(statements) if s.op == "input" and i in needed]
+    if not places.keys() >= {*inputs}:  # one reads the cotangent
+        return None
+    kept = tuple(s if i in needed else NOTHING for i, s in enumerate(statements))
+    return Selections(IR(kept, whole.output, type_), [places[i] for i in inputs])
+
+
 class _Patterns:
     """Those of one program."""
 
@@ -77,16 +98,29 @@ class _Patterns:
             program = IR((*inputs, call), len(inputs), self._output)
         gradients, params = TupleType(tuple(types[: len(variables)])), (program, len(variables))
         pullback = one_statement("pullback", [self._output, *types], gradients, params)
-        self._pullback = Executable(pullback, minds_ties=False).optimised()
-        read = {i for s in self._pullback.statements for i in s.args}
-        positions = [i for i, s in enumerate(self._pullback.statements) if s.op == "input"]
+        optimised = Executable(pullback, minds_ties=False).optimised()
+        statements = list(optimised.statements)
+        read = {i for s in statements for i in s.args}
+        places = dict(
+            zip([i for i, s in enumerate(statements) if s.op == "input"][1:], self._order)
+        )
         #: The inputs that the gradient reads, but for the variables.
-        self._usable = {i for i, at in zip(self._order, positions[1:]) if at in read} & {*others}
+        self._usable = {i for at, i in places.items() if at in read} & {*others}
+        masks = [i for i, s in enumerate(statements) if s.op == "true_positions"]
+        self.selections = _selections(optimised, masks, places) if masks else None
+        for at in masks:  # they become further inputs
+            statements[at] = statements[at]._replace(op="input", args=(), params=())
+            self._usable.add(len(self._types))
+            self._order.append(len(self._types))
+            self._types.append(statements[at].type)
+        self._pullback = IR(tuple(statements), optimised.output, optimised.output_type)
 
     def find(self, inputs: Sequence[Any]) -> Pattern:
-        known = {i: np.asarray(inputs[i]) for i in self._usable if inputs[i] is not None}
+        known = {
+            i: np.asarray(x) for i, x in enumerate(inputs) if i in self._usable and x is not None
+        }
         # A pattern that was found for a full matrix would hold for a banded one, but waste it.
-        key = {i: x.size > 1 and x.dtype.kind in "fc" and not x.all() for i, x in known.items()}
+        key = {i: x.ndim > 0 and x.dtype.kind in "fc" and not x.all() for i, x in known.items()}
         for other, pattern in self._kept.copy():
             if other == key and pattern.holds_for(inputs):
                 return pattern
@@ -129,10 +163,15 @@ def _kept_for(*_: Any) -> list[tuple[Any, Pattern]]:
 _patterns = functools.lru_cache(maxsize=16)(_Patterns)
 
 
+def selections_of(program: IR, variables: Sequence[int]) -> Selections | None:
+    return _patterns(program, tuple(variables), calls.generations().rules).selections
+
+
 def pattern_of(program: IR, variables: Sequence[int], inputs: Sequence[Any]) -> Pattern:
     """For all the results of `program`, and its inputs at the positions `variables`.
 
     `inputs` has an array for each input whose value may be relied on, and None for the others. The
-    pattern holds for all values of those and of the variables.
+    pattern holds for all values of those and of the variables. The results of the program's
+    `Selections` may follow; without them, a mask may select any elements.
     """
     return _patterns(program, tuple(variables), calls.generations().rules).find(inputs)

@@ -137,8 +137,8 @@ class Analysis:
         """An input whose value may be relied on."""
         bit, described = 1 << position, unknown(ir.type_of(value))
         self.floats |= bit * (value.dtype.kind in "fc")
-        self.numbers |= bit * (value.size == 1)
-        if value.size != 1:
+        self.numbers |= bit * (value.ndim == 0)
+        if value.ndim:
             ids = (value != 0).astype(np.int32)
             described = _concluded(NO_FACTS, _described(ids, Facts(zeros=bit)))
         return replace(described, value=value, value_rests_on=Facts(values=bit))

@@ -36,7 +36,10 @@ def _everywhere(statement: Statement, ids: Ids) -> Any:
 
 
 def dense(graph: Graph, statement: Statement, *operands: Any) -> Any:
-    parts = [np.array([CONSTANT], np.int32), *map(np.ravel, filter(has_nodes, leaf_values(operands)))]
+    parts = [
+        np.array([CONSTANT], np.int32),
+        *map(np.ravel, filter(has_nodes, leaf_values(operands))),
+    ]
     return _everywhere(statement, graph.merged(np.concatenate(parts), (0,))[0])
 
 
