@@ -8,6 +8,7 @@ from scipy import sparse
 
 from pyjdiff._base.trees import Recipe
 from pyjdiff._ext.scipy.traced_sparse import TracedSparse
+from pyjdiff._trace.devices import is_device_array, to_host
 
 
 @dataclass(eq=False)
@@ -19,6 +20,7 @@ class Layout(Recipe):
     def build(self, kind: type, children: list[Any]) -> Any:
         if isinstance(entries := children[0], str):  # in a sketch of the tree
             return entries
+        entries = to_host(entries) if is_device_array(entries) else entries
         if type(entries) is not np.ndarray:
             stored = self.like.tocoo()
             return TracedSparse(entries, stored.row, stored.col, kind(self.like))
