@@ -12,7 +12,7 @@ from pyjdiff._numpy.hooking import special_method
 from pyjdiff._numpy.overrides import inputs_and_options, is_overridden
 from pyjdiff._numpy.plain import run_plain
 from pyjdiff._trace.subclasses import PLAIN_ARRAYS, class_of, is_instance, new_instance
-from pyjdiff._trace.tracer import Tracer, view_of
+from pyjdiff._trace.tracer import Tracer, lift, view_of
 
 #: NumPy's priority for a scalar.
 LOWEST = -1e6
@@ -87,7 +87,7 @@ def ufunc_on_instances(
     owner = wrapper_among(inputs if is_call else inputs[:1]) if options.get("subok", True) else None
     for i, part in enumerate(result if ufunc.nout > 1 else (result,)):
         context = (ufunc, (*inputs, *outs), i) if is_call else None
-        if outs and is_instance(out := outs[i]):
+        if outs and is_instance(out := lift(outs[i])):  # the call may have promoted it
             part = wrapped(out, out, context, False) if is_call else out
         elif owner is not None and not (outs and outs[i] is not None):
             part = wrapped(owner, part, context, not np.ndim(part))

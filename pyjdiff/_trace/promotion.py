@@ -38,6 +38,8 @@ class Promotion:
         self.base._promotion = self
         self.first = self.base._node
         self._views: dict[int, tuple[Any, Any, Any]] = {}
+        #: By the id of each instance of a subclass over this memory, what stands for it.
+        self.instances: dict[int, Any] = {}
         #: Whether a traced write has reached the plain array.
         self.is_hidden = False
         #: Once it is exposed: why, what the plain array was last given, and where that was written.

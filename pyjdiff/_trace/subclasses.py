@@ -124,8 +124,18 @@ def map_instance(f: Callable[[Any], Any], instance: Any, is_mapped: Callable[[An
         if new is old:
             return instance
         if type(old) is ndarray and type(new) is not ndarray:  # its memory is promoted
-            return SubclassTracer(new, instance)
+            return _standing_for(instance, new)
     return new_instance(class_of(instance), new, attributes | mapped)
+
+
+def _standing_for(instance: Any, tracer: Any) -> SubclassTracer:
+    """The same one each time, since methods ask whether an argument `is self`."""
+    if (base := tracer._base) is None or base._promotion is None:
+        return SubclassTracer(tracer, instance)
+    known = base._promotion.instances.get(id(instance))
+    if known is None or tracer_of(known).shape != tracer.shape:
+        known = base._promotion.instances[id(instance)] = SubclassTracer(tracer, instance)
+    return known
 
 
 def note_read(instance: Any) -> None:

@@ -142,6 +142,7 @@ m = np.ma.array(x, mask=[0, 1, 0, 0]); m.compressed(), m.filled(2), np.asarray(m
 np.ma.masked_where(x > 1, x) ** 2, np.ma.masked_invalid(np.where(x > 1, np.nan, x)).mean()
 np.ma.log(x - 1), np.ma.average(SEEN * x, weights=x), np.ma.dot(SEEN, x), np.ma.median(SEEN * x)
 np.ma.concatenate([SEEN * x, x]), np.ma.where(x > 1, SEEN, x), np.ma.masked_where(x > 1, X) * x
+m = np.ma.zeros(4); np.multiply(SEEN, x, out=m); m.sum(), m, np.add(m, SEEN[::-1], m)
 m = SEEN.copy(); m *= x; m[0] = x[1]; m[2] = np.ma.masked; m
 m = np.ma.array(x.reshape(2, 2), mask=[[0, 1], [0, 0]]); m.sum(0), np.broadcast_to(m, (2, 2), True)
 """
