@@ -1,5 +1,6 @@
 """What is called in place of each callee of the user's code. Nothing global is ever changed."""
 
+import builtins
 import functools
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
@@ -33,6 +34,7 @@ from pyjdiff._trace.tape import CURRENT, Tape
 Function = Callable[..., Any]
 
 _COMPILED = frozenset((BuiltinFunctionType, np.ufunc, type(np.sum)))
+_BUILT_IN_CLASSES = frozenset(id(x) for x in vars(builtins).values() if type(x) is type)
 _MAKES_INSTANCES = vars(type)["__call__"]
 
 
@@ -56,9 +58,11 @@ def callee(f: Any) -> Any:
     if (kind := type(f)) is functools.partial:
         args, keywords = given_to_partial(tape.journal, f)
         return functools.partial(callee(f.func), *args, **keywords)
-    if kind not in _COMPILED and _starts_on_demand(f) and not _has_rule(tape, f):
+    if kind in _COMPILED or id(f) in _BUILT_IN_CLASSES:
+        return _followed(tape, f)
+    if _starts_on_demand(f) and not _has_rule(tape, f):
         return functools.partial(_call_on_demand, tape, f)
-    if kind not in _COMPILED and caches.is_cached(f):
+    if caches.is_cached(f):
         return functools.partial(_call_cached, tape, f)
     return _followed(tape, f)
 
@@ -84,7 +88,9 @@ def _has_rule(tape: Tape, f: Any) -> bool:
 
 
 def _call_on_demand(tape: Tape, f: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not reaches_gradient(tape, f, (*args, *kwargs.values())):
+    # From Python 3.14 on, the method of a singledispatchmethod is an object, and hides its cases.
+    is_dispatcher = type(f).__module__ == "functools"
+    if not (is_dispatcher or reaches_gradient(tape, f, (*args, *kwargs.values()))):
         return _followed(tape, f)(*args, **kwargs)
     return with_hooks(f)(*args, **kwargs)
 
@@ -124,7 +130,7 @@ def _unjournalled(tape: Tape, f: Any) -> Any:
     elif kind is MethodType:
         if always_gets_hooks(f.__func__):
             return MethodType(_unjournalled(tape, f.__func__), f.__self__)
-    elif kind not in _COMPILED:
+    elif kind not in _COMPILED and id(f) not in _BUILT_IN_CLASSES:
         if has_users_method(call := class_member(f, "__call__")):
             return callee(call.__get__(f, kind))
         if call is _MAKES_INSTANCES and any(map(always_gets_hooks, _constructors(f))):
@@ -164,7 +170,9 @@ def _through_decorator(f: Any) -> Any:
     if hasattr(f, "registry") and hasattr(f, "dispatch"):  # functools.singledispatch
         return lambda x, *args, **kwargs: callee(f.dispatch(x.__class__))(x, *args, **kwargs)
     # The method of a singledispatchmethod holds its implementations in no cell.
-    return hooked_function(f) if module_of(f) == "functools" else hooked(f)
+    # A context manager that decorates has code of its own to run.
+    is_whole = module_of(f) == "functools" or f.__code__.co_qualname.startswith("ContextDecorator")
+    return hooked_function(f) if is_whole else hooked(f)
 
 
 use_hooks(intercept)
