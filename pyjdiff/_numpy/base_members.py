@@ -27,7 +27,7 @@ from pyjdiff._numpy.python_forms import PYTHON_FORMS
 from pyjdiff._numpy.python_numbers import to_complex, to_float
 from pyjdiff._numpy.subclass_operators import ARITHMETIC, BINARY, COMPARISONS, UNARY, array_operator
 from pyjdiff._numpy.ufuncs import call_ufunc
-from pyjdiff._numpy.wrapping import default_wrap, viewed
+from pyjdiff._numpy.wrapping import base_of, default_wrap, viewed
 from pyjdiff._trace.promotion import before_write
 from pyjdiff._trace.refusals import refuse
 from pyjdiff._trace.subclasses import array_of, class_of, holder_of, is_instance
@@ -195,6 +195,8 @@ def get_member(name: str, self: Any) -> Any:
         return call_on_instances(getattr(np.ndarray, name).__get__, get, None, (self,), {})
     if name == "flat":
         return _Flat(self)
+    if name == "base":
+        return base_of(self)
     if name == "__array_priority__":
         return 0.0
     if name == "__array_interface__":

@@ -31,7 +31,7 @@ from pyjdiff._numpy.shortcuts import (
     element,
 )
 from pyjdiff._numpy.ufuncs import call_ufunc
-from pyjdiff._numpy.wrapping import default_wrap, viewed
+from pyjdiff._numpy.wrapping import base_of, default_wrap, viewed
 from pyjdiff._trace.rows import Rows
 from pyjdiff._trace.subclasses import class_of, is_instance
 from pyjdiff._trace.tape import refuse
@@ -360,6 +360,8 @@ def _other_attribute(self: Tracer, name: str) -> Any:
     attribute = getattr(peek(self), name)
     if name == "flags" and is_live(self) and self._kind is ARRAY:
         return Flags(self)
+    if name == "base" and is_live(self):
+        return base_of(self)
     if not is_live(self) or name in ("strides", "flags", "device"):
         return attribute
     if name == "resize":  # it would succeed on a frozen copy

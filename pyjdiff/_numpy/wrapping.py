@@ -11,19 +11,52 @@ from pyjdiff._numpy.handlers import Args, Array, Function, Options
 from pyjdiff._numpy.hooking import special_method
 from pyjdiff._numpy.overrides import inputs_and_options, is_overridden
 from pyjdiff._numpy.plain import run_plain
-from pyjdiff._trace.subclasses import PLAIN_ARRAYS, class_of, is_instance, new_instance
+from pyjdiff._trace.subclasses import (
+    BASE,
+    PLAIN_ARRAYS,
+    SubclassTracer,
+    class_of,
+    is_instance,
+    new_instance,
+)
 from pyjdiff._trace.tracer import Tracer, lift, view_of
 
 #: NumPy's priority for a scalar.
 LOWEST = -1e6
 
 
-def viewed(array: Array, cls: type, parent: Any) -> Array:
-    """A view of the bare `array` as a `cls`, which is told that it was made from `parent`."""
+def base_of(array: Any) -> Any:
+    """`ndarray.base`. A traced argument is a copy, and so has none."""
+    if type(array) is SubclassTracer:
+        return BASE.__get__(array)
+    if type(array) is not Tracer:
+        return vars(np.ndarray)["base"].__get__(array)
+    base = array._base
+    return base if base is None or base._promotion is None else base._promotion.owner
+
+
+def _base_for(view: Tracer, cls: type, source: Any) -> Any:
+    """NumPy follows the bases of what is viewed for as long as they are of the view's class."""
+    if not isinstance(source, np.ndarray) or type(inner := lift(bare(source))) is not Tracer:
+        return None
+    if view._base is not inner and view._base is not inner._base:
+        return None
+    while (base := base_of(source)).__class__ is cls:
+        source = base
+    return source
+
+
+def viewed(array: Array, cls: type, parent: Any, source: Any = None) -> Array:
+    """A view of the bare `array` as a `cls`, which is told that it was made from `parent`.
+
+    `source` is what it is a view of, if not of `parent` or of nothing.
+    """
     array = view_of(as_array(array), ()) if type(array) is Tracer else np.asarray(array).view()
     if cls in PLAIN_ARRAYS:
         return array
     instance = new_instance(cls, array)
+    if type(array) is Tracer:
+        BASE.__set__(instance, _base_for(array, cls, parent if source is None else source))
     if is_overridden(cls, "__array_finalize__") and (
         finalize := special_method(instance, "__array_finalize__")
     ):
@@ -38,7 +71,7 @@ def default_wrap(
     cls = self.__class__ if isinstance(self, np.ndarray) else np.ndarray
     if cls is np.ndarray and return_scalar and not array.ndim:
         return bare(array)[()]
-    return array if array.__class__ is cls else viewed(bare(array), cls, self)
+    return array if array.__class__ is cls else viewed(bare(array), cls, self, array)
 
 
 def wrapped(owner: Any, array: Array, *details: Any) -> Array:

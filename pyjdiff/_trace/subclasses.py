@@ -30,15 +30,18 @@ class SubclassTracer:
     the attributes and the operators of its class.
     """
 
-    __slots__ = ("__weakref__", "holder", "tracer")
+    __slots__ = ("__weakref__", "base", "holder", "tracer")
 
-    def __init__(self, tracer: Any, holder: Any) -> None:
+    def __init__(self, tracer: Any, holder: Any, base: Any = None) -> None:
         _TRACER.__set__(self, tracer)
         _HOLDER.__set__(self, holder)
+        BASE.__set__(self, base)
         tracer._node.tape.has_subclasses = True
 
 
 _TRACER, _HOLDER = vars(SubclassTracer)["tracer"], vars(SubclassTracer)["holder"]
+#: The slot for what `ndarray.base` would give.
+BASE = vars(SubclassTracer)["base"]
 tracer_of: Callable[[Any], Any] = _TRACER.__get__
 
 
@@ -130,11 +133,12 @@ def map_instance(f: Callable[[Any], Any], instance: Any, is_mapped: Callable[[An
 
 def _standing_for(instance: Any, tracer: Any) -> SubclassTracer:
     """The same one each time, since methods ask whether an argument `is self`."""
+    made = SubclassTracer(tracer, instance, vars(ndarray)["base"].__get__(instance))
     if (base := tracer._base) is None or base._promotion is None:
-        return SubclassTracer(tracer, instance)
+        return made
     known = base._promotion.instances.get(id(instance))
     if known is None or tracer_of(known).shape != tracer.shape:
-        known = base._promotion.instances[id(instance)] = SubclassTracer(tracer, instance)
+        known = base._promotion.instances[id(instance)] = made
     return known
 
 

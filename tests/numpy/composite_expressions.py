@@ -37,7 +37,7 @@ np.logaddexp2(m, v); np.fmax(gaps(m), v); np.fmin(s, gaps(m)); np.fmod(2 * m, v)
 np.heaviside(np.rint(m), v); np.nan_to_num(gaps(m), nan=s)
 np.nan_to_num(m + [0, np.inf, -np.inf, 0], posinf=s, neginf=-2)
 np.select([m > 1, m > 0], [v, m], s); np.select([v > 0], [2]); np.choose(np.argmax(m, 0), m)
-np.asmatrix(m).A; np.bmat([[m, m]]).A
+(m * 2)[1:].base; np.asmatrix(m).A; np.bmat([[m, m]]).A
 np.choose([[-1], [4]], [v, s], mode="clip"); np.logspace(s, v, 3)
 np.logspace(0, 1, 3, False, 1 + v * v); np.geomspace(-s * s, -1 - v * v, 4)
 np.interp(m, [-1, 0, 0.5, 1], v); np.interp(m, np.sort(v), v, s, 2); np.interp(s, [0, 1], [1, 3])

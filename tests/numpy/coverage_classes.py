@@ -78,7 +78,6 @@ REFUSED = {
     "savetxt": (False, SAVES, "np.savetxt('v', v)"),
     "savez": (False, SAVES, "np.savez('v', v=v)"),
     "savez_compressed": (False, SAVES, "np.savez_compressed('v', v)"),
-    "ndarray.base": (False, "Which array owns the memory may differ in a trace", "v[1:].base"),
     "ndarray.byteswap": (False, BYTES, "v.byteswap()"),
     "ndarray.ctypes": (False, BYTES, "v.ctypes"),
     "ndarray.data": (False, BYTES, "v.data"),

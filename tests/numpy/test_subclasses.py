@@ -128,6 +128,8 @@ n = Named(x * 1); n[0] = 3; n *= n; copy.copy(n), copy.deepcopy(n), list(n), mat
 n = Named(x * 1); plain = np.asarray(n); plain[0] = x[1] ** 2; n[2:] *= 2; n, plain
 z = np.zeros(4); n = z.view(Named); total = n.sum; z[:] = x; total(), -n, n.T, list(n), n > 1
 n = Named(x); type(n) is Named, hasattr(n, "other"), np.asanyarray(n) is n, callable(n), max(n)
+y = x * 2; n = Named(y); y[1:].base, n.base is y, n[1:][1:].base is n, n.copy().base is None
+n = Named(x * 2); (n + n).base, n[1:].base, n[[0]].base is n
 Slotted(x) * 2, x[Named(x) > 1], X[Named(x) > 1], x[Named(X) > 1]
 s = Signal(x, x[0]); s.energy, s.peak, s["last"], s + x, x + s, s.sum(), (s * 2).energy, s(x[1])
 s = Signal([1.0, 2.0], x[0]); s + 1, s.energy, (s * 2).energy
