@@ -294,7 +294,7 @@ def test_number_logged_by_an_inner_transform_stays_traced():
         lambda x: scipy.linalg.blas.dnrm2(x),
         lambda x: scipy.linalg.blas.dnrm2(Holder(x).data),
         lambda x: scipy.ndimage.generic_filter(x, np.sum, 2)[0],
-        lambda x: scipy.integrate.quad_vec(lambda t: t * x[0], 0, 1)[0],
+        lambda x: scipy.integrate.tanhsinh(lambda t: t * x[0], 0, 1).integral,
         lambda x: scipy.optimize.fmin(lambda t: (t - x[0]) ** 2, 0)[0],
         lambda x: pd.Series(x).mode().iloc[0],
         lambda x: hashlib.sha256(x).digest()[0] * x[0],

@@ -22,7 +22,7 @@ from pyjdiff._numpy.python_numbers import MATH, replace_math
 from pyjdiff._trace.tape import Tape
 from pyjdiff._transforms.jacobians import SPARSE_JACOBIANS
 
-_INTEGRATORS = ("dblquad", "nquad", "odeint", "quad", "solve_ivp", "tplquad")
+_INTEGRATORS = ("dblquad", "nquad", "odeint", "quad", "quad_vec", "solve_ivp", "tplquad")
 #: Code that takes as many steps as its values need, which may be too few for their derivatives.
 _CONVERGING = """
     optimize. differentiate. odr. _lib._elementwise_iterative_method.

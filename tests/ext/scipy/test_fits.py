@@ -135,6 +135,18 @@ def test_tplquad_and_nquad_give_their_limits_the_right_variables():
     close(pjd.hessian(wedge)(2.0), 1 / 4, 1e-8)
 
 
+def test_quad_vec():
+    def f(p):
+        rates = np.array([[1.0, 2.0], [3.0, 40.0]])
+        tails = integrate.quad_vec(lambda t, k: np.exp(-k * rates * t), p[0], np.inf, args=(p[1],))
+        return tails[0]
+
+    rates = np.array([[1.0, 2.0], [3.0, 40.0]])
+    check(f, [0.1, 0.8], lambda p: np.exp(-p[1] * rates * p[0]) / (p[1] * rates))
+    steps = lambda a: integrate.quad_vec(lambda t: np.array([t < a, 1e-6 * (t < 2 * a), 0]), 0, 1)
+    close(pjd.jacobian(lambda a: steps(a)[0] * [1, 1e6, 1])(0.3), np.array([1.0, 2, 0]), 1e-5)
+
+
 WIDE = np.cos(np.arange(48.0) ** 2).reshape(8, 6)
 FAILURES = {
     "lm": (lambda p: so.curve_fit(decay, T, p * Y, [9, 9], maxfev=2)[0], "Optimal parameters"),
@@ -159,6 +171,7 @@ FAILURES = {
         "not converge",
     ),
     "bracket": (lambda p: elementwise.bracket_root(lambda t: t - 5, p).bracket[1], "its start"),
+    "quad_vec": (lambda p: integrate.quad_vec(lambda t: p / t, 0, 1, limit=9)[0], "not converge"),
     "dblquad": (lambda p: integrate.dblquad(lambda y, x: p / y, 0, 1, 0, 1)[0], "not converge"),
 }
 

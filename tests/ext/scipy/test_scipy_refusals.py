@@ -12,7 +12,6 @@ A, T = scipy.sparse.csr_array(np.eye(3) + np.eye(3, k=1)), np.arange(3.0)
 REFUSED = """
 optimize.fmin(lambda y: (y - x[0]) ** 2, 0); optimize.fmin_powell(func=lambda y: y * x[0], x0=0)
 optimize.fmin(lambda y: y * y + (1 if y < x[0] else 2), 0)
-integrate.quad_vec(lambda t: t * x, 0, 1)[0]
 integrate.tanhsinh(lambda t: t * x[0], 0, 1).integral; linalg.signm(np.diag(x))
 interpolate.CloughTocher2DInterpolator(np.eye(3, 2), x)(0.3, 0.3)
 stats.multivariate_normal(x).cdf(T); stats.multivariate_normal(T).cdf(x)

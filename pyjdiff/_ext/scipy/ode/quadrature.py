@@ -125,8 +125,8 @@ class Quadrature(HostFunction):
         limits = [x for x in (a, b) if np.isfinite(x) and np.isfinite(slope.at(points(x)[0])).all()]
         outermost = [x for x, end in zip(places[[0, -1]], (a, b)) if end not in limits]
         edges = np.unique([*limits, *outermost, *places[_PER_CELL:-1:_PER_CELL]])
-        mean = np.trapezoid(abs(samples.values), places) / (places[-1] - places[0] or 1)
-        least = np.pad([np.nan_to_num(mean)], (0, system.lower - 1))
+        means = np.trapezoid(abs(samples.values), places, axis=0) / (places[-1] - places[0] or 1)
+        least = np.pad(np.nan_to_num(np.ravel(means)), (0, system.lower - means.size))
         if len(edges) < 2:
             return [], [], []
         survey, jumps = slope.survey(points(edges[:-1]), points(edges[1:]), least)
@@ -199,6 +199,26 @@ class Quadrature(HostFunction):
                 reports[i] = reports[i] if _has_failed(again) else again
         parts = np.array([report[0] for report in reports])
         return parts.sum(), float(abs(parts) @ coarseness)
+
+
+class VectorQuadrature(Quadrature):
+    """Its value is one call of `quad_vec`. Each element of a derivative still has its own test."""
+
+    def _value(self, system: System) -> tuple[Report, _Samples]:
+        slope, seen = system.evaluator(), {}
+
+        def integrand(x: float) -> Any:
+            seen[x] = value = np.array(slope(x, system.start))
+            return value.copy()
+
+        limits = system.t0, system.t1
+        total, error, details = integrate.quad_vec(
+            integrand, *limits, full_output=True, **self.options
+        )
+        if not (details.success and np.isfinite(total).all()):
+            raise Unsolved(f"quad_vec did not converge: {details.message}", _WAY_OUT)
+        places = sorted(seen)
+        return (total, error), _Samples(np.array(places), np.array([seen[x] for x in places]))
 
 
 def _beside_pole(
