@@ -350,7 +350,10 @@ class ActiveSet(HostFunction):
         is_loose = (sides != 0) & ~model.is_equality
         if np.any(is_loose & (strengths < -errors)):
             raise _not_converged(self.name, "the objective falls away from an active limit")
-        is_weak = is_loose & (strengths <= errors)
+        # Equal limits that may move apart are two inequalities, and one of them must hold the row.
+        may_part = np.not_equal(structure.low_moves, structure.high_moves)
+        may_part[: len(step)] |= structure.low_moves[: len(step)]
+        is_weak = (is_loose | (model.is_equality & may_part)) & (strengths <= errors)
         if is_weak.any() and not structure.has_constant_dual:
             reason = (
                 f"{structure.name(int(np.argmax(is_weak)))} is active with a zero multiplier, so "

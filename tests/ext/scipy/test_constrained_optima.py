@@ -303,6 +303,10 @@ def cut_short(method):
 
 FAILURES = {
     "zero multiplier": (lambda p: within([lambda x: x[0] - p + 1]), "row 0 of constraint 0.*zero"),
+    "equal bounds": (
+        lambda p: so.minimize(lambda x: (x - 1) @ (x - 1), [1, 0], bounds=[(p, 1), (0, 9)]).x[0],
+        "element 0 is active with a zero",
+    ),
     "twice": (lambda p: within([lambda x: x[0] - p, lambda x: 2 * x[0] - 2]), "depends on"),
     "three lines": (
         lambda p: so.linprog([-1, -1], [[1, 1]], [2 * p], bounds=(0, 1)).fun,

@@ -122,27 +122,29 @@ def test_dblquad():
         primitive = lambda x: np.exp(p[2] * x) * ((1 + x) / p[2] - 1 / p[2] ** 2)
         return p[1] ** 2 / 2 * (primitive(p[0]) - primitive(0))
 
-    check(f, [0.8, 1.1, 0.5], exact, order=1)
+    slopes = pjd.jit(pjd.grad(f))
+    for p in np.array([[0.8, 1.1, 0.5], [1.2, 0.7, -0.4]]):
+        close(slopes(p), differences(exact, p), 1e-7)
+    assert len(executables(slopes)) == 1
 
 
 def test_tplquad_and_nquad_give_their_limits_the_right_variables():
-    def solid(a):
-        top = lambda x, y: a * x + y**2
-        return integrate.tplquad(lambda z, y, x: x, 0, 1, 0, lambda x: x, 0, top)[0]
+    def solid(b):
+        top = lambda x, y: 2 * x + y**2
+        return integrate.tplquad(lambda z, y, x: x, 0, b, 0, lambda x: x, 0, top)[0]
 
-    close(pjd.grad(solid)(2.0), 1 / 4, 1e-8)
+    close(pjd.grad(solid)(1.0), 7 / 3, 1e-8)
     wedge = lambda a: integrate.nquad(lambda y, x: y * x, [lambda x: (0, a * x), (0, 1)])[0]
     close(pjd.hessian(wedge)(2.0), 1 / 4, 1e-8)
 
 
 def test_quad_vec():
-    def f(p):
-        rates = np.array([[1.0, 2.0], [3.0, 40.0]])
-        tails = integrate.quad_vec(lambda t, k: np.exp(-k * rates * t), p[0], np.inf, args=(p[1],))
-        return tails[0]
-
-    rates = np.array([[1.0, 2.0], [3.0, 40.0]])
-    check(f, [0.1, 0.8], lambda p: np.exp(-p[1] * rates * p[0]) / (p[1] * rates))
+    rates = np.array([[1.0, 2.0], [3.0, 0.5]])
+    decays = lambda t, k: np.exp(-k * rates * t)
+    f = lambda p: integrate.quad_vec(decays, p[0], np.inf, args=(p[1],))[0]
+    check(f, [0.1, 0.8], lambda p: decays(*p) / (p[1] * rates), order=1)
+    powers = lambda a: integrate.quad_vec(lambda t: np.array([t, 1]) * a**2, 0, a)[0].sum()
+    close(pjd.hessian(powers)(2.0), 36.0, 1e-8)
     steps = lambda a: integrate.quad_vec(lambda t: np.array([t < a, 1e-6 * (t < 2 * a), 0]), 0, 1)
     close(pjd.jacobian(lambda a: steps(a)[0] * [1, 1e6, 1])(0.3), np.array([1.0, 2, 0]), 1e-5)
 
