@@ -55,6 +55,8 @@ IMPURE = set(
     """
     __import__ breakpoint dir eval exec input locals now today utcnow open load loadtxt genfromtxt
     fromfile fromregex memmap read readline readlines readinto getcontext geterr get_printoptions
+    inspect.currentframe inspect.stack inspect.trace inspect.getouterframes inspect.getmembers
+    inspect.getmembers_static inspect.getattr_static inspect.getclosurevars
     """.split()
 )
 

@@ -4,8 +4,10 @@ import collections
 import contextlib
 import enum
 import functools
+import inspect
 import itertools
 import operator
+import sys
 
 import numpy as np
 import pytest
@@ -186,3 +188,34 @@ def test_operators_of_sequences_take_turns_as_in_python(name):
 
     pairs = list(itertools.product(makers("left"), makers("right")))
     assert pjd.grad(lambda x: (x, outcomes()), has_aux=True)(1.0)[1] == outcomes()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "factor",
+    [
+        lambda: inspect.currentframe().f_globals["STATE"]["gain"],
+        lambda: dict(inspect.getmembers(sys.modules[__name__]))["GAINS"][0],
+    ],
+)
+def test_what_inspect_reads_by_any_name(factor):
+    assert_follows(factor)
+
+
+class Record(dict):
+    pass
+
+
+def test_a_stored_instance_of_a_subclass_of_dict():
+    log = {}
+
+    @pjd.jit
+    def f(x):
+        log["last"] = record = Record()
+        record["twice"], record.thrice = 2 * x, 3 * x
+        return x
+
+    for x in 1.0, 2.0, 3.0:
+        f(x)
+        record = log["last"]
+        assert (type(record), record["twice"], record.thrice) == (Record, 2 * x, 3 * x)

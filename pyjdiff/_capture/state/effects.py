@@ -130,6 +130,7 @@ class Planner:
         self._steps: list[Step] = []
         self._made: dict[int, int] = {}
         self._memories: set[int] = set()
+        self._temporaries: list[Any] = []
 
     def _position(self, name: str, value: Any) -> int:
         self._found.setdefault(name, value)
@@ -170,13 +171,22 @@ class Planner:
             return lambda made, found, outputs: rebuilt(like, [made[i] for i in parts])
         kind, table = type(value), attributes_of(value)
         bases = [base for base in kind.__mro__[:-1] if getattr(base, "__slots__", None) != ()]
+        items = None
+        if dict in bases and kind is not dict:
+            bases.remove(dict)
+            items = self._remake(self._kept(dict(dict.items(value))))
         if kind is object or not all(map(is_users_class, (kind, *bases))):
             raise _CannotRemake
         members = (member for base in bases for member in vars(base).values())
         slots = [member for member in members if type(member) is MemberDescriptorType]
         filled = {slot: self._remake(fetch(value, slot)) for slot in slots}
         attributes = None if table is None else self._remake(table)
-        return lambda made, found, outputs: _instance(kind, attributes, filled, made)
+        return lambda made, found, outputs: _instance(kind, attributes, filled, items, made)
+
+    def _kept(self, value: Any) -> Any:
+        """`_made` knows it by its id, which no other object may take."""
+        self._temporaries.append(value)
+        return value
 
     def _output(self, value: Any) -> int:
         """An output shares memory with nothing, so neither may the array that it stands for."""
@@ -281,9 +291,13 @@ class Planner:
         )
 
 
-def _instance(cls: type, attributes: int | None, slots: dict[Any, int], made: list[Any]) -> Any:
+def _instance(
+    cls: Any, attributes: int | None, slots: dict[Any, int], items: int | None, made: list[Any]
+) -> Any:
     """The numbers are those of the steps that have `made` its contents."""
-    instance: Any = object.__new__(cls)
+    instance: Any = (object if items is None else dict).__new__(cls)
+    if items is not None:
+        dict.update(instance, made[items])
     if attributes is not None:
         object.__getattribute__(instance, "__dict__").update(made[attributes])
     for slot, step in slots.items():

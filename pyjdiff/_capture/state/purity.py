@@ -26,7 +26,7 @@ _PURE_NAMES = frozenset("Path basename dirname fspath getpid join joinpath".spli
 _CONVERSIONS = frozenset("to_numpy numpy detach cpu item tolist double float".split())
 
 #: They only show or record something, so it is enough that they run while a function is traced.
-_EFFECT_PACKAGES = frozenset(("logging", "pytest", "warnings"))
+_EFFECT_PACKAGES = frozenset(("logging", "py_warnings", "pytest", "warnings"))
 _EFFECTS = frozenset(
     """
     print write writelines writerow writerows write_text write_bytes flush close sleep acquire
