@@ -35,6 +35,15 @@ def _trigamma(z: Array) -> Array:
     return np.where(z.real < 0, reflected, _hurwitz(2, z))
 
 
+def _rgamma(z: Array) -> Array:
+    """Near the poles of gamma, the slope of the reflection formula."""
+    pole = np.rint(z.real)
+    turn, sign = math.pi * (z - pole), 1 - 2 * (pole % 2)
+    near = special.gamma(1 - z) * (np.cos(turn) - special.digamma(1 - z) * np.sin(turn) / math.pi)
+    is_near = (pole <= 0) & (abs(turn) < 0.5)
+    return np.where(is_near, sign * near, -special.rgamma(z) * special.digamma(z))
+
+
 _zeta = private("_zeta")
 derivative(_zeta, partial_of(_hurwitz, 0), lambda s, q: -s * _zeta(s + 1, q), real=True)
 like(private("_riemann_zeta"), _riemann, real=True)
@@ -43,4 +52,4 @@ derivative(special.poch, partial_of(rising_product, 0), partial_of(rising_factor
 derivative(special.digamma, _trigamma, only_complex=True)
 derivative(special.loggamma, special.digamma, only_complex=True)
 derivative(special.gamma, lambda z: special.gamma(z) * special.digamma(z), only_complex=True)
-derivative(special.rgamma, lambda z: -special.rgamma(z) * special.digamma(z), only_complex=True)
+derivative(special.rgamma, _rgamma, only_complex=True)

@@ -173,6 +173,7 @@ CASES = [
     ("poch(x, 3)", "x * (x + 1) * (x + 2)", [-5, -3, -2, -1, *AROUND, 1e5]),
     ("poch(x, 2 * x)", "rf(x, 2 * x)", [-1.2, 0.4, 30.5]),
     ("gamma(x) + rgamma(x)", "gamma(x) + rgamma(x)", PLANE),
+    ("rgamma(x)", "rgamma(x)", [0j, -1 + 0j, -4 + 1e-9j, -2.1 + 0.1j]),
     ("loggamma(x)", "loggamma(x)", [*PLANE, -3 + 400j]),
     ("eval_legendre(0, x) + eval_legendre(1, x)", "1 + x", UNIT),
     ("eval_legendre(30, x) + eval_legendre(-4, x)", "legendre(30, x) + legendre(3, x)", UNIT),
