@@ -59,7 +59,7 @@ def _ids(*functions: Any) -> frozenset[int]:
 
 #: They hold their arguments or ask for their types, and look into none.
 _BLIND = _ids(
-    isinstance, issubclass, type, callable, super, slice, functools.partial, functools.wraps,
+    type, callable, super, slice, functools.partial, functools.wraps,
     SimpleNamespace, np.vectorize, itertools.repeat, sys._getframe, object.__new__,
     operator.call, functools.cached_property.__get__,
 )  # fmt: skip
@@ -163,8 +163,10 @@ def _only_holds(journal: Journal, cls: type) -> bool:
     new, init = (class_attribute(journal, cls, name) for name in ("__new__", "__init__"))
     if class_attribute(journal, type(cls), "__call__") is not vars(type)["__call__"]:
         return False
-    if always_gets_hooks(init) or always_gets_hooks(getattr(new, "__func__", None)):
+    if always_gets_hooks(getattr(new, "__func__", None)):
         return True
+    if always_gets_hooks(init):  # the `__new__` of what cannot change reads the arguments too
+        return not issubclass(cls, (tuple, frozenset, str, bytes, int, float, complex))
     is_record = issubclass(cls, tuple) and any(
         "_fields" in vars(base) and vars(base).get("__new__") is new for base in cls.__mro__
     )
@@ -239,6 +241,8 @@ def _call_library(
         type(owner) not in operands.INERT or journal.is_outside(f)
     ):
         journal.expose(owner, is_opaque)
+    if package == "numpy" and args:  # as `np.sum` and `np.exp` do
+        _expose_method(journal, args[0], name)
     is_class = issubclass(type(f), type) and is_users_class(f)
     # A routine of f2py has no name to go by, but one with a handler is known to have no state.
     is_known = is_named(f) or (type(f).__name__ == "fortran" and f in HANDLERS)
@@ -262,6 +266,12 @@ def _call_library(
     if package in TAKING_TRACERS and journal.is_off_path:
         call = functools.partial(call_on_any, call, False)
     return call(*map(prepare, args), **{key: prepare(x) for key, x in kwargs.items()})
+
+
+def _expose_method(journal: Journal, owner: Any, name: str) -> None:
+    """Compiled code may call it by that name, if `owner` has it."""
+    if is_users_class(kind := type(owner)) and not issubclass(kind, np.ndarray):
+        journal.expose(class_attribute(journal, kind, name))
 
 
 def hooks_its_functions(call: Function) -> Function:
@@ -304,6 +314,7 @@ def _pairs(journal: Journal, pairs: Any) -> Any:
     """For `dict` and its `update`."""
     pairs = operands.items(journal, pairs)
     if hasattr(pairs, "keys"):
+        _expose_method(journal, pairs, "keys")
         return pairs
     return map(functools.partial(operands.items, journal), pairs)
 
@@ -447,6 +458,16 @@ def _dict(journal: Journal, call: Function, /, *pairs: Any, **named: Any) -> Any
     return call(*[_pairs(journal, x) for x in pairs], **named)
 
 
+def _is_of_kind(journal: Journal, call: Function, value: Any, kinds: Any) -> Any:
+    """`isinstance` and `issubclass`, which a metaclass may answer."""
+    for kind in kinds if type(kinds) is tuple else [kinds]:
+        if type(kind) is not type and is_users_class(type(kind)):
+            for name in "__instancecheck__", "__subclasscheck__":
+                if is_users(check := class_attribute(journal, type(kind), name)):
+                    journal.expose((check, kind))
+    return call(value, kinds)
+
+
 def _id(journal: Journal, call: Function, value: Any) -> Any:
     journal.identify(value)
     return call(value)
@@ -457,6 +478,6 @@ _SPECIAL: dict[int, Any] = {
     for builtin, reader in {
         getattr: _getattr, hasattr: _hasattr, setattr: _setattr, delattr: _setattr, vars: _vars,
         globals: _globals, len: _len, bool: _bool, iter: _iter,
-        next: _next, dict: _dict, id: _id,
+        next: _next, dict: _dict, id: _id, isinstance: _is_of_kind, issubclass: _is_of_kind,
     }.items()
 }  # fmt: skip
