@@ -49,7 +49,7 @@ def solve_accurately(
     residual, size = b if start is None else b - a @ x, np.linalg.norm(b)
     if (error := np.linalg.norm(residual)) <= _RESIDUAL * size:
         return scale * x
-    last = functools.partial(run_solver, linalg.gmres, a, restart=50, maxiter=20)
+    last: Function = functools.partial(run_solver, linalg.gmres, a, restart=50, maxiter=20)
     for method in (*methods, last):
         for _ in range(_ROUNDS):
             with np.errstate(all="ignore"):

@@ -142,3 +142,15 @@ def test_a_program_of_short_signals_can_be_saved(tmp_path):
     pjd.trace(pjd.grad(loss), noise(40)).save(tmp_path / "slope.pjd")
     x = noise(40, seed=1)
     np.testing.assert_allclose(pjd.load(tmp_path / "slope.pjd")(x), slope(x), atol=1e-10)
+
+
+def test_a_filter_may_be_designed_under_jit_without_a_gradient():
+    f = lambda x: signal.sosfilt(signal.butter(2, x[0], output="sos"), np.arange(6.0))
+    compiled = pjd.jit(f)
+    for x in (np.array([0.3]), np.array([0.4])):
+        np.testing.assert_allclose(compiled(x), f(x))
+
+
+def test_the_spacing_and_the_margin_of_a_smoothing_filter():
+    f = lambda p: signal.savgol_filter(np.arange(9.0), 5, 2, 1, p[0], -1, "constant", p[1])
+    check_gradient(f, [0.4, 0.7])
