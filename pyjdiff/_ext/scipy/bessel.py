@@ -163,7 +163,8 @@ def _struve(f: Function, sign: int, v: Array, x: Array) -> Array:
     for k in reversed(range(12)):
         factor = factor * (v + k + 1.5)
         series = series * (sign * x * x / 4) + factor * (k + (v + 1) / 2) / math.gamma(k + 1.5)
-    return np.where(abs(x) < 1, times((x / 2) ** v, series), f(v - 1, x) - v * f(v, x) / x)
+    is_near = (abs(x) < 1) & (v > -3.7)  # at lower orders, its first terms may all vanish
+    return np.where(is_near, times((x / 2) ** v, series), f(v - 1, x) - v * f(v, x) / x)
 
 
 def _kelvin_curvature(x: Array) -> Array:

@@ -127,6 +127,9 @@ def _entry(name: str) -> _Entry:
 def evaluate(operands: Sequence[Any], f: Ufunc, dtype: Any, count: int) -> tuple[Any, ...]:
     """The value of the primitive. NumPy refuses the types of a statement that no loop has."""
     ufunc, dtypes = _entry(f.name).ufunc, (*[x.dtype for x in operands], *[dtype] * count)
+    if (len(operands), count) != (ufunc.nin, ufunc.nout):  # it would write into a spare operand
+        cause = f"The program gives {f.name} the wrong number of operands or results."
+        raise ValueError(explain(cause, "Save it again."))
     results = run_plain(ufunc, *operands, signature=dtypes)
     return results if count > 1 else (results,)
 

@@ -195,10 +195,18 @@ def _noncentral(ufunc: Any, sign: int) -> None:
     """A tail of the noncentral chi-squared distribution."""
     derivative(
         ufunc,
-        lambda x, df, nc: sign * _ncx2_pdf(x, df, nc),
+        lambda x, df, nc: sign * _ncx2_slope(x, df, nc),
         "degrees of freedom",
         lambda x, df, nc: -sign * _ncx2_pdf(x, df + 2, nc),
     )
+
+
+def _ncx2_slope(x: Array, df: Array, nc: Array) -> Array:
+    """The density, which SciPy takes for zero where `x` is."""
+    is_near = x * (1 + nc) < OFF_CENTRE
+    half, near = df / 2, np.where(is_near, x, 0)
+    rest = np.exp(-(near + nc) / 2 - gammaln(half)) * special.hyp0f1(half, nc * near / 4) / 2
+    return np.where(is_near & (x >= 0), (near / 2) ** (half - 1) * rest, _ncx2_pdf(x, df, nc))
 
 
 def _ncx2_pdf_in_x(x: Array, df: Array, nc: Array) -> Array:

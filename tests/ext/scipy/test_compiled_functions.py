@@ -190,3 +190,15 @@ def test_saved_programs(tmp_path):
     container.write(path, document, container.inflate(data, 1000))
     with pytest.raises(pjd.DifferentiationError, match="seterr, which is not known"):
         pjd.load(path)(X)
+
+
+def test_a_damaged_program_cannot_write_into_its_argument(tmp_path):
+    path, x = tmp_path / "program.pjd", np.array([0.3, 1.0])
+    pjd.trace(lambda x: special.jv(x, x), x).save(path)
+    document, data = container.read(path)
+    statement = next(s for s in document["program"]["statements"] if s[0] == "special")
+    statement[2][0]["ufunc"] = "sici"
+    container.write(path, document, container.inflate(data, 1000))
+    with pytest.raises(ValueError, match="wrong number of operands"):
+        pjd.load(path)(x)
+    assert x.tolist() == [0.3, 1.0]

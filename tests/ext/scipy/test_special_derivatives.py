@@ -57,6 +57,15 @@ def lower_gamma(a, x):
     return mp.gammainc(a, 0, x, regularized=True)
 
 
+def noncentral(x, df, nc):
+    def term(k):
+        a = mp.mpf(df) / 2 + k
+        tail = (x / 2) ** a * mp.hyp1f1(a, a + 1, -x / 2) / mp.gamma(a + 1)
+        return mp.exp(-nc / 2) * (nc / 2) ** k / mp.fac(k) * tail
+
+    return sum(map(term, range(40)))
+
+
 def lower_beta(a, b, x):
     return mp.betainc(a, b, 0, x, regularized=True)
 
@@ -110,6 +119,7 @@ CASES = [
     ("struve(0, x)", "struveh(0, x)", AROUND),
     ("struve(1, x)", "struveh(1, x)", AROUND),
     ("struve(-1.5, x)", "struveh(-1.5, x)", POSITIVE),
+    ("struve(-12.5, x) * 1e16", "struveh(-12.5, x) * 1e16", [0.5, 0.99]),
     ("modstruve(0.7, x)", "struvel(0.7, x)", POSITIVE),
     ("ber(x) + 2 * bei(x)", "ber(0, x) + 2 * bei(0, x)", [0, 0.4, 3]),
     ("ker(x) + 2 * kei(x)", "ker(0, x) + 2 * kei(0, x)", [3]),
@@ -209,6 +219,8 @@ CASES = [
     ("stdtr(x, -1.2)", "student(x, -1.2)", [0.4, 30.5]),
     ("chdtr(x, 2 * x) + 3 * gdtrc(2, x, 1)", "lower_gamma(x / 2, x) - 3 * lower_gamma(x, 2)", [3]),
     ("fdtr(x, 3, x)", "lower_beta(x / 2, 1.5, x * x / (x * x + 3))", [0.4, 5]),
+    ("chndtr(x, 2, 1.5)", "noncentral(x, 2, 1.5)", [0, 0.01, 3]),
+    ("chndtr(0.01, 3, x)", "noncentral(0.01, 3, x)", [0.4, 30.5]),
     ("pdtr(2, x)", "exp(-x) * (1 + x + x * x / 2)", [0.4, 5]),
 ]
 
