@@ -9,13 +9,13 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from pyjdiff._numpy.arguments import promoted, require
 from pyjdiff._numpy.containers import holds_complex
 from pyjdiff._numpy.creation import as_array, operand
-from pyjdiff._numpy.elementwise import as_float, from_parts
+from pyjdiff._numpy.elementwise import as_float, from_parts, stopped
 from pyjdiff._numpy.handlers import Array, Function, NoRule, implements_rounding
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.searching import insertion_points
 from pyjdiff._numpy.shapes import concatenate, static
 from pyjdiff._trace.tape import bind
-from pyjdiff._trace.tracer import wrap
+from pyjdiff._trace.tracer import peek, wrap
 
 
 @implements_rounding(np.interp, complex=True)
@@ -41,14 +41,27 @@ def _interp(
         xp, fp = getitem(xp % period, order), getitem(fp, order)
         xp = concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = concatenate([fp[-1:], fp, fp[:1]])
-    require(xp[:-1] <= xp[1:], "sample points that do not increase")
     inside = _between_samples(x, xp, fp) if len(xp) > 1 else fp[0]
     inside = np.where(x < xp[0], fp[0] if left is None else left, inside)
     return np.where(x > xp[-1], fp[-1] if right is None else right, inside)
 
 
+def _in_order(x: Array, xp: Array) -> Array:
+    """Sorted points among which each `x` falls where any search of `xp` would put it."""
+    disorder = "sample points that do not increase"
+    if np.all((plain := peek(xp))[:-1] <= plain[1:]):
+        require(xp[:-1] <= xp[1:], disorder)
+        return xp
+    # Measured tables may be out of order at an edge, which matters only to an `x` that is there.
+    highest = np.maximum.accumulate(stopped(xp))
+    lowest = np.minimum.accumulate(stopped(xp)[::-1])[::-1]
+    require(~np.isnan(xp), disorder)
+    require(insertion_points(highest, x, "right") == insertion_points(lowest, x, "right"), disorder)
+    return highest
+
+
 def _between_samples(x: Array, xp: Array, fp: Array) -> Array:
-    segment = insertion_points(xp[1:-1], x, "right")
+    segment = insertion_points(_in_order(x, xp)[1:-1], x, "right")
     x0, x1, y0, y1 = [getitem(a, segment) for a in (xp[:-1], xp[1:], fp[:-1], fp[1:])]
     slope = (y1 - y0) / (x1 - x0)
     line, backwards = slope * (x - x0) + y0, slope * (x - x1) + y1

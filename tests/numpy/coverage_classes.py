@@ -107,7 +107,7 @@ NOTES = by_name(
         "Through the fill value": "full_like",
         "Through `beta`": "kaiser",
         "With the array's own dtype": "frombuffer ndarray.getfield ndarray.setfield ndarray.view",
-        "The sample points must not decrease": "interp",
+        "The sample points must not decrease around a query": "interp",
         "In the orders `C` and `F`": "ravel reshape ndarray.flatten ndarray.ravel ndarray.reshape",
     }
 )

@@ -77,7 +77,7 @@ def test_program_raises_where_numpy_does(f, error):
     ("f", "cause"),
     [
         (lambda x: np.ravel(np.outer(x, x), "K")[0], "order='K'"),
-        (lambda x: np.interp(0.5, x[::-1], x), "do not increase"),
+        (lambda x: np.interp(x.mean(), -np.sort(-x), x), "do not increase"),
         (lambda x: np.frombuffer(x, np.float32)[0], "another dtype"),
         (lambda x: np.polydiv([1, 1, 1, 2], x + 1 - x)[1][0], "leading coefficient of zero"),
         (lambda x: np.polynomial.polynomial.polyint(x[0])[0], "a single zero"),
@@ -264,3 +264,11 @@ def test_traced_values_through_the_flat_of_a_plain_array():
         return np.sum(np.sin(gram)) * elements[4] + other @ other
 
     assert_differentiates(f, np.array([1.0, 2.0, 3.0]))
+
+
+def test_interp_in_a_table_that_is_out_of_order_elsewhere():
+    places, heights = np.array([0.0, 1.0, 2.1, 2.0, 3.0, 5.0]), np.array([1.0, 3, 9, 2, 4, 10])
+    slope = pjd.jit(pjd.grad(lambda x: np.interp(x, places, heights)))
+    assert [slope(0.5), slope(2.5), slope(4.0), slope(9.0)] == [2, 2, 3, 0]
+    with pytest.raises(pjd.DifferentiationError, match="do not increase"):
+        slope(2.05)
