@@ -1,10 +1,13 @@
 """Numbers read back from text, after a traced float was written as text."""
 
+import ast
+import configparser
 import decimal
 import fractions
 import io
 import re
 import sys
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -13,12 +16,17 @@ from pyjdiff._trace.tape import Tape, refuse
 
 _NUMBER = re.compile(r"(?<![\w.])\d+(\.\d*)?([eE][-+]?\d+)?(?![\w.])")
 _REALS = (float, complex, np.inexact, decimal.Decimal, fractions.Fraction)
+_PARSERS = (configparser.RawConfigParser, configparser.SectionProxy)
 
 
 def _items(value: Any) -> list[Any]:
     kind = type(value)
     if kind in (list, tuple, dict):
         return [x for item in (value.values() if kind is dict else value) for x in _items(item)]
+    if kind is CodeType:
+        return _items(value.co_consts)
+    if issubclass(kind, ast.AST):
+        return [node.value for node in ast.walk(value) if type(node) is ast.Constant]
     if kind is np.ndarray:
         return value.ravel()[: None if value.dtype.kind in "SU" else 1].tolist()
     return [value.getvalue() if kind is io.StringIO and not value.closed else value]
@@ -33,7 +41,9 @@ def shows_a_number(value: Any) -> bool:
 def check_parsed(tape: Tape, f: Any, source: Any, result: Any) -> Any:
     """`result`, which `f` made from `source`, unless it may be a traced float read back."""
     is_real = any(issubclass(type(item), _REALS) for item in _items(result))
-    if (is_real or (f is int and tape.replayed)) and shows_a_number(source):
+    # The argument of a parser's method is only the key to its text.
+    is_kept = issubclass(type(getattr(f, "__self__", None)), _PARSERS)
+    if (is_real or (f is int and tape.replayed)) and (is_kept or shows_a_number(source)):
         if is_real:
             refuse(
                 "A float is read from text after a traced one was written as text, which would "

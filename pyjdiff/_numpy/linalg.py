@@ -128,7 +128,7 @@ def with_numpys_signs(columns: Array, *rows: Array) -> list[Array]:
         # A run on other matrices takes value and gradient from one factorisation, and keeps its
         # signs. The trace's own results are returned too, when it cannot be run again.
         signs = np.sign(overlaps.real)
-        distance = np.sum(abs(columns * signs - traced), axis=-2, keepdims=True)
+        distance = np.sum(abs(stopped(columns) * signs - traced), axis=-2, keepdims=True)
         signs = np.where(distance < np.sqrt(np.finfo(traced.dtype).eps), signs, 1)
         return [columns * signs, *[signs.mT * factor for factor in rows]]
 

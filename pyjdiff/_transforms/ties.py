@@ -76,6 +76,10 @@ def _with_floats(tree: Any, vector: Array) -> Any:
     return unflatten(structure, map(renewed, map(lift, leaves)))
 
 
+#: The most elements whose slopes are checked one by one, for three calls each.
+_MOST_CHECKED = 32
+
+
 class _Neighbourhood:
     def __init__(self, ties: TieReport, call: Call, first: Outcome) -> None:
         self.call, self.first, self.generators = call, first, ties.generators
@@ -168,17 +172,16 @@ class _Neighbourhood:
         level = np.nan if has_left else self.level_of(outcome[0])
         return level, limits.as_vector(_floats(self.derivatives_of(outcome)))
 
-    def slope(self, step: float) -> tuple[float, float] | None:
+    def slope(self, step: float, moves: Array = True) -> tuple[float, float] | None:
         f, _, kwargs, positions, _, linearise, value_of, _ = self.call
 
         def run() -> tuple[float, float]:
             result, pullback, _ = linearise(
-                f, self._arguments(step, MEANS[0]), kwargs, positions, value_of
+                f, self._arguments(step, MEANS[0], moves), kwargs, positions, value_of
             )
             gradients = pullback(_with_floats(value := value_of(result), self.weights))
-            return self.level_of(value), limits.as_vector(_floats(gradients)) @ self.directions[
-                MEANS[0]
-            ]
+            direction = moves * self.directions[MEANS[0]]
+            return self.level_of(value), limits.as_vector(_floats(gradients)) @ direction
 
         try:
             with TieReport() as ties:
@@ -188,6 +191,13 @@ class _Neighbourhood:
             raise
         except Exception:
             return None
+
+    def slopes_explain_rise(self) -> bool:
+        """Element by element, since a large slope would hide a small one that is dropped."""
+        if self.value.size > 1 or (count := self.point.size) > _MOST_CHECKED:
+            return False
+        samplers = (functools.partial(self.slope, moves=row) for row in np.eye(count))
+        return all(limits.slopes_explain_rise(sample, self.precision) for sample in samplers)
 
     def is_staircase(self) -> bool:
         """Inner calls can be made on their own now, since their tracers have become plain."""
@@ -247,10 +257,10 @@ class _Neighbourhood:
                     "An inner derivative is taken right at it, whatever the arguments."
                 )
             # By rounding, a solver's residual is exactly zero at many points, which is harmless.
-            if not limits.slopes_explain_rise(self.slope, self.precision):
+            if not self.slopes_explain_rise():
                 raise stuck[0].refusal(
                     "It is tied beside the point too, and the derivative of the side that runs "
-                    "does not account for the change in value."
+                    "is not seen to account for the change in value."
                 )
         if not exact and not any(branch.has_tolerance for branch in wide):
             return self.first

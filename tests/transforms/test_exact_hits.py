@@ -28,5 +28,7 @@ def test_hit_on_a_side_that_drops_the_slope_is_refused():
         rounded = np.round(a, 15)
         return rounded if rounded == a else a
 
-    with pytest.raises(pjd.DifferentiationError, match="does not account for"):
+    with pytest.raises(pjd.DifferentiationError, match="account for the change"):
         pjd.grad(f)(2.0)
+    with pytest.raises(pjd.DifferentiationError, match="account for the change"):
+        pjd.grad(lambda x: 1e8 * (x[0] - 1) + f(x[1]))(np.array([1.0, 2.0]))
