@@ -41,6 +41,8 @@ def is_in_hooked_library() -> bool:
 
 def _takes_any_tracer(f: Any) -> bool:
     owner = f.__self__ if type(f) is MethodType else f
+    if type(f) is FunctionType:  # a static method has only its name to show its class
+        owner = f.__globals__.get(f.__qualname__.partition(".")[0])
     cls: Any = owner if issubclass(type(owner), type) else type(owner)
     return not HOOKED_FOR_ANY_TRACER.isdisjoint(cls.__mro__)
 

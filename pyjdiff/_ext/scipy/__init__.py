@@ -10,7 +10,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from pyjdiff._base import libraries
-from pyjdiff._capture.callables import replaces, substitute
+from pyjdiff._capture.callables import replacement_for, replaces, substitute
 from pyjdiff._capture.lookup import replacement
 from pyjdiff._capture.watching import call_watched
 from pyjdiff._ext.scipy import values as values  # registers the values of four primitives
@@ -69,8 +69,10 @@ def _factors(_: Tape, f: Any) -> Any:
 
 
 @replaces(instances_of=["scipy"])
-def _instance(_: Tape, f: Any) -> Any:
-    return replacement(f, "__call__")
+def _instance(tape: Tape, f: Any) -> Any:
+    count = len(sys.modules)
+    _load_handlers()  # they may bring a rule for its class
+    return replacement(f, "__call__") if len(sys.modules) == count else replacement_for(tape, f)
 
 
 @replaces(instances_of=[FunctionType])

@@ -43,7 +43,9 @@ def _forward(module: str) -> None:
 _forward("_rotation")
 _forward("_rigid_transform")
 if private("spatial.transform._rotation_xp"):
-    HOOKED_FOR_ANY_TRACER.update((transform.Rotation, transform.Slerp))
+    HOOKED_FOR_ANY_TRACER.update(
+        (transform.RigidTransform, transform.Rotation, transform.RotationSpline, transform.Slerp)
+    )
 
 
 def _in_both_backends(name: str) -> Callable[[Function], Function]:

@@ -74,3 +74,17 @@ def test_a_matrix_is_projected_even_where_scipy_need_not(mode):
 def test_gimbal_lock_is_refused():
     with pytest.raises(pjd.DifferentiationError, match=r"(?s)gimbal lock.*test_rotations.py"):
         pjd.grad(lambda v: Rotation.from_rotvec(v).as_euler("zxz")[0])(np.zeros(3))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda v: Rotation.from_rotvec(v).as_quat(),
+        lambda v: Rotation.concatenate([Rotation(np.append(v, 1)), FIXED]).as_matrix(),
+        lambda v: RigidTransform.from_exp_coords(np.tile(v, 2)).as_matrix(),
+    ],
+)
+def test_static_methods_are_compiled_without_a_gradient(f):
+    jitted = pjd.jit(f)
+    for v in np.array([[0.1, 0.2, 0.3], [0.3, -0.1, 0.4]]):
+        close(jitted(v), f(v), 1e-13)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from gradient_checks import check_gradient, check_transforms
-from helpers import executables
+from helpers import executables, run_python
 from scipy import interpolate as si
 from solver_checks import close
 
@@ -124,3 +124,13 @@ def test_a_subclass_keeps_its_class_and_its_gradient(mode):
 def test_smoothing_is_refused(f):
     with pytest.raises(pjd.DifferentiationError, match=r"(?s)smoothing factor.*test_splines.py"):
         pjd.grad(f)(np.array(P))
+
+
+def test_a_triangulation_may_be_the_first_thing_that_a_process_traces():
+    result = run_python("""
+        import numpy as np, pyjdiff as pjd
+        from scipy.interpolate import LinearNDInterpolator
+        plane = LinearNDInterpolator([[0, 0], [1, 0], [0, 1]], [1.0, 3.0, 4.0])
+        print(pjd.grad(lambda x: plane(x)[0])(np.array([0.2, 0.3])).round(9))
+    """)
+    assert result.stdout == "[2. 3.]\n", result.stderr
