@@ -80,8 +80,10 @@ def _factors(_: Tape, f: Any) -> Any:
 
 
 @replaces(instances_of=["scipy"])
-def _instance(_: Tape, f: Any) -> Any:
-    return replacement(f, "__call__")
+def _instance(tape: Tape, f: Any) -> Any:
+    count = len(sys.modules)
+    _load_handlers()  # they may bring a rule for its class
+    return replacement(f, "__call__") if len(sys.modules) == count else replacement_for(tape, f)
 
 
 @replaces(instances_of=[FunctionType])
