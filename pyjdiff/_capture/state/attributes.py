@@ -193,15 +193,18 @@ def _differing(handed: Any, holder: Any, key: Any) -> Any:
 
 def _of_class(journal: Journal, owner: Any, cls: type, name: str) -> Any:
     member = class_attribute(journal, cls, name)
-    if type(member) is Tracer:
-        return member
     if member is MISSING and owner is cls:  # its metaclass may have it
         member = class_attribute(journal, type(cls), name)
         fallback = class_attribute(journal, type(cls), "__getattr__")
         if is_users_class(type(cls)) and member is MISSING and not always_gets_hooks(fallback):
             journal.expose(fallback)
+    if type(member) is Tracer:
+        return member
     if hasattr(type(member), "__get__") and _runs_hooked(journal, member, "__get__"):
         return MISSING
+    inner: Any = member.__func__ if type(member) is classmethod else None
+    if type(inner) is property:  # which Python calls until 3.13
+        journal.expose((cls, member))
     is_method = is_named(member) or wrapped_by(member) is not None or is_compiled(member)
     if hasattr(type(member), "__get__") and (is_users_class(type(member)) or not is_method):
         journal.expose((owner, member))

@@ -5,15 +5,16 @@ bytecode mentions. Each outside object on the way is then compared as a whole.
 """
 
 import builtins
+import functools
 import sys
 from collections.abc import Callable, Iterator
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from pyjdiff._base.errors import name_of
 from pyjdiff._capture.draws import DRAWS
 from pyjdiff._capture.functions import is_users
-from pyjdiff._capture.members import may_have_hooks
+from pyjdiff._capture.members import SPECIAL, may_have_hooks
 from pyjdiff._capture.places import MISSING, attributes_of, fetch, is_atom, is_container, is_named
 from pyjdiff._capture.randomness import NUMPY_GENERATORS
 from pyjdiff._capture.state.purity import (
@@ -46,6 +47,8 @@ class Exposure:
         #: The names that the exposed code mentions, and where it may look them up.
         self._names: set[str] = set()
         self._namespaces: dict[int, Any] = {}
+        #: The names by which the exposed objects of libraries may call the user's methods.
+        self._called_back: set[str] = set()
         #: Values, with whether each is part of an outside object, and part of a library's.
         self._pending: list[tuple[Any, bool, bool]] = []
         self._runs_code = False
@@ -74,7 +77,8 @@ class Exposure:
         return texts
 
     def _visit(self, value: Any, is_outside: bool, in_library: bool) -> None:
-        scope, kind = self._scope, type(value)
+        scope = self._scope
+        kind: Any = type(value)
         self._check(value, ...)
         variable = None if is_outside else scope.variables.get(id(value))
         if id(value) in scope.exposed and variable is None:
@@ -98,6 +102,8 @@ class Exposure:
                 return  # a library has made it, of what was exposed then
             if not (in_library or is_pure_class(kind) or is_users_class(kind)):
                 self._stranger = kind
+            if may_have_hooks(kind):
+                self._call_back(_names_in(kind))
             in_library = True
         parts = [attributes_of(value), *parts_of(value)]
         self._pending += [(part, is_outside, in_library) for part in parts]
@@ -163,12 +169,22 @@ class Exposure:
         for namespace in list(self._namespaces.values()):
             self._look_up(namespace, new)
 
+    def _call_back(self, names: frozenset[str]) -> None:
+        new = names - self._called_back
+        self._called_back |= new
+        for namespace in list(self._namespaces.values()) if new else ():
+            if type(namespace) is not ModuleType:
+                self._look_up(namespace, new)
+
     def _open(self, namespace: Any) -> None:
         """A module or a class, in which names may be looked up."""
         if id(namespace) not in self._namespaces:
             self._namespaces[id(namespace)] = namespace
             self._look_up(namespace, self._names)
-            for base in _holders(namespace) if type(namespace) is not ModuleType else ():
+            if type(namespace) is ModuleType:
+                return
+            self._look_up(namespace, self._called_back | _names_in(namespace))
+            for base in _holders(namespace):
                 for name, member in list(vars(base).items()):
                     if _is_used_unnamed(name, member):
                         self._read(base, name)
@@ -208,8 +224,27 @@ def _holders(namespace: Any) -> Iterator[Any]:
         yield from (c for c in namespace.__mro__ if is_users_class(c) and not is_installed(c))
 
 
+@functools.lru_cache(maxsize=1024)
+def _names_in(cls: Any) -> frozenset[str]:
+    """Those in the methods that `cls` has from libraries and packages, which are not scanned."""
+    bases = set(cls.__mro__).difference(_holders(cls))
+    members = [member for base in bases for member in vars(base).values()]
+    names: set[str] = set()
+    for value in walk(members):
+        if type(value) is FunctionType:
+            members += value.__code__, wrapped_by(value)
+        elif type(value) is CodeType:
+            names.update(value.co_names)
+            members += [inner for inner in value.co_consts if type(inner) is CodeType]
+        elif hasattr(type(value), "__get__"):
+            members += held_by(value) or (attributes_of(value) or {}).values()
+    return frozenset(names - _UNUSED)
+
+
 def _is_used_unnamed(name: str, member: Any) -> bool:
     """Whether Python or a library may use this member of a class by itself."""
+    if name in SPECIAL or name in ("__call__", "_missing_"):
+        return member is not None
     if name.startswith("__"):
         return is_users(member) and name not in _UNUSED
     return not name.startswith("_") and not hasattr(type(member), "__get__")

@@ -11,7 +11,7 @@ from typing import Any
 
 from pyjdiff._base import libraries
 from pyjdiff._base.extras import import_extra
-from pyjdiff._capture.callables import replaces, substitute
+from pyjdiff._capture.callables import has_own_rule, replacement_for, replaces, substitute
 from pyjdiff._capture.lookup import replacement
 from pyjdiff._capture.watching import call_watched
 from pyjdiff._ext.scipy import values as values  # registers the values of four primitives
@@ -22,7 +22,7 @@ from pyjdiff._numpy.python_numbers import MATH, replace_math
 from pyjdiff._trace.tape import Tape
 from pyjdiff._transforms.jacobians import SPARSE_JACOBIANS
 
-_INTEGRATORS = ("odeint", "quad", "solve_ivp")
+_INTEGRATORS = ("dblquad", "nquad", "odeint", "quad", "quad_vec", "solve_ivp", "tplquad")
 #: Code that takes as many steps as its values need, which may be too few for their derivatives.
 _CONVERGING = """
     optimize. differentiate. odr. _lib._elementwise_iterative_method.
@@ -33,7 +33,11 @@ _CONVERGING = """
     sparse.linalg._isolve sparse.linalg._eigen sparse.linalg._expm_multiply sparse.linalg._funm
     sparse.linalg._matfuncs sparse.linalg._onenormest sparse.linalg._svdp
 """
-_NAMESAKES = {"kernel_density": "stats", "rotations": "spatial.transform"}
+_NAMESAKES = {
+    "kernel_density": "stats",
+    "recursive_filters": "signal",
+    "rotations": "spatial.transform",
+}
 _MODULES = [module.name for module in pkgutil.iter_modules(__path__)]
 
 
@@ -76,18 +80,29 @@ def _factors(_: Tape, f: Any) -> Any:
 
 
 @replaces(instances_of=["scipy"])
-def _instance(_: Tape, f: Any) -> Any:
-    return replacement(f, "__call__")
+def _instance(tape: Tape, f: Any) -> Any:
+    count = len(sys.modules)
+    _load_handlers()  # they may bring a rule for its class
+    return replacement(f, "__call__") if len(sys.modules) == count else replacement_for(tape, f)
 
 
 @replaces(instances_of=[FunctionType])
 def _solver(_: Tape, f: Any) -> Any:
     module = str(f.__module__)  # not its globals, which a decorator has from another module
+    if module.startswith("scipy.sparse.linalg"):
+        _ours("sparse")  # an operator may hide the only traced values, which would load it
     integrates = module.startswith("scipy.integrate") and f.__name__ in _INTEGRATORS
     # Their loops stop at a tolerance, so the derivative of their steps is not that of the solution.
     if integrates or module.startswith("scipy.optimize"):
         return functools.partial(_ours("solvers").call_solver, f)
     return None
+
+
+@replaces(modules=["scipy.optimize._constraints"])
+def _constraint(tape: Tape, f: Any) -> Any:
+    """Loading that module registers what makes these objects from traced values."""
+    _ours("constraints")
+    return replacement_for(tape, f) if has_own_rule(tape, f) else None
 
 
 @replaces(modules=["scipy"])
