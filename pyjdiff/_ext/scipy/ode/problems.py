@@ -70,8 +70,9 @@ class Problem:
             if stays_native(slope.program) and slope.size > 1 and not solver.is_interpolated:
                 few = FEW_VALUES
         states, statistics = record_ode(solver, slope, [*self.ends, times], limit, few)
-        must_run(statistics[2])
-        return states, stop_gradient(statistics)
+        statistics = stop_gradient(statistics)
+        must_run(statistics[2] + 1)  # a count of zero would be a tie
+        return states, statistics
 
     def plain(self, times: Any, what: str, way_out: str, is_discrete: bool) -> System:
         """The system with plain values, to work out `what`, which depends on the solver's steps."""
