@@ -3,6 +3,7 @@
 import ast
 import collections
 import contextlib
+import configparser
 import ctypes
 import decimal
 import fractions
@@ -224,6 +225,8 @@ def test_callbacks_and_generators_that_are_safe():
         lambda v: json.loads(json.dumps([v]))[0],
         lambda v: ast.literal_eval(f"{v}"),
         lambda v: eval(f"{v} * X[0]"),
+        lambda v: ast.parse(f"{v}", mode="eval").body.value,
+        lambda v: configparser.ConfigParser({"v": f"{v}"}).getfloat("DEFAULT", "v"),
         lambda v: complex(f"{v}").real,
         lambda v: float(decimal.Decimal(f"{v}")),
         lambda v: float(fractions.Fraction(f"{v}")),
