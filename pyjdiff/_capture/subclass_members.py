@@ -192,6 +192,8 @@ def _look_up(self: Any, name: str) -> Any:
         if name in ("__array_struct__", "__array_interface__"):  # by which it would lose its class
             raise AttributeError(name)
         return (lambda *_, **__: real) if name == "__array__" else getattr(real, name)
+    if name == "__deepcopy__":  # `copy` asks the instance for it, and would call it without hooks
+        return special_method(self, name)
     try:
         return _call(self, "__getattribute__", name)
     except AttributeError:

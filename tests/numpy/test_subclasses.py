@@ -353,3 +353,13 @@ def test_a_use_of_an_instance_that_cannot_be_followed_is_refused():
 def test_code_without_hooks_cannot_read_the_numbers(read, mode):
     with pytest.raises(pjd.DifferentiationError):
         mode(pjd.grad(lambda x: (read(Named(x)), x[0])[1]))(X)
+
+
+def test_a_deep_copy_of_a_masked_array_has_its_own_numbers_and_mask(mode):
+    def f(x):
+        first = np.ma.array(x * x, mask=[0, 1, 0, 0])
+        second = copy.deepcopy(first)
+        second[0], second[2] = np.ma.masked, 1.0
+        return first.sum() + second.sum()
+
+    np.testing.assert_allclose(mode(pjd.grad(f))(X), 2 * X * [1, 0, 1, 2])
