@@ -136,10 +136,12 @@ def _inside_domain(sides: Sequence[_Side | None]) -> list[_Side]:
 class _Rung:
     """What the sides of one rung say together."""
 
-    def __init__(self, sides: list[_Side], precision: Precision) -> None:
+    def __init__(self, sides: list[_Side], convention: Array, precision: Precision) -> None:
         limits = np.array([side.limit for side in sides])
         size, errors = max(side.size for side in sides), np.max([s.error for s in sides], axis=0)
-        self.limit = Limit(limits.mean(axis=0), errors + 30 * precision.epsilon * size)
+        # A limit of zero may be what is left of terms that are as large as the convention.
+        terms = np.maximum(size, np.where(np.isfinite(convention), np.abs(convention), 0))
+        self.limit = Limit(limits.mean(axis=0), errors + 30 * precision.epsilon * terms)
         self.converges = not np.any(errors > precision.tolerance * size)
         self.agrees = not np.any(np.abs(limits - self.limit.value) > 10 * self.limit.error)
         self.is_continuous = all(side.is_continuous for side in sides)
@@ -154,13 +156,18 @@ class _Rung:
 
 
 def _rung(
-    sample: Sampler, step: float, count: int, level: float | None, precision: Precision
+    sample: Sampler,
+    step: float,
+    count: int,
+    level: float | None,
+    convention: Array,
+    precision: Precision,
 ) -> _Rung | None:
     sides: list[_Side | None] = []
     rung = None
     for mean in MEANS:
         sides += [_side(sample, s, count, mean, level, precision.epsilon) for s in (step, -step)]
-        rung = _Rung(inside, precision) if (inside := _inside_domain(sides)) else None
+        rung = _Rung(inside, convention, precision) if (inside := _inside_domain(sides)) else None
         if rung is not None and not (rung.converges and rung.agrees and rung.is_continuous):
             break
     return rung
@@ -182,7 +189,7 @@ def find_limit(
     for number, (step, count) in enumerate(rungs):
         if best is not None and step < rungs[0][0]:
             break
-        if (rung := _rung(sample, step, count, level, precision)) is None:
+        if (rung := _rung(sample, step, count, level, convention, precision)) is None:
             continue
         if rung.converges and not rung.agrees and (number == 0 or best is not None):
             break
@@ -252,7 +259,7 @@ def _agreeing(sample: Sampler, convention: Array, precision: Precision) -> Array
     sides = [_side(sample, s, count, MEANS[0], None, precision.epsilon) for s in (step, -step)]
     if len(inside := _inside_domain(sides)) < 2:
         return np.zeros(len(convention), bool)
-    mean, error = _Rung(inside, precision).limit
+    mean, error = _Rung(inside, convention, precision).limit
     agree = np.abs(inside[0].limit - mean) <= 10 * error
     return agree & (np.abs(mean - convention) > 100 * error)
 
@@ -308,7 +315,7 @@ def mean_of_sides(
         both = [_side(sample, s, count, MEANS[0], level, precision.epsilon) for s in (step, -step)]
         if len(sides := _inside_domain(both)) < 2:
             break
-        if (rung := _Rung(sides, precision)).converges and rung.is_continuous:
+        if (rung := _Rung(sides, convention, precision)).converges and rung.is_continuous:
             mean, error = rung.limit
             gaps = np.abs([sides[0].limit, sides[1].limit, mean] - convention)
             return np.where(np.all(gaps > 10 * error, axis=0), mean, convention)

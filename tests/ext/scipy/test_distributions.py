@@ -198,3 +198,9 @@ def test_the_ends_of_a_batch_of_quantiles():
 def test_invalid_parameters_in_a_batch_are_refused(shapes):
     with pytest.raises(pjd.DifferentiationError, match="test_distributions"):
         pjd.vmap(lambda a: stats.gamma.ppf(0.3, a))(np.array(shapes))
+
+
+def test_a_slope_that_cancels_to_zero_at_the_least_shape():
+    """Rice's density is even in its shape, though SciPy's formula for it has a kink at zero."""
+    slopes = [pjd.grad(stats.rice.logpdf, 1)(x, 0.0) for x in (0.9, 1.0, 1.3)]
+    np.testing.assert_allclose(slopes, 0, atol=1e-12)
