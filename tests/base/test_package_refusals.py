@@ -167,7 +167,7 @@ def test_the_users_project_has_its_line(shapes, tmp_path, is_editable):
 
 
 def test_a_library_that_gets_hooks_on_demand():
-    f = lambda x: np.sum(scipy.signal.sawtooth(x) + scipy.signal.medfilt(x, 3))
+    f = lambda x: np.sum(scipy.signal.medfilt2d(x.reshape(2, 2)))
     error = refusal_of(pjd.grad(f), np.arange(4.0))
     assert f"  at {scipy.__path__[0]}" in str(error)
     assert re.search(rf"inside scipy.signal.\w+, called\n  at {re.escape(__file__)}:", str(error))

@@ -520,14 +520,15 @@ EDGES = [
 ]
 #: Those for which SciPy itself overflows or loses its digits at the ends of the range.
 MODERATE = r"stats|special\.(beta|binom|comb|factorial|gammainc|kl_div|pseudo|ndtri|erfcinv|boxcox)"
-#: Those whose programs call Python, which the interpreter cannot.
+#: They have tests of their own: most call Python, which the interpreter cannot.
 TESTED_ELSEWHERE = """
     sparse.linalg.spsolve linalg.sqrtm linalg.logm linalg.fractional_matrix_power
     linalg.solve_sylvester linalg.solve_continuous_lyapunov linalg.solve_discrete_lyapunov
     linalg.solve_continuous_are linalg.solve_discrete_are linalg.eigh_tridiagonal
     linalg.solveh_banded interpolate.LinearNDInterpolator sparse.linalg.splu
     sparse.linalg.factorized sparse._csparsetools.lil_insert sparse._csparsetools.lil_fancy_set
-    sparse._csparsetools.lil_flatten_to_array
+    sparse._csparsetools.lil_flatten_to_array spatial.KDTree spatial.cKDTree
+    math.frexp math.ldexp math.modf math.nextafter math.remainder math.ulp
 """.split()
 #: Relative, where that is not 1e-10.
 TOLERANCES = {}

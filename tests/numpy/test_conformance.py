@@ -5,13 +5,14 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.special
 from conformance import RANKS, check
 from conformance_calls import CALLS, NAMESPACE, TESTED_ELSEWHERE
 
 import pyjdiff as pjd
 from pyjdiff._base.errors import name_of
 from pyjdiff._ir.primitives import UFUNCS
-from pyjdiff._numpy import handlers, methods, python_numbers, shortcuts
+from pyjdiff._numpy import handlers, methods, python_forms, python_numbers, shortcuts
 
 PARTS = 12
 SHARING = (
@@ -23,8 +24,10 @@ X = np.array([[1.0, 2.0, 3.0]])
 def is_public(f):
     """SciPy's private functions are tested through the public ones that call them."""
     module, name = getattr(f, "__module__", None), getattr(f, "__name__", "")
+    if getattr(scipy.special, name, None) is f or getattr(scipy.special._ufuncs, name, None) is f:
+        return False  # test_special_derivatives.py sees to it that each of these is tested
     if not str(module).startswith("scipy."):
-        return type(f).__name__ != "fortran"
+        return type(f).__name__ != "fortran" and f not in python_forms._COMPILED.values()
     return vars(sys.modules[module.partition("._")[0]]).get(name) is f
 
 

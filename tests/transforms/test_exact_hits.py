@@ -31,4 +31,4 @@ def test_hit_on_a_side_that_drops_the_slope_is_refused():
     with pytest.raises(pjd.DifferentiationError, match="account for the change"):
         pjd.grad(f)(2.0)
     with pytest.raises(pjd.DifferentiationError, match="account for the change"):
-        pjd.grad(lambda x: 1e8 * (x[0] - 1) + f(x[1]))(np.array([1.0, 2.0]))
+        pjd.grad(lambda x: f(x[0]) + 1e8 * (x[1] - 1))(np.array([2.0, 1.0]))
