@@ -17,6 +17,8 @@ from scipy.integrate import quad, solve_ivp
 import pyjdiff as pjd
 
 RTOL, ATOL = 1e-6, 1e-9
+#: Enough for a stepper to be compiled for each model. Slow ones stop sooner.
+WARM_UP_CALLS = 1300
 
 
 class Model(NamedTuple):
@@ -26,6 +28,8 @@ class Model(NamedTuple):
     times: Any
     parameters: Any
     is_stiff: bool = False
+    #: The method of diffrax. For a stiff model, the fastest of Kvaerno3 to 5, Tsit5 and Dopri5.
+    rival: str = "Dopri5"
 
 
 def predators(xp: Any, t: Any, y: Any, p: Any) -> Any:
@@ -86,8 +90,10 @@ def models() -> dict[str, Model]:
         "competition": Model(competition, rng.uniform(0.5, 1, 7), long, interactions),
         "cascade": Model(cascade, rng.uniform(0, 2, 50), long, rng.uniform(1, 3, 50)),
         "lattice": Model(lattice, rng.normal(0, 0.2, 1000), short, rng.uniform(1, 2, 500)),
-        "robertson": Model(robertson, np.eye(3)[0], np.logspace(-1, 4, 11), rates, True),
-        "brusselator": Model(brusselator, wave, short, rng.uniform(0.9, 1.1, 100), True),
+        "robertson": Model(
+            robertson, np.eye(3)[0], np.logspace(-1, 4, 11), rates, True, "Kvaerno4"
+        ),
+        "brusselator": Model(brusselator, wave, short, rng.uniform(0.9, 1.1, 100), True, "Tsit5"),
     }
 
 
@@ -140,6 +146,7 @@ def diffrax_gradient(model: Model, method: str) -> Callable[[Any], Any]:
             args=p,
             saveat=diffrax.SaveAt(ts=model.times),
             stepsize_controller=diffrax.PIDController(RTOL, ATOL),
+            max_steps=8192 if model.is_stiff else 4096,
         )
         return jax.numpy.sum((solution.ys - 0.5) ** 2)
 
@@ -165,45 +172,74 @@ def area(rate: Any) -> Any:
     return quad(lambda t: found.sol(t)[0], 0, 3)[0]
 
 
-def main(arguments: list[str] | None = None) -> None:
+class Contest(NamedTuple):
+    name: str
+    model: Model
+    #: For us and then for diffrax: the gradient, its error, and the seconds of its first call.
+    gradients: list[Callable[[Any], Any]]
+    errors: list[float]
+    firsts: list[float]
+    #: The seconds of our calls until a stepper is compiled for this model alone.
+    early: float
+
+
+def prepare(name: str, options: argparse.Namespace) -> Contest:
+    model, clock = models()[name], options.clock
+    p, gradients = model.parameters, [pjd.jit(pjd.grad(scipy_loss(model)))]
+    if not options.without_diffrax:
+        gradients.append(diffrax_gradient(model, options.method or model.rival))
+    runs = [measure(f, p, options.seconds / 5, clock) for f in gradients]
+    start = clock()
+    for _ in range(WARM_UP_CALLS):
+        if clock() - start >= 15 * options.seconds:
+            break
+        gradients[0](p)
+    errors = list(map(error_of(model), (run[2] for run in runs)))
+    return Contest(name, model, gradients, errors, [run[0] for run in runs], runs[0][1])
+
+
+def report(contests: list[Contest], options: argparse.Namespace) -> None:
+    heads = "Model", "States", "Parameters", "ms", "Error", "First call, s", "Early calls, ms"
+    print("|", " | ".join([*heads, "diffrax, ms", "Error", "First call, s", "Times as fast"]), "|")
+    print("|---" * 11 + "|")
+    ratios = []
+    for name, model, gradients, errors, firsts, early in contests:
+        p = model.parameters
+        times = [measure(f, p, options.seconds, options.clock)[1] for f in gradients]
+        ours, *theirs = (
+            f"{1e3 * t:.2f} | {e:.1e} | {s:.1f}" for t, e, s in zip(times, errors, firsts)
+        )
+        cells = [name, len(model.start), len(p), ours, f"{1e3 * early:.1f}", *theirs]
+        if theirs:
+            ratios.append((times[1] / times[0], errors[1] / errors[0]))
+            cells.append(f"{ratios[-1][0]:.1f}")
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
+    if ratios:
+        speed, accuracy = np.exp(np.mean(np.log(ratios), axis=0))
+        print(
+            f"\nGeometric means: {speed:.1f} times as fast, and {accuracy:.1f} times as accurate."
+        )
+    if "dense" in options.models:
+        both = pjd.jit(pjd.grad(area)), area
+        slope, plain = (measure(f, 1.0, options.seconds, options.clock)[1] for f in both)
+        print(f"\nThe gradient of quad over sol.sol costs {slope / plain:.1f} plain evaluations.")
+
+
+def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=[*models(), "dense"])
     parser.add_argument("--seconds", type=float, default=1.0, help="for each contender")
     parser.add_argument("--without-diffrax", action="store_true")
-    parser.add_argument("--explicit", default="Dopri5", help="diffrax's method")
-    parser.add_argument("--stiff", default="Kvaerno5", help="diffrax's method for a stiff model")
-    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
-    options = parser.parse_args(arguments)
-    timing = options.seconds, time.process_time if options.cpu_time else time.perf_counter
+    parser.add_argument("--method", help="of diffrax, in place of each model's own")
+    clocks = {"const": time.process_time, "default": time.perf_counter, "dest": "clock"}
+    parser.add_argument("--cpu-time", action="store_const", help="for a busy machine", **clocks)
+    return parser.parse_args(arguments)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    options = parse(arguments)
     pjd.grad(np.sin)(1.0)  # starts Julia
-    heads = "Model", "States", "Parameters", "ms", "diffrax, ms", "Times as fast", "Error"
-    print(
-        "|", " | ".join([*heads, "diffrax's", "Early calls, ms", "First call, s", "diffrax's"]), "|"
-    )
-    print("|---" * 11 + "|")
-    ratios = []
-    for name, model in ((name, models()[name]) for name in options.models if name != "dense"):
-        p, error = model.parameters, error_of(model)
-        slope = pjd.jit(pjd.grad(scipy_loss(model)))
-        first, early, _ = measure(slope, p, timing[0] / 4, timing[1])
-        measure(slope, p, 7 * timing[0], timing[1])  # a busy stepper is compiled for its slope
-        _, ours, gradient = measure(slope, p, *timing)
-        their_first, theirs, their_gradient = np.nan, np.nan, np.nan * p
-        if not options.without_diffrax:
-            method = options.stiff if model.is_stiff else options.explicit
-            their_first, theirs, their_gradient = measure(
-                diffrax_gradient(model, method), p, *timing
-            )
-            ratios.append(theirs / ours)
-        times = f"{ours * 1e3:.2f} | {theirs * 1e3:.2f} | {theirs / ours:.1f}"
-        errors = f"{error(gradient):.1e} | {error(their_gradient):.1e}"
-        figures = f"{times} | {errors} | {early * 1e3:.2f} | {first:.1f} | {their_first:.1f}"
-        print(f"| {name} | {len(model.start)} | {len(p)} | {figures} |", flush=True)
-    if ratios:
-        print(f"\nGeometric mean: {np.exp(np.mean(np.log(ratios))):.1f} times as fast as diffrax.")
-    if "dense" in options.models:
-        slope, plain = (measure(f, 1.0, *timing)[1] for f in (pjd.jit(pjd.grad(area)), area))
-        print(f"\nThe gradient of quad over sol.sol costs {slope / plain:.1f} plain evaluations.")
+    report([prepare(name, options) for name in options.models if name != "dense"], options)
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def _with_arrays(fields: Message) -> Any:
         return fields
     array = np.empty(fields["shape"], fields["dtype"])
     if array.size:
-        memory = _Memory.from_address(fields["address"])
+        memory = memoryview(_Memory.from_address(fields["address"]))
         array[...] = np.ndarray(array.shape, array.dtype, memory, order="F")
     return array
 

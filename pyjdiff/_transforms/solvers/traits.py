@@ -1,6 +1,7 @@
 """What the statements of a slope say about how rough it can be."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ class Traits(NamedTuple):
     may_kink: bool
     #: Whether it compares and rounds nothing at all, not even the time.
     is_seamless: bool
+    #: Whether it is no polynomial in the time.
+    is_forced: bool
 
 
 def _dependent(program: IR, inputs: Sequence[bool]) -> Iterator[tuple[Statement, list[Statement]]]:
@@ -99,4 +102,7 @@ def traits_of(slope: IR, moving: tuple[int, ...]) -> Traits:
         switches,
         not others <= _SMOOTH,
         not any(map(_switches, statements)),
+        not all(
+            itertools.starmap(_is_polynomial, _dependent(slope, [True, *[False] * (count + 1)]))
+        ),
     )

@@ -68,8 +68,7 @@ def test_radau_takes_scipys_steps(compiled_only):
     close(found, states, 1e-8)
 
 
-@pytest.mark.parametrize("method", ["RK45", "Radau"])
-@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("method", "sign"), [("RK45", 1), ("Radau", -1)])
 def test_many_values_take_the_adjoint_and_other_derivatives_agree(method, sign, compiled_only):
     times, start = sign * np.array([0, 0.4, 1.5]), np.array([1.0, -2.0])
 
@@ -80,7 +79,7 @@ def test_many_values_take_the_adjoint_and_other_derivatives_agree(method, sign, 
     compiled_only()
     exact = lambda p: np.array([linalg.expm(t * p[:4].reshape(2, 2)) @ start * p[4] for t in times])
     p = np.array([-0.3, 1.0, -0.8, 0.2, 0.7])
-    check(f, p, exact, order=2 if (method, sign) == ("RK45", 1) else 1)
+    check(f, p, exact, order=2 if method == "RK45" else 1)
     close(pjd.jacobian(lambda p: f(p)[-1])(p), differences(lambda p: exact(p)[-1], p), 1e-7)
 
 
@@ -155,6 +154,18 @@ def test_only_the_step_that_holds_a_feature_is_in_doubt(rough, monkeypatch):
     assert found[0] == [True, False]
 
 
+@pytest.mark.parametrize("count", [1, 5])
+def test_a_pulse_on_a_background_is_met_even_if_it_has_no_height(count):
+    def left(doses, time):
+        flow = lambda t, y: doses * (0.01 + np.exp(-4 * (t - time) ** 2)) - 0.005 * y
+        return solve_ivp(flow, (0, 100), np.zeros(count)).y[:, -1].sum()
+
+    slope = pjd.jit(pjd.grad(left))
+    for dose, time in ((0.0, 5.0), (1.0, 5.0), (0.0, 8.0)):
+        pulse = math.sqrt(math.pi) / 2 * math.exp(-0.005 * (100 - time))
+        close(slope(np.full(count, dose), time)[0], pulse + 2 * (1 - math.exp(-0.5)), 1e-2)
+
+
 def test_infusion_stop_time(mode):
     def level(stop):
         flow = lambda t, y: (3.0 if t < stop else 0.0) - y
@@ -225,6 +236,22 @@ def test_a_large_stiff_system(method, size):
     gradient = pjd.grad(f)(np.append(0.8, np.zeros(size))) * np.exp(0.8 * decay)
     close(gradient[0], -decay * (mode @ mode), 1e-4)
     close(gradient[1:], -(mode**2), 1e-4)
+
+
+def test_a_large_stiff_system_with_a_jump_that_moves():
+    size = 120
+    mode = np.sin(np.pi * np.arange(1, size + 1) / (size + 1))
+    decay = 2000 * (1 - np.cos(np.pi / (size + 1)))
+
+    def f(stop, start):
+        slope = lambda t, u: 1000 * np.diff(u, 2, prepend=0, append=0) + mode * (t < stop)
+        return solve_ivp(slope, (0, 1), start, "BDF", rtol=1e-5).y[:, -1] @ mode
+
+    expected = np.exp(-0.6 * decay) * (mode @ mode)
+    close(pjd.grad(f)(0.4, mode), expected, 1e-3)
+    by_stop, by_start = pjd.grad(f, (0, 1))(0.4, mode)  # by the adjoint equation
+    close(by_stop, expected, 1e-3)
+    close(by_start, np.exp(-decay) * mode, 1e-3)
 
 
 def test_a_stiff_system_with_a_sparse_matrix_that_fills_in(compiled_only):

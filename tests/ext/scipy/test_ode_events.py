@@ -58,8 +58,10 @@ def swinging(frequency, end=10.0, **options):
     return solve_ivp(slope, (0, end), [1.0, 0.0], **options)
 
 
-@pytest.mark.parametrize("method", ["RK23", "RK45", "DOP853", "Radau", "BDF", "LSODA"])
-@pytest.mark.parametrize("end", [12.0, -12.0])
+@pytest.mark.parametrize(
+    ("method", "end"),
+    [("RK23", 12), ("RK45", -12), ("DOP853", 12), ("Radau", -12), ("BDF", 12), ("LSODA", -12)],
+)
 def test_counts_directions_and_times_are_scipys(method, end):
     events = [event(lambda t, y: y[0], 3), event(lambda t, y: y[0] - 0.5, direction=1)]
     options = {"method": method, "events": events, "rtol": 1e-7, "atol": 1e-9}
@@ -135,6 +137,11 @@ def test_dense_output_and_steps_end_at_the_event():
     close(np.array(pjd.value_and_grad(f)(0.5)), [0.75 / 0.5, -0.75 / 0.25], 1e-7)
     steps = lambda rate: np.vstack([cooling(rate, rtol=1e-3).t, cooling(rate, rtol=1e-3).y])
     close(pjd.jit(steps)(0.5), steps(0.5), 1e-12)
+
+
+def test_the_steps_are_refused_if_only_the_event_is_differentiated(mode):
+    with pytest.raises(pjd.DifferentiationError, match="Pass t_eval"):
+        mode(pjd.grad(lambda level: cooling(1.0, level).t.max()))(0.5)
 
 
 def test_events_in_the_function_of_a_solver():

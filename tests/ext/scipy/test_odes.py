@@ -429,4 +429,4 @@ def test_the_example_agrees_with_curve_fit(tmp_path, capsys):
 def test_the_benchmark_measures_a_right_gradient(capsys):
     ode_gradients.main(["competition", "--seconds=0", "--without-diffrax"])
     cells = capsys.readouterr().out.splitlines()[-1].strip("| ").split(" | ")
-    assert cells[0] == "competition" and float(cells[6]) < 1e-6
+    assert cells[0] == "competition" and float(cells[4]) < 1e-6

@@ -15,7 +15,14 @@ from pyjdiff._ext.scipy.ode.integrators import Integrator, Setup, Times
 from pyjdiff._ext.scipy.ode.problems import Problem
 from pyjdiff._ext.scipy.ode.quadrature import Quadrature
 from pyjdiff._ext.scipy.ode.systems import ODEINT
-from pyjdiff._ext.scipy.solvers import Result, adapts, inside, pickled, refuse_options
+from pyjdiff._ext.scipy.solvers import (
+    Result,
+    adapts,
+    inside,
+    pickled,
+    plain_operands,
+    refuse_options,
+)
 from pyjdiff._numpy.containers import ArrayLike, holds_tracer, lift_all, map_tracers
 from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.handlers import Array, Function, NoRule
@@ -111,7 +118,7 @@ class _Solution:
     """The solution as a function of time, which is what `dense_output` asks for."""
 
     def __init__(self, setup: Setup, problem: Problem, has_bound: bool, end: Array) -> None:
-        self._setup, self._problem = setup, problem
+        self._setup, self._problem, self._end = setup, problem, end
         self._solver = Integrator(setup, Times.ANY, has_bound)
         self.t_min, self.t_max = np.minimum(problem.ends[1], end), np.maximum(problem.ends[1], end)
         self._steps: Any = None
@@ -125,6 +132,8 @@ class _Solution:
     def steps(self, name: str, is_discrete: bool) -> Any:
         what = "Without t_eval, the solution of solve_ivp between its first and last time"
         way_out = "Pass t_eval, or dense_output=True and call sol.sol."
+        # An event may move the end by a value that the equations do not read.
+        plain_operands([self._end], what, way_out, is_discrete)
         system = self._problem.plain(None, what, way_out, is_discrete)
         if self._steps is None:
             with outside_any_trace():

@@ -141,7 +141,9 @@ def _screen(slope: IR) -> list[Function]:
 
     def of_steps(starts: Any, stops: Any, bends: Any, *shared: Any) -> Any:
         radii = abs(stops - starts) / 2 + abs(bends)
-        return vmap(lambda *ball: is_doubtful(*ball, list(shared)))((starts + stops) / 2, radii)
+        return vmap(lambda *ball: is_doubtful(ball[0], ball[1], list(shared)))(
+            (starts + stops) / 2, radii
+        )
 
     return [jit(of_steps)]
 

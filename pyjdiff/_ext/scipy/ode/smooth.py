@@ -24,6 +24,7 @@ from pyjdiff._ext.scipy.ode.values import Solution
 from pyjdiff._ir.host import Unfinished
 from pyjdiff._ir.program import IR
 from pyjdiff._transforms.solvers.jumps import Slope
+from pyjdiff._transforms.solvers.roughness import pattern
 
 #: How often a step may be cut, and at which shares of it.
 _ROUNDS, _CUTS = 3, np.linspace(0, 1, 9)
@@ -49,6 +50,10 @@ def _schedule(
     return -sign * marks, rows, places[1:]
 
 
+def _off_zero(x: Any) -> Any:
+    return np.where(x == 0, 1e-4 * abs(pattern(x.size)).reshape(x.shape), x).astype(x.dtype)
+
+
 class NotSmooth(Exception):
     """SciPy must take the steps."""
 
@@ -62,6 +67,10 @@ class SmoothSolver:
         self._request, self._system, self._slope = request, system, slope
         self._value, self._asked, self._sign = value, asked, 1 if system.t1 > system.t0 else -1
         self._is_possible = stays_native(system.slope) and system.t0 != system.t1
+        # No edge of a polynomial moves, but a step may pass over a pulse in time. A table has too
+        # many knots to look for one.
+        traits = slope.traits
+        self._is_inspected = not traits.is_polynomial or (traits.is_forced and traits.is_seamless)
         self._linear: Linearisation | None = None
         #: Times at which steps end, for the sake of edges; and whether the slope has any roughness.
         self._stops, self._is_rough = np.array([system.t1]), False
@@ -90,7 +99,7 @@ class SmoothSolver:
     def sensitivities(self, tolerances: Tolerances) -> Any:
         size = len(self._system.start)
         is_dense = self._request.is_dense and size * len(self._value.guide.steps) <= _MOST_KEPT
-        surveyed = 0 if self._slope.traits.is_polynomial else self._slope.system.size
+        surveyed = self._slope.system.size * self._is_inspected
         with self._trying():
             return self._follow(self._tolerances or tolerances, size if is_dense else surveyed)
 
@@ -134,7 +143,7 @@ class SmoothSolver:
                     *(backward, start, marks[1:], rtol, atol, allowance),
                     t0=marks[0],
                     guide=path.ends[last::-1],
-                    ratio=(3.0 if self._slope.traits.is_polynomial else 1.5) * (1 + is_free),
+                    ratio=(1.5 if self._is_inspected else 3.0) * (1 + is_free),
                     method="DOP853" if is_free else None,
                     seeds=Seeds(path, sums, places),
                     first_step=first,
@@ -206,12 +215,14 @@ class SmoothSolver:
             )
             if self._is_resolved(run.path):
                 return run
+        if self._slope.traits.is_polynomial:  # SciPy's steps would not be inspected at all
+            return run
         raise NotSmooth
 
     def _is_resolved(self, path: Path) -> bool:
         """Whether no step of `path` is too long. If one is, later solves stop inside it."""
         system, slope, sign = self._system, self._slope, self._sign
-        if slope.traits.is_polynomial:
+        if not self._is_inspected:
             return True
         points = np.column_stack([path.ends, path.states[:, : slope.system.size]])
         if path.ends[-1] != system.t1:  # it has passed a terminal event
@@ -220,13 +231,21 @@ class SmoothSolver:
         steps = doubtful_steps(slope.system.slope, slope.shared, points, bends).nonzero()[0]
         if not len(steps):
             return True
-        sizes = abs(points[:, 1:]).max(axis=0)
+        sizes, span = abs(points[:, 1:]).max(axis=0), system.t1 - system.t0
         chords, is_coarse = points[[steps, steps + 1]], np.zeros(len(steps), bool)
-        inspector = Inspector(slope, sizes, system.t1 - system.t0)
-        found = inspector.inspect(chords, is_coarse, self._linear is None, 0, False)
+        found = Inspector(slope, sizes, span).inspect(chords, is_coarse, not self._linear, 0, False)
         if found.jumps:
             raise NotSmooth
         self._is_rough |= found.is_broken
+        moving, shared = slope.system.moving, slope.shared
+        if slope.traits.is_forced and not all(
+            x.all() for x in (sizes, *(shared[i] for i in moving))
+        ):
+            # A pulse of no height is in no value, but it is in the derivative for that height.
+            shared = [_off_zero(x) if i in moving else x for i, x in enumerate(shared)]
+            chords[..., 1:] += _off_zero(sizes) - sizes
+            nearby = Slope(slope.system._replace(shared=shared))
+            Inspector(nearby, sizes, span).inspect(chords, is_coarse, False, 0, False)
         if not is_coarse.any():
             return True
         starts, stops = sign * chords[:, is_coarse, 0]

@@ -141,14 +141,15 @@ class Marcher:
 
     def __init__(self, blueprint: Blueprint) -> None:
         self.w = w = Writer()
-        self.blueprint, self.given = blueprint, Inputs._make(map(w.input, blueprint.inputs))
-        self.out = Outputs._make(map(w.output, blueprint.outputs))
+        self.blueprint = blueprint
+        self.given: Inputs[Vector] = Inputs._make(map(w.input, blueprint.inputs))
+        self.out: Outputs[Vector] = Outputs._make(map(w.output, blueprint.outputs))
         numbers = [self.given.settings[i] for i in range(len(Settings._fields))]
         kinds = Settings.__annotations__.values()
-        self.s: Any = Settings._make(x.cast(INT) if k is int else x for x, k in zip(numbers, kinds))
-        self.s = self.s._replace(
-            **{n: Term(w, int(x)) for n, x in zip(CONSTANT, blueprint.constants)}
-        )
+        settings: Any = [x.cast(INT) if kind is int else x for x, kind in zip(numbers, kinds)]
+        for name, x in zip(CONSTANT, blueprint.constants):
+            settings[Settings._fields.index(name)] = Term(w, int(x))
+        self.s: Any = Settings._make(settings)
         self.size, self.room = self.s.size, room(blueprint.sizes[0])
         self.y, self.f, self.y_new, self.scale = (w.local(self.room) for _ in range(4))
         self.curve = w.local((self.MAX_DEGREE + 1) * self.room)

@@ -138,8 +138,8 @@ class Radau(Marcher):
         with w.each(size) as i:
             steps = [first[i], w.apply("real", z := others[i]), w.apply("imag", z)]
             known = [x[i] + step for x, step in zip(turned, steps)]
-            for k in range(3):
-                turned[k][i], changes[k][i] = known[k], _dot(_TABLEAU.T[k], known)
+            for j in range(3):
+                turned[j][i], changes[j][i] = known[j], _dot(_TABLEAU.T[j], known)
             square = (steps[0] ** 2 + steps[1] ** 2 + steps[2] ** 2) / self.scale[i] ** 2
             total.add(w.where(i < self._coupled, square, 0.0))
         return w.apply("sqrt", total / (3 * self._coupled))
