@@ -19,11 +19,20 @@ from pyjdiff._numpy.elementwise import as_float
 from pyjdiff._numpy.handlers import Array, Function, NoRule, implements_rounding
 from pyjdiff._numpy.linalg import solve_matrices
 from pyjdiff._numpy.shapes import static
+from pyjdiff._trace.devices import may_be_on_device
+from pyjdiff._trace.tape import CURRENT
 
 #: A recurrence takes this many samples at a time, as one triangular system.
 _BLOCK = 128
 #: The program grows with the blocks, so SciPy filters a signal of more samples than this.
 _LONGEST_IN_BLOCKS = 2**14
+
+
+def _is_for_scipy(count: int) -> bool:
+    """Not in a program that may be saved or run on a GPU, which cannot call Python."""
+    tape = CURRENT.tape
+    may_be_saved = tape is not None and tape.replayed and tape.compiled_function is None
+    return count > _LONGEST_IN_BLOCKS and not (may_be_saved or may_be_on_device())
 
 
 def _all_poles(transposed: bool, forcing: Any, a: Any) -> Any:
@@ -64,7 +73,7 @@ def _by_scipy(f: Function, sections: Array, x: Array, states: Array | None) -> l
 def _recurrence(a: Array, forcing: Array) -> Array:
     """The `y` whose convolution with `a`, down each column, begins with `forcing`."""
     order, count = len(a) - 1, len(forcing)
-    if count > _LONGEST_IN_BLOCKS:
+    if _is_for_scipy(count):
 
         def product(y: Array) -> Array:
             return convolved(y, a[:, None], "full", [0])[:count]
@@ -94,7 +103,7 @@ def _lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
     b, a, axis = b / a[0], a / a[0], static(axis)
     x = np.moveaxis(x, axis, 0)
     count, lanes, delays = len(x), x.shape[1:], max(len(a), len(b)) - 1
-    if count > _LONGEST_IN_BLOCKS and len(a) > 1 and not holds_differentiated((b, a)):
+    if _is_for_scipy(count) and len(a) > 1 and not holds_differentiated((b, a)):
         taps = np.concatenate([np.pad(part, (0, delays + 1 - len(part))) for part in (b, a)])
         initial = np.moveaxis(state[0], axis, 0) if state else None
         y, final = _by_scipy(signal.lfilter, taps[None], x, initial)
@@ -120,7 +129,7 @@ def _sosfilt(sos: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
     sections, states = np.atleast_2d(as_float(sos)), []
     require(sections[:, 3] == 1, "sections that are not normalised")
     x, axis = as_float(x), static(axis) % np.ndim(x)
-    if x.size and x.shape[axis] > _LONGEST_IN_BLOCKS and not holds_differentiated(sections):
+    if x.size and _is_for_scipy(x.shape[axis]) and not holds_differentiated(sections):
         sections, x, *given = promoted(sections, x, *([] if zi is None else [as_float(zi)]))
         initial = np.moveaxis(given[0], axis + 1, 1) if given else None
         y, final = _by_scipy(signal.sosfilt, sections, np.moveaxis(x, axis, 0), initial)

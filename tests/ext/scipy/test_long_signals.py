@@ -154,3 +154,10 @@ def test_a_filter_may_be_designed_under_jit_without_a_gradient():
 def test_the_spacing_and_the_margin_of_a_smoothing_filter():
     f = lambda p: signal.savgol_filter(np.arange(9.0), 5, 2, 1, p[0], -1, "constant", p[1])
     check_gradient(f, [0.4, 0.7])
+
+
+def test_a_long_recursive_filter_can_be_saved(tmp_path):
+    x = np.sin(np.arange(17_000.0))
+    smoothed = lambda x: signal.lfilter([0.2], [1, -0.8], x)
+    pjd.trace(smoothed, x).save(tmp_path / "filter")
+    np.testing.assert_allclose(pjd.load(tmp_path / "filter")(2 * x), smoothed(2 * x), atol=1e-12)
