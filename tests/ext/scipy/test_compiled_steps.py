@@ -166,6 +166,30 @@ def test_a_pulse_on_a_background_is_met_even_if_it_has_no_height(count):
         close(slope(np.full(count, dose), time)[0], pulse + 2 * (1 - math.exp(-0.5)), 1e-2)
 
 
+def test_the_adjoint_reads_small_changes_of_a_large_state():
+    def f(rates):
+        slope = lambda t, y: 0.02 * np.cos(t) - rates * (y - 300)
+        return solve_ivp(slope, (0, 20), np.full(5, 300.0)).y[:, -1].sum()
+
+    exact = lambda k: np.sum(0.02 * (k * (np.cos(20) - np.exp(-20 * k)) + np.sin(20)) / (1 + k * k))
+    rates = np.linspace(0.2, 1, 5)
+    close(pjd.grad(f)(rates), differences(exact, rates), 1e-2)
+
+
+@pytest.mark.parametrize("method", ["Radau", "BDF", "LSODA", "odeint"])
+def test_a_stiff_state_at_a_differentiated_time(method):
+    def f(time):
+        slope = lambda t, y: -1e6 * (y - np.cos(t))
+        if method == "odeint":
+            return integrate.odeint(slope, 1.0, [0, time, 3], tfirst=True)[1, 0]
+        return solve_ivp(slope, (0, 3), [1.0], method, [time], rtol=1e-6, max_step=0.3).y[0, 0]
+
+    compiled = pjd.jit(f)
+    compiled(1.3)
+    for transformed in (pjd.grad(f), pjd.grad(compiled)):
+        close(transformed(1.3), -math.sin(1.3), 5e-3)
+
+
 def test_infusion_stop_time(mode):
     def level(stop):
         flow = lambda t, y: (3.0 if t < stop else 0.0) - y

@@ -29,6 +29,11 @@ def test_time_to_cool(mode):
     close(mode(pjd.grad(wait))(0.5), -math.log(4) / 0.25, 1e-7)
 
 
+def test_the_gradient_of_a_batch_of_events():
+    total = lambda rates: pjd.vmap(lambda rate: cooling(rate).t_events[0][0])(rates).sum()
+    close(pjd.grad(total)(np.array([1.0, 2.0])), -math.log(4) / np.array([1, 4]), 1e-7)
+
+
 def test_an_event_that_never_fires(mode):
     def f(x):
         solution = cooling(x[0], 1e6, x[1])
@@ -157,6 +162,19 @@ def test_a_solution_that_blows_up_after_its_event():
         return solve_ivp(lambda t, y: p * y * y, (0, 5), [1.0], events=large, **TIGHT).t[-1]
 
     close(pjd.grad(f)(2.0), -0.99 / 4, 1e-7)
+
+
+@pytest.mark.parametrize("method", ["Radau", "BDF", "LSODA"])
+def test_the_state_that_follows_quickly_at_an_event(method):
+    def f(p):
+        slope = lambda t, y: [-p[0] * y[0], -1e6 * (y[1] - y[0] ** 2)]
+        reached = event(lambda t, y: y[0] - p[1], True)
+        options = {"events": reached, "rtol": 1e-5, "atol": 1e-8}
+        return solve_ivp(slope, (0, 9), [1.0, 1.0], method, **options).y[1, -1]
+
+    close(pjd.grad(f)(np.array([1.0, 0.3])), [0, 0.6], 5e-3)
+    with pytest.raises(pjd.DifferentiationError, match="only a first derivative"):
+        pjd.hessian(f)(np.array([1.0, 0.3]))
 
 
 def test_an_event_of_a_complex_state():

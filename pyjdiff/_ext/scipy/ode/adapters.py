@@ -169,8 +169,7 @@ def _with_events(setup: Setup, problem: Problem, events: EventFunctions, times: 
     states = problem.solve(solver, np.concatenate([wanted, *found.times]))[0]
     stops = np.cumsum([len(wanted), *map(len, found.times)]).tolist()
     crossings = [
-        events.crossings(i, roots, states[stops[i] : stops[i + 1]])
-        for i, roots in enumerate(found.times)
+        events.crossings(i, found, states[stops[i] : stops[i + 1]]) for i in range(len(found.times))
     ]
     if is_stopped:
         end, last = (x[-1] for x in crossings[found.terminal])

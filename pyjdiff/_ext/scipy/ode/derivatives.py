@@ -144,6 +144,9 @@ class Derivatives:
         def measured(steps: Iterable[Step]) -> tuple[Any, Any, Any, int]:
             states, peaks, count = _read(steps, system)
             sizes, shape = np.max(abs(states[is_later]), axis=0), self._tolerances.atol.shape
+            if isinstance(steps, list):  # an adjoint equation will read them
+                path = [system.start, *(step.after[: len(sizes)] for step in steps)]
+                sizes = self._tolerances.sizes_on_path(sizes, np.array(path))
             return states, sizes.reshape(shape), peaks.reshape(shape), count
 
         return refined(solve, self._tolerances)

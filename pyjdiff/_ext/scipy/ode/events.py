@@ -16,9 +16,16 @@ from pyjdiff._capture.callees import intercept
 from pyjdiff._ext.scipy.ode.integrators import Setup, check_order
 from pyjdiff._ext.scipy.ode.native.programs import with_inputs
 from pyjdiff._ext.scipy.ode.native.solver import Events
-from pyjdiff._ext.scipy.ode.problems import Problem, record_ode, trace_real
-from pyjdiff._ext.scipy.ode.systems import Recent, Request, Sensitivities, System, system_of
-from pyjdiff._ext.scipy.ode.values import Solution, ValueSolver
+from pyjdiff._ext.scipy.ode.problems import Problem, open_derivatives, record_ode, trace_real
+from pyjdiff._ext.scipy.ode.systems import (
+    IMPLICIT,
+    Recent,
+    Request,
+    Sensitivities,
+    System,
+    system_of,
+)
+from pyjdiff._ext.scipy.ode.values import Solution, ValueSolver, corrections
 from pyjdiff._ir.host import HostFunction, Unsolved
 from pyjdiff._ir.program import IR, input_types
 from pyjdiff._numpy.creation import operand
@@ -48,16 +55,24 @@ def rules_of(events: Sequence[Any]) -> tuple[tuple[float, ...], tuple[float, ...
 class Search(HostFunction):
     """From the operands of an `ode` statement, and then those of the events.
 
-    It gives the counts, which decide shapes; or, once those are known, the times of the events.
+    It gives the counts, which decide shapes; or, once those are known, the times of the events and
+    what must be added to the slope at each. That serves only a first derivative.
     """
 
     def __init__(
-        self, setup: Setup, slope: IR, events: Events, has_times: bool, is_counting: bool
+        self,
+        setup: Setup,
+        slope: IR,
+        events: Events,
+        has_times: bool,
+        is_counting: bool,
+        order: int = 0,
     ) -> None:
         key = setup, slope, events, has_times
-        super().__init__("scipy.integrate.solve_ivp", (key, is_counting))
-        self._common, self._is_counting = key, is_counting
+        super().__init__("scipy.integrate.solve_ivp", (key, is_counting, order))
+        self._common, self._is_counting, self._order = key, is_counting, order
         self._values = ValueSolver(request := setup.request(), setup.is_complex)
+        self._request = request
         self.accuracy = min(float(np.max(request.rtol)), 1e-3)
 
     def run(self, op: str, params: list[Any], operands: list[Any]) -> list[Any]:
@@ -68,12 +83,15 @@ class Search(HostFunction):
         if solution is None:
             if has_times:
                 check_order(system.times, system.t0, system.t1)
-            solution = self._values.solve(system, system.t1, times, False, setup.is_dense, events)
-            _searches.keep(key, solution._replace(curve=None, run=None))
+            is_dense = setup.is_dense or setup.method in IMPLICIT
+            solution = self._values.solve(system, system.t1, times, False, is_dense, events)
+            _searches.keep(key, solution, solution.numbers)
         assert solution.events is not None
         roots, terminal = solution.events
         if not self._is_counting:
-            return [np.concatenate(roots, dtype=float)]
+            flat = np.concatenate(roots, dtype=float)
+            states = solution.curve(flat) if solution.curve else None
+            return [flat, corrections(self._request, system, solution, flat, states, self._order)]
         end = roots[terminal][-1] if terminal >= 0 else system.t1
         reached = np.count_nonzero((system.times - end) * (system.t1 - system.t0) <= 0)
         return [np.array([terminal, reached, *map(len, roots)], np.int64), solution.statistics]
@@ -140,6 +158,8 @@ class Crossing(HostFunction):
 class Found(NamedTuple):
     #: For each event function, its times, which have no gradients.
     times: list[Array]
+    #: For each of those, what is added to the slope there.
+    corrections: list[Array]
     #: The function that has ended the solve, or -1.
     terminal: int
     #: How many of `t_eval` come before that.
@@ -176,32 +196,35 @@ class EventFunctions:
         samples = np.zeros(2 + levels.size, np.int64), np.zeros(3)
         counts, statistics = call_host(Search(*common, True), operands, *samples)
         terminal, reached, *lengths = guard(operand(counts)).tolist()
-        roots = np.zeros(0)
-        if total := sum(lengths):
-            (roots,) = call_host(Search(*common, False), operands, np.zeros(total))
+        found = [np.zeros(sum(lengths)), np.zeros((sum(lengths), len(start)))]
+        if any(lengths):
+            order = open_derivatives() if self._setup.method in IMPLICIT else 0
+            found = call_host(Search(*common, False, order), operands, *found)
+            found = stop_gradient(found)  # or the loop that `vmap` makes would ask for a rule
         stops = np.cumsum(lengths).tolist()
-        parts = [roots[stop - length : stop] for length, stop in zip(lengths, stops)]
-        return Found(parts, terminal, reached, statistics)
+        roots, corrections = ([x[b - n : b] for n, b in zip(lengths, stops)] for x in found)
+        return Found(roots, corrections, terminal, reached, statistics)
 
-    def crossings(self, i: int, times: Array, states: Array) -> tuple[Array, Array]:
-        """The `times` of function `i` and the `states` at them, with the derivatives of events."""
-        if not len(times):
+    def crossings(self, i: int, found: Found, states: Array) -> tuple[Array, Array]:
+        """The times of function `i` and the `states` at them, with the derivatives of events."""
+        if not len(times := found.times[i]):
             return times, np.zeros(0)
         level, points = self._functions[i], np.concatenate([times[:, None], states], 1)
         points = np.concatenate([points, np.zeros((len(times), 2))], 1)
-        flow = _along_level(self._problem.slope, level, self._setup.request())
-        slope = trace_real(flow, [np.zeros(()), points[0]], "solve_ivp")
 
-        def settled(point: Array) -> Array:
+        def settled(point: Array, correction: Array) -> Array:
+            flow = _along_level(self._problem.slope, correction, level, self._setup.request())
+            slope = trace_real(flow, [np.zeros(()), point], "solve_ivp")
             height = level(point[0], point[1:-2])[0]
             own = [point, height - stop_gradient(height), np.zeros(()), np.zeros(1)]
             return record_ode(Crossing(), slope, own, 0, 0)[0][0]
 
-        points = vmap(settled)(points) if len(times) > 1 else settled(points[0])[None]
+        both = points, found.corrections[i]
+        points = vmap(settled)(*both) if len(times) > 1 else settled(points[0], both[1][0])[None]
         return points[:, 0], points[:, 1:-2]
 
 
-def _along_level(slope: Callback, level: Callback, request: Request) -> Function:
+def _along_level(slope: Callback, correction: Array, level: Callback, request: Request) -> Function:
     """The slope of a `Crossing`."""
 
     def height(point: Array) -> Array:
@@ -210,7 +233,7 @@ def _along_level(slope: Callback, level: Callback, request: Request) -> Function
     def flow(_: Array, state: Array) -> Array:
         point = state[:-2]
         normal = grad(height)(point)
-        velocity = np.concatenate([np.ones(1), slope(point[0], point[1:])])
+        velocity = np.concatenate([np.ones(1), slope(point[0], point[1:]) + correction])
         errors = request.atol + request.rtol * abs(stop_gradient(point[1:]))
         error = np.sqrt(np.sum((stop_gradient(normal[1:]) * errors) ** 2))
         return np.concatenate([velocity / np.sum(normal * velocity), [height(point), error]])

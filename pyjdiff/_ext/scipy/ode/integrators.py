@@ -10,10 +10,19 @@ import numpy as np
 
 from pyjdiff._ext.scipy.ode.derivatives import Derivatives, asked_of
 from pyjdiff._ext.scipy.ode.native.programs import stays_native
-from pyjdiff._ext.scipy.ode.systems import ODEINT, Recent, Request, Sensitivities, System, system_of
+from pyjdiff._ext.scipy.ode.systems import (
+    IMPLICIT,
+    ODEINT,
+    Recent,
+    Request,
+    Sensitivities,
+    System,
+    system_of,
+)
 from pyjdiff._ext.scipy.ode.tolerances import Tolerances
-from pyjdiff._ext.scipy.ode.values import Solution, ValueSolver
+from pyjdiff._ext.scipy.ode.values import Solution, ValueSolver, corrections
 from pyjdiff._ir.host import HostFunction, Unsolved
+from pyjdiff._ir.program import IR
 from pyjdiff._transforms.solvers.callbacks import program_of
 from pyjdiff._transforms.solvers.jumps import Derivation
 
@@ -78,6 +87,7 @@ class Integrator(HostFunction):
         self.values = ValueSolver(request, setup.is_complex)
         #: Whether it stands for `sol.sol`.
         self.is_interpolated = setup.is_dense and times is Times.ANY
+        self.is_implicit = setup.method in IMPLICIT
         self.accuracy = min(float(np.max(request.rtol)), 1e-3)
         #: Whether an adjoint equation has been solved, so that the next will want a path too.
         self._has_adjoint = False
@@ -102,6 +112,19 @@ class Integrator(HostFunction):
             return [known.curve(system.times), known.statistics]
         solution = self._solve(system, key)
         return [solution.states, solution.statistics]
+
+    def for_corrections(self, slope: IR, order: int) -> "Corrections":
+        setup, request = self._setup._replace(is_dense=True), self._request
+        if setup.method == ODEINT:  # which has no curves
+            options = {"rtol": request.rtol, "atol": request.atol, "max_step": request.max_step}
+            bands = {"lband": request.options.get("ml"), "uband": request.options.get("mu")}
+            setup = setup._replace(method="LSODA", options=pickle.dumps(options | bands))
+        return Corrections(Integrator(setup, Times.ANY, self._has_bound), slope, order)
+
+    def corrections(self, system: System, states: Any, order: int) -> Any:
+        key = self._key_of(system)
+        solution = (self._is_reused(system) and _solutions.get(key)) or self._solve(system, key)
+        return corrections(self._request, system, solution, system.times, states, order)
 
     def bound_of(self, system: System) -> float:
         return float(system.shared[0]) if self._has_bound else system.t1
@@ -149,3 +172,15 @@ class Integrator(HostFunction):
                 solution = solution._replace(states=solution.states[order])
         _solutions.keep(key, solution, solution.numbers)
         return solution
+
+
+class Corrections(HostFunction):
+    """From the operands of an `ode` statement, and then its states, to what their slopes lack."""
+
+    def __init__(self, dense: Integrator, slope: IR, order: int) -> None:
+        super().__init__(dense.name, (dense, slope, order))
+        self._dense, self._slope, self._order = dense, slope, order
+
+    def run(self, op: str, params: list[Any], operands: list[Any]) -> list[Any]:
+        system = System(self._slope, operands[:-1])
+        return [self._dense.corrections(system, operands[-1], self._order)]

@@ -11,10 +11,18 @@ from pyjdiff._ext.scipy.ode.systems import System
 from pyjdiff._ext.scipy.solvers import must_run, plain_operands
 from pyjdiff._ir.host import HostFunction
 from pyjdiff._ir.program import ArrayType, TupleType, input_types
+from pyjdiff._numpy.containers import holds_differentiated, holds_tracer
 from pyjdiff._numpy.handlers import Array, Function
+from pyjdiff._trace.tape import CURRENT
 from pyjdiff._transforms.control.templates import returning
 from pyjdiff._transforms.gradients import stop_gradient
-from pyjdiff._transforms.solvers.callbacks import Callback, real_array, record, trace_callback
+from pyjdiff._transforms.solvers.callbacks import (
+    Callback,
+    call_host,
+    real_array,
+    record,
+    trace_callback,
+)
 
 #: With more states times differentiated values than this, a derivative solves the adjoint equation.
 MAX_SENSITIVITIES = 20_000
@@ -39,6 +47,14 @@ def trace_real(f: Function, samples: list[Array], name: str) -> Callback:
     ]
     program = a.finish(a.call(callback.program, own + shared))
     return Callback(program, [x for part in parts for x in part], callback.size)
+
+
+def open_derivatives() -> int:
+    """How many are being taken. The trace serves no more than that."""
+    tape = CURRENT.tape
+    assert tape is not None
+    tape.froze_floats = True
+    return int(tape.differentiated_regions.bit_count())
 
 
 class Problem:
@@ -72,7 +88,21 @@ class Problem:
         states, statistics = record_ode(solver, slope, [*self.ends, times], limit, few)
         statistics = stop_gradient(statistics)
         must_run(statistics[2] + 1)  # a count of zero would be a tie
+        if isinstance(solver, Integrator) and solver.is_implicit and holds_tracer(times):
+            states = self._for_moving_times(solver, times, states)
         return states, statistics
+
+    def _for_moving_times(self, solver: Integrator, times: Array, states: Array) -> Array:
+        """The same `states`. If they are stiff, their slopes are no derivative for the time."""
+        order = open_derivatives()
+        if not (len(times) and holds_differentiated(times)):
+            return states
+        # A solver marks its own variable as differentiated, whether it is or not.
+        order = 1 if CURRENT.tape and CURRENT.tape.mode.in_solver else order
+        operands = [*self.ends, times, *self.slope.shared, states]
+        function = solver.for_corrections(self.slope.program, order)
+        (corrections,) = call_host(function, operands, np.zeros(states.shape))
+        return states + (times - stop_gradient(times))[:, None] * stop_gradient(corrections)
 
     def plain(self, times: Any, what: str, way_out: str, is_discrete: bool) -> System:
         """The system with plain values, to work out `what`, which depends on the solver's steps."""

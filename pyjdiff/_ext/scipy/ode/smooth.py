@@ -116,7 +116,7 @@ class SmoothSolver:
             is_enough = is_own and tolerances is self._asked and self._linear is None
             if run and is_enough and self._is_resolved(run.path):
                 self._run, self._tolerances = run, tolerances
-            self._follow(tolerances, len(system.start))
+            self._follow(tolerances, len(system.start), is_read=True)
             assert self._run is not None
             path, is_seeded = self._run.path, cotangent.any(axis=1)
             # A pulse in the Jacobian may lie between kinks or edges in neighbouring steps.
@@ -148,9 +148,18 @@ class SmoothSolver:
                     seeds=Seeds(path, sums, places),
                     first_step=first,
                 )
+                peaks[:] = found.peaks[: path.size]
                 return found.path.last[: len(start)], found.peaks, found.steps
 
-            return refined_gradients(solve, sources, tolerances.rtol)
+            peaks = np.zeros(path.size)
+            total = refined_gradients(solve, sources, tolerances.rtol)
+        # An error in the path is one in each gradient, which may be far smaller than the states.
+        values = np.concatenate(sources, None)[path.size :]
+        effect = abs(total[path.size :]) @ np.where(values == 0, 1, abs(values))
+        assert self._tolerances is not None
+        if effect and (tighter := self._tolerances.for_path(effect, peaks @ self._run.peaks)):
+            return self.gradients(tighter, backward, cotangent, sources)
+        return total
 
     def _march(
         self,
@@ -179,8 +188,11 @@ class SmoothSolver:
             raise Unfinished(f"{request.solver} did not converge for a derivative.", UNFINISHED)
         return run
 
-    def _follow(self, tolerances: Tolerances, kept: int) -> Any:
-        """The states at the times, from a solve with tolerances that suit them."""
+    def _follow(self, tolerances: Tolerances, kept: int, is_read: bool = False) -> Any:
+        """The states at the times, from a solve with tolerances that suit them.
+
+        The whole path `is_read` if an adjoint equation follows.
+        """
         system, sign, shape = self._system, self._sign, tolerances.atol.shape
         is_later = system.times != system.t0
         if not is_later.any():
@@ -199,6 +211,8 @@ class SmoothSolver:
                 if self._tolerances is None or tolerances.rtol <= self._tolerances.rtol:
                     self._run, self._tolerances = run, tolerances
             sizes = abs(states[is_later]).max(axis=0)
+            if is_read:
+                sizes = tolerances.sizes_on_path(sizes, run.path.states)
             return states, sizes.reshape(shape), run.peaks.reshape(shape), run.steps
 
         return refined(solve, tolerances)

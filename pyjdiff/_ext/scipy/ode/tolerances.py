@@ -35,6 +35,22 @@ class Tolerances(NamedTuple):
         factor = min(max(_ENOUGH / self.rtol, 0.01), 1)
         return self._replace(rtol=factor * self.rtol, atol=factor * self.atol, margin=factor)
 
+    def sizes_on_path(self, sizes: Any, path: Any) -> Any:
+        """The `sizes` of states whose `path` an adjoint equation reads, or how far they vary.
+
+        A gradient may be made of their differences from a level, which `rtol` would hide.
+        """
+        ranges = (path.max(axis=0) - path.min(axis=0)) * max(1, 10 * _ENOUGH / self.asked)
+        return np.where(ranges > 1e-12 * sizes, np.minimum(sizes, ranges), sizes)
+
+    def for_path(self, effect: float, terms: float) -> "Tolerances | None":
+        """New ones, if an adjoint that takes this `effect` from such `terms` needs a finer path."""
+        share = max(self.asked, 10 * _ENOUGH)
+        rtol = max(share * effect / terms, _TIGHTEST) if terms else self.rtol
+        if self.rtol <= 30 * rtol:
+            return None
+        return self._replace(rtol=rtol, atol=self.atol * rtol / self.rtol)
+
     def tightened(self, results: Any, peaks: Any, least: Any = 0) -> "Tolerances | None":
         """New ones, if these allow a large error in results of these sizes.
 
