@@ -27,6 +27,8 @@ _OF_TERMS, _OF_LARGEST = 1e-11, 1e-13
 _DEPENDENT = 1e-9
 #: An active set that would change with this share of an operand is degenerate.
 _NUDGE = 1e-13
+#: A balanced Hessian is indefinite if an eigenvalue is this share of its size below zero.
+_CONCAVE = 1e-8
 
 
 class Structure(NamedTuple):
@@ -219,8 +221,8 @@ class ActiveSet(HostFunction):
     """From a solver's optimum, the limits of the rows and the shared operands of `terms`.
 
     `terms(x, weights)` is the objective and then the constraints, each times its weight. The
-    results are the optimum followed by the constraints' multipliers, the sides, and whether the
-    optimum and the multipliers are each unique.
+    results are the optimum followed by the constraints' multipliers, the sides, and three flags:
+    whether the optimum is unique, whether the multipliers are, and whether it is no saddle point.
     """
 
     def __init__(self, solver: str, terms: IR, structure: Structure) -> None:
@@ -232,11 +234,11 @@ class ActiveSet(HostFunction):
         with np.errstate(all="ignore"):
             x, model, step, sides = self._refined(start, limits, shared)
             noise = self._noise(x, shared)
-            sides, multipliers, is_unique = self._classified(model, step, sides, noise)
+            sides, multipliers, flags = self._classified(model, step, sides, noise)
         if not sides.any() and np.all(abs(x - start) <= OPTIMUM_TOLERANCE / 10 * abs(x)):
             x = start
         x = np.where(sides[: len(x)], np.where(sides > 0, limits[1], limits[0])[: len(x)], x)
-        return [np.append(x, (multipliers / model.lengths)[len(x) :]), sides, np.array(is_unique)]
+        return [np.append(x, (multipliers / model.lengths)[len(x) :]), sides, np.array(flags)]
 
     def _refined(self, start: Any, limits: Any, shared: list[Any]) -> tuple[Any, _Model, Any, Any]:
         """The optimum, with the model, the step and the sides that have led there."""
@@ -313,7 +315,7 @@ class ActiveSet(HostFunction):
     def _classified(
         self, model: _Model, step: Any, sides: Any, noise: tuple[Any, Any]
     ) -> tuple[Any, Any, list[bool]]:
-        """Independent rows that hold the optimum, as sides; their multipliers; what is unique."""
+        """Independent rows that hold the optimum, as sides; their multipliers; the flags."""
         structure = self._structure
         tilt, shift = noise[0] * model.units, noise[1] / model.lengths
         drift = model.response(np.flatnonzero(sides), tilt, shift)
@@ -360,14 +362,16 @@ class ActiveSet(HostFunction):
                 "the optimum has a kink there or is not unique"
             )
             raise _degenerate(self.name, reason, "Move that limit, or break the tie in the costs.")
-        if not model.modes(free)[2].all():
+        values, _, is_convex = model.modes(free)
+        is_saddle = np.any(values < -_CONCAVE * np.max(abs(model.curvature)))
+        if not (is_convex.all() or is_saddle):
             reason = (
-                "the reduced Hessian is singular or indefinite, so the optimum is not unique or is "
-                "no strict minimum"
+                "the reduced Hessian is singular, so the optimum is not unique or is no strict "
+                "minimum"
             )
             raise _degenerate(self.name, reason, "Remove redundant unknowns, or add a penalty.")
         sides[spare] = 0
-        return sides, multipliers, [not is_weak.any(), not len(spare)]
+        return sides, multipliers, [not is_weak.any(), not len(spare), not is_saddle]
 
 
 def _evened(strengths: Any, shifts: Any) -> Any:
@@ -377,6 +381,24 @@ def _evened(strengths: Any, shifts: Any) -> Any:
     bounds = [(None, None)] * len(shifts) + [(None, 1)]
     found = optimize.linprog(-np.eye(len(bounds))[-1], matrix, strengths / size, bounds=bounds)
     return strengths + size * found.x[:-1] @ shifts if found.success else strengths
+
+
+class Curvature(HostFunction):
+    """From a zero of the gradient `slopes` and its shared operands, to whether it is no saddle."""
+
+    def __init__(self, solver: str, slopes: IR) -> None:
+        super().__init__(solver, (solver, slopes))
+        self._slopes = slopes
+
+    def run(self, op: str, params: list[Any], operands: list[Any]) -> list[Any]:
+        with np.errstate(all="ignore"):
+            hessian = compiled_derivative(self._slopes, 0, True)(*operands)
+        if not np.isfinite(hessian).all():  # the rule of `implicit` refuses that
+            return [np.array(True)]
+        units = _units(hessian := hessian + hessian.T, hessian[:0])
+        balanced = hessian * np.outer(units, units)
+        least = np.linalg.eigvalsh(balanced)[0]
+        return [np.array(least >= -_CONCAVE * np.max(abs(balanced)))]
 
 
 class Uniqueness(HostFunction):

@@ -21,6 +21,10 @@ from pyjdiff._transforms.solvers.callbacks import call_host
 
 #: A solve for a derivative leaves this share of its right side, whatever the user's tolerances.
 _RESIDUAL = 1e-10
+#: It leaves this share with each row divided by its size.
+_RESIDUAL_BY_ROWS = 1e-8
+#: A result that leaves more than this, and far more than the user allowed, is no solution.
+_ROUGH = 1e-3
 #: It gets there in rounds, since rounding may keep one run of a solver from ever doing so.
 _ROUNDS, _GAIN_OF_A_ROUND = 8, 1e-6
 #: These options are operands, since they are often computed from the right side.
@@ -35,35 +39,55 @@ def run_solver(f: Function, a: Any, b: Any, rtol: float, **options: Any) -> Any:
     return f(a, b, rtol=rtol * (1e-6 if f is linalg.minres else 1), **options)[0]
 
 
+def _rounding(a: Any, x: Any) -> Any:
+    return a @ (0.7 * x) / 0.7 - a @ x
+
+
 def solve_accurately(
-    f: Function, a: Any, b: Any, methods: Iterable[Function], start: Any = None
+    f: Function,
+    a: Any,
+    b: Any,
+    methods: Iterable[Function],
+    start: Any = None,
+    share: float = _RESIDUAL,
+    weights: Any = None,
 ) -> Any:
     """The `x` for which `a @ x` is `b`, by its true residual, for a derivative of `f`.
 
     Each of the `methods` takes a right side and a tolerance. If they break down, GMRES goes on.
+    The residual is that `share` of `b`, in a norm that may have `weights` for the rows.
     """
-    if not 0 < (scale := np.max(abs(b))) < np.inf:
+    if not np.isfinite(scale := np.max(abs(b))):
+        return np.full_like(b, np.nan)
+    if not scale:
         return b * 0
+
+    def norm(y: Any) -> Any:
+        return np.linalg.norm(y if weights is None else weights * y)
+
     b = b / scale
     x = np.zeros_like(b) if start is None else start.astype(b.dtype) / scale
-    residual, size = b if start is None else b - a @ x, np.linalg.norm(b)
-    if (error := np.linalg.norm(residual)) <= _RESIDUAL * size:
+    residual, size = b if start is None else b - a @ x, norm(b)
+    if (error := norm(residual)) <= share * size:
         return scale * x
     last: Function = functools.partial(run_solver, linalg.gmres, a, restart=50, maxiter=20)
     for method in (*methods, last):
         for _ in range(_ROUNDS):
             with np.errstate(all="ignore"):
-                rtol = max(_RESIDUAL * size / error / 2, _GAIN_OF_A_ROUND)
-                trial = x + error * method(residual / error, rtol)
+                rtol = max(share * size / error / 2, _GAIN_OF_A_ROUND)
+                if weights is not None:  # the rounding in large rows would hide the others
+                    residual = np.where(abs(weights * residual) > 1e-15 * size, residual, 0)
+                    rtol = _GAIN_OF_A_ROUND
+                length = np.linalg.norm(residual)
+                trial = x + length * method(residual / length, rtol)
                 left, before = b - a @ trial, error
-                if np.linalg.norm(left) < error:
-                    x, residual, error = trial, left, np.linalg.norm(left)
-            if error <= _RESIDUAL * size:
+                if norm(left) < error:
+                    x, residual, error = trial, left, norm(left)
+            if error <= share * size:
                 return scale * x
             if error > before / 2:
                 break
-        rounding = np.linalg.norm(a @ (0.7 * x) / 0.7 - a @ x)
-        if error <= min(10 * rounding, 1e-4 * size):
+        if error <= min(10 * norm(_rounding(a, x)), 1e-4 * size):
             return scale * x
     raise Unfinished(
         f"The linear solve for the derivative of {name_of(f)} did not converge: it left "
@@ -84,24 +108,71 @@ def _transposed_preconditioner(m: Any) -> Any:
     return m.T
 
 
-def _solve(
-    transposed: bool,
-    f: Function,
-    forms: Forms,
-    settings: Settings,
-    b: Any,
-    *arrays: Any,
-    start: Any = None,
-) -> Any:
-    a, *inverses = restored(forms, arrays, b.dtype)
+def _shifted(a: Any, shift: Any, dtype: Any) -> Any:
+    if not shift:
+        return a
+    return linalg.LinearOperator(a.shape, lambda x: a @ x - shift * x, dtype=dtype)
+
+
+def _system(
+    transposed: bool, f: Function, forms: Forms, settings: Settings, dtype: Any, arrays: Any
+) -> tuple[Any, list[Function]]:
+    """The matrix, and the methods for `solve_accurately`."""
+    a, *inverses = restored(forms, arrays, dtype)
     if transposed:
         inverses = [m if m is None else _transposed_preconditioner(m) for m in inverses[::-1]]
         a = a.T
     options = {name: value for name, value in settings if name not in (*_TOLERANCES, "show")}
     options.update(zip(_preconditioners(f), inverses))
-    if shift := options.pop("shift", 0):
-        a = linalg.LinearOperator(a.shape, lambda x, a=a: a @ x - shift * x, dtype=b.dtype)
-    return solve_accurately(f, a, b, [functools.partial(run_solver, f, a, **options)], start)
+    a = _shifted(a, options.pop("shift", 0), dtype)
+    return a, [functools.partial(run_solver, f, a, **options)]
+
+
+def _solve_each_row(f: Function, a: Any, methods: list[Function], b: Any, start: Any = None) -> Any:
+    """Beside a huge row, such as a penalty for a boundary value, the others count for nothing."""
+    x, random = solve_accurately(f, a, b, methods, start), np.random.default_rng(0)
+    sizes = sum(abs(a @ random.uniform(-1, 1, len(b)).astype(b.dtype)) for _ in range(3))
+    if not sizes.any():
+        return x
+    weights = sizes[sizes > 0].min() / np.where(sizes > 0, sizes, sizes.max())
+    return solve_accurately(f, a, b, methods, x, _RESIDUAL_BY_ROWS, weights)
+
+
+def _check_regular(f: Function, a: Any, methods: list[Function], dtype: Any) -> None:
+    """The equation does not say how a solution moves within the null space of its matrix."""
+    noise = np.random.default_rng(0).normal(size=a.shape[0]).astype(dtype)
+    try:
+        solve_accurately(f, a, noise, methods, share=2 * _GAIN_OF_A_ROUND)
+    except Unfinished:
+        raise Unfinished(
+            f"The matrix given to {name_of(f)} seems singular: a solve with a random right side "
+            "did not converge. So its solution is not unique, and has no such derivative.",
+            "Fix one unknown or add to the diagonal. If it is regular, raise maxiter.",
+        ) from None
+
+
+def _solve(
+    transposed: bool, f: Function, forms: Forms, settings: Settings, only_b_moves: bool, *given: Any
+) -> Any:
+    b, *arrays = given
+    a, methods = _system(transposed, f, forms, settings, b.dtype, arrays)
+    # A transposed system has a solution only for a cotangent that ignores the null space.
+    if not (transposed or only_b_moves):
+        _check_regular(f, a, methods, b.dtype)
+    return _solve_each_row(f, a, methods, b)
+
+
+def _check_residual(f: Function, a: Any, b: Any, x: Any, options: dict[str, Any]) -> None:
+    """An `info` of 0 may rest on an estimate, or for `minres` on a far weaker test."""
+    a, size = _shifted(a, options.get("shift", 0), b.dtype), np.linalg.norm(b)
+    asked = max(options.get("rtol", 0) * size, options.get("atol", 0))
+    error = np.linalg.norm(b - a @ x)
+    if error > max(10 * asked, _ROUGH * size) and error > 10 * np.linalg.norm(_rounding(a, x)):
+        raise Unfinished(
+            f"{name_of(f)} did not converge, though its info is 0: it left {error / size:.1e} of "
+            "its right side, so its result has no derivative.",
+            "Lower rtol, precondition the system, or use spsolve.",
+        )
 
 
 class _Iteration(HostFunction):
@@ -110,7 +181,7 @@ class _Iteration(HostFunction):
     def __init__(self, f: Function, forms: Forms, settings: Settings, *uses: bool) -> None:
         super().__init__(name_of(f), (f, forms, settings, uses))
         self._f, self._forms, self._settings = f, forms, settings
-        self._must_converge, self._refines = uses
+        self._must_converge, self._refines, self._equation_moves = uses
 
     def run(self, op: str, params: list[Any], operands: list[Any]) -> list[Any]:
         (b, x0, tolerances, *arrays), f = operands, self._f
@@ -118,14 +189,21 @@ class _Iteration(HostFunction):
         options = dict(self._settings, **dict(zip(_preconditioners(f), inverses)))
         options.update((n, x) for n, x in zip(_TOLERANCES, tolerances.tolist()) if n in options)
         x, info = f(a, b.copy(), x0 if x0.size else None, **options)
-        if self._must_converge and (info or not np.isfinite(x).all()):
-            raise Unfinished(
-                f"{self.name} did not converge (info is {info}), so its result has no derivative.",
-                "Raise maxiter, precondition the system, or use spsolve.",
-            )
+        if self._must_converge:
+            if info or not np.isfinite(x).all():
+                raise Unfinished(
+                    f"{self.name} did not converge (info is {info}), so its result has no "
+                    "derivative.",
+                    "Raise maxiter, precondition the system, or use spsolve.",
+                )
+            _check_residual(f, a, b, x, options)
         accurate = as_double(x)
-        if self._refines:
-            accurate = _solve(False, f, self._forms, self._settings, as_double(b), *arrays, start=x)
+        if self._refines or (self._must_converge and not self._equation_moves):
+            system = _system(False, f, self._forms, self._settings, accurate.dtype, arrays)
+            if self._refines:
+                accurate = _solve_each_row(f, *system, as_double(b), x)
+            else:  # the derivative in x0 and M is zero only if the solution is unique
+                _check_regular(f, *system, accurate.dtype)
         return [x.astype(b.dtype), accurate, np.array(info, np.int64)]
 
 
@@ -151,7 +229,8 @@ def _iterate(f: Function, A: Any, b: Any, x0: Any = None, **options: Any) -> tup
     if type(x0) is str:  # "Mb"
         x0 = inverses[0].times(as_double(b))
     x0 = np.empty(0, b.dtype) if x0 is None else as_array(x0).ravel().astype(b.dtype)
-    must_converge = holds_differentiated([b, x0, a.arrays, [m.arrays for m in inverses]])
+    only_b_moves = not holds_differentiated([x0, a.arrays, [m.arrays for m in inverses]])
+    must_converge = holds_differentiated(b) or not only_b_moves
     arrays = [*a.arrays, *[x for m in inverses for x in stop_gradient(m.arrays)]]
     forms = tuple(m.form for m in (a, *inverses))
     tolerances = np.stack([as_double(options.get(name, 0.0)) for name in _TOLERANCES])
@@ -159,7 +238,8 @@ def _iterate(f: Function, A: Any, b: Any, x0: Any = None, **options: Any) -> tup
     settings = tuple(
         (name, np.asarray(constant(value, name)).item()) for name, value in options.items()
     )
-    iteration = _Iteration(f, forms, settings, must_converge, holds_differentiated(a.arrays))
+    moves = holds_differentiated(a.arrays), holds_differentiated([a.arrays, b])
+    iteration = _Iteration(f, forms, settings, must_converge, *moves)
     samples = np.empty(b.shape, b.dtype), as_double(np.empty(b.shape, b.dtype)), np.array(0)
     x, accurate, info = call_host(iteration, [b, x0, tolerances, *arrays], *samples)
     shift = dict(settings).get("shift", 0)
@@ -167,6 +247,7 @@ def _iterate(f: Function, A: Any, b: Any, x0: Any = None, **options: Any) -> tup
     def product(x: Array) -> Array:
         return a.times(x) - shift * x if shift else a.times(x)
 
-    root = as_solution(accurate, LinearMap(f, _solve, f, forms, settings), product, b, arrays)
+    inverse = LinearMap(f, _solve, f, forms, settings, only_b_moves)
+    root = as_solution(accurate, inverse, product, b, arrays)
     x = with_value(root, x).astype(b.dtype)
     return x, 0 if must_converge else wrap(operand(info), kind_of(0))

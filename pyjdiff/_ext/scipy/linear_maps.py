@@ -54,16 +54,20 @@ class LinearMap(HostFunction):
 
     def of_change(self, x: Array, *coefficients: Array) -> Array:
         """The map of how far `x` is from its present value, which is zero."""
-        tape, change = CURRENT.tape, x - stopped(x)
+        return self.with_constants(x - stopped(x), *coefficients)
+
+    def with_constants(self, x: Array, *coefficients: Array) -> Array:
+        """The map of `x`, with no gradient for the `coefficients`."""
+        tape = CURRENT.tape
         assert tape is not None
         if tape.open_regions.bit_count() + tape.mode.in_solver <= 1:
-            return self(change, *stop_gradient(coefficients))
+            return self(x, *stop_gradient(coefficients))
         # A batch of host statements is a loop, whose gradient does not see a `stop_gradient`
         # before it, and would ask for that of the coefficients. Integers have none.
         types = tuple((np.dtype(a.dtype), a.shape) for a in coefficients)
         samples = [np.empty(a.size * a.dtype.itemsize, np.uint8) for a in coefficients]
         encoded = call_host(_Bytes(self.name, self.name), list(coefficients), *samples)
-        return LinearMap(self._f, _decoded, self._apply, self._options, types)(change, *encoded)
+        return LinearMap(self._f, _decoded, self._apply, self._options, types)(x, *encoded)
 
 
 class _Bytes(HostFunction):
@@ -79,7 +83,7 @@ def _decoded(transposed: bool, apply: Function, options: Any, types: Any, x: Any
 def solution(inverse: LinearMap, product: Function, b: Array, matrix: Sequence[Array]) -> Array:
     """`inverse(b, *matrix)`, with derivatives in `matrix` too, which `product(x)` multiplies by."""
     if not holds_differentiated(matrix):
-        return inverse(b, *matrix)
+        return inverse.with_constants(b, *matrix)
     return as_solution(inverse(*stop_gradient((b, *matrix))), inverse, product, b, matrix)
 
 

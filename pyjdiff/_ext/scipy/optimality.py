@@ -7,10 +7,14 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import optimize
 
 from pyjdiff._ext.scipy.active_sets import OPTIMUM_TOLERANCE, ActiveSet, Structure, Uniqueness
+from pyjdiff._ext.scipy.linear_maps import LinearMap
+from pyjdiff._ir.host import Unsolved
 from pyjdiff._numpy.containers import holds_differentiated
 from pyjdiff._numpy.creation import operand
+from pyjdiff._numpy.elementwise import stopped
 from pyjdiff._numpy.handlers import Array, Function, NoRule
 from pyjdiff._trace.tape import bind, bind_known
 from pyjdiff._trace.tracer import wrap
@@ -36,6 +40,22 @@ class Rows(NamedTuple):
 def require_small(rows: int) -> None:
     if rows > MAX_ROWS:
         raise NoRule(f"more than {MAX_ROWS:,} unknowns and constraints")
+
+
+def _unless_saddle(_: bool, solver: str, change: Any, is_minimum: Any) -> Any:
+    if not is_minimum:
+        raise Unsolved(
+            f"{solver} did not converge to a minimum: it stopped at a saddle point or a maximum, "
+            "where the Hessian (with active constraints, the reduced Hessian) is indefinite.",
+            "Start it from another point, which is on no line of symmetry.",
+        )
+    return change
+
+
+def as_minimum(solver: str, x: Array, is_minimum: Array) -> Array:
+    """`x`, whose derivatives are refused at a saddle point. One of many starts may end at one."""
+    check = LinearMap(optimize.minimize, _unless_saddle, solver)
+    return stopped(x) + check(x - stopped(x), is_minimum)
 
 
 class Optimum:
@@ -78,15 +98,16 @@ class Optimum:
             is_plane, low_moves, high_moves, moving, has_constant_dual, tuple(names)
         )
         low, high = (np.concatenate(list(map(np.broadcast_to, side, sizes))) for side in ends)
-        root, self.sides, self._is_unique = call_host(
+        root, self.sides, self._flags = call_host(
             ActiveSet(solver, self._terms.program, structure),
             [x, np.stack([low, high]), *self._terms.shared],
-            *(np.empty(sum(sizes)), np.empty(sum(sizes), np.int64), np.empty(2, bool)),
+            *(np.empty(sum(sizes)), np.empty(sum(sizes), np.int64), np.empty(3, bool)),
         )
         self._is_active = self.sides != 0
         self._limits = np.where(self.sides > 0, high, np.where(self._is_active, low, 0.0))
         conditions = trace_callback(self._conditions, [root], solver)
-        self.x, self._weights = self._parts(as_root(root, conditions, OPTIMUM_TOLERANCE))
+        root = as_root(root, conditions, OPTIMUM_TOLERANCE)
+        self.x, self._weights = self._parts(as_minimum(solver, root, self._flags[2]))
 
     def _parts(self, root: Array) -> tuple[Array, Array]:
         """The unknowns, and the weights of the terms of the Lagrangian.
@@ -113,7 +134,7 @@ class Optimum:
 
     def _if_unique(self, array: Array, index: int, part: str) -> Array:
         # Without a traced operand, the check would be no statement of the program.
-        operands = [operand(self._is_unique[index]), operand(stop_gradient(array))]
+        operands = [operand(self._flags[index]), operand(stop_gradient(array))]
         passed = (np.ones(()),)
         params: Any = Uniqueness(self._solver, part), returning(passed), 0, False
         packed = bind_known("host", operands, passed, *params)

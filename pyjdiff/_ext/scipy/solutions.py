@@ -8,11 +8,11 @@ import numpy as np
 
 from pyjdiff._base.errors import name_of
 from pyjdiff._capture.callees import intercept
-from pyjdiff._ext.scipy.active_sets import OPTIMUM_TOLERANCE
-from pyjdiff._ext.scipy.optimality import Optimum, Rows
+from pyjdiff._ext.scipy.active_sets import OPTIMUM_TOLERANCE, Curvature
+from pyjdiff._ext.scipy.optimality import Optimum, Rows, as_minimum
 from pyjdiff._ext.scipy.searches import COUNTS, Derivative, Search
 from pyjdiff._ext.scipy.solvers import Result, must_run, plain_operands
-from pyjdiff._numpy.containers import holds_complex, holds_tracer
+from pyjdiff._numpy.containers import holds_complex, holds_differentiated, holds_tracer
 from pyjdiff._numpy.creation import operand
 from pyjdiff._numpy.handlers import Array, Function, NoRule
 from pyjdiff._trace.tape import value_of
@@ -58,6 +58,10 @@ class Solution:
             return optimum if optimum.is_differentiated else None
         slopes = trace_callback(grad(objective), [self.x], self.name)
         self.x = as_root(self.x, slopes, OPTIMUM_TOLERANCE)
+        if self.x.size and holds_differentiated(slopes.shared):
+            curvature = Curvature(self.name, slopes.program)
+            (is_minimum,) = call_host(curvature, [self.x, *slopes.shared], np.array(True))
+            self.x = as_minimum(self.name, self.x, is_minimum)
         return None
 
     @functools.cached_property

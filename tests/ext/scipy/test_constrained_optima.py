@@ -353,3 +353,16 @@ def test_failures_name_their_cause_and_line(name):
     for transformed in (pjd.grad(f), pjd.jit(lambda p: pjd.jvp(f, (p,), (1.0,)))):
         with pytest.raises(pjd.DifferentiationError, match=rf"(?s)({cause}).*{HERE}"):
             transformed(1.0)
+
+
+@pytest.mark.parametrize("bounds", [None, [(-5, 5)]])
+def test_a_maximum_is_refused_only_where_it_is_used(bounds):
+    def found(a, start):
+        return so.minimize(lambda x: (x[0] ** 2 - a) ** 2, [start], bounds=bounds, tol=1e-10)
+
+    slope = pjd.jit(pjd.grad(lambda a, start: found(a, start).x[0]))
+    close(slope(4.0, 1.5), 0.25, 1e-6)
+    with pytest.raises(pjd.DifferentiationError, match=f"(?s)saddle point.*{HERE}"):
+        slope(4.0, 0.0)
+    best = lambda a: min(found(a, 0.0), found(a, 1.5), key=lambda result: result.fun).x[0]
+    close(pjd.grad(best)(4.0), 0.25, 1e-6)

@@ -245,3 +245,42 @@ def test_an_exponential_has_derivatives_where_its_series_ends_at_once():
 )
 def test_batches_and_second_derivatives(f):
     check_transforms(f, P)
+
+
+def second_differences(size):
+    return sparse.diags([-1.0, 2.0, -1.0], [-1, 0, 1], shape=(size, size))
+
+
+def test_a_false_report_of_convergence_raises():
+    a, b = second_differences(2000), 1 + np.random.default_rng(0).normal(size=2000)
+    f = lambda p, rtol: np.sum(linalg.minres(a, p * b, rtol=rtol)[0] ** 2)
+    with pytest.raises(pjd.DifferentiationError, match="though its info is 0"):
+        pjd.grad(f)(1.0, 1e-5)
+    assert pjd.grad(f)(1.0, 1e-14) == pytest.approx(2 * np.sum(linalg.spsolve(a.tocsc(), b) ** 2))
+
+
+@pytest.mark.parametrize("penalty", [1e12, 1e30])
+def test_a_huge_row_does_not_hide_the_others(penalty):
+    a = second_differences(N).toarray()
+    a[0, 0], b = penalty, np.append(penalty, np.ones(N - 1))
+    f = lambda p: linalg.cg(a, GRID + p * b, M=np.diag(1 / np.diag(a)))[0]
+    np.testing.assert_allclose(pjd.jvp(f, (0.0,), (1.0,))[1], np.linalg.solve(a, b), 1e-7)
+
+
+def test_a_singular_system_has_no_derivative_in_its_null_space():
+    a, b = np.array([[1.0, -1, 0], [-1, 2, -1], [0, -1, 1]]), np.array([1.0, 2, -3])
+    f = lambda p, start: linalg.cg(a, p * b, start * np.ones(3), rtol=1e-12)[0]
+    least = np.linalg.pinv(a) @ b
+    assert pjd.grad(lambda p: b @ f(p, p))(1.0) == pytest.approx(b @ least)
+    np.testing.assert_allclose(pjd.jvp(lambda p: f(p, 1.0), (1.0,), (1.0,))[1], least)
+    with pytest.raises(pjd.DifferentiationError, match="seems singular"):
+        pjd.jvp(lambda p: f(p, p), (1.0,), (1.0,))
+    with pytest.raises(pjd.DifferentiationError, match="seems singular"):
+        pjd.grad(lambda p: f(1.0, p).sum())(1.0)
+
+
+def test_a_mapped_band_behind_stop_gradient():
+    band, ones, scales = np.outer([-1.0, 3, -1], np.ones(600)), np.ones(600), np.array([1.0, 2])
+    f = lambda p: dense.solve_banded((1, 1), pjd.stop_gradient(p * band), p * ones).sum()
+    slopes = pjd.grad(lambda p: pjd.vmap(f)(p).sum())(scales)
+    np.testing.assert_allclose(slopes, dense.solve_banded((1, 1), band, ones).sum() / scales)
