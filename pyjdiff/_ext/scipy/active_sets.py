@@ -397,8 +397,9 @@ class Curvature(HostFunction):
             return [np.array(True)]
         units = _units(hessian := hessian + hessian.T, hessian[:0])
         balanced = hessian * np.outer(units, units)
-        least = np.linalg.eigvalsh(balanced)[0]
-        return [np.array(least >= -_CONCAVE * np.max(abs(balanced)))]
+        margin = _CONCAVE * (np.max(abs(balanced)) or 1.0)
+        _, failure = linalg.lapack.dpotrf(balanced + margin * np.eye(len(units)))
+        return [np.array(not failure)]
 
 
 class Uniqueness(HostFunction):

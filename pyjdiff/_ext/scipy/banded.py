@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft, linalg
 
 from pyjdiff._ext.scipy.arrays import LONGEST, rearranged
-from pyjdiff._ext.scipy.linear_maps import LinearMap, solution
+from pyjdiff._ext.scipy.linear_maps import LinearMap, may_call_python, solution
 from pyjdiff._ext.scipy.linear_systems import checked, for_each_matrix, solved
 from pyjdiff._ext.scipy.matrix_roots import as_root, computed_by
 from pyjdiff._ir.primitives import GENERAL
@@ -21,6 +21,10 @@ from pyjdiff._numpy.shapes import static
 _LARGEST_DENSE = 512
 #: The most numbers that the derivative of a banded Cholesky factor may take.
 _MOST_NUMBERS = 2**28
+
+
+def _is_for_scipy(order: int) -> bool:
+    return order > (_LARGEST_DENSE if may_call_python() else LONGEST)
 
 
 def _delayed(x: Array, lag: int) -> Array:
@@ -63,7 +67,7 @@ def _solve_band(transposed: bool, below: int, above: int, b: Any, ab: Any) -> An
 def _solve_banded(l_and_u: Any, ab: Any, b: Any, *, check_finite: Any = True) -> Array:
     below, above = map(int, static(tuple(l_and_u)))
     ab, b = checked(ab, check_finite), checked(b, check_finite)
-    if ab.shape[-1] > _LARGEST_DENSE:
+    if _is_for_scipy(ab.shape[-1]):
         inverse = LinearMap(linalg.solve_banded, _solve_band, below, above)
 
         def solve(ab: Array, b: Array) -> list[Array]:
@@ -88,7 +92,7 @@ def _solveh_banded(ab: Any, b: Any, *, lower: Any = False, check_finite: Any = T
         raise NoRule("a stack")
     width, triangle = len(ab) - 1, _lower_band(ab, is_lower)
     bands = np.concatenate([_transposed_band(triangle, 0)[:-1], triangle])
-    if ab.shape[-1] > _LARGEST_DENSE:
+    if _is_for_scipy(ab.shape[-1]):
         inverse = LinearMap(linalg.solveh_banded, _solve_positive_band, is_lower)
         product = functools.partial(_band_product, bands, width)
         return for_each_matrix(

@@ -46,8 +46,9 @@ def _unless_saddle(_: bool, solver: str, change: Any, is_minimum: Any) -> Any:
     if not is_minimum:
         raise Unsolved(
             f"{solver} did not converge to a minimum: it stopped at a saddle point or a maximum, "
-            "where the Hessian (with active constraints, the reduced Hessian) is indefinite.",
-            "Start it from another point, which is on no line of symmetry.",
+            "where the Hessian (with active constraints, the reduced Hessian) is indefinite, or "
+            "else that is singular to within the solver's accuracy.",
+            "Start it from a point on no line of symmetry, or remove redundant unknowns.",
         )
     return change
 

@@ -10,7 +10,7 @@ from scipy import signal
 from pyjdiff._ext.scipy.arrays import as_signed_float, require_finite
 from pyjdiff._ext.scipy.correlation import extended
 from pyjdiff._ext.scipy.kernels import in_python
-from pyjdiff._ext.scipy.linear_maps import LinearMap, solution
+from pyjdiff._ext.scipy.linear_maps import LinearMap, may_call_python, solution
 from pyjdiff._ext.scipy.signal import convolved
 from pyjdiff._ir.primitives import UPPER
 from pyjdiff._numpy.arguments import promoted, require
@@ -19,8 +19,6 @@ from pyjdiff._numpy.elementwise import as_float
 from pyjdiff._numpy.handlers import Array, Function, NoRule, implements_rounding
 from pyjdiff._numpy.linalg import solve_matrices
 from pyjdiff._numpy.shapes import static
-from pyjdiff._trace.devices import may_be_on_device
-from pyjdiff._trace.tape import CURRENT
 
 #: A recurrence takes this many samples at a time, as one triangular system.
 _BLOCK = 128
@@ -29,10 +27,7 @@ _LONGEST_IN_BLOCKS = 2**14
 
 
 def _is_for_scipy(count: int) -> bool:
-    """Not in a program that may be saved or run on a GPU, which cannot call Python."""
-    tape = CURRENT.tape
-    may_be_saved = tape is not None and tape.replayed and tape.compiled_function is None
-    return count > _LONGEST_IN_BLOCKS and not (may_be_saved or may_be_on_device())
+    return count > _LONGEST_IN_BLOCKS and may_call_python()
 
 
 def _all_poles(transposed: bool, forcing: Any, a: Any) -> Any:

@@ -161,3 +161,10 @@ def test_a_long_recursive_filter_can_be_saved(tmp_path):
     smoothed = lambda x: signal.lfilter([0.2], [1, -0.8], x)
     pjd.trace(smoothed, x).save(tmp_path / "filter")
     np.testing.assert_allclose(pjd.load(tmp_path / "filter")(2 * x), smoothed(2 * x), atol=1e-12)
+
+
+def test_a_banded_solve_of_middling_size_can_be_saved(tmp_path):
+    band, b = np.outer([-1.0, 3, -1], np.ones(520)), np.arange(520.0)
+    f = lambda b: linalg.solve_banded((1, 1), band, b)
+    pjd.trace(f, b).save(tmp_path / "banded.json")
+    np.testing.assert_allclose(pjd.load(tmp_path / "banded.json")(b), f(b))
