@@ -131,7 +131,7 @@ def _system(
 def _solve_each_row(f: Function, a: Any, methods: list[Function], b: Any, start: Any = None) -> Any:
     """Beside a huge row, such as a penalty for a boundary value, the others count for nothing."""
     x, random = solve_accurately(f, a, b, methods, start), np.random.default_rng(0)
-    sizes = sum(abs(a @ random.uniform(-1, 1, len(b)).astype(b.dtype)) for _ in range(3))
+    sizes: Any = sum(abs(a @ random.uniform(-1, 1, len(b)).astype(b.dtype)) for _ in range(3))
     if not sizes.any():
         return x
     weights = sizes[sizes > 0].min() / np.where(sizes > 0, sizes, sizes.max())
