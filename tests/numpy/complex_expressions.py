@@ -72,6 +72,7 @@ m.view(), m.getfield(complex), np.require(m), np.asarray_chkfinite(v), np.array_
 np.apply_over_axes(np.sum, m, 0), np.fromfunction(lambda i, k: i * k, (2,), k=s), np.isfortran(m)
 np.diag_indices_from(a), np.tril_indices_from(m), np.triu_indices_from(m), np.can_cast(v, float)
 np.common_type(v) is complex, len(np.einsum_path("i,i", v, v)), np.min_scalar_type(v[:0]).itemsize
+sum(a * b for a, b in np.broadcast(v, s)), sum(a * a for a in np.nditer(v)), np.finfo(s).bits
 bool(np.array_repr(v) + np.format_float_positional(s.real) + np.format_float_scientific(s.real))
 np.info(v) is None, v
 """

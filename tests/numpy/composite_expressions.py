@@ -111,6 +111,7 @@ np.unravel_index(np.argmax(t), t.shape); np.unravel_index(np.argsort(v), (2, 2),
 np.ravel_multi_index((np.argsort(v), 5), (4, 3), ("raise", "wrap")); np.diag_indices_from(m @ m.T)
 np.tril_indices_from(m, -1); np.triu_indices_from(m); np.can_cast(v, np.float32); np.isfortran(m.T)
 np.common_type(v) is np.float64; len(np.einsum_path("ij,j", m, v)); np.min_scalar_type(s).itemsize
+np.mintypecode([v]) == "d"
 bool(np.array_repr(v) + np.format_float_positional(s) + np.format_float_scientific(s))
 np.shares_memory(m[:, ::2], m[:, 1::2]); np.shares_memory(m.T, m[1]); np.shares_memory(m, m + 0)
 np.may_share_memory(m[:, ::2], m[:, 1::2]); np.may_share_memory(m[0], m[1])

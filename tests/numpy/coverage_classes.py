@@ -32,7 +32,7 @@ CONSTANT = by_name(
             ndarray.size ndarray.strides
         """,
         "Sets whether the array can be written": "ndarray.setflags",
-        "Gives a dtype": "min_scalar_type",
+        "Gives a dtype": "min_scalar_type mintypecode",
         "Gives text": """
             array2string array_repr array_str format_float_positional format_float_scientific
         """,
@@ -71,14 +71,13 @@ REFUSED = {
         "Its ufuncs give arrays of objects; use `vectorize`",
         "np.frompyfunc(abs, 1, 1)(v)",
     ),
-    "fromstring": (False, BYTES, "np.fromstring(v, sep=' ')"),
-    "mintypecode": (False, "Meant for characters; use `result_type`", "np.mintypecode([v])"),
+    "fromstring": (False, BYTES, "np.fromstring(str(v[0]), sep=' ')"),
     "nested_iters": (False, BYTES, "np.nested_iters(v[None], [[0], [1]])"),
     "save": (False, SAVES, "np.save('v', v)"),
     "savetxt": (False, SAVES, "np.savetxt('v', v)"),
     "savez": (False, SAVES, "np.savez('v', v=v)"),
     "savez_compressed": (False, SAVES, "np.savez_compressed('v', v)"),
-    "ndarray.byteswap": (False, BYTES, "v.byteswap()"),
+    "ndarray.byteswap": (False, BYTES, "v.byteswap(inplace=True)"),
     "ndarray.ctypes": (False, BYTES, "v.ctypes"),
     "ndarray.data": (False, BYTES, "v.data"),
     "ndarray.dump": (False, SAVES, "v.dump('v')"),

@@ -39,7 +39,8 @@ def test_declared_functions(expression, fft):
 def test_every_declared_function_is_tested():
     tested = table.called_in(" ".join(expression for expression, _ in table.EXPRESSIONS))
     declared = {f.__name__ for f in (*handlers.COMPLEX_SAFE, *handlers.COMPLEX_HANDLERS)}
-    assert declared <= tested | {"join"}  # which is np.r_
+    # The first is np.r_, and the others serve NumPy's own code for einsum and unique.
+    assert declared <= tested | {"join", "c_einsum", "_unique_hash"}
 
 
 def test_an_undeclared_handler_is_not_given_complex_numbers(monkeypatch, mode):

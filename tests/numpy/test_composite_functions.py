@@ -81,7 +81,6 @@ def test_program_raises_where_numpy_does(f, error):
         (lambda x: np.frombuffer(x, np.float32)[0], "another dtype"),
         (lambda x: np.polydiv([1, 1, 1, 2], x + 1 - x)[1][0], "leading coefficient of zero"),
         (lambda x: np.polynomial.polynomial.polyint(x[0])[0], "a single zero"),
-        (lambda x: np.var(x, dtype=int) * 1.0, "dtype=int"),
     ],
 )
 def test_option_that_is_not_covered(f, cause, mode):

@@ -160,16 +160,17 @@ def test_trees_integers_and_fixed_arguments(mode):
 
 
 def test_forward_and_residuals_may_use_functions_without_rules(mode):
-    j0 = with_rule(
-        scipy.special.j0,
-        lambda x: (scipy.special.j0(x), x),
-        lambda x, g: (-scipy.special.j1(x) * g,),
+    wave = lambda x: scipy.special.mathieu_cem(2, 1.5, x)  # with its slope, for a radian
+    f = with_rule(
+        lambda x: wave(x)[0],
+        lambda x: (wave(x)[0], x),
+        lambda x, g: (np.radians(wave(x)[1]) * g,),
     )
-    slope = mode(pjd.grad(lambda x: np.sum(j0(2 * x))))
+    slope = mode(pjd.grad(lambda x: np.sum(f(2 * x))))
     for x in (X, X + 1):
-        assert_same(slope(x), -2 * scipy.special.j1(2 * x))
+        assert_same(slope(x), 2 * np.radians(wave(2 * x)[1]))
     with pytest.raises(pjd.DifferentiationError, match="no differentiation rule"):
-        pjd.hessian(lambda x: np.sum(j0(x)))(X)
+        pjd.hessian(lambda x: np.sum(f(x)))(X)
 
 
 def test_a_rule_that_calls_its_own_function(mode):

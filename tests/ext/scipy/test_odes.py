@@ -326,7 +326,7 @@ falls.terminal = True
         (lambda p: solve_ivp(lambda t, y: p / y, (0, 1), [0.0]).y[0, -1], "not finite"),
         (lambda p: solve_ivp(lambda t, y: -p * y, (0, 1), [1.0], events=falls).y[0, -1], "events"),
         (lambda p: solve_ivp(lambda t, y: 1j * p * y, (0, 1), [1j]).y[0, -1].real, "complex"),
-        (lambda p: solve_ivp(lambda t, y: special.j0(p * y), (0, 1), [1.0]).y[0, -1], "j0"),
+        (lambda p: solve_ivp(lambda t, y: special.jv(p, y), (0, 1), [1.0]).y[0, -1], "jv"),
         (lambda p: odeint(lambda y, t: -p * math.log(1 - t), 0.0, [0, 2])[1, 0], "would raise"),
         (lambda p: solve_ivp(lambda t, y: p, (0, 1), [0], dense_output=True).sol(2)[0], "outside"),
         (lambda p: quad(lambda t: p / t, 0, 1)[0], "quad did not converge"),
