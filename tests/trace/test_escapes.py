@@ -2,8 +2,8 @@
 
 import ast
 import collections
-import contextlib
 import configparser
+import contextlib
 import ctypes
 import decimal
 import fractions
