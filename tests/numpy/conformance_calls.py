@@ -528,6 +528,10 @@ TESTED_ELSEWHERE = """
     linalg.solveh_banded interpolate.LinearNDInterpolator sparse.linalg.splu
     sparse.linalg.factorized sparse._csparsetools.lil_insert sparse._csparsetools.lil_fancy_set
     sparse._csparsetools.lil_flatten_to_array spatial.KDTree spatial.cKDTree
+    linalg.cholesky_banded linalg.cho_solve_banded sparse.linalg.spilu sparse.linalg.eigsh
+    sparse.linalg.expm_multiply sparse.linalg.cg sparse.linalg.cgs sparse.linalg.bicg
+    sparse.linalg.bicgstab sparse.linalg.gmres sparse.linalg.lgmres sparse.linalg.gcrotmk
+    sparse.linalg.minres sparse.linalg.qmr sparse.linalg.tfqmr
     math.frexp math.ldexp math.modf math.nextafter math.remainder math.ulp
 """.split()
 #: Relative, where that is not 1e-10.

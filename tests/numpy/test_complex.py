@@ -4,8 +4,10 @@ import cmath
 import math
 
 import complex_expressions as table
+import complex_rules
 import numpy as np
 import pytest
+import scipy.special
 from complex_expressions import function_of, lines, loss_of, points
 from helpers import assert_differentiates, assert_same, executables, finite_differences
 
@@ -38,6 +40,10 @@ def test_declared_functions(expression, fft):
 
 def test_every_declared_function_is_tested():
     tested = table.called_in(" ".join(expression for expression, _ in table.EXPRESSIONS))
+    tested |= complex_rules.NAMES
+    tested |= {*vars(scipy.special), *vars(scipy.special._ufuncs)}  # by test_special_derivatives.py
+    for load in handlers.HANDLER_LOADERS:
+        load()
     declared = {f.__name__ for f in (*handlers.COMPLEX_SAFE, *handlers.COMPLEX_HANDLERS)}
     # The first is np.r_, and the others serve NumPy's own code for einsum and unique.
     assert declared <= tested | {"join", "c_einsum", "_unique_hash"}
