@@ -58,12 +58,11 @@ CALLS = {
     "factorized": lambda z, a: solvers.factorized(sparse.csc_array(a))(z[:2]),
     "spilu": preconditioned,
     "expm_multiply": lambda z, a: solvers.expm_multiply(sparse.csr_array(a), z[:2]),
-    "minres": iterative("minres", is_hermitian=True),
     "cg": iterative("cg", is_hermitian=True),
     **{
         name: iterative(name) for name in "bicg bicgstab cgs gmres lgmres gcrotmk qmr tfqmr".split()
     },
 }
 #: SciPy takes no complex numbers in these, or their rules refuse them with a cause of their own.
-REAL_ONLY = {"KDTree", "cKDTree", "eigsh"}
+REAL_ONLY = {"KDTree", "cKDTree", "eigsh", "minres"}
 NAMES = {name for names in CALLS for name in names.split()} | REAL_ONLY
