@@ -2,15 +2,18 @@
 
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pyjdiff._base.errors import GuardFailed
-from pyjdiff._ir.host import HostFunction, Unsolved
-from pyjdiff._ir.program import IR, Type
+from pyjdiff._base.source import labelled
+from pyjdiff._ir.host import HostFunction, Unsolved, serve_host
+from pyjdiff._ir.interpreter import Interpreter, evaluate_primitive
+from pyjdiff._ir.primitives import PRIMITIVES
+from pyjdiff._ir.program import IR, Statement, Type
 from pyjdiff._ir.serialisation import decode
 from pyjdiff._numpy.containers import lift_all
 from pyjdiff._numpy.creation import as_array, operand
@@ -87,9 +90,28 @@ def trace_callback(f: Function, samples: Sequence[Array], solver: str) -> Callba
 
 
 @functools.lru_cache(maxsize=128)
-def program_of(text: str) -> IR:
-    """A program that Julia has sent as a parameter."""
-    return decode(json.loads(text))
+def program_of(text: str | IR) -> IR:
+    """A program that has come as a parameter. Julia sends it as text."""
+    return decode(json.loads(text)) if isinstance(text, str) else text
+
+
+@functools.lru_cache(maxsize=128)
+def _is_faster_in_python(program: IR) -> bool:
+    """A call from Julia to a solver takes as long as some fifty statements in NumPy."""
+    others = [s for s in program.statements if s.op not in ("input", "tuple", "ode")]
+    count = sum(s.op == "ode" for s in program.statements)
+    return 0 < len(others) <= 50 * count and all(
+        s.op in PRIMITIVES and not s.programs for s in others
+    )
+
+
+def _evaluate(statement: Statement, operands: list[Any]) -> Any:
+    if statement.op != "ode":
+        return evaluate_primitive(statement, operands)
+    callee, *params = statement.params
+    call = {"host": "ode", "params": [getattr(callee, "number", callee), *params]}
+    call |= {"source": labelled(statement.source), "operands": list(map(np.array, operands))}
+    return tuple(serve_host(call)["results"])
 
 
 def invalid_point(failure: GuardFailed) -> Unsolved:
@@ -108,7 +130,15 @@ class Evaluator:
         own = [*types[:before], *types[len(types) - after :]]
         self._own = [np.empty(t.shape, t.dtype) for t in own]
         inputs = [*self._own[:before], *map(np.asarray, shared), *self._own[before:]]
-        self._run, (self._output, *_) = load(program).on_arrays(inputs)
+        self._output = np.zeros(0)
+
+        def interpret() -> None:
+            with np.errstate(all="ignore"):
+                self._output = np.asarray(Interpreter(_evaluate).run(program, inputs)[0])
+
+        self._run: Callable[[], None] = interpret
+        if not _is_faster_in_python(program):
+            self._run, (self._output, *_) = load(program).on_arrays(inputs)
 
     def __call__(self, *own: Any) -> Any:
         for array, value in zip(self._own, own):

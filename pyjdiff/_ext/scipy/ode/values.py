@@ -289,8 +289,8 @@ def corrections(
     for row, t, y in zip(found, times, states):
         i = max(np.searchsorted(sign * ends, sign * t) - 1, 0)
         gone, length = t - ends[i], abs(ends[min(i + 1, len(ends) - 1)] - ends[i])
-        if abs(gone) > 1e-6 * abs(t):  # or it is at the end of a step, where the error is least
-            gap = 1e-4 * gone
+        if abs(gone) > 1e-11 * abs(t):  # or it is at the end of a step, where the error is least
+            gap = t - (t - 1e-4 * gone)  # so that the times are evenly spaced, however late
             row[:] = [2.5, -4, 1.5] @ solution.curve(t - gap * np.arange(1, 4)) / gap - slope(t, y)
             allowed = 3 * np.add(request.atol, request.rtol * abs(y)) + 1e-5 * abs(y)
             row[abs(row) * min(length, 100 * abs(gone)) <= allowed] = 0

@@ -217,7 +217,7 @@ class Marcher:
         self.slopes.add(1)
 
     def interpolate(
-        self, target: Vector, curve: Vector, x: Term, size: Term, degree: Term, alternates: Term
+        self, target: Vector, curve: Vector, x: Term, size: Any, degree: Term, alternates: Term
     ) -> None:
         w = self.w
         weight, is_turned = w.variable(1.0), w.variable(False)

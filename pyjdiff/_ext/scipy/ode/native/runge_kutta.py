@@ -46,7 +46,7 @@ class RungeKutta(Marcher):
         super().__init__(blueprint)
         self._stages, self._sum = self.w.local(_WIDTH * self.room), self.w.local(self.room)
 
-    def _combine(self, target: Vector, row: Any, count: Term, h: Term, width: Term) -> None:
+    def _combine(self, target: Vector, row: Any, count: Term, h: Term, width: Any) -> None:
         """`h` times the first `count` stages, weighted by this row of the table."""
         w, weights = self.w, self.given.table.at(row * _WIDTH)
         first = h * weights[0]
