@@ -98,7 +98,7 @@ def program_of(text: str | IR) -> IR:
 @functools.lru_cache(maxsize=128)
 def _is_faster_in_python(program: IR) -> bool:
     """A call from Julia to a solver takes as long as some fifty statements in NumPy."""
-    others = [s for s in program.statements if s.op not in ("input", "tuple", "ode")]
+    others = [s for s in program.statements if s.op not in ("input", "tuple", "ode", "host")]
     count = sum(s.op == "ode" for s in program.statements)
     return 0 < len(others) <= 50 * count and all(
         s.op in PRIMITIVES and not s.programs for s in others
@@ -106,11 +106,14 @@ def _is_faster_in_python(program: IR) -> bool:
 
 
 def _evaluate(statement: Statement, operands: list[Any]) -> Any:
-    if statement.op != "ode":
+    if statement.op not in ("ode", "host"):
         return evaluate_primitive(statement, operands)
     callee, *params = statement.params
-    call = {"host": "ode", "params": [getattr(callee, "number", callee), *params]}
-    call |= {"source": labelled(statement.source), "operands": list(map(np.array, operands))}
+    call = {"host": statement.op, "params": [getattr(callee, "number", callee), *params]}
+    call |= {
+        "source": labelled(statement.source),
+        "operands": [np.array(x, order="C") for x in operands],
+    }
     return tuple(serve_host(call)["results"])
 
 

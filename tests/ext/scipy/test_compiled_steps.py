@@ -190,6 +190,16 @@ def test_a_stiff_state_at_a_differentiated_time(method):
         close(transformed(1.3), -math.sin(1.3), 5e-3)
 
 
+def test_each_element_of_an_adjoint_gradient_is_resolved():
+    def f(p, **options):
+        slope = lambda t, y: -p[0] * (y - 300) + p[1] * np.sin(p[2] * t + p[3]) + p[4]
+        return solve_ivp(slope, (0, 10), [280.0, 280.0], **options).y[0, -1]
+
+    p = np.array([1.5, 0.1, 5, 0.2, 0])
+    expected = differences(lambda p: f(p, method="DOP853", rtol=1e-13), p)
+    np.testing.assert_allclose(pjd.grad(f)(p), expected, 1e-2)
+
+
 def test_infusion_stop_time(mode):
     def level(stop):
         flow = lambda t, y: (3.0 if t < stop else 0.0) - y

@@ -177,6 +177,29 @@ def test_the_state_that_follows_quickly_at_an_event(method):
         pjd.hessian(f)(np.array([1.0, 0.3]))
 
 
+def test_terminal_events_that_tie_are_refused(mode):
+    def f(rates):
+        events = [event(lambda t, y, i=i: y[i] - 0.5, True) for i in range(2)]
+        return solve_ivp(lambda t, y: -rates * y, (0, 9), [1, 1], events=events, **TIGHT).t[-1]
+
+    slope = mode(pjd.grad(f))
+    close(slope(np.array([1.0, 1.001])), [0, -math.log(2) / 1.001**2], 1e-7)
+    close(pjd.jit(f)(np.ones(2)), math.log(2), 1e-7)
+    with pytest.raises(pjd.DifferentiationError, match="at the same time"):
+        slope(np.ones(2))
+
+
+@pytest.mark.parametrize("method", ["RK23", "RK45", "DOP853"])
+def test_an_explicit_method_on_stiff_equations(method):
+    def f(time):
+        slope = lambda t, y: -1e3 * (y - np.cos(t))
+        stop = event(lambda t, y: t - time, True)
+        found = solve_ivp(slope, (0, 3), [1.0], method, events=stop, dense_output=True)
+        return np.array([found.y[0, -1], found.sol(time / 2)[0]])
+
+    close(pjd.jacobian(f)(1.3), [-math.sin(1.3), -math.sin(0.65) / 2], 1e-2)
+
+
 def test_an_event_of_a_complex_state():
     def f(p):
         turned = event(lambda t, y: y[0].real - 0.5, True)

@@ -4,7 +4,6 @@ They are compiled if they can be (`smooth`), and otherwise SciPy takes the steps
 """
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -77,29 +76,47 @@ class Derivatives:
 
         return self._follow(steps)
 
-    def by_adjoint(self, backward: IR, cotangent: Any) -> list[Any]:
+    def by_adjoint(self, backward: IR, cotangent: Any, of_start: bool) -> list[Any]:
         """The gradients of the start and of the moved operands."""
         system, slope = self._system, self._slope
         sources = [system.start, *(system.shared[i] for i in slope.system.moved)]
         scale = abs(cotangent).max(initial=0)
         stops = list(itertools.accumulate(x.size for x in sources))
         if 0 < scale < np.inf:
-            total = scale * self._gradients(backward, cotangent / scale, sources)
+            total = scale * self._resolved(backward, cotangent / scale, sources, of_start)
         else:
             total = np.full(stops[-1], 0.0 if scale == 0 else np.nan)
         parts = (total[stop - x.size : stop] for stop, x in zip(stops, sources))
         return [part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, sources)]
 
-    def _gradients(self, backward: IR, cotangent: Any, sources: list[Any]) -> Any:
-        request, system = self._request, self._system
+    def _resolved(self, backward: IR, cotangent: Any, sources: list[Any], of_start: bool) -> Any:
+        """The gradients, from solves that are fine enough for the least of them."""
+        size, values = len(sources[0]), abs(np.concatenate(sources, None))
+        while True:
+            total, adjoint, forward = self._gradients(backward, cotangent, sources)
+            values[:size] = forward
+            effects = (abs(total) * np.where(values == 0, 1, values))[0 if of_start else size :]
+            if (tighter := self._tolerances.for_gradients(effects, adjoint @ forward)) is None:
+                return total
+            self._tolerances = tighter
+
+    def _gradients(self, backward: IR, cotangent: Any, sources: list[Any]) -> tuple[Any, Any, Any]:
+        """With the largest that the adjoint state has been, and the forward one."""
+        request, system, size = self._request, self._system, len(sources[0])
         with contextlib.suppress(NotSmooth):
             return self._smooth.gradients(self._tolerances, backward, cotangent, sources)
         pulled = Evaluator(backward, system.shared, 2, 1)
         jacobian = sparse_jacobian(system) if request.method in IMPLICIT else None
-        is_polynomial = self._slope.traits.is_polynomial
-        adjoint = Adjoint(request, pulled, jacobian, self._path(pulled), is_polynomial)
-        solve = functools.partial(adjoint.solve, system, cotangent)
-        return refined_gradients(solve, sources, self._tolerances.rtol)
+        path, peaks = self._path(pulled), np.zeros(size)
+        adjoint = Adjoint(request, pulled, jacobian, path, self._slope.traits.is_polynomial)
+
+        def solve(rtol: float, atol: Any, allowance: float) -> tuple[Any, Any, int]:
+            found = adjoint.solve(system, cotangent, rtol, atol, allowance)
+            peaks[:] = found[1][:size]
+            return found
+
+        forward = np.max(np.abs([system.start, *(step.after[:size] for step in path)]), axis=0)
+        return refined_gradients(solve, sources, self._tolerances.rtol), peaks, forward
 
     def _path(self, pulled: Function) -> list[Step]:
         """The steps along which the adjoint equation is solved.

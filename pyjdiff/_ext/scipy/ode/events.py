@@ -18,21 +18,22 @@ from pyjdiff._ext.scipy.ode.native.programs import with_inputs
 from pyjdiff._ext.scipy.ode.native.solver import Events
 from pyjdiff._ext.scipy.ode.problems import Problem, open_derivatives, record_ode, trace_real
 from pyjdiff._ext.scipy.ode.systems import (
-    IMPLICIT,
     Recent,
     Request,
     Sensitivities,
     System,
     system_of,
 )
-from pyjdiff._ext.scipy.ode.values import Solution, ValueSolver, corrections
+from pyjdiff._ext.scipy.ode.values import Solution, ValueSolver
+from pyjdiff._ext.scipy.ode.velocities import Velocities
 from pyjdiff._ir.host import HostFunction, Unsolved
 from pyjdiff._ir.program import IR, input_types
+from pyjdiff._numpy.containers import holds_differentiated
 from pyjdiff._numpy.creation import operand
 from pyjdiff._numpy.handlers import Array, Function
 from pyjdiff._trace.tape import guard
 from pyjdiff._transforms.gradients import grad, stop_gradient
-from pyjdiff._transforms.solvers.callbacks import Callback, call_host, real_array
+from pyjdiff._transforms.solvers.callbacks import Callback, Evaluator, call_host, real_array
 from pyjdiff._transforms.solvers.jumps import Derivation, Slope
 from pyjdiff._transforms.vmap import vmap
 
@@ -83,18 +84,46 @@ class Search(HostFunction):
         if solution is None:
             if has_times:
                 check_order(system.times, system.t0, system.t1)
-            is_dense = setup.is_dense or setup.method in IMPLICIT
-            solution = self._values.solve(system, system.t1, times, False, is_dense, events)
+            solution = self._values.solve(system, system.t1, times, False, setup.is_dense, events)
             _searches.keep(key, solution, solution.numbers)
         assert solution.events is not None
         roots, terminal = solution.events
         if not self._is_counting:
-            flat = np.concatenate(roots, dtype=float)
-            states = solution.curve(flat) if solution.curve else None
-            return [flat, corrections(self._request, system, solution, flat, states, self._order)]
+            if solution.curve is None:
+                solution = self._values.solve(system, system.t1, times, False, True, events)
+            assert solution.curve is not None
+            states = solution.curve(flat := np.concatenate(roots, dtype=float))
+            if self._order and terminal >= 0:
+                last = sum(map(len, roots[: terminal + 1])) - 1
+                _check_alone(system, events, solution, flat[last], states[last])
+            if not self._order:
+                return [flat, np.zeros_like(states)]
+            velocities = Velocities(self._request, self._values, system, solution)
+            return [flat, velocities.corrections(flat, states, self._order)]
         end = roots[terminal][-1] if terminal >= 0 else system.t1
         reached = np.count_nonzero((system.times - end) * (system.t1 - system.t0) <= 0)
         return [np.array([terminal, reached, *map(len, roots)], np.int64), solution.statistics]
+
+
+def _check_alone(system: System, events: Events, solution: Solution, t: float, y: Any) -> None:
+    """The end has a kink if anything else would have ended the solve at this same time."""
+    assert solution.events is not None
+    (roots, terminal), span = solution.events, system.t1 - system.t0
+    reach = np.sign(span) * (1e-10 * abs(t - system.t0) + 1e-14 * abs(t) + 1e-15)
+    levels, rates = Evaluator(events.program, system.shared, 2), system.evaluator()(t, y)
+    before, after = (levels(t + dt, y + dt * rates) for dt in (-reach, reach))
+    ways = np.array(events.directions)
+    crosses = ((before < 0) & (after > 0) & (ways >= 0)) | (
+        (before > 0) & (after < 0) & (ways <= 0)
+    )
+    ends = crosses & (np.array(list(map(len, roots))) + 1 >= events.limits)
+    ends[terminal] = abs(system.t1 - t) <= abs(reach)
+    if ends.any():
+        raise Unsolved(
+            f"The event of solve_ivp at {t:.6g} has no derivative: another terminal event, or the "
+            "end of t_span, comes at the same time.",
+            "Keep only one of them, or start from values at which they come apart.",
+        )
 
 
 class Crossing(HostFunction):
@@ -198,7 +227,7 @@ class EventFunctions:
         terminal, reached, *lengths = guard(operand(counts)).tolist()
         found = [np.zeros(sum(lengths)), np.zeros((sum(lengths), len(start)))]
         if any(lengths):
-            order = open_derivatives() if self._setup.method in IMPLICIT else 0
+            order = open_derivatives() * holds_differentiated(operands)
             found = call_host(Search(*common, False, order), operands, *found)
             found = stop_gradient(found)  # or the loop that `vmap` makes would ask for a rule
         stops = np.cumsum(lengths).tolist()

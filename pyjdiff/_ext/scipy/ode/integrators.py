@@ -11,7 +11,6 @@ import numpy as np
 from pyjdiff._ext.scipy.ode.derivatives import Derivatives, asked_of
 from pyjdiff._ext.scipy.ode.native.programs import stays_native
 from pyjdiff._ext.scipy.ode.systems import (
-    IMPLICIT,
     ODEINT,
     Recent,
     Request,
@@ -20,7 +19,8 @@ from pyjdiff._ext.scipy.ode.systems import (
     system_of,
 )
 from pyjdiff._ext.scipy.ode.tolerances import Tolerances
-from pyjdiff._ext.scipy.ode.values import Solution, ValueSolver, corrections
+from pyjdiff._ext.scipy.ode.values import Solution, ValueSolver
+from pyjdiff._ext.scipy.ode.velocities import Velocities
 from pyjdiff._ir.host import HostFunction, Unsolved
 from pyjdiff._ir.program import IR
 from pyjdiff._transforms.solvers.callbacks import program_of
@@ -30,6 +30,7 @@ _ODEINT_TOLERANCE = 1.49012e-8
 
 _solutions: Recent[Solution] = Recent()
 _sensitivities: Recent[Derivatives] = Recent()
+_velocities: Recent[Velocities] = Recent()
 
 
 class Times(enum.Enum):
@@ -87,7 +88,6 @@ class Integrator(HostFunction):
         self.values = ValueSolver(request, setup.is_complex)
         #: Whether it stands for `sol.sol`.
         self.is_interpolated = setup.is_dense and times is Times.ANY
-        self.is_implicit = setup.method in IMPLICIT
         self.accuracy = min(float(np.max(request.rtol)), 1e-3)
         #: Whether an adjoint equation has been solved, so that the next will want a path too.
         self._has_adjoint = False
@@ -96,10 +96,10 @@ class Integrator(HostFunction):
         is_pullback = op == "ode_pullback"
         system = system_of(params, operands[:-1] if is_pullback else operands)
         if is_pullback:
-            backward, moved = params[-2:]
+            of_start, backward, moved = params[-3:]
             self._has_adjoint = True
             derivatives = self._derivatives(system, system.differentiated(moved))
-            return derivatives.by_adjoint(program_of(backward), operands[-1])
+            return derivatives.by_adjoint(program_of(backward), operands[-1], of_start)
         if self._times is Times.ANY:
             low, high = sorted((system.t0, system.t1))
             if len(system.times) and (system.times.min() < low or system.times.max() > high):
@@ -123,8 +123,13 @@ class Integrator(HostFunction):
 
     def corrections(self, system: System, states: Any, order: int) -> Any:
         key = self._key_of(system)
-        solution = (self._is_reused(system) and _solutions.get(key)) or self._solve(system, key)
-        return corrections(self._request, system, solution, system.times, states, order)
+        if not (is_reused := self._is_reused(system)) or not (known := _velocities.take(key)):
+            solution = (is_reused and _solutions.get(key)) or self._solve(system, key)
+            known = Velocities(self._request, self.values, system, solution)
+        found = known.corrections(system.times, states, order)
+        if is_reused:
+            _velocities.keep(key, known, 2**20)
+        return found
 
     def bound_of(self, system: System) -> float:
         return float(system.shared[0]) if self._has_bound else system.t1

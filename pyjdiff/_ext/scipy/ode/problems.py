@@ -88,7 +88,7 @@ class Problem:
         states, statistics = record_ode(solver, slope, [*self.ends, times], limit, few)
         statistics = stop_gradient(statistics)
         must_run(statistics[2] + 1)  # a count of zero would be a tie
-        if isinstance(solver, Integrator) and solver.is_implicit and holds_tracer(times):
+        if isinstance(solver, Integrator) and holds_tracer(times):
             states = self._for_moving_times(solver, times, states)
         return states, statistics
 

@@ -105,7 +105,8 @@ class SmoothSolver:
 
     def gradients(
         self, tolerances: Tolerances, backward: IR, cotangent: Any, sources: list[Any]
-    ) -> Any:
+    ) -> tuple[Any, Any, Any]:
+        """With the largest that the adjoint state has been, and the forward one."""
         if not stays_native(backward) or (self._system.lower and self._request.method in IMPLICIT):
             raise NotSmooth
         system, sign, run = self._system, self._sign, self._value.run
@@ -130,7 +131,7 @@ class SmoothSolver:
             start = np.zeros(sum(x.size for x in sources))
             start[: path.size] = sums[0]
             if len(marks) == 1:
-                return start
+                return start, np.zeros(path.size), self._run.peaks
             last = path.steps_at(marks[0])
             first = abs(path.ends[last + 1] - path.ends[max(last - 1, 0)]) / 2
 
@@ -152,14 +153,7 @@ class SmoothSolver:
                 return found.path.last[: len(start)], found.peaks, found.steps
 
             peaks = np.zeros(path.size)
-            total = refined_gradients(solve, sources, tolerances.rtol)
-        # An error in the path is one in each gradient, which may be far smaller than the states.
-        values = np.concatenate(sources, None)[path.size :]
-        effect = abs(total[path.size :]) @ np.where(values == 0, 1, abs(values))
-        assert self._tolerances is not None
-        if effect and (tighter := self._tolerances.for_path(effect, peaks @ self._run.peaks)):
-            return self.gradients(tighter, backward, cotangent, sources)
-        return total
+            return refined_gradients(solve, sources, tolerances.rtol), peaks, self._run.peaks
 
     def _march(
         self,

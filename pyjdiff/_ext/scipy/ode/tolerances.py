@@ -10,6 +10,8 @@ from pyjdiff._ir.host import Unfinished, Unsolved
 #: A derivative is held to `rtol` of its own size, or to this share if `rtol` is tighter.
 _ENOUGH = 1e-6
 _TIGHTEST = 1e-9
+#: The bound on the error in the least element of a gradient. The error itself is usually far less.
+_EACH = 1e-2
 #: In a system of up to this many equations, each has a size of its own. In a larger one, where some
 #: are always next to nothing, each row of sensitivities has.
 _FEW = 100
@@ -43,11 +45,18 @@ class Tolerances(NamedTuple):
         ranges = (path.max(axis=0) - path.min(axis=0)) * max(1, 10 * _ENOUGH / self.asked)
         return np.where(ranges > 1e-12 * sizes, np.minimum(sizes, ranges), sizes)
 
-    def for_path(self, effect: float, terms: float) -> "Tolerances | None":
-        """New ones, if an adjoint that takes this `effect` from such `terms` needs a finer path."""
-        share = max(self.asked, 10 * _ENOUGH)
-        rtol = max(share * effect / terms, _TIGHTEST) if terms else self.rtol
-        if self.rtol <= 30 * rtol:
+    def for_gradients(self, effects: Any, terms: float) -> "Tolerances | None":
+        """New ones, if an adjoint solve that takes these `effects` from such `terms` needs them.
+
+        An effect is an element of the gradient times its value. The error in each is up to `rtol`
+        of the terms, however small it is itself.
+        """
+        if not (terms and len(effects := effects[effects > 0])):
+            return None
+        whole = max(self.asked, 10 * _ENOUGH) * effects.sum()
+        each = max(self.asked, _EACH / 30) * effects.min()
+        rtol = max(min(whole, each) / terms, _TIGHTEST)
+        if self.rtol <= (2 if rtol == _TIGHTEST else 30) * rtol:
             return None
         return self._replace(rtol=rtol, atol=self.atol * rtol / self.rtol)
 

@@ -238,6 +238,17 @@ class ValueSolver:
         self.check(solution.y, solution.success, solution.message)
         return solution
 
+    def tightened(self, factor: float) -> "ValueSolver":
+        request = self._request
+        rtol, atol = (
+            np.maximum(np.multiply(request.rtol, factor), 1e-13),
+            np.multiply(request.atol, factor),
+        )
+        own = slice(request.size // 2 if self._is_complex else None)
+        given = {name: x[own] if x.ndim else x for name, x in (("rtol", rtol), ("atol", atol))}
+        tighter = request._replace(rtol=rtol, atol=atol, options=request.options | given)
+        return ValueSolver(tighter, self._is_complex)
+
     def every_step(self, system: System, bound: float) -> dict[str, Any]:
         """The `t` and the `y` of a solve without `t_eval`."""
         solution = self.solve(system, bound, None, True, True)
@@ -273,31 +284,6 @@ class ValueSolver:
         if not (has_succeeded and np.isfinite(states).all()):
             reason = "the solution is not finite." if has_succeeded else message
             raise Unsolved(f"{self._request.solver} did not converge: {reason}", UNFINISHED)
-
-
-def corrections(
-    request: Request, system: System, solution: Solution, times: Any, states: Any, order: int
-) -> Any:
-    """What to add to the slope at these `times` and `states`, for a derivative of this `order`.
-
-    The slope of a stiff state magnifies the error in that state, so that of its curve is better.
-    """
-    found = np.zeros((len(times), len(system.start)))
-    if request.method not in IMPLICIT or solution.curve is None:
-        return found
-    slope, ends, sign = system.evaluator(), solution.guide.steps, np.sign(system.t1 - system.t0)
-    for row, t, y in zip(found, times, states):
-        i = max(np.searchsorted(sign * ends, sign * t) - 1, 0)
-        gone, length = t - ends[i], abs(ends[min(i + 1, len(ends) - 1)] - ends[i])
-        if abs(gone) > 1e-11 * abs(t):  # or it is at the end of a step, where the error is least
-            gap = t - (t - 1e-4 * gone)  # so that the times are evenly spaced, however late
-            row[:] = [2.5, -4, 1.5] @ solution.curve(t - gap * np.arange(1, 4)) / gap - slope(t, y)
-            allowed = 3 * np.add(request.atol, request.rtol * abs(y)) + 1e-5 * abs(y)
-            row[abs(row) * min(length, 100 * abs(gone)) <= allowed] = 0
-    if order > 1 and found.any():
-        cause = "A stiff solution has only a first derivative at an event or a differentiated time."
-        raise Unsolved(cause, "Take no higher one, and have no such event in a solver's function.")
-    return found
 
 
 def _analytic(jacobian: Any) -> Any:
