@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -16,7 +17,7 @@ def showing(tape: Tape | None, values: Iterable[Any]) -> Iterator[None]:
     found = hidden_in(tape, Reach(values)) if tape is not None and tape.promotions else []
     with contextlib.ExitStack() as stack:
         for promotion in {x for x in found if type(x) is Promotion}:
-            promotion.tape.showed_floats = True
+            promotion.tape.showed_floats.append(math.nan)  # which stands for any
             stack.enter_context(promotion.shown())
             if (watch := promotion.tape.watch) is not None:
                 stack.callback(setattr, watch, "is_paused", watch.is_paused)

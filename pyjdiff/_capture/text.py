@@ -5,6 +5,7 @@ import configparser
 import decimal
 import fractions
 import io
+import math
 import re
 import sys
 from types import CodeType
@@ -23,10 +24,6 @@ def _items(value: Any) -> list[Any]:
     kind = type(value)
     if kind in (list, tuple, dict):
         return [x for item in (value.values() if kind is dict else value) for x in _items(item)]
-    if kind is CodeType:
-        return _items(value.co_consts)
-    if issubclass(kind, ast.AST):
-        return [node.value for node in ast.walk(value) if type(node) is ast.Constant]
     if kind is np.ndarray:
         return value.ravel()[: None if value.dtype.kind in "SU" else 1].tolist()
     return [value.getvalue() if kind is io.StringIO and not value.closed else value]
@@ -38,9 +35,30 @@ def shows_a_number(value: Any) -> bool:
     )
 
 
+def _literals(source: Any) -> list[Any]:
+    """Of source code that has been parsed or compiled."""
+    if type(source) is CodeType:
+        return [x for item in _items(source.co_consts) for x in (item, *_literals(item))]
+    nodes = ast.walk(source) if issubclass(type(source), ast.AST) else ()
+    return [node.value for node in nodes if type(node) is ast.Constant]
+
+
+def _may_be_shown(tape: Tape, literal: Any) -> bool:
+    """Whether a float that was shown rounds to it. Most literals are a formula's own constants."""
+    if type(literal) is not float or not math.isfinite(literal):
+        return type(literal) is complex
+    last_place = 10.0 ** int(decimal.Decimal(repr(literal)).as_tuple().exponent)
+    return any(
+        not np.all(abs(abs(part) - abs(literal)) > last_place)
+        for shown in tape.showed_floats
+        for part in ([shown.real, shown.imag] if np.iscomplexobj(shown) else [shown])
+    )
+
+
 def check_parsed(tape: Tape, f: Any, source: Any, result: Any) -> Any:
     """`result`, which `f` made from `source`, unless it may be a traced float read back."""
     is_real = any(issubclass(type(item), _REALS) for item in _items(result))
+    is_real = is_real or any(_may_be_shown(tape, literal) for literal in _literals(result))
     # The argument of a parser's method is only the key to its text.
     is_kept = issubclass(type(getattr(f, "__self__", None)), _PARSERS)
     if (is_real or (f is int and tape.replayed)) and (is_kept or shows_a_number(source)):

@@ -195,8 +195,8 @@ class Tape:
         self.has_subclasses = False
         #: Whether floats were used as constants under a guard, which hides them from gradients.
         self.froze_floats = False
-        #: Whether a traced float was turned into text, from which it could be read back.
-        self.showed_floats = False
+        #: The traced floats that were turned into text, from which they could be read back.
+        self.showed_floats: list[Any] = []
         #: The function that `jit` compiles. Nothing but the compiled program needs its results.
         self.compiled_function: Any = None
         #: If it left their values blank, what fills them in.

@@ -280,8 +280,13 @@ def value_for_text(tracer: Any) -> Any:
             )
         return freeze(tracer, "Text")
     if is_live(tracer):
-        tracer._node.tape.showed_floats = True
+        tracer._node.tape.showed_floats.append(_as_shown(peek(tracer)))
     return peek(tracer)
+
+
+def _as_shown(value: Any) -> Any:
+    """A copy of a few numbers. NaN stands for any, which spares a copy of many."""
+    return np.array(value) if np.size(value) <= 1000 else np.nan
 
 
 def _read_only_copy(value: Any, kind: Kind) -> Any:

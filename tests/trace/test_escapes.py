@@ -237,6 +237,13 @@ def test_float_read_back_from_text_is_refused(round_trip, mode):
         mode(pjd.grad(lambda x: round_trip(x[0]) * x[1]))(X)
 
 
+def test_the_constant_of_a_formula_is_not_taken_for_a_shown_float():
+    def f(x):
+        return len(f"{x}") * ast.parse("2.35 * width", mode="eval").body.left.value * x
+
+    assert pjd.grad(f)(1.5) == 3 * 2.35
+
+
 def test_text_of_a_float_is_not_frozen():
     for f in (lambda x: f"loss {x:.1f}", lambda x: int(f"{x:.0f}")):
         compiled = pjd.jit(f)
