@@ -173,7 +173,7 @@ class _History:
 
 
 @functools.lru_cache(maxsize=256)
-def _history(slope: IR, method: str, kept: int) -> _History:
+def _history(slope: IR, method: str, kept: int, is_derivative: bool) -> _History:
     return _History(_capacity(np.clip(2**12 // (1 + 5 * kept), 127, 4095)))
 
 
@@ -231,7 +231,8 @@ def march(
         *(ends, curves, rules, floats, integers, table, layout),
     ]
     slope = adjoint_slope(slope) if seeds else ignoring_path(slope)
-    return _run(slope, events, jacobian, arrays, settings, _history(slope, method, kept))
+    history = _history(slope, method, kept, "is_derivative" in settings)
+    return _run(slope, events, jacobian, arrays, settings, history)
 
 
 def _run(
