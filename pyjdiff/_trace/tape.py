@@ -125,7 +125,12 @@ class Mode(NamedTuple):
     trial: Any = None
     #: In a body, what traces both sides of a branch on a mapped value.
     branches: Any = None
-    in_solver: bool = False
+    #: The solvers whose functions this is in, each with how many regions were open before it.
+    solvers: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def in_solver(self) -> bool:
+        return bool(self.solvers)
 
 
 _OUTERMOST = Mode()

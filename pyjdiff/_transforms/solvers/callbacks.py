@@ -81,8 +81,9 @@ def trace_callback(f: Function, samples: Sequence[Array], solver: str) -> Callba
         return np.ravel(real_array(f(*values)))
 
     flat.__qualname__ = "its function"
+    solvers = *tape.mode.solvers, (solver, len(tape.regions))
     # The solver's values may come to depend on anything, and it takes a derivative of its own.
-    with Region(tape), Scope().open(tape, in_solver=True), np.errstate(all="ignore"):
+    with Region(tape), Scope().open(tape, solvers=solvers), np.errstate(all="ignore"):
         regions = [tape.differentiated_regions] * len(samples)
         body = trace_body(tape, flat, values_of(samples), kinds, solver, regions)
     (program,), shared = over_shared_operands(body)

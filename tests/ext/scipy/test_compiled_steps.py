@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import integrate, linalg, sparse
+from scipy import integrate, linalg, optimize, sparse
 from scipy.integrate import quad, solve_ivp
 from solver_checks import check, close, differences
 
@@ -200,6 +200,31 @@ def test_each_element_of_an_adjoint_gradient_is_resolved():
     np.testing.assert_allclose(pjd.grad(f)(p), expected, 1e-2)
 
 
+def test_an_adjoint_starts_from_the_tolerances_that_the_last_one_needed(monkeypatch):
+    def f(p, **options):
+        slope = lambda t, y: -p[0] * (y - p[4]) + p[1] * np.sin(p[2] * t + p[3])
+        return solve_ivp(slope, (0, 10), [p[4] - 1, 0], **options).y[0, -1]
+
+    def adjoint_tolerances(p):
+        solves.clear()
+        expected = differences(lambda p: f(p, method="DOP853", rtol=1e-13, atol=1e-13), p)
+        np.testing.assert_allclose(gradient(p), expected, 1e-2)
+        return solves.copy()
+
+    def noted(self, tolerances, *args):
+        solves.append(tolerances.rtol)
+        return solve(self, tolerances, *args)
+
+    solves, solve, gradient = [], smooth.SmoothSolver.gradients, pjd.jit(pjd.grad(f))
+    monkeypatch.setattr(smooth.SmoothSolver, "gradients", noted)
+    easy, hard = np.array([0.3, 1, 1, 0.2, 2]), np.array([1.5, 0.1, 5, 0.2, 300])
+    *_, loose = adjoint_tolerances(easy)
+    first, *_, tight = adjoint_tolerances(hard)
+    assert first == loose > tight
+    assert adjoint_tolerances(hard) == adjoint_tolerances(easy) == [tight]
+    assert adjoint_tolerances(easy) == [loose]
+
+
 def test_infusion_stop_time(mode):
     def level(stop):
         flow = lambda t, y: (3.0 if t < stop else 0.0) - y
@@ -308,3 +333,41 @@ def test_a_stiff_system_with_a_sparse_matrix_that_fills_in(compiled_only):
 def test_what_scipy_rejects_is_rejected(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         pjd.grad(lambda p: solve_ivp(lambda t, y: -p * y, (0, 1), [1.0], **options).y[0, -1])(1.0)
+
+
+def follower(height, stiffness=1e6):
+    """With this `stiffness`, it is `height * cos(t)` after the first instant."""
+    slope = lambda t, y: -stiffness * (y - height * np.cos(t)) - height * np.sin(t)
+    found = solve_ivp(slope, (0, 3), [height], "Radau", dense_output=True, rtol=1e-6, atol=1e-9)
+    return lambda t: found.sol(t)[0]
+
+
+def test_a_stiff_solution_in_a_solver_has_only_one_derivative_in_time():
+    def root(height, stiffness=1e6):
+        curve = follower(height, stiffness)
+        return optimize.brentq(lambda t: curve(t) - 0.3, 0.5, 2.5)
+
+    def peak(height, stiffness=1e6):
+        curve = follower(height, stiffness)
+        return optimize.minimize_scalar(lambda t: -curve(t) - 0.6 * t, bounds=(0.2, 1.4)).x
+
+    def area(height):
+        curve = follower(height)
+        return quad(lambda t: curve(t + height if t > 1.2 else t), 0.5, 1.5)[0]
+
+    second = lambda f: pjd.grad(pjd.grad(f))
+    close(pjd.grad(root)(1.0), 0.3 / 0.91**0.5, 5e-3)
+    for refused in (second(root), pjd.grad(peak), second(area)):
+        with pytest.raises(pjd.DifferentiationError, match="only a first derivative"):
+            refused(1.0)
+    close(second(root)(1.0, 1.0), -0.3 * 1.91 / 0.91**1.5, 1e-4)
+    close(pjd.grad(peak)(1.0, 1.0), -0.75, 1e-4)
+
+
+def test_an_integral_of_a_stiff_solution_has_a_second_derivative():
+    def area(end):
+        slope = lambda t, y: -1e6 * (y - np.cos(t)) + 0 * end
+        found = solve_ivp(slope, (0, 3), [1.0], "Radau", dense_output=True, rtol=1e-6, atol=1e-9)
+        return quad(lambda t: found.sol(t)[0], 0.5, end)[0]
+
+    close(pjd.grad(pjd.grad(area))(1.3), -math.sin(1.3), 5e-3)

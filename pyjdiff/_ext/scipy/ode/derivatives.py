@@ -52,6 +52,8 @@ class Derivatives:
         self._tolerances = tolerances.for_kinks() if self._slope.traits.switches else tolerances
         self._least_sizes = tolerances.atol.ravel() / asked.rtol
         self._smooth = SmoothSolver(request, system, self._slope, value, tolerances)
+        #: The `rtol` that the latest gradient has needed, if that is tighter than the usual one.
+        self.needed: float | None = None
 
     def at_times(self, times: Any) -> "Derivatives":
         """Of the same system, with all that has been learnt of it."""
@@ -76,27 +78,39 @@ class Derivatives:
 
         return self._follow(steps)
 
-    def by_adjoint(self, backward: IR, cotangent: Any, of_start: bool) -> list[Any]:
-        """The gradients of the start and of the moved operands."""
+    def by_adjoint(
+        self, backward: IR, cotangent: Any, of_start: bool, rtol: float | None
+    ) -> list[Any]:
+        """The gradients of the start and of the moved operands. An `rtol` is the first to try."""
         system, slope = self._system, self._slope
         sources = [system.start, *(system.shared[i] for i in slope.system.moved)]
         scale = abs(cotangent).max(initial=0)
         stops = list(itertools.accumulate(x.size for x in sources))
         if 0 < scale < np.inf:
-            total = scale * self._resolved(backward, cotangent / scale, sources, of_start)
+            total = scale * self._resolved(backward, cotangent / scale, sources, of_start, rtol)
         else:
             total = np.full(stops[-1], 0.0 if scale == 0 else np.nan)
         parts = (total[stop - x.size : stop] for stop, x in zip(stops, sources))
         return [part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, sources)]
 
-    def _resolved(self, backward: IR, cotangent: Any, sources: list[Any], of_start: bool) -> Any:
+    def _resolved(
+        self, backward: IR, cotangent: Any, sources: list[Any], of_start: bool, rtol: float | None
+    ) -> Any:
         """The gradients, from solves that are fine enough for the least of them."""
         size, values = len(sources[0]), abs(np.concatenate(sources, None))
+        usual = self._tolerances
+        if rtol is not None and rtol < usual.rtol:
+            self._tolerances = usual.with_rtol(rtol)
         while True:
             total, adjoint, forward = self._gradients(backward, cotangent, sources)
             values[:size] = forward
             effects = (abs(total) * np.where(values == 0, 1, values))[0 if of_start else size :]
-            if (tighter := self._tolerances.for_gradients(effects, adjoint @ forward)) is None:
+            terms = adjoint @ forward
+            tighter = self._tolerances.for_gradients(effects, terms)
+            if tighter is None:
+                if self._tolerances is not usual:
+                    needed = usual.for_gradients(effects, terms)
+                    self.needed = needed.rtol if needed else None
                 return total
             self._tolerances = tighter
 

@@ -16,7 +16,8 @@ from pyjdiff._capture.callees import intercept
 from pyjdiff._ext.scipy.ode.integrators import Setup, check_order
 from pyjdiff._ext.scipy.ode.native.programs import with_inputs
 from pyjdiff._ext.scipy.ode.native.solver import Events
-from pyjdiff._ext.scipy.ode.problems import Problem, open_derivatives, record_ode, trace_real
+from pyjdiff._ext.scipy.ode.orders import open_derivatives
+from pyjdiff._ext.scipy.ode.problems import Problem, record_ode, trace_real
 from pyjdiff._ext.scipy.ode.systems import (
     Recent,
     Request,

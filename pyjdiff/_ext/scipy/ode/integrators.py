@@ -89,17 +89,16 @@ class Integrator(HostFunction):
         #: Whether it stands for `sol.sol`.
         self.is_interpolated = setup.is_dense and times is Times.ANY
         self.accuracy = min(float(np.max(request.rtol)), 1e-3)
-        #: Whether an adjoint equation has been solved, so that the next will want a path too.
-        self._has_adjoint = False
+        #: Whether the latest adjoint equation could use the value's path, as the next will.
+        self._keeps_path = False
+        #: If it needed a finer one, the `rtol` of that, from which the next starts.
+        self._adjoint_rtol: float | None = None
 
     def run(self, op: str, params: list[Any], operands: list[Any]) -> list[Any]:
         is_pullback = op == "ode_pullback"
         system = system_of(params, operands[:-1] if is_pullback else operands)
         if is_pullback:
-            of_start, backward, moved = params[-3:]
-            self._has_adjoint = True
-            derivatives = self._derivatives(system, system.differentiated(moved))
-            return derivatives.by_adjoint(program_of(backward), operands[-1], of_start)
+            return self._pull_back(system, params, operands[-1], self._adjoint_rtol)
         if self._times is Times.ANY:
             low, high = sorted((system.t0, system.t1))
             if len(system.times) and (system.times.min() < low or system.times.max() > high):
@@ -112,6 +111,21 @@ class Integrator(HostFunction):
             return [known.curve(system.times), known.statistics]
         solution = self._solve(system, key)
         return [solution.states, solution.statistics]
+
+    def _pull_back(
+        self, system: System, params: list[Any], cotangent: Any, rtol: float | None
+    ) -> list[Any]:
+        of_start, backward, moved = params[-3:]
+        derivatives = self._derivatives(system, system.differentiated(moved))
+        try:
+            gradients = derivatives.by_adjoint(program_of(backward), cotangent, of_start, rtol)
+        except Unsolved:
+            if rtol is None:
+                raise
+            # What earlier values have needed must not make these fail.
+            return self._pull_back(system, params, cotangent, None)
+        self._adjoint_rtol, self._keeps_path = derivatives.needed, derivatives.needed is None
+        return gradients
 
     def for_corrections(self, slope: IR, order: int) -> "Corrections":
         setup, request = self._setup._replace(is_dense=True), self._request
@@ -172,7 +186,7 @@ class Integrator(HostFunction):
             else:
                 times = None
             bound, is_dense = self.bound_of(system), self._setup.is_dense
-            solution = self.values.solve(system, bound, times, self._has_adjoint, is_dense)
+            solution = self.values.solve(system, bound, times, self._keeps_path, is_dense)
             if order is not None:
                 solution = solution._replace(states=solution.states[order])
         _solutions.keep(key, solution, solution.numbers)

@@ -7,13 +7,13 @@ import numpy as np
 
 from pyjdiff._ext.scipy.ode.integrators import Integrator
 from pyjdiff._ext.scipy.ode.native.programs import Assembler, stays_native, with_inputs
+from pyjdiff._ext.scipy.ode.orders import order_in
 from pyjdiff._ext.scipy.ode.systems import System
 from pyjdiff._ext.scipy.solvers import must_run, plain_operands
 from pyjdiff._ir.host import HostFunction
 from pyjdiff._ir.program import ArrayType, TupleType, input_types
 from pyjdiff._numpy.containers import holds_differentiated, holds_tracer
 from pyjdiff._numpy.handlers import Array, Function
-from pyjdiff._trace.tape import CURRENT
 from pyjdiff._transforms.control.templates import returning
 from pyjdiff._transforms.gradients import stop_gradient
 from pyjdiff._transforms.solvers.callbacks import (
@@ -47,14 +47,6 @@ def trace_real(f: Function, samples: list[Array], name: str) -> Callback:
     ]
     program = a.finish(a.call(callback.program, own + shared))
     return Callback(program, [x for part in parts for x in part], callback.size)
-
-
-def open_derivatives() -> int:
-    """How many are being taken. The trace serves no more than that."""
-    tape = CURRENT.tape
-    assert tape is not None
-    tape.froze_floats = True
-    return int(tape.differentiated_regions.bit_count())
 
 
 class Problem:
@@ -94,11 +86,9 @@ class Problem:
 
     def _for_moving_times(self, solver: Integrator, times: Array, states: Array) -> Array:
         """The same `states`. If they are stiff, their slopes are no derivative for the time."""
-        order = open_derivatives()
+        order = order_in(times)
         if not (len(times) and holds_differentiated(times)):
             return states
-        # A solver marks its own variable as differentiated, whether it is or not.
-        order = 1 if CURRENT.tape and CURRENT.tape.mode.in_solver else order
         operands = [*self.ends, times, *self.slope.shared, states]
         function = solver.for_corrections(self.slope.program, order)
         (corrections,) = call_host(function, operands, np.zeros(states.shape))

@@ -135,9 +135,7 @@ class SmoothSolver:
             last = path.steps_at(marks[0])
             first = abs(path.ends[last + 1] - path.ends[max(last - 1, 0)]) / 2
 
-            # Nothing ties the adjoint to the user's method, and a high order needs fewer slopes.
-            is_free = not (self._is_rough or self._linear) and self._slope.traits.is_seamless
-            is_free = is_free and tolerances.rtol <= _TIGHT and len(marks) < len(path.ends)
+            is_free = self._is_free(tolerances.rtol) and len(marks) < len(path.ends)
 
             def solve(rtol: float, atol: Any, allowance: float) -> tuple[Any, Any, int]:
                 found = self._march(
@@ -200,7 +198,7 @@ class SmoothSolver:
                 states = run.path.at(system.times)
             else:
                 keys = np.unique(sign * system.times)
-                run = self._forward(tolerances, allowance, sign * keys, kept)
+                run = self._forward(tolerances, allowance, sign * keys, kept, is_read)
                 states = run.states[keys.searchsorted(sign * system.times)]
                 if self._tolerances is None or tolerances.rtol <= self._tolerances.rtol:
                     self._run, self._tolerances = run, tolerances
@@ -211,14 +209,25 @@ class SmoothSolver:
 
         return refined(solve, tolerances)
 
-    def _forward(self, tolerances: Tolerances, allowance: float, times: Any, kept: int) -> Run:
+    def _is_free(self, rtol: float) -> bool:
+        """Whether the eighth order, which needs fewer slopes, may replace the user's method."""
+        is_smooth = not self._is_rough and self._slope.traits.is_seamless
+        return is_smooth and not self._linear and rtol <= _TIGHT
+
+    def _forward(
+        self, tolerances: Tolerances, allowance: float, times: Any, kept: int, is_read: bool
+    ) -> Run:
         system, rtol, atol = self._system, tolerances.rtol, tolerances.atol
         for _ in range(_ROUNDS + 1):
+            is_free = is_read and rtol < self._asked.rtol / 30 and self._is_free(rtol)
             run = self._march(
                 *(system.slope, system.start, self._stops, rtol, atol.ravel(), allowance),
                 t0=system.t0,
                 times=times,
                 guide=self._value.guide.steps[:-1],  # the last is short only to reach the end
+                # The curve of a long step of that order is poor where the equations are stiff.
+                ratio=1.5 if is_free else 4.0,
+                method="DOP853" if is_free else None,
                 kept=kept,
             )
             if self._is_resolved(run.path):

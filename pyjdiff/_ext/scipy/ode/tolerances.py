@@ -1,5 +1,6 @@
 """Tolerances that suit a derivative, whose size is not known until it has been solved for."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -58,6 +59,10 @@ class Tolerances(NamedTuple):
         rtol = max(min(whole, each) / terms, _TIGHTEST)
         if self.rtol <= (2 if rtol == _TIGHTEST else 30) * rtol:
             return None
+        # On a grid, so that estimates which differ a little lead to the same solve.
+        return self.with_rtol(max(2.0 ** math.floor(math.log2(rtol)), _TIGHTEST))
+
+    def with_rtol(self, rtol: float) -> "Tolerances":
         return self._replace(rtol=rtol, atol=self.atol * rtol / self.rtol)
 
     def tightened(self, results: Any, peaks: Any, least: Any = 0) -> "Tolerances | None":
