@@ -19,9 +19,14 @@ _CACHE = type(functools.cache(len))
 _results: weakref.WeakKeyDictionary[Tape, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
-def is_cached(f: Any) -> bool:
+def cache_of(f: Any) -> Any:
+    """The cache that `f` is, or is a method of; or None."""
     f = f.__func__ if type(f) is MethodType else f
-    return type(f) is _CACHE and may_get_hooks(f)
+    return f if type(f) is _CACHE else None
+
+
+def is_cached(f: Any) -> bool:
+    return (cache := cache_of(f)) is not None and may_get_hooks(cache)
 
 
 def has_traced_key(tape: Tape, args: Any) -> bool:

@@ -11,7 +11,6 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 from pyjdiff._base.libraries import package_of
-from pyjdiff._capture.given import given_for as given_for
 from pyjdiff._trace.tape import Tape
 
 Function = Callable[..., Any]

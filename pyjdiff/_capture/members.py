@@ -67,12 +67,10 @@ def compiled_getter(member: Any) -> Any:
 
 
 def is_descriptor_with_code(member: Any) -> bool:
-    if not _is_descriptor_class(kind := type(member)):
+    if not _is_descriptor_class(type(member)):
         return False
     functions = [accessor(member, special) for special in _ACCESSORS]
-    return any(
-        map(may_get_hooks, functions if kind is property else [*functions, compiled_getter(member)])
-    )
+    return any(map(may_get_hooks, [*functions, compiled_getter(member)]))
 
 
 def _has_descriptor_methods(cls: Any) -> bool:

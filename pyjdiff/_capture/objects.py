@@ -25,9 +25,9 @@ from pyjdiff._capture.members import (
     replacements,
 )
 from pyjdiff._capture.reach import INERT
+from pyjdiff._numpy.subclass_operators import MIRRORED
 from pyjdiff._trace.tape import CURRENT
 
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _SEQUENCES = (list, tuple, str, bytes, bytearray, deque)
 
 
@@ -170,12 +170,12 @@ def _text_method(name: str) -> Callable[..., Any]:
 def _turns(name: str, left: Any, right: Any) -> list[tuple[Any, str, Any]]:
     """The methods that Python tries for an operator, each between its owner and its operand."""
     ours, theirs = type(left), type(right)
-    reflection = f"__{_MIRRORED.get(name) or 'r' + name}__"
+    reflection = f"__{MIRRORED.get(name) or 'r' + name}__"
     turns = [(left, f"__{name}__", right), (right, reflection, left)]
     if theirs is ours:
-        return turns if name in _MIRRORED else turns[:1]
+        return turns if name in MIRRORED else turns[:1]
     overrides = class_member(right, reflection) is not class_member(left, reflection)
-    return turns[::-1] if issubclass(theirs, ours) and (overrides or name in _MIRRORED) else turns
+    return turns[::-1] if issubclass(theirs, ours) and (overrides or name in MIRRORED) else turns
 
 
 def _answer(owner: Any, special: str, other: Any) -> Any:
@@ -211,7 +211,7 @@ def operate(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
     for turn in [(left, f"__i{name}__", right)] * in_place + _turns(name, left, right):
         if (result := _answer(*turn)) is not NotImplemented:
             # Since Python 3.13 a comparison may take the truth of its result itself.
-            is_tested = name in _MIRRORED and has_code_for(result, "__bool__")
+            is_tested = name in MIRRORED and has_code_for(result, "__bool__")
             return _exposed(result) if is_tested and sys.version_info >= (3, 13) else result
     if name in ("eq", "ne"):
         return (left is right) == (name == "eq")
@@ -228,7 +228,7 @@ for _name in TEXT:
     setattr(Proxy, _name, _text_method(_name))
 for _name in _NATIVE:
     setattr(Proxy, _name, _special_method(_name))
-for _name in (*_MIRRORED, *ARITHMETIC):
+for _name in (*MIRRORED, *ARITHMETIC):
     setattr(Proxy, f"__{_name}__", _binary_method(_name))
 for _name in ARITHMETIC:
     setattr(Proxy, f"__i{_name}__", _binary_method(_name, in_place=True))

@@ -23,6 +23,7 @@ import numpy as np
 
 from pyjdiff._base.errors import name_of, own_name
 from pyjdiff._base.libraries import IMPURE, OF_ARRAYS, TAKING_TRACERS
+from pyjdiff._capture.caches import cache_of
 from pyjdiff._capture.draws import DRAWS
 from pyjdiff._capture.functions import always_gets_hooks, is_users
 from pyjdiff._capture.on_demand import is_in_hooked_library
@@ -80,7 +81,6 @@ _PASSING = frozenset(
 _SOLVERS: list[Function] = []
 
 _BY_IDENTITY = vars(object)["__hash__"]
-_CACHE = type(functools.cache(len))
 _MAKING_TEXT = frozenset("format join ljust rjust center".split())
 
 #: Methods of a container that change it and tell nothing of it, and those that do both.
@@ -282,7 +282,7 @@ def hooks_its_functions(call: Function) -> Function:
 
 def _is_cached(f: Any, values: Iterable[Any]) -> bool:
     """Whether a cache of `functools` keeps this call's result, by keys that cannot change."""
-    if type(f.__func__ if type(f) is MethodType else f) is not _CACHE:
+    if cache_of(f) is None:
         return False
     is_plain = all(
         is_key(x) or inspect.getattr_static(x, "__hash__") is _BY_IDENTITY for x in values
