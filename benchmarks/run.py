@@ -1,4 +1,4 @@
-"""Time pyjdiff against JAX, PyTorch and autograd. `docs/performance.md` has the method."""
+"""Time pyjdiff against JAX, PyTorch and autograd. `docs/reference/performance.md` has the method."""
 
 import argparse
 import functools

@@ -1,4 +1,4 @@
-"""Differentiates through published packages, unedited. docs/packages.md describes the method."""
+"""Differentiates through published packages, unedited. docs/reference/packages.md describes the method."""
 
 import argparse
 import ast
@@ -16,7 +16,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 REQUIREMENTS = HERE / "requirements.txt"
-MANUAL = ROOT / "docs" / "packages.md"
+MANUAL = ROOT / "docs/reference/packages.md"
 #: The page is generated from this heading on.
 HEADING = "## Results\n"
 LEAST_SHARE_RIGHT = 0.9
@@ -106,7 +106,7 @@ def parse_options(known):
     add("--limit", type=float, default=600, help="seconds for each package's process")
     add("--json", type=Path, help="write the results here, with the text of each error")
     add("--verbose", action="store_true", help="print the text of each error")
-    add("--write", action="store_true", help="write the table of docs/packages.md")
+    add("--write", action="store_true", help="write the table of docs/reference/packages.md")
     options = parser.parse_args()
     options.names = {name.lower() for name in options.names}
     if unknown := options.names - {package.name.lower() for package in known}:

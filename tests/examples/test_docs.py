@@ -10,12 +10,14 @@ import numpy as np
 import pytest
 from helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PATH = r"(?<![\w/])(?:benchmarks|examples|tests|julia)/[\w./-]*\w\b(?!\*)"
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if "```python" in page.read_text()],
+    ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
 def test_page(page):
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)

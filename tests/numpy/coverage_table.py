@@ -1,4 +1,4 @@
-"""Writes docs/coverage.md: `pytest --write-coverage tests/numpy/test_coverage.py`.
+"""Writes docs/reference/coverage.md: `pytest --write-coverage tests/numpy/test_coverage.py`.
 
 A function is differentiable if, in an expression of test_numpy_functions.py, its result moves
 with the traced values. The tests of that expression then check its first two derivatives.
@@ -18,7 +18,7 @@ from coverage_classes import CONSTANT, NOTES, REFUSED, WITHOUT_FLOATS
 from helpers import ROOT
 from test_numpy_functions import CASES
 
-PAGE = ROOT / "docs/coverage.md"
+PAGE = ROOT / "docs/reference/coverage.md"
 SECTIONS = {"numpy": "", "numpy.linalg": "linalg", "numpy.fft": "fft", "numpy.ndarray": "ndarray"}
 
 

@@ -458,7 +458,7 @@ def test_writing_to_one_factor_leaves_the_others():
 def test_every_function_is_tested_and_documented():
     names = {name for name in la.__all__ if getattr(la, name) in HANDLERS}
     assert names == set(re.findall(r"\bla\.(\w+)\(", STACKABLE + SINGLE))
-    section = (ROOT / "docs/linalg.md").read_text()
+    section = (ROOT / "docs/reference/linalg.md").read_text()
     assert names <= set(re.findall(r"`(\w+)`", section))
 
 
