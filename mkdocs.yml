@@ -12,15 +12,12 @@ validation:
   anchors: warn
 
 theme:
-  name: material
-  font: false
-  features: [navigation.sections, navigation.footer, search.highlight]
+  name: mkdocs
+  color_mode: auto
 
 markdown_extensions:
-  - pymdownx.highlight
-  - pymdownx.superfences
   - toc:
-      permalink: true
+      permalink: "#"
 
 plugins:
   - search

@@ -1,4 +1,4 @@
-"""Time pyjdiff against JAX, PyTorch and autograd. `docs/reference/performance.md` has the method."""
+"""Time pyjdiff against JAX, PyTorch and autograd, as `docs/reference/performance.md` says."""
 
 import argparse
 import functools

@@ -42,5 +42,5 @@ def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=150, help="how many random programs to test")
     parser.addoption("--first-program", type=int, default=0, help="the seed of the first one")
     parser.addoption("--every-width", action="store_true", help="compile all persistent kernels")
-    parser.addoption("--write-coverage", action="store_true", help="write docs/reference/coverage.md again")
+    parser.addoption("--write-coverage", action="store_true", help="write the page of coverage")
     parser.addoption("--soak", action="store_true", help="a million calls and 10,000 shapes")

@@ -1,4 +1,4 @@
-"""Differentiates through published packages, unedited. docs/reference/packages.md describes the method."""
+"""Differentiates through published packages, unedited, as docs/reference/packages.md says."""
 
 import argparse
 import ast
