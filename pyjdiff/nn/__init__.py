@@ -12,9 +12,11 @@ from pyjdiff.nn._activations import (
     softplus,
 )
 from pyjdiff.nn._basic import Dense, Dropout, Embedding, Flatten
+from pyjdiff.nn._context import Context
 from pyjdiff.nn._convolution import Conv1d, Conv2d
 from pyjdiff.nn._ctc import ctc_beam_decode, ctc_greedy_decode, ctc_loss
 from pyjdiff.nn._files import load, save
+from pyjdiff.nn._layer import Layer
 from pyjdiff.nn._losses import (
     binary_cross_entropy_with_logits,
     cross_entropy,
@@ -24,6 +26,7 @@ from pyjdiff.nn._losses import (
     pinball_loss,
 )
 from pyjdiff.nn._normalisation import BatchNorm, LayerNorm
+from pyjdiff.nn._parameter import Parameter
 from pyjdiff.nn._pooling import AvgPool2d, MaxPool2d
 from pyjdiff.nn._recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from pyjdiff.nn._sequential import Sequential
@@ -35,6 +38,7 @@ __all__ = [
     "RNN",
     "AvgPool2d",
     "BatchNorm",
+    "Context",
     "Conv1d",
     "Conv2d",
     "Dense",
@@ -43,9 +47,11 @@ __all__ = [
     "Flatten",
     "GRUCell",
     "LSTMCell",
+    "Layer",
     "LayerNorm",
     "LeakyReLU",
     "MaxPool2d",
+    "Parameter",
     "RNNCell",
     "Sequential",
     "binary_cross_entropy_with_logits",

@@ -8,8 +8,12 @@ import numpy as np
 from pyjdiff._base.extras import import_extra
 from pyjdiff._numpy.elementwise import primitive
 from pyjdiff._transforms.gradients import stop_gradient
+from pyjdiff.nn._context import Context
 from pyjdiff.nn._devices import compiles_on_devices
-from pyjdiff.nn._layer import Array, Arrays, Layer
+from pyjdiff.nn._inputs import (
+    Array,
+)
+from pyjdiff.nn._layer import Layer
 from pyjdiff.nn._operands import as_real, number_within, reject_option
 
 
@@ -26,7 +30,7 @@ class LeakyReLU(Layer):
     def __init__(self, negative_slope: float = 0.01) -> None:
         self.negative_slope = number_within(self, "negative_slope", negative_slope, -np.inf, np.inf)
 
-    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
+    def forward(self, context: Context, x: Any) -> Array:
         x = as_real(self, x)
         return np.where(x > 0, x, self.negative_slope * x)
 

@@ -15,16 +15,15 @@ from pyjdiff._numpy.indexing import getitem
 from pyjdiff._trace.tape import CURRENT
 from pyjdiff._trace.tracer import freeze
 from pyjdiff._transforms.gradients import stop_gradient
-from pyjdiff.nn._layer import (
+from pyjdiff.nn._context import Context
+from pyjdiff.nn._inputs import (
     Array,
-    Arrays,
-    Layer,
-    Parameter,
     as_operand,
     check_generator,
+    float_dtype,
     shape_of,
-    uniform,
 )
+from pyjdiff.nn._layer import Layer
 from pyjdiff.nn._operands import (
     as_real,
     first_invalid,
@@ -32,6 +31,7 @@ from pyjdiff.nn._operands import (
     positive_integer,
     reject_option,
 )
+from pyjdiff.nn._parameter import Parameter, uniform
 
 
 class Dense(Layer):
@@ -44,16 +44,18 @@ class Dense(Layer):
             reject_option(self, "bias", bias, way_out, TypeError)
         self.bias = bias
 
-    def _parameters(self, x: Any) -> dict[str, Parameter]:
+    def parameters(self, x: Any) -> dict[str, Parameter]:
         if not (shape := shape_of(x)):
             self._fail("was given an input of shape ().", "Give it a last axis of features.")
-        weight = {"weight": uniform((self.out_features, shape[-1]), shape[-1])}
-        return weight | ({"bias": uniform((self.out_features,), shape[-1])} if self.bias else {})
+        shapes = {"weight": (self.out_features, shape[-1]), "bias": (self.out_features,)}
+        names = ("weight", "bias") if self.bias else ("weight",)
+        return {name: uniform(shapes[name], shape[-1], float_dtype(x)) for name in names}
 
-    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
-        x = as_operand(x)
+    def _check_input(self, params: Any, x: Any) -> None:
         self._check_width(params, "weight", x)
-        arrays = self._arrays(params, x)
+
+    def forward(self, context: Context, x: Any) -> Array:
+        x, arrays = as_operand(x), context.params
         self._hint_width(self.out_features)
         *leading, width = x.shape
         y = x.reshape(math.prod(leading), width) @ arrays["weight"].T  # one product, not a batch
@@ -68,7 +70,7 @@ class Embedding(Layer):
         num_embeddings: int,
         embedding_dim: int,
         padding_idx: int | None = None,
-        dtype: DTypeLike = "float64",
+        dtype: DTypeLike = "float32",
     ) -> None:
         self.num_embeddings = positive_integer(self, "num_embeddings", num_embeddings)
         self.embedding_dim = positive_integer(self, "embedding_dim", embedding_dim)
@@ -80,11 +82,9 @@ class Embedding(Layer):
             cause = f"Embedding was given dtype={self.dtype}."
             raise TypeError(explain(cause, "Pass float32 or float64."))
 
-    def _dtype(self, x: Any) -> np.dtype[Any]:
-        return np.dtype(self.dtype)
-
-    def _parameters(self, x: Any) -> dict[str, Parameter]:
-        return {"weight": Parameter((self.num_embeddings, self.embedding_dim), self._draw)}
+    def parameters(self, x: Any) -> dict[str, Parameter]:
+        shape = self.num_embeddings, self.embedding_dim
+        return {"weight": Parameter(shape, self._draw, np.dtype(self.dtype))}
 
     def _draw(self, rng: np.random.Generator, shape: Shape) -> Array:
         table = intercept(rng.standard_normal)(shape)
@@ -92,9 +92,8 @@ class Embedding(Layer):
             return table
         return np.where(np.arange(shape[0])[:, None] == self.padding_idx, 0, table)
 
-    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
-        x = as_operand(x)
-        table = self._arrays(params, x)["weight"]
+    def forward(self, context: Context, x: Any) -> Array:
+        x, table = as_operand(x), context.params["weight"]
         if x.dtype.kind not in "iu":
             self._fail(f"was given {x.dtype} indices.", "Pass integers.", TypeError)
         x = x.astype(np.int64, copy=False)
@@ -114,24 +113,22 @@ class Dropout(Layer):
     def __init__(self, p: float = 0.5) -> None:
         self.p = freeze(number_within(self, "p", p, 0, 1), "Dropout's p")
 
-    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
-        return as_real(self, x)
+    def forward(self, context: Context, x: Any) -> Array:
+        return self._dropped(x, context.rng) if context.training else as_real(self, x)
 
-    def _train(
-        self, params: Arrays, x: Any, buffers: Arrays, rng: np.random.Generator | None
-    ) -> tuple[Array, Arrays]:
+    def _dropped(self, x: Any, rng: np.random.Generator | None) -> Array:
         x = as_real(self, x)
         if self.p == 0:
-            return x, {}
+            return x
         check_generator(self._title(), rng)
         assert rng is not None
         if CURRENT.tape is not None and CURRENT.tape.mode.shapes_only:
-            return x, {}
+            return x
         if CURRENT.tape is not None and can_draw_for_members(CURRENT.tape):
             kept = draw_for_members(CURRENT.tape, rng.random, x.shape, np.float32) >= self.p
         else:
             kept = intercept(rng.random)(x.shape, np.float32) >= self.p
-        return np.where(kept, x * (1 / (1 - self.p) if self.p < 1 else 0.0), 0), {}
+        return np.where(kept, x * (1 / (1 - self.p) if self.p < 1 else 0.0), 0)
 
 
 class Flatten(Layer):
@@ -140,7 +137,7 @@ class Flatten(Layer):
     def __init__(self, start_axis: int = 1) -> None:
         self.start_axis = operator.index(start_axis)
 
-    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
+    def forward(self, context: Context, x: Any) -> Array:
         x = as_operand(x)
         if not -x.ndim <= self.start_axis < x.ndim:
             cause = f"was given an input of shape {x.shape}, which has no axis {self.start_axis}."

@@ -2,23 +2,22 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
-
-from pyjdiff._trace.tape import CURRENT
 
 
 class LayerCall(NamedTuple):
-    """A finished call of a layer that holds no others."""
+    """A finished call of a layer."""
 
-    #: Such as "2.0" for the first layer of the third; empty outside a Sequential.
+    #: Such as "2.0" for the first layer of the third; empty for the outermost.
     place: str
     layer: Any
-    params: Any
+    #: The arrays that it learns itself, without those of its sub-layers.
+    parameters: list[Any]
     x: Any
     y: Any
-    #: The positions of the statements that it put on the tape.
-    statements: range
+    #: The positions of the statements that it put on the tape. None if it has sub-layers.
+    statements: range | None
 
     @property
     def title(self) -> str:
@@ -33,11 +32,27 @@ class WidthHint(NamedTuple):
     text: str
 
 
+class Observer:
+    """Keeps an entry for each call of a layer, in the order in which the calls began."""
+
+    def __init__(self) -> None:
+        self.entries: list[Any] = []
+
+    def entry(self, call: LayerCall) -> Any:
+        raise NotImplementedError
+
+    def note(self, call: LayerCall, position: int) -> None:
+        """There were `position` entries when the call began."""
+        if call.statements is not None:  # layers that it called as functions are part of it
+            self.entries[position:] = [self.entry(call)]
+        elif call.parameters:
+            self.entries.insert(position, self.entry(call))
+
+
 class _State(threading.local):
     place: str = ""
-    layer: object = None
     hint: WidthHint | None = None
-    observer: Callable[[LayerCall], None] | None = None
+    observer: Observer | None = None
 
 
 STATE = _State()
@@ -56,17 +71,3 @@ def setting(name: str, value: Any) -> Iterator[None]:
 def inside(name: str) -> contextlib.AbstractContextManager[None]:
     """Layers that are called in here are at `name` within the current place."""
     return setting("place", f"{STATE.place}.{name}" if STATE.place else name)
-
-
-def run(layer: object, params: Any, x: Any, compute: Callable[[], Any]) -> Any:
-    """`compute()`, which is a call of `layer`, shown to the observer if there is one."""
-    observer, tape = STATE.observer, CURRENT.tape
-    if observer is None or STATE.layer is not None:
-        return compute()
-    start = len(tape.statements) if tape else 0
-    with setting("layer", layer):
-        result = compute()
-    y = result[0] if type(result) is tuple else result
-    stop = len(tape.statements) if tape else 0
-    observer(LayerCall(STATE.place, layer, params, x, y, range(start, stop)))
-    return result

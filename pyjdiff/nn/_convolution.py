@@ -10,8 +10,14 @@ from pyjdiff._ir.program import ArrayType, Shape
 from pyjdiff._numpy.creation import operand
 from pyjdiff._trace.tracer import wrap
 from pyjdiff._transforms.running.binding import bind_subprogram
-from pyjdiff.nn._layer import Array, Arrays, Parameter, as_operand, uniform
+from pyjdiff.nn._context import Context
+from pyjdiff.nn._inputs import (
+    Array,
+    as_operand,
+    float_dtype,
+)
 from pyjdiff.nn._operands import positive_integer
+from pyjdiff.nn._parameter import Parameter, uniform
 from pyjdiff.nn._windows import Sizes, WindowLayer, extents_of
 
 
@@ -50,7 +56,7 @@ class _Convolution(WindowLayer):
             return tuple((extent - 1) * (self.padding == "same") for extent in self._extents())
         return tuple(2 * p for p in self._per_axis(self.padding))
 
-    def _parameters(self, x: Any) -> dict[str, Parameter]:
+    def parameters(self, x: Any) -> dict[str, Parameter]:
         shape = self._input_shape(x)
         self._check_room(shape, self._extents(), self._margins())
         channels, spare = divmod(shape[-self._rank - 1], self.groups)
@@ -58,15 +64,18 @@ class _Convolution(WindowLayer):
             cause = f"cannot share the channels of an input of shape {shape} among its groups."
             self._fail(cause, f"Give it a multiple of {self.groups} channels.")
         kernel = (channels, *self._per_axis(self.kernel_size))
-        weight = {"weight": uniform((self.out_channels, *kernel), math.prod(kernel))}
-        bias = {"bias": uniform((self.out_channels,), math.prod(kernel))}
+        weight = {
+            "weight": uniform((self.out_channels, *kernel), math.prod(kernel), float_dtype(x))
+        }
+        bias = {"bias": uniform((self.out_channels,), math.prod(kernel), float_dtype(x))}
         return weight | bias if self.bias else weight
 
-    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
-        x = as_operand(x)
+    def _check_input(self, params: Any, x: Any) -> None:
         self._input_shape(x)
         self._check_width(params, "weight", x, -self._rank - 1, 1, self.groups)
-        x, weight, *bias = self._floats(x, *self._arrays(params, x).values())
+
+    def forward(self, context: Context, x: Any) -> Array:
+        x, weight, *bias = self._floats(as_operand(x), *context.params.values())
         y = self._convolve(x if x.ndim == weight.ndim else x[None], weight)
         if bias:
             y = y + bias[0].reshape(-1, *[1] * self._rank)

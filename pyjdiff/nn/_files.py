@@ -1,8 +1,9 @@
-"""Trees as safetensors files. `docs/nn.md` describes the format."""
+"""Trees as safetensors files. `docs/internals/formats.md` describes the format."""
 
 import copy
 import dataclasses
 import hashlib
+import itertools
 import json
 import os
 from collections import OrderedDict
@@ -14,7 +15,7 @@ import numpy as np
 
 from pyjdiff._base.errors import explain
 from pyjdiff._base.extras import import_extra
-from pyjdiff._base.trees import Structure, flatten
+from pyjdiff._base.trees import Structure, flatten, unflatten
 from pyjdiff._base.writing import write_atomically
 from pyjdiff._trace.tape import refuse
 from pyjdiff._trace.tracer import Tracer, lift
@@ -113,11 +114,25 @@ def _advice(contents: bytes) -> str:
     return "Check the path, and that the file was copied in full and in binary mode."
 
 
+def leaf_names(structure: Structure) -> list[str]:
+    """The name in a file of each leaf of a tree, in the order of `flatten`."""
+    names: dict[int, str] = {}
+    # Not integers, which a dataclass does not count among its leaves unless they are fields.
+    positions = map(float, itertools.count())
+    pending: list[tuple[Place, Any]] = [((), unflatten(structure, positions))]
+    for place, tree in pending:
+        if (children := children_of(tree)) is not None:
+            pending += [((*place, key), child) for key, child in children.items()]
+        elif tree is not None:
+            names[int(tree)] = _name(place)
+    return [names[position] for position in range(len(names))]
+
+
 def _name(place: Place) -> str:
     return ".".join(map(str, place)) or "value"
 
 
-def _children(tree: Any) -> dict[Any, Any] | None:
+def children_of(tree: Any) -> dict[Any, Any] | None:
     """By key, field or position. None for a leaf."""
     if isinstance(tree, Mapping):
         return dict(tree)
@@ -136,7 +151,7 @@ def _encode(tree: Any, place: Place, tensors: dict[str, Any]) -> list[Any]:
         refuse("pjd.nn.save was given a traced value.", "Return it, and save it outside.")
     if tree is None or type(tree) in (bool, int, float, str):
         return ["value", tree]
-    if (children := _children(tree)) is None:
+    if (children := children_of(tree)) is None:
         return _encode_array(tree, place, tensors)
     for key in children:
         if type(key) not in (str, int):
@@ -203,7 +218,7 @@ def _decode(layout: Any, tensors: dict[str, Any]) -> Any:
 
 def _fitted(path: object, tree: Any, like: Any, place: Place) -> Any:
     """`tree` in the containers of `like`."""
-    found, wanted = _children(tree), _children(like)
+    found, wanted = children_of(tree), children_of(like)
     if found is None or wanted is None:
         if found is wanted and _shape(tree) == _shape(like):
             return tree

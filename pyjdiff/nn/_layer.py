@@ -1,143 +1,132 @@
-"""The base of all layers.
+"""The base of all layers, and the wrappers that make layers of functions and of other objects.
 
-A layer holds only its options, as attributes named like the arguments of `__init__` (its `repr`
-reads them). A subclass writes these, of which only `_forward` is required:
-
-`_parameters(x)`
-    For each of PyTorch's names, a `Parameter`: its shape for this input, and how to draw it. Read
-    only shapes from `x`, which may be a mere description (or a list of them), and reject a wrong
-    rank here with `_fail`. `init`, `summary` and `_arrays` all follow from it.
-`_buffers(x)`
-    Running statistics as they start.
-`_forward(params, x, buffers) -> y`
-    Evaluation. Call `_check_width` where it applies, then take the parameters from `_arrays`.
-`_train(params, x, buffers, rng) -> y, buffers`
-    Training, where it differs.
-
-This code runs without the bytecode hooks. So pass each operand through `as_operand` (which also
-stacks a list), draw with `intercept(rng.random)(...)`, and call the user's code through
-`intercept`. Decide from shapes alone and the layer works under `eval_shape`, errors included.
-
-A recurrent layer overrides `__call__`, marked `@entry_point`, with a signature of its own, and
-returns `(y, state)`. A Sequential never uses `__call__`: it goes through `_forward` and `_train`,
-which give `y` alone. Each call of a recurrent layer ends with `_hint_width`.
+The built-in layers are written as a user's are, but run without the bytecode hooks. So they pass
+each operand through `as_operand` (which also stacks a list), draw with `intercept(rng.random)`,
+and call the user's code through `intercept`.
 """
 
-import functools
 import inspect
-import math
-import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from pyjdiff._base.errors import explain
-from pyjdiff._capture.callees import intercept
-from pyjdiff._ir.program import Shape
-from pyjdiff._numpy.containers import lift_all
-from pyjdiff._numpy.creation import as_array
-from pyjdiff._trace.labels import without_labels
+from pyjdiff._base.errors import explain, name_of
+from pyjdiff._capture.callees import intercept, with_hooks
+from pyjdiff._trace.tape import CURRENT
 from pyjdiff._transforms.devices import follows_devices
 from pyjdiff._transforms.eval_shape import ShapeDtype
-from pyjdiff._transforms.float16 import round_outputs, rounds_float16, widened_in_trace
+from pyjdiff._transforms.float16 import round_outputs, rounds_float16
 from pyjdiff.nn import _calls
+from pyjdiff.nn._context import Context
 from pyjdiff.nn._devices import compiles_on_devices
+from pyjdiff.nn._inputs import (
+    Array,
+    Arrays,
+    as_operand,
+    check_generator,
+    describe,
+    sample,
+    shape_of,
+)
+from pyjdiff.nn._parameter import Parameter, completed, drawn
+from pyjdiff.nn._running import Run, parts_of, shapes_of
 
-#: A NumPy array, or a tracer that stands for one.
-Array = Any
-Arrays = dict[str, Array]
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-class Parameter(NamedTuple):
-    shape: Shape
-    #: Takes a generator and the shape.
-    draw: Callable[[np.random.Generator, Shape], Array]
-
-
-def uniform(shape: Shape, fan_in: int) -> Parameter:
-    """Uniform within 1 / sqrt(fan_in) of zero, as PyTorch starts most layers."""
-    bound = 1 / math.sqrt(fan_in) if fan_in else 0.0
-    return Parameter(shape, lambda rng, shape: intercept(rng.uniform)(-bound, bound, shape))
-
-
-def filled(shape: Shape, value: float) -> Parameter:
-    return Parameter(shape, lambda rng, shape: np.full(shape, value))
-
-
-def as_operand(x: Any) -> Array:
-    """An array, a number or a nested list of them as one array, traced if any part is."""
-    return as_array(lift_all(widened_in_trace(without_labels(x))))
-
-
-def describe(x: Any) -> Any:
-    """The `ShapeDtype` of an input; for a list or tuple of arrays, a list of them."""
-    if isinstance(x, (list, tuple)) and x and all(getattr(step, "shape", ()) for step in x):
-        return [describe(step) for step in x]
-    if isinstance(x, dict):  # for a function that opens a Sequential
-        return {key: describe(value) for key, value in x.items()}
-    x = x if isinstance(getattr(x, "dtype", None), (np.dtype, type)) else as_operand(x)
-    return ShapeDtype(x.shape, x.dtype)
-
-
-def shape_of(x: Any) -> Shape:
-    """The shape of an input or its description. A list counts as its first axis."""
-    x = describe(x)
-    return (len(x), *x[0].shape) if isinstance(x, list) else x.shape
-
-
-def float_dtype(x: Any) -> np.dtype[Any]:
-    """The dtype of parameters for this input: float32 for float32, and else float64."""
-    x = describe(x)
-    dtype = (x[0] if isinstance(x, list) else x).dtype
-    return np.dtype(np.float32 if dtype == np.float32 else np.float64)
-
-
-def check_generator(owner: object, rng: Any) -> None:
-    if not isinstance(rng, np.random.Generator):
-        cause = f"{owner} draws random numbers, and its rng is {type(rng).__name__}."
-        raise TypeError(explain(cause, "Pass a generator, such as np.random.default_rng(0)."))
-
-
 def entry_point(method: Method) -> Method:
-    """Marks a method `(self, params, x, ...)` as one box in summaries and pictures."""
+    """For a method by which the user runs a layer, perhaps on device arrays."""
+    return rounds_float16(round_outputs)(compiles_on_devices(method))
 
-    @functools.wraps(method)
-    def call(self: "Layer", params: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-        compute = functools.partial(method, self, params, x, *args, **kwargs)
-        return compute() if self._holds_layers else _calls.run(self, params, x, compute)
 
-    return cast(Method, rounds_float16(round_outputs)(compiles_on_devices(call)))
+def _is_ours(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("pyjdiff.nn.")
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    return getattr(owner, name)
+
+
+def _method_of(owner: Any, name: str) -> Any:
+    """Looked up with hooks, so that `jit` notices when the user defines it anew."""
+    return intercept((_attribute if CURRENT.tape is None else with_hooks(_attribute))(owner, name))
 
 
 class Layer:
-    """Options, and pure functions of parameters and an input."""
+    """The base class of all layers: derive from it to write your own.
 
+    Write `forward`, and `parameters` or `buffers` if the layer has any of its own. The class then
+    has `init`, `init_buffers`, `train` and a call like any other layer, and works in `Sequential`,
+    `summary` and checkpoints, and under every transform. An instance holds only options.
+
+    >>> class Residual(nn.Layer):
+    ...     def __init__(self, hidden):
+    ...         self.hidden = hidden
+    ...         self.inner = nn.Sequential([nn.Dense(hidden), nn.relu])
+    ...     def parameters(self, x):
+    ...         return {"gain": nn.Parameter(x.shape[-1:], 0.1)}
+    ...     def forward(self, context, x):
+    ...         h = context.call("inner", self.inner, x)
+    ...         return x + context.params["gain"] * context.call("out", nn.Dense(x.shape[-1]), h)
+    >>> net, x = nn.Sequential([nn.Dense(4), Residual(8)]), np.ones((5, 3))
+    >>> params = net.init(np.random.default_rng(0), x)
+    >>> [key for key in params if key.startswith("1.")]
+    ['1.gain', '1.inner.0.weight', '1.inner.0.bias', '1.out.weight', '1.out.bias']
+    >>> net(params, x).shape
+    (5, 4)
+
+    To find the sub-layers, `init`, `init_buffers` and `summary` run `forward` once, as for
+    training, under `pjd.eval_shape`. If it branches on values, they run it on the values of `x`
+    instead. A sub-layer that this run does not reach gets no parameters.
+    """
+
+    #: Whether a built-in `forward` calls sub-layers. The user's may always.
     _holds_layers = False
-    #: Matches the parameters that this kind of layer has under any options. One that this layer
-    #: lacks is refused, since ignoring it would quietly compute another model.
+    #: Matches the parameters that this kind of built-in layer has under any options. One that
+    #: this layer lacks is refused, since ignoring it would quietly compute another model.
     _parameter_names = "weight|bias"
 
-    @follows_devices
-    def init(self, rng: np.random.Generator, x: Any) -> Arrays:
-        """New parameters for inputs like `x`, of which only the shape and dtype are read.
+    def parameters(self, x: Any) -> dict[str, Parameter]:
+        """Write this to declare what the layer learns: a `Parameter` for each name.
 
-        They have PyTorch's names, shapes and distributions, and are float32 if `x` is.
+        `x` has only the `shape`, `ndim` and `dtype` of the input. Leave out the sub-layers.
         """
-        check_generator(f"{self!r}.init", rng)
-        x = describe(x)
-        dtype = self._dtype(x)
-        return {name: p.draw(rng, p.shape).astype(dtype) for name, p in self._parameters(x).items()}
+        return {}
+
+    def buffers(self, x: Any) -> Arrays:
+        """Write this to declare arrays that are kept but not learned: the first value of each.
+
+        `x` is as for `parameters`.
+        """
+        return {}
+
+    def forward(self, context: Context, x: Any) -> Any:
+        """Write this to compute the output, in ordinary NumPy, from a `Context` and the input.
+
+        The input and the output may be trees of arrays. Further arguments, such as a mask, are
+        keywords, which `init`, `init_buffers`, `train` and a call all pass on.
+        """
+        way_out = "Write the method forward(self, context, x)."
+        self._fail("has no forward.", way_out, NotImplementedError)
 
     @follows_devices
-    def init_buffers(self, x: Any) -> Arrays:
-        """The running statistics before any training, for inputs like `x`."""
-        return self._buffers(describe(x))
+    def init(self, rng: np.random.Generator, x: Any, **options: Any) -> Arrays:
+        """New parameters for inputs like `x`, in one flat dict with those of all sub-layers."""
+        check_generator(f"{self!r}.init", rng)
+        return self._collected(x, options, lambda layer, x: layer._drawn(rng, x))
 
-    def __call__(self, params: Arrays, x: Any, buffers: Arrays | None = None) -> Any:
+    @follows_devices
+    def init_buffers(self, x: Any, **options: Any) -> Arrays:
+        """The buffers before any training, for inputs like `x`, in one flat dict."""
+        return self._collected(x, options, lambda layer, x: layer._initial_buffers(x))
+
+    @entry_point
+    def __call__(
+        self, params: Arrays, x: Any, buffers: Arrays | None = None, **options: Any
+    ) -> Any:
         """The output when evaluating: no dropout, and running statistics as they are."""
-        return self._evaluate(params, x, buffers)
+        return Run(self, False, None)(self, params, x, buffers, options)[0]
 
     @entry_point
     def train(
@@ -146,40 +135,91 @@ class Layer:
         x: Any,
         buffers: Arrays | None = None,
         rng: np.random.Generator | None = None,
+        **options: Any,
     ) -> tuple[Any, Arrays]:
         """The output when training, with dropout drawn from `rng`, and the updated buffers."""
-        return self._train(params, x, buffers or {}, rng)
+        y, updates = Run(self, True, rng)(self, params, x, buffers, options)
+        return y, {**(buffers or {}), **updates}
 
     def __repr__(self) -> str:
         shown = []
         for name, option in inspect.signature(type(self)).parameters.items():
             value = getattr(self, name, option.default)
+            is_array = bool(getattr(value, "shape", ()))
+            text = f"array of shape {value.shape}" if is_array else repr(value)
             if option.default is option.empty:
-                shown += [] if value is option.empty else [repr(value)]
-            elif value != option.default:
-                shown.append(f"{name}={value!r}")
+                shown += [] if value is option.empty else [text]
+            elif text != repr(option.default) and (is_array or value != option.default):
+                shown.append(f"{name}={text}")
         return f"{type(self).__name__}({', '.join(shown)})"
 
+    @property
+    def _is_built_in(self) -> bool:
+        return _is_ours(type(self).forward)
+
+    def _method(self, name: str) -> Any:
+        is_ours = _is_ours(getattr(type(self), name))
+        return getattr(self, name) if is_ours else _method_of(self, name)
+
+    def _collected(self, x: Any, options: Any, make: Callable[["Layer", Any], Arrays]) -> Arrays:
+        found = {}
+        for prefix, layer, description in parts_of(self, x, options):
+            with _calls.setting("place", prefix[:-1]):
+                for name, array in make(layer, description).items():
+                    if prefix + name in found:
+                        cause = f"has two arrays named {prefix + name!r}."
+                        self._fail(cause, "Rename one of them, or its layer.")
+                    found[prefix + name] = array
+        return found
+
+    def _declared(self, method: str, x: Any) -> dict[str, Any]:
+        if getattr(type(self), method) is getattr(Layer, method):
+            return {}
+        found = self._method(method)(describe(x))
+        if not isinstance(found, Mapping) or not all(type(name) is str for name in found):
+            cause = f"has a method `{method}` that returned a {type(found).__name__}."
+            self._fail(cause, "Return a dict whose keys are strings.", TypeError)
+        return dict(found)
+
     def _parameters(self, x: Any) -> dict[str, Parameter]:
-        return {}
+        found = self._declared("parameters", x)
+        if _is_ours(type(self).parameters):
+            return found
+        return {k: completed(f"{k!r} of {self._title()}", p, x) for k, p in found.items()}
 
-    def _buffers(self, x: Any) -> Arrays:
-        return {}
+    def _initial_buffers(self, x: Any) -> Arrays:
+        return {name: as_operand(b).copy() for name, b in self._declared("buffers", x).items()}
 
-    def _dtype(self, x: Any) -> np.dtype[Any]:
-        return float_dtype(x)
+    def _drawn(self, rng: np.random.Generator, x: Any) -> Arrays:
+        declared = self._parameters(x).items()
+        return {name: drawn(f"{name!r} of {self._title()}", p, rng) for name, p in declared}
 
-    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Any:
-        raise NotImplementedError
+    def _described(self, x: Any) -> dict[str, Any]:
+        """What `_drawn` would give, with nothing drawn."""
+        return {name: ShapeDtype(p.shape, p.dtype) for name, p in self._parameters(x).items()}
 
-    def _train(
-        self, params: Arrays, x: Any, buffers: Arrays, rng: np.random.Generator | None
-    ) -> tuple[Any, Arrays]:
-        return self._forward(params, x, buffers), dict(buffers)
+    def _checked(self, params: Any, x: Any) -> Arrays:
+        """The layer's own parameters as operands, once their shapes are known to suit `x`."""
+        if _is_ours(type(self).parameters):
+            self._check_input(params, x)
+        arrays = {}
+        for name, parameter in self._parameters(x).items():
+            arrays[name] = self._array(params, name)
+            if arrays[name].shape != parameter.shape:
+                self._fail(
+                    f"needs {name!r} of shape {parameter.shape} for an input of shape "
+                    f"{shapes_of(x)}, and was given one of shape {arrays[name].shape}.",
+                    "Make the parameters with this layer's init, on an input like this one.",
+                )
+        return arrays
 
-    @entry_point
-    def _evaluate(self, params: Arrays, x: Any, buffers: Arrays | None = None) -> Any:
-        return self._forward(params, x, buffers or {})
+    def _check_input(self, params: Any, x: Any) -> None:
+        """Where a built-in layer can say more of a misfit than that two shapes differ."""
+
+    def _sublayer(self, name: Any, step: Any) -> "Layer":
+        if type(name) is not str or not all(name.split(".")):
+            self._fail(f"calls a layer named {name!r}.", "Pass a name, a layer and its input.")
+        return as_layer(f"Layer {name} of this {type(self).__name__}", step)
 
     def _title(self) -> str:
         return f"{self!r} (layer {_calls.STATE.place})" if _calls.STATE.place else repr(self)
@@ -189,32 +229,10 @@ class Layer:
         raise kind(explain(f"{self._title()} {cause}", way_out))
 
     def _array(self, params: Any, name: str) -> Array:
-        if not isinstance(params, Mapping):
-            cause = f"was given a {type(params).__name__} as its parameters."
-            self._fail(cause, "Pass the dict that init returned, and then the input.", TypeError)
         if name not in params:
             cause = f"needs {name!r}, and was given {sorted(params) or 'no parameters'}."
             self._fail(cause, "Pass the dict that init returned for this layer.")
         return as_operand(params[name])
-
-    def _arrays(self, params: Any, x: Any) -> Arrays:
-        """The parameters as operands, once their names and shapes are known to suit `x`."""
-        arrays = {}
-        for name, parameter in self._parameters(x).items():
-            arrays[name] = self._array(params, name)
-            if arrays[name].shape != parameter.shape:
-                self._fail(
-                    f"needs {name!r} of shape {parameter.shape} for an input of shape "
-                    f"{shape_of(x)}, and was given one of shape {arrays[name].shape}.",
-                    "Make the parameters with this layer's init, on an input like this one.",
-                )
-        for name in params if isinstance(params, Mapping) else ():
-            if name not in arrays and re.fullmatch(self._parameter_names, str(name)):
-                self._fail(
-                    f"has no parameter {name!r}, and was given one.",
-                    "Give the layer the options that these parameters were made for.",
-                )
-        return arrays
 
     def _check_width(
         self, params: Any, name: str, x: Any, axis: int = -1, weight_axis: int = -1, groups: int = 1
@@ -222,7 +240,7 @@ class Layer:
         """Fail unless `axis` of `x` is `groups` times `weight_axis` of the parameter `name`."""
         weight, shape = self._array(params, name).shape, shape_of(x)
         if not (-len(shape) <= axis < len(shape) and -len(weight) <= weight_axis < len(weight)):
-            return  # `_arrays` reports a wrong rank
+            return  # `parameters` reports a wrong rank
         width, expected = shape[axis], weight[weight_axis] * groups
         if width != expected:
             hint = _calls.STATE.hint
@@ -245,3 +263,67 @@ class Layer:
             _calls.STATE.hint = _calls.WidthHint(width, mistaken_for, f"{self._title()} {why}")
         elif _calls.STATE.hint is not None and _calls.STATE.hint.width == width:
             _calls.STATE.hint = None
+
+
+class _Function(Layer):
+    """A function of the input alone, in the place of a layer."""
+
+    def __init__(self, f: Callable[..., Any]) -> None:
+        self.f = f
+
+    def __repr__(self) -> str:
+        return name_of(self.f).rpartition(".")[2]
+
+    def forward(self, context: Context, x: Any, **options: Any) -> Any:
+        return intercept(self.f)(x, **options)
+
+
+class _Adapter(Layer):
+    """Any object with a layer's `init` and call, and perhaps its `init_buffers` and `train`."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def __repr__(self) -> str:
+        return type(self.model).__name__
+
+    def buffers(self, x: Any) -> Arrays:
+        has_any = hasattr(self.model, "init_buffers")
+        return _method_of(self.model, "init_buffers")(sample(x)) if has_any else {}
+
+    def forward(self, context: Context, x: Any, **options: Any) -> Any:
+        params, buffers = context.params, context.buffers
+        if not (context.training and hasattr(self.model, "train")):
+            return intercept(self.model)(params, x, *([buffers] if buffers else []), **options)
+        copies = {name: buffer.copy() for name, buffer in buffers.items()}
+        y, updated = _method_of(self.model, "train")(params, x, copies, context.rng, **options)
+        buffers.update(updated or {})
+        return y
+
+    def _drawn(self, rng: np.random.Generator, x: Any) -> Arrays:
+        params = _method_of(self.model, "init")(rng, sample(x))
+        if not isinstance(params, Mapping) or not all(type(name) is str for name in params):
+            cause = f"has an init that returned a {type(params).__name__}."
+            self._fail(cause, "Return a dict whose keys are strings.", TypeError)
+        return dict(params)
+
+    def _described(self, x: Any) -> dict[str, Any]:
+        return describe(self._drawn(np.random.default_rng(0), x))
+
+    def _checked(self, params: Any, x: Any) -> Arrays:
+        buffers = self._initial_buffers(x)
+        return {name: array for name, array in params.items() if name not in buffers}
+
+
+def as_layer(title: str, step: Any) -> Layer:
+    if isinstance(step, type) or not callable(step):
+        way_out = "Pass a layer, such as Dense(4), or a function."
+        raise TypeError(explain(f"{title} is {step!r}.", way_out))
+    if not isinstance(step, Layer):
+        return _Adapter(step) if callable(getattr(step, "init", None)) else _Function(step)
+    methods = {"init": "parameters", "init_buffers": "buffers", "train": "forward"}
+    for name, instead in (methods | {"__call__": "forward"}).items():
+        if not _is_ours(getattr(type(step), name)):
+            cause = f"{title} has its own {name}, which is not what runs inside another layer."
+            raise TypeError(explain(cause, f"Write the method `{instead}` in its place."))
+    return step

@@ -7,9 +7,13 @@ import numpy as np
 from pyjdiff._base.errors import explain
 from pyjdiff._ir.program import Shape
 from pyjdiff._numpy.elementwise import times
+from pyjdiff._numpy.indexing import getitem
 from pyjdiff.nn._activations import log_softmax
 from pyjdiff.nn._devices import compiles_on_devices
-from pyjdiff.nn._layer import Array, as_operand
+from pyjdiff.nn._inputs import (
+    Array,
+    as_operand,
+)
 from pyjdiff.nn._operands import as_real, first_invalid, is_zero, number_within, reject_option
 
 
@@ -83,6 +87,7 @@ def cross_entropy(
     labels: Any,
     *,
     axis: int = -1,
+    weight: Any = None,
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
@@ -95,11 +100,18 @@ def cross_entropy(
     smoothing = number_within("cross_entropy", "label_smoothing", label_smoothing, 0, 1)
     logits, labels = as_real("cross_entropy", logits), as_operand(labels)
     surprise = -log_softmax(np.moveaxis(logits, axis, -1))
-    classes, counted = surprise.shape[-1], None
+    classes, counted, shares = surprise.shape[-1], None, None
+    if weight is not None:
+        weight = _class_weights(weight, classes).astype(logits.dtype, copy=False)
+        surprise = times(weight, surprise)
     if labels.dtype.kind in "iub" and labels.shape == surprise.shape[:-1]:
         labels = labels.astype(np.int64)
         counted = None if ignore_index is None else labels != ignore_index
         _check_labels(labels, classes, counted)
+        shares = counted
+        if weight is not None:
+            shares = getitem(weight, labels if counted is None else np.where(counted, labels, 0))
+            shares = shares if counted is None else np.where(counted, shares, 0)
         losses = np.sum(np.where(labels[..., None] == np.arange(classes), surprise, 0), -1)
     elif labels.dtype.kind == "f" and labels.shape == logits.shape and ignore_index is None:
         losses = np.sum(times(np.moveaxis(labels, axis, -1).astype(logits.dtype), surprise), -1)
@@ -114,12 +126,24 @@ def cross_entropy(
         raise ValueError(explain(cause, f"{way_out}. The classes are along axis={axis}."))
     if not is_zero(smoothing):
         losses = (1 - smoothing) * losses + smoothing * np.mean(surprise, -1)
-    if counted is None:
+    if counted is not None:
+        losses = np.where(counted, losses, 0)
+    if shares is None or reduction != "mean":
         return _reduce(losses, reduction)
-    losses = np.where(counted, losses, 0)
-    if reduction == "mean":
-        return np.sum(losses) / np.maximum(np.sum(counted), 1).astype(losses.dtype)
-    return _reduce(losses, reduction)
+    total = np.sum(shares).astype(losses.dtype)
+    return np.sum(losses) / np.where(total > 0, total, np.inf)
+
+
+def _class_weights(weight: Any, classes: int) -> Array:
+    weight = as_real("cross_entropy", weight)
+    if weight.shape != (classes,):
+        cause = f"cross_entropy was given a weight of shape {weight.shape}, for {classes} classes."
+        way_out = 'Pass one for each class. To weigh samples, use reduction="none".'
+        raise ValueError(explain(cause, way_out))
+    if (wrong := first_invalid(weight, (weight >= 0) & (weight < np.inf))) is not None:
+        cause = f"cross_entropy was given the class weight {wrong}."
+        raise ValueError(explain(cause, "Pass finite weights that are not negative."))
+    return weight
 
 
 def _check_labels(labels: Array, classes: int, counted: Array | None) -> None:

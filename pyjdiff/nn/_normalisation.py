@@ -2,26 +2,22 @@
 
 import math
 import operator
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from pyjdiff._base.warnings import warn
 from pyjdiff._ir.program import Shape
-from pyjdiff._trace.tape import CURRENT
 from pyjdiff._transforms.gradients import stop_gradient
-from pyjdiff.nn._layer import (
+from pyjdiff.nn._context import Context
+from pyjdiff.nn._inputs import (
     Array,
     Arrays,
-    Layer,
-    Parameter,
-    as_operand,
-    filled,
     float_dtype,
     shape_of,
 )
+from pyjdiff.nn._layer import Layer
 from pyjdiff.nn._operands import as_real, number_within, positive_integer
+from pyjdiff.nn._parameter import Parameter
 
 
 def _moments(x: Array, axes: Shape) -> tuple[Array, Array, Array, Array]:
@@ -35,6 +31,11 @@ def _moments(x: Array, axes: Shape) -> tuple[Array, Array, Array, Array]:
     offset = np.mean(deviations, axes, keepdims=True)
     variance = np.mean(deviations * deviations, axes, keepdims=True) - offset * offset
     return centre, deviations, offset, variance
+
+
+def _affine(shape: Shape, x: Any, has_weight: bool, has_bias: bool) -> dict[str, Parameter]:
+    weight = {"weight": Parameter(shape, 1, float_dtype(x))} if has_weight else {}
+    return weight | ({"bias": Parameter(shape, 0, float_dtype(x))} if has_bias else {})
 
 
 class BatchNorm(Layer):
@@ -61,72 +62,36 @@ class BatchNorm(Layer):
             self._fail(cause, f"Give it a batch axis, and channels along axis {self.axis}.")
         return shape[self.axis]
 
-    def _parameters(self, x: Any) -> dict[str, Parameter]:
-        shape = (self._channels(x),)
-        return {"weight": filled(shape, 1), "bias": filled(shape, 0)} if self.affine else {}
+    def parameters(self, x: Any) -> dict[str, Parameter]:
+        return _affine((self._channels(x),), x, self.affine, self.affine)
 
-    def _buffers(self, x: Any) -> Arrays:
+    def buffers(self, x: Any) -> Arrays:
         return {
             "running_mean": np.zeros(self._channels(x), float_dtype(x)),
             "running_var": np.ones(self._channels(x), float_dtype(x)),
             "num_batches_tracked": np.zeros((), np.int64),
         }
 
-    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
-        x = as_real(self, x)
-        arrays, running = self._checked(params, x), self._running(params, x, buffers)
-        if running is None:
-            self._warn_of_missing_buffers()
-            running = self._buffers(x)
-        mean, variance = (self._spread(running[k], x) for k in ("running_mean", "running_var"))
-        return self._scaled(arrays, x - mean, 0, variance)
+    def _check_input(self, params: Any, x: Any) -> None:
+        if self.affine and len(shape_of(x)) > 1:
+            self._check_width(params, "weight", x, self.axis)
 
-    def _train(
-        self, params: Arrays, x: Any, buffers: Arrays, rng: np.random.Generator | None
-    ) -> tuple[Array, Arrays]:
-        x = as_real(self, x)
-        arrays = self._checked(params, x)
-        running = self._running(params, x, buffers) or self._buffers(x)
+    def forward(self, context: Context, x: Any) -> Array:
+        x, running = as_real(self, x), context.buffers
+        if not context.training:
+            mean, variance = (self._spread(running[k], x) for k in ("running_mean", "running_var"))
+            return self._scaled(context.params, x - mean, 0, variance)
         axes = tuple(axis for axis in range(x.ndim) if axis != self.axis % x.ndim)
         if (count := math.prod(x.shape[axis] for axis in axes)) < 2:
             cause = f"was given an input of shape {x.shape}, with {count} value for each channel."
             self._fail(cause, "Train on at least two, since it estimates their variance.")
         centre, deviations, offset, variance = _moments(x, axes)
-        batches = running["num_batches_tracked"] + 1
+        running["num_batches_tracked"] = batches = running["num_batches_tracked"] + 1
         share = 1 / batches if self.momentum is None else self.momentum
         seen = {"running_mean": centre + offset, "running_var": variance * (count / (count - 1))}
-        updated = {
-            name: ((1 - share) * running[name] + share * value.ravel()).astype(running[name].dtype)
-            for name, value in stop_gradient(seen).items()
-        }
-        y = self._scaled(arrays, deviations, offset, variance)
-        return y, updated | {"num_batches_tracked": as_operand(batches)}
-
-    def _checked(self, params: Arrays, x: Array) -> Arrays:
-        if self.affine and x.ndim > 1:
-            self._check_width(params, "weight", x, self.axis)
-        return self._arrays(params, x)
-
-    def _running(self, params: Arrays, x: Array, buffers: Arrays) -> Arrays | None:
-        given = buffers
-        if not buffers:
-            if not isinstance(params, Mapping) or "running_mean" not in params:
-                return None
-            given = params
-        running = self._buffers(x)
-        for name, start in running.items():
-            if name in given:
-                running[name] = as_operand(given[name])
-            elif name != "num_batches_tracked":
-                cause = f"needs the buffer {name!r}, and was given {sorted(given)}."
-                self._fail(cause, "Pass the buffers that init_buffers or train returned.")
-            if running[name].shape != start.shape:
-                self._fail(
-                    f"needs {name!r} of shape {start.shape} for an input of shape {x.shape}, and "
-                    f"was given one of shape {running[name].shape}.",
-                    "Make the buffers with init_buffers, on an input like this one.",
-                )
-        return running
+        for name, value in stop_gradient(seen).items():
+            running[name] = (1 - share) * running[name] + share * value.ravel()
+        return self._scaled(context.params, deviations, offset, variance)
 
     def _spread(self, per_channel: Array, x: Array) -> Array:
         return per_channel.reshape(-1, *[1] * (x.ndim - 1 - self.axis % x.ndim))
@@ -137,14 +102,6 @@ class BatchNorm(Layer):
         if self.affine:
             scale, bias = scale * self._spread(arrays["weight"], x), self._spread(arrays["bias"], x)
         return x * scale + (bias - mean * scale)
-
-    def _warn_of_missing_buffers(self) -> None:
-        if CURRENT.tape is not None and CURRENT.tape.mode.shapes_only:
-            return
-        warn(
-            f"{self._title()} is evaluated without running statistics, so it takes a mean of 0 "
-            "and a variance of 1. Pass the buffers that train returned."
-        )
 
 
 class LayerNorm(Layer):
@@ -157,20 +114,18 @@ class LayerNorm(Layer):
         self.eps = number_within(self, "eps", eps, 0, np.inf)
         self.affine, self.bias = affine, bias
 
-    def _parameters(self, x: Any) -> dict[str, Parameter]:
+    def parameters(self, x: Any) -> dict[str, Parameter]:
         if len(shape := shape_of(x)) < self.num_axes:
             cause = f"was given an input of shape {shape}."
             self._fail(cause, f"Give it at least num_axes={self.num_axes} axes.")
-        if not self.affine:
-            return {}
-        shape = shape[-self.num_axes :]
-        return {"weight": filled(shape, 1)} | ({"bias": filled(shape, 0)} if self.bias else {})
+        return _affine(shape[-self.num_axes :], x, self.affine, self.affine and self.bias)
 
-    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
-        x = as_real(self, x)
+    def _check_input(self, params: Any, x: Any) -> None:
         if self.affine:
             self._check_width(params, "weight", x)
-        arrays = self._arrays(params, x)
+
+    def forward(self, context: Context, x: Any) -> Array:
+        x, arrays = as_real(self, x), context.params
         _, deviations, offset, variance = _moments(x, tuple(range(-self.num_axes, 0)))
         y = (deviations - offset) * (1 / np.sqrt(variance + self.eps))
         y = y * arrays["weight"] if "weight" in arrays else y

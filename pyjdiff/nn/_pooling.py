@@ -7,7 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyjdiff._base.errors import explain
-from pyjdiff.nn._layer import Array, Arrays, as_operand
+from pyjdiff.nn._context import Context
+from pyjdiff.nn._inputs import (
+    Array,
+    as_operand,
+)
 from pyjdiff.nn._windows import Sizes, WindowLayer, extents_of
 
 
@@ -85,7 +89,7 @@ class MaxPool2d(_Pooling):
         self.dilation = self._option("dilation", dilation)
         super().__init__(kernel_size, stride, padding, ceil_mode)
 
-    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
+    def forward(self, context: Context, x: Any) -> Array:
         (x,) = self._floats(as_operand(x))
         # Along the rows first, so that ties go to the first element in reading order.
         for windows in reversed(self._windows(x)):
@@ -116,7 +120,7 @@ class AvgPool2d(_Pooling):
         self.count_include_pad = bool(count_include_pad)
         super().__init__(kernel_size, stride, padding, ceil_mode)
 
-    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
+    def forward(self, context: Context, x: Any) -> Array:
         (x,) = self._floats(as_operand(x))
         counts = np.ones((), x.dtype)
         for windows in self._windows(x):

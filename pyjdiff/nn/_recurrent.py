@@ -7,16 +7,16 @@ import numpy as np
 from pyjdiff._ir import recurrence as _recurrence
 from pyjdiff._ir.program import Shape
 from pyjdiff.nn._basic import Dropout
-from pyjdiff.nn._layer import (
+from pyjdiff.nn._context import Context
+from pyjdiff.nn._inputs import (
     Array,
     Arrays,
-    Parameter,
     as_operand,
     check_generator,
     describe,
-    entry_point,
     shape_of,
 )
+from pyjdiff.nn._layer import entry_point
 from pyjdiff.nn._operands import (
     as_real,
     first_invalid,
@@ -25,7 +25,9 @@ from pyjdiff.nn._operands import (
     positive_integer,
     reject_option,
 )
+from pyjdiff.nn._parameter import Parameter
 from pyjdiff.nn._recurrent_core import Recurrent, checked_flag, elman_cell
+from pyjdiff.nn._running import Run
 
 _AXES = {"TNC": "(steps, batch, features)", "NTC": "(batch, steps, features)"}
 
@@ -65,33 +67,43 @@ class _SequenceLayer(Recurrent):
         A sequence stops at its entry of `lengths`, and its later outputs are zero. Dropout between
         layers is drawn from `rng`, and there is none without it.
         """
-        return self._run(params, x, state, lengths, rng)
+        options = {"state": state, "lengths": lengths, "return_state": True}
+        return Run(self, rng is not None, rng)(self, params, x, None, options)[0]
 
-    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
-        return self._run(params, x, None, None, None)[0]
-
-    def _train(
-        self, params: Arrays, x: Any, buffers: Arrays, rng: np.random.Generator | None
-    ) -> tuple[Array, Arrays]:
-        if self.num_layers > 1 and not is_zero(self.dropout):
+    def forward(
+        self,
+        context: Context,
+        x: Any,
+        state: Any = None,
+        lengths: Any = None,
+        return_state: bool = False,
+    ) -> Any:
+        rng = context.rng if context.training else None
+        drops = context.training and self.num_layers > 1 and not is_zero(self.dropout)
+        if drops or rng is not None:
             check_generator(self._title(), rng)
-        return self._run(params, x, None, None, rng)[0], {}
+        y, state = self._run(context.params, x, state, lengths, rng)
+        return (y, state) if return_state else y
+
+    def _check_input(self, params: Any, x: Any) -> None:
+        self._input_shape(x)
+        self._check_width(params, "weight_ih_l0", x)
 
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
-    def _parameters(self, x: Any) -> dict[str, Parameter]:
+    def parameters(self, x: Any) -> dict[str, Parameter]:
         width = self._input_shape(x)[-1]
         found: dict[str, Parameter] = {}
         for layer in range(self.num_layers):
             for suffix in self._suffixes(layer):
-                found |= self._cell_parameters(width, suffix)
+                found |= self._cell_parameters(x, width, suffix)
             width = self.hidden_size * (1 + self.bidirectional)
         return found
 
     def _input_shape(self, x: Any) -> Shape:
         x = describe(x)
-        for position, step in enumerate(x if isinstance(x, list) else ()):
+        for position, step in enumerate(x if isinstance(x, (list, tuple)) else ()):
             if (shape := shape_of(step)) != shape_of(x[0]):
                 cause = f"was given a first step of shape {shape_of(x[0])}, and step {position} of "
                 self._fail(f"{cause}shape {shape}.", "Pad the sequences, and pass their lengths.")
@@ -103,14 +115,10 @@ class _SequenceLayer(Recurrent):
         return shape
 
     def _run(
-        self, params: Arrays, x: Any, state: Any, lengths: Any, rng: np.random.Generator | None
+        self, arrays: Arrays, x: Any, state: Any, lengths: Any, rng: np.random.Generator | None
     ) -> tuple[Array, Any]:
-        x_shape, is_list = self._input_shape(x), isinstance(describe(x), list)
+        x_shape, is_list = self._input_shape(x), isinstance(describe(x), (list, tuple))
         x, is_batch = as_real(self, x), len(x_shape) == 3
-        self._check_width(params, "weight_ih_l0", x)
-        arrays = self._arrays(params, x)
-        if rng is not None:
-            check_generator(self._title(), rng)
         is_batch_first = is_batch and self.layout == "NTC"
         if is_batch_first and not is_list:
             x = x.swapaxes(0, 1)
@@ -126,7 +134,7 @@ class _SequenceLayer(Recurrent):
         finals = []
         for layer in range(self.num_layers):
             if layer and rng is not None:
-                x = Dropout(self.dropout)._train({}, x, {}, rng)[0]
+                x = Dropout(self.dropout)._dropped(x, rng)
             start = [part[layer] for part in starts]
             x, final = self._run_layer(arrays, self._suffixes(layer), x, start, lengths)
             finals.append(final)
@@ -198,21 +206,27 @@ class _Cell(Recurrent):
     @entry_point
     def __call__(self, params: Arrays, x: Any, state: Any = None) -> Any:
         """The next state, `h` or for an LSTM `(h, c)`. `x` is (batch, features) or (features,)."""
-        return self._as_state(self._step(params, x, state))
+        options = {"state": state, "return_state": True}
+        return Run(self, False, None)(self, params, x, None, options)[0][1]
 
-    def _forward(self, params: Arrays, x: Any, buffers: Arrays) -> Array:
-        return self._step(params, x, None)[0]
+    def forward(
+        self, context: Context, x: Any, state: Any = None, return_state: bool = False
+    ) -> Any:
+        parts = self._step(context.params, x, state)
+        return (parts[0], self._as_state(parts)) if return_state else parts[0]
 
-    def _parameters(self, x: Any) -> dict[str, Parameter]:
+    def _check_input(self, params: Any, x: Any) -> None:
+        self._check_width(params, "weight_ih", x)
+
+    def parameters(self, x: Any) -> dict[str, Parameter]:
         if len(shape := shape_of(x)) not in (1, 2):
             way_out = "Pass one step, as (batch, features) or (features,)."
             self._fail(f"was given an input of shape {shape}.", way_out)
-        return self._cell_parameters(shape[-1], "")
+        return self._cell_parameters(x, shape[-1], "")
 
-    def _step(self, params: Arrays, x: Any, state: Any) -> list[Array]:
+    def _step(self, arrays: Arrays, x: Any, state: Any) -> list[Array]:
         x = as_real(self, x)
-        self._check_width(params, "weight_ih", x)
-        arrays, batch = self._arrays(params, x), len(x) if x.ndim == 2 else 1
+        batch = len(x) if x.ndim == 2 else 1
         shape, axes = (*x.shape[:-1], self.hidden_size), "batch, " * (x.ndim - 1) + "hidden"
         parts = self._state_parts(state, shape, axes, x.shape)
         start = [part.reshape(1, batch, self.hidden_size) for part in parts]

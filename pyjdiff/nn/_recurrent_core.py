@@ -13,8 +13,14 @@ from pyjdiff._numpy.creation import operand
 from pyjdiff._trace.tape import CURRENT, bind, bind_known, value_of
 from pyjdiff._trace.tracer import wrap
 from pyjdiff._transforms.running.executable import load
-from pyjdiff.nn._layer import Array, Arrays, Layer, Parameter, uniform
+from pyjdiff.nn._inputs import (
+    Array,
+    Arrays,
+    float_dtype,
+)
+from pyjdiff.nn._layer import Layer
 from pyjdiff.nn._operands import as_real, positive_integer, reject_option
+from pyjdiff.nn._parameter import Parameter, uniform
 
 
 def _recurrence_value(values: Sequence[Any], cell: int, result: TupleType) -> tuple[Any, ...]:
@@ -70,12 +76,13 @@ class Recurrent(Layer):
         self.hidden_size = positive_integer(self, "hidden_size", hidden_size)
         self.bias = checked_flag(self, "bias", bias)
 
-    def _cell_parameters(self, width: int, suffix: str) -> dict[str, Parameter]:
+    def _cell_parameters(self, x: Any, width: int, suffix: str) -> dict[str, Parameter]:
         rows = GATES[self._cell] * self.hidden_size
         shapes: dict[str, Shape] = {"weight_ih": (rows, width)}
         shapes["weight_hh"] = rows, self.hidden_size
         shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)} if self.bias else {}
-        return {name + suffix: uniform(shape, self.hidden_size) for name, shape in shapes.items()}
+        dtype = float_dtype(x)
+        return {k + suffix: uniform(shape, self.hidden_size, dtype) for k, shape in shapes.items()}
 
     def _state_parts(self, state: Any, shape: Shape, axes: str, x_shape: Shape) -> list[Array]:
         """`h`, and for an LSTM `c`, each of `shape`; or nothing, for a state of zeros."""

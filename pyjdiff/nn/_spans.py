@@ -6,23 +6,25 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pyjdiff._base.trees import flatten
 from pyjdiff._ir.picture.graph import LAYER_RECORDERS, LayerSpan
 from pyjdiff._trace.tracer import Tracer
-from pyjdiff.nn._calls import LayerCall, setting
-from pyjdiff.nn._summary import parameters_of
+from pyjdiff.nn._calls import LayerCall, Observer, setting
+
+
+class _Spans(Observer):
+    def entry(self, call: LayerCall) -> LayerSpan | None:
+        if call.statements is None:
+            return None
+        ids = frozenset(array._node.id for array in call.parameters if type(array) is Tracer)
+        size = sum(math.prod(np.shape(array)) for array in call.parameters)
+        return LayerSpan(call.title, call.statements, ids, size)
 
 
 @contextlib.contextmanager
 def _recording(spans: list[LayerSpan]) -> Iterator[None]:
-    with setting("observer", lambda call: spans.append(_span_of(call))), setting("layer", None):
+    with setting("observer", observer := _Spans()):
         yield
-
-
-def _span_of(call: LayerCall) -> LayerSpan:
-    ids = frozenset(leaf._node.id for leaf in flatten(call.params)[0] if type(leaf) is Tracer)
-    size = sum(math.prod(np.shape(array)) for array in parameters_of(call))
-    return LayerSpan(call.title, call.statements, ids, size)
+    spans += filter(None, observer.entries)
 
 
 LAYER_RECORDERS.append(_recording)

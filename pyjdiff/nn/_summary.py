@@ -9,9 +9,9 @@ import numpy as np
 
 from pyjdiff._base.trees import flatten
 from pyjdiff._transforms.eval_shape import eval_shape
-from pyjdiff.nn._calls import LayerCall, setting
-from pyjdiff.nn._layer import Layer, describe
-from pyjdiff.nn._sequential import described_parameters
+from pyjdiff.nn._calls import LayerCall, Observer, setting
+from pyjdiff.nn._layer import Layer
+from pyjdiff.nn._running import survey
 
 
 class _Table(str):
@@ -20,41 +20,43 @@ class _Table(str):
     __repr__ = str.__str__
 
 
-def summary(model: Callable[..., Any], *args: Any) -> str:
+class _Rows(Observer):
+    def entry(self, call: LayerCall) -> Any:
+        sizes = {id(array): math.prod(np.shape(array)) for array in call.parameters}
+        cells = call.title, _shapes(call.x), _shapes(call.y), f"{sum(sizes.values()):,}"
+        return cells, sizes, call.parameters  # which stay alive, and so keep their ids distinct
+
+
+def summary(model: Callable[..., Any], *args: Any, **options: Any) -> str:
     """A table of each layer's input and output shapes and its number of parameters.
 
-    Use `summary(layer, x)`, or `summary(f, *args)` for any function that calls layers. Nothing is
-    computed. Repeated calls share a row, and shared parameters count once in the total.
+    Use `summary(layer, x)`, or `summary(f, *args)` for any function that calls layers. Keywords
+    are passed on. It works from shapes alone. Repeated calls share a row, and shared parameters
+    count once in the total. A layer with sub-layers has a row only for parameters of its own.
+
+    >>> print(nn.summary(nn.Sequential([nn.Dense(32), nn.relu, nn.Dense(2)]), np.ones((8, 3))))
+    layer         input    output   parameters
+    0: Dense(32)  (8, 3)   (8, 32)         128
+    1: relu       (8, 32)  (8, 32)           0
+    2: Dense(2)   (8, 32)  (8, 2)           66
+    total                                  194
+
+    For a picture, `pjd.trace(net, params, x).plot(path)` draws each layer as a box, as it does
+    each line of other code, with shapes on the arrows.
     """
-    if isinstance(model, Layer) and len(args) == 1:
-        x = describe(args[0])
-        args = described_parameters(model, x), x
-    calls: list[LayerCall] = []
-    rows: Counter[tuple[tuple[str, ...], tuple[int, ...]]] = Counter()
-    sizes: dict[int, int] = {}
-
-    def note(call: LayerCall) -> None:
-        calls.append(call)  # keeps its parameters alive, and so their ids distinct
-        own = {id(array): math.prod(np.shape(array)) for array in parameters_of(call)}
-        sizes.update(own)
-        cells = call.title, _shapes(call.x), _shapes(call.y), f"{sum(own.values()):,}"
-        rows[cells, tuple(own)] += 1
-
-    with setting("observer", note):
-        eval_shape(model, *args)
+    with setting("observer", observer := _Rows()):
+        if isinstance(model, Layer) and len(args) == 1:
+            survey(model, args[0], options)
+        else:
+            eval_shape(model, *args, **options)
+    rows = Counter((cells, tuple(sizes)) for cells, sizes, _ in observer.entries)
+    sizes = {key: size for _, own, _ in observer.entries for key, size in own.items()}
     body = [
         (title if count == 1 else f"{title}, {count} calls", *rest)
         for ((title, *rest), _), count in rows.items()
     ]
     total = ("total", "", "", f"{sum(sizes.values()):,}")
     return _Table(_aligned([("layer", "input", "output", "parameters"), *body, total]))
-
-
-def parameters_of(call: LayerCall) -> list[Any]:
-    """The arrays among a call's `params` that its layer learns."""
-    if not call.params:
-        return []
-    return [call.params[name] for name in call.layer._parameters(describe(call.x))]
 
 
 def _shapes(tree: Any) -> str:
