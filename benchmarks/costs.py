@@ -110,46 +110,49 @@ def start_up_seconds():
     return statistics.median(times)
 
 
-def report(names, path):
-    def ours(name, scale, *each_process):
-        """Processes that run one after another. The first finds no kernel in the cache."""
-        with tempfile.TemporaryDirectory() as kernels:
-            return [
-                in_new_process("pyjdiff", name, scale, kernels, seconds, str(path))
-                for seconds in each_process
-            ]
-
-    def theirs(name, scale):
-        forms = (0, 1) if name in ("ode", "heat") else (0,)
-        runs = [in_new_process("jax", name, scale, form, [0.3], str(path)) for form in forms]
-        return min(runs, key=lambda run: run["medians"])
-
-    def side_by_side(runs, key, digits):
-        return " / ".join(f"{run[key]:.{digits}f}" for run in runs)
-
-    print(
-        f"\nA new process imports pyjdiff and has its first gradient in {start_up_seconds():.2f} s"
-    )
-    brief, columns = (0.5, 0.5), ("first call s", "peak MB", "private MB")
-    title = "pyjdiff / its second process, which finds the kernels cached / JAX"
-    print_heading(title, "", *columns, "fifth second / eighth", *(f"{c} at 10" for c in columns))
-    for name in names:
-        small = [*ours(name, 1, (4, 1, 2, 1), brief), theirs(name, 1)]
-        large = [*ours(name, 10, brief, (0.5,)), theirs(name, 10)]
-        cells = [
-            [side_by_side(runs, *shown) for shown in (("first", 2), ("peak", 0), ("private", 0))]
-            for runs in (small, large)
+def ours(name, scale, path, *each_process):
+    """Processes that run one after another. The first finds no kernel in the cache."""
+    with tempfile.TemporaryDirectory() as kernels:
+        return [
+            in_new_process("pyjdiff", name, scale, kernels, seconds, str(path))
+            for seconds in each_process
         ]
-        print_row(name, *cells[0], small[0]["medians"][1] / small[0]["medians"][3], *cells[1])
-    print_heading(
-        "Python loops, at their length / ten times it", "", "first call s", "ms", "added MB"
-    )
+
+
+def theirs(name, scale, path):
+    forms = (0, 1) if name in ("ode", "heat") else (0,)
+    runs = [in_new_process("jax", name, scale, form, [0.3], str(path)) for form in forms]
+    return min(runs, key=lambda run: run["medians"])
+
+
+def side_by_side(runs, **digits):
+    return [" / ".join(f"{run[key]:.{n}f}" for run in runs) for key, n in digits.items()]
+
+
+def report(names, path, scales):
+    seconds = start_up_seconds()
+    print(f"\nA new process imports pyjdiff and has its first gradient in {seconds:.2f} s.")
+    for scale in scales:
+        title = f"At scale {scale:g}: pyjdiff / its second process, with the kernels cached / JAX"
+        print_heading(title, "", "first call s", "peak MB", "private MB")
+        for name in names:
+            runs = [*ours(name, scale, path, [1], [0.3]), theirs(name, scale, path)]
+            print_row(name, *side_by_side(runs, first=2, peak=0, private=0))
+    title = "Python loops, at their length / ten times it"
+    print_heading(title, "", "first call s", "ms", "added MB")
     for loop in LOOPS:
-        runs = [*ours(loop.__name__, 1, brief), *ours(loop.__name__, 10, brief)]
+        runs = [ours(loop.__name__, scale, path, [0.5, 0.3])[0] for scale in (1, 10)]
         for run in runs:
             run["ms"] = 1e3 * run["medians"][-1]
-        cells = [side_by_side(runs, *shown) for shown in (("first", 2), ("ms", 2), ("added", 0))]
-        print_row(loop.__name__, *cells)
+        print_row(loop.__name__, *side_by_side(runs, first=2, ms=2, added=0))
+
+
+def report_warming(names, path):
+    title = "The median call in the fifth second of use, over that in the eighth"
+    print_heading(title, "", "ratio")
+    for name in names:
+        _, fifth, _, eighth = ours(name, 1, path, [4, 1, 2, 1])[0]["medians"]
+        print_row(name, fifth / eighth)
 
 
 if __name__ == "__main__":

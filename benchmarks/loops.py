@@ -136,7 +136,7 @@ def report(title, names, options):
         mean, worst = statistics.geometric_mean(ratios), max(ratios)
         print(f"\n{yardstick[-1]}, of {len(ratios)}: geometric mean {mean:.3g}, worst {worst:.3g}")
     for reason in reasons:
-        print(f"\n{reason}")
+        print(f"\n{reason}", file=sys.stderr)
     return faults
 
 

@@ -20,7 +20,7 @@ from timing import call_times, print_heading, print_row, steady_times
 
 import pyjdiff as pjd
 
-PARTS = ("workloads", "programs", "eager", "costs")
+PARTS = ("workloads", "programs", "eager", "costs", "warming")
 
 
 def check_agreement(ours, theirs):
@@ -105,8 +105,11 @@ def main():
         draw_chart(ratios, options.scales, options.chart)
     if "eager" in options.parts:
         compare_without_jit(workloads, options.seconds)
+    names = [workload.__name__ for workload in workloads]
     if "costs" in options.parts:
-        costs.report([workload.__name__ for workload in workloads], options.workloads)
+        costs.report(names, options.workloads, options.scales)
+    if "warming" in options.parts:
+        costs.report_warming(names, options.workloads)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
 """What a sparse Jacobian of a five-point stencil costs, in calls of the NumPy function."""
 
+import os
 import statistics
 import time
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # waiting threads would count as processor time
 
 import numpy as np
 from timing import print_heading, print_row

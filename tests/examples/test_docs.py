@@ -1,30 +1,59 @@
 """The manual's examples, the example programs and the benchmark all run."""
 
-import doctest
 import os
 import re
 import subprocess
 import sys
 
 import numpy as np
+import publish
 import pytest
 from helpers import ROOT
+from pages import run_page
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+WRITTEN = [page for page in PAGES if not page.read_text().startswith("<!-- Generated")]
 PATH = r"(?<![\w/])(?:benchmarks|examples|tests|julia)/[\w./-]*\w\b(?!\*)"
 
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if "```python" in page.read_text()],
+    [page for page in WRITTEN if "```python" in page.read_text()],
     ids=lambda page: page.relative_to(ROOT).as_posix(),
 )
-def test_page(page):
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    assert all(block.startswith(">>>") for block in blocks)
-    test = doctest.DocTestParser().get_doctest("\n".join(blocks), {}, page.name, str(page), 0)
-    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-    assert doctest.DocTestRunner(optionflags=flags).run(test).failed == 0
+def test_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page(page)
+    for picture in re.findall(r'savefig\("(.*?)"', page.read_text()):
+        assert (tmp_path / picture).read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"),
+    [("print(1)", "2"), ("print(1)", ""), ("1", "ValueError: ..."), ("1", "RuntimeWarning: ...")],
+)
+def test_a_page_that_shows_what_does_not_happen_fails(code, shown, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(f"```python\n{code}\n```\n\n```text\n{shown}\n```\n")
+    with pytest.raises(AssertionError, match="but gives"):
+        run_page(page)
+
+
+def test_the_written_manual_stays_short():
+    text = "".join(page.read_text() for page in WRITTEN if page.name != "README.md")
+    written = re.sub("<!-- generated.*?<!-- end -->", "", text, flags=re.DOTALL)
+    assert len(written.split()) <= 25_000
+
+
+def test_the_readme_has_the_test_command_of_ci():
+    command = (ROOT / ".ci/run").read_text().splitlines()[-1].replace(" --quiet", "")
+    assert f"\n{command}\n" in publish.README.read_text()
+
+
+def test_the_readme_summarises_the_tables_of_the_benchmarks():
+    page = publish.PAGE.read_text()
+    assert all(publish.find_part(page, name)[1].strip() for name in publish.PARTS)
+    assert publish.summary(page) in publish.README.read_text()
 
 
 def headings_of(page):
@@ -76,6 +105,7 @@ def test_benchmark_of_loops_prints_a_row_for_each_model():
     output = output_of("benchmarks/loops.py", *names, "--scale=0.02", "--seconds=0.01")
     assert re.findall(r"^\| (\w+) \| [\d.]+ \| \d+ \|", output, re.M) == names
     assert "jit / Numba, of 1: geometric mean" in output
+    assert [list(table) for table in publish.columns_of(output, "jit / Numba")] == [names[:1], []]
 
 
 def test_benchmark_prints_a_row_for_each_case(tmp_path):
