@@ -1,4 +1,18 @@
-"""Exact, fast gradients of ordinary NumPy code."""
+"""Exact, fast gradients of ordinary NumPy code.
+
+`grad(f)` gives the gradient of a function, and `jit(grad(f))` gives it at full speed. Functions
+such as these, which take a function and return another, are *transforms*. They nest in any order.
+
+Arguments and results are *trees*: arrays and numbers, nested in tuples, lists, dicts, named tuples
+and dataclasses. The examples in all docstrings assume these imports:
+
+>>> import numpy as np
+>>> import pyjdiff as pjd
+>>> from pyjdiff import nn
+
+The public modules are `tree`, `nn`, `optim`, `interop`, `julia` and `distributed`. Any name that
+starts with an underscore is private.
+"""
 
 from pyjdiff import _ext as _ext  # registers the other libraries
 from pyjdiff import _loops as _loops  # hooks the heads of loops

@@ -1,6 +1,11 @@
-"""Trees: tuples, lists, dicts, named tuples and dataclasses of arrays and numbers.
+"""Functions on trees, which are arrays and numbers nested in containers.
 
-`None` is a tree without leaves. A dict's leaves come in the order of its sorted keys.
+The containers are tuples, lists, dicts, named tuples and dataclasses. Any other object is a *leaf*,
+except for `None`, which is a tree without leaves.
+
+A dataclass is rebuilt field by field, without its `__init__` or `__post_init__`. If a
+differentiated one has float attributes that are not fields, it is refused, since they may have been
+derived from the fields.
 """
 
 import contextlib as _contextlib
@@ -22,12 +27,24 @@ _Tree = _typing.Any
 
 
 def leaves(tree: _Tree) -> list[_typing.Any]:
-    """The leaves of `tree`, depth first."""
+    """Return the leaves of `tree`, depth first. Those of a dict are in the order of its sorted
+    keys.
+
+    >>> pjd.tree.leaves({"w": [1.0, 2.0], "b": 3.0, "unused": None})
+    [3.0, 1.0, 2.0]
+    """
     return _structure.flatten(tree)[0]
 
 
 def map(f: _abc.Callable[..., _typing.Any], tree: _Tree, *rest: _Tree) -> _Tree:
-    """A tree like `tree` that holds `f(leaf, *the same leaf of each of rest)`."""
+    """Return a tree like `tree` that holds the result of `f` for each leaf.
+
+    The trees in `rest` must have the same structure, and their leaves are further arguments of `f`.
+
+    >>> params, gradient = {"w": 1.0, "b": 2.0}, {"w": 4.0, "b": -2.0}
+    >>> pjd.tree.map(lambda p, g: p - 0.5 * g, params, gradient)
+    {'w': -1.0, 'b': 3.0}
+    """
     return _structure.map_leaves(f, tree, *rest)
 
 
@@ -38,10 +55,17 @@ def _as_array(leaf: _typing.Any, device: int | None) -> _typing.Any:
 
 
 def ravel(tree: _Tree) -> tuple[_typing.Any, _abc.Callable[[_typing.Any], _Tree]]:
-    """All the numbers in `tree` as one vector, and a function that turns such a vector back.
+    """Return all the numbers in `tree` as one vector, and a function that turns a vector back.
 
-    Both work inside a traced function, so optimisers that want a vector can fit a tree. The
-    vector is complex if any leaf is, and real leaves are then read from its real part.
+    Both work inside a traced function, so an optimiser that wants a vector can fit a tree.
+
+    >>> flat, unravel = pjd.tree.ravel({"w": np.array([1.0, 2.0]), "b": 0.5})
+    >>> flat
+    array([0.5, 1. , 2. ])
+    >>> pjd.grad(lambda v: np.sum(unravel(v)["w"] ** 2))(flat)
+    array([0., 2., 4.])
+
+    The vector is complex if any leaf is, and real leaves are then read back from its real part.
     """
     found, structure = _structure.flatten(tree)
     device = _devices.device_of((tree,), {}) if _tape.CURRENT.tape is None else None

@@ -6,7 +6,20 @@ from pyjdiff._base.source import describe, source_in, user_source
 
 
 class DifferentiationError(Exception):
-    """Code that cannot be differentiated correctly. The message has the line and the way out."""
+    """Raised for code that cannot be differentiated correctly.
+
+    The message gives the cause, your line and a way out. If the cause is inside a package, it gives
+    that package's line and function too. See `docs/guides/errors.md`.
+
+    >>> from scipy.special import mathieu_a
+    >>> pjd.grad(lambda q: mathieu_a(1, q))(0.5)
+    Traceback (most recent call last):
+    pyjdiff.DifferentiationError: mathieu_a has no differentiation rule...
+
+    Catching it inside the traced function does not help, since the transform raises it again. The
+    one exception is the error of a solver that did not converge, which you may catch to return a
+    penalty.
+    """
 
     __module__ = "pyjdiff"
 

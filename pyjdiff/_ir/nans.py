@@ -26,9 +26,18 @@ _PAYLOAD_BITS = 22
 
 @contextmanager
 def debug_nans(enabled: bool = True) -> Iterator[None]:
-    """Within this block, a transform whose result holds NaN raises `FloatingPointError`.
+    """Within this `with` block, a transform whose result holds NaN raises `FloatingPointError`.
 
-    The message names the first statement that yielded one of those NaNs, and its line.
+    The message names the first operation that gave one of those NaNs, and its line. A NaN that
+    `where` discards is not blamed.
+
+    >>> with pjd.debug_nans(), np.errstate(invalid="ignore"):
+    ...     pjd.grad(lambda v: np.sum(np.sqrt(v)))(np.array([1.0, -1.0]))
+    Traceback (most recent call last):
+    FloatingPointError: sqrt(-1.0) is the first statement to yield NaN, at [1] of its result...
+
+    No loop is compiled inside the block. Once a NaN has appeared, the search runs the program again
+    in NumPy, which is slow. `enabled=False` turns the check off.
     """
     token = DEBUGGING.set(enabled)
     try:

@@ -166,12 +166,31 @@ def _rehearse(
 
 
 def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
-    """Which of the loops in `f(*args, **kwargs)` are compiled, and why any is not.
+    """Report which loops in `f(*args, **kwargs)` are compiled, and why any is not.
 
-    `f` is a transform of a function, a jitted function, or a plain one, which is traced as `jit`
-    would trace it. For a jitted one, it also says why that was last traced again.
+    `f` may be a transform of a function, a jitted function, or a plain one, which is traced as
+    `jit` would trace it. For a jitted function, the report also says why it was last traced again:
+    it names the argument, variable or branch that changed, or what kept the trace from being used
+    again.
 
-    `f` is traced, so it prints what it prints. Its writes and its random draws are undone.
+    >>> def level(rain):
+    ...     total = 0.0
+    ...     for amount in rain:
+    ...         total = 0.9 * total + amount
+    ...     return total
+    >>> report = pjd.explain(pjd.grad(level), np.ones(1000))
+    >>> report
+    Compiled: the loop at ...
+    >>> report.loops[0].is_compiled
+    True
+
+    The report has `loops`, each with its `source` and `is_compiled`, and also `traces` and
+    `retraced_because`. It counts steps from 0. A `DifferentiationError` is shown after the loops
+    that ran before it, and any other error is raised. See `docs/guides/speed.md`.
+
+    `f` is traced once more, so it prints and writes files as usual. Its assignments, writes into
+    arrays and random draws are undone, for which every array that it can reach is copied. Other
+    changes that compiled code makes are not undone. A jitted function keeps its programs.
     """
     check_callable(f, "explain")
     if CURRENT.tape is not None:

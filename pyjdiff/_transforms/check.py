@@ -26,10 +26,19 @@ class _Mismatch(NamedTuple):
 
 @follows_devices
 def check_grads(f: Callable[..., Any], args: Sequence[Any], order: int = 1) -> None:
-    """Compare the derivatives of `f` at `args`, up to `order`, with finite differences.
+    """Compare the derivatives of `f` at `args` with finite differences, up to `order`.
 
-    Every float in `args` is checked; other leaves are held fixed. `f` may return any tree of
-    arrays. Raises `AssertionError`, naming the worst element.
+    It returns None if they agree, and otherwise raises an `AssertionError` that names the worst
+    element. `f` may return any tree of arrays.
+
+    >>> pjd.check_grads(lambda v: np.sum(np.sin(v)), (np.array([1.0, 2.0]),), order=2)
+    >>> pjd.check_grads(lambda v: v[0] + pjd.stop_gradient(v[1]), (np.array([1.0, 2.0]),))
+    Traceback (most recent call last):
+    AssertionError: derivative of order 1 is wrong for args[0][1]: pyjdiff gives 0.0, ...
+
+    The differences are taken in float64, and move both parts of a complex number. Leaves that are
+    not floats are held fixed. An array of more than 200 elements is checked at 200 of them, and
+    along one random direction.
     """
     check_callable(f, "check_grads")
     if not isinstance(args, (tuple, list)) or order < 1:

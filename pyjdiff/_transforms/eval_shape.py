@@ -164,10 +164,17 @@ def _described(leaf: Any) -> Any:
 
 
 def eval_shape(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """The result of `f(*args)` with a `.shape` and `.dtype` in place of each array and number.
+    """Return the shapes and dtypes of the result of `f(*args)`, without computing it.
 
-    Nothing is computed from the arguments, which may themselves be such descriptions. So `f` cannot
-    branch on their values (use `cond`), except those of Python integers and booleans.
+    Each array and number in the result is replaced by an object with a `shape`, `dtype`, `ndim` and
+    `size`. Any object with a `shape` and a `dtype` may stand for an argument.
+
+    >>> tall = np.broadcast_to(np.float32(0), (10**9, 3))
+    >>> pjd.eval_shape(lambda a: (a @ a.T, np.argmax(a, axis=1)), tall)
+    (ShapeDtype((1000000000, 1000000000), float32), ShapeDtype((1000000000,), int64))
+
+    The arguments have no values, so `f` cannot branch on them, except on Python integers and
+    booleans. Use `cond` for that.
     """
     check_callable(f, "eval_shape")
     with current_or_new_tape((args, kwargs)) as (tape, _), _shapes_only(tape):

@@ -129,22 +129,39 @@ def _gradient_function(f: Function, argnums: Argnums, has_aux: bool, has_value: 
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """A function that returns `(f(*args), gradient)`, with the gradient as in `grad`.
+    """Return a function that gives both `f(*args)` and its gradient.
 
-    With `has_aux`, it returns `((value, aux), gradient)`.
+    The options are those of `grad`. With `has_aux`, the result is `((value, aux), gradient)`.
+
+    >>> pjd.value_and_grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))
+    (np.float64(5.0), array([2., 4.]))
+
+    This is the form that `scipy.optimize.minimize(..., jac=True)` takes.
     """
     check_callable(f, "value_and_grad")
     return _gradient_function(f, argnums, has_aux, has_value=True)
 
 
 def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
-    """A function that returns the gradient of the scalar `f(*args)` for `args[argnums]`.
+    """Return a function that gives the gradient of the scalar `f(*args)`.
 
-    The gradient is a tree shaped and typed like that argument; a tuple of `argnums` gives a tuple
-    of gradients. With `has_aux`, `f` returns `(value, aux)` and this returns `(gradient, aux)`.
-    The gradient for a complex `z` is `d/d(z.real) + 1j * d/d(z.imag)`.
+    The gradient is taken for `args[argnums]`, and is a tree with the shapes and dtypes of that
+    argument. A tuple of `argnums` gives a tuple of gradients. With `has_aux`, `f` returns
+    `(value, aux)` and the result is `(gradient, aux)`.
 
-    `f` is traced on every call, so it may depend on any Python state. For speed, use `jit`.
+    >>> def loss(params, x):
+    ...     return np.sum((params["w"] * x + params["b"]) ** 2)
+    >>> pjd.grad(loss)({"w": np.array([1.0, 2.0]), "b": 0.5}, np.array([1.0, -1.0]))
+    {'w': array([3., 3.]), 'b': 0.0}
+    >>> pjd.grad(pjd.grad(lambda t: t**3))(2.0)
+    12.0
+
+    Every leaf of a differentiated argument must be float32, float64 or complex; an integer raises
+    `TypeError`. The other arguments may be anything. The value must be real, and the gradient for a
+    complex `z` is `d/d(z.real) + 1j * d/d(z.imag)`.
+
+    `f` runs on every call, so it may depend on any Python state. For speed, use `jit(grad(f))`. For
+    kinks, NaN and writes into arrays, see `docs/reference/conventions.md`.
     """
     check_callable(f, "grad")
     return _gradient_function(f, argnums, has_aux, has_value=False)
@@ -152,10 +169,16 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
 
 @follows_devices
 def vjp(f: Function, *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """`f(*args)` and its pullback.
+    """Return `f(*args)` and its pullback, which multiplies a vector by the Jacobian.
 
-    The pullback takes a cotangent, a tree shaped like the result, and returns one gradient for
-    each argument. It may be called any number of times.
+    The pullback takes a *cotangent*, which is a tree shaped like the result. It returns one
+    gradient for each argument, and may be called any number of times.
+
+    >>> result, pullback = pjd.vjp(lambda a, b: a * b, np.array([1.0, -1.0]), 3.0)
+    >>> pullback(np.array([1.0, 0.0]))
+    (array([3., 0.]), 1.0)
+
+    With complex numbers, the pullback of `c` is the gradient of `np.vdot(c, f(z)).real`.
     """
     check_callable(f, "vjp")
     positions, is_outermost = range(len(args)), CURRENT.tape is None
@@ -254,7 +277,13 @@ def _as_matrix(pullback: Function, value: Any, cotangent: Any) -> Any:
 
 
 def stop_gradient(x: Any) -> Any:
-    """The tree `x`, as a constant through which no gradient flows."""
+    """Return the tree `x` as a constant, through which no gradient flows.
+
+    The result may be passed to any function, whether or not that can be differentiated.
+
+    >>> pjd.grad(lambda t: t * pjd.stop_gradient(t))(3.0)
+    3.0
+    """
 
     def stop(tracer: Tracer) -> Any:
         return wrap(bind("stop_gradient", (node_of(tracer),)), tracer._kind)

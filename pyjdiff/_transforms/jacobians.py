@@ -82,7 +82,17 @@ def _apply(transform: str, traced: Pullback, tangents: list[Value], **options: A
 
 @follows_devices
 def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    """`f(*primals)`, and its derivative in the direction of `tangents`, as a tree like it."""
+    """Return `f(*primals)` and its derivative in the direction of `tangents` (forward mode).
+
+    `tangents` has a tree for each of `primals`, with the same shapes. The derivative is a tree like
+    the result.
+
+    >>> pjd.jvp(lambda a, b: a * b, (np.array([1.0, -1.0]), 3.0), (np.array([1.0, 0.0]), 1.0))
+    (array([ 3., -3.]), array([ 4., -1.]))
+
+    With complex numbers it is the derivative of `f(z + t * dz)` for real `t`, whether or not `f` is
+    holomorphic.
+    """
     check_callable(f, "jvp")
     if not all(isinstance(x, (tuple, list)) for x in (primals, tangents)):
         cause = "jvp takes a tuple of arguments and a tuple of tangents."
@@ -130,17 +140,59 @@ def _push_forward(f: Function, directions: list[Any], args: tuple[Any, ...], _: 
 
 
 def jacobian(f: Function, argnums: Argnums = 0, *, sparse: bool = False) -> Function:
-    """A function that returns the Jacobian of `f` for `args[argnums]`.
+    """Return a function that gives the Jacobian of `f` for `args[argnums]`.
 
     For arrays it has the shape `result.shape + argument.shape`, and the argument's dtype. For
-    trees, each leaf of the result becomes a tree like the argument. It is one batched program, in
-    forward mode if the argument has fewer elements than the result and in reverse mode otherwise.
+    trees, each leaf of the result becomes a tree like the argument. It is computed in forward mode
+    if the argument has fewer elements than the result, and otherwise in reverse mode.
 
-    It is complex if the result is, or if the argument is: then each row is a gradient as in `grad`.
-    They cannot both be complex.
+    >>> pjd.jacobian(lambda v: np.array([v[0] * v[1], v[0], v[1] ** 2]))(np.array([1.0, -1.0]))
+    array([[-1.,  1.],
+           [ 1.,  0.],
+           [ 0., -2.]])
 
-    With `sparse`, it is one `csr_array` with a row for each element of the result and a column for
-    each of the argument. Its pattern is found from the program, and few products give its entries.
+    For a complex result, it is the derivative of the real part plus `1j` times that of the
+    imaginary part. For a complex argument, each row is a gradient as in `grad`. If both are
+    complex, it raises `TypeError`: pass the two parts as real arguments, or use `jvp`.
+
+    Sparse Jacobians
+    ----------------
+
+    With `sparse=True` the result is one `scipy.sparse.csr_array`, with a row for each element of
+    the result and a column for each element of the argument. Arrays are flattened in C order. The
+    leaves of a tree, and several `argnums`, follow one another in the order of `pjd.tree.leaves`.
+
+    >>> matrix = pjd.jacobian(lambda v: np.diff(v) ** 2, sparse=True)(np.arange(100.0))
+    >>> matrix.shape, matrix.nnz
+    ((99, 100), 198)
+
+    It can be the `jac` of `solve_ivp` or `least_squares`, and is always on the CPU. Inside another
+    transform you can multiply it, solve with it and differentiate it. A jitted function may return
+    it, but then cannot be saved; the function of a `vmap` may not.
+
+    pyjdiff finds the pattern of nonzero entries from the program. Columns that share no row are
+    then computed together, or rows that share no column, so a five-point stencil takes seven
+    products however large its grid is. The pattern holds for all values, so a stored entry may be
+    zero:
+
+    - `np.where`, `maximum`, `pjd.cond` and an `if` in a compiled loop count with both their sides,
+      unless arrays of integers or booleans from outside decide between them.
+    - Any other `if`, and a mask as in `x[x > 0]`, count only what was selected. An index from
+      outside, a constant sparse matrix and the zeros of an outside array count only what they read.
+      If any of these changes, the pattern is found again, and `jit` traces again.
+    - A single float, a mapped array and one that an outer transform differentiates are never
+      assumed to be zero. Under `jit`, a matrix that had no zeros when it was traced stays full.
+    - A traced index counts with each of its choices if there are at most 16, and otherwise with the
+      whole axis.
+    - A loop of known length counts what its steps reach, and any other loop what any number of
+      steps would reach. A compiled loop that runs more than 30 million instructions counts as
+      dense.
+    - A `custom_vjp` counts what its backward function reads.
+    - `solve`, a factorisation and an FFT are dense within each member of a stack. A black box, a
+      solver and a recurrent layer are dense between their own operands and results.
+
+    `sparse=True` refuses complex arguments and results, a `custom_vjp` whose backward function is
+    not linear, and a pattern that takes more than 100 million entries to find.
     """
     check_callable(f, "jacobian")
     if sparse:
@@ -178,6 +230,14 @@ def _as_block(value: Value) -> Any:
 
 
 def hessian(f: Function, argnums: Argnums = 0, *, sparse: bool = False) -> Function:
-    """A function that returns the Jacobian of the Jacobian of `f` for `args[argnums]`."""
+    """Return a function that gives the second derivatives of `f` for `args[argnums]`.
+
+    This is the `jacobian` of the `jacobian`, with the same options. The argument must be real. With
+    `sparse=True` it makes no use of symmetry.
+
+    >>> pjd.hessian(lambda v: v[0] ** 3 * v[1])(np.array([1.0, -1.0]))
+    array([[-6.,  3.],
+           [ 3.,  0.]])
+    """
     check_callable(f, "hessian")
     return jacobian(jacobian(f, argnums), argnums, sparse=sparse)

@@ -312,15 +312,101 @@ class Compiled:
 
 
 def jit(f: Callable[..., Any], static_argnums: int | Sequence[int] = ()) -> Callable[..., Any]:
-    """`f`, compiled. `jit(grad(f))` is the fast way to a gradient.
+    """Return a compiled version of `f`. `jit(grad(f))` is the fast way to a gradient.
 
-    `f` is traced once for each signature: the structure, shapes and dtypes of its arguments, and
-    the values of those in `static_argnums` and of leaves that are not numbers. The globals,
-    attributes and captured arrays that it reads are followed, so a call returns what `f` would.
-    Effects that `f` never reads, such as `print` or a log, happen only while tracing.
+    >>> slope = pjd.jit(pjd.grad(lambda t: t**2 if t > 0 else -t))
+    >>> slope(3.0), slope(-3.0)
+    (6.0, -1.0)
 
-    Branches on traced values are checked on every call, and each path is traced once and kept.
-    Random numbers are drawn afresh on every call, the same ones as without `jit`.
+    Put `jit` outermost: inside another transform it only calls `f`.
+
+    `f` is traced once for each *signature*. That is the structure of the arguments; the shapes,
+    strides and dtypes of their arrays; and the values of booleans, of the arguments in
+    `static_argnums`, and of leaves that are not numbers. Those values must be hashable. All NumPy
+    `Generator`s count as the same. `explain` says why a function was traced again.
+
+    - A long loop is compiled as a loop, whichever way the branches inside it go.
+    - Any other branch, size, mask or `int(x)` that depends on an argument is checked on every call.
+      Each path is traced once. The latest 16 paths are kept, for the latest 64 signatures.
+    - `print`, logging, writing a file, and appending to a container that `f` never reads happen
+      only while tracing.
+    - A function without a rule is called again on every call. If it is applied only to outside
+      arrays, its result is kept until they are seen to change.
+    - If the compiled program fails, as on an index out of range, `f` runs again in Python, where it
+      raises or catches the error.
+    - `f` may not write into an array, a list or a dict that is one of its arguments. If it also
+      reaches that array by another name, such as a global, it runs uncompiled.
+
+    Python state
+    ------------
+
+    A jitted function returns what `f` would return now. Each call first checks the globals,
+    closures and attributes that the trace read, and afterwards makes its assignments again.
+
+    >>> class Filter:
+    ...     level, decay = np.zeros(2), 0.5
+    >>> @pjd.jit
+    ... def advance(v):
+    ...     Filter.level = Filter.decay * Filter.level + v
+    ...     return Filter.level
+    >>> advance(np.ones(2)), advance(np.ones(2))
+    (array([1., 1.]), array([1.5, 1.5]))
+
+    What a change costs depends on what has changed:
+
+    - An array is read in place, so new contents cost nothing. A new shape or dtype needs a new
+      trace.
+    - A float or an integer needs one more trace, and is an input of the program from then on.
+    - A function, a class, a string, a length or the keys of a dict need a new trace.
+    - An array or a number that a library's object gives up, as in `table.y.to_numpy()`, is fetched
+      on every call and then treated as above. So is a result of `functools.cache` or `os.getenv`.
+    - Any other use of such an object compares all of its contents on every call, and a change needs
+      a new trace. The same goes for whatever `f` hands to compiled code.
+    - An array is also compared in that way, until it first changes, if `f` branches on it a hundred
+      times, or if it has 1,000 elements or more and `f` factorises it or multiplies it by another
+      such matrix. That work is then done only once.
+
+    When `f` runs uncompiled
+    ------------------------
+
+    If a call cannot be checked, `f` runs as plain Python. If that goes on, a warning gives the
+    reason, which is one of these:
+
+    - `f` takes items from an outside iterator or generator, or reads a clock or a file.
+    - It calls a compiled library that is not known to be pure. The known ones are NumPy, SciPy,
+      pandas, xarray, CuPy, Numba, JAX, scikit-learn, statsmodels, SymPy, tqdm and the computing
+      parts of the standard library. To keep another in the program, wrap the call in `custom_vjp`.
+    - It reads a container that it also changes by a method such as `append` or `pop`, or compiled
+      code changes something that it reads.
+    - It returns text that may show a traced float, or decides anything from such text.
+
+    The first call on a path may start `f` more than once. Its writes are undone in between, but its
+    `print`s are repeated. If one path only appends to a list and a later one reads it, that call is
+    refused, since entries are missing; from then on the list is kept up to date.
+
+    Random numbers
+    --------------
+
+    A jitted function draws the same numbers as it would without `jit`, and leaves each generator in
+    the same state.
+
+    >>> dropout = pjd.jit(lambda v, rng: v * (rng.random(v.shape) < 0.5))
+    >>> rng = np.random.default_rng(0)
+    >>> dropout(np.ones(4), rng), dropout(np.ones(4), rng)
+    (array([0., 1., 1., 1.]), array([0., 0., 0., 0.]))
+
+    - Draws from a `Generator` among the arguments need one trace. `f` may return the generator.
+    - Draws from an outside `Generator` or `RandomState`, or from `np.random.normal` and the like,
+      need one trace for each generator.
+    - `f` is traced on every call, with a warning, if it makes, seeds, spawns or copies a generator,
+      or hands one to a library. The same holds if it draws with `out=`, shuffles a list or a plain
+      array, or chooses among strings or objects.
+    - With `random`, `secrets`, `os.urandom`, PyTorch or a library's own generator, `f` is traced on
+      every call or runs uncompiled, with a warning.
+
+    In the first two cases the numbers are drawn before the program runs, and put back if it has to
+    take another path, so do not share that generator with another thread. A location or a scale may
+    change from call to call. A change in any other parameter needs a new trace.
     """
     check_callable(f, "jit")
     numbers = static_argnums if isinstance(static_argnums, Sequence) else [static_argnums]

@@ -137,9 +137,30 @@ def _signature(call: Call) -> tuple[str, Any, list[Any]]:
 
 
 def trace(f: Callable[..., Any], *args: Any) -> Program:
-    """The program that `f` runs on arguments like `args`, after optimisation.
+    """Return the optimised program that `f` runs on arguments like `args`.
 
-    It holds any other state that `f` reads as it is now.
+    Print the program to read it (see `docs/internals/ir.md`), or call it on arguments of the same
+    shapes and dtypes.
+
+    >>> program = pjd.trace(pjd.grad(lambda x: np.sum(np.sin(x))), np.ones(2))
+    >>> print(program)
+    program(%1: float64[2]):
+      %2: float64[2] = cos(%1)  # ...
+      return %2
+    >>> program(np.zeros(2))
+    array([1., 1.])
+
+    Unlike a jitted function, it is one fixed program. It holds copies of the globals and outside
+    arrays as they are now, and writes no state. Arguments that take another path through `f` raise
+    `DifferentiationError`. So does an `f` that draws random numbers: pass those as an argument.
+
+    `program.save(path)` writes it to a file for `load`. It refuses a program that calls back into
+    Python or Julia, as SciPy's solvers and black boxes do.
+
+    `program.plot(path=None)` draws it with Matplotlib, and writes PNG, SVG or PDF according to the
+    suffix. A notebook shows the result. Each layer of `pjd.nn` is a box, as is each line of other
+    code, and the arrows carry shapes. The steps of a long Python loop are laid over one another. A
+    program without layers is drawn as it prints.
     """
     check_callable(f, "trace")
     return Program(f, args)

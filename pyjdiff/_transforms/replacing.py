@@ -155,12 +155,55 @@ def _is_method_of_arrays(f: Any) -> bool:
 
 
 def replace(f: Any, stand_in: Function) -> Replacement:
-    """Have every trace call `stand_in` where it meets `f`, until `restore(f)` or, in a `with`,
-    until the end of the block. Nothing is patched, and calls outside a trace are untouched.
+    """Make every trace call `stand_in` in place of `f`, which may be inside a package.
 
-    `f` is any callable, or a property. `stand_in` takes the same arguments, and while it runs `f`
-    is the original: it may be `custom_vjp(f)`, `implicit(residual, f)`, or any function. With
-    `stop_gradient` itself as the stand-in, the result of `f` is a constant.
+    That lasts until `restore(f)`. In a `with` statement it lasts until the end of the block, when
+    any earlier stand-in applies again. Nothing is patched, so calls outside a trace are untouched.
+
+    >>> import statistics
+    >>> with pjd.replace(statistics.stdev, lambda data: np.std(data, ddof=1)):
+    ...     pjd.grad(statistics.stdev)(np.array([1.0, 2.0, 3.0]))
+    array([-0.5,  0. ,  0.5])
+
+    While the stand-in runs, `f` is the original. So the stand-in can be `custom_vjp(f)`,
+    `implicit(residual, f)`, or any function with the same arguments and values. If it is
+    `stop_gradient` itself, `f` gets its arguments without their gradients, in the attributes of
+    objects too, and its result is a constant; it may then not write into a traced array. See
+    `docs/guides/packages.md`.
+
+    What can be replaced
+    --------------------
+
+    - A function, a static method, a ufunc, a compiled or Numba function, a class or a callable
+      object: pass it by any of its names.
+    - A method, special or not, for every object: pass `Class.method`. The stand-in takes `self`
+      too.
+    - The method of one object: pass `obj.method`. The object may not be a dataclass or a named
+      tuple, since transforms copy those.
+    - A class method: pass `Class.method` for that class alone. To include its subclasses, pass
+      `Class.method.__func__`; the stand-in then takes `cls` too.
+    - A property or a cached property: pass `Class.name`, or `Class.name.fset` for the setter. The
+      stand-in takes `self`.
+
+    A `custom_vjp` gives gradients only to its arguments. If a method reads differentiated
+    attributes, pass them to the rule, as in `lambda self, t: rule(self.mass, t)`.
+
+    Where it applies
+    ----------------
+
+    A stand-in applies under any name, decorator or `partial`, in callbacks, inside every transform
+    and solver, in all threads, and on Dask's workers. A jitted function is traced again when the
+    stand-ins change. A program from `trace` keeps those that it was traced with.
+
+    - The original still runs wherever there is no trace: in a black box, or when `jit` runs a
+      function uncompiled outside any `grad`.
+    - A long loop that calls `f` is traced step by step, and not compiled.
+    - If compiled code calls `f` on traced values, the trace is refused. Watching for that makes
+      tracing slower while any stand-in is set. It misses such a call to a built-in or Cython
+      function that only uses the operators of its arguments, as `abs` does.
+    - pyjdiff's own rules do not call stand-ins: replacing `np.exp` changes nothing in
+      `scipy.special.softmax`. Nor can you replace the operators and methods of arrays, tables,
+      sparse matrices and splines that hold traced values.
     """
     f, stand_in = _function_of(f, "replace"), _function_of(stand_in, "replace")
     if key_of(f) == key_of(stand_in):
@@ -186,7 +229,17 @@ def replace(f: Any, stand_in: Function) -> Replacement:
 
 
 def restore(f: Any) -> None:
-    """Take back every stand-in that `replace` has given to `f`."""
+    """Take back every stand-in that `replace` has given to `f`.
+
+    >>> def square(x):
+    ...     return x**2
+    >>> _ = pjd.replace(square, pjd.stop_gradient)
+    >>> pjd.grad(square)(3.0)
+    0.0
+    >>> pjd.restore(square)
+    >>> pjd.grad(square)(3.0)
+    6.0
+    """
     key = key_of(f := _function_of(f, "restore"))
     if key not in GIVEN:
         _reject(f"{name_of(f)} has no stand-in.", "Pass the function that pjd.replace was given.")

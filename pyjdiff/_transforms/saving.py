@@ -159,7 +159,34 @@ class SavedProgram:
 
 
 def load(path: str | os.PathLike[str]) -> SavedProgram:
-    """The program that `Program.save` wrote. It needs no Julia, and no code in the file is run."""
+    """Read a program that was saved from `trace`, and return a function that runs it.
+
+    It never starts Julia, and runs no code from the file. A file that is truncated, altered or of a
+    newer version raises `ValueError`. See `docs/internals/formats.md#saved-programs`.
+
+    >>> pjd.trace(pjd.grad(lambda p: np.sum(p["w"] ** 2)), {"w": np.zeros(2)}).save("slope.pjd")
+    >>> slope = pjd.load("slope.pjd")
+    >>> slope({"w": np.array([1.0, 2.0])})
+    {'w': array([2., 4.])}
+
+    On cupy arrays it runs on their GPU, whichever kind it was traced on. On NumPy arrays it runs
+    one operation at a time, which is slower than `jit`. A compiled loop runs as generated Python:
+    on single numbers that is about as fast as your own function, but arrays of two or more axes go
+    a row at a time. Special functions need SciPy, except for `erf`, `erfc`, `gammaln` and
+    `polygamma` on a GPU.
+
+    - Other shapes, dtypes, keys or non-numeric arguments raise `TypeError`. A dict may have its
+      keys in another order, and another class with the same fields will do.
+    - Arguments that take another path, or a matrix that cannot be factorised, raise
+      `DifferentiationError` with the line. A compiled loop may take any of its branches, but raises
+      at a step that was not compiled or at which Python would raise.
+    - It also raises at a tie that `jit` would resolve by looking beside the point. See
+      `docs/reference/conventions.md#ties`.
+    - A named tuple or dataclass in the result has the class of a like one among the arguments, or
+      else is an `OrderedDict` of its fields.
+    - It cannot be called inside a transform, since optimisation has removed `stop_gradient` and
+      custom rules.
+    """
     document, data = container.read(path)
     try:
         return SavedProgram(document, data)

@@ -104,13 +104,34 @@ def _place(batch: Any, axis: int | None, varies: bool, name: str) -> Any:
 
 
 def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
-    """`f` applied to each member of a batch, as one program and not a loop.
+    """Return a function that applies `f` to each member of a batch, as one program.
 
-    `in_axes` gives the batch axis of every argument, or is a tuple with an entry for each; None
-    means that the argument is shared. An entry may be a tree of axes. Keyword arguments are mapped
-    along axis 0. `out_axes` likewise says where the batch axis goes in the result.
+    `in_axes` is the batch axis of every argument, or a tuple with an entry for each. An entry is an
+    axis, None for an argument that all members share, or a tree of those. Keyword arguments are
+    mapped along axis 0. `out_axes` says in the same way where the batch axis goes in the result.
 
-    `f` may branch on a mapped value: both sides are traced, and each member takes its own.
+    >>> def error(w, x):
+    ...     return (w * x - 1) ** 2
+    >>> pjd.vmap(pjd.grad(error), in_axes=(None, 0))(2.0, np.array([1.0, 2.0]))
+    array([ 2., 12.])
+
+    A value that differs between the members is called *mapped*. `f` is traced on the first member
+    alone. It may branch on a mapped value: both sides are traced, and each member takes its own.
+    See `docs/reference/loops.md#branches-under-vmap`.
+
+    >>> pjd.vmap(lambda v: np.sqrt(v) if v > 0 else v * v)(np.array([9.0, -3.0]))
+    array([3., 9.])
+
+    Anything else that could differ between the members is refused:
+
+    - a size or a boolean index that comes from a mapped value;
+    - random draws, other than the dropout of `pjd.nn`;
+    - changing Python state that `f` also reads, as described under `scan`;
+    - using a mapped value that `f` stored and did not return.
+
+    A write into a mapped argument changes only a copy. Every member finds an outside array as it
+    was before the call, and mapped values that were written into it are undone afterwards. So a
+    work array is safe, but a total has to be returned and then summed.
     """
     check_callable(f, "vmap")
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes

@@ -50,10 +50,15 @@ def _parsed(device: Any) -> Device:
 
 
 def to_device(tree: Any, device: Any) -> Any:
-    """`tree` with its arrays on `device`. Those that are there already are not copied.
+    """Return `tree` with its arrays on `device`, and its other leaves as they are.
 
-    `device` is "cpu", "cuda" for the current GPU, "cuda:1", a GPU's number or a `cupy.cuda.Device`.
-    Inside a traced function it does nothing, since all there is on the device of the arguments.
+    `device` is `"cpu"`, `"cuda"` for the current GPU, `"cuda:1"`, a GPU's number or a
+    `cupy.cuda.Device`. Arrays that are there already are not copied. See `docs/guides/gpu.md`.
+
+    >>> pjd.to_device({"w": np.ones(2), "name": "first"}, "cpu")
+    {'w': array([1., 1.]), 'name': 'first'}
+
+    Inside a traced function it does nothing, since everything there follows the arguments' device.
     """
     target = _parsed(device)
     if CURRENT.tape is not None:

@@ -24,9 +24,21 @@ _outer: weakref.WeakKeyDictionary[Tape, dict[int, tuple[int, int]]] = weakref.We
 
 
 def checkpoint(f: Function) -> Function:
-    """`f`, with a gradient that computes the values inside it again, so that none is kept.
+    """Return `f` with a gradient that needs less memory, since it computes `f` a second time.
 
-    Only the compiled program recomputes: `f` itself runs once for each call, and may be any code.
+    The gradient keeps only what `f` reads, and none of the values inside it. `f` may be any code.
+    It runs once for each call, and only the compiled program repeats it.
+
+    >>> @pjd.checkpoint
+    ... def ten_steps(state):
+    ...     for _ in range(10):
+    ...         state = np.sin(state)
+    ...     return state
+    >>> pjd.grad(lambda t: ten_steps(ten_steps(t)))(0.0)
+    1.0
+
+    In a loop of `n` steps, a checkpoint around every `sqrt(n)` of them cuts the memory to about
+    `2 * sqrt(n)` states. A loop that pyjdiff has compiled takes checkpoints by itself.
     """
     check_callable(f, "checkpoint")
 

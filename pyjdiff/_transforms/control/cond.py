@@ -40,10 +40,27 @@ def truth_of(value: Any, name: str) -> Value:
 
 @follows_devices
 def cond(p: Any, on_true: Function, on_false: Function, *args: Any) -> Any:
-    """`on_true(*args) if p else on_false(*args)`, as one program that holds both.
+    """Return `on_true(*args) if p else on_false(*args)`, with both sides in one program.
 
-    Unlike `if`, it works on the values inside `vmap`, `scan` and `while_loop`, and under `jit` it
-    needs no second trace. Both functions must be pure, and return the same shapes and dtypes.
+    Python's own `if` works on traced values, but `jit` traces each path through it separately. Use
+    `cond` where that makes too many paths.
+
+    >>> pjd.vmap(lambda v: pjd.cond(v > 0, np.sqrt, np.square, v))(np.array([9.0, -3.0]))
+    array([3., 9.])
+
+    Both functions must return the same structure, shapes and dtypes, and have the limits that are
+    described under `scan`. They get copies of `args`, and the result is a copy too, so close over a
+    large array rather than pass it.
+
+    If `p` is a constant, or a Python `bool` outside `vmap` and loops, only the chosen function
+    runs. Otherwise both are traced on the values at hand, and both have their side effects. If the
+    one that is not chosen raises, or takes a Python decision from a traced value, `jit` treats `p`
+    as it does the condition of an `if`. Inside `vmap` or a loop, such an error becomes a
+    `DifferentiationError`.
+
+    Under `vmap`, members that disagree run both sides. If a side could raise on values that are not
+    meant for it, as indexing and `solve` can, or holds a `while_loop` or a `custom_vjp`, the
+    members run one at a time instead.
     """
     check_callable(on_true, "cond")
     check_callable(on_false, "cond")

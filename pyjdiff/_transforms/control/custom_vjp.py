@@ -61,9 +61,53 @@ def _counted(name: str) -> Iterator[None]:
 
 
 class custom_vjp:
-    """`f`, with the gradient that `defvjp` gives it. Use it as a decorator.
+    """Give `f` a gradient that you write yourself. Use it as a decorator, and then call `defvjp`.
 
-    The arguments at `nondiff_argnums` may be anything, and get no gradient.
+    Under differentiation, `fwd(*args)` runs in place of `f`, and returns the result and any
+    *residuals* that the gradient needs. `bwd(residuals, cotangent)` takes those and the gradient of
+    the result, and returns a tuple with the gradient of each argument.
+
+    >>> @pjd.custom_vjp
+    ... def cube(x):
+    ...     return x**3
+    >>> cube.defvjp(lambda x: (cube(x), x), lambda x, g: (3 * x**2 * g,))
+    >>> pjd.grad(cube)(2.0)
+    12.0
+
+    The arguments at `nondiff_argnums` may be anything, and get no gradient. Test a rule with
+    `check_grads`, since pyjdiff believes it. `replace` gives one to a function inside a package.
+    See `docs/guides/rules.md`.
+
+    - `bwd` is traced when `f` is called, with a made-up cotangent. Higher derivatives differentiate
+      `bwd` and the residuals.
+    - `jvp` transposes `bwd`, and refuses one that is not linear in the cotangent, such as one that
+      clips it. `jacobian` then uses reverse mode.
+    - The result is always a copy, and `fwd` may not write into its traced arguments.
+    - `f` may not close over a differentiated value, since the rule would drop its gradient.
+
+    Black boxes
+    -----------
+
+    `f`, `fwd` and `bwd` may call Numba, C or Fortran. pyjdiff first tries to trace each of them.
+    One that needs real arrays becomes a *black box*, which the compiled program calls on new arrays
+    each time, also under `jit` and `vmap` and in loops.
+
+    >>> from scipy.linalg.blas import dnrm2
+    >>> length = pjd.custom_vjp(lambda x: dnrm2(x))
+    >>> length.defvjp(lambda x: (dnrm2(x), x), lambda x, g: (g * x / dnrm2(x),))
+    >>> pjd.jit(pjd.grad(length))(np.array([3.0, 4.0]))
+    array([0.6, 0.8])
+
+    - A black box must be a function of its arguments alone; anything else that it reads is read
+      when it runs. It is called a few extra times while tracing, and refused if its results differ.
+    - Floats that it leaves in an outside array, attribute or variable have no gradient. Rules may
+      read them, and any other traced code that does is refused.
+    - Under `jit`, `vmap` or a loop, its results and residuals must be arrays and numbers, and it
+      may not close over a traced value.
+    - Its arrays are contiguous, in Fortran's order if they were so when it was traced.
+    - It has a first derivative only. `jvp` calls `bwd` once for each element of the result, and
+      checks that it is linear. `jacobian` uses reverse mode.
+    - A program that holds one cannot be saved, or run on a GPU.
     """
 
     __module__ = "pyjdiff"
@@ -76,7 +120,9 @@ class custom_vjp:
         self._rule: tuple[Function, Function] | None = None
 
     def defvjp(self, fwd: Function, bwd: Function) -> None:
-        """`fwd(*args)` returns `(result, residuals)`, and `bwd(residuals, cotangent)` a tuple with
+        """Set the rule.
+
+        `fwd(*args)` returns `(result, residuals)`. `bwd(residuals, cotangent)` returns a tuple with
         the gradient of each argument, or None for zero. The arguments at `nondiff_argnums` come
         first in the call to `bwd`, and have no place in its tuple.
         """

@@ -119,10 +119,49 @@ def scan(
     reverse: bool = False,
     unroll: int | bool = 1,
 ) -> tuple[Any, Any]:
-    """Run `carry, y = f(carry, x)` for each row `x` of `xs`; return the last carry and all `y`.
+    """Run `carry, y = f(carry, x)` for each row `x` of `xs`, as one compiled loop.
 
-    `f` is traced once, so it must be pure and branch with `cond`. Without `xs`, it runs `length`
-    times. With `reverse` it starts from the last row. `unroll` is only a hint, and has no effect.
+    It starts from the carry `init`, and returns the last carry and all the `y`s, stacked. Python's
+    own loops are compiled too, so you need `scan` only where one cannot be, as when it calls a
+    layer or a solver. See `docs/reference/loops.md`.
+
+    >>> def smooth(rate, series):
+    ...     def step(level, value):
+    ...         return level + rate * (value - level), level
+    ...     return pjd.scan(step, 0.0, series)
+    >>> smooth(0.5, np.array([4.0, 4.0, 8.0]))
+    (np.float64(5.5), array([0., 2., 3.]))
+    >>> pjd.grad(lambda rate: smooth(rate, np.array([4.0, 4.0, 8.0]))[0])(0.5)
+    7.0
+
+    `xs` may be a tree. Without it, the loop runs `length` times. With `reverse` it starts from the
+    last row. `unroll` is accepted for code that was written for JAX, and has no effect.
+
+    The carry must keep its structure, shapes and dtypes, except that a Python number in `init`
+    takes the dtype that `f` returns for it. The gradient stores the carry of each step, and
+    computes the rest again. A step may write into its carry. If it touches only parts of a large
+    array, as `a[i] = np.sin(a[i - 1])` does, it costs only those parts. A write inside a `cond`
+    copies the array, so choose the value there and write it afterwards.
+
+    What the function may do
+    ------------------------
+
+    The functions given to `scan`, `while_loop` and `cond` are traced once or twice, and are not
+    called for each step. They may read any outer value, branch with `if`, fill a cache, and write
+    into their own arrays, which include their copies of their arguments. These are refused:
+
+    - A size that depends on the carry or the row, or a `while` on them that cannot be compiled. Use
+      `np.where` or `while_loop`.
+    - Writing into an outer array, using a stored traced value afterwards, or printing an integer or
+      a boolean that changes from step to step. Return the value.
+    - Random draws. Draw outside, and pass the numbers in `xs`.
+    - Changing a variable, an attribute or a container that the function also reads; taking items
+      from an outside iterator; reading a clock or a file; and calling a library that is not known
+      to be pure (see `jit`). Put such state in the carry or in `xs`.
+
+    Other side effects, such as `print` or a counter, happen only while tracing, and an enclosing
+    traced function may not read what they left. Where NumPy would raise at a later step, the loop
+    raises `IndexError`, or `DifferentiationError` with the line.
     """
     check_callable(f, "scan")
     with current_or_new_tape((init, xs)) as (tape, outermost):
@@ -152,10 +191,19 @@ def scan(
 
 @follows_devices
 def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], init: Any) -> Any:
-    """Run `value = body(value)` from `init` while `test(value)` holds, and return the last value.
+    """Run `value = body(value)` while `test(value)` holds, as one compiled loop.
 
-    Both are traced once, so they must be pure and branch with `cond`. The number of steps may
-    differ from call to call, and between the members of a batch. Gradients work in both modes.
+    It starts from `init`, and returns the last value. The number of steps may differ from call to
+    call, and between the members of a `vmap`. Both functions have the limits that are described
+    under `scan`.
+
+    >>> def root(a):
+    ...     return pjd.while_loop(lambda r: abs(r * r - a) > 1e-12, lambda r: (r + a / r) / 2, a)
+    >>> pjd.vmap(pjd.grad(root))(np.array([4.0, 100.0])).round(9)
+    array([0.25, 0.05])
+
+    It has derivatives of any order in both modes. They are those of the steps that ran, so the
+    number of steps counts as a constant.
     """
     check_callable(test, "while_loop")
     check_callable(body, "while_loop")

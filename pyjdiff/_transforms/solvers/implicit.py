@@ -89,11 +89,25 @@ def _with_keywords(f: Function, names: list[str]) -> Function:
 
 
 def implicit(residual: Function, solver: Function) -> Function:
-    """`solver`, with the derivatives that the implicit function theorem gives its result.
+    """Return `solver` with exact derivatives, which come from the equation that it solves.
 
-    `solver(*args)` returns an `x` for which `residual(x, *args)` is zero. It may be any code: it
-    is called on plain copies of `args`, and its steps are not differentiated. `residual` is traced,
-    and the gradient goes to `args` and to whatever else it reads. Keyword arguments go to both.
+    `solver(*args)` returns an array, a number or a tree `x` for which `residual(x, *args)` is zero.
+    Keyword arguments go to both functions. `residual` is traced, and the gradient goes to `args`
+    and to whatever else it reads.
+
+    >>> def bisection(a):
+    ...     low, high = 0.0, 10.0
+    ...     for _ in range(50):
+    ...         middle = (low + high) / 2
+    ...         low, high = (middle, high) if middle**2 < a else (low, middle)
+    ...     return low
+    >>> square_root = pjd.implicit(lambda x, a: x**2 - a, bisection)
+    >>> round(pjd.grad(square_root)(4.0), 9)
+    0.25
+
+    `solver` may be any code, and its steps are not differentiated. It is called on plain copies of
+    `args`, with the limits of a black box (see `custom_vjp`), but derivatives of any order work. A
+    result that is not a simple root is refused: see `docs/reference/solvers.md#roots-and-optima`.
     """
     check_callable(residual, "implicit")
     check_callable(solver, "implicit")
