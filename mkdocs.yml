@@ -2,6 +2,7 @@ site_name: pyjdiff
 site_description: Exact, fast gradients of ordinary NumPy code
 site_dir: build/site
 strict: true
+exclude_docs: generate.py
 # Plain file names, so that the site also opens from a folder.
 use_directory_urls: false
 
@@ -43,30 +44,31 @@ nav:
       - guides/julia.md
       - guides/crossing.md
   - Reference:
-      - reference/api.md
+      - reference/api/pyjdiff.md
+      - reference/api/tree.md
+      - reference/api/nn.md
+      - reference/api/optim.md
+      - reference/api/interop.md
+      - reference/api/julia.md
+      - reference/api/distributed.md
+      - reference/api/julia-package.md
       - reference/conventions.md
-      - reference/control-flow.md
+      - reference/loops.md
       - reference/numpy.md
-      - reference/linalg.md
-      - reference/complex.md
-      - reference/subclasses.md
       - reference/coverage.md
       - reference/scipy.md
-      - reference/special-functions.md
+      - reference/scipy-coverage.md
       - reference/solvers.md
-      - reference/sparse.md
-      - reference/recurrent.md
-      - reference/vision.md
-      - reference/saved-programs.md
-      - reference/runtime.md
+      - reference/pandas.md
       - reference/packages.md
+      - reference/runtime.md
       - reference/performance.md
   - Internals:
-      - internals/architecture.md
+      - architecture.md
       - internals/tracing.md
-      - internals/nests.md
       - internals/ir.md
-      - internals/executor.md
-      - internals/gpu-kernels.md
+      - internals/primitives.md
+      - internals/executors.md
       - internals/julia.md
+      - internals/formats.md
       - internals/extending.md

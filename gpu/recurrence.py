@@ -1,4 +1,4 @@
-"""The recurrent primitives on cupy arrays. `docs/gpu-kernels.md` describes the kernels."""
+"""The recurrent primitives on cupy arrays. `variants.py` chooses their kernels."""
 
 import functools
 from collections.abc import Sequence

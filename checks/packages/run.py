@@ -92,8 +92,10 @@ def write_table(results):
         cells = [result[key] for key in ("field", "package", "version")]
         cells += [result["objective"].replace("_", " "), result["outcome"], result.get("jit", "")]
         rows.append(f"| {' | '.join(cells)} |")
+    table = ["<!-- generated: checks/packages/run.py -->", "", summary(results), "", *rows]
+    table += ["", "<!-- end -->"]
     method = MANUAL.read_text().partition(HEADING)[0]
-    MANUAL.write_text("\n".join([method + HEADING, summary(results), "", *rows, ""]))
+    MANUAL.write_text("\n".join([method + HEADING, *table, ""]))
 
 
 def parse_options(known):

@@ -1,4 +1,4 @@
-"""Bounds on what is traced, which `docs/runtime.md` states. Julia's are in `julia/ir/limits.jl`."""
+"""Bounds on what is traced (`docs/reference/runtime.md`). Julia's are in `julia/ir/limits.jl`."""
 
 from typing import NoReturn
 

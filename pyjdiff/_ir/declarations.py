@@ -1,6 +1,6 @@
 """What Julia declares of each primitive: its traits, its parameters and its type rule.
 
-They are read from `primitives.json`, which `docs/extending.md` says how to write again.
+They are read from `primitives.json`, which `docs/internals/extending.md` says how to write again.
 `julia/ir/traits.jl` defines the traits. The export adds two: `expands` if the first pass replaces
 the primitive, and `transient` if no optimised program holds it.
 """

@@ -1,4 +1,4 @@
-"""The IR as Python builds it. `docs/ir.md` describes it, and `julia/ir` has the same."""
+"""The IR as Python builds it. `docs/internals/ir.md` describes it, and `julia/ir` has the same."""
 
 from __future__ import annotations
 

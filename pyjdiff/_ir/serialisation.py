@@ -1,4 +1,4 @@
-"""Programs as JSON documents, in the format of `docs/ir.md`."""
+"""Programs as JSON documents, in the format of `docs/internals/formats.md`."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -458,8 +458,8 @@ def test_writing_to_one_factor_leaves_the_others():
 def test_every_function_is_tested_and_documented():
     names = {name for name in la.__all__ if getattr(la, name) in HANDLERS}
     assert names == set(re.findall(r"\bla\.(\w+)\(", STACKABLE + SINGLE))
-    section = (ROOT / "docs/reference/linalg.md").read_text()
-    assert names <= set(re.findall(r"`(\w+)`", section))
+    section = (ROOT / "docs/reference/coverage.md").read_text().split("## numpy.linalg")[1]
+    assert names <= set(re.findall(r"`(?:linalg\.)?(\w+)`", section.split("##")[0]))
 
 
 def test_second_derivative_of_a_determinant_at_the_zero_matrix():

@@ -1,4 +1,4 @@
-"""Loops and branches over numbers and flat arrays. `docs/nests.md` lists the instructions."""
+"""Loops and branches over numbers and flat arrays. See `docs/internals/ir.md#nests`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

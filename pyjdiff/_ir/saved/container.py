@@ -1,4 +1,4 @@
-"""The bytes of a program's file: see `docs/saved-programs.md`."""
+"""The bytes of a program's file: see `docs/internals/formats.md`."""
 
 import hashlib
 import json

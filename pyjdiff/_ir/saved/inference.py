@@ -2,6 +2,15 @@
 
 `primitives.json` holds each as a syntax tree. A string is a variable, and a list is a call or one
 of the forms in `_evaluate`. Julia's vectors are tuples here, and are indexed from 1.
+
+So the type rule of a primitive that an optimised program may hold can use only:
+
+- assignments, `for`, `if`, `&&`, `||`, comparisons, indexing, vectors, comprehensions, anonymous
+  functions of one argument and `@expect`, with no mutation, and `return` only at the end;
+- constants that are integers, vectors of them, or dtypes;
+- the functions in `BUILTINS`, and functions of the package that have one method and keep to this.
+
+The export stops at any other syntax, and a test names any other function.
 """
 
 import functools

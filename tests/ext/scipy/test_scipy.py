@@ -218,7 +218,7 @@ def test_float32_stays_float32(mode):
 
 def test_every_handler_is_tested_and_in_the_manual():
     pjd.grad(lambda x: linalg.norm([x]))(1.0)
-    page = (ROOT / "docs/reference/scipy.md").read_text()
+    page = (ROOT / "docs/reference/scipy-coverage.md").read_text()
     tested = " ".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
     for module in (linalg, signal, ndimage, spatial, distance):
         members = {name: vars(module).get(name) for name in module.__all__}

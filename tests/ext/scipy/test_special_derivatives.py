@@ -265,7 +265,7 @@ def test_two_derivatives(call, peer, points):
 
 def test_every_function_with_a_rule_is_tested_and_in_the_manual():
     pjd.grad(special.j0)(0.0)
-    page = (ROOT / "docs/reference/special-functions.md").read_text()
+    page = (ROOT / "docs/reference/scipy-coverage.md").read_text()
     tests = " ".join(path.read_text() for path in Path(__file__).parent.glob("*.py"))
     for module in special, stats:
         members = {name: vars(module).get(name) for name in module.__all__ if name != "psi"}
