@@ -12,7 +12,7 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from conformance_calls import CALLS, EDGES, ELEMENTWISE, MODERATE, NAMESPACE, TOLERANCES
+from conformance_calls import CALLS, EDGES, ELEMENTWISE, MODERATE, NAMESPACE, TOLERANCES, UNDEFINED
 
 import pyjdiff as pjd
 from pyjdiff._base.errors import GuardFailed
@@ -244,10 +244,14 @@ class Call:
         expression = self.text.replace(".f(", f"{name}(") if name[0] == "." else self.text
         self._f = eval(_compiled(tuple(self._traced), expression), scope)
         self._points = [self._sample(choose(["ordinary"] * 4 + self._edges))]
-        self._expected = _plainly(self._f, self._points[0])
-        self.is_valid = type(self._expected) is list and all(map(_can_be_traced, self._expected))
-        if re.search("fft|lfilter", self.name):  # for an empty array they may leave a result unset
-            self.is_valid &= all(map(np.size, self._points[0]))
+        expected = self._is_defined(self._points[0]) and _plainly(self._f, self._points[0])
+        self.is_valid = type(expected) is list and all(map(_can_be_traced, expected))
+
+    def _is_defined(self, point):
+        fixed = {key: x for key, x in self._fixed.items() if is_number(x)}
+        operands = fixed | dict(zip(self._traced, point))
+        tests = [test for pattern, test in UNDEFINED.items() if re.search(pattern, self.name)]
+        return not any(test(*operand) for test in tests for operand in operands.items())
 
     def _sample(self, values):
         # SciPy has no settled answers for a distribution with an infinite shape.
@@ -259,7 +263,7 @@ class Call:
         """Whether the program computed its result, and did not merely hold it."""
         self._points += map(self._sample, ["ordinary", *(self._edges if at_edges else ())])
         run, is_general, is_kept = None, False, False
-        for point in self._points:
+        for point in filter(self._is_defined, self._points):
             try:
                 expected = _plainly(self._f, point)
                 try:

@@ -518,6 +518,13 @@ EDGES = [
     ("geomspace|gradient|pad", ["missing"]),
     ("", ["special"]),
 ]
+#: By a pattern in its name, what an operand must not be. The real function would leave its result
+#: unset, or read outside an array, which may even crash.
+UNDEFINED = {
+    "fft|lfilter|ndimage.rotate": lambda _, x: not np.size(x),
+    "make_interp_spline": lambda key, x: key == "t" and len(x) < 2,
+    "ndimage.(map_coordinates|shift|affine)": lambda key, x: key in "xz" and np.isnan(x).any(),
+}
 #: Those for which SciPy itself overflows or loses its digits at the ends of the range.
 MODERATE = r"stats|special\.(beta|binom|comb|factorial|gammainc|kl_div|pseudo|ndtri|erfcinv|boxcox)"
 #: They have tests of their own: most call Python, which the interpreter cannot.

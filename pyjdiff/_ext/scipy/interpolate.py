@@ -16,11 +16,12 @@ from pyjdiff._numpy.arguments import require
 from pyjdiff._numpy.containers import peek_all
 from pyjdiff._numpy.elementwise import stopped
 from pyjdiff._numpy.errstate import guard_finite
-from pyjdiff._numpy.handlers import Array, Function, NoRule, implements
+from pyjdiff._numpy.handlers import Array, Function, NoRule, implements, implements_complex
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff._numpy.plain import run_plain
 from pyjdiff._numpy.searching import insertion_points
 from pyjdiff._numpy.shapes import static
+from pyjdiff._trace.tape import refuse
 
 #: The order of the derivative that is zero at an end.
 _NAMED_ENDS = {"clamped": 1, "natural": 2}
@@ -33,8 +34,28 @@ HOOKED_FOR_ANY_TRACER.update(filter(None, map(vars(interpolate).get, _CLASSES.sp
 # B-splines on one axis
 
 
-@implements_verified(private("interpolate._dierckx:evaluate_spline"))
-def _evaluate_spline(t: Any, c: Any, k: Any, x: Any, nu: Any, extrapolate: Any) -> Array:
+_EVALUATE_SPLINE = private("interpolate._dierckx:evaluate_spline")
+
+
+def _check_sizes(knots: int, coefficients: int, k: int) -> None:
+    """SciPy does not check every spline that it makes, and would read past the end of an array."""
+    if knots < 2 * k + 2 or coefficients < knots - k - 1:
+        refuse(
+            f"A B-spline of degree {k} has too few knots ({knots}) or coefficients "
+            f"({coefficients}), so its values are undefined.",
+            f"Give it {max(k + 1, knots - k - 1)} samples or coefficients, or lower its degree.",
+        )
+
+
+def _evaluate_spline(t: Any, c: Any, k: Any, *rest: Any) -> Array:
+    _check_sizes(len(t), len(c), int(static(k)))
+    return verified(_EVALUATE_SPLINE, _spline_values, t, c, k, *rest)
+
+
+handles(_EVALUATE_SPLINE, _evaluate_spline)
+
+
+def _spline_values(t: Any, c: Any, k: Any, x: Any, nu: Any, extrapolate: Any) -> Array:
     k, nu = map(int, static((k, nu)))
     has_value = ~np.isnan(x) if static(extrapolate) else is_within(t, k, x)
     return np.where(has_value[:, None], combined(c, [basis(t, k, x, nu)]), np.nan)
@@ -69,6 +90,19 @@ def _periodic(t: Array, k: int, x: Array, y: Array) -> Array:
     return b_splines.solved([basis(t, k, x[:-1]), repeats], values)
 
 
+def _interpolant(*args: Any, **kwargs: Any) -> Any:
+    """SciPy's own, on plain values."""
+    real = run_plain(interpolate.make_interp_spline, *peek_all(args), **peek_all(kwargs))
+    _check_sizes(len(real.t), len(real.c), real.k)
+    return real
+
+
+@implements_complex(interpolate.make_interp_spline)
+def _complex_interpolant(*args: Any, **kwargs: Any) -> Any:
+    _interpolant(*args, **kwargs)
+    raise NoRule("complex numbers")
+
+
 @implements(interpolate.make_interp_spline, direct=True)
 def _make_interp_spline(
     x: Any,
@@ -79,8 +113,7 @@ def _make_interp_spline(
     axis: Any = 0,
     check_finite: Any = True,
 ) -> Any:
-    arguments = peek_all((x, y, static(k), t, bc_type, static(axis), static(check_finite)))
-    real = run_plain(interpolate.make_interp_spline, *arguments)
+    real = _interpolant(x, y, static(k), t, bc_type, static(axis), static(check_finite))
     (x, y), k = _samples(x, y, real.axis, check_finite), real.k
     require(np.diff(x) > 0, "sites that do not increase")
 

@@ -126,6 +126,21 @@ def test_smoothing_is_refused(f):
         pjd.grad(f)(np.array(P))
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda p: si.make_interp_spline(X[:1], p[:1], 1)(0.3),
+        lambda p: si.make_interp_spline(p[:1], [2j], 1)(0.3).imag,
+        lambda p: si.make_interp_spline([1.0], [2.0], 1)(p[0]),
+        lambda p: si.BSpline.construct_fast(X, p, 1)(3.0),
+        lambda p: si.BSpline.construct_fast(X[:4], p, 2)(0.3),
+    ],
+)
+def test_a_spline_with_too_few_coefficients_is_refused(f, mode):
+    with pytest.raises(pjd.DifferentiationError, match=r"(?s)too few knots.*test_splines.py"):
+        mode(pjd.grad(f))(np.array(P))
+
+
 def test_a_triangulation_may_be_the_first_thing_that_a_process_traces():
     result = run_python("""
         import numpy as np, pyjdiff as pjd
