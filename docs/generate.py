@@ -8,11 +8,12 @@ import importlib
 import inspect
 import os
 import re
+import textwrap
 from pathlib import Path
 
 import pyjdiff as pjd
 from pyjdiff._ir.declarations import DECLARATIONS
-from pyjdiff._numpy import handlers
+from pyjdiff._numpy.handlers import HANDLER_LOADERS, HANDLERS
 
 ROOT = Path(__file__).resolve().parents[1]
 API = ROOT / "docs/reference/api"
@@ -35,7 +36,8 @@ def page(title, source, *parts):
 
 
 def contents(names):
-    return ", ".join(f"[`{name}`](#{name.lstrip('@').lower()})" for name in names)
+    links = ", ".join(f"[`{name}`](#{name.lstrip('@').lower()})" for name in names)
+    return textwrap.fill(links, 100, break_long_words=False)
 
 
 def link(match):
@@ -137,41 +139,22 @@ def primitives_page():
 
 
 def scipy_rules():
-    """For each module of SciPy, its functions that have a handler."""
+    """For each module of SciPy, the names that have a handler."""
     modules = [importlib.import_module(f"scipy.{name}") for name in SCIPY_MODULES]
-    for load in handlers.HANDLER_LOADERS:
+    for load in HANDLER_LOADERS:
         load()
     for module in modules:
         members = {name: vars(module).get(name) for name in sorted(module.__all__, key=str.lower)}
-        known = {x: f for x, f in members.items() if callable(f) and f in handlers.HANDLERS}
-        yield module.__name__, known
+        yield module.__name__, [x for x, f in members.items() if callable(f) and f in HANDLERS]
 
 
 def scipy_page():
-    from pyjdiff._ext.scipy.compiled import _TABLE
-
-    def row(name, f):
-        compiled = _TABLE.get(getattr(f, "__name__", ""))
-        partials = compiled.partials if compiled and compiled.ufunc is f else ()
-        fixed = dict.fromkeys(x for x in partials if isinstance(x, str))
-        is_complex = f in handlers.COMPLEX_SAFE or f in handlers.COMPLEX_HANDLERS
-        # The rule of a ufunc may hold for complex numbers that SciPy itself does not take.
-        is_complex &= not hasattr(f, "types") or any("D" in x.split("->")[0] for x in f.types)
-        by_scipy = "" if not partials else "complex" if f in handlers.COMPLEX_HANDLERS else "yes"
-        return f"| `{name}` | {'yes' * is_complex} |", f" {by_scipy} | {', '.join(fixed)} |"
-
     parts = [
-        "These functions of SciPy have rules of their own. [SciPy](scipy.md) gives their limits, "
-        "and\nthe classes and other functions that are traced. *Complex* marks those that take "
-        "complex\nnumbers. A special function that is *computed by SciPy* runs SciPy's compiled "
-        "code."
+        "These names in SciPy have rules of their own. [SciPy](scipy.md) gives their limits, and\n"
+        "covers the classes and functions that are traced. [Solvers](solvers.md) are listed apart."
     ]
-    for module, functions in scipy_rules():
-        is_special = module == "scipy.special"
-        rows = ["| Function | Complex |" + " Computed by SciPy | No gradient in |" * is_special]
-        rows.append("|---" * (4 if is_special else 2) + "|")
-        rows += ["".join(row(name, f)[: 1 + is_special]) for name, f in functions.items()]
-        parts += [f"## {module}", "\n".join(rows)]
+    for module, names in scipy_rules():
+        parts += [f"## {module}", textwrap.fill(", ".join(f"`{x}`" for x in names), 100)]
     return page("SciPy coverage", "the registered rules", *parts)
 
 

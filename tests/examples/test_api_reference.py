@@ -29,7 +29,9 @@ def test_every_public_module_has_a_page():
 def test_every_public_name_has_an_example_that_uses_it():
     def has_example(name, value):
         examples = doctest.DocTestParser().get_examples(value.__doc__ or "")
-        return any(re.search(rf"\.{name.rpartition('.')[2]}\b", x.source + x.want) for x in examples)
+        return any(
+            re.search(rf"\.{name.rpartition('.')[2]}\b", x.source + x.want) for x in examples
+        )
 
     assert [name for name, value in PUBLIC.items() if not has_example(name, value)] == []
 
