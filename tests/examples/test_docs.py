@@ -76,7 +76,7 @@ def test_links_and_commands_lead_to_what_exists():
 def test_the_julia_blocks_are_quoted_from_the_source():
     """`tests/julia/docs.jl` runs those that are typed at a prompt."""
     rules = "".join(path.read_text() for path in (ROOT / "julia").rglob("*.jl"))
-    manual = "".join(page.read_text() for page in PAGES)
+    manual = "".join(page.read_text() for page in WRITTEN)
     blocks = re.findall(r"```julia\n(.*?)```", manual, re.DOTALL)
     assert blocks and all(block in rules for block in blocks)
 
@@ -113,4 +113,7 @@ def test_benchmark_prints_a_row_for_each_case(tmp_path):
     names, parts = ("heat", "kalman_filter"), ("--parts", "workloads", "programs", "eager")
     output = output_of("benchmarks/run.py", *names, *options, *parts)
     assert re.findall(r"^\| (\w+) \| [\d.]+ \|", output, re.M) == [*names, "heat"]
+    assert [list(table) for table in publish.columns_of(output, "ratio at 0.01")] == [
+        [name] for name in names
+    ]
     assert (tmp_path / "ratios.png").read_bytes().startswith(b"\x89PNG")
