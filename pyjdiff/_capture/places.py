@@ -90,10 +90,17 @@ def _singletons(cls: Any) -> frozenset[int]:
     return frozenset(id(x) for x in vars(sys.modules[cls.__module__]).values() if type(x) is cls)
 
 
+@functools.lru_cache(maxsize=4096)
 def holds_options(cls: type) -> bool:
-    """Whether it is a class of ours whose attributes a user may set, and that never sets them."""
+    """Whether it is a class of ours whose attributes a user may set, and that never sets them.
+
+    So is a user's subclass of one, but for `nn.Layer`, which has no options to read.
+    """
     modules = ("pyjdiff.nn.", "pyjdiff._optimisers")
-    return cls.__module__.startswith(modules) or cls.__qualname__ == "custom_vjp"
+    return cls.__qualname__ == "custom_vjp" or any(
+        str(base.__module__).startswith(modules) and (base is cls or base.__name__ != "Layer")
+        for base in cls.__mro__
+    )
 
 
 def is_container(value: Any) -> bool:

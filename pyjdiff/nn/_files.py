@@ -1,4 +1,4 @@
-"""Trees as safetensors files. `docs/internals/formats.md` describes the format."""
+"""Trees as safetensors files. `docs/internals/formats.md#checkpoints` describes the format."""
 
 import copy
 import dataclasses

@@ -111,6 +111,10 @@ def journalled(journal: Journal, f: Any, intercept: Function) -> Any:
         return functools.partial(_SPECIAL[id(f)], journal, intercept(f))
     if is_users_class(kind) and operands.runs_hooked(journal, f, "__call__"):
         return intercept(f)
+    if is_users_class(kind):  # such as a layer, whose call it has inherited
+        call = class_attribute(journal, kind, "__call__")
+        if type(call) is FunctionType and package_of(call) == "pyjdiff":
+            return _ours(journal, MethodType(call, f), intercept)
     if issubclass(kind, type) and _only_holds(journal, f):
         return intercept(f)
     owner = getattr(f, "__self__", None)
