@@ -1,4 +1,7 @@
-"""Time a whole training step of the forecaster against PyTorch's. `docs/nn.md` has the method."""
+"""Time a whole training step of the forecaster against PyTorch's.
+
+`docs/reference/performance.md` has the method.
+"""
 
 import argparse
 import json

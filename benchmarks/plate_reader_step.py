@@ -1,4 +1,7 @@
-"""Time a training step of the plate reader against PyTorch's. `docs/vision.md` has the method."""
+"""Time a training step of the plate reader against PyTorch's.
+
+`docs/reference/performance.md` has the method.
+"""
 
 import argparse
 import functools

@@ -1,7 +1,7 @@
 """Time recurrent layers, forward and backward, against PyTorch and jitted JAX.
 
 The objective is the sum of squared outputs in float32, and the gradients are of all weights and of
-the input. `docs/recurrent.md` has the results.
+the input. `docs/reference/performance.md` has the results.
 """
 
 import argparse

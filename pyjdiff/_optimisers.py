@@ -198,7 +198,7 @@ class _Optimiser:
     def _aligned(
         self, name: str, tree: Tree, params: list[Array], structure: Structure, unused: list[bool]
     ) -> Any:
-        """The leaves of `tree`, like `params`. Those that may be `unused` so far may be one zero."""
+        """The leaves of `tree`, like `params`. One that is `unused` so far may be a scalar."""
         leaves, given = flatten(tree)
         title = f"{type(self).__name__}.update"
         if not matches(structure, given):

@@ -87,6 +87,13 @@ class LibraryType:
     def memory(self, value: Any) -> Any:
         """An ndarray over the memory that `value` gives access to, or None."""
 
+    def as_data(self, value: Any) -> tuple[Any, Callable[[Any], Any]] | None:
+        """As an argument of `jit`: an ndarray of its numbers, and what makes its stand-in.
+
+        That takes a tracer of the array. It is part of the signature, and so must have a hash.
+        """
+        return None
+
     def methods(self, cls: type) -> dict[str, Callable[..., Any]]:
         """What the user's code calls in place of the methods of `cls`."""
         return {}

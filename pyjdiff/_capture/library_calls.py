@@ -35,7 +35,7 @@ from pyjdiff._capture.watching import call_watched, notice
 from pyjdiff._numpy import dispatch, iteration, polynomials
 from pyjdiff._numpy.containers import holds_tracer, lift_all, map_tracers
 from pyjdiff._numpy.conversions import from_convertible, map_within
-from pyjdiff._numpy.float16_data import Float16Data, widened_for
+from pyjdiff._numpy.foreign_data import call_on_data
 from pyjdiff._numpy.handlers import handler_of
 from pyjdiff._numpy.methods import METHODS
 from pyjdiff._numpy.plain import call_without_rule
@@ -226,8 +226,8 @@ def check_numpy_call(f: Function, args: tuple[Any, ...], kwargs: dict[str, Any])
 def call_numpy(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     _note_arguments(f, args, kwargs)
     tape = check_numpy_call(f, args, kwargs)
-    if args and type(args[0]) is Float16Data:
-        args = widened_for(f, args, kwargs)
+    if (result := call_on_data(call_numpy, f, args, kwargs)) is not None:
+        return result
     if _takes_made_object(args, kwargs):
         if handler_of(f) is None:
             return call_without_rule(f, name_of(f), args, kwargs)

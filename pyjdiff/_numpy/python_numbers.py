@@ -11,7 +11,7 @@ from pyjdiff._numpy.containers import holds_complex, holds_tracer, lift_all, pee
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.elementwise import from_parts, stopped
 from pyjdiff._numpy.errstate import guard_finite
-from pyjdiff._numpy.float16_data import Float16Data
+from pyjdiff._numpy.foreign_data import Float16Data
 from pyjdiff._numpy.handlers import Args, Array, Function
 from pyjdiff._numpy.integers import LIMIT, SMALL_STEP, guard_within
 from pyjdiff._numpy.plain import run_plain

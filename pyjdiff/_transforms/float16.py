@@ -13,8 +13,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from pyjdiff._base.trees import flatten, unflatten
-from pyjdiff._trace.devices import PLACEMENT, has_devices, is_device_array
-from pyjdiff._trace.mirrors import mirrored
+from pyjdiff._trace.devices import has_devices, is_device_array
 from pyjdiff._trace.tape import CURRENT
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,13 +35,6 @@ def _converted(array: Any, dtype: type) -> Any:
 
 def widened(leaf: Any) -> Any:
     return _converted(leaf, np.float32) if is_float16(leaf) else leaf
-
-
-def widened_in_trace(x: Any) -> Any:
-    """For an array that a function captured, when it is traced for a device."""
-    if PLACEMENT.device is not None and type(x := mirrored(x)) is np.ndarray:
-        return x.astype(np.float32) if x.dtype == np.float16 else x
-    return x
 
 
 def _narrowed(leaf: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._base.errors import GuardFailed
+from pyjdiff._base.libraries import library_type
 from pyjdiff._base.source import describe, source_in
 from pyjdiff._base.trees import Structure, fixed_attributes, paths
 from pyjdiff._capture.places import is_atom, is_named
@@ -103,7 +104,8 @@ def _leaf(key: tuple[Any, ...]) -> str:
     kind, dtype, shape, _ = key
     if type(kind) is int:
         return f"{dtype}{list(shape)} on GPU {kind}"
-    return f"{dtype}{list(shape)}" if issubclass(kind, np.ndarray) else _one(kind)
+    is_array = issubclass(kind, np.ndarray) or library_type(kind).is_bare
+    return f"{dtype}{list(shape)}" if is_array else _one(kind)
 
 
 def _shown(value: Any) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pyjdiff._base.errors import explain, name_of
+from pyjdiff._base.libraries import library_type
 from pyjdiff._base.trees import Structure, flatten, flatten_into, unflatten
 from pyjdiff._capture.callees import intercept
 from pyjdiff._capture.draws import DRAWS, Draws, Recorder, set_state, state_of
@@ -22,7 +23,7 @@ from pyjdiff._capture.state.journal import Journal
 from pyjdiff._capture.text import shows_a_number
 from pyjdiff._ir.program import DTYPES, IR
 from pyjdiff._numpy.errstate import raised_errors
-from pyjdiff._numpy.float16_data import Float16Data, is_float16_data
+from pyjdiff._numpy.foreign_data import Float16Data, is_data, is_float16_data
 from pyjdiff._trace.devices import is_device_array, to_host
 from pyjdiff._trace.labels import Rebuild, digest, taken_apart
 from pyjdiff._trace.session import check_plain, is_numeric, leaf_value, pack, tracing, unpack
@@ -86,6 +87,10 @@ class Call:
             self.arrays.append(leaf.astype(np.float32))
             return type(leaf), leaf.dtype, leaf.shape, leaf.strides
         elif is_static or type(leaf) is bool or not is_numeric(leaf):
+            if not is_static and (data := library_type(type(leaf)).as_data(leaf)):
+                self.traced.append(True)
+                self.arrays.append(data[0])
+                return type(leaf), data[1], data[0].shape, data[0].strides
             self.traced.append(False)
             return _static_key(leaf)
         else:
@@ -97,6 +102,8 @@ class Call:
 
 
 def _static_key(leaf: Any) -> tuple[Any, ...]:
+    if library_type(type(leaf)).is_bare:  # its `==` gives no boolean; its contents are state
+        return type(leaf), (id(leaf), leaf)
     try:
         hash(leaf)
     except TypeError:
@@ -226,7 +233,7 @@ def take_snapshot(
             recorder.stand_in(leaf, position) if type(leaf) is Generator else leaf
             for position, leaf in enumerate(_trace_arguments(tape, call, traced_value))
         ]
-        tracers = (leaf.wide if type(leaf) is Float16Data else leaf for leaf in leaves)
+        tracers = (leaf.wide if is_data(leaf) else leaf for leaf in leaves)
         arguments = [(leaf, leaf._node) for leaf in tracers if type(leaf) is Tracer]
         remaining = iter(leaves)
         given = [unflatten(structure, remaining) for structure in call.structure]
@@ -298,6 +305,8 @@ def _trace_arguments(tape: Tape, call: Call, traced_value: Callable[[Any], Any])
     values: Any = (v for pair in zip(structures, inputs) for v in unpack(*pair))
 
     def stand_in(leaf: Any) -> Any:
+        if data := library_type(type(leaf)).as_data(leaf):
+            return data[1](wrap(next(values)))
         tracer = wrap(next(values), Kind.ARRAY if is_device_array(leaf) else kind_of(lift(leaf)))
         return Float16Data(tracer) if is_float16_data(leaf) else tracer
 

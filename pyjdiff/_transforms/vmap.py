@@ -14,6 +14,7 @@ from pyjdiff._base.trees import Structure, flatten, paths, same_container, sketc
 from pyjdiff._capture.callees import intercept
 from pyjdiff._ir.program import TupleType, leaf_types
 from pyjdiff._numpy.creation import as_array, operand
+from pyjdiff._numpy.foreign_data import Float16Data, is_data
 from pyjdiff._numpy.overrides import is_foreign
 from pyjdiff._trace.aliases import Copies
 from pyjdiff._trace.scopes import Region, Scope
@@ -156,6 +157,8 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
         with current_or_new_tape((args, kwargs)) as (tape, outermost):
             arrays = []
             for i, axis in chosen.items():
+                if is_data(leaves[i]) and type(leaves[i]) is not Float16Data:
+                    leaves[i] = leaves[i].as_numpy()  # a tensor under `jit`
                 _check_bare(leaves[i], names[i])
                 array = as_array(lift(leaves[i]))
                 axis = normalize_axis_index(axis, array.ndim, f"in_axes for {names[i]}")

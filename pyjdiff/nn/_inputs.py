@@ -9,9 +9,9 @@ from pyjdiff._base.trees import flatten, map_leaves
 from pyjdiff._ir.program import Shape
 from pyjdiff._numpy.containers import lift_all
 from pyjdiff._numpy.creation import as_array
+from pyjdiff._numpy.foreign_data import Data, as_numbers
 from pyjdiff._trace.labels import without_labels
 from pyjdiff._transforms.eval_shape import ShapeDtype
-from pyjdiff._transforms.float16 import widened_in_trace
 
 #: A NumPy array, or a tracer that stands for one.
 Array = Any
@@ -19,8 +19,13 @@ Arrays = dict[str, Array]
 
 
 def as_operand(x: Any) -> Array:
-    """An array, a number or a nested list of them as one array, traced if any part is."""
-    return as_array(lift_all(widened_in_trace(without_labels(x))))
+    """An array, a number or a nested list of them as one array, traced if any part is.
+
+    float16 becomes float32.
+    """
+    x = as_numbers(x) if Data.exist else x
+    x = as_array(lift_all(without_labels(x)))
+    return x.astype(np.float32) if x.dtype == np.float16 else x
 
 
 def as_arrays(tree: Any) -> Any:

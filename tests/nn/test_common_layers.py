@@ -193,6 +193,36 @@ def test_loss(name, dtype):
     assert_like_torch(*LOSSES[name], *args, higher=dtype is np.float64)
 
 
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("smoothing", [0.0, 0.25])
+@pytest.mark.parametrize("kind", ["labels", "ignored", "probabilities"])
+def test_class_weights(kind, smoothing, reduction):
+    logits, weight = normal(4, 3, 2), np.array([0.5, 0.0, 3.0])
+    labels = np.array([[0, 2], [1, 2], [2, 0], [0, 0]])
+    options = {"label_smoothing": smoothing, "reduction": reduction}
+    if kind == "ignored":
+        labels[2], options["ignore_index"] = 7, 7
+    elif kind == "probabilities":
+        labels = nn.softmax(normal(4, 3, 2, seed=1), 1)
+    ours = lambda x: nn.cross_entropy(x, labels, axis=1, weight=weight, **options)
+    theirs = lambda x: F.cross_entropy(x, to_torch(labels), to_torch(weight), **options)
+    y, pullback = pjd.vjp(ours, logits)
+    expected, their_pullback = torch.func.vjp(theirs, to_torch(logits))
+    assert_close((y, pullback(y)), (expected, their_pullback(expected)))
+
+
+def test_class_weights_are_checked_and_keep_float32(mode):
+    loss = mode(
+        lambda weight: nn.cross_entropy(np.zeros((2, 2), np.float32), [0, 0], weight=weight)
+    )
+    assert_close(loss(np.array([2.0, 5.0])), np.log(np.float32(2)))
+    assert loss(np.array([0.0, 5.0])) == 0
+    with pytest.raises(ValueError, match=r"class weight -1\.0"):
+        loss(np.array([1.0, -1.0]))
+    with pytest.raises(ValueError, match=r"shape \(3,\), for 2 classes"):
+        loss(np.ones(3))
+
+
 def test_masked_classes_and_wholly_ignored_batches_give_no_nan(mode):
     logits = np.array([[0.0, -np.inf, 0.0]])
     for labels in (np.array([0]), np.array([[1.0, 0, 0]])):

@@ -136,3 +136,71 @@ ONES = {"w": np.ones(3)}
 def test_mistakes(mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mistake()
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "own"),
+    [
+        ("SGD", {"weight_decay": 0.1}, {"momentum": 0.9, "nesterov": True}),
+        ("SGD", {"momentum": 0.9, "weight_decay": 0.1}, {"momentum": 0.5}),
+        ("Adam", {"weight_decay": 0.1}, {"betas": (0.5, 0.6), "eps": 0.1}),
+        ("AdamW", {"weight_decay": 0.1}, {"lr": 0.3}),
+    ],
+)
+def test_groups_freezing_and_thawing(name, options, own, mode, tmp_path):
+    rng = np.random.default_rng(0)
+    params = {"body": [{"bias": np.ones(2), "weight": np.ones(3)}], "head.bias": np.ones(1)}
+    params["head.weight"] = np.ones(2)
+    tensors = pjd.tree.leaves(to_torch(params))
+    settings = [own | {"weight_decay": 0}, own, {"weight_decay": 0}, {}]
+    their_groups = [{"params": [tensor]} | more for tensor, more in zip(tensors, settings)]
+    theirs = getattr(torch.optim, name)(their_groups, lr=0.05, **options)
+    groups, state = {"body": own | {"weight_decay": 0.1}, "*.bias": {"weight_decay": 0}}, None
+    for frozen, positions in [("body", [0, 1]), (["head.w*", "*.0.bias"], [0, 3]), ((), [])]:
+        ours = getattr(optim, name)(0.05, **options, groups=groups, frozen=frozen)
+        state, update = state or ours.init(params), mode(ours.update)
+        for _ in range(3):
+            grads, before = random_like(rng, params), pjd.tree.leaves(params)
+            for i, (tensor, grad) in enumerate(zip(tensors, pjd.tree.leaves(to_torch(grads)))):
+                tensor.grad = None if i in positions else grad
+            theirs.step()
+            params, state = update(params, grads, state)
+            assert_close(params, tensors)
+            assert all((pjd.tree.leaves(params)[i] == before[i]).all() for i in positions)
+        nn.save(tmp_path / "state.safetensors", state)
+        state = nn.load(tmp_path / "state.safetensors")
+
+
+def test_frozen_parameters_cost_no_memory_no_trace_and_no_share_of_the_norm():
+    params, adam = {"a": np.ones(50), "b": np.ones(1)}, optim.Adam(frozen="a")
+    grads, state = {"a": np.full(50, np.nan), "b": np.array([4.0])}, adam.init(params)
+    assert optim.clip_by_global_norm(grads, 2.0, frozen="a")["b"] == 2
+    update = pjd.jit(adam.update)
+    for _ in range(3):
+        params, state = update(params, grads, state)
+    assert (params["a"] == 1).all() and state["exp_avg"]["a"].size == 1
+    assert update._compiled.traces == 1
+
+
+def test_jit_follows_the_settings_of_a_group():
+    sgd, params = optim.SGD(groups={"a": {"lr": 1.0}}), {"a": np.ones(1)}
+    update, state = pjd.jit(sgd.update), sgd.init(params)
+    for lr in (1.0, 0.5, 0.25):
+        sgd.groups["a"]["lr"] = lr
+        assert update(params, params, state)[0]["a"] == 1 - lr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"frozen": "enc"}, "(?s)'enc', which matches no parameter.*encoder.w"),
+        ({"groups": {("encoder", "*.bias"): {"lr": 1}}}, "bias', which matches no parameter"),
+        ({"frozen": [np.ones(2)]}, "not the arrays"),
+        ({"groups": [{"params": []}]}, "a list as its groups"),
+        ({"groups": {"encoder": {"momentum": 0.9}}}, "A group may set"),
+        ({"groups": {"encoder": {"lr": -1}}}, "lr=-1"),
+    ],
+)
+def test_mistaken_groups(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        optim.Adam(**options).init({"encoder": {"w": np.ones(2)}})

@@ -403,6 +403,9 @@ def test_r_and_c_take_directives(directive):
         (lambda w, x: np.sum(x.astype(np.float32) * w), 1),
         (lambda w, x: np.sum(np.asarray(x.T, np.float64)[::-1] * w) / len(x), 1),
         (lambda w, x: x[:2] @ w + np.sum(w * x) + float(x[0]) * w[0], 1),
+        (lambda w, x: np.dot(np.asarray(x), w) + np.einsum("i,i", w, x), 1),
+        (lambda w, x: np.sum(np.where(x > 0.3, w, x) * np.concatenate([x, w])[:2]), 1),
+        (lambda w, x: w[0] * np.dot(x, x), 2),
         (lambda w, x: np.sum(w * (x * 0.1 + np.mean(x))) * isinstance(x, np.ndarray), 2),
     ],
 )

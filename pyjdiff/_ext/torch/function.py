@@ -1,5 +1,8 @@
 """An `Operation` in PyTorch's autograd."""
 
+import functools
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,17 @@ from pyjdiff._base.trees import unflatten
 from pyjdiff._ext.frameworks.operation import Converted, Operation, split_arguments
 
 
+def _outside_dynamo(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`torch.compile` would trace our code. Its tracer is slow to import, so wait for the user."""
+
+    @functools.wraps(f)
+    def call(*args: Any) -> Any:
+        return (torch.compiler.disable(f) if "torch._dynamo" in sys.modules else f)(*args)
+
+    return call
+
+
+@_outside_dynamo
 def call(converted: Converted, arguments: Any) -> Any:
     tensors, rest = split_arguments(arguments, torch.is_tensor, _wanted)
     operation = Operation.of(converted, rest).recording_for(_wanted(tensors))
@@ -60,6 +74,7 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
         ctx.has_gradient = list(map(_has_gradient, output))
 
     @staticmethod
+    @_outside_dynamo
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
         tensors, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
         positions = [i for i, is_needed in enumerate(needed) if is_needed]
@@ -70,6 +85,10 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def vmap(info: Any, axes: Any, operation: Operation, *tensors: Any) -> tuple[Any, int]:
+        if not info.batch_size:
+            cause = "A function from to_torch is under a vmap over an empty batch."
+            way_out = "Only a call gives the shapes of its results, so leave empty batches out."
+            raise ValueError(explain(cause, way_out))
         members = []
         for member in range(info.batch_size):
             rows = [x if a is None else x.select(a, member) for x, a in zip(tensors, axes[1:])]

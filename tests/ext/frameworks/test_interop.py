@@ -225,3 +225,26 @@ def test_a_captured_loop(mode):
     with jax.enable_x64(True):
         close(jax.grad(to_jax(f))(jnp.array(POINT)), expected, 1e-6)
     close(jax.jit(jax.grad(to_jax(f)))(POINT.astype("f")), expected.astype("f"), 1e-3)
+
+
+def test_inside_torch_compile():
+    square = to_torch(lambda x: np.sum(x**2))
+
+    def step(x):
+        (loss := square(3 * x)).backward()
+        return loss
+
+    for compiled in (lambda x: square(3 * x), step):
+        x = torch.tensor([1.0, 2.0], dtype=torch.float64, requires_grad=True)
+        loss = torch.compile(compiled, backend="eager")(x)
+        if compiled is not step:
+            loss.backward()
+        assert (loss.item(), x.grad.tolist()) == (45, [18, 36])
+
+
+def test_an_empty_batch():
+    f = lambda x: np.sum(x**2)
+    for g in (to_torch(f), torch.func.grad(to_torch(f))):
+        with pytest.raises(ValueError, match="empty batch"):
+            torch.func.vmap(g)(torch.zeros(0, 2))
+    assert jax.vmap(jax.grad(to_jax(f)))(jnp.zeros((0, 2))).shape == (0, 2)
