@@ -6,6 +6,7 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
+import shlex
 import subprocess
 import sys
 import time
@@ -15,8 +16,9 @@ from pathlib import Path
 import numpy as np
 
 import pyjdiff as pjd
-from pyjdiff._runtime import calls, startup
+from pyjdiff._runtime import calls, openssl, startup
 from pyjdiff._runtime.locate import cache_folder, find_julia, users_depots
+from pyjdiff._runtime.sharing import set_up_juliacall
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,10 +27,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("julia", help="run Julia with PyJDiff loaded; it takes Julia's arguments")
     commands.add_parser("doctor", help="report the Julia, BLAS, threads, caches and GPU in use")
+    commands.add_parser(
+        "juliacall", help="set up juliacall for pyjdiff's Julia, and say what to set"
+    )
     try:
         if arguments[:1] == ["julia"]:
             return _julia(arguments[1:])
-        parser.parse_args(arguments)
+        if parser.parse_args(arguments).command == "juliacall":
+            return _juliacall()
         for name, finding in _findings():
             print(f"{name:<10}{finding}", flush=True)
     except RuntimeError as error:
@@ -55,6 +61,15 @@ def _julia(arguments: list[str]) -> int:
     os.execve(executable, command, environment)
 
 
+def _juliacall() -> int:
+    if importlib.util.find_spec("juliacall") is None:
+        raise RuntimeError('juliacall is not installed. It is the extra "juliacall" of pyjdiff.')
+    for name, path in set_up_juliacall(find_julia().executable).items():
+        is_windows = sys.platform == "win32"
+        print(f'set "{name}={path}"' if is_windows else f"export {name}={shlex.quote(path)}")
+    return 0
+
+
 def _findings() -> Iterator[tuple[str, str]]:
     yield "pyjdiff", f"{_version_of('pyjdiff')} in {Path(pjd.__file__).parent}"
     yield "Python", f"{platform.python_version()} at {sys.executable}"
@@ -67,6 +82,9 @@ def _findings() -> Iterator[tuple[str, str]]:
     seconds = time.perf_counter() - start
     if slope != 6:
         raise RuntimeError(f"The derivative of x * x at 3 came out as {slope}.")
+    if (plan := startup.loaded_plan()) and plan.preloads:
+        system, own = plan.preloads
+        yield "libstdc++", f"{system} is too old for Julia, so {own} supplies what it lacks"
     facts = calls.ask("describe")
     yield "BLAS", f"{', '.join(facts['blas'])}, in Julia"
     yield "Threads", f"{facts['blas_threads']} for BLAS, {facts['loop_threads']} for large loops"
@@ -77,6 +95,9 @@ def _findings() -> Iterator[tuple[str, str]]:
         f"{_cuda_devices()}; CuPy is {'' if importlib.util.find_spec('cupy') else 'not '}installed",
     )
     yield "juliacall", _version_of("juliacall")
+    if openssl.is_too_old():
+        version = ".".join(map(str, openssl.version() or ()))
+        yield "OpenSSL", f"{version}, so add Julia packages in `pyjdiff julia`, not from Python"
     yield "Gradient", f"right; the first took {seconds:.1f} s"
 
 

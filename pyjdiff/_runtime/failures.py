@@ -9,6 +9,7 @@ from pyjdiff._base.errors import DifferentiationError, GuardFailed
 from pyjdiff._base.source import describe, is_library_file, with_calls
 from pyjdiff._base.warnings import warn
 from pyjdiff._ir.host import explain_failure
+from pyjdiff._runtime import openssl
 from pyjdiff._runtime.messages import Message
 
 _EXCEPTIONS: dict[str, type[Exception]] = {
@@ -50,7 +51,8 @@ class Failures:
         lines = "".join(f"\n{describe((file, line))}" for file, line in reply["frames"])
         original = self._raised.get(reply["number"])
         if original is None:
-            raise _EXCEPTIONS.get(reply["error"], JuliaError)(explain_failure(message, lines))
+            text = explain_failure(message, lines) + openssl.advice_on(message)
+            raise _EXCEPTIONS.get(reply["error"], JuliaError)(text)
         if lines:
             original.add_note(f"It was raised in a call from Julia{lines}")
         raise original

@@ -1,7 +1,7 @@
 """Installing Julia into the user's cache, once."""
 
-import importlib.util
 import os
+import platform
 import shutil
 import sys
 from pathlib import Path
@@ -54,13 +54,18 @@ def installed_julia(cache: Path, version: str) -> str:
     return os.fsdecode(receipt.read_bytes())
 
 
+def is_on_conda_forge() -> bool:
+    """Whether it builds Julia for this platform. pyproject.toml chooses the installer likewise."""
+    return sys.platform != "win32" and platform.machine() == "x86_64"
+
+
 def _is_complete(receipt: Path) -> bool:
     return os.path.exists(receipt) and os.path.exists(receipt.read_bytes())
 
 
 def _install(folder: Path, version: str) -> bytes:
     announce(f"one-time set-up: installing Julia {version} (1.3 GB) into {folder}")
-    script = _FROM_CONDA_FORGE if importlib.util.find_spec("rattler") else _FROM_JULIALANG
+    script = _FROM_CONDA_FORGE if is_on_conda_forge() else _FROM_JULIALANG
     # Progress bars are drawn on a terminal only; elsewhere the output is kept for the error.
     command = [sys.executable, "-P", "-c", script, str(folder), version]
     status, output = run_child(command, show_errors=os.isatty(2))

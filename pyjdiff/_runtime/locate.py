@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,10 @@ from pyjdiff._runtime.install import installed_julia
 
 VERSION = (1, 12)
 VERSION_TEXT = ".".join(map(str, VERSION))
+JULIACALL_WAY_OUT = (
+    "A process holds one Julia. Run `pyjdiff juliacall`, set the two variables that it prints, "
+    "and start Python again."
+)
 
 _DESCRIBE = """
 println(VERSION); println(Sys.BINDIR)
@@ -28,13 +32,23 @@ class Julia(NamedTuple):
     version: str
     bindir: str
     library: str
+    #: The size and time of each file that it loads as it starts.
+    files: dict[str, list[int]]
 
     @property
     def executable(self) -> str:
-        return os.path.join(self.bindir, "julia")
+        return executable_in(self.bindir)
+
+
+def executable_in(bindir: str) -> str:
+    return os.path.join(bindir, "julia.exe" if sys.platform == "win32" else "julia")
 
 
 class Unsuitable(Exception):
+    """Its arguments are the fault, and then what Julia said, if anything."""
+
+
+class _Broken(Unsuitable):
     pass
 
 
@@ -79,8 +93,10 @@ def running_julia() -> Julia | None:
     if not (hasattr(library, "jl_is_initialized") and library["jl_is_initialized"]()):  # type: ignore[index]
         return None
     bindir = os.fsdecode(_Options.in_dll(library, "jl_options").bindir)  # type: ignore[arg-type]
-    way_out = f"A process holds one Julia: set PYTHON_JULIACALL_EXE to Julia {VERSION_TEXT}."
-    return required_julia(os.path.join(bindir, "julia"), "This process is running", way_out)
+    way_out = f"A process holds one Julia, so start this one from Julia {VERSION_TEXT}."
+    if "juliacall" in sys.modules:
+        way_out = JULIACALL_WAY_OUT
+    return required_julia(executable_in(bindir), "This process is running", way_out)
 
 
 def users_depots() -> list[str]:
@@ -93,7 +109,9 @@ def required_julia(command: str, origin: str, way_out: str) -> Julia:
     try:
         return _describe(command)
     except Unsuitable as reason:
-        raise RuntimeError(explain(f"{origin} {command}, which {reason}.", way_out)) from None
+        fault, *said = reason.args
+        cause = "\n".join([f"{origin} {command}, which {fault}.", *said])
+        raise RuntimeError(explain(cause, way_out)) from None
 
 
 def _describe(command: str) -> Julia:
@@ -101,40 +119,51 @@ def _describe(command: str) -> Julia:
     if executable is None:
         raise Unsuitable("does not exist or cannot be run")
     # Asking takes as long as starting Julia, so the answer is kept until one of its files changes.
-    # That also finds a damaged library, which would end this process if we loaded it.
     record, key = cache_folder() / "last-julia.json", os.path.realpath(executable)
     try:
-        fields, stamps = json.loads(record.read_text())[key]
-        if stamps == _stamps(stamps):
-            return Julia(*fields)
+        (version, bindir, library), stamps = json.loads(record.read_text())[key]
+        if stamps == stamps_of(stamps):
+            return Julia(version, bindir, library, stamps)
     except (OSError, ValueError, LookupError, TypeError):
         pass
-    julia, libraries = _ask(executable)
+    try:
+        julia = _ask(executable, os.environ)
+    except _Broken:  # if a variable is at fault, starting Julia says which
+        rest = {name: text for name, text in os.environ.items() if not name.startswith("JULIA_")}
+        julia = _ask(executable, rest | {"JULIA_PROBE_LIBSTDCXX": "0"})
     with contextlib.suppress(OSError):
-        stamps = _stamps(filter(os.path.isfile, [key, julia.library, *libraries]))
         record.parent.mkdir(parents=True, exist_ok=True)
-        record.write_text(json.dumps({key: [julia, stamps]}))
+        record.write_text(json.dumps({key: [julia[:3], julia.files]}))
     return julia
 
 
-def _stamps(paths: Iterable[str]) -> dict[str, list[int]]:
+def stamps_of(paths: Iterable[str]) -> dict[str, list[int]]:
     return {path: [(status := os.stat(path)).st_size, status.st_mtime_ns] for path in paths}
 
 
-def _ask(executable: str) -> tuple[Julia, list[str]]:
-    """The Julia, and the libraries that it loads as it starts."""
+def complaint_in(output: str) -> str:
+    """The beginning of what a Julia said as it failed."""
+    return "\n".join(line[:400] for line in output.strip().splitlines()[:4]) or "(nothing)"
+
+
+def _ask(executable: str, environment: Mapping[str, str]) -> Julia:
     command = [executable, "--startup-file=no", "--compile=min", "-e", _DESCRIBE]
     try:
         answer = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=60, check=True
+            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=60
         )
-        lines = os.fsdecode(answer.stdout).splitlines()
-        julia = Julia(*lines[:3])
-        version = tuple(map(int, julia.version.split(".")[:2]))
-    except (OSError, subprocess.SubprocessError, TypeError, ValueError):
-        raise Unsuitable("is not a working Julia") from None
-    if version != VERSION:
-        raise Unsuitable(f"is Julia {julia.version} and not {VERSION_TEXT}")
-    if not os.path.exists(julia.library):
+    except (OSError, subprocess.SubprocessError) as error:
+        raise Unsuitable("is not a working Julia", str(error)[:400]) from None
+    try:
+        answer.check_returncode()
+        version, bindir, library, *others = os.fsdecode(answer.stdout).splitlines()
+        is_supported = tuple(map(int, version.split(".")[:2])) == VERSION
+    except (subprocess.CalledProcessError, ValueError):
+        said = [complaint_in(os.fsdecode(answer.stderr))] if answer.stderr else []
+        raise _Broken("is not a working Julia", *said) from None
+    if not is_supported:
+        raise Unsuitable(f"is Julia {version} and not {VERSION_TEXT}")
+    if not os.path.exists(library):
         raise Unsuitable("has no libjulia")
-    return julia, lines[3:]
+    files = filter(os.path.isfile, [os.path.realpath(executable), library, *others])
+    return Julia(version, bindir, library, stamps_of(files))

@@ -11,7 +11,6 @@ juliacall enters Julia from the main thread without taking turns with us. So onc
 the main thread makes its own calls, and ours works with collection switched off.
 """
 
-import contextlib
 import ctypes
 import functools
 import os
@@ -22,10 +21,10 @@ from collections.abc import Callable
 from typing import Any
 
 from pyjdiff._base.errors import explain
+from pyjdiff._runtime import libjulia
 from pyjdiff._runtime.interrupts import Flags
 from pyjdiff._runtime.locate import Julia
 
-_OPTIONS = ("--startup-file=no", "--threads=1,0", "--gcthreads=1", "--handle-signals=no")
 _STACK_BYTES = 16 << 20
 
 
@@ -61,10 +60,10 @@ class _Job:
 
 
 class Runtime:
-    def __init__(self, julia: Julia) -> None:
-        self.julia = julia
+    def __init__(self, julia: Julia, plan: libjulia.Plan) -> None:
+        self.julia, self.plan = julia, plan
         try:
-            self._library = ctypes.CDLL(julia.library, mode=ctypes.RTLD_GLOBAL)
+            self._library = libjulia.load(plan)
         except OSError as error:
             way_out = "Name another Julia in PYJDIFF_JULIA."
             raise RuntimeError(explain(f"Julia cannot be loaded: {error}", way_out)) from None
@@ -118,7 +117,7 @@ class Runtime:
 
     def _holding_the_gil(self) -> ctypes.PyDLL:
         """libjulia for calls during which juliacall, which needs the GIL, cannot be collecting."""
-        return ctypes.PyDLL(self.julia.library)
+        return ctypes.PyDLL(self.plan.library)
 
     def _without_collecting(self, job: Callable[[], Any]) -> Any:
         enable = self._holding_the_gil().jl_gc_enable
@@ -198,20 +197,8 @@ class Runtime:
 
     def _start_up(self, source: str) -> None:
         if not self._library.jl_is_initialized():
-            self._initialise()
+            libjulia.initialise(self._library, self.plan.bindir)
         self._include_string(source)
-
-    def _initialise(self) -> None:
-        options = [b"julia", *map(str.encode, _OPTIONS)]
-        count = ctypes.c_int(len(options))
-        values = ctypes.pointer((ctypes.c_char_p * len(options))(*options))
-        self._library.jl_parse_opts(ctypes.byref(count), ctypes.byref(values))
-        with contextlib.ExitStack() as restore:
-            # libuv makes pipes non-blocking, after which Python's own reads and writes lose data.
-            for descriptor in (0, 1, 2):
-                with contextlib.suppress(OSError, AttributeError):
-                    restore.callback(os.set_blocking, descriptor, os.get_blocking(descriptor))
-            self._library.jl_init_with_image_file(os.fsencode(self.julia.bindir), None)
 
     def _include_string(self, source: str) -> None:
         """The one way into the parser that needs no compiling. `jl_eval_string` takes 0.3 s."""

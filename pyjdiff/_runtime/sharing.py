@@ -5,15 +5,50 @@ it would load a second libjulia if it chose another. Both are put right just bef
 """
 
 import atexit
-import importlib
 import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from pyjdiff._base.errors import explain
-from pyjdiff._runtime.locate import required_julia, users_depots
+from pyjdiff._runtime import openssl
+from pyjdiff._runtime.children import run_child
+from pyjdiff._runtime.locate import JULIACALL_WAY_OUT, executable_in, required_julia, users_depots
+from pyjdiff._runtime.progress import Task
 from pyjdiff._runtime.runtime import Runtime
+
+# With an old OpenSSL in Python, juliapkg refuses Julia 1.12, because PythonCall loads Pkg by way of
+# CondaPkg. But PythonCall leaves CondaPkg out if a preference names the Python, and is then safe.
+_RESOLVE = """
+import pathlib, ssl, sys
+has_old_openssl, *sys.path[:] = sys.argv[1:]
+import juliapkg, tomlkit
+if has_old_openssl:
+    ssl.OPENSSL_VERSION_INFO = (3, 5, 0, 0, 0)
+    file = pathlib.Path(juliapkg.state.STATE["project"], "LocalPreferences.toml")
+    preferences = tomlkit.parse(file.read_bytes() if file.exists() else "")
+    if preferences.setdefault("PythonCall", {}).get("exe", "@CondaPkg") == "@CondaPkg":
+        preferences["PythonCall"]["exe"] = sys.executable
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(tomlkit.dumps(preferences), encoding="utf-8")
+found = juliapkg.executable(), juliapkg.project()
+print("", *found, sep="\\n")
+"""
+
+
+def set_up_juliacall(executable: str) -> dict[str, str]:
+    """Install its Julia packages for this Julia, and give the variables that make it use both."""
+    options = [f"-X{k}={v}" for k, v in sys._xoptions.items() if k.startswith("juliapkg-")]
+    flag = "yes" if openssl.is_too_old() else ""
+    command = [sys.executable, *options, "-P", "-c", _RESOLVE, flag, *map(str, sys.path)]
+    environment = os.environ | {"PYTHON_JULIAPKG_EXE": executable, "PYTHONUTF8": "1"}
+    with Task(None):  # Pkg has progress bars
+        status, output = run_child(command, environment, show_errors=True)
+    if status != 0:
+        cause = "juliacall's Julia packages could not be installed: see the output above."
+        raise RuntimeError(explain(cause, "Check the network, and run `pyjdiff juliacall`."))
+    *_, executable, project = os.fsdecode(output).splitlines()
+    return {"PYTHON_JULIACALL_EXE": executable, "PYTHON_JULIACALL_PROJECT": project}
 
 
 def _option(name: str) -> str | None:
@@ -48,17 +83,12 @@ class JuliacallWatch:
 
     def _prepare(self) -> None:
         ours = self._runtime.julia
-        way_out = (
-            "A process holds one Julia: import juliacall before pyjdiff's first call, "
-            "or name the same executable in PYJDIFF_JULIA."
-        )
-        executable, project = _option("exe"), _option("project")
-        if executable is None and _option("bindir"):
-            executable = os.path.join(_option("bindir") or "", "julia")
-        if executable is None and project is None:
-            os.environ.setdefault("PYTHON_JULIAPKG_EXE", ours.executable)
-            juliapkg = importlib.import_module("juliapkg")
-            executable, project = juliapkg.executable(), juliapkg.project()
+        if bindir := _option("bindir"):
+            executable: str | None = _option("exe") or executable_in(bindir)
+        elif (executable := _option("exe")) is None and _option("project") is None:
+            os.environ.update(set_up_juliacall(ours.executable))
+            executable = _option("exe")
+        project, way_out = _option("project"), JULIACALL_WAY_OUT
         if executable is None or project is None:
             return  # juliacall says that it needs both
         theirs = required_julia(executable, "juliacall would run", way_out)

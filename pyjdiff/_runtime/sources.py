@@ -30,17 +30,20 @@ def copy_in(cache: Path, original: Path) -> Path:
         if os.pathsep in str(folder):
             raise OSError(f"Julia cannot load from a path with a {os.pathsep!r} in it")
         for name, contents in files.items():
-            _ensure(folder / name, contents)
+            ensure_file(folder / name, contents)
     except OSError as error:
         cause = f"The Julia package cannot be put into {cache}: {error}"
         raise RuntimeError(explain(cause, "Name a writable folder in PYJDIFF_CACHE.")) from None
     return folder
 
 
-def _ensure(path: Path, contents: bytes) -> None:
+def ensure_file(path: Path, contents: bytes) -> None:
     if not (path.is_file() and path.read_bytes() == contents):
         path.parent.mkdir(parents=True, exist_ok=True)
         # Other processes may be writing the same file, or compiling it.
         draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
-        draft.write_bytes(contents)
-        draft.replace(path)
+        try:
+            draft.write_bytes(contents)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -12,8 +12,10 @@ from typing import Any
 from pyjdiff._base.errors import explain
 from pyjdiff._runtime.children import run_child
 from pyjdiff._runtime.install import announce
-from pyjdiff._runtime.locate import Julia, cache_folder, depot_folder, find_julia
+from pyjdiff._runtime.libjulia import Plan
+from pyjdiff._runtime.locate import Julia, cache_folder, depot_folder, find_julia, running_julia
 from pyjdiff._runtime.progress import Task
+from pyjdiff._runtime.rehearsal import safe_plan
 from pyjdiff._runtime.runtime import Runtime
 from pyjdiff._runtime.sharing import JuliacallWatch
 from pyjdiff._runtime.sources import copy_in, source_folder
@@ -21,6 +23,8 @@ from pyjdiff._runtime.sources import copy_in, source_folder
 _runtime: Runtime | None = None
 #: Julia writes the addresses of its entry points here, perhaps after Ctrl-C has ended our wait.
 _entry_points = (ctypes.c_void_p * 2)()
+#: And here, why it could not load the package.
+_load_failure = ctypes.create_string_buffer(1500)
 
 
 def project_folder() -> Path:
@@ -51,7 +55,10 @@ def start(ask: Callable[..., Any]) -> tuple[Runtime, int, int]:
     """
     global _runtime
     if _runtime is None:
-        _runtime = Runtime(find_julia())
+        if julia := running_julia():
+            _runtime = Runtime(julia, Plan(julia.library, julia.bindir))
+        else:
+            _runtime = Runtime(julia := find_julia(), safe_plan(julia))
         if _runtime.is_ours:
             sys.meta_path.insert(0, JuliacallWatch(_runtime, ask))
     if not _entry_points[1]:
@@ -62,14 +69,19 @@ def start(ask: Callable[..., Any]) -> tuple[Runtime, int, int]:
         _load_package(_runtime, even_if_stale=True)
     request, run = _entry_points
     if not (request and run):
+        said = _load_failure.value.decode(errors="replace")
         way_out = f"Delete {depot_folder()} and try again."
-        raise RuntimeError(explain("Julia could not load pyjdiff's package.", way_out))
+        raise RuntimeError(explain(f"Julia could not load pyjdiff's package: {said}", way_out))
     _runtime.share()
     return _runtime, request, run
 
 
 def has_loaded_julia() -> bool:
     return _runtime is not None
+
+
+def loaded_plan() -> Plan | None:
+    return _runtime.plan if _runtime else None
 
 
 def attach(request: int | None, run: int | None) -> None:
@@ -85,8 +97,10 @@ def package_id() -> str:
 
 def _load_package(runtime: Runtime, even_if_stale: bool = False) -> None:
     project, table = project_folder(), ctypes.addressof(_entry_points)
+    room = len(_load_failure) - 1
     runtime.evaluate(f"""
-        let depot = {_julia_string(depot_folder())}, project = {_julia_string(project)}
+        try
+            local depot, project = {_julia_string(depot_folder())}, {_julia_string(project)}
             if {str(runtime.is_ours).lower()}
                 pushfirst!(Base.append_bundled_depot_path!(empty!(DEPOT_PATH)), depot)
                 push!(push!(empty!(LOAD_PATH), project), "@stdlib")
@@ -94,13 +108,17 @@ def _load_package(runtime: Runtime, even_if_stale: bool = False) -> None:
                 depot in DEPOT_PATH || push!(DEPOT_PATH, depot)
                 project in LOAD_PATH || push!(LOAD_PATH, project)
             end
-            package = {package_id()}
-            is_loaded = Base.root_module_exists(package)
+            local package = {package_id()}
+            local is_loaded = Base.root_module_exists(package)
             if {str(even_if_stale).lower()} || is_loaded || Base.isprecompiled(package)
-                loaded = Base.require(package)
+                local loaded = Base.require(package)
                 isdefined(Main, :PyJDiff) || Core.eval(Main, :(const PyJDiff = $loaded))
                 Core.eval(loaded, :(publish_entry_points(UInt({table}))))
             end
+        catch failure
+            local text = Vector{{UInt8}}(Base.sprint(Base.showerror, failure) * "\\0")
+            local buffer = Ptr{{UInt8}}(UInt({ctypes.addressof(_load_failure)}))
+            copyto!(unsafe_wrap(Array, buffer, {room}), first(text, {room}))
         end
     """)
 

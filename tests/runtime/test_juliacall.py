@@ -1,26 +1,40 @@
 """One Julia for pyjdiff and juliacall, whichever starts it."""
 
 import importlib.util
+import json
 import os
+import shlex
+import sys
+import tomllib
 
 import pytest
 from helpers import run_python
+from installing import write_files
+
+from pyjdiff._command import main
+from pyjdiff._runtime import openssl
+from pyjdiff._runtime.locate import find_julia
+
+
+def exported(lines):
+    return dict(shlex.split(line)[1].split("=", 1) for line in lines.splitlines())
 
 
 @pytest.fixture(scope="module")
-def juliacall():
+def variables():
+    """What `pyjdiff juliacall` says to set."""
     if importlib.util.find_spec("juliacall") is None:
         pytest.skip("juliacall is not installed: it is the extra pyjdiff[juliacall]")
-    done = run_python("import juliacall; print(juliacall.Main.seval('string(VERSION)'))")
-    if done.returncode != 0:
-        reason = done.stderr.strip().splitlines()[-1]
-        pytest.skip(f"juliacall cannot start; it needs PythonCall.jl from a registry: {reason}")
-    if not done.stdout.splitlines()[-1].startswith("1.12."):
-        pytest.skip(f"juliacall runs Julia {done.stdout.split()[-1]}, and pyjdiff needs 1.12")
+    done = run_python("from pyjdiff._command import main; exit(main(['juliacall']))")
+    assert done.returncode == 0, done.stderr
+    return exported(done.stdout)
 
 
 @pytest.mark.parametrize("first", ["import juliacall", "pjd.grad(np.sin)(1.0)"])
-def test_shared_julia(first, juliacall):
+def test_shared_julia(first, variables, monkeypatch):
+    if first == "import juliacall":
+        for name, path in variables.items():
+            monkeypatch.setenv(name, path)
     done = run_python(f"""
         import numpy as np, pyjdiff as pjd
         from concurrent.futures import ThreadPoolExecutor
@@ -78,3 +92,24 @@ def test_second_julia_is_refused_before_it_is_loaded(tmp_path):
         print(pjd.julia.eval("1 + 1"))
     """)
     assert "A process holds one Julia" in done.stdout and done.stdout.endswith("2\n"), done.stderr
+
+
+@pytest.mark.skipif(os.name != "posix", reason="reads a shell's commands")
+def test_set_up_lifts_the_cap_that_an_old_openssl_puts_on_julia(tmp_path, monkeypatch, capsys):
+    """With the real juliapkg, which installs nothing while it is offline."""
+    pytest.importorskip("juliapkg")
+    wanted = {"uuid": "458c3c95-2e84-50aa-8efc-19380b2a3a95", "version": "<=python"}
+    needs = json.dumps({"julia": "~1.12", "packages": {"OpenSSL_jll": wanted}})
+    files = {"juliacall/__init__.py": "", "juliacall/juliapkg.json": needs}
+    write_files(tmp_path, files | {"project/LocalPreferences.toml": "[Other]\nkept = 1"})
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHON_JULIAPKG_OFFLINE", "yes")
+    monkeypatch.setenv("PYTHON_JULIAPKG_PROJECT", str(project := tmp_path / "project"))
+    monkeypatch.setattr(openssl, "version", lambda: (3, 0))
+    assert main(["juliacall"]) == 0
+    assert exported(capsys.readouterr().out) == {
+        "PYTHON_JULIACALL_EXE": find_julia().executable,
+        "PYTHON_JULIACALL_PROJECT": str(project),
+    }
+    preferences = tomllib.loads((project / "LocalPreferences.toml").read_text())
+    assert preferences == {"Other": {"kept": 1}, "PythonCall": {"exe": sys.executable}}
