@@ -47,7 +47,7 @@ end
 const EXECUTABLES = ExecutableCache()
 
 "The program that returns the tuple `f(outputs)`, of the arrays that `program` returns."
-function with_flat_outputs(@nospecialize(f), program::Program)
+function with_flat_outputs(f, program::Program)
     builder = Builder()
     inputs = Traced[Transforms.nest!(builder, type, new_inputs(builder, IR.leaf_types(type))) for type in IR.input_types(program)]
     outputs = Transforms.arrays_in!(Traced[], Passes.inline!(builder, program, inputs))
@@ -81,32 +81,36 @@ function executable_for(program::Program)
     end
 end
 
-"The elements of each output, or `nothing` for a symbolic zero."
+"Run the plan on arrays of the right types and sizes. Each output is a vector, or `nothing` for a symbolic zero."
+function run_plan(executable::Executable, inputs::Vector{Any})
+    types, bases = IR.output_types(executable.flat), Vector{CPU.Address}(undef, 2 + length(inputs) + count(!, executable.is_zero))
+    outputs, at = Vector{Any}(undef, length(types)), 2
+    for array in inputs
+        bases[at+=1] = address_of(first_place(array))
+    end
+    for i in eachindex(outputs)
+        (; dtype, shape) = types[i]::ArrayType
+        output = outputs[i] = executable.is_zero[i] ? nothing : dtype === Float64 ? Vector{Float64}(undef, prod(shape)) : new_array(dtype, [prod(shape)])
+        output === nothing || (bases[at+=1] = address_of(first_place(output)))
+    end
+    GC.@preserve inputs outputs CPU.execute!(executable.plan, bases)
+    return outputs
+end
+
 function execute(executable::Executable, inputs::Vector{Node})
     given, expected = IRType[node.type for node in inputs], IR.input_types(executable.flat)
     given == expected || throw(ArgumentError("The program takes $(TupleType(expected)), not $(TupleType(given))."))
-    outputs = Any[
-        is_zero ? nothing : Vector{type.dtype}(undef, prod(type.shape))
-        for (is_zero, type::ArrayType) in zip(executable.is_zero, IR.output_types(executable.flat))
-    ]
-    bases = CPU.Address[C_NULL, C_NULL]
-    GC.@preserve inputs outputs begin
-        for array in append!(Any[node.value for node in inputs], outputs)
-            array === nothing || push!(bases, pointer(array))
-        end
-        CPU.execute!(executable.plan, bases)
-    end
-    return outputs
+    return run_plan(executable, Any[node.value for node in inputs])
 end
 
 "The arrays that `program` returns, with `nothing` for a symbolic zero. It is recorded if any input is traced."
 function apply_program(program::Program, inputs::Vector{Node})
     executable, tape = executable_for(program), tape_for(inputs)
-    values, types = @on_values(execute(executable, inputs)), IR.output_types(executable.flat)
+    values, types = execute(executable, inputs), IR.output_types(executable.flat)
     outputs = tape === nothing ? nothing : Passes.outputs_of(tape.builder, executable.flat, Traced[operand_on(tape, node) for node in inputs])
     return Union{Nothing,Node}[
-        value === nothing ? nothing : tape === nothing ? constant(value, types[i].shape) : node_on(tape, outputs[i], value, types[i].shape)
-        for (i, value) in enumerate(values)
+        values[i] === nothing ? nothing : tape === nothing ? constant(values[i], types[i].shape) : node_on(tape, outputs[i], values[i])
+        for i in eachindex(values)
     ]
 end
 
@@ -115,3 +119,14 @@ zeros_node(type::ArrayType) = constant(zeros(type.dtype, prod(type.shape)), type
 "`apply_program`, with symbolic zeros made arrays."
 dense_outputs(program::Program, inputs::Vector{Node}) =
     Node[y === nothing ? zeros_node(type) : y for (y, type) in zip(apply_program(program, inputs), IR.leaf_types(program.output_type))]
+
+"The nodes for `build(builder, xs)`, a vector of arrays in primitives, whose values the executor computes."
+function computed(build, inputs::Vector{Node})
+    builder = Builder()
+    builder.source = (tape = current_tape()) === nothing ? NO_SOURCE : tape.builder.source
+    outputs = build(builder, new_inputs(builder, IRType[node.type for node in inputs]))::Vector{Traced}
+    return dense_outputs(Passes.finish(IR.make_tuple(builder, outputs)), inputs)
+end
+
+with_dtype(node::Node, dtype::DataType) = node.type.dtype === dtype ? node :
+    is_live(node) ? only(computed((_, xs) -> [Primitives.cast(xs[1], dtype)], [node])) : constant(convert(Vector{dtype}, node.value), node.type.shape)

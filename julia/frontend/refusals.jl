@@ -18,78 +18,41 @@ refuse_expired() = refuse(
     "A traced value that was stored during an earlier trace is used in this one, which cannot follow its gradient. " *
     "Return it from the function that computes it.")
 
-@nospecializeinfer refuse_type(@nospecialize(T)) = refuse(
-    "The Julia front end cannot trace a $T. Use real numbers and arrays of Float64, Float32, integers or booleans, indexed from 1.")
+refuse_type(T) = refuse("The Julia front end cannot trace a $T. Use Float64, Float32, their complex numbers, integers or booleans.")
 
-refuse_field(T::DataType, i::Int) = refuse(
-    "The field `$(fieldname(T, i))::$(fieldtype(T, i))` of $(nameof(T)) cannot hold a traced value. " *
-    "Give the struct a type parameter, as in `struct $(nameof(T)){A}; $(fieldname(T, i))::A; end`.")
-
-refuse_bound(T::DataType) = refuse(
-    "The type parameters of $T do not admit traced values. Bound each type parameter by `Real` or `AbstractArray`, or not at all.")
-
-"Leave the program so far, and the statement that computed `x`, in `DEBUG_STATE`."
-@nospecializeinfer function remember_escape(@nospecialize(x))
-    node = node_of(first(flatten(x, v -> v isa Tracer)[1]))
-    is_live(node) || return
+"Refuse what `happens` to the differentiated `node`, and leave the program so far in `DEBUG_STATE`."
+function refuse_escape(tape::Tape, node::Node, happens::String)
     (; statements) = (node.tape::Tape).builder
     IR.DEBUG_STATE[] = (; program=Program(copy(statements), node.id, node.type), statement=statements[node.id])
-    return
+    refuse("A differentiated value $happens, which would drop its gradient. " * rule_hint(tape))
 end
 
-"Refuse to turn `x` into a plain `target`, unless it is a constant."
-@nospecializeinfer function check_escape(@nospecialize(x), target::String)
-    is_live(node_of(x)) || return
-    remember_escape(x)
-    frame = user_frame(backtrace())
-    refuse("A traced value is converted to $target, which would drop its gradient. To write it into an array, make that with " *
-           "`similar(x)` or `zeros(eltype(x), n)`. To keep it in a struct, give the field a type parameter. To print a " *
-           "number, pass it through `PyJDiff.stop_gradient`. To pass it to code " *
-           "that needs plain numbers, such as a ccall, give the function a rule" * rule_hint(frame), source_of(frame))
-end
-
-"The end of a sentence, with a rule for the function that runs in `frame` if its arguments are known."
-function rule_hint(frame::Union{Nothing,StackTraces.StackFrame})
-    instance = frame === nothing ? nothing : frame.linfo isa Core.CodeInstance ? frame.linfo.def : frame.linfo
-    if instance isa Core.MethodInstance && instance.specTypes isa DataType && !startswith(String(frame.func), '#')
-        types = collect(Any, instance.specTypes.parameters)[2:end]
-        position = findfirst(T -> T isa Type && T <: Tracer, types)
-        if position !== nothing && all(T -> T isa Type, types)
-            return ". " * IR.missing_rule_text(String(frame.func), String[plain_type_text(T) for T in types], position)
-        end
+"The rule to write: for the user's innermost function, or for the library's function that this has called with the value."
+function rule_hint(tape::Tape)
+    frame, callees = tape.session.frame, Frame[]
+    while frame isa Frame
+        frame.target.body.is_users && !isempty(callees) && callees[end].target.body.is_users && break
+        push!(callees, frame)
+        frame.target.body.is_users && break
+        frame = frame.caller
     end
-    return " with @diffrule."
-end
-
-@nospecializeinfer plain_type_text(@nospecialize(T)) =
-    string(T <: TracedArray && isconcretetype(T) ? Array{plain_type(eltype(T)),ndims(T)} : plain_type(T))
-
-@nospecializeinfer function without_tracers(@nospecialize(x))
-    leaves, tree = flatten(x, v -> v isa Tracer)
-    return assemble(tree, Any[plain(leaf) for leaf in leaves])
-end
-
-const RESIZERS = (resize!, push!, pushfirst!, pop!, popfirst!, append!, prepend!, insert!, deleteat!, splice!, empty!)
-
-"Refuse in place of `error` if it arose only because a value is traced."
-@nospecializeinfer function explain_escape(@nospecialize(error), stack::Vector)
-    if error isa TypeError && error.got isa Tracer && plain(error.got) isa error.expected
-        remember_escape(error.got)
-        refuse("A traced value is asserted to be a $(error.expected). Assert `Real` or `AbstractArray`, use a type parameter, " *
-               "or give the function a rule with @diffrule.", source_of(user_frame(stack)))
+    length(callees) > 1 && callees[end].target.body.is_users && reverse!(view(callees, length(callees)-1:length(callees)))
+    for (; call) in Iterators.reverse(callees)
+        given = plain(call[1]) === Core.kwcall ? call[3:end] : call
+        f, position = plain(given[1]), findfirst(i -> any(has_gradient, nodes_in(tape, Any[given[i]])), 2:length(given))
+        position === nothing || !(f isa Union{Function,Type}) || startswith(function_name(f), '#') ||
+            return IR.missing_rule_text(qualified_name(f), String[string(type_of(x)) for x in given[2:end]], position, STOP_OR_DEFINE)
     end
-    error isa MethodError && error.args isa Tuple || return
-    f, args = error.f === Core.kwcall ? (error.args[2], error.args[3:end]) : (error.f, error.args)
-    position = findfirst(arg -> !(arg isa Union{Complex,AbstractArray{<:Complex}}) && holds_tracers(arg), args)
-    position === nothing && return
-    f in RESIZERS && args[1] isa TracedArray &&
-        refuse("A traced array cannot change its length. Concatenate, as in `[x; v]`, or work on `collect(x)`.", source_of(user_frame(stack)))
-    plain_args = without_tracers(args)
-    invokelatest(applicable, f, plain_args...) || return
-    remember_escape(args[position])
-    way_out = has_rule(f, Any[plain_args...]) ? "The method is newer than the function's rules: define one of them again." :
-              "No method takes traced values. Annotate arguments as `AbstractArray` or `Real`, give fields a type parameter, or define the rule."
-    refuse(IR.missing_rule_text(function_name(f), String[string(typeof(a)) for a in plain_args], position, way_out), source_of(user_frame(stack)))
+    return "Put that step in a function of its own, and give this a rule with @diffrule. If no gradient is wanted, use `PyJDiff.stop_gradient`."
 end
 
-@nospecializeinfer function_name(@nospecialize(f)) = f isa Union{Function,DataType,UnionAll} ? String(nameof(f)) : "(::$(nameof(typeof(f))))"
+const STOP_OR_DEFINE = "Define this one, or pass the argument through `PyJDiff.stop_gradient` if no gradient is wanted."
+
+function_name(f) = f isa Each ? function_name(f.f) : f isa Union{Function,DataType,UnionAll} ? String(nameof(f)) : "(::$(nameof(type_of(f))))"
+
+"The name by which `Main` can call `f`."
+function qualified_name(f)
+    name, home = nameof(f), parentmodule(f)
+    is_visible = home === Main || (isdefinedglobal(Main, name) && getglobal(Main, name) === f) || !is_library(home)
+    return is_visible ? String(name) : "$home.$name"
+end

@@ -14,15 +14,27 @@ times anything is zero. Otherwise it is called on plain values.
 If `f` is a primitive of the IR and no argument is annotated, this is its rule in both languages,
 and must be written in primitives, with dots.
 
-```julia
-softplus(x::Float64) = log1p(exp(x))
-@diffrule softplus(x::Real) x dy / (1 + exp(-x))
+| For | Write |
+|---|---|
+| Some types only | `@diffrule f(x::Matrix{T}) where {T} x ...` |
+| Any number of arguments | `@diffrule f(xs...) xs map(_ -> dy, xs)` |
+| Several results | `dy[1]`, `y[2]`; the gradient of an unused result is zeros |
+| Keywords | `@diffrule f(x; k=1) x k .* dy` |
+| A struct | `@diffrule f(s::Layer) s (w=dy .* s.w,)` |
+
+```julia-repl
+julia> softplus(x::Float64) = log1p(exp(x));
+
+julia> @diffrule softplus(x) x dy / (1 + exp(-x))
+
+julia> grad(softplus, 0.0)[2]
+(0.5,)
 ```
 
 See also [`@nodiff`](@ref), [`check_grads`](@ref).
 """
 macro diffrule(call, argument, gradient)
-    return rule_definition(call, argument, gradient, __source__, __module__)
+    return rule_definition(call, argument, gradient, __source__)
 end
 
 """
@@ -30,13 +42,22 @@ end
     @nodiff f(a, b)
 
 Declare that no gradient flows from `f` to its argument `b`, or to any. See [`@diffrule`](@ref).
+
+```julia-repl
+julia> noise(x) = 0.1x * rand();
+
+julia> @nodiff noise(x)
+
+julia> grad(x -> x + noise(x), 1.0)[2]
+(1.0,)
+```
 """
 macro nodiff(call, argument)
-    return rule_definition(call, argument, ZeroTangent(), __source__, __module__)
+    return rule_definition(call, argument, ZeroTangent(), __source__)
 end
 
 macro nodiff(call)
-    rules = [rule_definition(call, position, ZeroTangent(), __source__, __module__) for position in eachindex(RuleHead(call).names)]
+    rules = [rule_definition(call, position, ZeroTangent(), __source__) for position in eachindex(RuleHead(call).names)]
     return Expr(:block, rules...)
 end
 
@@ -74,7 +95,7 @@ function RuleHead(call)
     return RuleHead(call.args[1], names, types, has_rest, keywords, variables)
 end
 
-@noinline is_primitive(@nospecialize(f), count::Int) =
+@noinline is_primitive(f, count::Int) =
     any(p -> p.func === f && p.arity + length(p.params) == count, values(IR.PRIMITIVES))
 
 "Call `rule`, a user's for the primitive `name`. It gets the IR's own values, on which few functions are defined."
@@ -88,30 +109,27 @@ function in_primitives(rule::Function, name::String, source::Source)
     end
 end
 
-function rule_definition(call, argument, gradient, line::LineNumberNode, home::Module)
+function rule_definition(call, argument, gradient, line::LineNumberNode)
     head = RuleHead(call)
     position = argument isa Int ? argument : findfirst(==(argument), head.names)
     position === nothing && throw(ArgumentError("`$argument` is not an argument of `$call`"))
     body = Expr(:block, line, gradient)
     checked = :($in_primitives(() -> $body, $(string(head.f)), $(Source(string(line.file), line.line))))
     for_primitive = Primitives.primitive_rule(head.f, head.names, position, checked)
-    definition = user_rule_definition(head, position, gradient isa ZeroTangent ? gradient : body, line, home)
+    definition = user_rule_definition(head, position, gradient isa ZeroTangent ? gradient : body, line)
     if all(==(Any), head.types) && !head.has_rest && isempty(head.keywords)
         definition = :($is_primitive($(head.f), $(length(head.names))) ? $for_primitive : $definition)
     end
     return esc(Expr(:block, definition, nothing))
 end
 
-"The rule is chosen by the types of plain arguments and then applied to traced ones, so it is a closure without types."
-function user_rule_definition(head::RuleHead, position::Int, body, line::LineNumberNode, home::Module)
+"The method that chooses the rule by the types of the arguments, and returns it as a closure."
+function user_rule_definition(head::RuleHead, position::Int, body, line::LineNumberNode)
     (; f, names, types, has_rest, keywords, variables), frontend = head, @__MODULE__
     spread(list, last) = has_rest ? Any[list[1:end-1]..., last(list[end])] : list
     types = spread(types, T -> :(Vararg{$T}))
     arguments = Expr(:tuple, Expr(:parameters, keywords...), :dy, :y, spread(names, x -> :($x...))...)
     place = has_rest && position == length(names) ? Rest{position} : Val{position}
     signature = :($frontend.user_rule(::Core.Typeof($f), ::$place, $((:(::$T) for T in types)...)) where {$(variables...)})
-    return quote
-        $(Expr(:function, signature, Expr(:block, line, body isa ZeroTangent ? body : Expr(:->, arguments, body))))
-        $frontend.intercept($home, $f, Tuple{$(types...)} where {$(variables...)})
-    end
+    return Expr(:function, signature, Expr(:block, line, body isa ZeroTangent ? body : Expr(:->, arguments, body)))
 end

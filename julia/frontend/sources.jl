@@ -1,4 +1,4 @@
-# Finding the user's line on the stack.
+# The user's lines: those of compiled code, which are on the stack, and those that are being interpreted.
 
 const PACKAGE_FOLDER = dirname(@__DIR__)
 
@@ -16,16 +16,26 @@ end
 look_up(address) = filter(is_users, StackTraces.lookup(address))
 frames_at(address) = address isa Ptr{Cvoid} ? @lock(FRAMES_LOCK, get!(() -> look_up(address), FRAMES, address)) : look_up(address)
 
-"The innermost call of the user's, or `nothing`."
-function user_frame(stack::Vector)
-    for address in stack, call in frames_at(address)
-        return call
-    end
-    return nothing
+# Source from Python is named like `<julia-1>`, which compiled code takes for a relative path.
+source_of(frame::StackTraces.StackFrame) = Source(replace(String(frame.file), "./<" => "<"), frame.line)
+
+"The user's lines in a backtrace, innermost first."
+user_lines(stack::Vector) = unique!(Source[source_of(call) for address in stack for call in frames_at(address)])
+
+"The line that is being interpreted, or else the one that has called this package."
+function user_source()
+    tape = current_tape()
+    tape !== nothing && tape.builder.source !== NO_SOURCE && return tape.builder.source
+    return get(user_lines(backtrace()), 1, NO_SOURCE)
 end
 
-# Source from Python is named like `<julia-1>`, which compiled code takes for a relative path.
-source_of(frame::Union{Nothing,StackTraces.StackFrame}) =
-    frame === nothing ? NO_SOURCE : Source(replace(String(frame.file), "./<" => "<"), frame.line)
+const MAX_FRAMES = 8
 
-user_source() = source_of(user_frame(backtrace()))
+"Throw `error` with these `lines` in its backtrace, as they would be had Julia run the code itself."
+function throw_from(error, lines::Vector{Source})
+    thrower = Expr(:call, throw, QuoteNode(error))
+    for (; file, line) in first(lines, MAX_FRAMES)
+        thrower = Expr(:call, Core.eval, Base.__toplevel__, QuoteNode(Expr(:block, LineNumberNode(line, file), thrower)))
+    end
+    Core.eval(Base.__toplevel__, thrower)
+end

@@ -2,9 +2,9 @@
 mutable struct TracedFunction
     const f::Any
     "The arguments that it is traced on."
-    const samples::Tuple
+    const samples::Vector{Any}
     program::Program
-    constants::Vector{Any}
+    constants::Vector{Node}
     arguments::Tree
     result::Tree
     "The state and the generation of functions that the program is for. Python's state cannot be checked from here."
@@ -12,44 +12,36 @@ mutable struct TracedFunction
     generation::UInt
     "Whether `iszero` or `isone` met its value, so that the program may lack terms that a derivative needs."
     has_special_case::Bool
-    @nospecializeinfer TracedFunction(@nospecialize(f), @nospecialize(samples::Tuple)) = retrace!(new(f, samples))
+    TracedFunction(f, samples::Vector{Any}) = retrace!(new(f, samples))
 end
 
 "The `leaves` of `tree`, taken from the end, as nested tuples."
 nested_type(tree::Tree, leaves::Vector{IRType})::IRType =
-    is_leaf(tree) ? pop!(leaves) : TupleType(IRType[nested_type(child, leaves) for child in tree.children if child.kind !== :static])
+    is_leaf(tree) ? pop!(leaves) : TupleType(IRType[nested_type(child, leaves) for child in tree.children if !isempty(leaf_trees(child)) || child.kind === :tuple])
 
-"""
-    trace(f, args...) -> program
-
-The program of `f` at `args`, in the IR that Python's `pyjdiff.trace` gives. Printing it shows each
-statement with its line. Calling it runs it on other arguments of the same types and sizes, and throws
-if a branch would go the other way. `f` is traced again when a function or the state that it reads has changed.
-
-```julia
-program = trace(x -> sum(sin.(x)), rand(3))
-program(ones(3))
-```
-"""
-@nospecializeinfer function trace(@nospecialize(f), @nospecialize(args...))
-    leaves, arguments = flatten(args)
-    return TracedFunction(f, assemble(arguments, Any[leaf isa Number ? plain(leaf) : copy(plain(leaf)) for leaf in leaves])::Tuple)
+"`trace`, of a function and its arguments."
+function traced_function(call::Vector{Any})
+    leaves, arguments = flatten_all(call[2:end])
+    samples = Node[constant(node.value, node.type.shape) for node in nodes_of(leaves)]
+    return TracedFunction(call[1], untraced(assemble_all, arguments, leaf_values(arguments, samples)))
 end
 
 function retrace!(traced::TracedFunction)
-    leaves, arguments = flatten(traced.samples)
-    reach = reach_of(static_parts!(Any[traced.f], arguments); lists_state=true)
+    arguments = Arguments(traced.samples, is_numeric)
+    reach = reach_of(static_parts!(Any[traced.f], arguments.tree))
     replay, tape = Replay(; reach, guards_domains=reach.catches || guards_domains()), Tape(; replayed=true, isolated=true, ties=Ties())
-    (; program, operands, result) = @with REPLAY => replay record_call(traced.f, tape, leaves, arguments, reach)
-    reason = obstacle(replay)
+    (; program, operands, result) = @with REPLAY => replay record_call(Any[traced.f], tape, arguments)
+    reason = any(part -> holds_expired(tape, part), static_parts!(Any[], result)) ? "returns traced values in an object that cannot be made again" :
+             obstacle(replay, tape)
     reason === nothing || refuse("$(function_name(traced.f)) $reason, so it is not one fixed program. Do that outside, and pass in the outcome.")
+    (; leaves), arguments = arguments, arguments.tree
     builder, types = Builder(), reverse(IR.input_types(program))
-    given = new_inputs(builder, IRType[nested_type(child, types) for child in arguments.children if child.kind !== :static])
+    given = new_inputs(builder, IRType[nested_type(child, types) for child in arguments.children if !isempty(leaf_trees(child)) || child.kind === :tuple])
     inputs = [foldl(Transforms.arrays_in!, given; init=Traced[]); new_inputs(builder, reverse(types))]
     output_type = nested_type(result, reverse(IR.output_types(program)))
     traced.program = Passes.finish(Transforms.nest!(builder, output_type, Passes.outputs_of(builder, program, inputs)))
     # A value of an enclosing trace that the function closes over stays traced.
-    traced.constants = Any[as_result(node, false) for node in operands[length(leaves)+1:end]]
+    traced.constants = operands[length(leaves)+1:end]
     traced.arguments, traced.result, traced.has_special_case = arguments, result, tape.ties.special_cases > 0
     traced.snapshot, traced.generation = replay.calls_python ? nothing : replay.snapshot, CPU.generation()
     return traced
@@ -61,15 +53,21 @@ function refresh!(traced::TracedFunction)
     return snapshot !== nothing && traced.generation == CPU.generation() && is_unchanged(snapshot) ? traced : retrace!(traced)
 end
 
-@nospecializeinfer function (traced::TracedFunction)(@nospecialize(args...))
+(traced::TracedFunction)(args...) = untraced(call_program, traced, Any[args...])
+
+function call_program(traced::TracedFunction, args::Vector{Any})
     refresh!(traced)
-    leaves, arguments = flatten(args)
+    leaves, arguments = flatten_all(args)
     same_layout(arguments, traced.arguments) || throw(ArgumentError("The arguments are not nested like those that the program was traced for."))
-    if traced.has_special_case && is_tracing()
-        copies = Any[assemble(arguments, Any[copy(leaf) for leaf in leaves])...]
-        return call_traced(reach_of(Any[traced.f, copies...]), traced.f, copies)
+    inputs = nodes_of(leaves)
+    traced.has_special_case && current_tape() !== nothing && return call_value(Any[traced.f, assemble_all(arguments, leaf_values(arguments, inputs))...])
+    outputs = try
+        dense_outputs(traced.program, [inputs; traced.constants])
+    catch
+        note_thrown()
+        rethrow()
     end
-    return results_in(traced.result, dense_outputs(traced.program, Node[node_of(x) for x in [leaves; traced.constants]]))
+    return assemble(traced.result, leaf_values(traced.result, outputs))
 end
 
 Base.show(io::IO, traced::TracedFunction) = show(io, refresh!(traced).program)

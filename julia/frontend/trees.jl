@@ -1,14 +1,21 @@
 # Arguments and results are trees: tuples, named tuples, structs, and arrays and dictionaries of these.
 
 """
-Where the leaves of a value lie. `kind` is `:number` or `:array` for a leaf, whose `model` is its
-`wrapper_of`; `:tuple`; `:named`, `:dict`, `:list` or `:struct`, whose `model` is the names, the type and
-keys, the size or the type; or `:static` for a `model` that holds no leaf.
+Where the leaves of a value lie. `kind` is `:number` or `:array` for a leaf, whose `model` is `nothing` or the wrapped
+array that it was; `:tuple`, `:named` or `:struct`, whose `model` is the type; `:list`, whose `model` is the element type and
+the size; `:fields`, for a named tuple whose `model` is only its names; `:dict`; `:cycle`, for the container so many levels up; or `:static`, for a `model` that holds no leaf.
 """
 struct Tree
     kind::Symbol
     model::Any
     children::Vector{Tree}
+end
+
+"The model of a dictionary: a copy, which keeps its order, and where in that its keys are."
+struct Keys
+    dictionary::Dict
+    keys::Vector{Any}
+    slots::Ints
 end
 
 is_leaf(tree::Tree) = tree.kind === :number || tree.kind === :array
@@ -18,150 +25,233 @@ function leaf_trees!(found::Vector{Tree}, tree::Tree)
     return found
 end
 
-Base.:(==)(a::Tree, b::Tree) = a.kind === b.kind && a.model === b.model && a.children == b.children
-Base.hash(tree::Tree, seed::UInt) = foldl((h, child) -> hash(child, h), tree.children; init=hash(objectid(tree.model), seed))
+same_model(a, b) = a === b || (a isa Keys && b isa Keys && typeof(a.dictionary) === typeof(b.dictionary) && isequal(a.keys, b.keys))
+
+Base.:(==)(a::Tree, b::Tree) = a.kind === b.kind && same_model(a.model, b.model) && a.children == b.children
+Base.hash(tree::Tree, seed::UInt) = foldl((h, child) -> hash(child, h), tree.children; init=hash(tree.model isa Keys ? 0 : objectid(tree.model), seed))
 
 "Whether values with the trees `a` and `b` have their leaves in the same places."
 function same_layout(a::Tree, b::Tree)
     a.kind === b.kind && length(a.children) == length(b.children) || return false
-    # The parameters of a struct differ while it is traced.
-    same_model = a.kind === :struct ? a.model.name === b.model.name : isequal(a.model, b.model)
-    return same_model && all(map(same_layout, a.children, b.children))
+    is_same = is_leaf(a) || a.kind === :tuple || same_model(a.model, b.model) || (a.kind === :static && isequal(a.model, b.model) === true) ||
+              (a.kind === :named && fieldnames(a.model) === fieldnames(b.model))
+    return is_same && all(map(same_layout, a.children, b.children))
 end
 
-"A leaf is a dense array, but Julia dispatches on LinearAlgebra's wrappers. This names the one of `x`, if any."
-@nospecializeinfer function wrapper_of(@nospecialize(x))
-    x isa Union{Row,Diagonal,Triangular,SelfAdjoint} || return nothing
-    return typeof(x).name.wrapper
+"Whether `x` is a number or an `Array` of numbers. Wrappers of these are then taken apart like any struct."
+is_stored(x) = is_dtype(type_of(x)) || (x isa Array && is_dtype(element_type(x)))
+
+"Whether `x` is a number or any array of numbers that can be made again with others."
+function is_numeric(x)
+    (is_stored(x) || x isa BitArray) && return true
+    T = type_of(x)
+    return T <: AbstractArray && is_dtype(eltype(T)) && eltype(T) <: Inexact && is_rebuildable(plain(x))
 end
 
-@nospecializeinfer function rewrapped(@nospecialize(Wrapper), @nospecialize(x))
-    Wrapper === nothing && return x
-    Wrapper <: Union{Adjoint,Transpose} && return Wrapper(vec(x))
-    Wrapper === Diagonal && return Diagonal(diag(x))
-    return Wrapper(Wrapper <: Union{Symmetric,Hermitian} ? symmetric_mean(x) : x)
-end
+is_differentiable(x) = type_of(x) <: Union{Inexact,AbstractArray{<:Inexact}} && is_numeric(x)
 
-"`x`, which is symmetric, read from both triangles so that its gradient is symmetric too."
-@nospecializeinfer symmetric_mean(@nospecialize(x)) = eltype(x) <: TracedReal ? (x .+ x') ./ 2 : x
+"The same for a result, which may also be like `[x[1], 0]`, or a comprehension whose branches differ in type."
+function is_numeric_result(x)
+    x isa Array && !isconcretetype(element_type(x)) || return is_numeric(x)
+    items = elements_in(current_tape(), x)
+    return all(i -> is_dtype(type_of(items[i])), eachindex(items)) && any(i -> type_of(items[i]) <: Inexact, eachindex(items))
+end
 
 "What is not looked into."
-const Atom = Union{Number,AbstractString,Symbol,Type,Module,AbstractRNG,IO,Task,AbstractSet,Ptr,Method,Expr}
+const Atom = Union{Number,AbstractString,Symbol,Type,Module,AbstractRNG,IO,Task,AbstractSet,Ptr,Method,Expr,Derived,Memory}
+
+@kwdef mutable struct Flattening
+    const takes::Function
+    const tape::MaybeTape = current_tape()
+    const leaves::Vector{Any} = Any[]
+    const ancestors::Vector{Any} = Any[]
+    "The outermost of them that the part which is being looked into leads back to."
+    reached::Int = typemax(Int)
+    "The trees of each mutable container that holds leaves, one for each time that it occurs."
+    const containers::IdDict{Any,Vector{Tree}} = IdDict{Any,Vector{Tree}}()
+end
 
 """
     flatten(x, takes=is_numeric) -> (leaves, tree)
 
 The numbers and arrays in `x` that it `takes`, depth first. `assemble` is its inverse.
 """
-@nospecializeinfer function flatten(@nospecialize(x), @nospecialize(takes = is_numeric))
-    leaves = Any[]
-    return leaves, flatten!(leaves, x, takes, Any[])
+function flatten(x, takes::Function=is_numeric)
+    state = Flattening(; takes)
+    return state.leaves, flatten!(state, x)
 end
 
-@nospecializeinfer function flatten!(leaves::Vector{Any}, @nospecialize(x), @nospecialize(takes), ancestors::Vector{Any})::Tree
-    if takes(x)::Bool
+"The same for the arguments of a call, as a tuple of them."
+flatten_all!(state::Flattening, items::Vector{Any}) = Tree(:tuple, nothing, Tree[flatten!(state, items[i]) for i in eachindex(items)])
+
+function flatten_all(items::Vector{Any}, takes::Function=is_numeric)
+    state = Flattening(; takes)
+    return state.leaves, flatten_all!(state, items)
+end
+
+function flatten!(state::Flattening, x)::Tree
+    (; leaves, ancestors) = state
+    if !(x isa Derived) && state.takes(x)::Bool
         push!(leaves, x)
-        return Tree(x isa Number ? :number : :array, wrapper_of(x), Tree[])
+        return Tree(type_of(x) <: Number ? :number : :array, x isa Array || type_of(x) <: Number ? nothing : plain(x), Tree[])
     end
-    (x isa Complex || x isa AbstractArray{<:Complex}) && refuse_type(typeof(x))
-    kind, model, parts = any(a -> a === x, ancestors) ? (:static, x, Any[]) : parts_of(x)
-    before = length(leaves)
+    for level in eachindex(ancestors)
+        ancestors[level] === x && ismutable(x) || continue
+        state.reached = min(state.reached, level)
+        return Tree(:cycle, length(ancestors) - level, Tree[])
+    end
+    kind, model, parts = branches_of(state.tape, x)
     isempty(parts) || length(ancestors) <= IR.MAX_OBJECT_DEPTH || IR.refuse_depth(IR.MAX_OBJECT_DEPTH)
+    before, outer, state.reached = length(leaves), state.reached, typemax(Int)
     push!(ancestors, x)
-    children = Tree[flatten!(leaves, part, takes, ancestors) for part in parts::Vector{Any}]
+    children = Tree[flatten!(state, parts[i]) for i in eachindex(parts)]
     pop!(ancestors)
-    return length(leaves) == before && kind !== :tuple ? Tree(:static, x, Tree[]) : Tree(kind, model, children)
+    is_static = kind === :static || (length(leaves) == before && kind !== :tuple && state.reached > length(ancestors))
+    state.reached = min(outer, state.reached)
+    is_static && return Tree(:static, x, Tree[])
+    tree = Tree(kind, model, children)
+    !(x isa Shadow) && ismutable(x) && push!(get!(Vector{Tree}, state.containers, x), tree)
+    return tree
 end
 
-@nospecializeinfer function parts_of(@nospecialize(x))
-    fields() = Any[getfield(x, i) for i in 1:nfields(x)]
-    x isa Tuple && return :tuple, nothing, fields()
-    x isa NamedTuple && return :named, keys(x), fields()
-    x isa Dict && return :dict, (Dict{keytype(x)}, keys(x)...), collect(Any, values(x))
-    if x isa Array && !(eltype(x) <: Number) && all(i -> isassigned(x, i), eachindex(x))
-        return :list, size(x), vec(collect(Any, x))
+function branches_of(tape::MaybeTape, x)::Tuple{Symbol,Any,Vector{Any}}
+    T = type_of(x)
+    (x isa Atom || (x isa Scalar) || T <: Number || Base.moduleroot(T.name.module) === PyJDiff) && return (:static, nothing, Any[])
+    if x isa Dict
+        slots, names, values = Int[], Any[], Any[]
+        for slot in 1:stored_count(x.slots)
+            Base.isslotfilled(x, slot)::Bool || continue
+            push!(slots, slot), push!(names, decided(tape, element(tape, x.keys, slot))), push!(values, element(tape, x.vals, slot))
+        end
+        return (:dict, Keys(copy(x), names, slots), values)
     end
-    is_whole = !(x isa Atom || x isa DenseArray) && all(i -> isdefined(x, i), 1:nfields(x))
-    return is_whole ? (:struct, typeof(x), fields()) : (:static, x, Any[])
+    x isa Array && element_type(x) <: Number && return (:static, nothing, Any[])
+    parts = x isa Array ? elements_in(tape, x) : all_fields(tape, x)
+    x isa Array && return (:list, Pair{Any,Any}(element_type(x), getfield(x, :size)), parts)
+    return (T <: Tuple ? :tuple : T <: NamedTuple ? :named : :struct, T, parts)
+end
+
+@kwdef struct Assembly
+    "The leaves that are still to be placed, last first."
+    remaining::Vector{Any}
+    tape::MaybeTape = current_tape()
+    ancestors::Vector{Any} = Any[]
+    "What each tree has become, if that is wanted."
+    made::Union{Nothing,IdDict{Tree,Any}} = nothing
+end
+
+"The value with the shape of `tree` and these `leaves`. No constructor runs: one might transform fields that it has transformed before."
+assemble(tree::Tree, leaves::Vector{Any}) = assemble!(Assembly(; remaining=reverse(leaves)), tree)
+
+"The same for the arguments of a call."
+assemble_all!(state::Assembly, tree::Tree) = Any[assemble!(state, child) for child in tree.children]
+assemble_all(tree::Tree, leaves::Vector{Any}) = assemble_all!(Assembly(; remaining=reverse(leaves)), tree)
+
+function assemble!(state::Assembly, tree::Tree)
+    (; kind, model, children), (; tape, ancestors) = tree, state
+    kind === :static && return model
+    kind === :cycle && return ancestors[end-model::Int]
+    if is_leaf(tree)
+        x = model === nothing ? pop!(state.remaining) : array_like(model, node_of(pop!(state.remaining)))
+    else
+        x = kind === :dict ? copy(model.dictionary) : kind === :list ? new_array(model.first, Int[model.second...]) :
+            model isa DataType && ismutabletype(model) ? blank_struct(model) : nothing
+        push!(ancestors, x)
+        parts = assemble_all!(state, tree)
+        pop!(ancestors)
+        for i in (x === nothing ? (1:0) : eachindex(parts))
+            parts[i] === UNSET ? nothing : kind === :struct ? set_field!(tape, x, i, parts[i]) :
+            kind === :list ? set_element!(tape, memory_of(x), i, parts[i]) : set_element!(tape, x.vals, model.slots[i], parts[i])
+        end
+        x === nothing && (x = kind === :tuple ? tuple_of(tape, parts) : kind === :fields ? named_tuple_of(tape, model, parts) :
+                              build(tape, model, parts[1:something(findlast(p -> p !== UNSET, parts), 0)]))
+    end
+    state.made === nothing || (state.made[tree] = x)
+    return x
 end
 
 """
-    assemble(tree, leaves; as_gradient=false)
-
-The value with the shape of `tree` and these `leaves`. In a gradient, a struct becomes a named tuple
-of its fields, and whatever is not differentiated becomes `nothing`.
+The gradient for a value with the shape of `tree`. A struct becomes a named tuple of its fields, in which whatever
+is not differentiated is `nothing`. Elsewhere, an integer has a `ZeroTangent()`.
 """
-assemble(tree::Tree, leaves::Vector; as_gradient::Bool=false) = assemble!(tree, reverse!(collect(Any, leaves)), as_gradient)
+assemble_gradient(tree::Tree, leaves::Vector{Any}) = assemble_gradient!(current_tape(), tree, reverse(leaves), false)
 
-function assemble!(tree::Tree, remaining::Vector{Any}, as_gradient::Bool)
+function assemble_gradient!(tape::MaybeTape, tree::Tree, remaining::Vector{Any}, in_struct::Bool)
     (; kind, model) = tree
-    is_leaf(tree) && return as_gradient ? pop!(remaining) : rewrapped(model, pop!(remaining))
-    kind === :static && return as_gradient ? nothing : model
-    parts = Any[assemble!(child, remaining, as_gradient) for child in tree.children]
-    kind === :tuple && return (parts...,)
-    kind === :named && return NamedTuple{model}((parts...,))
-    kind === :list && return reshape(Vector{common_type(parts)}(parts), model)
-    kind === :dict && return model[1]{common_type(parts)}(model[i+1] => parts[i] for i in eachindex(parts))
-    return as_gradient ? NamedTuple{fieldnames(model)}((parts...,)) : new_struct(model, parts)
+    is_leaf(tree) && return pop!(remaining)
+    kind === :cycle && return nothing
+    kind === :static && return !in_struct && holds_integers(plain(model)) ? ZeroTangent() : nothing
+    parts = Any[assemble_gradient!(tape, child, remaining, in_struct || kind === :struct) for child in tree.children]
+    kind === :tuple && return tuple_of(tape, parts)
+    kind === :list && return array_of(tape, common_type(parts), Int[model.second...], parts)
+    return kind === :dict ? dictionary_of(tape, keytype(model.dictionary), model.keys, parts) : named_tuple_of(tape, fieldnames(model), parts)
 end
 
-common_type(parts::Vector{Any}) = foldl((T, part) -> typejoin(T, typeof(part)), parts; init=Union{})
+holds_integers(x)::Bool = x isa Union{Integer,AbstractArray{<:Integer}} || (x isa Union{Tuple,NamedTuple,Array} && any(holds_integers, collect(Any, x)))
 
-@nospecializeinfer holds_tracers(@nospecialize(x)) = x isa Tracer || !isempty(flatten(x, v -> v isa Tracer)[1])
+common_type(parts::Vector{Any}) = foldl(typejoin, Any[type_of(parts[i]) for i in eachindex(parts)]; init=Union{})
 
-"""
-A struct like `T` with other `fields`, and the type parameters that these need. No constructor runs:
-one might transform fields that it has transformed before.
-"""
-function new_struct(T::DataType, fields::Vector{Any})
-    is_traced = any(holds_tracers, fields)
-    generic = Base.unwrap_unionall(T.name.wrapper)::DataType
-    parameters = map(collect(Any, generic.parameters), collect(Any, T.parameters)) do variable, old
-        field = findfirst(i -> fieldtype(generic, i) === variable, eachindex(fields))
-        field === nothing || !isconcretetype(old) ? (is_traced ? traced_type(old) : plain_type(old)) : typeof(fields[field])
+function dictionary_of(tape::MaybeTape, K::Type, names::Vector{Any}, parts::Vector{Any})
+    dictionary = Dict{K,common_type(parts)}(zip(names, plain_values(parts)))
+    for i in eachindex(names)
+        set_element!(tape, dictionary.vals, Base.ht_keyindex(dictionary, names[i])::Int, parts[i])
     end
-    S = try
-        isempty(parameters) ? T : T.name.wrapper{parameters...}
-    catch error
-        error isa TypeError ? refuse_bound(T) : rethrow()
-    end
-    converted = map(eachindex(fields)) do i
-        F = fieldtype(S, i)
-        fits = fields[i] isa F || !(F <: Union{AbstractFloat,AbstractArray{<:AbstractFloat}}) || !holds_tracers(fields[i])
-        fits ? Ref{Any}(convert(F, fields[i])) : refuse_field(T, i)
-    end
-    values = Any[box[] for box in converted]
-    return ccall(:jl_new_structv, Any, (Any, Ptr{Any}, UInt32), S, values, length(values))
+    return dictionary
 end
 
 """
 The parts of `x` at the leaves of `tree`, as in a gradient for it. `ZeroTangent()` and `nothing`
 stand for any part, as does a field that a named tuple leaves out.
 """
-@nospecializeinfer function leaves_like(tree::Tree, @nospecialize(x), what::String, found::Vector{Any}=Any[])
-    (; kind, model, children) = tree
-    kind === :static && return found
+function leaves_like(tree::Tree, x, what::String, found::Vector{Any}=Any[])
+    (; kind, model, children), T, tape = tree, type_of(x), current_tape()
+    (kind === :static || kind === :cycle) && return found
     (x === nothing || x isa ZeroTangent) && return append!(found, Any[ZeroTangent() for _ in leaf_trees(tree)])
     is_leaf(tree) && return push!(found, x)
-    names = kind === :named ? model : kind === :struct ? fieldnames(model) : nothing
-    parts = if names !== nothing && !(x isa Union{Tuple,Number,AbstractArray}) && issubset(propertynames(x), names)
-        Any[hasproperty(x, name) ? getproperty(x, name) : nothing for name in names]
-    elseif kind === :dict && x isa AbstractDict && issubset(keys(x), model[2:end])
-        Any[get(x, key, nothing) for key in model[2:end]]
-    elseif kind in (:tuple, :list) && x isa Union{Tuple,AbstractArray} && length(x) == length(children)
-        Any[part for part in x]
+    parts = fill!(Vector{Any}(undef, length(children)), nothing)
+    if (kind === :named || kind === :struct) && !(T <: Union{Tuple,Number,Array}) && issubset(fieldnames(T), fieldnames(model))
+        for i in 1:fieldcount(T)
+            parts[Base.fieldindex(model, fieldname(T, i))] = field(tape, x, i)
+        end
+    elseif kind === :dict && x isa Dict && issubset(keys(x), model.keys)
+        for i in eachindex(parts)
+            slot = Base.ht_keyindex(x, model.keys[i])::Int
+            slot > 0 && (parts[i] = element(tape, x.vals, slot))
+        end
+    elseif (kind === :tuple || kind === :list) && T <: Union{Tuple,AbstractArray} && length(plain(x)) == length(children)
+        parts = T <: Tuple ? all_fields(tape, x) : elements_in(tape, x isa Array ? x : call_value(Any[collect, x]))
     else
-        throw(ArgumentError("$what is a $(typeof(x)) where it should have the $(length(children)) part(s) of its value."))
+        throw(ArgumentError("$what is a $T where it should have the $(length(children)) part(s) of its value."))
     end
-    foreach(i -> leaves_like(children[i], parts[i], what, found), eachindex(children))
+    for i in eachindex(children)
+        leaves_like(children[i], parts[i], what, found)
+    end
     return found
 end
 
 "How to reach each leaf of `tree` from a value called `name`."
 function leaf_paths(tree::Tree, name::String)
-    (; kind, model) = tree
     is_leaf(tree) && return [name]
-    step(i::Int) = kind === :named ? ".$(model[i])" : kind === :struct ? ".$(fieldname(model, i))" :
-                   kind === :dict ? "[$(repr(model[i+1]))]" : "[$i]"
+    step(i::Int) = tree.kind === :named || tree.kind === :struct ? ".$(fieldname(tree.model, i))" : tree.kind === :dict ? "[$(repr(tree.model.keys[i]))]" : "[$i]"
     return String[path for (i, child) in enumerate(tree.children) for path in leaf_paths(child, name * step(i))]
 end
+
+"The numbers and the new arrays that `nodes` are, for the leaves of `tree`."
+leaf_values(tree::Tree, nodes::Vector{Node}) = Any[value_of(node, leaf.kind === :number) for (node, leaf) in zip(nodes, leaf_trees(tree))]
+
+nodes_of(leaves::Vector{Any}) = Node[node_of(leaves[i]) for i in eachindex(leaves)]
+
+"Something that differs, by `same_marks`, if `x` is written into."
+function marks_of(x)
+    (leaves, tree), tape, marks = flatten(x, is_stored), current_tape(), Any[]
+    for leaf in leaves
+        leaf isa Array || (push!(marks, leaf isa Scalar ? (leaf.value, leaf.node.id) : leaf); continue)
+        storage = tape === nothing ? nothing : storage_of(tape.session, memory_of(leaf))
+        push!(marks, objectid(leaf), getfield(leaf, :size), copied(leaf))
+        storage === nothing || push!(marks, storage.node, length(storage.cells))
+    end
+    return Pair{Tree,Vector{Any}}(tree, marks)
+end
+
+same_marks(a::Pair{Tree,Vector{Any}}, b::Pair{Tree,Vector{Any}}) = same_layout(a.first, b.first) && length(a.second) == length(b.second) &&
+    all(i -> a.second[i] isa Array ? same_elements(a.second[i], b.second[i]) : a.second[i] === b.second[i], eachindex(a.second))

@@ -7,7 +7,7 @@
 The rule of `f` for an argument, chosen by the plain `arguments`: a function `(dy, y, arguments...)`,
 `ZeroTangent()` after `@nodiff`, or `nothing`. The rule of `xs...` is at `Rest{position}()`.
 """
-@nospecializeinfer user_rule(@nospecialize(f), @nospecialize(position), @nospecialize(arguments...)) = nothing
+user_rule(f, position, arguments...) = nothing
 
 struct Rest{position} end
 
@@ -29,11 +29,9 @@ end
 struct Each{F} <: Function
     f::F
 end
-(each::Each)(args...) = broadcast(is_tracing() ? wrapped(each.f, reach_of(Any[each.f]).tells_types_apart) : each.f, args...)
+(each::Each)(args...) = broadcast(each.f, args...)
 
-function_name(each::Each) = function_name(each.f)
-
-@nospecializeinfer function rule_for(@nospecialize(f), position::Int, args::Vector{Any})
+function rule_for(f, position::Int, args::Vector{Any})
     if f isa Each
         rule = rule_for(f.f, position, sample_elements(args))
         return rule isa Function ? Each(rule) : rule
@@ -47,19 +45,17 @@ function_name(each::Each) = function_name(each.f)
     return rule
 end
 
-@nospecializeinfer has_rule(@nospecialize(f), args::Vector{Any}) = any(i -> rule_for(f, i, args) !== nothing, eachindex(args))
+sample_elements(args::Vector{Any}) = Any[zero(eltype(type_of(args[i]))) for i in eachindex(args)]
 
-sample_elements(args::Vector{Any}) = Any[zero(plain_type(eltype(arg))) for arg in args]
-
-"Whether `f` has a rule for the elements of `args`."
-@nospecializeinfer function has_elementwise_rule(@nospecialize(f), args::Vector{Any})
-    invokelatest(is_intercepted, f) && any(arg -> arg isa Tracer, args) || return false
-    all(arg -> is_numeric(arg) && isconcretetype(eltype(arg)), args) || return false
-    return has_rule(f, sample_elements(args))
+"Whether the function of `call` has a rule for the elements of its arguments."
+function has_elementwise_rule(call::Vector{Any})
+    f, args = call[1], call[2:end]
+    f isa Function && @lock(CODE_LOCK, haskey(code_index().rules, typeof(f).name)) && are_whole(args) || return false
+    return any(i -> rule_for(call[1], i, sample_elements(args)) !== nothing, eachindex(args))
 end
 
-"What a function with a rule gets as an input of the program. Other arrays are taken apart like structs."
-@nospecializeinfer is_operand(@nospecialize(x)) = x isa Union{Tracer,Number,Array} && is_numeric(x)
+"What a function with a rule gets as an input of the program. A constant wrapper, such as a sparse matrix, stays as it is."
+is_operand(x) = is_stored(x) || (type_of(x) <: AbstractArray && (tape = current_tape()) !== nothing && holds_shadows(tape, Any[x]) && is_numeric(x))
 
 "`f` on the flat arrays of a `tree` of arguments."
 struct FlatCall <: Function
@@ -70,15 +66,21 @@ struct FlatCall <: Function
     result::Tree
 end
 
+with_options(options, call::Vector{Any}) = options === (;) ? call : Any[Core.kwcall, options, call...]
+
 "Equal for calls that do the same. A `Tree` compares its model by identity."
 call_key(call::FlatCall) = (call_key(call.f), call.tree, call_key(call.options), call.result)
-@nospecializeinfer call_key(@nospecialize(x)) = Tree(:static, x, Tree[])
+call_key(x) = Tree(:static, x, Tree[])
 
-function (call::FlatCall)(arrays::Vector{Any})
-    args = assemble(call.tree, Any[leaf.kind === :number ? x[] : x for (x, leaf) in zip(arrays, leaf_trees(call.tree))])
-    leaves, tree = flatten(untraced(call.f, args...; call.options...), is_operand)
-    return same_layout(tree, call.result) ? leaves : nothing
+(call::FlatCall)(arrays::Vector{Any}) = untraced(call_flat, call, arrays)
+
+function call_flat(call::FlatCall, arrays::Vector{Any})
+    args = assemble_all(call.tree, Any[leaf.kind === :number ? x[] : x for (x, leaf) in zip(arrays, leaf_trees(call.tree))])
+    leaves, tree = flatten(call_value(with_options(call.options, Any[call.f, args...])), is_result_operand)
+    return same_layout(tree, call.result) ? Any[x isa Union{Number,Array} ? x : collect(x) for x in leaves] : nothing
 end
+
+is_result_operand(x) = is_stored(x) || x isa BitArray
 
 "Record an opaque call, and return its results."
 function record_opaque(tape::Tape, name::String, call::FlatCall, inputs::Vector{Node}, types::Vector{IRType}, why::String)
@@ -88,19 +90,23 @@ function record_opaque(tape::Tape, name::String, call::FlatCall, inputs::Vector{
 end
 
 "Give a rule's result the shape and dtype of its argument, undoing any broadcast."
-@nospecializeinfer function projected(@nospecialize(gradient), type::ArrayType, name::String)
-    gradient isa ZeroTangent && return as_result(zeros_node(type), false)
-    gradient isa PlainReal && (gradient = type.dtype(gradient))
-    is_numeric(gradient) || throw(ArgumentError("The rule of $name returned a $(typeof(gradient)) for a $type."))
-    node = with_dtype(node_of(gradient), type.dtype)
+function projected(gradient, type::ArrayType, name::String)
+    gradient isa ZeroTangent && return value_of(zeros_node(type), false)
+    gradient isa Real && (gradient = convert(type.dtype, gradient))
+    type_of(gradient) <: Union{Number,AbstractArray{<:Number}} || throw(ArgumentError("The rule of $name returned a $(type_of(gradient)) for a $type."))
+    node = node_of(gradient)
+    node.type == type && return value_of(node, false)
     rank = max(length(node.type.shape), length(type.shape))
     given, wanted = padded(node.type.shape, rank), padded(type.shape, rank)
     # A row for a column would broadcast, and be summed into nonsense.
     fits = all(i -> given[i] == wanted[i] || wanted[i] == 1, 1:rank) || all(i -> given[i] == wanted[i] || given[i] == 1, 1:rank)
     fits || throw(DimensionMismatch("The rule of $name returned a $(node.type) for a $type."))
-    axes = Int[i for i in 1:rank if wanted[i] == 1 && given[i] != 1]
-    node = isempty(axes) ? expanded(node, wanted) : reduced(+, node, (axes...,))
-    return as_result(reshaped(node, type.shape), false)
+    axes = Int[i - 1 for i in 1:rank if wanted[i] == 1 && given[i] != 1]
+    function undo_broadcast(x::Traced)
+        x = Primitives.reshape(Primitives.cast(IR.is_complex(x) && type.dtype <: Real ? real.(x) : x, type.dtype), given)
+        return Primitives.reshape(isempty(axes) ? Primitives.broadcast_to(x, wanted) : Primitives.reduce_sum(x, axes), type.shape)
+    end
+    return value_of(only(computed((_, xs) -> [undo_broadcast(xs[1])], [node])), false)
 end
 
 "`(dy, y, arguments...) -> gradients` for the leaves of one argument that are `wanted`."
@@ -112,11 +118,11 @@ struct Backward <: Function
     types::Vector{IRType}
 end
 
-function (backward::Backward)(args...; options...)
-    (; name, rule, argument, wanted, types) = backward
-    given = is_tracing() ? call_traced(reach_of(Any[rule, args...]), rule, Any[args...], values(options)) : rule(args...; options...)
-    gradients = leaves_like(argument, given, "The result of the rule of $name")
-    return (Any[projected(gradients[i], type, name) for (i, type) in zip(wanted, types)]...,)
+(backward::Backward)(args...; options...) = (gradients_by(backward, values(options), Any[args...])...,)
+
+function gradients_by((; name, rule, argument, wanted, types)::Backward, options::NamedTuple, args::Vector{Any})
+    gradients = leaves_like(argument, call_value(with_options(options, Any[rule, args...])), "The result of the rule of $name")
+    return Any[projected(gradients[wanted[i]], types[i], name) for i in eachindex(wanted)]
 end
 
 call_key(backward::Backward) = (call_key(backward.rule), backward.argument, backward.wanted)
@@ -134,39 +140,53 @@ struct RuleCall
     outputs::Vector{Node}
 end
 
-"`nodes` in the places of the leaves of `tree`: copies that a function may keep or change."
-plain_tree(tree::Tree, nodes::Vector{Node}) =
-    assemble(tree, Any[plain_value(node, leaf.kind === :number) for (node, leaf) in zip(nodes, leaf_trees(tree))])
-
-@nospecializeinfer function call_with_rule(@nospecialize(f), args::Vector{Any}, @nospecialize(options::NamedTuple))
-    leaves, arguments = flatten((args...,), is_operand)
-    inputs = Node[node_of(leaf) for leaf in leaves]
-    plain_args = Any[plain_tree(arguments, inputs)...]
-    rules = Any[rule_for(f, i, plain_args) for i in eachindex(args)]
-    all(isnothing, rules) && return call_without_rule(f, args, options)
-    name, tape = function_name(f), tape_for(inputs)
-    holds_tracers(options) && refuse("A keyword argument of $name is traced, and rules are for positional ones. Pass it by position.")
-    tape === nothing && return untraced(f, plain_args...; options...)
-    before = Any[copy(leaf) for leaf in flatten((plain_args...,), is_operand)[1]]
-    value = @on_values untraced(f, plain_args...; options...)
-    isequal(flatten((plain_args...,), is_operand)[1], before) ||
-        refuse("$name has a rule and writes into an argument, which the rule cannot account for. Give the rule to a function that returns a new array.")
-    f isa Each && !is_numeric(value) && return each_element(f.f, args, joint_shape(args))
-    results, result = flatten(value, is_operand)
-    outputs = Node[constant(leaf isa Number ? [leaf] : copy(vec(leaf)), shape_vector(leaf)) for leaf in results]
-    outputs = record_rule_call(tape, RuleCall(f, options, arguments, inputs, result, outputs), rules, String[string(typeof(a)) for a in plain_args])
-    traced = Any[as_argument(node, leaf isa Number) for (leaf, node) in zip(results, outputs)]
-    for (argument, given) in zip(leaves, flatten((plain_args...,), is_operand)[1]), (y, returned) in zip(traced, results)
-        argument isa TracedArray && y isa TracedArray && Base.mightalias(given, returned) && share_writes!(argument, y)
+"The value of `call` by the rules of its function, if that has any for these arguments."
+function call_with_rule(tape::Tape, call::Vector{Any})
+    given = positional(call)
+    f, args, options = given[1], given[2:end], has_keywords(call) ? call[2] : (;)
+    plain_args, rules = plain_values(args), Any[]
+    for i in eachindex(args)
+        push!(rules, rule_for(plain(f), i, plain_args))
     end
-    return assemble(result, traced)
+    all(isnothing, rules) && return DECLINED
+    name = function_name(plain(f))
+    release!(tape, Any[options], "is a keyword argument of $name, whose rules are for positional ones")
+    leaves, arguments = flatten_all(args, is_operand)
+    inputs, unseen = nodes_of(leaves), static_parts!(Any[f], arguments)
+    holds_shadows(tape, unseen) && (any(has_gradient, nodes_in(tape, unseen)) ? refuse_foreign() : release!(tape, unseen, ""))
+    # The function gets copies, so that nothing else changes if it writes into them.
+    before = Node[constant(node.value, node.type.shape) for node in inputs]
+    copies = untraced(assemble_all, arguments, leaf_values(arguments, before))::Vector{Any}
+    marks, options = untraced(marks_of, copies), plain(options)
+    value = untraced(on_values, tape, with_options(options, Any[plain(f), copies...]))
+    same_marks(marks, untraced(marks_of, copies)) ||
+        refuse("$name has a rule and writes into an argument, which the rule cannot account for. Give the rule to a function that returns a new array.")
+    f isa Each && !is_result_operand(value) && refuse("$name has a rule and is broadcast, but does not return numbers of one type. Use a comprehension.")
+    results, result = untraced(flatten, value, is_result_operand)
+    recorded = RuleCall(plain(f), options, arguments, inputs, result, untraced(nodes_of, results))
+    outputs = leaf_values(result, record_rule_call(tape, recorded, rules, String[string(typeof(a)) for a in plain_args]))
+    originals, stand_ins = flatten_all(args, is_stored)[1], untraced(flatten_all, copies, is_stored)[1]
+    for i in eachindex(results), k in eachindex(originals)
+        results[i] isa Array && stand_ins[k] isa Array && memory_of(results[i]) === memory_of(stand_ins[k]) && share_writes!(tape, originals[k], outputs[i])
+    end
+    return assemble(result, outputs)
+end
+
+"Have two arrays that Julia would keep in one memory get each other's writes."
+function share_writes!(tape::Tape, a::Array, b::Array)
+    first, second = memory_of(a), memory_of(b)
+    stored_count(a) == stored_count(first) == stored_count(second) > 0 || return
+    group = Any[first, second, storage_for!(tape, first).twins...]
+    for memory in group
+        copy!(storage_for!(tape, memory).twins, Any[other for other in group if other !== memory])
+    end
 end
 
 function record_rule_call(tape::Tape, call::RuleCall, rules::Vector{Any}, type_texts::Vector{String})
     (; inputs, outputs), builder = call, tape.builder
-    source = locate!(tape, true)
+    source = builder.source
     owners = Int[position for (position, child) in enumerate(call.arguments.children) for _ in leaf_trees(child)]
-    wanted = Bool[is_live(node) && holds_floats(node) && !(rules[owner] isa ZeroTangent) for (node, owner) in zip(inputs, owners)]
+    wanted = Bool[has_gradient(node) && !(rules[owner] isa ZeroTangent) for (node, owner) in zip(inputs, owners)]
     floats = findall(holds_floats, outputs)
     # Unless the program is replayed, the result is known, and the function need not run again.
     results = !tape.replayed ? Traced[new_input(tape, node) for node in outputs] : record_opaque(
@@ -181,7 +201,7 @@ function record_rule_call(tape::Tape, call::RuleCall, rules::Vector{Any}, type_t
     else
         map!(Primitives.stop_gradient, results, results)
     end
-    return Node[node_on(tape, y, node.value, node.type.shape) for (y, node) in zip(results, outputs)]
+    return Node[node_on(tape, y, node.value) for (y, node) in zip(results, outputs)]
 end
 
 """
@@ -234,21 +254,21 @@ end
 function cotangent_tree(tree::Tree)
     is_leaf(tree) && return Tree(tree.kind, nothing, Tree[])
     children = Tree[cotangent_tree(child) for child in tree.children]
-    return tree.kind === :struct ? Tree(:named, fieldnames(tree.model), children) : Tree(tree.kind, tree.model, children)
+    return tree.kind === :struct || tree.kind === :named ? Tree(:fields, fieldnames(tree.model), children) : Tree(tree.kind, tree.model, children)
 end
 
 """
 The rule as a program, or why it cannot be one. The first `count` traced leaves of its arguments are
 cotangents, which are not known yet; nor are the others if the call is `replayed`.
 """
-@nospecializeinfer function trace_rule(
-    backward::Backward, @nospecialize(options::NamedTuple), tree::Tree, nodes::Vector{Node}, is_traced::Vector{Bool}, count::Int, replayed::Bool,
+function trace_rule(
+    backward::Backward, options::NamedTuple, tree::Tree, nodes::Vector{Node}, is_traced::Vector{Bool}, count::Int, replayed::Bool,
 )
     parent = current_tape()::Tape
     parent.rule_depth < MAX_RULE_DEPTH || return "rules call each other more than $MAX_RULE_DEPTH deep."
     ties = parent.ties.is_checked ? parent.ties : Ties()
     tape = Tape(; parent, replayed=true, isolated=true, rule_depth=parent.rule_depth + 1, ties)
-    tape.builder.in_rule = true
+    tape.builder.in_rule, tape.builder.source, keywords = true, parent.builder.source, Ref{NamedTuple}(options)
     debug_state = IR.DEBUG_STATE[]
     # A rule that may catch an error is guarded against it, and so is called on plain values.
     reach = reach_of(Any[backward])
@@ -256,8 +276,8 @@ cotangents, which are not known yet; nor are the others if the call is `replayed
     program, operands, has_offset = try
         @with REPLAY => own recording_on(tape) do
             inputs = Node[traced ? input_node(tape, x) : constant(x.value, x.type.shape) for (x, traced) in zip(nodes, is_traced)]
-            gradients = Node[node_of(g) for g in invokelatest(backward, results_in(tree, inputs)...; options...)]
-            Passes.optimise(program_of(tape, gradients)), Vector{Node}(tape.operands), any(g -> any(v -> abs(v) > 0, g.value), gradients)
+            gradients = nodes_of(gradients_by(backward, keywords[], assemble_all(tree, leaf_values(tree, inputs))))
+            Passes.optimise(program_of(tape, gradients)), Vector{Node}(tape.operands), any(g -> any(v -> abs(v) > 0, floats_of([g])), gradients)
         end
     catch error
         error isa InterruptException && rethrow()

@@ -1,136 +1,100 @@
-"""
-A traced float. Integers and booleans are never traced one at a time: Julia code indexes, counts
-and branches with them, so each is a plain number under a guard.
-"""
-struct TracedReal{T<:Float} <: Real
-    node::Node
-    TracedReal{T}(node::Node) where {T<:Float} = new{T}(node)
+# What the interpreter holds in place of a value that depends on the arguments of a trace. The user's code
+# never sees one. An array or a mutable struct is always itself, and its shadows are kept in the `Session`.
+
+abstract type Shadow end
+
+"A number, and the statement that computes it."
+mutable struct Scalar <: Shadow
+    const value::Any
+    const node::Node
+    "Whether it is an integer or a boolean that a guard has fixed."
+    is_decided::Bool
+end
+Scalar(value, node::Node) = Scalar(value, node, false)
+
+"A tuple or an immutable struct with a shadow among its `fields`. In a captured loop it has no `value`."
+mutable struct Aggregate <: Shadow
+    const type::DataType
+    const fields::Vector{Any}
+    const value::Any
 end
 
-"The contents that an array shares with its views. A write replaces the node."
-mutable struct Storage
-    node::Node
-    "All that hold the same memory with different gradients, as the argument and the result of a function with a rule may."
-    group::Union{Nothing,Vector{Storage}}
-end
-Storage(node::Node) = Storage(node, nothing)
-
-"One rearrangement on the way from an array to a view of it."
-abstract type Step end
-
-"A part of an array: the `steps` that lead to it, and the linear `positions` of its elements unless that is all in order."
-struct Selection
-    steps::Vector{Step}
-    positions::Union{Nothing,Ints}
-    shape::Ints
-end
-Selection(shape::Ints) = Selection(Step[], nothing, shape)
-
-"A traced array, or a view of one. Its elements are `TracedReal`s, or plain integers or booleans."
-struct TracedArray{E,N} <: AbstractArray{E,N}
-    storage::Storage
-    selection::Selection
-    size::NTuple{N,Int}
+"The bits or the text of traced floats, which no statement computes."
+mutable struct Derived <: Shadow
+    const value::Any
+    const sources::Vector{Node}
 end
 
-const TracedVector = TracedArray{<:Any,1}
-const TracedMatrix = TracedArray{<:Any,2}
-const Tracer = Union{TracedReal,TracedArray,AbstractArray{<:TracedReal}}
+plain(x) = x isa Scalar ? x.value : x isa Aggregate ? x.value : x isa Derived ? x.value : x
+plain_values(items::Vector{Any}) = Any[plain(items[i]) for i in eachindex(items)]
 
-@nospecializeinfer traced_type(@nospecialize(T)) = T === Float64 ? TracedReal{Float64} : T === Float32 ? TracedReal{Float32} : T
-@nospecializeinfer plain_type(@nospecialize(T)) = T === TracedReal{Float64} ? Float64 : T === TracedReal{Float32} ? Float32 : T
+has_shadow(items::Vector{Any}) = any(i -> items[i] isa Shadow, eachindex(items))
 
-@nospecializeinfer shape_vector(@nospecialize(x)) = Int[n for n in size(x)::Tuple]
+"What `typeof` gives in the user's code."
+type_of(x)::DataType = !(x isa Shadow) ? typeof(x) : x isa Aggregate ? x.type : x isa Staged ? x.dtype : x isa Hole ? x.dtype :
+                       x isa Start ? Int64 : typeof(plain(x))
 
-function traced_array(storage::Storage, selection::Selection)
-    shape = selection.shape
-    return TracedArray{traced_type(storage.node.type.dtype),length(shape)}(storage, selection, (shape...,))
+"What picks a method."
+dispatch_type(x) = x isa Shadow ? type_of(x) : Core.Typeof(x)
+
+# These take any array without being compiled for its type.
+element_type(x::Union{Array,Memory}) = typeof(x).parameters[x isa Array ? 1 : 2]::Type
+stored_count(x::Union{Array,Memory}) = x isa Memory ? getfield(x, :length)::Int : prod(shape_vector(x))
+first_place(x::Union{Array,Memory}) = x isa Array ? getfield(x, :ref) : Core.memoryrefnew(x)
+memory_of(x::Array) = getfield(getfield(x, :ref), :mem)::Memory
+position_of(place) = Core.memoryrefoffset(place)::Int
+
+function shape_vector(x)
+    sizes = x isa Array ? getfield(x, :size) : x isa Number ? () : size(x)::Tuple
+    shape = Vector{Int}(undef, nfields(sizes))
+    for i in eachindex(shape)
+        shape[i] = getfield(sizes, i)::Int
+    end
+    return shape
 end
+
+function element_at(x::Union{Array,Memory}, i::Int)
+    place = Core.memoryrefnew(first_place(x), i, true)
+    return Core.memoryref_isassigned(place, :not_atomic, true) ? Core.memoryrefget(place, :not_atomic, true) : UNSET
+end
+
+set_element_at!(x::Union{Array,Memory}, i::Int, value) = Core.memoryrefset!(Core.memoryrefnew(first_place(x), i, true), value, :not_atomic, true)
+
+field_at(x, i::Int) = isdefined(x, i) ? getfield(x, i) : UNSET
+
+function fields_of(x)
+    x isa Aggregate && return x.fields
+    fields = Vector{Any}(undef, nfields(x))
+    for i in eachindex(fields)
+        fields[i] = field_at(x, i)
+    end
+    return fields
+end
+
+"An array of this `shape` on the elements from `place` on."
+array_at(place, shape::Ints) = new_struct(Array{typeof(place).parameters[2],length(shape)}, Any[place, (shape...,)])::Array
+new_memory(T::Type, count::Int) = Core.memorynew(Memory{T}, count)::Memory
+new_array(T::Type, shape::Ints) = array_at(Core.memoryrefnew(new_memory(T, prod(shape))), shape)
+address_of(place) = Core.bitcast(Ptr{Cvoid}, getfield(place, :ptr_or_offset))
+
+"Copy `count` numbers from one place in memory to another."
+function copy_numbers!(to, from, count::Int)
+    GC.@preserve to from Libc.memmove(address_of(to), address_of(from), count * Core.sizeof(typeof(to).parameters[2])::Int)
+    return nothing
+end
+
+"A copy of an array of numbers, with this `shape`."
+function copied(x::Union{Array,Memory}, shape::Ints=[stored_count(x)])
+    result = new_array(element_type(x), shape)
+    copy_numbers!(first_place(result), first_place(x), prod(shape))
+    return result
+end
+
+"A vector of the one `number`."
+boxed(number) = (vector = new_array(typeof(number), [1]); set_element_at!(vector, 1, number); vector::Vector)
 
 "The value of `node` as an `Array` that shares its memory."
-shaped(node::Node) = reshape(node.value, (node.type.shape...,))
-
-is_for_python(tape) = tape !== nothing && tape.isolated && !tape.replayed
-
-"Keep a test in a program for Python, which looks for ties in it. A guard that always holds is never dead code."
-function keep_test(node::Node)
-    tape = tape_for([node])
-    is_for_python(tape) && node.type.dtype === Bool && Primitives.guard(operand_on(tape, node), operand_on(tape, node))
-    return node
-end
-
-"`node` as an array for the user's code. Integers need tracing only if the program is replayed."
-function as_array(node::Node)
-    holds_floats(node) || (is_live(node) && (node.tape::Tape).replayed) || return copy(shaped(keep_test(node)))
-    return traced_array(Storage(node), Selection(node.type.shape))
-end
-
-as_number(node::Node) = holds_floats(node) ? traced_type(node.type.dtype)(node) : decided(node)[1]
-
-as_argument(node::Node, is_number::Bool) = is_number ? as_number(node) : as_array(node)
-
-plain_value(node::Node, is_number::Bool) = is_number ? node.value[1] : copy(shaped(node))
-
-"`node` as the result of a transform: plain, unless an enclosing trace goes on with it."
-as_result(node::Node, is_number::Bool) = is_live(node) ? as_argument(node, is_number) : plain_value(node, is_number)
-
-"Whether `x` is a number or an array that `node_of` takes."
-@nospecializeinfer function is_numeric(@nospecialize(x))
-    x isa Tracer && return true
-    x isa AbstractArray || return is_dtype(typeof(x))
-    Base.has_offset_axes(x) && return false
-    is_dtype(eltype(x)) && return true
-    # As in `[x[1], 0]`, or a comprehension whose branches differ in type.
-    return !isconcretetype(eltype(x)) && all(i -> isassigned(x, i) && x[i] isa Real && is_numeric(x[i]), eachindex(x)) &&
-           any(v -> v isa TracedReal, x)
-end
-
-"The contents of a number or an array as they are now."
-@nospecializeinfer function node_of(@nospecialize(x))::Node
-    x isa TracedReal && return x.node
-    x isa TracedArray && return read_selection(x.storage, x.selection)
-    is_numeric(x) || refuse_type(typeof(x))
-    x isa Number && return constant(fill(x, 1), Int[])
-    return is_dtype(eltype(x)) ? constant_array(x) : wrapped_node(x)
-end
-
-"A copy of `x`, which is that of its last use if it has not changed since."
-@nospecializeinfer function constant_array(@nospecialize(x))
-    tape = current_tape()
-    previous = tape === nothing ? nothing : get(tape.copies, objectid(x), nothing)::Union{Nothing,Node}
-    flat, shape = vec(x isa Array ? x : Array(x)), shape_vector(x)
-    previous !== nothing && previous.type.shape == shape && same_elements(previous.value, flat) && return previous
-    node = constant(x isa Array ? copy(flat) : flat, shape)
-    tape === nothing || (tape.copies[objectid(x)] = node)
-    return node
-end
-
-"An array of traced numbers, put together one by one. Wrappers of whole arrays have methods of their own."
-@nospecializeinfer function wrapped_node(@nospecialize(x::AbstractArray))
-    parts = Node[]
-    for v in x
-        push!(parts, node_of(v))
-    end
-    isempty(parts) && return constant(plain_type(eltype(x))[], shape_vector(x))
-    dtype = foldl((T, part) -> promote_type(T, part.type.dtype), parts; init=Bool)
-    value = Vector{dtype}(undef, length(parts))
-    foreach(i -> value[i] = parts[i].value[1], eachindex(parts))
-    shape = shape_vector(x)
-    return record(value, shape, parts) do xs
-        reshaped(joined(Traced[Primitives.reshape(Primitives.cast(v, dtype), [1]) for v in xs], 0), shape)
-    end
-end
-
-joined(parts::Vector{Traced}, axis::Int) =
-    length(parts) == 1 ? parts[1] : Primitives.concatenate(IR.make_tuple(parts[1].builder, parts), axis)
-
-"A plain copy of a traced number or array."
-@nospecializeinfer plain(@nospecialize(x)) = x isa Tracer ? plain_value(node_of(x), x isa Number) : x
-
-function with_dtype(node::Node, dtype::DataType)
-    node.type.dtype === dtype && return node
-    return record(xs -> xs[1], convert(Vector{dtype}, node.value), node.type.shape, [node])
-end
+shaped(node::Node) = array_at(first_place(node.value), node.type.shape)
 
 reversed_axes(x::Traced) = Primitives.permute(x, collect(rank_of(x)-1:-1:0))
 
@@ -140,9 +104,11 @@ function reshaped(x::Traced, shape::Ints)
     return reversed_axes(Primitives.reshape(reversed_axes(x), reverse(shape)))
 end
 
-reshaped(node::Node, shape::Ints) =
-    node.type.shape == shape ? node : record(xs -> reshaped(xs[1], shape), node.value, shape, [node])
+flat(x::Traced) = reshaped(x, [prod(shape_of(x))])
 
 "`shape` with trailing axes of size 1, up to `rank`: Julia broadcasts from the first axis."
 padded(shape::Ints, rank::Int) = Int[i <= length(shape) ? shape[i] : 1 for i in 1:rank]
 padded(x::Traced, rank::Int) = rank_of(x) == 0 ? x : Primitives.reshape(x, padded(shape_of(x), rank))
+
+joined(parts::Vector{Traced}, axis::Int) =
+    length(parts) == 1 ? parts[1] : Primitives.concatenate(IR.make_tuple(parts[1].builder, parts), axis)

@@ -17,39 +17,49 @@ end
     generator::Xoshiro = copy(Random.default_rng())
 end
 
-@nospecializeinfer function contents_of(@nospecialize(x))
+function contents_of(x)
     x isa GlobalRef && return global_value(x)
-    return x isa Union{Array,Memory} ? copy(x) : Any[field_at(x, i) for i in 1:nfields(x)]
+    return x isa Union{Array,Memory} ? copy(x) : fields_of(x)
+end
+
+"In place of a field that is an input of the program, and so may hold any number of this `type`."
+struct Varying
+    type::DataType
 end
 
 function is_unchanged(entry::SnapshotEntry)::Bool
     x, old = entry.subject, entry.contents
     x isa GlobalRef && return invokelatest(global_value, x) === old
-    return x isa Union{Array,Memory} ? same_elements(x, old) : all(i -> field_at(x, i) === (old::Vector{Any})[i], 1:nfields(x))
+    x isa Union{Array,Memory} && return same_elements(x, old)
+    for (i, value) in enumerate(old::Vector{Any})
+        (value isa Varying ? typeof(field_at(x, i)) === value.type : field_at(x, i) === value) || return false
+    end
+    return true
 end
 
 "Whether `a` and `b` have one type and size, and identical elements."
-@nospecializeinfer function same_elements(@nospecialize(a), @nospecialize(b))::Bool
+function same_elements(a, b)::Bool
     extent = a isa Array ? :size : :length
     typeof(a) === typeof(b) && getfield(a, extent) === getfield(b, extent) || return false
-    isbitstype(element_type(a)) || return all(i -> element_at(a, i) === element_at(b, i), 1:stored_count(a)::Int)
-    return GC.@preserve a b Libc.memcmp(pointer(a)::Ptr, pointer(b)::Ptr, sizeof(a)::Int) == 0
+    T = element_type(a)
+    is_dtype(T) && return GC.@preserve a b Libc.memcmp(address_of(first_place(a)), address_of(first_place(b)), stored_count(a) * Core.sizeof(T)::Int) == 0
+    for i in 1:stored_count(a)
+        element_at(a, i) === element_at(b, i) || return false
+    end
+    return true
 end
 
 is_unchanged(snapshot::Snapshot) = all(is_unchanged, snapshot.entries)
 
-has_stored_tracer(entry::SnapshotEntry) =
-    !is_unchanged(entry) && holds_tracers(entry.subject isa GlobalRef ? invokelatest(global_value, entry.subject) : entry.subject)
-
 function restore!(entry::SnapshotEntry)
     x, old = entry.subject, entry.contents
     if x isa GlobalRef
-        old isa Unknown || invokelatest(setglobal!, Base.binding_module(x.mod, x.name), x.name, old)
+        old isa Unset || invokelatest(setglobal!, Base.binding_module(x.mod, x.name), x.name, old)
     elseif x isa Union{Array,Memory}
         copyto!(x isa Vector ? resize!(x, length(old)) : x, old)
     else
         for (i, value) in enumerate(old::Vector{Any})
-            value isa Unknown || ccall(:jl_set_nth_field, Cvoid, (Any, Csize_t, Any), x, i - 1, value)
+            value isa Union{Unset,Varying} || overwrite_field!(x, i, value)
         end
     end
 end
@@ -82,26 +92,16 @@ end
     const earlier::Int = length(snapshot.entries)
     const logged::Union{Nothing,Symbol} = invokelatest(add_state!, snapshot, reach)
     const generator::Xoshiro = copy(Random.default_rng())
-    "Whether an operation threw because of the values of its operands. No guard records that."
+    "Whether it has caught an error that an operation threw because of its operands. No guard records that."
     has_thrown::Bool = false
+    "Whether a derivative in it is taken at a tie that no guard can tell from others."
+    is_at_tie::Bool = false
     calls_python::Bool = false
     "Whether the program calls a function with a rule anew on each run."
     calls_out::Bool = false
 end
 
 const REPLAY = ScopedValue{Union{Nothing,Replay}}(nothing)
-
-"Evaluate `computation`, which throws for some values and not for others."
-macro on_values(computation)
-    return :(try
-        $(esc(computation))
-    catch
-        note_thrown()
-        rethrow()
-    end)
-end
-
-note_thrown() = ((replay = REPLAY[]) === nothing || (replay.has_thrown = true); nothing)
 
 "Undo what has been done to the state in `snapshot`, and take the task's generator back."
 function undo!(snapshot::Snapshot, generator::Xoshiro=snapshot.generator)
@@ -119,20 +119,24 @@ function has_drawn(replay::Replay)
     return any(entry -> entry.name === GENERATOR && !is_unchanged(entry), replay.snapshot.entries)
 end
 
-"A method that has been neither compiled nor copied has never run."
-may_have_run(method::Union{Nothing,Method}) =
-    method === nothing || !isempty(Base.specializations(method)) || @lock CODE_LOCK any(key -> key[1] === method, keys(COPY_IDS))
+"A method that has been neither compiled nor interpreted has never run."
+may_have_run(reach::Reach, method::Union{Nothing,Method}) =
+    method === nothing || !isempty(Base.specializations(method)) || @lock CODE_LOCK haskey(reach.index.bodies, method)
+
+"Whether `tape`, which has ended, has changed the state of `entry`, if only by storing a traced value that equals the old one."
+is_written(tape::Tape, entry::SnapshotEntry) = !is_unchanged(entry) || holds_nodes_of(tape, entry.subject)
 
 "Why the finished call cannot be replayed, as what it does, or `nothing`."
-function obstacle(replay::Replay)
+function obstacle(replay::Replay, tape::Tape)
     has_drawn(replay) && return "draws random numbers"
-    changed = findfirst(!is_unchanged, replay.snapshot.entries)
+    changed = findfirst(entry -> is_written(tape, entry), replay.snapshot.entries)
     name = changed === nothing ? replay.logged : replay.snapshot.entries[changed].name
     name === GIVEN && return "changes a Julia object that it reads"
     name === nothing || return "changes `$name` in Julia, and reads it"
     replay.has_thrown && return "catches an error in Julia that depends on values"
+    replay.is_at_tie && return "takes a derivative in Julia at a tie"
     for (; name, method, is_behind_rule) in replay.reach.unchecked
-        may_have_run(method) && !(is_behind_rule && replay.calls_out) && return "uses `$name` in Julia, whose result cannot be checked"
+        may_have_run(replay.reach, method) && !(is_behind_rule && replay.calls_out) && return "uses `$name` in Julia, whose result cannot be checked"
     end
     return nothing
 end
@@ -151,7 +155,7 @@ function notice_rule_state()
         return
     end
     rules, snapshot = filter!(is_users, methods_matching(Tuple{typeof(Primitives.gradient_rule),Vararg{Any}})), Snapshot()
-    isempty(rules) || invokelatest(add_state!, snapshot, reach_of(Any[invokelatest(summarise, rule) for rule in rules]; lists_state=true))
+    isempty(rules) || invokelatest(add_state!, snapshot, reach_of(Any[invokelatest(summarise, rule) for rule in rules]))
     PRIMITIVE_RULES[] = (snapshot, CPU.generation())
     return
 end
