@@ -38,7 +38,8 @@ function rule_hint(tape::Tape)
     end
     length(callees) > 1 && callees[end].target.body.is_users && reverse!(view(callees, length(callees)-1:length(callees)))
     for (; call) in Iterators.reverse(callees)
-        given = plain(call[1]) === Core.kwcall ? call[3:end] : call
+        given = positional(call)
+        given[1] === substitute && (given = given[2:end])
         f, position = plain(given[1]), findfirst(i -> any(has_gradient, nodes_in(tape, Any[given[i]])), 2:length(given))
         position === nothing || !(f isa Union{Function,Type}) || startswith(function_name(f), '#') ||
             return IR.missing_rule_text(qualified_name(f), String[string(type_of(x)) for x in given[2:end]], position, STOP_OR_DEFINE)

@@ -8,15 +8,28 @@ const FUNCTION, ARGUMENTS = Base.fieldindex(Broadcasted, :f), Base.fieldindex(Br
 "The call that a dotted `expression` makes for each element, with arrays in place of their elements."
 dotted_call(context::Context, expression) = pushfirst!(all_fields(context, field(context, expression, ARGUMENTS)), field(context, expression, FUNCTION))
 
-"A value that stands for each element of a dotted `expression`, or of one of its arguments."
+"A call for one element of a dotted expression."
+struct Application{F,A<:Tuple}
+    f::F
+    args::A
+end
+
+# It is interpreted whole, so that ways on which a part has different types may meet after it.
+applied(x) = x
+applied(x::Application) = x.f(map(applied, x.args)...)
+applied(::Type{T}, x) where {T} = convert(T, applied(x))
+
+function application(path::Path, f, args::Vector{Any})
+    given = tuple_of(path, args)
+    return build(path, Application{dispatch_type(f),type_of(given)}, Any[f, given])
+end
+
+"What stands for each element of a dotted `expression`, or of one of its arguments."
 function dotted_element(path::Path, expression)
     T = type_of(expression)
     if T <: Broadcasted
         call = dotted_call(path, expression)
-        for i in 2:length(call)
-            call[i] = dotted_element(path, call[i])
-        end
-        return interpret(path, call)
+        return application(path, call[1], Any[dotted_element(path, call[i]) for i in 2:length(call)])
     end
     T <: Base.RefValue && return field(path, expression, 1)
     T <: Tuple && fieldcount(T) == 1 && return field(path, expression, 1)
@@ -55,10 +68,9 @@ function count_unknown_steps(tape::Tape, expression, shape::Ints)::Int
     return sum(i -> count_unknown_steps(tape, call[i], shape), 2:length(call); init=0) + !is_known
 end
 
-function lifted_expression(tape::Tape, expression, shape::Ints)
-    roots = Any[expression]
-    return lifted(path -> dotted_element(path, roots[1]), tape, shape)
-end
+"The statements for `parts`: an expression, after any type that its elements are converted to."
+lifted_expression(tape::Tape, parts::Vector{Any}, shape::Ints) =
+    lifted(path -> interpret(path, Any[applied, parts[1:end-1]..., dotted_element(path, parts[end])]), tape, shape)
 
 add_rule((Broadcast.materialize,), Tuple{Dotted}) do tape, call
     expression = call[2]
@@ -66,7 +78,7 @@ add_rule((Broadcast.materialize,), Tuple{Dotted}) do tape, call
     if has_ruled_function(tape, expression)
         return !isempty(shape) && count_unknown_steps(tape, expression, shape) <= 1 ? by_steps(tape, expression, shape) : DECLINED
     end
-    x = prod(shape) > 0 ? lifted_expression(tape, expression, shape) : nothing
+    x = prod(shape) > 0 ? lifted_expression(tape, call[2:2], shape) : nothing
     return x === nothing ? DECLINED : tracked_if_possible(tape, on_values(tape, call), x)
 end
 
@@ -89,10 +101,8 @@ add_rule((Broadcast.materialize!,), Tuple{Numbers,Dotted}) do tape, call
     end
     # A function that reads the target by itself would see the elements that have been written so far.
     reads_by_itself(tape, expression, plain(target)) && return DECLINED
-    x = lifted_expression(tape, expression, shape)
-    x !== nothing && (eltype(type_of(target)) <: Inexact ? IR.real_dtype(dtype_of(x)) === dtype_of(x) || eltype(type_of(target)) <: Complex :
-                      dtype_of(x) === eltype(type_of(target))) || return DECLINED
-    return writing(() -> x, tape, call, target)
+    x = lifted_expression(tape, Any[eltype(type_of(target)), expression], shape)
+    return x === nothing ? DECLINED : writing(() -> x, tape, call, target)
 end
 
 root_memory(array) = array isa Array ? memory_of(array) : root_memory(parent(array))
@@ -113,12 +123,13 @@ function reads_by_itself(tape::Tape, expression, target)::Bool
     return false
 end
 
-"The array for `map(f, arrays...)`, given as `call` without `map`; or `nothing`."
-function mapped(tape::Tape, call::Vector{Any})
+"The array for `map(f, arrays...)`, given as `call` without `map`, and converted to any `dtype`; or `nothing`."
+function mapped(tape::Tape, call::Vector{Any}, dtype::Union{Nothing,DataType}=nothing)
     are_whole(call[2:end]) && allequal(i -> size(plain(call[i])), 2:length(call)) && !isempty(plain(call[2])) || return nothing
     call[1] === identity && return traced(tape, call[2])
     return lifted(tape, shape_vector(plain(call[2]))) do path
-        interpret(path, Any[i == 1 ? call[1] : any_element(path, call[i]) for i in eachindex(call)])
+        elements = Any[any_element(path, call[i]) for i in 2:length(call)]
+        interpret(path, dtype === nothing ? pushfirst!(elements, call[1]) : Any[applied, dtype, application(path, call[1], elements)])
     end
 end
 

@@ -90,6 +90,9 @@ function substitute(::typeof(LAPACK.potrs!), uplo::AbstractChar, a::AbstractMatr
     return b .= upper \ (upper' \ b)
 end
 
+substitute(::typeof(LAPACK.lacpy!), b, a, uplo) =
+    (part = view(b, axes(a)...); uplo in ('U', 'L') ? set_triangle!(part, a, uplo) : part .= a; b)
+
 substitute(::typeof(LAPACK.trtrs!), uplo, how, diagonal, a, b) = b .= transposed(triangle(Matrix(a), uplo, diagonal), how) \ b
 
 # One guard, where Base would have one for each element.

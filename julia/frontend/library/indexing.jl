@@ -121,8 +121,7 @@ ascending(v) = sortperm(v)
 add_rule((tape, call) -> on_whole_arrays(x -> Primitives.argsort(x) .+ 1, tape, call, call[2:2]), (ascending,), Tuple{Numbers})
 
 function substitute(::typeof(Base.Sort._sort!), v::AbstractVector, algorithm::Base.Sort.Algorithm, order::Base.Ordering, options)
-    (; lo, hi) = options
-    part = view(v, lo:hi)
+    part = view(v, get(options, :lo, firstindex(v)):get(options, :hi, lastindex(v)))
     if order isa Base.Order.ForwardOrdering && eltype(v) <: Float
         part .= part[ascending(part)]
     elseif order isa Base.Order.Perm{Base.Order.ForwardOrdering,<:AbstractVector{<:Float}} && issorted(part)

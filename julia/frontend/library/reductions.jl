@@ -27,9 +27,11 @@ add_rule((mapreduce,), Tuple{Any,Any,Numbers}) do tape, call
         return dispatch(tape, Any[call[1:end-3]..., identity, op, interpret(tape, Any[map, f, array])])
     end
     x = mapped(tape, Any[f, array])
+    # A function may give the integer 0 on one side of a branch.
+    is_mixed = x === nothing && eltype(type_of(array)) === Float64 && (x = mapped(tape, Any[f, array], Float64)) !== nothing
     x === nothing && return DECLINED
     value = on_values(tape, call)
-    is_trackable(typeof(value)) || return DECLINED
+    is_trackable(typeof(value)) && (!is_mixed || value isa Float64) || return DECLINED
     (reduction, combination), dtype = REDUCTIONS[op], eltype(value)::DataType
     y = reduction(Primitives.cast(x, dtype), Int[i - 1 for i in 1:rank_of(x) if dims isa Colon || i in dims])
     return tracked(tape, value, init === UNSET ? y : emit(tape.builder, combination, [Primitives.cast(traced(tape, init), dtype), y]))

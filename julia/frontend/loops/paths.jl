@@ -119,7 +119,7 @@ function advance!(moved::Vector{Path}, frame::Frame, path::Path, loop::Union{Not
         error isa Union{GiveUp,InterruptException} && rethrow()
         stage.omissions += !(error isa Union{Throws,BoundsError,DomainError})
         stage.wanted_constants += error isa CannotStage && error.wants_constant
-        get(ENV, "PYJDIFF_DEBUG", "") == "1" && !(error isa Throws) && (println(stderr, "STAGE ", body.method, " pc ", path.pc); showerror(stderr, error, first(catch_backtrace(), 14)); println(stderr))
+        isdefined(Main, :DEBUG) && Main.DEBUG && !(error isa Throws) && (println(stderr, "STAGE ", body.method, " pc ", path.pc); showerror(stderr, error, first(catch_backtrace(), 14)); println(stderr))
         resize!(stage.calls, depth)
         kill!(path)
     end
