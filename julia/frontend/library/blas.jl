@@ -12,29 +12,44 @@ function set_triangle!(a, b, uplo::AbstractChar)
     return a .= ifelse.(uplo == 'U' ? rows .<= columns : rows .>= columns, b, a)
 end
 
+# Whole-array statements, where Base has loops.
+substitute(::typeof(LinearAlgebra.triu!), a::Matrix{<:Inexact}, k::Integer) = a .= ifelse.(axes(a, 1) .+ k .<= axes(a, 2)', a, zero(eltype(a)))
+substitute(::typeof(LinearAlgebra.tril!), a::Matrix{<:Inexact}, k::Integer) = a .= ifelse.(axes(a, 1) .+ k .>= axes(a, 2)', a, zero(eltype(a)))
+
+substitute(::typeof(LAPACK.lacpy!), b, a, uplo) = (part = view(b, axes(a)...); uplo in ('U', 'L') ? set_triangle!(part, a, uplo) : part .= a; b)
+
 "Every `stride`th element of `x`, `count` of them."
 every(x, count::Integer, stride::Integer) = stride > 0 ? view(x, 1:stride:1+(count-1)*stride) : view(x, 1-(count-1)*stride:stride:1)
 
-on_side!(c, side::AbstractChar, a, b, alpha, beta) = side == 'L' ? mul!(c, a, b, alpha, beta) : mul!(c, b, a, alpha, beta)
+"`mul!` into a new array. Its operands are copied too, since for some arrays it would call BLAS again."
+multiplied(c, a, b, alpha, beta) = mul!(collect(c), collect(a), collect(b), alpha, beta)
+multiply!(c, a, b, alpha, beta) = copyto!(c, multiplied(c, a, b, alpha, beta))
+on_side!(c, side::AbstractChar, a, b, alpha, beta) = side == 'L' ? multiply!(c, a, b, alpha, beta) : multiply!(c, b, a, alpha, beta)
 
-substitute(::typeof(BLAS.gemm!), ta, tb, alpha, a, b, beta, c) = mul!(c, transposed(a, ta), transposed(b, tb), alpha, beta)
-substitute(::typeof(BLAS.gemv!), ta, alpha, a, x, beta, y) = mul!(y, transposed(a, ta), x, alpha, beta)
+substitute(::typeof(BLAS.gemm!), ta, tb, alpha, a, b, beta, c) = multiply!(c, transposed(a, ta), transposed(b, tb), alpha, beta)
+substitute(::typeof(BLAS.gemv!), ta, alpha, a, x, beta, y) = multiply!(y, transposed(a, ta), x, alpha, beta)
 substitute(::typeof(BLAS.symm!), side, uplo, alpha, a, b, beta, c) = on_side!(c, side, symmetric(a, uplo), b, alpha, beta)
 substitute(::typeof(BLAS.hemm!), side, uplo, alpha, a, b, beta, c) = on_side!(c, side, hermitian(a, uplo), b, alpha, beta)
-substitute(::typeof(BLAS.symv!), uplo, alpha, a, x, beta, y) = mul!(y, symmetric(a, uplo), x, alpha, beta)
-substitute(::typeof(BLAS.hemv!), uplo, alpha, a, x, beta, y) = mul!(y, hermitian(a, uplo), x, alpha, beta)
+substitute(::typeof(BLAS.symv!), uplo, alpha, a, x, beta, y) = multiply!(y, symmetric(a, uplo), x, alpha, beta)
+substitute(::typeof(BLAS.hemv!), uplo, alpha, a, x, beta, y) = multiply!(y, hermitian(a, uplo), x, alpha, beta)
 
 substitute(::typeof(BLAS.syrk!), uplo, how, alpha, a, beta, c) =
-    set_triangle!(c, how == 'N' ? mul!(copy(c), a, transpose(a), alpha, beta) : mul!(copy(c), transpose(a), a, alpha, beta), uplo)
+    set_triangle!(c, how == 'N' ? multiplied(c, a, transpose(a), alpha, beta) : multiplied(c, transpose(a), a, alpha, beta), uplo)
 substitute(::typeof(BLAS.herk!), uplo, how, alpha, a, beta, c) =
-    set_triangle!(c, how == 'N' ? mul!(copy(c), a, a', alpha, beta) : mul!(copy(c), a', a, alpha, beta), uplo)
-substitute(::typeof(BLAS.ger!), alpha, x, y, a) = a .+= alpha .* x .* y'
-substitute(::typeof(BLAS.geru!), alpha, x, y, a) = a .+= alpha .* x .* transpose(y)
-substitute(::typeof(BLAS.syr!), uplo, alpha, x, a) = set_triangle!(a, a .+ alpha .* x .* transpose(x), uplo)
-substitute(::typeof(BLAS.her!), uplo, alpha, x, a) = set_triangle!(a, a .+ alpha .* x .* x', uplo)
+    set_triangle!(c, how == 'N' ? multiplied(hermitian(c, uplo), a, a', alpha, beta) : multiplied(hermitian(c, uplo), a', a, alpha, beta), uplo)
+
+function substitute(::typeof(BLAS.syr2k!), uplo, how, alpha, a, b, beta, c)
+    left, right = transposed(a, how), transposed(b, how)
+    return set_triangle!(c, multiplied(c, [left right], transpose([right left]), alpha, beta), uplo)
+end
+
+substitute(::typeof(BLAS.ger!), alpha, x, y, a) = multiply!(a, x, y', alpha, true)
+substitute(::typeof(BLAS.geru!), alpha, x, y, a) = multiply!(a, x, transpose(y), alpha, true)
+substitute(::typeof(BLAS.syr!), uplo, alpha, x, a) = set_triangle!(a, multiplied(a, x, transpose(x), alpha, true), uplo)
+substitute(::typeof(BLAS.her!), uplo, alpha, x, a) = set_triangle!(a, multiplied(hermitian(a, uplo), x, x', alpha, true), uplo)
 
 substitute(::typeof(BLAS.trmv!), uplo, how, diagonal, a, x) = x .= Matrix(transposed(triangle(a, uplo, diagonal), how)) * x
-substitute(::typeof(BLAS.trsv!), uplo, how, diagonal, a, x) = x .= transposed(triangle(a, uplo, diagonal), how) \ x
+substitute(::typeof(BLAS.trsv!), uplo, how, diagonal, a, x) = LAPACK.trtrs!(uplo, how, diagonal, a, x)
 
 function substitute(::typeof(BLAS.trmm!), side, uplo, how, diagonal, alpha, a, b)
     factor = Matrix(transposed(triangle(a, uplo, diagonal), how))
@@ -42,20 +57,19 @@ function substitute(::typeof(BLAS.trmm!), side, uplo, how, diagonal, alpha, a, b
 end
 
 function substitute(::typeof(BLAS.trsm!), side, uplo, how, diagonal, alpha, a, b)
-    factor = transposed(triangle(a, uplo, diagonal), how)
-    return b .= alpha .* (side == 'L' ? factor \ b : adjoint(adjoint(factor) \ collect(b')))
+    factor = transposed(triangle(Matrix(a), uplo, diagonal), how)
+    return b .= alpha .* (side == 'L' ? factor \ collect(b) : adjoint(adjoint(factor) \ collect(b')))
 end
 
 const Strided = StridedArray{<:Inexact}
 
-substitute(::typeof(BLAS.dot), x::Strided, y::Strided) = dot(x, y)
-substitute(::typeof(BLAS.dotc), x::Strided, y::Strided) = dot(x, y)
+substitute(::Union{typeof(BLAS.dot),typeof(BLAS.dotc)}, x::Strided, y::Strided) = dot(collect(x), collect(y))
 substitute(::typeof(BLAS.dotu), x::Strided, y::Strided) = dot(conj.(x), y)
 substitute(f::Union{typeof(BLAS.dot),typeof(BLAS.dotc),typeof(BLAS.dotu)}, n::Integer, x::Strided, dx::Integer, y::Strided, dy::Integer) =
     f(every(x, n, dx), every(y, n, dy))
 substitute(::typeof(BLAS.nrm2), x::Strided) = norm(x)
 substitute(::typeof(BLAS.asum), x::Strided) = eltype(x) <: Real ? sum(abs, x) : sum(z -> abs(real(z)) + abs(imag(z)), x)
-substitute(::typeof(BLAS.iamax), x::Strided) = as_fixed(BLAS.iamax, x)
+substitute(::typeof(BLAS.iamax), x::Strided) = by_julia(BLAS.iamax, collect(x))
 substitute(f::Union{typeof(BLAS.nrm2),typeof(BLAS.asum),typeof(BLAS.iamax)}, n::Integer, x::Strided, dx::Integer) = f(every(x, n, dx))
 substitute(::typeof(BLAS.scal!), alpha::Number, x::Strided) = x .*= alpha
 substitute(::typeof(BLAS.scal!), n::Integer, alpha::Number, x::Strided, dx::Integer) = (every(x, n, dx) .*= alpha; x)

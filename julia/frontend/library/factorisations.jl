@@ -1,74 +1,93 @@
-# Linear systems, determinants and factorisations. Julia factorises the plain matrix, so values and errors are its own.
+# LU and Cholesky factorisations, and division by any factorisation.
 
-const DenseMatrix = Union{StridedMatrix{<:Inexact},Adjoint{<:Inexact,<:StridedMatrix},Transpose{<:Inexact,<:StridedMatrix},SubArray{<:Inexact,2}}
-const SelfAdjointMatrix = Union{Symmetric{<:Float,<:StridedMatrix},Hermitian{<:Inexact,<:StridedMatrix}}
+using LinearAlgebra: AdjointFactorization, Factorization, LU, NoPivot, QRCompactWY, QRPivoted, TransposeFactorization, ldiv!
 
-"Where Julia throws, a factorisation gives NaN, so a program that runs on other values has to stop."
-function guard_success(context::Context, x::Traced, operands::Traced...)
-    context isa Tape && !context.replayed && return x
-    has_nan(y::Traced) = Primitives.reduce_max(flat(y .!= y), [0])
-    all(y -> prod(shape_of(y)) > 0, (x, operands...)) && guard_against(foldl((a, y) -> a .& (~).(has_nan(y)), operands; init=has_nan(x)))
-    return x
-end
-
-structure_of(T) = T <: Union{LowerTriangular,UnitLowerTriangular,Diagonal} ? Primitives.LOWER : T <: Triangular ? Primitives.UPPER : Primitives.GENERAL
-
-"By QR: the least-squares solution of a tall system, or the smallest solution of a wide one."
-function least_squares(a::Traced, b::Traced)
-    is_tall = shape_of(a)[1] > shape_of(a)[2]
-    q, r = IR.elements_of(Primitives.qr(is_tall ? a : adjoint_of(a)))
-    return is_tall ? Primitives.solve(r, Primitives.matmul(adjoint_of(q), b), Primitives.UPPER) :
-           Primitives.matmul(q, Primitives.solve(adjoint_of(r), b, Primitives.LOWER))
-end
-
-function solution(context::Context, structure::Int, a::Traced, b::Traced)
-    a, b = as_matrices(a, b)
-    return guard_success(context, allequal(shape_of(a)) ? Primitives.solve(a, b, structure) : least_squares(a, b), a, b)
-end
-
-add_rule((\,), Tuple{AbstractMatrix{<:Element},NumberArray}; serves=:both) do context, call
-    a, structure = call[2], structure_of(type_of(call[2]))
-    type_of(a) <: Diagonal && return DECLINED
-    if context isa Tape && are_whole(call[2:3]) && !allequal(size(plain(a)))
-        matrix = float(collect(plain(a)))
-        if all(isfinite, matrix) && rank(qr(matrix, ColumnNorm())) < minimum(size(matrix))
-            any(has_gradient, nodes_in(context, Any[a])) && refuse(
-                "The matrix of this least-squares problem does not have full rank, so the solution has no derivative. " *
-                "Drop the dependent columns, or regularise: `(a'a + λ * I) \\ (a'b)`.")
-            return dispatch(context, Any[*, interpret(context, Any[as_fixed, pinv, a]), call[3]])
-        end
+"The packed LU factors of `a`, in which step `k` first swaps row `k` with row `pivots[k]`. A pivot of zero divides nothing."
+function eliminated(a::Traced, pivots::Traced)
+    (height, width), steps = shape_of(a), only(shape_of(pivots))
+    types = IRType[a.type, ArrayType(Int64, Int[]), ArrayType(Int64, Int[])]
+    step = Passes.subprogram(types, a.builder.source) do builder, (x, k, p)
+        rows, columns = Primitives.as_columns(Primitives.iota(builder, height)), Primitives.as_rows(Primitives.iota(builder, width))
+        row(i::Traced) = Primitives.column_sums(ifelse.(rows .== i, x, 0))
+        top = row(p)
+        swapped = ifelse.(rows .== k, top, ifelse.(rows .== p, row(k), x))
+        column(y::Traced) = Primitives.as_columns(Primitives.reduce_sum(ifelse.(columns .== k, y, 0), [1]))
+        factors = column(swapped) ./ ifelse.(column(top) .== 0, 1, column(top))
+        [ifelse.((rows .<= k) .| (columns .< k), swapped, ifelse.(columns .== k, factors, swapped .- factors .* top))]
     end
-    return on_whole_arrays((x, y) -> solution(context, structure, x, y), context, call, call[2:3])
+    return only(Control.scan(a.builder, [a, Primitives.iota(a.builder, steps), pivots], Control.ScanParams(step, 1, 2, steps, false)))
 end
 
-identity_like(a::Traced) = Primitives.cast(band(a.builder, shape_of(a)[1], 0, 0), dtype_of(a))
+"Write `factors`, which Julia has computed from `a` with these `pivots`, into `a`."
+set_factors!(a, factors, pivots) = copyto!(a, factors)
 
-add_rule((inv,), Tuple{DenseMatrix}; serves=:both) do context, call
-    return on_whole_arrays(a -> solution(context, Primitives.GENERAL, a, identity_like(a)), context, call, call[2:2])
+add_rule((set_factors!,)) do tape, (_, a, factors, pivots)
+    y = eliminated(traced(tape, a), traced(tape, pivots) .- 1)
+    # Beside a pivot of zero the rows below it jump.
+    rows, columns = Primitives.as_columns(Primitives.iota(y.builder, shape_of(y)[1])), Primitives.iota(y.builder, shape_of(y)[2])
+    jumps = (rows .== columns) .& (rows .< shape_of(y)[1] - 1) .& (stop_gradient(y) .== 0)
+    checked = has_gradient(node_on(tape, y)) ? Primitives.check_defined(y, jumps, Primitives.DEPENDENT_COLUMNS) : y
+    return interpret(tape, Any[copyto!, a, tracked(tape, copy(factors), checked)])
 end
 
-substitute(::typeof(inv), a::Symmetric{<:Inexact,<:StridedMatrix}) = symmetric(inv(Matrix(a)), a.uplo)
-substitute(::typeof(inv), a::Hermitian{<:Inexact,<:StridedMatrix}) = hermitian(inv(Matrix(a)), a.uplo)
+checked_lu(a) = LAPACK.getrf!(copy(a))
+unchecked_lu(a) = LAPACK.getrf!(copy(a); check=false)
 
-add_rule((context, call) -> on_whole_arrays(Primitives.det, context, call, call[2:2]), (det,), Tuple{Union{DenseMatrix,SelfAdjointMatrix}}; serves=:both)
-
-log_magnitude(a) = logabsdet(a)[1]
-phase(a) = logabsdet(a)[2]
-substitute(::typeof(logabsdet), a::Union{DenseMatrix,SelfAdjointMatrix}) = (log_magnitude(a), phase(a))
-
-add_rule((log_magnitude, phase); serves=:both) do context, call
-    part = Int(call[1] === log_magnitude)
-    return on_whole_arrays(a -> Primitives.getindex(Primitives.slogdet(a), part), context, call, call[2:2])
+function substitute(::typeof(LAPACK.getrf!), a::AbstractMatrix, given=nothing; check::Bool=true)
+    matrix = Matrix(a)
+    factors, pivots, info = by_julia(check ? checked_lu : unchecked_lu, matrix)
+    given === nothing || (pivots = copyto!(given, pivots))
+    isempty(a) || set_factors!(a, factors, pivots)
+    note_origin(a, pivots, matrix)
+    # A replayed program finds this out without calling Julia.
+    is_regular = size(a, 1) == size(a, 2) && log_magnitude(stop_gradient(matrix)) > -Inf
+    return a, pivots, is_regular && as_model(iszero, info) ? 0 : info
 end
 
-"The lower factor of the positive definite matrix whose lower triangle is that of `a`."
+staged_substitute(::typeof(LinearAlgebra.lu!), a::StridedMatrix{<:Inexact}; options...) = LinearAlgebra.generic_lufact!(a; options...)
+
+function substitute(::typeof(LAPACK.getrs!), how, factors, pivots, b)
+    a = origin(factors, pivots)
+    # With a pivot of zero LAPACK gives infinities, where `\` would throw.
+    a === nothing || as_model(x -> any(iszero, LinearAlgebra.diag(x)), factors) || return copyto!(b, transposed(a, how) \ collect(b))
+    size(b, 1) == LinearAlgebra.checksquare(factors) || throw(DimensionMismatch("B has leading dimension $(size(b, 1)), but needs $(size(factors, 1))"))
+    lower, upper = transposed(UnitLowerTriangular(factors), how), transposed(UpperTriangular(factors), how)
+    order = LinearAlgebra.ipiv2perm(pivots, size(b, 1))
+    how == 'N' ? copyto!(b, upper \ (lower \ b[order, :])) : (b[order, :] = lower \ (upper \ collect(b)))
+    return b
+end
+
+substitute(::typeof(LAPACK.getri!), factors, pivots) = copyto!(factors, LAPACK.getrs!('N', factors, pivots, identity_for(factors)))
+
+function substitute(::typeof(LAPACK.gesv!), a, b)
+    f = LinearAlgebra.lu!(a)
+    return LAPACK.getrs!('N', a, f.ipiv, b), a, f.ipiv
+end
+
+const DenseLU = LU{<:Inexact,<:StridedMatrix}
+
+unfactored(f::DenseLU) = (a = origin(f.factors, f.ipiv); a === nothing ? Matrix(f) : a)
+
+substitute(::typeof(inv), f::DenseLU) = (LinearAlgebra.checknonsingular(f.info); LAPACK.getrs!('N', f.factors, f.ipiv, identity_for(f.factors)))
+
+# Julia's own gives a constant for a singular matrix.
+substitute(::typeof(det), f::DenseLU) = det(unfactored(f))
+substitute(::typeof(logabsdet), f::DenseLU) = logabsdet(unfactored(f))
+
+# On a matrix that happens to be symmetric or triangular, Base would read only a part of it.
+substitute(::typeof(LinearAlgebra.factorize), a::StridedMatrix{<:Inexact}) = size(a, 1) == size(a, 2) ? LinearAlgebra.lu(a) : qr(a, ColumnNorm())
+substitute(::typeof(LinearAlgebra._factorize), a::LinearAlgebra.HermOrSym{<:Inexact,<:StridedMatrix}; check::Bool=true) = LinearAlgebra.lu(Matrix(a); check)
+
+# Cholesky
+
+"The lower factor of the positive definite matrix `a`."
 lower_factor(a::Matrix) = Matrix(cholesky(Hermitian(a, :L)).L)
 
 add_rule((lower_factor,); serves=:both) do context, call
     return on_whole_arrays(a -> guard_success(context, Primitives.cholesky(a), a), context, call, call[2:2])
 end
 
-"What LAPACK says of the lower triangle of `a`: 0 if it is positive definite. A program stops by itself where it is not."
+"What LAPACK says of `a`: 0 if it is positive definite. A program stops by itself where it is not."
 definiteness(a::Matrix) = LAPACK.potrf!('L', copy(a))[2]
 
 add_rule((definiteness,); serves=:both) do context, call
@@ -78,94 +97,69 @@ add_rule((definiteness,); serves=:both) do context, call
 end
 
 function substitute(::typeof(LAPACK.potrf!), uplo::AbstractChar, a::AbstractMatrix)
-    lower = uplo == 'U' ? Matrix(a') : Matrix(a)
-    info = definiteness(lower)
+    whole = Matrix(hermitian(a, uplo))
+    info = definiteness(whole)
     info == 0 || return (copyto!(a, as_fixed(b -> LAPACK.potrf!(uplo, copy(b))[1], a)), info)
-    factor = lower_factor(lower)
+    factor = lower_factor(whole)
     return (set_triangle!(a, uplo == 'U' ? factor' : factor, uplo), 0)
 end
 
-function substitute(::typeof(LAPACK.potrs!), uplo::AbstractChar, a::AbstractMatrix, b::AbstractVecOrMat)
-    upper = UpperTriangular(uplo == 'U' ? Matrix(a) : Matrix(a'))
-    return b .= upper \ (upper' \ b)
+# That the matrix is Hermitian is a condition, and no tie.
+function substitute(::typeof(LinearAlgebra.cholesky!), a::StridedMatrix{<:Inexact}, ::NoPivot=NoPivot(); check::Bool=true)
+    LinearAlgebra.checksquare(a)
+    LinearAlgebra.ishermitian(stop_gradient(Matrix(a))) && return LinearAlgebra.cholesky!(Hermitian(a), NoPivot(); check)
+    return check ? throw(LinearAlgebra.PosDefException(-1)) : LinearAlgebra.Cholesky(a, 'U', -1)
 end
 
-substitute(::typeof(LAPACK.lacpy!), b, a, uplo) =
-    (part = view(b, axes(a)...); uplo in ('U', 'L') ? set_triangle!(part, a, uplo) : part .= a; b)
+substitute(::typeof(LAPACK.potrs!), uplo::AbstractChar, a::AbstractMatrix, b::AbstractVecOrMat) =
+    LAPACK.trtrs!(uplo, uplo == 'U' ? 'N' : 'C', 'N', a, LAPACK.trtrs!(uplo, uplo == 'U' ? 'C' : 'N', 'N', a, b))
 
-substitute(::typeof(LAPACK.trtrs!), uplo, how, diagonal, a, b) = b .= transposed(triangle(Matrix(a), uplo, diagonal), how) \ b
+substitute(::typeof(LAPACK.potri!), uplo::AbstractChar, a::AbstractMatrix) = set_triangle!(a, LAPACK.potrs!(uplo, a, identity_for(a)), uplo)
 
-# One guard, where Base would have one for each element.
-substitute(::typeof(LinearAlgebra.issymmetric), a::DenseMatrix) = size(a, 1) == size(a, 2) && all(a .== transpose(a))
-substitute(::typeof(LinearAlgebra.ishermitian), a::DenseMatrix) = size(a, 1) == size(a, 2) && all(a .== a')
+# Division by a factorisation
 
-# On a matrix that happens to be symmetric or triangular, Base would read only a part of it.
-substitute(::typeof(LinearAlgebra.factorize), a::StridedMatrix{<:Inexact}) = size(a, 1) == size(a, 2) ? LinearAlgebra.lu(a) : qr(a, ColumnNorm())
+"The factorisation `f`, without any adjoint or transpose."
+unwrapped(T::Type) = T <: Union{AdjointFactorization,TransposeFactorization} ? fieldtype(T, 1) : T
 
-"The parts of the factorisation `op` of `a`, from the executor."
-factors_of(op::Symbol, a, params...) = error("only a trace calls this")
+"These divide by foreign calls that have no model."
+const ForeignFactorisation = Union{LinearAlgebra.BunchKaufman,LinearAlgebra.Hessenberg,LinearAlgebra.LQ}
 
-add_rule((factors_of,); serves=:all) do context, call
-    context isa Path && cannot_stage()
-    op, params = call[2]::Symbol, call[4:end]
-    nodes = computed((builder, xs) -> IR.elements_of(emit(builder, op, xs, params)), [node_of(call[3])])
-    return tuple_of(context, Any[value_of(node, false) for node in nodes])
+by_parts(f, b) = complex.(f \ real.(b), f \ imag.(b))
+by_inverse(f, b) = (f \ Matrix{eltype(f)}(LinearAlgebra.I, size(f, 1), size(f, 1))) * b
+
+"The function that computes `f \\ b` in place of Julia's method, or `nothing`."
+function division_by(f)
+    T = type_of(f)
+    is_sparse(unwrapped(T)) && return nameof(unwrapped(T)) in (:UmfpackLU, :Factor) ? by_sparse_factors : by_inverse
+    return unwrapped(T) <: ForeignFactorisation ? by_inverse : T <: QRPivoted{<:Inexact} ? by_pivoted_qr : nothing
 end
 
-"`f(a)` as Julia computes it now, where only its signs or its order matter."
-as_model(f, a) = f(a)
-
-add_rule((context, call) -> context isa Path ? cannot_stage() : on_values(context, call), (as_model,); serves=:both)
-
-"The factors that turn the `columns` of the executor, from which the gradient follows, into Julia's."
-agreeing_signs(columns, julias) = as_model(x -> (overlaps = sum(conj.(x) .* julias; dims=1); ifelse.(iszero.(overlaps), one.(overlaps), sign.(overlaps))), columns)
-
-function substitute(::typeof(eigen), a::SelfAdjointMatrix)
-    julias = as_model(eigen, a)
-    values, vectors = factors_of(:eigh, Matrix(a), Primitives.LOWER)
-    return LinearAlgebra.Eigen(values, vectors .* agreeing_signs(vectors, julias.vectors))
+add_rule((\,), Tuple{Factorization,NumberArray}; serves=:both) do context, (_, f, b)
+    # Julia would reinterpret the complex numbers.
+    eltype(type_of(f)) <: Real && eltype(type_of(b)) <: Complex && return dispatch(context, Any[by_parts, f, b])
+    divide = type_of(f) <: QRCompactWY ? by_qr : division_by(f)
+    return divide === nothing ? DECLINED : dispatch(context, Any[divide, f, b])
 end
 
-substitute(::typeof(eigvals), a::SelfAdjointMatrix) = as_computed(factors_of(:eigh, Matrix(a), Primitives.LOWER)[1], eigvals, a)
+divide_into!(y, f, b) = (x = f \ b; size(y) == size(x) || throw(DimensionMismatch()); copyto!(y, x))
 
-function substitute(::typeof(svd), a::DenseMatrix)
-    julias = as_model(svd, a)
-    u, s, vt = factors_of(:svd, Matrix(a))
-    signs = agreeing_signs(u, julias.U)
-    return LinearAlgebra.SVD(u .* signs, s, vt .* conj.(vec(signs)))
+function divide_in_place!(f, b)
+    x = f \ b[1:size(f, 1), :]
+    f isa QRPivoted && size(f, 1) > size(f, 2) && LinearAlgebra.lmul!(f.Q', b)
+    b[1:size(f, 2), :] = x
+    return b
 end
 
-substitute(::typeof(svdvals), a::DenseMatrix) = as_computed(factors_of(:svd, Matrix(a))[2], svdvals, a)
-
-function substitute(::typeof(eigvals), a::StridedMatrix{<:Inexact})
-    julias, values = as_model(eigvals, a), factors_of(:eig, Matrix(a))[1]
-    order = as_model(v -> matching_order(v, julias), values)
-    return eltype(julias) <: Real ? real.(values[order]) : values[order]
+add_rule((ldiv!,), Tuple{Factorization,NumberArray}; serves=:both) do context, (_, f, b)
+    return division_by(f) === nothing ? DECLINED : dispatch(context, Any[divide_in_place!, f, b])
 end
 
-"For each of the `wanted` numbers, the position of the nearest among the `given` that is not taken yet."
-function matching_order(given::Vector, wanted::Vector)
-    left = collect(eachindex(given))
-    return Int[popat!(left, argmin(abs.(given[left] .- value))) for value in wanted]
+add_rule((ldiv!,), Tuple{NumberArray,Factorization,NumberArray}; serves=:both) do context, (_, y, f, b)
+    return is_sparse(unwrapped(type_of(f))) ? dispatch(context, Any[divide_into!, y, f, b]) : DECLINED
 end
 
-"The coefficients of the Padé approximant of degree 13 to the exponential, which is exact to rounding up to a norm of 5."
-const PADE = ntuple(k -> Float64(factorial(big(27 - k)) * factorial(13) // (factorial(big(26)) * factorial(k - 1) * factorial(14 - k))), 14)
+divided_on_right(b, f) = copy((f' \ copy(b'))')
 
-function substitute(::typeof(LinearAlgebra.exp!), a::StridedMatrix{T}) where {T<:Inexact}
-    n = LinearAlgebra.checksquare(a)
-    n == 0 && return a
-    squarings = ceil(Int, log2(max(maximum(sum(abs, stop_gradient(a); dims=1)) / 5, 1)))
-    x = a ./ real(T)(2)^squarings
-    square, unit = x * x, Matrix{T}(LinearAlgebra.I, n, n)
-    even, odd = real(T)(PADE[13]) .* unit, real(T)(PADE[14]) .* unit
-    for k in (11, 9, 7, 5, 3, 1)
-        even, odd = square * even .+ real(T)(PADE[k]) .* unit, square * odd .+ real(T)(PADE[k+1]) .* unit
-    end
-    odd = x * odd
-    y = (even .- odd) \ (even .+ odd)
-    for _ in 1:squarings
-        y = y * y
-    end
-    return y
+add_rule((/,), Tuple{AbstractMatrix{<:Element},Factorization}; serves=:both) do context, (_, b, f)
+    return eltype(type_of(f)) <: Real && eltype(type_of(b)) <: Complex ? dispatch(context, Any[divided_on_right, b, f]) : DECLINED
 end

@@ -50,7 +50,7 @@ end
 add_rule((*,), Tuple{NumberArray,NumberArray}; serves=:both) do context, call
     A, B = type_of(call[2]), type_of(call[3])
     (eltype(A) <: Inexact || eltype(B) <: Inexact) && !(A <: Diagonal || B <: Diagonal) || return DECLINED
-    context isa Path && !is_large_product(context, call[2], call[3]) && return DECLINED
+    context isa Path && (A <: LinearAlgebra.AdjOrTransAbsVec || !is_large_product(context, call[2], call[3])) && return DECLINED
     return on_whole_arrays(matrix_product, context, call, call[2:3])
 end
 
@@ -68,12 +68,16 @@ add_rule((mul!,), Tuple{Dense,NumberArray,NumberArray,Element,Element}) do tape,
         old, left, right, factor, weight = Traced[Primitives.cast(x, dtype_of(xs[1])) for x in xs]
         y = reshaped(matrix_product(left, right), shape_of(old))
         is_unscaled || (y = factor .* y)
-        keeps_nothing ? y : y .+ ifelse.((stop_gradient(weight) .== 0) .& (old .!= old), 0, weight .* old)
+        keeps_nothing ? y : y .+ weight .* ifelse.((stop_gradient(weight) .== 0) .& (~).(abs.(stop_gradient(old)) .< Inf), 0, old)
     end
 end
 
+"`beta * old`, in which a weight of zero hides even NaN."
+weighted(beta, old) = beta * ifelse((stop_gradient(beta) == 0) & !(abs(stop_gradient(old)) < Inf), zero(old), old)
+
 function staged_substitute(::typeof(mul!), c::Dense, a::Union{Dense,SelfAdjoint}, b::Union{Dense,SelfAdjoint}, alpha::Element, beta::Element)
     size(a, 2) == size(b, 1) && size(c, 1) == size(a, 1) && size(c, 2) == size(b, 2) || throw(DimensionMismatch())
+    (c === a || c === b) && throw(ArgumentError("output matrix must not be aliased with input matrix"))
     note_width(length(a))
     for j in 1:size(b, 2)
         for i in 1:size(a, 1)
@@ -81,7 +85,7 @@ function staged_substitute(::typeof(mul!), c::Dense, a::Union{Dense,SelfAdjoint}
             for k in 1:size(a, 2)
                 total += a[i, k] * b[k, j]
             end
-            c[i, j] = beta == 0 ? alpha * total : alpha * total + beta * c[i, j]
+            c[i, j] = beta === false ? alpha * total : alpha * total + weighted(beta, c[i, j])
         end
     end
     return c
@@ -103,3 +107,12 @@ end
 
 # The generic one skips zeros.
 substitute(::typeof(dot), x::AbstractVector{<:Inexact}, a::Union{Dense,SelfAdjoint,Triangular}, y::AbstractVector{<:Inexact}) = dot(x, a * y)
+
+add_rule((kron,), Tuple{NumberArray,NumberArray}) do tape, call
+    eltype(type_of(call[2])) <: Inexact || eltype(type_of(call[3])) <: Inexact || return DECLINED
+    return on_whole_arrays(tape, call, call[2:3]) do a, b
+        a, b = as_matrices(a, b)
+        (m, n), (p, q) = shape_of(a), shape_of(b)
+        Primitives.reshape(Primitives.reshape(a, [m, 1, n, 1]) .* Primitives.reshape(b, [1, p, 1, q]), [m * p, n * q])
+    end
+end
