@@ -190,6 +190,9 @@ function plain_indices(tape::Tape, x::Traced, given::Vector{Any})
         if index isa Array && element_type(index) === Int && has_shadows(tape.session, index)
             push!(indices, traced(tape, index) .- 1)
             continue
+        elseif index isa Union{BitArray,Array{Bool}} && (ndims(index) == 1 || length(given) == 1) && holds_shadows(tape, Any[index])
+            push!(indices, Primitives.true_positions(flat(traced(tape, index)), count(index)::Int))
+            continue
         end
         foreach(node -> guard!(tape, node), nodes_in(tape, Any[index]))
         index = plain(index)
@@ -197,8 +200,8 @@ function plain_indices(tape::Tape, x::Traced, given::Vector{Any})
         index isa CartesianIndex ? append!(indices, Tuple(index)) : index isa CartesianIndices ? append!(indices, index.indices) :
         push!(indices, index)
     end
-    count = sum(i -> axes_taken(indices[i]), eachindex(indices); init=0)
-    return reshaped(x, count == 1 ? [prod(shape)] : padded(shape, count)), indices
+    rank = sum(i -> axes_taken(indices[i]), eachindex(indices); init=0)
+    return reshaped(x, rank == 1 ? [prod(shape)] : padded(shape, rank)), indices
 end
 
 axes_taken(index) = index isa AbstractArray{<:CartesianIndex} ? length(eltype(index))::Int : 1

@@ -64,7 +64,9 @@ end
 "The form of a shift of an integer of type `T` by a known number of `bits`, or `nothing`."
 function shift_form(f::Core.IntrinsicFunction, T::DataType, bits::Int)
     I, width = Core.Intrinsics, 8 * Core.sizeof(T)
-    T !== Bool && bits < width - (f === I.ashr_int) || return nothing
+    T === Bool && return nothing
+    f === I.ashr_int && bits >= width - 1 && return Form(reading(as_signed, x -> negated(Primitives.cast(x .< 0, dtype_of(x)))), Any)
+    bits >= width && return Form(x -> IR.literal(x.builder, T, 0), Any)
     factor(x::Traced) = IR.literal(x.builder, dtype_of(x), one(dtype_of(x)) << bits)
     build = f === I.shl_int ? (x -> integer_op(:multiply)(x, factor(x))) : reading(f === I.lshr_int ? as_unsigned : as_signed, x -> fld.(x, factor(x)))
     return Form(build, Any)
@@ -87,8 +89,8 @@ function call_intrinsic(context::Context, f::Core.IntrinsicFunction, args::Vecto
     if haskey(CONVERSIONS, f) && is_dtype(args[1])
         is_about_bits = f === I.bitcast && args[1] !== type_of(args[2]) && (args[1] <: Float || type_of(args[2]) <: Float)
         form, operands = is_about_bits ? nothing : conversion_form(CONVERSIONS[f], args[1]), args[2:2]
-    elseif (f === I.shl_int || f === I.lshr_int || f === I.ashr_int) && args[2] isa Base.BitInteger && 0 <= args[2] < 64
-        form, operands = shift_form(f, type_of(args[1]), Int(args[2])), args[1:1]
+    elseif (f === I.shl_int || f === I.lshr_int || f === I.ashr_int) && args[2] isa Base.BitInteger && is_dtype(type_of(args[1]))
+        form, operands = shift_form(f, type_of(args[1]), Int(min(unsigned(args[2]), 64))), args[1:1]
     end
     is_recorded = form !== nothing && all(i -> is_dtype(type_of(operands[i])) && !(operands[i] isa Derived), eachindex(operands))
     context isa Path && return is_recorded ? compute(context, form, operands, UNSET) : cannot_stage(; wants_constant=true)

@@ -34,8 +34,9 @@ add_rule((iszero, isone), Tuple{Float}; serves=:both) do context, call
     return !get(ties.skipped, ties.special_cases += 1, false)
 end
 
-add_rule((Type{<:Integer},), Tuple{Float}) do tape, call
+add_rule((Type{<:Integer},), Tuple{Float}; serves=:both) do context, call
     x = call[2]
+    context isa Path && return x isa Shadow && staged(context, x).is_varied ? cannot_stage() : DECLINED
     x isa Scalar && has_gradient(x.node) && isinteger(x.value) &&
         refuse("A differentiated value is converted to an integer, which would drop its gradient. " *
                "Store it in an array of floats, or use `round(Int, x)` if it should have none.")

@@ -27,8 +27,9 @@ function at_head!(tape::Tape, frame::Frame, loop::Loop, is_again::Bool)
     (; rounds), recorded = progress, statements - progress.start
     rounds >= progress.next_try || return false
     counter = counter_of(tape, body, loop, frame.registers)
-    # A loop with no count is taken to be halfway.
-    left = counter === nothing ? rounds : counter.count::Int
+    # A loop that gives no hint of its length is taken to be halfway.
+    left = counter !== nothing ? counter.count::Int : rounds > 0 ? rounds :
+           loop.latch != 0 ? length_hint(frame.registers[body.steps[loop.latch].args[2]]) : body.is_users ? 0 : maximum(length_hint, frame.call)
     is_long = left >= MANY_ROUNDS || (rounds > 0 && left > 1 && recorded * float(left) >= LONG_TRACE * rounds)
     # In a replayed program, each branch that is not captured is a guard.
     is_long || (rounds == 0 && (left >= SOME_ROUNDS || (tape.replayed && body.is_users && left != 1))) || return false
@@ -42,6 +43,18 @@ function at_head!(tape::Tape, frame::Frame, loop::Loop, is_again::Bool)
     end
     # The round at which a nest has stopped is the interpreter's.
     return done !== nothing && done > 0 && frame.pc != loop.head
+end
+
+"The length of the longest array or range in `x`, which may be an iterator over it."
+function length_hint(x, depth::Int=0)::Int
+    x = plain(x)
+    x isa Array && return stored_count(x)
+    x isa Union{UnitRange{Int},Base.OneTo{Int},StepRange{Int,Int},StepRangeLen,SubArray} && return length(x)
+    most = 0
+    for i in 1:(depth < 3 && !ismutable(x) && !(x isa Function) && is_library(typeof(x).name.module) ? nfields(x) : 0)
+        most = max(most, length_hint(field_at(x, i), depth + 1))
+    end
+    return most
 end
 
 "About how many operations on floats a run of `block` does, and whether it decides anything."

@@ -6,8 +6,9 @@ function any_element(path::Path, x)
     T = type_of(x)
     T <: AbstractArray || return x
     is_whole(T) || cannot_stage()
-    dtype = eltype(T)::DataType
-    return add_early!(path.stage, :argument, dtype, x, nothing, full_range(dtype), false)
+    dtype, tape = eltype(T)::DataType, path.stage.tape
+    whole = traced(tape, x)
+    return add_early!(path.stage, :argument, dtype, whole, nothing, full_range(dtype), has_gradient(node_on(tape, whole)))
 end
 
 "The array of this `shape` whose elements `f(path)` stages, or `nothing` if that cannot be done."
@@ -64,7 +65,7 @@ function lift_block!(
             variables[place] = values[args[1]]
         else
             dtype = stage.values[result].dtype
-            values[result] = op === :literal ? literal_operand(tape, param) : op === :input || op === :argument ? padded(traced(tape, place), rank) :
+            values[result] = op === :literal ? literal_operand(tape, param) : op === :input ? traced(tape, place) : op === :argument ? padded(place, rank) :
                              place isa Variable ? variables[place] : place isa Access ? gathered(tape, place.segment.memory, values[args[1]]) :
                              op === :cast ? Primitives.cast(values[args[1]], dtype) :
                              dtype <: Inexact ? IR.apply(op, values[args], Any[]) : emit(builder, op, values[args])

@@ -5,13 +5,13 @@ const LIBRARIES = IdDict{Module,Bool}()
 "Whether `home` is part of Julia or of this package. Any other code is the user's."
 function is_library(home::Module)
     root = Base.moduleroot(home)
-    (root === Base || root === Core || root === PyJDiff) && return true
+    (root === Base || root === Core || root === PyJDiff || root === parentmodule(RETURN_TYPE)) && return true
     root === Main && return false
     return @lock CODE_LOCK get!(() -> isdir(joinpath(Sys.STDLIB, String(nameof(root)))), LIBRARIES, root)
 end
 
 "The standard libraries whose functions depend on their arguments alone, but for `READS_THE_OUTSIDE`."
-const PURE_LIBRARIES = (:Base, :Core, :PyJDiff, :Dates, :LinearAlgebra, :Logging, :Printf, :Random, :SparseArrays, :Statistics, :Test, :Unicode)
+const PURE_LIBRARIES = (:Base, :Core, :Compiler, :PyJDiff, :Dates, :LinearAlgebra, :Logging, :Printf, :Random, :SparseArrays, :Statistics, :Test, :Unicode)
 
 const READS_THE_OUTSIDE = Set{Symbol}([
     :time_ns, :now, :today, :Timer, :gensym, :gc_num, :gc_bytes, :gc_time_ns, :gc_live_bytes, :get_world_counter, :get_bool_env,
