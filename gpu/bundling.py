@@ -16,7 +16,7 @@ MAX_GROUPS = 8
 
 
 def _has_room(bundle: Bundle, group: Group) -> bool:
-    """Each operand may take 8 of the 4096 bytes of a kernel's parameters."""
+    """Each unit of weight may take 8 of the 4096 bytes of a kernel's parameters."""
     return len(bundle) < MAX_GROUPS and sum(g.weight for g in (*bundle, group)) <= 2 * MAX_WEIGHT
 
 

@@ -1,7 +1,7 @@
 """The CUDA source of a bundle of groups of loops.
 
-Shapes and strides are in the text and addresses are arguments, so equal groups share a kernel.
-Nothing of a program reaches the text but numbers.
+Addresses and constants are arguments, so groups that differ only in these share a kernel. Nothing
+of a program reaches the text but sizes and strides, which `kernels.py` may make arguments too.
 """
 
 import math
@@ -35,29 +35,31 @@ class Launch(NamedTuple):
     text: str
     grid: tuple[int, ...]
     block: tuple[int, ...]
-    #: For each parameter, a buffer and an offset in it.
-    arguments: list[tuple[Buffer, int]]
+    #: For each pointer among the parameters, a buffer and an offset in it.
+    places: list[tuple[Buffer, int]]
+    #: The NumPy scalars for the parameters after those.
+    numbers: list[Any]
 
 
-def literal(value: Any, dtype: DType) -> str:
+def _literal(value: Any, dtype: DType) -> str:
     name = C_TYPES[dtype]
     if dtype.kind == "c":
-        parts = (literal(part, part.dtype) for part in (value.real, value.imag))
+        parts = (_literal(part, part.dtype) for part in (value.real, value.imag))
         return f"{name}{{{', '.join(parts)}}}"
     if dtype.kind != "f":
         return f"({name}){int(value) % 2**64}ull"
     if np.isfinite(value):
         return f"({name}){float(value)!r}"
-    return f"({name}){'not_a_number()' if np.isnan(value) else '-' * int(value < 0) + 'infinity()'}"
+    return f"({name}){'-' * int(value < 0)}infinity()"
 
 
 def _neutral(fold: str, dtype: DType) -> str:
     if fold == "Sum" or dtype.kind == "b":
-        return literal(dtype.type(fold == "Minimum"), dtype)
+        return _literal(dtype.type(fold == "Minimum"), dtype)
     if dtype.kind in "iu":
-        return literal(np.iinfo(dtype).max if fold == "Minimum" else np.iinfo(dtype).min, dtype)
+        return _literal(np.iinfo(dtype).max if fold == "Minimum" else np.iinfo(dtype).min, dtype)
     edge = math.inf if fold == "Minimum" else -math.inf
-    return literal(dtype.type(complex(edge, edge) if dtype.kind == "c" else edge), dtype)
+    return _literal(dtype.type(complex(edge, edge) if dtype.kind == "c" else edge), dtype)
 
 
 def _power_of_two(at_least: int, at_most: int) -> int:
@@ -74,9 +76,14 @@ class _Writer:
     """Of one group. A thread has a row, which is an index of the axes that are kept, and a lane."""
 
     def __init__(
-        self, group: Group, stored: Container[Buffer], parameters: dict[tuple[Buffer, int], str]
+        self,
+        group: Group,
+        stored: Container[Buffer],
+        parameters: dict[tuple[Buffer, int], str],
+        numbers: list[Any],
     ) -> None:
         self._group, self._stored, self._parameters = group, stored, parameters
+        self._numbers = numbers
         self._views = _views(group.loops)
         self._reduced = group.reduction.axes if group.reduction else ()
         self._kept = [axis for axis in range(len(group.shape)) if axis not in self._reduced]
@@ -117,6 +124,11 @@ class _Writer:
     def _parameter(self, buffer: Buffer, offset: int) -> str:
         return self._parameters.setdefault((buffer, offset), f"p{len(self._parameters)}")
 
+    def _number(self, value: Any) -> str:
+        """Equal values get a parameter each, or the text would depend on which are equal."""
+        self._numbers.append(value)
+        return f"c{len(self._numbers) - 1}"
+
     def _element(self, view: View) -> str:
         return f"{self._parameter(view.buffer, view.offset)}[{self._distance(view)}]"
 
@@ -132,8 +144,8 @@ class _Writer:
             return f"(&{self._element(operand.view)})"
         if isinstance(buffer := operand.buffer, Formula):
             if buffer.value is None:
-                return f"({operand.offset}ll + {self._distance(operand)})"
-            return f"({literal(buffer.value, buffer.dtype)})"
+                return f"({self._number(np.int64(operand.offset))} + {self._distance(operand)})"
+            return self._number(buffer.value)
         if operand not in self._registers:
             self._registers[operand] = self._define(
                 self._loads, operand.dtype, self._element(operand)
@@ -174,7 +186,8 @@ class _Writer:
                 before.append(
                     f"{C_TYPES[widened(dtype)]} {name} = {_neutral(loop.fold, widened(dtype))};"
                 )
-                layout = f"{loop.fold}, {lanes}, {1 if self._adjacent else threads // lanes}"
+                # The suffix keeps these from becoming arguments, which a template's cannot be.
+                layout = f"{loop.fold}, {lanes}u, {1 if self._adjacent else threads // lanes}u"
                 place = f"(&{self._element(loop.target)})[part * {rows}ll]"
                 after.append(f"{name} = fold_lanes<{layout}>({name}, lane);")
                 after.append(
@@ -212,11 +225,14 @@ def _braced(head: str, lines: list[str]) -> list[str]:
 def generate(groups: Sequence[Group], stored: Container[Buffer]) -> Launch:
     """`stored` has the buffers that are seen outside a group; the others stay in registers."""
     parameters: dict[tuple[Buffer, int], str] = {}
-    writers = [_Writer(group, stored, parameters) for group in groups]
+    numbers: list[Any] = []
+    writers = [_Writer(group, stored, parameters, numbers) for group in groups]
     threads, blocks, lines = max(writer.threads for writer in writers), 0, []
     for writer in writers:
         code, count = writer.write(threads, blocks)
         lines += _braced(f"{'else ' * bool(blocks)}if (blockIdx.x < {blocks + count})", code)
         blocks += count
-    listed = ", ".join(f"{C_TYPES[b.dtype]} *{name}" for (b, _), name in parameters.items())
-    return Launch("\n".join(_braced(f"({listed})", lines)), (blocks,), (threads,), list(parameters))
+    listed = [f"{C_TYPES[b.dtype]} *{name}" for (b, _), name in parameters.items()]
+    listed += [f"const {C_TYPES[x.dtype]} c{i}" for i, x in enumerate(numbers)]
+    text = "\n".join(_braced(f"({', '.join(listed)})", lines))
+    return Launch(text, (blocks,), (threads,), list(parameters), numbers)

@@ -15,8 +15,9 @@ from . import lower_control as lower_control
 from . import lower_convolution as lower_convolution
 from . import lower_layers as lower_layers
 from . import lower_linalg as lower_linalg
+from .kernels import Kernels
 from .lowering import RULES, Lowering, OnHost
-from .plan import Kernels, contiguous
+from .plan import contiguous
 from .status import Checks
 
 #: The primitives that run on a GPU.

@@ -27,7 +27,7 @@ class Group:
     def accepts(self, loop: Loop, accesses: list[Access]) -> bool:
         return (
             loop.shape == self.shape
-            and self.weight + len(loop.operands) < MAX_WEIGHT
+            and self.weight + loop.weight <= MAX_WEIGHT
             and (not loop.reduction or self.reduction in (None, loop.reduction))
             and not any(
                 (new.is_write or old.is_write) and (new.pattern is None or new[2] != old[2])
@@ -39,7 +39,7 @@ class Group:
     def add(self, loop: Loop, accesses: list[Access]) -> None:
         self.loops.append(loop)
         self.reduction = self.reduction or loop.reduction
-        self.weight += len(loop.operands) + 1
+        self.weight += loop.weight
         for access in accesses:
             self._accesses[access.buffer].add(access)
 

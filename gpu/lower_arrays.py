@@ -12,12 +12,15 @@ from pyjdiff._base.errors import GuardFailed, UndefinedGradient
 from pyjdiff._ir.declarations import having
 from pyjdiff._ir.program import ArrayType, Shape, Type
 
+from .codegen import C_TYPES
 from .lowering import RULES, Lowering, Value, lowers
 from .steps import Operand, Pointer
-from .views import INDEX, View, constant, iota, new_array, ramp, widened
+from .views import INDEX, View, constant, iota, new_array, widened
 
 #: Each has a function `op_<name>` in the headers.
 ELEMENTWISE = having("elementwise") - {"cast"}
+#: As in loops.cuh.
+_FAN = 32
 
 
 def _elementwise(op: str, low: Lowering, type_: ArrayType, *operands: View) -> View:
@@ -120,10 +123,27 @@ def _gather(low: Lowering, type_: ArrayType, x: View, indices: tuple[View, ...])
     return low.compute(code, x.dtype, *spread, low.flag(IndexError), first)
 
 
+def _tree_of_sums(low: Lowering, rows: View, writes: str, sorted_by: list[Pointer]) -> View:
+    """The nodes that `add_run` in loops.cuh climbs. Each level is a launch."""
+    width, sizes = rows.shape[1], [rows.shape[0]]
+    while sizes[-1] > _FAN:
+        sizes.append(-(-sizes[-1] // _FAN))
+    nodes, below = new_array(widened(rows.dtype), (sum(sizes[1:]), width)), rows
+    for height, level in enumerate(_pieces(nodes, 0, tuple(sizes[1:]))):
+        if height:
+            code = f"higher_node({{2}}, {width}, {_FAN**height}, {writes}, {{3}})"
+        else:
+            total = C_TYPES[nodes.dtype]
+            code = f"lowest_node<{total}>({{2}}, {rows.strides[0]}, {writes}, {{3}})"
+        operands = Pointer(below.narrowed(0, 0, 1)), iota(level.shape[0]).expanded(-1)
+        low.loop(level.shape, code, [*sorted_by, *operands], below := level)
+    return nodes
+
+
 def _scatter(
     adds: bool, low: Lowering, _: Type, x: View, indices: tuple[View, ...], v: View
 ) -> View:
-    """The writes are sorted by place, and one thread makes those of a place in NumPy's order."""
+    """The writes are sorted by place. A thread adds at most `_FAN` terms for each level of a tree."""
     x, count = low.overwritable(x, v, *indices), indices[0].size
     places = low.reshape(_distances(low, x, indices), (count,))
     if not (x.size and count):
@@ -131,13 +151,23 @@ def _scatter(
     width = math.prod(x.shape[len(indices) :])
     rows = low.stored(low.reshape(v, (count, width)))
     order = argsort(low, places) if count > 1 else low.stored(iota(1))
+    sorted_by = [Pointer(view.narrowed(0, 0, 1)) for view in (places, order)]
+    writes = f"Writes{{{{{{0}}, {{1}}, {count}}}}}"
     operands: list[Operand] = [
+        *sorted_by,
         Pointer(View(x.buffer, (width,), (1,)), is_written=True),
-        *[Pointer(view.narrowed(0, 0, 1)) for view in (rows, places, order)],
-        ramp((count, 1), (1, 0)),
+        Pointer(rows.narrowed(0, 0, 1)),
+        iota(count).expanded(-1),
     ]
-    arguments = f"{{0}}, {{1}}, {rows.strides[0]}, {{2}}, {{3}}, {{4}}, {count}"
-    low.loop((count, width), f"scatter<{str(adds).lower()}>({arguments})", operands)
+    if adds:
+        tree = f"(const {C_TYPES[widened(x.dtype)]} *)nullptr"
+        if count > _FAN:
+            nodes, tree = _tree_of_sums(low, rows, writes, sorted_by), "{5}"
+            operands.append(Pointer(nodes.narrowed(0, 0, 1)))
+        code = f"add_run({{2}}, {{3}}, {rows.strides[0]}, {tree}, {width}, {writes}, {{4}})"
+    else:
+        code = f"write_last({{2}}, {{3}}, {rows.strides[0]}, {writes}, {{4}})"
+    low.loop((count, width), code, operands)
     return x
 
 

@@ -17,7 +17,6 @@ from pyjdiff._ir.primitives import GENERAL, LOWER, OF_QR
 from pyjdiff._ir.program import ArrayType, Type, leaf_types, nest
 
 from .lower_arrays import argsort
-from .lower_products import matmul
 from .lowering import Lowering, Value, lowers
 from .views import BOOL, View, constant, iota, real_dtype, widened
 
@@ -138,26 +137,30 @@ def _det(low: Lowering, a: View) -> list[View]:
     return [low.apply("multiply", sign, low.cast(low.apply("exp", logarithm), a.dtype))]
 
 
+def _mend_singular(a: Any, cofactors: Any, is_singular: Any) -> Any:
+    """The cofactors of a product are those of its factors, which for an SVD need no division."""
+    if (found := np.flatnonzero(is_singular.get())).size:
+        chosen, n = cupy.asarray(found), a.shape[-1]
+        u, s, vh = cupy.linalg.svd(a[chosen])
+        others = cupy.exp(cupy.where(cupy.eye(n, dtype=bool), 0, cupy.log(s)[:, None]).sum(axis=2))
+        parity = cupy.linalg.slogdet(u)[0] * cupy.linalg.slogdet(vh)[0]
+        cofactors[chosen] = (u.conj() * (parity[:, None] * others)[:, None]) @ vh.conj()
+    return cofactors
+
+
 @_in_double("cofactors")
 def _cofactors(low: Lowering, a: View) -> list[View]:
-    """The determinant times the inverse; where that fails, products of singular values."""
-    rows, columns = _rows_and_columns(a)
-    det, zero = _det(low, a)[0], constant(0, a.dtype)
-    scaled = low.compute(
-        "{0} == {1} ? {2} : {3}", a.dtype, rows, columns, det.expanded(-1, 2), zero
-    )
+    """The determinant times the inverse. The host asks where that fails, and mends those alone."""
+    shape, n = a.shape, a.shape[-1]
+    a = low.reshape(a, (a.size // n**2, n, n))
+    det, finite = _det(low, a)[0], _is_finite(low, a)
+    operands = *_rows_and_columns(a), det.expanded(-1, 2), constant(0, a.dtype)
+    scaled = low.compute("{0} == {1} ? {2} : {3}", a.dtype, *operands)
     (by_inverse,) = _solve(low, a.transposed(), scaled, GENERAL)
-    code = "{0} && op_absolute({1}) >= 2.3e-308"
-    is_regular = low.compute(code, BOOL, _is_finite(low, by_inverse), det)
-    u, s, vh = _svd(low, a)
-    code = "{0} == {1} ? 0.0 : log({2})"
-    others = low.apply(
-        "exp", low.reduce_code("Sum", [-1], code, _REAL, rows, columns, s.expanded(-2))
-    )
-    parity = low.apply("multiply", _slogdet(low, u)[0], _slogdet(low, vh)[0]).expanded(-1)
-    weights = low.apply("multiply", parity, low.cast(others, a.dtype)).expanded(-2)
-    by_svd = matmul(low, low.apply("multiply", _conjugate(low, u), weights), _conjugate(low, vh))
-    return [low.apply("where", is_regular.expanded(-1, 2), by_inverse, by_svd)]
+    code = "{0} && !({1} && op_absolute({2}) >= 2.3e-308)"
+    is_singular = low.compute(code, BOOL, finite, _is_finite(low, by_inverse), det)
+    given = [a, _only_if(low, finite, by_inverse), is_singular]
+    return [low.reshape(_solver(low, _mend_singular, given, _each(a, n, n))[0], shape)]
 
 
 @_in_double("eigh")

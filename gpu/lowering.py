@@ -13,7 +13,8 @@ from pyjdiff._ir.declarations import having
 from pyjdiff._ir.program import IR, ZERO, ArrayType, Shape, TupleType, Type, leaf_types, nest
 
 from .codegen import C_TYPES
-from .plan import Kernels, Plan
+from .kernels import Kernels
+from .plan import Plan
 from .status import Checks
 from .steps import Call, Flag, Loop, Operand, Pointer, Reduction, Step
 from .views import DType, Formula, View, constant, dense_strides, new_array, widened

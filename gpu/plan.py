@@ -8,37 +8,14 @@ import cupy
 
 from .bundling import Stage, bundle
 from .codegen import STATUS, Launch, generate
-from .compiling import exact_module, read_source
 from .fusion import fuse
+from .kernels import Kernels
 from .steps import Call, Routine, Step
 from .views import Buffer, View
 
 #: The array of each buffer, while it is needed.
 Slots = list[Any]
 Action = Callable[[Slots], None]
-
-_HEADERS = ("scalars.cuh", "complex.cuh", "loops.cuh")
-
-
-class Kernels:
-    """The generated kernels of a program and its sub-programs, which make one module."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}
-        #: By number, once they are compiled.
-        self.functions: list[Any] = []
-
-    def number_of(self, text: str) -> int:
-        return self._numbers.setdefault(text, len(self._numbers))
-
-    def source(self) -> str:
-        kernels = [f'extern "C" __global__ void fused{n}{t}' for t, n in self._numbers.items()]
-        return "\n".join([*map(read_source, _HEADERS), *kernels])
-
-    def compile(self) -> None:
-        if self._numbers:
-            module = exact_module(self.source())
-            self.functions[:] = [module.get_function(f"fused{n}") for n in self._numbers.values()]
 
 
 def contiguous(array: Any) -> Any:
@@ -92,7 +69,7 @@ class Plan:
     def _prepare(self, stage: Stage) -> tuple[Action, list[Buffer]]:
         if isinstance(stage, list):
             launch = generate(stage, self._stored)
-            return self._launcher(launch), list(dict.fromkeys(b for b, _ in launch.arguments))
+            return self._launcher(launch), list(dict.fromkeys(b for b, _ in launch.places))
         buffers = list(dict.fromkeys(access.buffer for access in stage.accesses()))
         for buffer in buffers:
             self._slot(buffer)
@@ -103,11 +80,13 @@ class Plan:
 
     def _launcher(self, launch: Launch) -> Action:
         functions, number = self._kernels.functions, self._kernels.number_of(launch.text)
-        grid, block, places = launch.grid, launch.block, self._places(launch.arguments)
+        grid, block, places = launch.grid, launch.block, self._places(launch.places)
+        numbers = launch.numbers
 
         def action(slots: Slots) -> None:
             pointers = [slots[i].data.ptr + offset if offset else slots[i] for i, offset in places]
-            functions[number](grid, block, pointers)
+            function, sizes = functions[number]
+            function(grid, block, (*pointers, *numbers, *sizes))
 
         return action
 

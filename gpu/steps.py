@@ -56,6 +56,13 @@ class Loop:
     #: Whether the target is a part of a new buffer that no other part overlaps.
     is_piece: bool = False
 
+    @property
+    def weight(self) -> int:
+        """Its operands and result, in units of the 8 bytes that most take as parameters."""
+        views = [x for x in self.operands if isinstance(x, View)]
+        wide = sum(isinstance(x.buffer, Formula) and x.dtype.itemsize > 8 for x in views)
+        return len(self.operands) + 1 + 2 * wide
+
     def accesses(self) -> Iterator[Access]:
         for operand in self.operands:
             if isinstance(operand, Pointer):

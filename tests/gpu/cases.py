@@ -35,15 +35,24 @@ def with_gradients(f, *args):
     return f(*args), pjd.grad(lambda *xs: total(f(*xs)), floats)(*args) if floats else ()
 
 
+def by_eigenvalue(keys, *parts):
+    """`eig` promises no order. The last axis of each part is put in that of the `keys`."""
+    order = np.argsort(keys, axis=-1)
+    spread = (order if x.ndim == order.ndim else order[..., None, :] for x in parts)
+    return [np.take_along_axis(x, at, -1) for x, at in zip(parts, spread)]
+
+
 def table(dtype, layout="dense"):
     """The value of every primitive, and its gradients."""
 
     def row(op, *operands):
         def f(*xs):
-            return pjd.tree.map(np.square if op in SIGNED else np.asarray, traced(op)(*xs))
+            results = pjd.tree.map(np.square if op in SIGNED else np.asarray, traced(op)(*xs))
+            return by_eigenvalue(results[0], *results) if op == "eig" else results
 
-        return with_gradients(f, *operands) if carries_gradients(op) else f(*operands)
+        return with_gradients(f, *operands) if op in smooth else f(*operands)
 
+    smooth = set(filter(carries_gradients, ROWS))
     operands = {op: operands_for(op, dtype, layout) for op in ROWS}
     return lambda given: {op: row(op, *given[op]) for op in ROWS}, (operands,)
 
@@ -89,8 +98,9 @@ def complex_numbers():
         square, (u, s, vh) = a.conj().mT @ a, np.linalg.svd(a, full_matrices=False)
         w, v = np.linalg.eigh(square)
         wide = np.linalg.svd(a.mT, full_matrices=False).U
+        values, general = np.linalg.eig(a[:, :3])
         # Squares do not depend on signs, but do on phases.
-        vectors = [x**2 + 1 for x in (u, vh, wide, v, np.linalg.eig(a[:, :3])[1])]
+        vectors = [x**2 + 1 for x in (u, vh, wide, v, *by_eigenvalue(values.real, general))]
         solved = np.linalg.solve(np.linalg.cholesky(square), a[:, :3])
         return s, w, vectors, solved, np.linalg.det(a[:, :3]), np.fft.ifft(a)
 
@@ -196,6 +206,52 @@ def failures():
     return f, (np.arange(3.0), np.array([2, -3]), np.eye(2))
 
 
+def steps():
+    """Steps that differ in their constants, of every width, and in their sizes."""
+
+    def f(x):
+        ys = []
+        for i in range(1, 9):
+            head, whole = x[: 5 * i], (9 * x).astype("b") * np.int8(-i)
+            turned = (head.astype("F") * np.complex64(0.1j * i)).real + (head * (i + 0.5j)).imag
+            x = x + np.sum(turned * np.arange(i, 6 * i)) / 1000 + (whole > i)
+            ys.append(np.where(x > 0, np.float32(0.3 * i), x.astype("f")))
+        return ys
+
+    return f, (np.linspace(-1, 1, 40),)
+
+
+def repeats():
+    """Writes through indices that repeat, in runs of all lengths. Sums of these numbers are exact."""
+    rng = np.random.default_rng(0)
+    lengths = [1, 30, 1, 32, 33, 31, 896, 1024, 2, 1100, 1, 1]
+    places = rng.permutation(np.repeat(np.arange(len(lengths)), lengths))
+    values = rng.integers(-9, 10, (len(places), 2)).astype(float)
+
+    def f(places, values):
+        results = []
+        for at, rows in (places, values), (0 * places, values[:, 0]), (places[:33], values[:33]):
+            for terms in rows, rows.astype("F") * 1j, rows.astype("i"):
+                np.add.at(total := np.ones_like(terms[:13]), at, terms)
+                results.append(total)
+            (last := np.zeros_like(rows[:13]))[at] = rows
+            results.append(last)
+        return results
+
+    return f, (places, values)
+
+
+def determinants():
+    """Of regular matrices, and of ranks that are short by one and by two."""
+    a = np.random.default_rng(0).normal(size=(2, 2, 4, 4))
+    a[0, 1, 2] = a[1, 0, :2] = 0
+
+    def f(a):
+        return [with_gradients(lambda a: np.linalg.det(x * a).real + 1, a) for x in (1, 0.6 + 0.7j)]
+
+    return f, (a,)
+
+
 def workload(make):
     objective, args = make(np, WORKLOAD_SCALE)
     return pjd.value_and_grad(objective), args
@@ -206,7 +262,7 @@ CASES = {
     "table-float32": functools.partial(table, np.float32),
     "table-empty": functools.partial(table, np.float64, "empty"),
     **{case.__name__: case for case in (edges, complex_numbers, shapes, control, layers, failures)},
-    "loops": loops,
+    **{case.__name__: case for case in (loops, steps, repeats, determinants)},
     **{make.__name__: functools.partial(workload, make) for make in WORKLOADS},
 }
 

@@ -2,6 +2,9 @@
 
 import functools
 import importlib
+import os
+import tempfile
+from unittest import mock
 
 import cases
 import cupy
@@ -9,6 +12,7 @@ import numpy as np
 
 import pyjdiff as pjd
 from pyjdiff._base.trees import flatten, paths
+from pyjdiff._gpu import compiling
 from pyjdiff._ir.primitives import PRIMITIVES
 
 
@@ -59,7 +63,13 @@ def assert_agree(actual, expected, slack=1):
 
 
 #: How many times the usual tolerance. Gradients of factorisations amplify rounding.
-SLACK = {"edges": 0, "table-float64": 100, "table-float32": 10, "complex_numbers": 1000}
+SLACK = {
+    "edges": 0,
+    "repeats": 0,
+    "table-float64": 100,
+    "table-float32": 10,
+    "complex_numbers": 1000,
+}
 
 
 def check_program(name):
@@ -110,7 +120,30 @@ def check_repeatable():
     np.testing.assert_equal(*[pjd.to_device(program(*args), "cpu") for _ in range(2)])
 
 
+def check_disk_cache():
+    """Within one process, a module comes back from its file once it is forgotten."""
+    program, (_, args) = cases.saved("tiny"), cases.CASES["tiny"]()
+    compiler = cupy.cuda.compiler
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, CUPY_CACHE_DIR=folder, CUPY_CACHE_IN_MEMORY="0"),
+        mock.patch.object(compiler, "compile_using_nvrtc", wraps=compiler.compile_using_nvrtc) as f,
+    ):
+        for compilations in 2, 1:  # the first is of the empty kernel that identifies the compiler
+            (
+                f.reset_mock(),
+                compiling._exact_module.cache_clear(),
+                compiling._toolchain.cache_clear(),
+            )
+            results = cases.saved("tiny")(*pjd.to_device(args, "cuda"))
+            assert f.call_count == compilations
+            assert_agree(results, program(*args))
+
+
 CHECKS = {f"program-{name}": functools.partial(check_program, name) for name in cases.CASES} | {
     f"executor-{check.__name__[6:]}": check
-    for check in (check_failures, check_streams_and_devices, check_repeatable)
+    for check in (check_failures, check_streams_and_devices, check_repeatable, check_disk_cache)
 }
+#: Between them they make each kind of call to CuPy that generated code relies on.
+FIRST = [f"program-{name}" for name in "tiny steps repeats determinants shapes control".split()]
+FIRST += [name for name in CHECKS if name.startswith("executor-")]

@@ -1,6 +1,7 @@
 """Test pyjdiff on a GPU, and time its recurrent layers against PyTorch with cuDNN.
 
-It needs this working tree, CuPy and PyTorch, and no Julia.
+It needs this working tree, CuPy and PyTorch, and no Julia. Start with `--first`, for which SciPy
+will do in place of PyTorch.
 """
 
 import argparse
@@ -26,6 +27,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("words", nargs="*", help="run only what has one of these in its name")
     parser.add_argument("--stand-in", action="store_true", help="emulate CuPy; no benchmark")
+    parser.add_argument("--first", action="store_true", help="a short selection; no benchmark")
     options = parser.parse_args()
     search_path.extend(options.stand_in)
 
@@ -33,13 +35,17 @@ def main():
 
     pjd.to_device((), "cuda")  # says what is missing, if anything is
 
-    import gpu_recurrent
-    import kernel_checks
     import program_checks
 
-    # The benchmark checks its own results, and goes before the many small compilations.
-    checks = {} if options.stand_in else {"benchmark": lambda: gpu_recurrent.main([])}
-    checks |= program_checks.CHECKS | {f"kernel-{k}": v for k, v in kernel_checks.CHECKS.items()}
+    checks = {name: program_checks.CHECKS[name] for name in program_checks.FIRST}
+    if not options.first:
+        import gpu_recurrent
+        import kernel_checks
+
+        # The benchmark checks its own results, and goes before the many small compilations.
+        checks = {} if options.stand_in else {"benchmark": lambda: gpu_recurrent.main([])}
+        checks |= program_checks.CHECKS
+        checks |= {f"kernel-{name}": check for name, check in kernel_checks.CHECKS.items()}
     names = [name for name in checks if any(word in name for word in options.words or [""])]
     if not names:
         parser.error(f"nothing matches; there are {', '.join(checks)}")

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import subprocess
 import sys
 
@@ -40,7 +41,9 @@ def test_the_gpu_command_passes_with_no_julia_and_no_dependencies(tmp_path):
     assert all(f"program-{name} passed" in done.stdout for name in cases.CASES)
 
 
-@pytest.mark.parametrize(("sanitizer", "names"), [("address", ["shapes"]), ("thread", ["mixture"])])
+@pytest.mark.parametrize(
+    ("sanitizer", "names"), [("address", ["shapes", "repeats"]), ("thread", ["mixture"])]
+)
 def test_generated_kernels_are_clean(sanitizer, names):
     command = [sys.executable, RUN, "--stand-in", *[f"program-{name}" for name in names]]
     done = cuda_host.run_sanitized(sanitizer, command, timeout=900)
@@ -80,7 +83,9 @@ def test_the_kernels_of_a_workload_compile(make):
         assert_compiles(program, architecture)
 
 
-@pytest.mark.parametrize("name", [*RECURRENT, "table-float32", "edges", "complex_numbers"])
+@pytest.mark.parametrize(
+    "name", [*RECURRENT, "table-float32", "edges", "complex_numbers", "steps", "repeats"]
+)
 def test_the_kernels_of_a_saved_program_compile(name):
     for architecture in nvrtc.ARCHITECTURES if name in RECURRENT else ["sm_90"]:
         assert_compiles(cases.saved(name)._program, architecture, "--Ofast-compile=max")
@@ -92,6 +97,69 @@ def counts_of(f, *args):
     machine.reset()
     result = f(*args)
     return dict(machine.counts), result
+
+
+def unrolled(f, *args):
+    program = pjd.trace(f, *args)
+    assert "nest" not in str(program)
+    return program._executable.optimised()
+
+
+def test_steps_that_differ_in_a_number_share_kernels():
+    def kernels(steps, rate):
+        def f(k, y):
+            for i in range(steps):
+                y = y + rate * (np.sin(0.01 * i) * k - y * np.sum(y * y))
+            return np.sum(y**2)
+
+        return source_of(unrolled(pjd.grad(f), np.ones(50), np.ones(50)))
+
+    assert kernels(100, 0.01).count("__global__") < 30
+    assert kernels(10, 0.01) == kernels(10, 0.03)
+
+
+def test_steps_that_differ_in_size_share_kernels():
+    def kernels(size):
+        def substitute(a, b):
+            x = np.zeros(size)
+            for i in range(size):
+                x[i] = (b[i] - np.sum(a[i, :i] * x[:i])) / a[i, i]
+            return x
+
+        return source_of(unrolled(substitute, np.eye(size), np.ones(size))).count("__global__")
+
+    assert kernels(60) < 25
+    assert re.search(r"const int n0", source_of(cases.saved("steps")._program))
+
+
+def test_additions_to_one_place_are_a_tree():
+    """Its shape shows in the rounding: one thread that added in turn would lose every 1."""
+    count = 32**3 + 5
+    terms, places = np.r_[2.0**53, np.zeros(31), np.ones(count - 32)], np.zeros(count, int)
+    f = pjd.jit(lambda places, terms: np.bincount(places, terms, 1))
+    assert f(places, terms)[0] >= 2.0**53
+    assert abs(int(f(*pjd.to_device((places, terms), 0)).get()[0]) - 2**53 - (count - 32)) <= 1
+
+
+def test_only_singular_matrices_take_an_svd(monkeypatch):
+    shapes, svd = [], cupy.linalg.svd
+    monkeypatch.setattr(cupy.linalg, "svd", lambda a: shapes.append(a.shape) or svd(a))
+    f = pjd.jit(pjd.grad(lambda a: np.sum(np.linalg.det(a))))
+    for last, taken in (4.0, []), (0.0, [(1, 3, 3)]):
+        a = np.array([np.eye(3), np.diag([2, 3, last])])
+        expected = [np.eye(3), np.diag([3 * last, 2 * last, 6])]
+        np.testing.assert_allclose(f(pjd.to_device(a, 0)).get(), expected, atol=1e-14)
+        assert shapes == taken
+    a[1, 0, 1] = np.nan
+    assert_agree(f(pjd.to_device(a, 0)), np.array([np.eye(3), np.full((3, 3), np.nan)]))
+    assert shapes == taken
+
+
+def test_the_stand_in_has_another_order_of_eigenvalues():
+    a = np.diag(np.arange(5.0))
+    values, vectors = (x.get() for x in cupy.linalg.eig(cupy.asarray(a)))
+    assert all(values != np.linalg.eigvals(a))
+    np.testing.assert_allclose(a @ vectors, vectors * values)
 
 
 @pytest.mark.parametrize(("name", "most"), [("tiny", 1), ("logsumexp", 9), ("rosenbrock", 4)])

@@ -10,10 +10,12 @@ import types
 
 import cupy
 import cupyx
+import cupyx.scipy.sparse
 import cupyx.scipy.special
 import numpy as np
 import pytest
 import scipy.integrate
+import scipy.spatial
 import scipy.special
 from cupy._machine import machine
 from helpers import assert_same, executables, finite_differences
@@ -253,6 +255,63 @@ def test_uploads_and_downloads_copy():
 
     assert_same(on_host(pjd.grad(f)(pjd.to_device(X, 1))), np.array([2 * X[0] + 1, 2, 4]))
     assert_same(host, WEIGHTS)
+
+
+def test_cupys_concatenators(mode):
+    weights = pjd.to_device(WEIGHTS, 1)
+
+    def f(x):
+        y = cupy.r_[weights, 0.0]
+        y[3] = x[0]
+        return np.sum(cupy.c_[cupy.r_[1, x], y] ** 2) + cupy.r_[weights, x][0] * x[1]
+
+    gradient, x = mode(pjd.grad(f)), pjd.to_device(X, 1)
+    for first in 1.0, 5.0:
+        with weights.device:
+            weights[0] = first
+        assert_same(on_host(gradient(x)), np.array([4 * X[0], 2 * X[1] + first, 2 * X[2]]))
+
+
+@pytest.mark.parametrize("download", [cupy.asnumpy, lambda x, **options: x.get(**options)])
+def test_a_download_into_an_array(download, mode):
+    def f(x, make=lambda: np.zeros(3)):
+        out = make()
+        return np.sum(download(x, out=out) * out * download(x, stream=None, out=None))
+
+    x = pjd.to_device(X, 1)
+    assert_same(on_host(mode(pjd.grad(f))(x)), 3 * X**2)
+    for error, make in [
+        (TypeError, lambda: np.zeros(3, "f")),
+        (TypeError, lambda: [0.0] * 3),
+        (ValueError, lambda: np.zeros((2, 3))),
+    ]:
+        with pytest.raises(error, match="`out`"):
+            mode(pjd.grad(functools.partial(f, make=make)))(x)
+
+
+def test_a_captured_sparse_matrix(mode):
+    dense = np.array([[1.0, 0, 2], [0, 3, 0], [0, 4, 0]])
+    matrix, x = cupyx.scipy.sparse.csr_matrix(dense), pjd.to_device(X, 0)
+
+    def f(a, x):
+        return x @ (a @ x) + (x @ a)[0] + (2 * a).dot(x)[1] + a.dot(x)[0] + (a.T @ x)[2]
+
+    def with_another(x):
+        return (cupyx.scipy.sparse.csr_matrix(np.diag(x)) @ matrix @ x)[0]
+
+    gradient = mode(pjd.grad(lambda x: f(matrix, x) + with_another(x)))
+    for _ in range(3):
+        expected = finite_differences(lambda x: f(dense, x) + x[0] * (dense @ x)[0], X)
+        np.testing.assert_allclose(gradient(x).get(), expected, atol=1e-7)
+        matrix.data *= 2
+        dense *= 2
+
+    def writing(x):
+        matrix.data[:3] = x
+        return (matrix @ x)[0]
+
+    with pytest.raises(pjd.DifferentiationError, match="was read by code"):
+        mode(pjd.grad(writing))(x)
 
 
 def test_writes_into_a_captured_array_reach_its_views_and_the_device():
@@ -500,3 +559,25 @@ def test_an_error_in_a_captured_loop_is_pythons():
 def test_a_special_function_runs_on_the_host():
     slope = pjd.jit(pjd.grad(lambda x: np.sum(WEIGHTS * scipy.special.jv(2, x))))
     assert_same(on_host(slope(pjd.to_device(X, 1))), WEIGHTS * scipy.special.jvp(2, X))
+
+
+def test_a_step_without_a_rule_is_taken_again_for_other_values(mode):
+    def springs(x):
+        i, j = scipy.spatial.KDTree(x[:, None]).query_pairs(1.6, output_type="ndarray").T
+        return np.sum((x[i] - x[j]) ** 2)
+
+    gradient = mode(pjd.grad(springs))
+    for x, expected in ([0.0, 1, 5], [-2.0, 2, 0]), ([0.0, 4, 5], [0.0, -2, 2]):
+        assert_same(on_host(gradient(pjd.to_device(np.array(x), 1))), np.array(expected))
+
+
+def test_a_step_without_a_rule_in_a_batch_is_refused():
+    def count(row):
+        return row[
+            scipy.spatial.KDTree(WEIGHTS[:, None]).query_ball_point(row[:1], 1, return_length=True)
+        ]
+
+    f, rows = pjd.jit(pjd.vmap(count)), np.array([X, -X])
+    assert_same(f(rows), np.array([count(row) for row in rows]))
+    with pytest.raises(pjd.DifferentiationError, match=r"query_ball_point, .* GPU"):
+        f(pjd.to_device(rows, 0))
