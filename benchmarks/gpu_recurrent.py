@@ -1,6 +1,6 @@
 """Time recurrent layers on a GPU against PyTorch with cuDNN, plain and replayed as a CUDA graph.
 
-It runs saved gradient programs, and so needs no Julia. `docs/gpu-kernels.md` has the method.
+It runs saved gradient programs, and so needs no Julia. See `docs/reference/performance.md`.
 """
 
 import argparse

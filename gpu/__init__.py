@@ -6,7 +6,8 @@ Julia optimises the same program for every device. These modules turn it into a 
    without a copy, and a convolution is such a product with the unrolled windows.
 2. `fusion` merges loops of one shape, with the reductions that follow them.
 3. `bundling` gives independent groups one launch.
-4. `codegen` writes one NVRTC module, which is compiled at the first run.
+4. `codegen` writes a kernel for each launch, and `kernels` makes one NVRTC module of those that
+   differ. It is compiled at the first run, unless `disk_cache` has it.
 5. `plan` takes buffers from CuPy's pool, and gives each back after its last use. A failed check
    sets a flag (`status`), and indices are clamped so that the rest of the run does no harm. `jit`
    then traces again, and NumPy takes the other branch or raises on the user's line.

@@ -143,7 +143,7 @@ def _tree_of_sums(low: Lowering, rows: View, writes: str, sorted_by: list[Pointe
 def _scatter(
     adds: bool, low: Lowering, _: Type, x: View, indices: tuple[View, ...], v: View
 ) -> View:
-    """The writes are sorted by place. A thread adds at most `_FAN` terms for each level of a tree."""
+    """The writes are sorted by place. A thread adds at most `_FAN` terms at each level."""
     x, count = low.overwritable(x, v, *indices), indices[0].size
     places = low.reshape(_distances(low, x, indices), (count,))
     if not (x.size and count):

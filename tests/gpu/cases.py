@@ -8,7 +8,7 @@ from pathlib import Path
 
 import looping_models
 import numpy as np
-from primitive_operands import SPECIAL, carries_gradients, operands_for, traced
+from primitive_operands import SPECIAL, operands_for, traced
 from primitive_table import TABLE, special
 from pyjdiff._gpu.executor import SUPPORTED
 from workloads import WORKLOADS
@@ -50,9 +50,10 @@ def table(dtype, layout="dense"):
             results = pjd.tree.map(np.square if op in SIGNED else np.asarray, traced(op)(*xs))
             return by_eigenvalue(results[0], *results) if op == "eig" else results
 
-        return with_gradients(f, *operands) if op in smooth else f(*operands)
+        results = f(*operands)
+        is_smooth = all(y.dtype.kind == "f" for y in pjd.tree.leaves(results))
+        return with_gradients(f, *operands) if is_smooth else results
 
-    smooth = set(filter(carries_gradients, ROWS))
     operands = {op: operands_for(op, dtype, layout) for op in ROWS}
     return lambda given: {op: row(op, *given[op]) for op in ROWS}, (operands,)
 
@@ -222,7 +223,7 @@ def steps():
 
 
 def repeats():
-    """Writes through indices that repeat, in runs of all lengths. Sums of these numbers are exact."""
+    """Writes through indices that repeat, in runs of all lengths. These sums are exact."""
     rng = np.random.default_rng(0)
     lengths = [1, 30, 1, 32, 33, 31, 896, 1024, 2, 1100, 1, 1]
     places = rng.permutation(np.repeat(np.arange(len(lengths)), lengths))
@@ -247,7 +248,11 @@ def determinants():
     a[0, 1, 2] = a[1, 0, :2] = 0
 
     def f(a):
-        return [with_gradients(lambda a: np.linalg.det(x * a).real + 1, a) for x in (1, 0.6 + 0.7j)]
+        real, turned = (
+            (lambda a: np.linalg.det(a) + 1),
+            (lambda a: np.linalg.det((0.6 + 0.7j) * a).real + 1),
+        )
+        return with_gradients(real, a), with_gradients(turned, a)
 
     return f, (a,)
 

@@ -70,11 +70,13 @@ import cupy, cupyx, inspect
 def names(at, prefix, depth):
     for name in dir(at):
         member = getattr(at, name)
-        if name[0] != "_" and name not in "contextlib cupy SimpleNamespace np on_device zlib".split():
+        if name[0] != "_" and name not in IMPORTED:
             print(f"{prefix}.{name}")
             if depth and name != "cublas" and (inspect.ismodule(member) or name in OPENED):
                 names(member, f"{prefix}.{name}", depth - 1)
-OPENED = "ndarray ufunc RawKernel RawModule Module Device Stream runtime compiler memory nvrtc".split()
+IMPORTED = "contextlib cupy SimpleNamespace np on_device zlib".split()
+OPENED = "ndarray ufunc RawKernel RawModule Module Device Stream".split()
+OPENED += "runtime compiler memory nvrtc".split()
 names(cupy, "cupy", 2), names(cupyx, "cupyx", 0)
 """
     path = f"import sys; sys.path[:0] = {[str(STAND_IN), str(Path(__file__).parent)]!r}"

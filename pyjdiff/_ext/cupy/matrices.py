@@ -56,7 +56,9 @@ def methods_of(cls: type) -> dict[str, Callable[..., Any]]:
     """What the user's code calls in place of the methods that take an operand."""
     if not _is_matrix_class(cls):
         return {}
-    methods = {name: functools.partial(_method, name) for name in ("dot", "multiply")}
+    methods: dict[str, Callable[..., Any]] = {
+        name: functools.partial(_method, name) for name in ("dot", "multiply")
+    }
     for name in _OPERATORS:
         methods[f"__{name}__"] = functools.partial(_operator, name, False)
         methods[f"__r{name}__"] = functools.partial(_operator, name, True)

@@ -44,7 +44,7 @@ def _rank(x: Any) -> int:
     return x.ndim if hasattr(x, "ndim") else 1 + _rank(x[0]) if type(x) is list and x else 0
 
 
-_STATE = "lays out a filter's state otherwise", "Use the functions of scipy.signal for the state."
+_STATE = "lays out a filter's state otherwise", "Take the filter and its state from scipy.signal."
 _FLATTENS = Difference(
     "flattens an argument of several axes",
     "Call .ravel() on it.",

@@ -300,11 +300,10 @@ def test_a_captured_sparse_matrix(mode):
         return (cupyx.scipy.sparse.csr_matrix(np.diag(x)) @ matrix @ x)[0]
 
     gradient = mode(pjd.grad(lambda x: f(matrix, x) + with_another(x)))
-    for _ in range(3):
-        expected = finite_differences(lambda x: f(dense, x) + x[0] * (dense @ x)[0], X)
+    for scale in 1, 2, 4:
+        expected = scale * finite_differences(lambda x: f(dense, x) + x[0] * (dense @ x)[0], X)
         np.testing.assert_allclose(gradient(x).get(), expected, atol=1e-7)
         matrix.data *= 2
-        dense *= 2
 
     def writing(x):
         matrix.data[:3] = x
