@@ -200,29 +200,21 @@ def test_each_element_of_an_adjoint_gradient_is_resolved():
     np.testing.assert_allclose(pjd.grad(f)(p), expected, 1e-2)
 
 
-def test_an_adjoint_starts_from_the_tolerances_that_the_last_one_needed(monkeypatch):
+@pytest.mark.parametrize("options", [{}, {"rtol": 1e-6, "atol": 1e-9}])
+def test_a_gradient_does_not_depend_on_the_call_before(options, monkeypatch):
     def f(p, **options):
         slope = lambda t, y: -p[0] * (y - p[4]) + p[1] * np.sin(p[2] * t + p[3])
         return solve_ivp(slope, (0, 10), [p[4] - 1, 0], **options).y[0, -1]
 
-    def adjoint_tolerances(p):
-        solves.clear()
-        expected = differences(lambda p: f(p, method="DOP853", rtol=1e-13, atol=1e-13), p)
-        np.testing.assert_allclose(gradient(p), expected, 1e-2)
-        return solves.copy()
-
-    def noted(self, tolerances, *args):
-        solves.append(tolerances.rtol)
-        return solve(self, tolerances, *args)
-
-    solves, solve, gradient = [], smooth.SmoothSolver.gradients, pjd.jit(pjd.grad(f))
-    monkeypatch.setattr(smooth.SmoothSolver, "gradients", noted)
-    easy, hard = np.array([0.3, 1, 1, 0.2, 2]), np.array([1.5, 0.1, 5, 0.2, 300])
-    *_, loose = adjoint_tolerances(easy)
-    first, *_, tight = adjoint_tolerances(hard)
-    assert first == loose > tight
-    assert adjoint_tolerances(hard) == adjoint_tolerances(easy) == [tight]
-    assert adjoint_tolerances(easy) == [loose]
+    monkeypatch.setattr(solver, "SPECIALISED_AFTER", math.inf)  # which may change the rounding
+    gradient, found = pjd.jit(pjd.grad(lambda p: f(p, **options))), {}
+    easy, hard = (0.3, 1, 1, 0.2, 2), (1.5, 0.1, 5, 0.2, 300)
+    for p in easy, easy, hard, hard, easy:
+        result = gradient(np.array(p))
+        np.testing.assert_array_equal(result, found.setdefault(p, result))
+    for p, result in found.items():
+        expected = differences(lambda p: f(p, method="DOP853", rtol=1e-13, atol=1e-13), np.array(p))
+        np.testing.assert_allclose(result, expected, 1e-2)
 
 
 def test_infusion_stop_time(mode):

@@ -166,8 +166,8 @@ def _with_events(setup: Setup, problem: Problem, events: EventFunctions, times: 
         problem = problem.until(found.times[found.terminal][-1])
     wanted = end[None][: not is_stopped] if times is None else times[: found.reached]
     solver = Integrator(setup._replace(is_dense=False), Times.ANY, is_stopped)
-    states = problem.solve(solver, np.concatenate([wanted, *found.times]))[0]
     stops = np.cumsum([len(wanted), *map(len, found.times)]).tolist()
+    states = problem.solve(solver, np.concatenate([wanted, *found.times]), stops[-1] - stops[0])[0]
     crossings = [
         events.crossings(i, found, states[stops[i] : stops[i + 1]]) for i in range(len(found.times))
     ]

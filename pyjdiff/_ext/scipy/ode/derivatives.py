@@ -16,7 +16,7 @@ from pyjdiff._ext.scipy.ode.jacobians import sparse_jacobian, with_jacobian, wit
 from pyjdiff._ext.scipy.ode.smooth import NotSmooth, SmoothSolver
 from pyjdiff._ext.scipy.ode.stepping import Step, Stepper
 from pyjdiff._ext.scipy.ode.systems import IMPLICIT, ODEINT, Request, System
-from pyjdiff._ext.scipy.ode.tolerances import Tolerances, refined
+from pyjdiff._ext.scipy.ode.tolerances import LOOSEST, Tolerances, refined
 from pyjdiff._ext.scipy.ode.values import Solution, is_nested, under_way
 from pyjdiff._ir.host import Unfinished
 from pyjdiff._ir.program import IR
@@ -29,13 +29,14 @@ def asked_of(request: Request) -> Tolerances:
     """Sensitivities start at zero, where a relative tolerance alone cannot be met."""
     rtol, atol = (np.broadcast_to(x, request.size) for x in (request.rtol, request.atol))
     least = max(float(np.min(rtol)), 100 * np.finfo(float).eps)
-    return Tolerances(least, np.where(atol > 0, atol, rtol * 1e-6)[None], least)
+    used = min(least, LOOSEST)
+    return Tolerances(used, np.where(atol > 0, atol, rtol * 1e-6)[None] * (used / least), used)
 
 
 class Derivatives:
     """Of the system in `derivation`, by sensitivities or by the adjoint equation.
 
-    The `value` has been solved for with the tolerances `asked`.
+    The tolerances `asked` are the first to try.
     """
 
     def __init__(
@@ -49,11 +50,11 @@ class Derivatives:
         self._request, self._system, self._guide = request, system, value.guide
         self._slope = Slope(derivation)
         tolerances = asked._replace(atol=asked.atol.repeat(len(system.start) // request.size, 0))
-        self._tolerances = tolerances.for_kinks() if self._slope.traits.switches else tolerances
+        self._tolerances = tolerances
         self._least_sizes = tolerances.atol.ravel() / asked.rtol
         self._smooth = SmoothSolver(request, system, self._slope, value, tolerances)
-        #: The `rtol` that the latest gradient has needed, if that is tighter than the usual one.
-        self.needed: float | None = None
+        #: The largest that each state has been in the latest solve that SciPy has stepped.
+        self._peaks = abs(system.start)
 
     def at_times(self, times: Any) -> "Derivatives":
         """Of the same system, with all that has been learnt of it."""
@@ -65,7 +66,13 @@ class Derivatives:
         """How many it holds."""
         return self._smooth.numbers
 
-    def by_sensitivities(self, add_jump: Function) -> Any:
+    @property
+    def peaks(self) -> Any:
+        """The largest that each state has been, once they have been solved for."""
+        return self._peaks if (peaks := self._smooth.peaks) is None else peaks
+
+    def by_sensitivities(self, add_jump: Function | None) -> Any:
+        """The states at the times. Only a system with sensitivities needs `add_jump`."""
         if not (self._system.times != self._system.t0).any():
             return np.tile(self._system.start, (len(self._system.times), 1))
         with contextlib.suppress(NotSmooth):
@@ -78,39 +85,27 @@ class Derivatives:
 
         return self._follow(steps)
 
-    def by_adjoint(
-        self, backward: IR, cotangent: Any, of_start: bool, rtol: float | None
-    ) -> list[Any]:
-        """The gradients of the start and of the moved operands. An `rtol` is the first to try."""
+    def by_adjoint(self, backward: IR, cotangent: Any, of_start: bool) -> list[Any]:
+        """The gradients of the start and of the moved operands."""
         system, slope = self._system, self._slope
         sources = [system.start, *(system.shared[i] for i in slope.system.moved)]
         scale = abs(cotangent).max(initial=0)
         stops = list(itertools.accumulate(x.size for x in sources))
         if 0 < scale < np.inf:
-            total = scale * self._resolved(backward, cotangent / scale, sources, of_start, rtol)
+            total = scale * self._resolved(backward, cotangent / scale, sources, of_start)
         else:
             total = np.full(stops[-1], 0.0 if scale == 0 else np.nan)
         parts = (total[stop - x.size : stop] for stop, x in zip(stops, sources))
         return [part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, sources)]
 
-    def _resolved(
-        self, backward: IR, cotangent: Any, sources: list[Any], of_start: bool, rtol: float | None
-    ) -> Any:
+    def _resolved(self, backward: IR, cotangent: Any, sources: list[Any], of_start: bool) -> Any:
         """The gradients, from solves that are fine enough for the least of them."""
         size, values = len(sources[0]), abs(np.concatenate(sources, None))
-        usual = self._tolerances
-        if rtol is not None and rtol < usual.rtol:
-            self._tolerances = usual.with_rtol(rtol)
         while True:
             total, adjoint, forward = self._gradients(backward, cotangent, sources)
             values[:size] = forward
             effects = (abs(total) * np.where(values == 0, 1, values))[0 if of_start else size :]
-            terms = adjoint @ forward
-            tighter = self._tolerances.for_gradients(effects, terms)
-            if tighter is None:
-                if self._tolerances is not usual:
-                    needed = usual.for_gradients(effects, terms)
-                    self.needed = needed.rtol if needed else None
+            if (tighter := self._tolerances.for_gradients(effects, adjoint @ forward)) is None:
                 return total
             self._tolerances = tighter
 
@@ -174,6 +169,7 @@ class Derivatives:
 
         def measured(steps: Iterable[Step]) -> tuple[Any, Any, Any, int]:
             states, peaks, count = _read(steps, system)
+            self._peaks = peaks
             sizes, shape = np.max(abs(states[is_later]), axis=0), self._tolerances.atol.shape
             if isinstance(steps, list):  # an adjoint equation will read them
                 path = [system.start, *(step.after[: len(sizes)] for step in steps)]
@@ -200,8 +196,8 @@ class Derivatives:
     def _stepper(
         self, method: str, f: Function, options: dict[str, Any], add_jump: Function | None
     ) -> Stepper:
-        request, asked = self._request, self._tolerances.asked
-        if method == "RK23" and options["rtol"] < min(asked, 1e-6):
+        request = self._request
+        if method == "RK23" and options["rtol"] < np.min(request.rtol):
             method = "RK45"
 
         def start(t: float, state: Any, stop: float, part: float | None) -> Any:

@@ -1,5 +1,6 @@
 """What runs the `ode` statement of an initial value problem."""
 
+import contextlib
 import enum
 import functools
 import operator
@@ -9,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyjdiff._ext.scipy.ode.derivatives import Derivatives, asked_of
+from pyjdiff._ext.scipy.ode.mending import may_be_off, mended
 from pyjdiff._ext.scipy.ode.native.programs import stays_native
+from pyjdiff._ext.scipy.ode.smooth import is_path_enough
 from pyjdiff._ext.scipy.ode.systems import (
     ODEINT,
     Recent,
@@ -23,6 +26,7 @@ from pyjdiff._ext.scipy.ode.values import Solution, ValueSolver
 from pyjdiff._ext.scipy.ode.velocities import Velocities
 from pyjdiff._ir.host import HostFunction, Unsolved
 from pyjdiff._ir.program import IR
+from pyjdiff._numpy.handlers import Function
 from pyjdiff._transforms.solvers.callbacks import program_of
 from pyjdiff._transforms.solvers.jumps import Derivation
 
@@ -77,55 +81,64 @@ class Integrator(HostFunction):
     """`solve_ivp` or `odeint`, of the user's states and then their sensitivities.
 
     If it `has_bound`, an event has cut its span short. The first shared operand is then the end of
-    the user's span, which the steps head for.
+    the user's span, which the steps head for. The states at the first `checked` times are mended
+    where they are far off.
     """
 
-    def __init__(self, setup: Setup, times: Times, has_bound: bool = False) -> None:
+    def __init__(
+        self, setup: Setup, times: Times, has_bound: bool = False, checked: int = 0
+    ) -> None:
         self._request = request = setup.request()
-        super().__init__(f"scipy.integrate.{request.solver}", (setup, times, has_bound))
-        self._setup, self._times, self._has_bound = setup, times, has_bound
+        super().__init__(f"scipy.integrate.{request.solver}", (setup, times, has_bound, checked))
+        self._setup, self._times, self._has_bound, self._checked = setup, times, has_bound, checked
         self._call = setup, times.value, has_bound
         self.values = ValueSolver(request, setup.is_complex)
         #: Whether it stands for `sol.sol`.
         self.is_interpolated = setup.is_dense and times is Times.ANY
         self.accuracy = min(float(np.max(request.rtol)), 1e-3)
-        #: Whether the latest adjoint equation could use the value's path, as the next will.
+        #: Whether an adjoint equation has read the value's path, as the next will.
         self._keeps_path = False
-        #: If it needed a finer one, the `rtol` of that, from which the next starts.
-        self._adjoint_rtol: float | None = None
+
+    def checking(self, count: int) -> "Integrator":
+        return Integrator(self._setup, self._times, self._has_bound, count)
 
     def run(self, op: str, params: list[Any], operands: list[Any]) -> list[Any]:
         is_pullback = op == "ode_pullback"
         system = system_of(params, operands[:-1] if is_pullback else operands)
         if is_pullback:
-            return self._pull_back(system, params, operands[-1], self._adjoint_rtol)
+            return self._pull_back(system, params, operands[-1])
         if self._times is Times.ANY:
             low, high = sorted((system.t0, system.t1))
             if len(system.times) and (system.times.min() < low or system.times.max() > high):
                 cause = "The dense output of solve_ivp is asked for a time outside t_span."
                 raise Unsolved(cause, "Widen t_span to hold all those times.")
         if isinstance(system, Sensitivities):
-            return [self._sensitivities(system), np.zeros(3)]
+            return [self._finely(system, system.derivation, system.after_jump)[0], np.zeros(3)]
         key = self._key_of(system)
         if self._is_reused(system) and (known := _solutions.get(key)) and known.curve:
-            return [known.curve(system.times), known.statistics]
-        solution = self._solve(system, key)
-        return [solution.states, solution.statistics]
+            states, statistics = known.curve(system.times), known.statistics
+        else:
+            states, statistics, *_ = self._solve(system, key)
+        return [self._mended(system, states), statistics]
 
-    def _pull_back(
-        self, system: System, params: list[Any], cotangent: Any, rtol: float | None
-    ) -> list[Any]:
+    def _mended(self, system: System, states: Any) -> Any:
+        request, count = self._request, self._checked
+        if count and may_be_off(request, states[:count][system.times[:count] != system.t0]):
+            # A finer solve that fails is the derivative's to refuse, if one is taken.
+            with contextlib.suppress(Unsolved):
+                fine, peaks = self._finely(system, system.differentiated([]), None)
+                rows = mended(request, states[:count], fine[:count], peaks)
+                return np.concatenate([rows, states[count:]])
+        return states
+
+    def _pull_back(self, system: System, params: list[Any], cotangent: Any) -> list[Any]:
         of_start, backward, moved = params[-3:]
+        if not isinstance(system, Sensitivities) and is_path_enough(self._request):
+            self._keeps_path, known = True, _solutions.get(key := self._key_of(system))
+            if known and known.run and not known.curve:  # the first gradient must be like the rest
+                self._solve(system, key)
         derivatives = self._derivatives(system, system.differentiated(moved))
-        try:
-            gradients = derivatives.by_adjoint(program_of(backward), cotangent, of_start, rtol)
-        except Unsolved:
-            if rtol is None:
-                raise
-            # What earlier values have needed must not make these fail.
-            return self._pull_back(system, params, cotangent, None)
-        self._adjoint_rtol, self._keeps_path = derivatives.needed, derivatives.needed is None
-        return gradients
+        return derivatives.by_adjoint(program_of(backward), cotangent, of_start)
 
     def for_corrections(self, slope: IR, order: int) -> "Corrections":
         setup, request = self._setup._replace(is_dense=True), self._request
@@ -165,13 +178,16 @@ class Integrator(HostFunction):
         value = _solutions.get(key) or self._solve(original, key)
         return Derivatives(self._request, system, derivation, value, self._asked)
 
-    def _sensitivities(self, system: Sensitivities) -> Any:
+    def _finely(
+        self, system: System, derivation: Derivation, add_jump: Function | None
+    ) -> tuple[Any, Any]:
+        """The states from a derivative's solve, and the largest that each has been."""
         key = self._key_of(system) if self._is_reused(system) else None
-        derivatives = _sensitivities.take(key) or self._derivatives(system, system.derivation)
-        states = derivatives.at_times(system.times).by_sensitivities(system.after_jump)
+        derivatives = _sensitivities.take(key) or self._derivatives(system, derivation)
+        found = derivatives.at_times(system.times).by_sensitivities(add_jump), derivatives.peaks
         if key is not None:
             _sensitivities.keep(key, derivatives, derivatives.numbers)
-        return states
+        return found
 
     def _solve(self, system: System, key: Any) -> Solution:
         times, order, sign = system.times, None, -1 if system.t1 < system.t0 else 1

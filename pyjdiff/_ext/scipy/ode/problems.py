@@ -69,10 +69,15 @@ class Problem:
         short.ends = [start, t0, time]
         return short
 
-    def solve(self, solver: HostFunction, times: Array) -> tuple[Array, Array]:
-        """The states at `times`, and the solver's statistics."""
+    def solve(self, solver: HostFunction, times: Array, events: int = 0) -> tuple[Array, Array]:
+        """The states at `times`, and the solver's statistics.
+
+        The last times are those of `events`, whose states must stay on their surfaces.
+        """
         slope, limit, few = self.slope, _NO_LIMIT, _NO_LIMIT
         if isinstance(solver, Integrator):
+            if holds_differentiated([self.ends, times, slope.shared]):
+                solver = solver.checking(len(times) - events)
             limit = MAX_SENSITIVITIES
             # One solve of the sensitivities serves every call of a dense output.
             if stays_native(slope.program) and slope.size > 1 and not solver.is_interpolated:

@@ -19,7 +19,7 @@ from pyjdiff._ext.scipy.ode.native.programs import stays_native
 from pyjdiff._ext.scipy.ode.native.solver import Path, Run, Seeds, march
 from pyjdiff._ext.scipy.ode.screening import doubtful_steps
 from pyjdiff._ext.scipy.ode.systems import IMPLICIT, UNFINISHED, Request, System
-from pyjdiff._ext.scipy.ode.tolerances import Tolerances, refined
+from pyjdiff._ext.scipy.ode.tolerances import LOOSEST, Tolerances, refined
 from pyjdiff._ext.scipy.ode.values import Solution
 from pyjdiff._ir.host import Unfinished
 from pyjdiff._ir.program import IR
@@ -54,12 +54,21 @@ def _off_zero(x: Any) -> Any:
     return np.where(x == 0, 1e-4 * abs(pattern(x.size)).reshape(x.shape), x).astype(x.dtype)
 
 
+def is_path_enough(request: Request) -> bool:
+    """Whether an adjoint equation may read the path of the user's own solve.
+
+    A stiff solve's curves are poorer than its steps. A dense one's states may be for other times.
+    """
+    is_fine = bool(np.min(request.rtol) <= LOOSEST)
+    return is_fine and request.method not in IMPLICIT and not request.is_dense
+
+
 class NotSmooth(Exception):
     """SciPy must take the steps."""
 
 
 class SmoothSolver:
-    """`asked` are the tolerances of the solve of the `value`."""
+    """`asked` are the tolerances that are tried first."""
 
     def __init__(
         self, request: Request, system: System, slope: Slope, value: Solution, asked: Tolerances
@@ -81,6 +90,11 @@ class SmoothSolver:
     @property
     def numbers(self) -> int:
         return self._run.path.coefficients.size if self._run else 0
+
+    @property
+    def peaks(self) -> Any:
+        """The largest that each state has been, or None if SciPy takes the steps."""
+        return self._run.peaks if self._run and self._is_possible else None
 
     @contextlib.contextmanager
     def _trying(self) -> Iterator[None]:
@@ -111,11 +125,14 @@ class SmoothSolver:
             raise NotSmooth
         system, sign, run = self._system, self._sign, self._value.run
         is_own = run and run.path.size == len(system.start) and not system.lower
-        is_own = is_own and not self._request.is_dense  # its states may be for other times
         with self._trying():
-            # A stiff solve's curves are only as good as its steps if it has been told so.
-            is_enough = is_own and tolerances is self._asked and self._linear is None
-            if run and is_enough and self._is_resolved(run.path):
+            is_enough = is_own and tolerances is self._asked and is_path_enough(self._request)
+            if (
+                run
+                and is_enough
+                and not self._slope.traits.switches
+                and self._is_resolved(run.path)
+            ):
                 self._run, self._tolerances = run, tolerances
             self._follow(tolerances, len(system.start), is_read=True)
             assert self._run is not None
@@ -166,7 +183,7 @@ class SmoothSolver:
     ) -> Run:
         request = self._request
         method = "Radau" if self._linear else method or request.method
-        if method == "RK23" and rtol < min(self._asked.rtol, 1e-6):
+        if method == "RK23" and rtol < np.min(request.rtol):
             method = "RK45"
         run = march(
             *(method, slope, self._system.shared, start, stops, (rtol, atol)),

@@ -8,8 +8,9 @@ import numpy as np
 
 from pyjdiff._ir.host import Unfinished, Unsolved
 
-#: A derivative is held to `rtol` of its own size, or to this share if `rtol` is tighter.
-_ENOUGH = 1e-6
+#: The loosest `rtol` of a derivative's solve, and the share of its size that it is held to. Errors
+#: add up over the steps: with SciPy's default of 1e-3, to 30% in three turns of an oscillator.
+LOOSEST = 1e-6
 _TIGHTEST = 1e-9
 #: The bound on the error in the least element of a gradient. The error itself is usually far less.
 _EACH = 1e-2
@@ -28,22 +29,15 @@ class Tolerances(NamedTuple):
     rtol: float
     #: With a row for each direction.
     atol: Any
-    #: The user's `rtol`.
+    #: The `rtol` before any tightening.
     asked: float
-    #: The share of the allowed error that a step's estimate of it may be.
-    margin: float = 1.0
-
-    def for_kinks(self) -> "Tolerances":
-        """A derivative's slope jumps at one, where a step's error may be 100 times its estimate."""
-        factor = min(max(_ENOUGH / self.rtol, 0.01), 1)
-        return self._replace(rtol=factor * self.rtol, atol=factor * self.atol, margin=factor)
 
     def sizes_on_path(self, sizes: Any, path: Any) -> Any:
         """The `sizes` of states whose `path` an adjoint equation reads, or how far they vary.
 
         A gradient may be made of their differences from a level, which `rtol` would hide.
         """
-        ranges = (path.max(axis=0) - path.min(axis=0)) * max(1, 10 * _ENOUGH / self.asked)
+        ranges = (path.max(axis=0) - path.min(axis=0)) * max(1, 10 * LOOSEST / self.asked)
         return np.where(ranges > 1e-12 * sizes, np.minimum(sizes, ranges), sizes)
 
     def for_gradients(self, effects: Any, terms: float) -> "Tolerances | None":
@@ -54,15 +48,12 @@ class Tolerances(NamedTuple):
         """
         if not (terms and len(effects := effects[effects > 0])):
             return None
-        whole = max(self.asked, 10 * _ENOUGH) * effects.sum()
-        each = max(self.asked, _EACH / 30) * effects.min()
+        whole, each = 10 * LOOSEST * effects.sum(), _EACH / 30 * effects.min()
         rtol = max(min(whole, each) / terms, _TIGHTEST)
         if self.rtol <= (2 if rtol == _TIGHTEST else 30) * rtol:
             return None
         # On a grid, so that estimates which differ a little lead to the same solve.
-        return self.with_rtol(max(2.0 ** math.floor(math.log2(rtol)), _TIGHTEST))
-
-    def with_rtol(self, rtol: float) -> "Tolerances":
+        rtol = max(2.0 ** math.floor(math.log2(rtol)), _TIGHTEST)
         return self._replace(rtol=rtol, atol=self.atol * rtol / self.rtol)
 
     def tightened(self, results: Any, peaks: Any, least: Any = 0) -> "Tolerances | None":
@@ -71,16 +62,15 @@ class Tolerances(NamedTuple):
         That is so if `atol` hides them, or if they are what is left of much larger `peaks` on the
         way, as after a narrow pulse. No `atol` goes below `least`.
         """
-        rtol, atol, share = self.rtol, self.atol, max(self.asked, _ENOUGH)
-        if (np.maximum(atol / self.margin, rtol * peaks) <= 10 * share * results).all():
+        rtol, atol = self.rtol, self.atol
+        if (np.maximum(atol, rtol * peaks) <= 10 * LOOSEST * results).all():
             return None  # the usual case, found sooner
         largest = (results / atol).max(axis=1, keepdims=True) * atol
         sizes = np.maximum(results, 1e-9 * largest) if results.size <= _FEW else largest
         sizes = np.maximum(sizes, 1e-14 * peaks)
-        wanted = np.maximum(share * sizes, least)
+        wanted = np.maximum(LOOSEST * sizes, least)
         wanted[(sizes <= 1e-280) | (peaks == 0)] = np.inf
         relative = max((wanted / peaks).min(), _TIGHTEST)
-        wanted = np.maximum(self.margin * wanted, least)
         if (atol <= 10 * wanted).all() and rtol <= 10 * relative:
             return None
         rtol = min(rtol, relative)
