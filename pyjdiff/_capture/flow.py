@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,11 @@ if TYPE_CHECKING:
 else:  # running a saved program does not need it
     library = LazyModule("bytecode")
 
-__all__ = ["Block", "Flow", "Loop", "library", "variables_of"]
+__all__ = ["ITERATOR", "Block", "Flow", "Loop", "library", "variables_of"]
+
+#: How deep in the stack a `for` loop has its iterator. From 3.15 on an index lies above that, with
+#: which Python walks a list itself. Hooked code always has a real iterator, and NULL for the index.
+ITERATOR = 2 if sys.version_info >= (3, 15) else 1
 
 #: A function that names one of these may read any of its variables.
 _INTROSPECTION = frozenset(("locals", "vars", "eval", "exec", "dir", "_getframe", "currentframe"))

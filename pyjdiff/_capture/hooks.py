@@ -1,5 +1,6 @@
 """The hook for each kind of instruction: that of `operands`, and what else sees the values."""
 
+import importlib
 import sys
 from types import ModuleType
 from typing import Any
@@ -257,4 +258,15 @@ def negated(value: Any) -> Any:
     return not _JOURNALLED["consumed"](value)
 
 
-install_hooks(**_JOURNALLED, callee=callee, negated=negated)
+def interpolated(parts: tuple[tuple[Any, str, str, Any], ...]) -> tuple[Any, ...]:
+    """Those of a template string, which hands its values to whoever reads it."""
+    kind = importlib.import_module("string.templatelib").Interpolation
+    return tuple(
+        kind(_JOURNALLED["matched"](share(value)), expression, conversion, spec)
+        for value, expression, spec, conversion in parts
+    )
+
+
+install_hooks(
+    **_JOURNALLED, callee=callee, negated=negated, interpolated=interpolated, iterator=iter
+)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
-from pyjdiff._capture.flow import Block, Flow, Loop, library, variables_of
+from pyjdiff._capture.flow import ITERATOR, Block, Flow, Loop, library, variables_of
 from pyjdiff._capture.places import MISSING
 
 #: The name of an instruction, and its argument if it has one.
@@ -24,7 +24,7 @@ _FORWARD = "_FORWARD" if _VERSION == (3, 11) else ""
 _TO_BOOL: list[Op] = [("TO_BOOL",)] if _VERSION >= (3, 13) else []
 LOAD_CELL = "LOAD_FAST" if _VERSION >= (3, 13) else "LOAD_CLOSURE"
 #: They add to a collection that lies so deep in the stack.
-_COLLECTING = frozenset(("LIST_APPEND", "SET_ADD", "MAP_ADD"))
+_COLLECTING = frozenset("LIST_APPEND SET_ADD MAP_ADD LIST_EXTEND SET_UPDATE DICT_UPDATE".split())
 
 
 def subscript() -> Op:
@@ -45,7 +45,7 @@ class Head:
         names = sorted({name for x in instructions for name in _names_in(x)})
         self.variables = [name for name in names if name not in cells]
         self.cells = [(cells[name], name) for name in names if name in cells]
-        self.entries = max([int(loop.is_for), *_depths_reached(loop)])
+        self.entries = max([ITERATOR * loop.is_for, *_depths_reached(loop)])
 
     def __bool__(self) -> bool:
         """Before each step: whether to try."""
@@ -79,6 +79,15 @@ def _depths_reached(loop: Loop) -> Iterator[int]:
             arg: Any = instruction.arg
             if instruction.name in _COLLECTING:
                 yield arg - height
+
+
+def _with_indices(op: Op, loop: Loop, entries: int, above: int = 0) -> Iterator[Op]:
+    """Puts what `op` loads in the place of each loop's index, since no list can hold a NULL."""
+    around: Loop | None = loop
+    while around is not None and ITERATOR > 1:
+        if around.is_for and (depth := loop.header.depth - around.header.depth + 1) <= entries:
+            yield from (op, ("SWAP", depth + above + 1), ("POP_TOP",))
+        around = around.outer
 
 
 def _can_capture(code: CodeType, loop: Loop) -> bool:
@@ -123,14 +132,16 @@ def with_loop_heads(code: CodeType, items: list[Any]) -> tuple[list[Any], set[in
 def _head(head: Head, loop: Loop, again: Any, targets: list[Any]) -> Iterator[Any]:
     declined, step = library.Label(), library.Label()
     ask: list[Op] = [("LOAD_CONST", head), ("SWAP", 2), subscript()]
-    yield ("COPY", 1) if loop.is_for else ("LOAD_CONST", None)
+    yield ("COPY", ITERATOR) if loop.is_for else ("LOAD_CONST", None)
     yield from (("BUILD_TUPLE", 1), *ask, ("POP_TOP",))
     yield from (again, ("LOAD_CONST", head), *_TO_BOOL, (f"POP_JUMP{_FORWARD}_IF_FALSE", step))
+    yield from _with_indices(("LOAD_CONST", None), loop, head.entries)
     yield "BUILD_LIST", head.entries
     yield from ((LOAD_CELL, kind(name)) for kind, name in head.cells)
     yield from (("BUILD_TUPLE", len(head.cells)), ("BUILD_TUPLE", 2), *ask)
     if_none: list[Op] = [("COPY", 1), (f"POP_JUMP{_FORWARD}_IF_NONE", declined)]
-    yield from (("UNPACK_SEQUENCE", head.entries + 1), *if_none)
+    yield "UNPACK_SEQUENCE", head.entries + 1
+    yield from (*_with_indices(("PUSH_NULL",), loop, head.entries, above=1), *if_none)
     yield "UNPACK_SEQUENCE", len(head.variables) + 1
     for name in head.variables:
         is_set = library.Label()

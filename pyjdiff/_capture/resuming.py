@@ -23,7 +23,7 @@ from pyjdiff._capture.branch_sites import (
     placed,
     slot,
 )
-from pyjdiff._capture.flow import Block, Flow, library
+from pyjdiff._capture.flow import ITERATOR, Block, Flow, library
 from pyjdiff._capture.functions import note_hooked
 from pyjdiff._capture.loop_heads import subscript
 from pyjdiff._capture.places import MISSING
@@ -108,6 +108,8 @@ class Resumable:
                 body.append(item)
             elif item.name == "RESUME" or not has_started:
                 has_started |= item.name == "RESUME"
+            elif item.name == "RETURN_GENERATOR":  # from 3.15 on, after a generator's first steps
+                body.append(library.Instr("LOAD_CONST", None, location=item.location))
             elif item.name == "YIELD_VALUE":
                 body += (library.Label(), library.Instr("NOP", location=item.location))
                 yields.add(id(body[-1]))
@@ -182,6 +184,9 @@ class Resumable:
         live = self.flow.live[block]
         names = [*(x for x in self._variables if x in live), *map(slot, range(self.heights[block]))]
         return {name: values.get(name, MISSING) for name in names}
+
+    def iterator_at(self, header: Block, values: Values) -> Any:
+        return values[slot(self.heights[header] - ITERATOR)]
 
     def function(self, departure: Departure) -> Callable[[Run], Any]:
         """The rest of that call. It returns the call's result, or another `Departure`."""

@@ -14,7 +14,8 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from pyjdiff._capture.branch_sites import with_branch_sites
-from pyjdiff._capture.flow import library
+from pyjdiff._capture.bytecodes import WITHOUT_HOOKS, assemble, name_of, read, refuse_code
+from pyjdiff._capture.flow import ITERATOR, library
 from pyjdiff._capture.loop_heads import LOAD_CELL, Op, subscript, with_loop_heads
 from pyjdiff._capture.places import MISSING
 
@@ -34,6 +35,7 @@ _OPERANDS = {
         ("iterable", 1, "GET_ITER"),
         ("stored", 1, "STORE_NAME"),
         ("yielded_from", 1, "GET_YIELD_FROM_ITER"),
+        ("interpolated", 1, "BUILD_TEMPLATE"),
         ("unpacked", 1, "UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND"),
         ("merged", 1, "DICT_MERGE DICT_UPDATE SET_UPDATE"),
         ("formatted", 1, "CONVERT_VALUE FORMAT_SIMPLE"),
@@ -42,7 +44,7 @@ _OPERANDS = {
         ("entered", 1, "BEFORE_WITH LOAD_SPECIAL"),
         ("matched", 1, "MATCH_MAPPING MATCH_SEQUENCE"),
         ("matched", 3, "MATCH_CLASS"),
-        ("signed", 1, "UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT"),
+        ("signed", 1, "UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT INTRINSIC_UNARY_POSITIVE"),
     )
     for name in names.split()
 }
@@ -74,6 +76,18 @@ if _VERSION < (3, 13):  # later versions put TO_BOOL before these
     )
 
 _CALL = "PRECALL" if _VERSION == (3, 11) else "CALL"
+#: Any other instruction is refused, since it may need a hook.
+KNOWN = WITHOUT_HOOKS.union(
+    _OPERANDS,
+    _PAIRS,
+    _LOOKUPS,
+    _CONSUMERS,
+    """
+    BINARY_OP BINARY_SLICE BINARY_SUBSCR CALL_FUNCTION_EX CALL_KW DELETE_DEREF DELETE_GLOBAL
+    FORMAT_VALUE IMPORT_FROM LOAD_DEREF LOAD_GLOBAL LOAD_SUPER_ATTR MAKE_CELL PRECALL RETURN_VALUE
+    STORE_ATTR STORE_DEREF STORE_GLOBAL STORE_SLICE STORE_SUBSCR UNARY_NOT YIELD_VALUE
+    """.split(),
+)
 _COMPREHENDED = ("GET_ITER", "GET_AITER")
 #: From 3.13 on, the slot for `self` lies between the callee and its arguments.
 _SELF_SLOT = int(_VERSION >= (3, 13))
@@ -105,8 +119,11 @@ def rewrite(
 
     With it come the names and keys that it reads, other than to update them.
     """
-    bytecode = library.Bytecode.from_code(code)
+    bytecode = read(code)
     instructions = [item for item in bytecode if isinstance(item, library.Instr)]
+    for instruction in instructions:
+        if (opname := name_of(instruction)) not in KNOWN:
+            refuse_code(code, f"has the unknown instruction {opname}", instruction.lineno)
     updated = _updated_targets(instructions)
     rewritten: list[Any] = []
     keyword_names: list[Instr] = []
@@ -134,7 +151,7 @@ def rewrite(
             rewritten += (_placed(instead, item) or [item]) + _placed(after, item)
             keyword_names = []
     bytecode[:] = map(_with_safe_columns, rewritten)
-    return bytecode.to_code(), _names_read(instructions, updated)
+    return assemble(bytecode, code), _names_read(instructions, updated)
 
 
 def _with_safe_columns(item: Any) -> Any:
@@ -210,7 +227,7 @@ def _is_implicit_call(call: Instr, previous: Instr) -> bool:
 
 
 def _prelude(instruction: Instr, target: Name, previous: Instr | None) -> Iterator[Op]:
-    name = instruction.name
+    name = name_of(instruction)
     arg: Any = instruction.arg
     if previous is not None and _is_implicit_call(instruction, previous):
         if previous.name not in _COMPREHENDED:
@@ -249,14 +266,14 @@ def _prelude(instruction: Instr, target: Name, previous: Instr | None) -> Iterat
     elif name == "BINARY_SLICE":
         yield "BUILD_SLICE", 2
         yield from _on_group("subscript", 2)
+    elif name == "GET_ITER" and ITERATOR > 1 and arg:  # that of `yield from`
+        yield from _on_slot("yielded_from", 1)
     elif name in _OPERANDS:
         yield from _on_slot(*_OPERANDS[name])
     elif name == "FORMAT_VALUE":
         yield from _on_slot("formatted", 2 if arg & 4 else 1)
     elif name in _CONSUMERS:
         yield from _on_slot("consumed", 1)
-    elif name == "CALL_INTRINSIC_1" and arg.name == "INTRINSIC_UNARY_POSITIVE":
-        yield from _on_slot("signed", 1)
     elif name in (_CALL, "CALL_KW"):
         yield from _on_slot("callee", arg + 1 + _SELF_SLOT + (name == "CALL_KW"))
     elif name == "CALL_FUNCTION_EX":
@@ -301,6 +318,8 @@ def _without_shortcuts(instruction: Instr) -> list[Op]:
     arg: Any = instruction.arg
     if name == "LOAD_GLOBAL" and arg[0]:
         return [(name, (False, arg[1]))]
+    if name == "GET_ITER" and ITERATOR > 1 and not arg:  # no variable could hold an index
+        return [*_on_slot("iterator", 1), ("PUSH_NULL",)]
     if name == "UNARY_NOT":
         return list(_on_slot("negated", 1))
     if name == "STORE_SLICE":

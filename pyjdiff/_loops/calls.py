@@ -16,11 +16,13 @@ from pyjdiff._capture.randomness import NUMPY_GENERATORS
 from pyjdiff._capture.state.purity import is_pure, package_of
 from pyjdiff._loops import builtin_calls, draws, lists, numpy_calls, objects, operators, prelude
 from pyjdiff._loops.context import Context
+from pyjdiff._loops.cursors import cursor_of
 from pyjdiff._loops.instructions import for_each_option
 from pyjdiff._loops.objects import is_constant
 from pyjdiff._loops.templates import Member, call_template, describe
 from pyjdiff._loops.values import (
     Agent,
+    Cursor,
     Function,
     Generator,
     Method,
@@ -84,6 +86,9 @@ def _call_function(c: Context, function: Function, args: list[Value], kwargs: Kw
     if flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         raise Unsupported("calls a coroutine")
     if flags & inspect.CO_GENERATOR:
+        if ".0" in variables and type(variables[".0"]) is not Cursor:
+            # From 3.15 on a generator expression takes its own iterator, and does so at once.
+            variables[".0"] = cursor_of(c, variables[".0"])
         return Generator(c.e.block, function, {name: c.kept(x) for name, x in variables.items()})
     return c.run(function, variables)
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from pyjdiff._base.source import Source, user_source
+from pyjdiff._capture.flow import ITERATOR
 from pyjdiff._capture.loop_heads import Head
 from pyjdiff._capture.places import MISSING
 from pyjdiff._capture.whole_lists import drain_of
@@ -63,7 +64,7 @@ class Start:
 
     def __post_init__(self) -> None:
         found = self.frame.f_locals
-        top = id(self.entries[-1]) if self.entries else None
+        top = id(self.entries[-ITERATOR]) if self.entries else None
         self.naming_iterator = [name for name, x in found.items() if id(x) == top]
         self.variables = {name: found[name] for name in self.head.variables if name in found}
 
@@ -149,7 +150,8 @@ class Capture:
                 and name not in head.code.co_cellvars
                 for name in start.naming_iterator
             )
-            c.state.stack[-1] = iterators.real_cursor(c, start.entries, -1, holders=1 + unread)
+            cursor = iterators.real_cursor(c, start.entries, -ITERATOR, holders=1 + unread)
+            c.state.stack[-ITERATOR] = cursor
         self._first = dict(variables)
         self._finish(code.flow.live, c.loop(frame, loop, "steps", self.limit))
 
@@ -166,7 +168,7 @@ class Capture:
         names = [
             name for name in start.head.variables if any(name in live[x.target] for x in exits)
         ]
-        kept = start.head.entries - self.loop.is_for
+        kept = start.head.entries - ITERATOR * self.loop.is_for
         for x in exits:
             x.state.variables = {
                 name: x.state.variables.get(name, UNBOUND) if name in live[x.target] else DEAD
@@ -178,7 +180,8 @@ class Capture:
         agents.settle(c)
         e.output(BOOL, ())
         # The list of a comprehension must stay a real one until its outermost loop ends.
-        holders = collections.Counter(map(id, start.entries if len(start.entries) == 2 else ()))
+        is_outermost = len(start.entries) == 1 + ITERATOR
+        holders = collections.Counter(map(id, start.entries if is_outermost else ()))
         holders.update(
             id(x) for name, x in start.variables.items() for _ in range(_HOLDERS_OF_VARIABLE)
         )
@@ -252,7 +255,7 @@ class Capture:
         if self._drain is not None and self._rest is not None:
             self._drain.append(self._rest(outputs))
         if self.limit is not None and self.loop.is_for:
-            start.entries[-1] = iterators.advanced(start.entries[-1], self.limit)
+            start.entries[-ITERATOR] = iterators.advanced(start.entries[-ITERATOR], self.limit)
         refuse_writes(tape, self._copied(outputs))
         exit_ = self._exit(outputs) if self.limit is None else None
         return (*[values.get(name, MISSING) for name in start.head.variables], exit_)

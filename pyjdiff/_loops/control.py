@@ -224,6 +224,8 @@ class Interpreter(Context):
             return [self._exit(None)]
         if len(block.successors) == 1:
             return self._go(frame, block, block.successors[0])
+        if name == "FOR_ITER":
+            return self._first_item(frame, block)
         condition = self.state.stack.pop()
         on_true, on_false = (
             (block.following, block.target) if "FALSE" in name else (block.target, block.following)
@@ -244,6 +246,23 @@ class Interpreter(Context):
             lambda: self._go(frame, block, on_false),
         )
 
+    def _first_item(self, frame: Frame, block: flow.Block) -> list[Exit]:
+        """A `for` whose body always breaks or returns, and so is no loop."""
+        cursor = self._cursor()
+
+        def enter() -> list[Exit]:
+            item = cursor.item(0)
+            self.state.stack.append(item)
+            return self._go(frame, block, block.following)
+
+        has_item = self.e.apply("less", 0, cursor.length)
+        return self._branch(has_item, enter, lambda: self._exhausted(frame, block, cursor))
+
+    def _cursor(self) -> Cursor:
+        if type(cursor := self.state.stack[-flow.ITERATOR]) is not Cursor:
+            raise Unsupported("takes items from an iterator")
+        return cursor
+
     def _begin(self, frame: Frame, step: Step) -> None:
         self.site = (*frame.site, id(step))
         self.e.source = frame.located(step.source) or self.e.source
@@ -253,7 +272,7 @@ class Interpreter(Context):
         if not (header.loop and header.loop.is_for):
             return self._with_later(frame, header, self._straight(frame, header))
         self.e.source = frame.located(frame.code.sources[header]) or self.e.source
-        item = self.state.stack[-1].item(position)
+        item = self._cursor().item(position)
         self.state.stack.append(item)
         return self._with_later(frame, header, self._go(frame, header, header.following))
 
@@ -276,9 +295,7 @@ class Interpreter(Context):
         """The ways out of it. With a `limit`, one leads to its head after that many steps."""
         self.settle()
         e, header, entry = self.e, loop.header, self.state
-        cursor: Any = entry.stack[-1] if loop.is_for else None
-        if loop.is_for and type(cursor) is not Cursor:
-            raise Unsupported("takes items from an iterator")
+        cursor: Any = self._cursor() if loop.is_for else None
         if cursor is not None and cursor.is_unrolled and op == "for":
             return self._unrolled(frame, loop, cursor)
         count = limit if limit is not None else ENDLESS if cursor is None else cursor.length

@@ -8,12 +8,18 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from pyjdiff._base.source import Source, is_our_file
-from pyjdiff._capture.flow import Block, Flow, Loop, library, variables_of
+from pyjdiff._capture.bytecodes import name_of, read
+from pyjdiff._capture.flow import ITERATOR, Block, Flow, Loop, library, variables_of
 
-_IGNORED = frozenset(["NOP", "RESUME", "PRECALL", "NOT_TAKEN", "COPY_FREE_VARS", "EXTENDED_ARG"])
+#: They do nothing here, or only end a block.
+_IGNORED = frozenset(
+    """
+    COPY_FREE_VARS FOR_ITER JUMP_BACKWARD JUMP_BACKWARD_NO_INTERRUPT JUMP_FORWARD NOP NOT_TAKEN
+    PRECALL RESUME RETURN_VALUE
+    """.split()
+)
 _RENAMED = {
-    **dict.fromkeys(("END_FOR", "POP_ITER"), "POP_TOP"),
-    **dict.fromkeys(("LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"), "LOAD_CONST"),
+    "LOAD_SMALL_INT": "LOAD_CONST",
     "LOAD_CLOSURE": "LOAD_CELL",
     "INTRINSIC_UNARY_POSITIVE": "UNARY_POSITIVE",
     "INTRINSIC_LIST_TO_TUPLE": "LIST_TO_TUPLE",
@@ -29,7 +35,7 @@ class Step(NamedTuple):
 
 
 def _normalised(instruction: Any) -> Iterator[tuple[str, Any]]:
-    name, arg = instruction.name, instruction.arg
+    name, arg = name_of(instruction), instruction.arg
     if isinstance(arg, (library.instr.CellVar, library.instr.FreeVar)):
         arg = arg.name
         yield ("LOAD_CELL" if "FAST" in name else _RENAMED.get(name, name)), arg
@@ -59,7 +65,9 @@ def _normalised(instruction: Any) -> Iterator[tuple[str, Any]]:
         yield "LOAD_CONST", arg
     elif name == "RETURN_GENERATOR":
         yield "LOAD_CONST", None
-    elif name == "END_FOR":
+    elif name == "GET_ITER" and ITERATOR > 1:
+        yield from [("GET_YIELD_FROM_ITER", None)] if arg else [(name, None), ("PUSH_NULL", None)]
+    elif name in ("END_FOR", "POP_ITER"):
         yield from [("POP_TOP", None)] * -instruction.stack_effect()
     elif name.endswith("OR_POP"):
         yield from (("COPY", 1), ("TO_BOOL", None))
@@ -69,8 +77,7 @@ def _normalised(instruction: Any) -> Iterator[tuple[str, Any]]:
             if name.endswith("NONE")
             else [("TO_BOOL", None)]
         )
-    elif not (name in _IGNORED or name == "RETURN_VALUE" or instruction.has_jump()):
-        name = arg.name if name == "CALL_INTRINSIC_1" else name
+    elif name not in _IGNORED:
         yield _RENAMED.get(name, name), arg
 
 
@@ -82,7 +89,7 @@ class Decoded:
     """
 
     def __init__(self, code: CodeType) -> None:
-        self.code, self.flow = code, Flow(list(library.Bytecode.from_code(code)))
+        self.code, self.flow = code, Flow(list(read(code)))
         #: The height that `Flow` gives an empty stack. It may miss the value sent to a generator.
         self.base = sum(
             x.stack_effect() - 1

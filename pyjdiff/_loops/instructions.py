@@ -52,6 +52,8 @@ _REASONS = {
         ("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE"), "makes text"
     ),
     **dict.fromkeys(("BUILD_SET", "SET_ADD"), "makes a set"),
+    "BUILD_TEMPLATE": "makes a template string",
+    "GET_YIELD_FROM_ITER": "has `yield from`",
     "IMPORT_NAME": "imports a module",
 }
 

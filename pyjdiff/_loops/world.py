@@ -3,6 +3,7 @@
 Every read goes through the journal, if there is one, as it would from the loop's own hooks.
 """
 
+import types
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import CellType, FunctionType, MethodType, SimpleNamespace
@@ -46,6 +47,7 @@ from pyjdiff._trace.tracer import ARRAY, Tracer, lift, peek
 Place = tuple[Ref, Any]
 #: A longer tuple is an object, whose items are read as those of a list are.
 LONG_TUPLE = 16
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)
 _OF_TUPLES = frozenset(
     ("__getattribute__", "__iter__", "__reversed__", "__contains__", "__class__", "__del__")
 )
@@ -173,6 +175,8 @@ class World:
         kind, e = type(real), self.e
         if (population := self.knowledge.populations.get(id(real))) is not None:
             return Agent(population, population.numbers[id(real)])
+        if kind is _LAZY_IMPORT:
+            raise Unsupported("needs a lazy import that has not been made yet")
         if kind is Tracer and id(real) in LABELS:
             return real
         if kind is Tracer or kind is np.ndarray or kind.__module__ in ON_DEVICES:

@@ -791,3 +791,22 @@ def history_in_an_attribute(x):
         recorder.note(level, x[1] * level)
     assert isinstance(recorder.rows, list)
     return np.sum(np.array(recorder.rows) ** 2) + recorder.rows[3][1]
+
+
+def first_of(values, default):
+    for value in values:
+        return value
+    return default
+
+
+@case
+def inner_loops_that_never_repeat(x):
+    total = 0.0
+    for i in range(9):
+        total += first_of(x[i:], 0.5 * total) + first_of([], x[0]) * first_of((x[1], 2.0), 0.0)
+        for value in x[: i % 3]:
+            total += value * value
+            break
+        else:
+            total *= x[2]
+    return total
