@@ -1,6 +1,7 @@
 """Run the benchmarks, and write their tables into the manual and their summary into the README.
 
-Use a machine that is otherwise idle. A part that fails keeps its old table.
+Use an idle machine: on a busy one, threads that wait for each other distort the ratios.
+A part that fails keeps its old table.
 """
 
 import argparse
