@@ -1,4 +1,4 @@
-"""Differentiates through published packages, unedited. docs/packages.md describes the method."""
+"""Differentiates through published packages, unedited, as docs/reference/packages.md says."""
 
 import argparse
 import ast
@@ -16,7 +16,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 REQUIREMENTS = HERE / "requirements.txt"
-MANUAL = ROOT / "docs" / "packages.md"
+MANUAL = ROOT / "docs/reference/packages.md"
 #: The page is generated from this heading on.
 HEADING = "## Results\n"
 LEAST_SHARE_RIGHT = 0.9
@@ -92,8 +92,10 @@ def write_table(results):
         cells = [result[key] for key in ("field", "package", "version")]
         cells += [result["objective"].replace("_", " "), result["outcome"], result.get("jit", "")]
         rows.append(f"| {' | '.join(cells)} |")
+    table = ["<!-- generated: checks/packages/run.py -->", "", summary(results), "", *rows]
+    table += ["", "<!-- end -->"]
     method = MANUAL.read_text().partition(HEADING)[0]
-    MANUAL.write_text("\n".join([method + HEADING, summary(results), "", *rows, ""]))
+    MANUAL.write_text("\n".join([method + HEADING, *table, ""]))
 
 
 def parse_options(known):
@@ -106,7 +108,7 @@ def parse_options(known):
     add("--limit", type=float, default=600, help="seconds for each package's process")
     add("--json", type=Path, help="write the results here, with the text of each error")
     add("--verbose", action="store_true", help="print the text of each error")
-    add("--write", action="store_true", help="write the table of docs/packages.md")
+    add("--write", action="store_true", help="write the table of docs/reference/packages.md")
     options = parser.parse_args()
     options.names = {name.lower() for name in options.names}
     if unknown := options.names - {package.name.lower() for package in known}:
