@@ -33,6 +33,7 @@ from pyjdiff._loops.values import (
     BOOL,
     INT,
     UNBOUND,
+    Exhausted,
     Number,
     Ref,
     Restart,
@@ -76,6 +77,10 @@ class Failure(Exception):
         self.reason, self.source = reason, source
 
 
+class Hopeless(Failure):
+    """Another try would take as long, and end the same way."""
+
+
 def _collect(c: Context, terms: Ref, value: Value) -> None:
     """Python adds these after any that it makes itself, which only numbers allow."""
     if not (is_number(value) or is_array(value)):
@@ -99,6 +104,9 @@ class Capture:
             except Restart:
                 self.__exit__()
                 continue
+            except Exhausted:
+                self.__exit__()
+                raise Hopeless("has too many branches and values to compile", e.source) from None
             except (Unsupported, RecursionError) as failure:
                 self.__exit__()
                 raise Failure(

@@ -22,7 +22,7 @@ from pyjdiff._loops.context import Context
 from pyjdiff._loops.copies import as_copy, originals_of
 from pyjdiff._loops.merging import DEAD
 from pyjdiff._loops.running import Outputs
-from pyjdiff._loops.tables import Table, holds_for_all
+from pyjdiff._loops.tables import Table, holds_for_all, widened
 from pyjdiff._loops.values import (
     BOOL,
     LOST,
@@ -54,7 +54,6 @@ from pyjdiff._trace.tracer import (
     Tracer,
     is_live,
     lift,
-    node_of,
     view_of,
 )
 from pyjdiff._trace.views import steps_from_strides
@@ -163,13 +162,10 @@ class Exporter:
         self.optional |= {flag - 1, flag}
 
         def make(outputs: Outputs) -> Any:
-            is_lesser, branches = outputs.value(flag, NUMPY_SCALAR), self.world.tape.mode.branches
+            is_lesser = outputs.value(flag, NUMPY_SCALAR)
             if outputs.has_run and holds_for_all(is_lesser):
                 return lesser(outputs)
-            number = greater(outputs)
-            if branches is not None and is_live(is_lesser) and node_of(is_lesser).is_mapped:
-                branches.note_widened(number)
-            return number
+            return widened(greater(outputs), is_lesser)
 
         return make
 

@@ -17,7 +17,7 @@ from pyjdiff._capture.flow import Loop
 from pyjdiff._capture.loop_heads import HEAD, Head
 from pyjdiff._ir.nans import DEBUGGING
 from pyjdiff._ir.nests.code import FULL, flattened
-from pyjdiff._loops.capture import Capture, Failure, Start
+from pyjdiff._loops.capture import Capture, Failure, Hopeless, Start
 from pyjdiff._loops.costs import costs_of
 from pyjdiff._loops.iterators import length_of
 from pyjdiff._loops.running import Stopped
@@ -199,8 +199,8 @@ class CapturingHead(Head):
         try:
             try:
                 return Capture(tape, start, self._knowledge(self._integers), limit, self._guess)
-            except Failure:
-                if not self._integers.varying:
+            except Failure as failure:
+                if not self._integers.varying or type(failure) is Hopeless:
                     raise
                 return Capture(tape, start, self._knowledge(None), limit, self._guess)
         except DifferentiationError:  # the steps themselves may never read that
@@ -271,6 +271,8 @@ class CapturingHead(Head):
                 self._steps + 2 ** max(self._failures - 1, 0) - 1,
                 self._failures + 1,
             )
+            if type(failure) is Hopeless:
+                self._next_try, self._failures = math.inf, _MOST_FAILURES
         if outcome is not None and outcome[-1] is not None:
             self._was_long, self._failures = self._was_long or self._is_long(), 0
         result = outcome, *reversed(start.entries)

@@ -24,6 +24,7 @@ from pyjdiff._loops.values import (
     Agent,
     Columns,
     DType,
+    Exhausted,
     Made,
     Memory,
     Number,
@@ -48,6 +49,9 @@ Form = Any
 #: A variable by its name, an entry of the stack by its height, or a place.
 Slot = Any
 _MOST_OPTIONS = 80
+#: The values that the junctions of one loop may look at. That grows with the product of its
+#: branches and its live values, and with a power of the depth of its loops.
+_MOST_WORK = 3_000_000
 #: The result of joining what cannot share variables.
 _APART: Any = object()
 #: As the value of a variable on a way after which nothing reads it.
@@ -156,6 +160,12 @@ class Junction:
         #: The memories that `read` has made.
         self.memories: list[Memory] = []
 
+    def _count(self) -> None:
+        knowledge = self.c.world.knowledge
+        knowledge.merged += 1
+        if knowledge.merged > _MOST_WORK:
+            raise Exhausted
+
     def _slots(self, state: State) -> dict[Slot, Value]:
         slots: dict[Slot, Value] = {
             name: x for name, x in state.variables.items() if name in self.live
@@ -169,6 +179,7 @@ class Junction:
 
     def _detached(self, value: Value, state: State, seen: dict[int, Record]) -> Value:
         """`value`, with a record for each object that has not been made on all the ways here."""
+        self._count()
         kind = type(value)
         if kind is Number or kind is View or kind is Columns:
             return value
@@ -227,6 +238,7 @@ class Junction:
 
     def _alike(self, form: Form, value: Value) -> Form:
         """A form for both, without a union at its top. It is `form` itself if that will do."""
+        self._count()
         if form is value or (
             type(form) is type(value) is Number
             and form.id == value.id

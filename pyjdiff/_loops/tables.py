@@ -30,6 +30,14 @@ def holds_for_all(flag: Any) -> bool:
     return not node_of(flag).is_mapped and bool(guard(node_of(flag)))
 
 
+def widened(number: Any, is_lesser: Any) -> Any:
+    """`number`, whose kind may not show if it is the lesser for some members of a batch."""
+    is_mapped = is_live(number) and is_live(is_lesser) and node_of(is_lesser).is_mapped
+    if is_mapped and (branches := node_of(number).tape.mode.branches) is not None:
+        branches.note_widened(number)
+    return number
+
+
 def _as_lesser(x: Any, dtype: DType) -> Any:
     return (stop_gradient(x) if dtype.kind == "i" else x).real.astype(dtype)
 
@@ -46,17 +54,16 @@ class Table(NamedTuple):
     def item(self, position: int) -> Any:
         values, flags = [], iter(self.columns[len(self.layout.fields) :])
         for column, field in zip(self.columns, self.layout.fields):
-            x, types = lift(column)[position], field.types
+            x, types, is_lesser = lift(column)[position], field.types, False
             if (lesser := lesser_dtype(types)) is not None:
-                # To guard the kind of each item would take a new trace for nearly every call.
-                if not is_live(is_lesser := lift(next(flags))) and is_lesser[position]:
+                if holds_for_all(is_lesser := lift(next(flags))[position]):
                     x = _as_lesser(x, lesser)
                 types = classes_of_kind(types, x.dtype)
             if field.population is not None:
                 x = field.population.members[operator.index(x)]
             elif types <= PYTHON_DTYPES.keys():
                 x = as_python_number(x) if is_live(x) else x.item()
-            values.append(x)
+            values.append(widened(x, is_lesser))
         if (cls := self.layout.cls) is dict:
             return dict(zip(self.layout.keys, values))
         return values[0] if cls is None else values if cls is list else tuple.__new__(cls, values)
@@ -87,9 +94,10 @@ class Table(NamedTuple):
         if columns is None or not self.length:
             return None
         for i, field in enumerate(self.layout.fields):
-            lesser = lesser_dtype(field.types)
-            if lesser is not None and holds_for_all(columns.pop(len(self.layout.fields)).all()):
-                columns[i] = _as_lesser(columns[i], lesser)
+            if (lesser := lesser_dtype(field.types)) is not None:
+                if holds_for_all(is_lesser := columns.pop(len(self.layout.fields)).all()):
+                    columns[i] = _as_lesser(columns[i], lesser)
+                widened(columns[i], is_lesser)
         if len({x.shape for x in columns}) > 1:
             return None
         return columns[0] if self.layout.cls is None else np.stack(columns, 1)

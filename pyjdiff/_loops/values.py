@@ -43,6 +43,10 @@ class Restart(BaseException):
     """Something has been learnt that changes the code so far."""
 
 
+class Exhausted(BaseException):
+    """The compiler has done all the work that one loop is worth. No branch may go on instead."""
+
+
 class Special(enum.Enum):
     #: Beside a callee on the stack.
     NULL = enum.auto()

@@ -81,6 +81,8 @@ class Knowledge:
     has_populations: bool = True
     #: By the id of an object, its population; or None if it must stay by itself.
     populations: dict[int, Population | None] = field(default_factory=dict)
+    #: How many values have been looked at where ways meet.
+    merged: int = 0
     sundries: Population = field(default_factory=lambda: Population(None))
 
 

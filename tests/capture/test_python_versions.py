@@ -108,7 +108,6 @@ def test_a_template_is_the_one_that_python_makes():
 def test_jit_follows_what_a_template_hands_to_code_without_hooks():
     model = module_of(
         """
-        import functools
         GAINS = [1.0]
         def f(x):
             return x * float(repr(t'{GAINS}').partition('[')[2].partition(']')[0])

@@ -7,6 +7,7 @@ import pytest
 from loop_checks import POINTS, assert_compiled, assert_right, noting
 
 import pyjdiff as pjd
+from pyjdiff._loops import merging
 
 X = POINTS[0]
 
@@ -267,3 +268,21 @@ def test_logged_numbers_are_real_afterwards(wrap):
     assert_compiled(notes)
     assert {type(x) for x in (*log, record.last)} == {np.float64}
     np.testing.assert_allclose(log, X[0] * np.arange(1, 21))
+
+
+def test_merging_that_would_never_end_is_given_up_once(monkeypatch):
+    monkeypatch.setattr(merging, "_MOST_WORK", 20_000)
+    source = f"""def f(x):
+    total = 0.0
+    for i in range(9):
+        tree = (total,)
+        {"tree = (tree, tree); " * 50}
+        if x[0] > 0.5:
+            total += x[1] * i
+        total += len(tree) * x[2]
+    return total"""
+    exec(source, names := {})
+    with noting() as notes:
+        assert_right(names["f"], X, pjd.value_and_grad(names["f"])(X))
+    reasons = [note.reason for note in notes if note.reason]
+    assert reasons == ["has too many branches and values to compile"]

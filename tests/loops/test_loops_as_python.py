@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -105,6 +106,41 @@ def test_a_compiled_loop_keeps_integers(f):
 
 def test_jit_follows_whether_a_variable_is_an_integer():
     assert_compiled(assert_agrees(total_that_stays_an_integer))
+
+
+def clipped_in_a_list(x):
+    return [max(0, x[0] - 0.1 * i) for i in range(20)]
+
+
+def clipped_in_many_objects(x):
+    things = list(map(Thing, [1.0] * 12))
+    for i in range(12):
+        things[i].a = max(0, x[0] - 0.1 * i)
+    return list(map(operator.attrgetter("a"), things))
+
+
+@pytest.mark.parametrize("clipped", [clipped_in_a_list, clipped_in_many_objects])
+def test_jit_follows_which_items_are_integers(clipped):
+    def f(x):
+        items = clipped(x)
+        return x[1] * (truncated(items[1]) + 2 * truncated(items[7]) + isinstance(items[-1], int))
+
+    compiled = pjd.jit(pjd.value_and_grad(f))
+    for first in 0.45, 0.95, 0.05, 0.45:
+        x = np.array([first, 2.0])
+        with noting() as notes:
+            assert_right(f, x, compiled(x))
+        assert not any(note.reason for note in notes)
+
+
+@pytest.mark.parametrize("clipped", [clipped_in_a_list, clipped_in_many_objects])
+@pytest.mark.parametrize("take", [lambda items: items[7], lambda items: np.array(items)[7]])
+def test_the_kind_of_an_item_that_differs_between_members_may_not_show(clipped, take):
+    with noting():
+        found = pjd.vmap(lambda x: take(clipped(x)) + 0.5)(POINTS)
+        np.testing.assert_allclose(found, np.maximum(0, POINTS[:, 0] - 0.7) + 0.5)
+        with pytest.raises(pjd.DifferentiationError, match="an int for some members"):
+            pjd.vmap(lambda x: truncated(take(clipped(x))))(POINTS)
 
 
 def test_a_number_of_two_kinds_under_transforms():
