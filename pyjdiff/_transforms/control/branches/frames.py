@@ -156,7 +156,7 @@ class Frame:
                     if name.startswith(".stack") and type(value) in (list, set, dict):
                         scope.alter(value)
                 if _is_for(block):
-                    for part in _parts_of_iterator(self._top(block, values)):
+                    for part in _parts_of_iterator(self._code.iterator_at(block, values)):
                         scope.adopt_all(part)
                         iterators.extend([part] * hasattr(type(part), "__next__"))
                 return self._advance({block: dict(values)}, is_inside, block)
@@ -190,7 +190,7 @@ class Frame:
         if block.loop is None or not block.is_header:
             return block not in self._code.yields
         if _is_for(block):
-            iterator = self._top(block, outcomes[block])
+            iterator = self._code.iterator_at(block, outcomes[block])
             if any(x is iterator for other in others for x in outcomes[other].values()):
                 return False
         return block.loop.blocks.isdisjoint(others)
