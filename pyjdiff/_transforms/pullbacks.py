@@ -173,8 +173,11 @@ class Differentiation:
                     f"Argument {position}{path} of {name_of(self.f)} is of type {what}; gradients "
                     "are taken with respect to float32, float64, complex64 and complex128."
                 )
-                way_out = "Convert it with np.asarray(x, dtype=float), or leave it out of argnums."
-                raise TypeError(explain(cause, way_out))
+                if is_number or hasattr(type(leaf), "__array__"):
+                    cure = "Convert it with np.asarray(x, dtype=float)"
+                else:
+                    cure = "Keep the parameters in a dataclass or a dict that holds only floats"
+                raise TypeError(explain(cause, f"{cure}, or leave it out of argnums."))
 
 
 def dtype_of(leaf: Any) -> np.dtype[Any]:

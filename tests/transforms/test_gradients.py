@@ -244,3 +244,13 @@ def test_float32_gradient_of_an_element_read_many_times():
 def test_any_nonzero_byte_is_true(mode):
     mask = np.array([0, 2, 4], "u1").view(bool)
     assert_same(mode(pjd.grad(lambda x: np.sum(x * mask)))(X), np.array([0.0, 1, 1]))
+
+
+def test_an_argument_without_a_gradient_gets_the_cure_for_its_kind():
+    class Model:
+        rate = 1.0
+
+    with pytest.raises(TypeError, match=r"(?s)of type Model.*in a dataclass or a dict"):
+        pjd.grad(lambda model: model.rate)(Model())
+    with pytest.raises(TypeError, match=r"(?s)of type int64.*Convert it with np.asarray"):
+        pjd.grad(np.sum)(np.arange(3))
