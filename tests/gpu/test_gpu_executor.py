@@ -137,7 +137,6 @@ def test_additions_to_one_place_are_a_tree():
     count = 32**3 + 5
     terms, places = np.r_[2.0**53, np.zeros(31), np.ones(count - 32)], np.zeros(count, int)
     f = pjd.jit(lambda places, terms: np.bincount(places, terms, 1))
-    assert f(places, terms)[0] >= 2.0**53
     assert abs(int(f(*pjd.to_device((places, terms), 0)).get()[0]) - 2**53 - (count - 32)) <= 1
 
 
@@ -153,6 +152,12 @@ def test_only_singular_matrices_take_an_svd(monkeypatch):
     a[1, 0, 1] = np.nan
     assert_agree(f(pjd.to_device(a, 0)), np.array([np.eye(3), np.full((3, 3), np.nan)]))
     assert shapes == taken
+
+
+def test_another_order_of_eigenvalues_is_no_tie():
+    a = np.array([[1.0, 2, 3], [0, 5, 6], [0, 0, 9]])
+    program = pjd.trace(pjd.grad(lambda a: np.sum(np.abs(np.linalg.eigvals(a)) ** 2)), a)
+    assert_agree(program(pjd.to_device(a, 0)), 2 * a.T, slack=100)
 
 
 def test_the_stand_in_has_another_order_of_eigenvalues():

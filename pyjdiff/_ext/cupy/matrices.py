@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from pyjdiff._base.libraries import package_of
 from pyjdiff._capture.callees import intercept
 from pyjdiff._capture.lookup import get_attribute
 from pyjdiff._capture.objects import operate
@@ -17,7 +18,8 @@ _OPERATORS = "add sub mul truediv matmul".split()
 
 
 def _is_matrix_class(cls: type) -> bool:
-    module = sys.modules.get("cupyx.scipy.sparse")
+    """Not a subclass of the user's, whose arithmetic a copy on the host would not have."""
+    module = sys.modules.get("cupyx.scipy.sparse") if package_of(cls) == "cupyx" else None
     return module is not None and issubclass(cls, (module.spmatrix, module.sparray))
 
 

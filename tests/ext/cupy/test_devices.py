@@ -313,6 +313,15 @@ def test_a_captured_sparse_matrix(mode):
         mode(pjd.grad(writing))(x)
 
 
+def test_a_subclass_of_a_sparse_matrix_keeps_its_arithmetic():
+    class Tripling(cupyx.scipy.sparse.csr_matrix):
+        def __matmul__(self, other):
+            return 3 * other
+
+    matrix = Tripling(np.eye(3))
+    assert_same(pjd.grad(lambda x: np.sum(matrix @ x))(pjd.to_device(X, 0)).get(), np.full(3, 3.0))
+
+
 def test_writes_into_a_captured_array_reach_its_views_and_the_device():
     scratch = pjd.to_device(np.zeros(4), 1)
     tail = scratch[1:]
