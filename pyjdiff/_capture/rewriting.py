@@ -44,6 +44,8 @@ _OPERANDS = {
         ("entered", 1, "BEFORE_WITH LOAD_SPECIAL"),
         ("matched", 1, "MATCH_MAPPING MATCH_SEQUENCE"),
         ("matched", 3, "MATCH_CLASS"),
+        ("keyed", 1, "SET_ADD"),
+        ("keyed", 2, "MAP_ADD"),
         ("signed", 1, "UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT INTRINSIC_UNARY_POSITIVE"),
     )
     for name in names.split()
@@ -270,6 +272,13 @@ def _prelude(instruction: Instr, target: Name, previous: Instr | None) -> Iterat
         yield from _on_slot("yielded_from", 1)
     elif name in _OPERANDS:
         yield from _on_slot(*_OPERANDS[name])
+    elif name in ("BUILD_SET", "BUILD_MAP"):
+        step = 2 if name == "BUILD_MAP" else 1
+        for depth in range(step, step * arg + 1, step):
+            yield from _on_slot("keyed", depth)
+    elif name == "RAISE_VARARGS":
+        for depth in range(1, arg + 1):
+            yield from _on_slot("raised", depth)
     elif name == "FORMAT_VALUE":
         yield from _on_slot("formatted", 2 if arg & 4 else 1)
     elif name in _CONSUMERS:

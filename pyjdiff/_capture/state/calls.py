@@ -39,12 +39,13 @@ from pyjdiff._capture.state.journal import Journal
 from pyjdiff._capture.state.purity import (
     impurity_of,
     is_conversion,
+    is_decorated,
     is_effect,
     is_getter,
     is_pure,
+    is_python_class,
     is_users_class,
     package_of,
-    wraps_users,
 )
 from pyjdiff._numpy.handlers import HANDLERS
 from pyjdiff._numpy.python_numbers import MATH
@@ -60,7 +61,7 @@ def _ids(*functions: Any) -> frozenset[int]:
 
 #: They hold their arguments or ask for their types, and look into none.
 _BLIND = _ids(
-    type, callable, super, slice, functools.partial, functools.wraps,
+    callable, super, slice, functools.partial, functools.wraps,
     SimpleNamespace, np.vectorize, itertools.repeat, sys._getframe, object.__new__,
     operator.call, functools.cached_property.__get__,
 )  # fmt: skip
@@ -101,7 +102,7 @@ def journalled(journal: Journal, f: Any, intercept: Function) -> Any:
         return _ours(journal, f, intercept)
     if (
         type(function) is FunctionType
-        and wraps_users(function)
+        and is_decorated(function)
         and package in ("numpy", "contextlib", "functools")
     ):
         return intercept(f)
@@ -170,7 +171,7 @@ def _only_holds(journal: Journal, cls: type) -> bool:
     if always_gets_hooks(getattr(new, "__func__", None)):
         return True
     if always_gets_hooks(init):  # the `__new__` of what cannot change reads the arguments too
-        return not issubclass(cls, (tuple, frozenset, str, bytes, int, float, complex))
+        return not issubclass(cls, (tuple, frozenset, str, bytes, int, float, complex, type))
     is_record = issubclass(cls, tuple) and any(
         "_fields" in vars(base) and vars(base).get("__new__") is new for base in cls.__mro__
     )
@@ -226,7 +227,7 @@ def _call_library(
             journal.identify(journal.use_text(value))
         return journal.call_again(functools.partial(f, *args, **kwargs))
     is_opaque = package not in TAKING_TRACERS and package not in _PASSING
-    is_wrapper = wraps_users(f.__func__ if type(f) is MethodType else f)
+    is_wrapper = is_decorated(f.__func__ if type(f) is MethodType else f)
     if f is str or f is repr or f is format or (type(owner) is str and name in _MAKING_TEXT):
         shown = (operands.exposed(journal, False, x, makes_text=True) for x in args)
         journal.expose(kwargs, makes_text=True)
@@ -247,6 +248,8 @@ def _call_library(
         journal.expose(owner, is_opaque)
     if package == "numpy" and args:  # as `np.sum` and `np.exp` do
         _expose_method(journal, args[0], name)
+    elif package in sys.stdlib_module_names:
+        _expose_called_methods(journal, f, (*args, *kwargs.values()))
     is_class = issubclass(type(f), type) and is_users_class(f)
     # A routine of f2py has no name to go by, but one with a handler is known to have no state.
     is_known = is_named(f) or (type(f).__name__ == "fortran" and f in HANDLERS)
@@ -276,6 +279,16 @@ def _expose_method(journal: Journal, owner: Any, name: str) -> None:
     """Compiled code may call it by that name, if `owner` has it."""
     if is_users_class(kind := type(owner)) and not issubclass(kind, np.ndarray):
         journal.expose(class_attribute(journal, kind, name))
+
+
+def _expose_called_methods(journal: Journal, f: Any, given: Iterable[Any]) -> None:
+    """Python code of the standard library calls some by name, as `contextlib.closing` does."""
+    caller = f.__func__ if type(f) is MethodType else f
+    is_python = type(caller) is FunctionType or (isinstance(f, type) and is_python_class(f))
+    if is_python and package_of(f) != "dataclasses":  # which has its own ways of reading records
+        for value in given:
+            if is_users_class(type(value)):
+                journal.expose_to(caller, value)
 
 
 def hooks_its_functions(call: Function) -> Function:
@@ -320,14 +333,22 @@ def _pairs(journal: Journal, pairs: Any) -> Any:
     if hasattr(pairs, "keys"):
         _expose_method(journal, pairs, "keys")
         return pairs
-    return map(functools.partial(operands.items, journal), pairs)
+    return map(functools.partial(_pair, journal), pairs)
+
+
+def _pair(journal: Journal, pair: Any) -> Any:
+    if operands.is_stream(pair := operands.items(journal, pair)):
+        pair = tuple(pair)
+    if is_container(pair):
+        journal.use_key((*itertools.islice(pair, 1),))
+    return pair
 
 
 def _call_on_container(
     journal: Journal, intercept: Function, owner: Any, name: str, /, *args: Any, **kwargs: Any
 ) -> Any:
     is_dict = isinstance(owner, dict)
-    if is_dict and name in ("get", "setdefault") and args and is_key(journal.use_text(args[0])):
+    if is_dict and name in ("get", "setdefault") and args and is_key(journal.use_key(args[0])):
         if (handed := journal.read(owner, args[0])) is not MISSING:
             return handed
         if name == "setdefault":
@@ -472,6 +493,13 @@ def _is_of_kind(journal: Journal, call: Function, value: Any, kinds: Any) -> Any
     return call(value, kinds)
 
 
+def _type(journal: Journal, call: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Making a class runs code of its bases and of its members."""
+    if len(args) != 1:
+        journal.expose((args, kwargs))
+    return call(*args, **kwargs)
+
+
 def _id(journal: Journal, call: Function, value: Any) -> Any:
     journal.identify(value)
     return call(value)
@@ -481,7 +509,7 @@ _SPECIAL: dict[int, Any] = {
     id(builtin): reader
     for builtin, reader in {
         getattr: _getattr, hasattr: _hasattr, setattr: _setattr, delattr: _setattr, vars: _vars,
-        globals: _globals, len: _len, bool: _bool, iter: _iter,
+        globals: _globals, type: _type, len: _len, bool: _bool, iter: _iter,
         next: _next, dict: _dict, id: _id, isinstance: _is_of_kind, issubclass: _is_of_kind,
     }.items()
 }  # fmt: skip

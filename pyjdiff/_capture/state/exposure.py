@@ -35,8 +35,9 @@ from pyjdiff._trace.tracer import Tracer
 
 ITERATES = "takes items from an iterator that was made outside it"
 
-#: Special methods that no use of an instance runs, or whose results are only shown.
-_UNUSED = frozenset("__init__ __new__ __repr__ __del__ __init_subclass__".split())
+#: Special methods that no use of an instance runs, but one of its class may.
+_CONSTRUCTORS = frozenset(("__init__", "__new__", "__init_subclass__"))
+_UNUSED = _CONSTRUCTORS | {"__del__"}
 
 
 class Exposure:
@@ -54,9 +55,14 @@ class Exposure:
         self._runs_code = False
         self._stranger: type | None = None
 
-    def expose(self, value: Any, is_opaque: bool) -> list[Any]:
-        """Returns the text among what is not outside. If it `is_opaque`, it knows no tracers."""
+    def expose(self, value: Any, is_opaque: bool, caller: Any = None) -> list[Any]:
+        """Returns the text among what is not outside. If it `is_opaque`, it knows no tracers.
+
+        The `caller` is a library's class or function, whose code may call methods by their names.
+        """
         self._pending, self._runs_code, self._stranger = [(value, False, False)], False, None
+        if caller is not None:
+            self._call_back(_names_in(caller))
         texts = []
         for value, is_outside, in_library in walk(self._pending, key=_identity):
             if type(value) is str and not is_outside:
@@ -110,6 +116,8 @@ class Exposure:
 
     def _visit_named(self, value: Any, is_outside: bool, in_library: bool) -> None:
         scope, kind = self._scope, type(value)
+        if is_users_class(kind) and not is_installed(kind):  # a metaclass, or an enumeration
+            self._open(kind)
         if issubclass(kind, NUMPY_GENERATORS):
             if is_outside or id(value) in scope.variables:
                 scope.meet(value)
@@ -126,7 +134,7 @@ class Exposure:
             if not (in_library or (is_users_module(value) and is_installed(value))):
                 self._open(value)
         elif issubclass(kind, type) and is_users_class(value):
-            self._mention(frozenset(("__init__", "__new__")))
+            self._mention(_CONSTRUCTORS)
             self._open(value)
         else:
             if callable(value) and not in_library and not is_users(getattr(value, "__func__", 0)):
@@ -225,10 +233,12 @@ def _holders(namespace: Any) -> Iterator[Any]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _names_in(cls: Any) -> frozenset[str]:
-    """Those in the methods that `cls` has from libraries and packages, which are not scanned."""
-    bases = set(cls.__mro__).difference(_holders(cls))
-    members = [member for base in bases for member in vars(base).values()]
+def _names_in(owner: Any) -> frozenset[str]:
+    """Those in a library's function, or in the methods that a class has from libraries."""
+    members = [owner]
+    if type(owner) is not FunctionType:
+        bases = set(owner.__mro__).difference(_holders(owner))
+        members = [member for base in bases for member in vars(base).values()]
     names: set[str] = set()
     for value in walk(members):
         if type(value) is FunctionType:

@@ -131,9 +131,13 @@ def _is_item_of_dict(journal: Journal, container: Any, key: Any) -> bool:
     return is_plain and dict.__contains__(container, key)
 
 
+def _use_index(journal: Journal, container: Any, key: Any) -> None:
+    (journal.use_key if issubclass(type(container), dict) else journal.use_text)(key)
+
+
 def _subscript(journal: Journal, pair: tuple[Any, Any], is_updated: bool = False) -> Any:
     container, key = pair
-    journal.use_text(key)
+    _use_index(journal, container, key)
     if not is_updated and _is_item_of_dict(journal, container, key):
         return _Handed(journal.read(container, key)), key
     if not is_container(container):
@@ -159,7 +163,7 @@ def _subscript(journal: Journal, pair: tuple[Any, Any], is_updated: bool = False
 
 def _store(journal: Journal, triple: tuple[Any, Any, Any], is_updated: bool = False) -> Any:
     value, container, key = triple
-    journal.use_text(key)
+    _use_index(journal, container, key)
     if not is_container(container):
         if operands.runs_hooked(journal, container, "__setitem__"):
             return triple
@@ -269,7 +273,7 @@ def _is_compared_with_hooks(journal: Journal, value: Any) -> bool:
 
 def _membership(journal: Journal, pair: tuple[Any, Any]) -> Any:
     item, container = pair
-    if type(container) in DICTS and is_key(journal.use_text(item)):
+    if type(container) in DICTS and is_key(journal.use_key(item)):
         journal.read(container, item)
     elif not operands.runs_hooked(journal, container, "__contains__"):
         journal.expose(pair)
@@ -315,6 +319,18 @@ def _entered(journal: Journal, value: Any) -> Any:
 def _exposed(journal: Journal, value: Any) -> Any:
     journal.expose(value)
     return value
+
+
+def _keyed(journal: Journal, key: Any) -> Any:
+    """Of a dict or a set in the making. Its text decides nothing until it is looked up."""
+    if type(key) is not str:
+        journal.use_key(key)
+    return key
+
+
+def _raised(journal: Journal, error: Any) -> Any:
+    """Python makes an instance of a class."""
+    return _exposed(journal, error) if issubclass(type(error), type) else error
 
 
 def _formatted(journal: Journal, value: Any) -> Any:
@@ -374,10 +390,12 @@ def with_journal(hooks: dict[str, Hook]) -> dict[str, Hook]:
         "identity": (_identity, lambda pair: pair[::-1]),
         "imported": (_imported, lambda triple: triple[::-1]),
         "iterable": (_iterated, hooks["iterable"]),
+        "keyed": (_keyed, same),
         "matched": (_exposed, hooks["delegate"]),
         "membership": (_membership, hooks["membership"]),
         "merged": (operands.items, hooks["delegate"]),
         "new_cell": (_new_cell, same),
+        "raised": (_raised, same),
         "signed": (_signed, hooks["consumed"]),
         "store": (_store, hooks["store"]),
         "store_attribute": (_store_attribute, store_attribute),

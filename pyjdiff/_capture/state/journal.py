@@ -12,8 +12,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from pyjdiff._base.trees import items_within
 from pyjdiff._capture.members import forget_classes
 from pyjdiff._capture.places import (
+    DICTS,
     MISSING,
     WHOLE,
     Place,
@@ -25,6 +27,7 @@ from pyjdiff._capture.places import (
 )
 from pyjdiff._capture.state.exposure import Exposure
 from pyjdiff._capture.state.guards import Variable
+from pyjdiff._capture.state.purity import key_methods
 from pyjdiff._capture.state.scopes import MOST_ITEMS, StateScope
 from pyjdiff._numpy.stand_in_samples import is_off_path
 from pyjdiff._trace.tape import Tape, refuse
@@ -224,8 +227,15 @@ class Journal:
 
     def measure(self, container: Any) -> None:
         self._check_fresh(container, KEYS)
+        is_new = any(
+            id(container) in scope.variables and id(container) not in scope.measured
+            for scope in self.scopes
+        )
         for scope in self.scopes:
             scope.measure(container)
+        if is_new and type(container) in DICTS:  # a copy of it may compare its keys
+            for kind in {*map(type, items_within(list(container)))}:
+                self.expose(key_methods(kind))
 
     def view(self, container: Any) -> Any:
         """For reading all the items of a container: itself, or a copy that holds their tracers."""
@@ -252,6 +262,22 @@ class Journal:
                 atoms = scope.exposure.expose(value, is_opaque)
         for atom in () if makes_text else atoms:
             self.use_text(atom)
+
+    def expose_to(self, caller: Any, value: Any) -> None:
+        """`expose`, to a library's class or function that may call the methods of `value`."""
+        for scope in self.scopes:
+            scope.exposure.expose(value, False, caller)
+
+    def use_key(self, key: Any) -> Any:
+        """`key`, which a dict or a set is about to hash and compare, without hooks."""
+        if type(key) is tuple:
+            for item in key:
+                self.use_key(item)
+        elif key_methods(type(key)):
+            self.expose(key)
+        else:
+            self.use_text(key)
+        return key
 
     def may_show_float(self, value: Any) -> bool:
         """Whether `value` is text that may have been made of a traced float."""

@@ -16,7 +16,8 @@ from pyjdiff._base.errors import name_of, own_name
 from pyjdiff._base.libraries import IMPURE, PURE
 from pyjdiff._base.source import is_in_package, is_library_file
 from pyjdiff._capture.draws import DRAWS
-from pyjdiff._capture.functions import is_users
+from pyjdiff._capture.functions import always_gets_hooks, is_users
+from pyjdiff._capture.members import member_of
 from pyjdiff._capture.places import STREAMS, attributes_of
 
 _IMPURE_PREFIXES = ("read_", "open_", "load_", "fetch_")
@@ -58,7 +59,7 @@ def package_of(f: Any) -> str:
             return _package(f.__module__)
         if owner is not None:
             return _package(_definer(owner, f.__name__).__module__)
-    is_function = is_compiled(f) or (wrapped_by(f) is not None and not wraps_users(f))
+    is_function = is_compiled(f) or (wrapped_by(f) is not None and not is_decorated(f))
     return _package(getattr(f, "__module__", None) if is_function else type(f).__module__)
 
 
@@ -99,6 +100,14 @@ def _is_users_class(cls: type) -> bool:
 is_users_class: Callable[[Any], bool] = functools.lru_cache(maxsize=4096)(_is_users_class)
 
 
+def key_methods(cls: type) -> tuple[Any, ...]:
+    """The functions of the user's by which a dict hashes and compares the instances of `cls`."""
+    if not is_users_class(cls):
+        return ()
+    methods = (member_of(cls.__mro__, name) for name in ("__hash__", "__eq__"))
+    return tuple(filter(is_users, methods))
+
+
 def is_installed(definition: Any) -> bool:
     """Whether a module, a class or a function is from an installed package."""
     if type(definition) is FunctionType:
@@ -113,9 +122,10 @@ def wrapped_by(f: Any) -> Any:
     return (attributes_of(f) or {}).get("__wrapped__")
 
 
-def wraps_users(f: Any) -> bool:
+def is_decorated(f: Any) -> bool:
+    """Whether any wrapper, such as a cache or a compiler's, has code with hooks under it."""
     wrapped = wrapped_by(f)
-    return wrapped is not None and (is_users(wrapped) or wraps_users(wrapped))
+    return wrapped is not None and (always_gets_hooks(wrapped) or is_decorated(wrapped))
 
 
 def is_effect(f: Any) -> bool:
