@@ -12,7 +12,7 @@ from pyjdiff._base.errors import name_of
 from pyjdiff._numpy import handlers, overrides
 from pyjdiff._numpy.containers import holds_complex, holds_tracer, lift_all, peek_all
 from pyjdiff._numpy.conversions import SIMPLE, any_within, is_convertible
-from pyjdiff._numpy.errstate import honour_errstate, raised_errors
+from pyjdiff._numpy.errstate import honour_errstate, honour_own_state, raised_errors
 from pyjdiff._numpy.handlers import Args, Array, Function, NoRule, Options
 from pyjdiff._numpy.hooking import traced
 from pyjdiff._numpy.integers import guard_integer_arguments
@@ -95,6 +95,8 @@ def _on_instances(f: Function, args: Args, kwargs: Options) -> Any:
 def _on_arrays(f: Function, args: Args, kwargs: Options, is_traced: bool, foreign: Any) -> Any:
     if not is_traced and (not handlers.takes_stand_ins(f) or CURRENT.tape is None):
         return f(*args, **kwargs)
+    if CURRENT.tape is not None and CURRENT.tape.replayed:
+        honour_own_state(CURRENT.tape, f)
     if (handler := handlers.handler_of(f)) is None:
         if is_traced_through(f):
             return traced(f)(*args, **kwargs)

@@ -7,7 +7,7 @@ import numpy as np
 from pyjdiff._numpy.arguments import holds, require
 from pyjdiff._numpy.containers import peek_all
 from pyjdiff._numpy.creation import operand
-from pyjdiff._numpy.elementwise import as_float, is_complex
+from pyjdiff._numpy.elementwise import as_float, is_complex, stopped
 from pyjdiff._numpy.errstate import guard_finite
 from pyjdiff._numpy.handlers import Array, implements
 from pyjdiff._numpy.linalg import is_replayed, with_numpys_signs
@@ -28,7 +28,7 @@ def _traced_order(values: Array) -> Gather:
     The gradient factorises again, and may find them in another. The indices stay nodes, since a
     tracer of integers would be made a constant.
     """
-    traced = peek(values)
+    traced, values = peek(values), stopped(values)  # so that a distance of zero is no tie
     rows, positions = np.indices(traced.shape, np.int64)
     close = np.sqrt(np.finfo(traced.dtype).eps) * np.max(abs(traced), -1, keepdims=True)
     # The members of a cluster measure from one centre, so that each gets a value of its own.

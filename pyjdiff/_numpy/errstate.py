@@ -2,11 +2,12 @@
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.errors import name_of
 from pyjdiff._numpy.containers import tracers_in
 from pyjdiff._numpy.handlers import Args
 from pyjdiff._numpy.integers import guard_within
@@ -15,6 +16,9 @@ from pyjdiff._trace.tracer import NUMPY_SCALAR, Tracer, node_of
 
 #: Gives another object whenever `np.errstate` changes, far more quickly than `np.geterr`.
 _state = getattr(getattr(np._core.umath, "_extobj_contextvar", None), "get", object)  # type: ignore[attr-defined]
+
+#: By the id of a function whose library has an error state of its own, whether that now raises.
+OWN_STATES: dict[int, Callable[[], bool]] = {}
 
 #: Of finite operands other than zero, these give zero only by underflow.
 _UNDERFLOWING = frozenset("multiply divide power float_power exp exp2 square reciprocal".split())
@@ -43,6 +47,17 @@ def raised_errors() -> tuple[str, ...]:
     tape = CURRENT.tape
     warnings_raise = tape is not None and tape.replayed and _has_made_warnings_errors(tape)
     return _raised_in(_state(), warnings_raise)
+
+
+def honour_own_state(tape: Tape, f: Any) -> None:
+    """Such a library also raises for finite results, so `jit` must leave the call to Python."""
+    raises = OWN_STATES.get(id(f))
+    if (
+        raises is not None
+        and tape.compiled_function is not None
+        and tape.journal.call_again(raises)
+    ):
+        tape.journal.scopes[-1].give_up(f"calls {name_of(f)} where that is set to raise errors")
 
 
 def _is_finite(x: Value) -> Value:

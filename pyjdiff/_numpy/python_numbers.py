@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._numpy.containers import holds_complex, holds_tracer, lift_all, peek_all
-from pyjdiff._numpy.creation import as_array
+from pyjdiff._numpy.creation import as_array, operand
 from pyjdiff._numpy.elementwise import from_parts, stopped
 from pyjdiff._numpy.errstate import guard_finite
 from pyjdiff._numpy.foreign_data import Float16Data
@@ -202,6 +202,10 @@ if hasattr(math, "sumprod"):  # from Python 3.12 on
     _replace_pairwise(math.sumprod, lambda p, q: sum(a * b for a, b in zip(p, q)))
 
 
+#: Enough for terms that span all the exponents of a float.
+_MOST_ROUNDS = 80
+
+
 def _sum_and_errors(terms: Array) -> tuple[Any, Array]:
     """What each addition loses, by Knuth's two-sum."""
     sums = np.cumsum(terms)
@@ -216,12 +220,23 @@ def _fsum(values: Any) -> Any:
     exact = math.fsum(map(peek, values))
     if not holds_tracer(values):
         return exact
-    # Adding the rounding errors, and theirs, gives three times the precision.
     with np.errstate(all="ignore"):
-        total, errors = _sum_and_errors(as_array(list(map(to_float, values))))
-        first, second = _sum_and_errors(errors)
-        corrected = (total + first) + np.sum(second)
-        return with_value(np.where(np.isfinite(total), corrected, total)[()], exact)
+        terms = as_array(list(map(to_float, values)))
+        total, errors = _sum_and_errors(terms)
+        terms, high = stopped(terms), stopped(total)
+        # Python raises for an overflow, and for infinities of both signs.
+        is_special = np.isnan(high) == np.isnan(terms).any()
+        is_special = is_special & ~np.isfinite(terms).all()
+        # Each round moves more of the errors into `high` (Ogita, Rump and Oishi, 2005).
+        for _ in range(_MOST_ROUNDS):
+            high, errors = _sum_and_errors(np.append(errors, high))
+            is_settled = is_special | (len(errors) * np.sum(abs(errors)) <= abs(high))
+            if peek(is_settled):
+                break
+        if not guard(operand(is_settled)):
+            refuse("math.fsum has numbers that nearly overflow.", "Scale them down.")
+        corrected = (high + np.sum(errors)) + (total - stopped(total))
+        return with_value(np.where(is_special, total, corrected)[()], exact)
 
 
 MATH[math.fsum] = _fsum

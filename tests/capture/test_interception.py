@@ -296,6 +296,19 @@ def test_fsum_keeps_what_a_plain_sum_loses():
     assert [f(0.5), f(0.75), f(math.inf)] == [(1.5, 3), (2.25, 3), (math.inf, 3)]
 
 
+def test_fsum_of_many_sizes(mode):
+    def f(d, sizes):
+        return math.fsum([*sizes, 3 * d, *-sizes]) ** 2
+
+    both = mode(pjd.value_and_grad(f))
+    for sizes in np.arange(6.0), 10.0 ** np.arange(300, 0, -50), np.ones(6):
+        assert both(0.5, sizes) == (2.25, 9)
+    with pytest.raises(OverflowError):
+        both(0.5, np.full(6, 1e308))
+    with pytest.raises(ValueError, match="inf"):
+        both(0.5, np.full(6, np.inf))
+
+
 @program
 def written_arrays_inside_containers(x):
     rows = [np.zeros(2), np.zeros(2), np.zeros(2)]

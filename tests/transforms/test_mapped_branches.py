@@ -567,6 +567,21 @@ def test_a_side_that_raises_is_a_guard(f):
     np.testing.assert_allclose(unreached(np.array([-1.0, 4.0])), [-1, 2])
 
 
+def test_a_join_rounds_no_integer(mode):
+    def f(x, n, other=0.5):
+        chosen = n if x > 0 else other
+        return chosen % 2
+
+    xs, large = np.array([1.0, -1.0, 1.0]), 2**53 + 1
+    assert mode(pjd.vmap(lambda x: f(x, large)))(xs).tolist() == [1, 0.5, 1]
+    assert mode(pjd.vmap(lambda x: f(x, 2**24 + 1, np.float32(0.5))))(xs).tolist() == [1, 0.5, 1]
+    mapped = mode(pjd.vmap(f))
+    assert mapped(xs, np.array([3, large, 4])).tolist() == [1, 0.5, 0]
+    assert mapped(xs, np.array([large, 3, 4])).tolist() == [1, 0.5, 0]
+    with pytest.raises(pjd.DifferentiationError, match=line_with("chosen = ", f)):
+        mode(pjd.vmap(f))(xs, np.array([3, 4, large]))
+
+
 def test_an_error_on_both_sides_is_pythons_own():
     with pytest.raises(KeyError, match="low"):
         pjd.vmap(lambda x: {}["high"] if x > 0 else {}["low"])(XS)

@@ -180,6 +180,10 @@ def _vectors_of_pair(a: Any, b: Any) -> Any:
     return linalg.eig(a, b)[1]
 
 
+# A refusal to call them, as on a GPU, gives this name.
+_matching.__qualname__ = _vectors_of_pair.__qualname__ = "scipy.linalg.eig of a pair"
+
+
 def _eig_of_pair(a: Array, b: Array, has_vectors: bool) -> list[Array]:
     if a.ndim != 2 or b.ndim != 2:
         raise NoRule("stacks of pairs")

@@ -179,6 +179,10 @@ class _Factors(StandIn):
     def __init__(self, matrix: TracedSparse) -> None:
         self._matrix, self.shape = matrix.copy(), matrix.shape
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return linalg.SuperLU
+
     def plain(self, use: str) -> Any:
         return linalg.splu(self._matrix.plain(use).tocsc())
 

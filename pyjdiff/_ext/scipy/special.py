@@ -23,6 +23,7 @@ from pyjdiff._ext.scipy.compiled import derivative, like, private
 from pyjdiff._numpy.arguments import promoted
 from pyjdiff._numpy.bessel import bessel_i0
 from pyjdiff._numpy.elementwise import as_float, is_complex, power_series, primitive, stopped, times
+from pyjdiff._numpy.errstate import OWN_STATES
 from pyjdiff._numpy.handlers import Array, NoRule, implements, implements_rounding
 from pyjdiff._numpy.solver_numbers import is_in_solver
 
@@ -50,6 +51,18 @@ like(special.powm1, lambda x, y: x**y)
 derivative(private("_log1mexp"), lambda x: -1 / np.expm1(-x))
 derivative(private("_log1pmx"), lambda x: -x / (1 + x))
 derivative(private("_lgam1p"), lambda x: special.digamma(1 + x))
+
+
+def _raises() -> bool:
+    """A lack of memory does so by default."""
+    return any(way == "raise" for kind, way in special.geterr().items() if kind != "memory")
+
+
+OWN_STATES.update(
+    (id(f), _raises)
+    for f in (*vars(special).values(), *vars(special._ufuncs).values())
+    if type(f) is np.ufunc
+)
 
 
 def _call_with_hooks(f: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -175,13 +188,15 @@ implements_rounding(special.boxcox1p)(
 )
 
 
-def _log_inverse_box_cox(y: Array, power: Array) -> Array:
+def _inverse_box_cox(y: Array, power: Array) -> Array:
     series = y * power_series([1 / k for k in range(1, 21)], -y * power)
-    return np.where(abs(y * power) < _NEAR_ZERO, series, np.log1p(y * power) / power)
+    logarithm = np.where(abs(y * power) < _NEAR_ZERO, series, np.log1p(y * power) / power)
+    # At a base of zero, only `**` has the slope.
+    return np.where((base := 1 + y * power) == 0, base ** (1 / power), np.exp(logarithm))
 
 
-like(special.inv_boxcox, lambda y, k: np.exp(_log_inverse_box_cox(y, k)))
-like(special.inv_boxcox1p, lambda y, k: np.expm1(_log_inverse_box_cox(y, k)))
+like(special.inv_boxcox, _inverse_box_cox)
+like(special.inv_boxcox1p, _inverse_box_cox)  # which is less by one
 
 
 # Sums of exponentials

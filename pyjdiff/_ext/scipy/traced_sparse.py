@@ -65,9 +65,9 @@ def _places(matrix: Any) -> Any:
 
 
 def is_traced_matrix(value: Any) -> bool:
-    if sparse.issparse(value):
-        return type(lift(vars(value).get("data"))) is Tracer or holds_tracer(_listed(value))
-    return type(value) is TracedSparse
+    if type(value) is TracedSparse or not sparse.issparse(value):
+        return type(value) is TracedSparse
+    return type(lift(vars(value).get("data"))) is Tracer or holds_tracer(_listed(value))
 
 
 def as_traced(matrix: Any) -> "TracedSparse":
@@ -188,6 +188,13 @@ class TracedSparse(StandIn):
             places, order = np.unique(places, return_inverse=True)
             self._entries = _summed(entries, order, len(places))
         self.rows, self.columns = np.divmod(places, max(self.shape[1], 1))
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """For `isinstance`. A `dok` matrix is a dict too, which this must not be taken for."""
+        if self.format != "dok":
+            return self._class
+        return sparse.spmatrix if issubclass(self._class, sparse.spmatrix) else sparse.sparray
 
     @property
     def entries(self) -> Array:

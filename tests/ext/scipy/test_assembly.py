@@ -122,3 +122,13 @@ def test_constant_factors_step_a_traced_state():
     k = sparse.csc_array(np.diag([3.0, 1, 2, 4])[::-1] + np.eye(4, k=1) + np.eye(4) / 9)
     factors, solve = linalg.splu(k), linalg.factorized(k)
     assert_differentiates(lambda x: np.sum(solve(factors.solve(np.r_[x, 1] ** 2, "T")) ** 2), X)
+
+
+def test_a_traced_matrix_is_an_instance_of_scipys_class(mode):
+    def f(x):
+        a = sparse.diags(x, format="csc")
+        assert isinstance(a, sparse.csc_matrix) and not isinstance(a, sparse.sparray)
+        assert isinstance(sparse.linalg.splu(a), sparse.linalg.SuperLU)
+        return a.__class__(a).sum()
+
+    assert mode(pjd.grad(f))(np.ones(2)).tolist() == [1, 1]

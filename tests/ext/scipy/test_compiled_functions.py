@@ -1,5 +1,7 @@
 """The primitive `special`: under transforms, in loops, files and solvers, and its refusals."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from helpers import ROOT, assert_same
@@ -159,6 +161,36 @@ def test_errors_are_scipys():
     compiled(1.0)
     with special.errstate(singular="raise"), pytest.raises(special.SpecialFunctionError):
         compiled(0.0)
+
+
+@pytest.mark.filterwarnings("ignore:.*is traced anew or runs uncompiled")
+@pytest.mark.parametrize("is_inside", [False, True])
+@pytest.mark.parametrize("count", [1, 300])
+@pytest.mark.parametrize(("f", "bad"), [(special.k0, 0), (special.gammaln, 0), (special.k1, 900)])
+def test_a_caught_error_is_not_frozen(f, bad, count, is_inside):
+    def guarded(x):
+        try:
+            with special.errstate(all="raise") if is_inside else contextlib.nullcontext():
+                total = 0.0
+                for _ in range(count):
+                    total += f(x)
+                return total
+        except special.SpecialFunctionError:
+            return -x - 1
+
+    compiled = pjd.jit(guarded)
+    compiled(1.5)
+    with contextlib.nullcontext() if is_inside else special.errstate(all="raise"):
+        for x in 1.5, float(bad), 2.5:
+            assert compiled(x) == pytest.approx(guarded(x))
+        assert guarded(float(bad)) == -bad - 1
+
+
+@pytest.mark.parametrize("f", [special.inv_boxcox, special.inv_boxcox1p])
+def test_the_inverse_box_cox_at_the_end_of_its_range(f, mode):
+    assert mode(pjd.grad(f))(-1.0, 1.0) == 1
+    assert mode(pjd.grad(f))(-2.0, 0.5) == 0
+    assert mode(pjd.grad(pjd.grad(f)))(-2.0, 0.5) == 0.5  # of (1 + y / 2) ** 2
 
 
 def sample(x):

@@ -15,10 +15,20 @@ from pyjdiff._capture.state.journal import KEYS, NO_STATE
 from pyjdiff._capture.state.purity import is_users_class
 from pyjdiff._capture.state.scopes import Store
 from pyjdiff._ir.program import ArrayType
+from pyjdiff._numpy.integers import guard_within
 from pyjdiff._trace.labels import has_labels
 from pyjdiff._trace.session import is_numeric, plain_array
 from pyjdiff._trace.tape import Node, Value, bind, cast
-from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, PYTHON_NUMBER, Tracer, kind_of, lift, write
+from pyjdiff._trace.tracer import (
+    ARRAY,
+    NUMPY_SCALAR,
+    PYTHON_NUMBER,
+    Tracer,
+    kind_of,
+    lift,
+    peek,
+    write,
+)
 from pyjdiff._transforms.control.branches.aliases import Aliases, memory_of
 from pyjdiff._transforms.control.branches.sides import Outcomes, Side
 from pyjdiff._transforms.control.branches.widening import Widened
@@ -71,6 +81,19 @@ def _same(a: Any, b: Any) -> bool:
 def _type_of(number: Any) -> ArrayType:
     array = number if type(number) is Tracer else plain_array(number)
     return ArrayType(array.dtype, array.shape)
+
+
+def _largest_exact(own: np.dtype[Any], dtype: np.dtype[Any]) -> int | None:
+    """Up to which size integers of their `own` dtype are exact in `dtype`, unless all are."""
+    if own.kind not in "iu" or dtype.kind not in "fc":
+        return None
+    limit: int = 2 ** (np.finfo(dtype).nmant + 1)
+    return limit if limit < np.iinfo(own).max else None
+
+
+def _is_rounded(number: Any, dtype: np.dtype[Any]) -> bool:
+    limit = _largest_exact(_type_of(number).dtype, dtype)
+    return limit is not None and abs(int(peek(number))) > limit
 
 
 def _is_record(kind: type) -> bool:
@@ -225,7 +248,9 @@ class Join:
             own != dtype and kind_of(x) is not PYTHON_NUMBER and (shape or own.kind in "fc")
             for x, own in zip(present, dtypes)
         )
-        if others or (any(is_changed) and not self._final):
+        if others or (
+            not self._final and (any(is_changed) or any(_is_rounded(x, dtype) for x in present))
+        ):
             raise _mismatch(*parts)
         result = Tracer(self._condition, kinds.pop() if len(kinds) == 1 else NUMPY_SCALAR)
         result._writeable = all(
@@ -344,7 +369,8 @@ class Join:
     def record(self, source: Source) -> list[Node]:
         """Returns the results that would not be mapped on any one path, as far as can be seen."""
         tape, condition, outputs = self._tape, self._condition, self._outputs
-        made = [x.program(functools.partial(self._values, i)) for i, x in enumerate(self._sides)]
+        sides = enumerate(self._sides)
+        made = [x.program(functools.partial(self._values, i, source)) for i, x in sides]
         bodies = (Body(program, 0, captures, None, [], []) for program, captures, _ in made)
         programs, shared = over_shared_operands(*bodies)
         taken, samples, fixed = int(not condition.value), [], []
@@ -369,7 +395,7 @@ class Join:
             self._changes.pop(0)()
         return fixed
 
-    def _values(self, which: int) -> list[Value]:
+    def _values(self, which: int, source: Source) -> list[Value]:
         side, values = self._sides[which], []
         for _, parts, type_ in self._outputs:
             if (part := parts[which]) is ABSENT:
@@ -377,6 +403,10 @@ class Join:
                 values.append(bind("broadcast_to", (zero,), type_.shape) if type_.shape else zero)
             else:
                 value = side.contents_of(part) if type(part) is Tracer else plain_array(part)
+                limit = None if self._final else _largest_exact(value.dtype, type_.dtype)
+                if limit is not None and type(part) is Tracer:  # other members may have larger ones
+                    guard_within(Tracer(value), -limit, limit)
+                    side.tape.statements[-1] = side.tape.statements[-1]._replace(source=source)
                 values.append(cast(value, type_.dtype))
         return values or [np.True_]
 
