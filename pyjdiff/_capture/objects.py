@@ -25,7 +25,7 @@ from pyjdiff._capture.members import (
     replacements,
 )
 from pyjdiff._capture.reach import INERT
-from pyjdiff._numpy.subclass_operators import MIRRORED
+from pyjdiff._numpy.subclass_operators import MIRRORED, turns
 from pyjdiff._trace.tape import CURRENT
 
 _SEQUENCES = (list, tuple, str, bytes, bytearray, deque)
@@ -167,17 +167,6 @@ def _text_method(name: str) -> Callable[..., Any]:
     return lambda self, *args: _text(target_of(self), name, *args)
 
 
-def _turns(name: str, left: Any, right: Any) -> list[tuple[Any, str, Any]]:
-    """The methods that Python tries for an operator, each between its owner and its operand."""
-    ours, theirs = type(left), type(right)
-    reflection = f"__{MIRRORED.get(name) or 'r' + name}__"
-    turns = [(left, f"__{name}__", right), (right, reflection, left)]
-    if theirs is ours:
-        return turns if name in MIRRORED else turns[:1]
-    overrides = class_member(right, reflection) is not class_member(left, reflection)
-    return turns[::-1] if issubclass(theirs, ours) and (overrides or name in MIRRORED) else turns
-
-
 def _answer(owner: Any, special: str, other: Any) -> Any:
     if special == "__ne__" and class_member(owner, special) is object.__ne__:
         equal = call_special(owner, "__eq__", other)
@@ -208,7 +197,7 @@ def _is_element(value: Any, array: Any) -> bool:
 
 def operate(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
     """The operator `name`, such as "add"."""
-    for turn in [(left, f"__i{name}__", right)] * in_place + _turns(name, left, right):
+    for turn in turns(name, left, right, in_place, type(left), type(right)):
         if (result := _answer(*turn)) is not NotImplemented:
             # Since Python 3.13 a comparison may take the truth of its result itself.
             is_tested = name in MIRRORED and has_code_for(result, "__bool__")

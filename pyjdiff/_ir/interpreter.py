@@ -20,26 +20,36 @@ def _zeros(type_: Type) -> Any:
     return nest(type_, (np.zeros(leaf.shape, leaf.dtype) for leaf in leaf_types(type_)))
 
 
+def run_statements(
+    program: IR, inputs: Sequence[Any], compute: Evaluate, zeros: Callable[[Type], Any]
+) -> Any:
+    """The output of `program`, in any kind of value. `compute` gets all but inputs and tuples."""
+    values: list[Any] = []
+    remaining = iter(inputs)
+    for statement in program.statements:
+        op, args, _, type_, _ = statement
+        if op == "input":
+            values.append(next(remaining))
+        elif op == "tuple":
+            assert isinstance(type_, TupleType)
+            parts = zip(args, type_.elements)
+            values.append(tuple(zeros(t) if i == ZERO else values[i] for i, t in parts))
+        else:
+            values.append(compute(statement, [values[i] for i in args]))
+    return zeros(program.output_type) if program.output == ZERO else values[program.output]
+
+
 class Interpreter:
     def __init__(self, evaluate: Evaluate = evaluate_primitive) -> None:
         self._evaluate = evaluate
 
     def run(self, program: IR, inputs: Sequence[Any]) -> Any:
-        values: list[Any] = []
-        remaining = iter(inputs)
-        for statement in program.statements:
-            op, args, params, type_, _ = statement
-            if op == "input":
-                values.append(next(remaining))
-            elif op == "tuple":
-                assert isinstance(type_, TupleType)
-                parts = zip(args, type_.elements)
-                values.append(tuple(_zeros(t) if i == ZERO else values[i] for i, t in parts))
-            elif op in CONTROL:
-                values.append(CONTROL[op](self, [values[i] for i in args], type_, *params))
-            else:
-                values.append(self._evaluate(statement, [values[i] for i in args]))
-        return _zeros(program.output_type) if program.output == ZERO else values[program.output]
+        return run_statements(program, inputs, self._compute, _zeros)
+
+    def _compute(self, statement: Statement, operands: list[Any]) -> Any:
+        if statement.op in CONTROL:
+            return CONTROL[statement.op](self, operands, statement.type, *statement.params)
+        return self._evaluate(statement, operands)
 
     def _scan(
         self, operands: list[Any], type_: Type, body: IR, carries: int, sequences: int, *order: int

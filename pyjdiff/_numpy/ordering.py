@@ -15,6 +15,7 @@ from pyjdiff._numpy.containers import holds_tracer
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.dispatch import rehearsed
 from pyjdiff._numpy.handlers import Array, implements
+from pyjdiff._numpy.host_calls import may_call_python
 from pyjdiff._numpy.selection import stable_order, take_along_axis, with_axis
 from pyjdiff._numpy.shapes import static
 from pyjdiff._trace.devices import may_be_on_device
@@ -43,12 +44,12 @@ class _OrderByNumPy(HostFunction):
 
 
 def _can_ask_numpy(a: Array) -> bool:
-    """Not in a program that may be saved or run on a GPU, nor for each step or member of one."""
-    if type(a) is not Tracer or not a.size or may_be_on_device():
+    """Not for each step of a loop or each member of a batch."""
+    if type(a) is not Tracer or not a.size or not may_call_python():
         return False
     tape = node_of(a).tape
     is_once = tape.mode.body is None and not tape.mapped_regions & tape.open_regions
-    return tape.replayed and tape.compiled_function is not None and is_once
+    return tape.replayed and is_once
 
 
 @implements(np.argsort, direct=True, always=True, complex=True)

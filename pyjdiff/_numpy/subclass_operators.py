@@ -59,36 +59,45 @@ def array_operator(name: str, left: Any, right: Any, in_place: bool = False) -> 
     return call_ufunc(ufunc, "__call__", *inputs, **({"out": (left,)} if in_place else {}))
 
 
-def _attempt(owner: Any, name: str, form: str, other: Any) -> Any:
-    """The plain, reflected or in-place method of `owner`, by a `form` of "", "r" or "i"."""
+def turns(
+    name: str, left: Any, right: Any, in_place: bool, ours: type, theirs: type
+) -> list[tuple[Any, str, Any]]:
+    """The methods that Python tries for operands of these classes, each between its two."""
+    reflection = f"__{MIRRORED.get(name) or 'r' + name}__"
+    both = [(left, f"__{name}__", right), (right, reflection, left)]
+    if theirs is ours:
+        both = both if name in MIRRORED else both[:1]
+    elif issubclass(theirs, ours) and (
+        name in MIRRORED or _member(theirs, reflection) is not _member(ours, reflection)
+    ):
+        both.reverse()
+    return [(left, f"__i{name}__", right)] * in_place + both
+
+
+def _member(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+def _attempt(owner: Any, name: str, special: str, other: Any) -> Any:
+    """The `special` method of `owner` for the operator `name`."""
     if is_instance(owner) or not isinstance(owner, (np.ndarray, np.generic)):
         is_builtin = isinstance(owner, (int, float, complex, list, tuple, str))
-        method = (
-            None
-            if is_builtin and owner.__class__.__module__ == "builtins"
-            else (special_method(owner, f"__{form}{name}__"))
-        )
+        is_builtin = is_builtin and owner.__class__.__module__ == "builtins"
+        method = None if is_builtin else special_method(owner, special)
         return NotImplemented if method is None else method(other)
-    if form == "i" and not isinstance(owner, np.ndarray):
-        return NotImplemented
-    if form == "r":
+    if special == f"__r{name}__":
         return array_operator(name, other, owner)
-    return array_operator(name, owner, other, form == "i")
+    if special != f"__i{name}__":
+        return array_operator(special.strip("_"), owner, other)
+    is_array = isinstance(owner, np.ndarray)
+    return array_operator(name, owner, other, True) if is_array else NotImplemented
 
 
 def operate_on_objects(name: str, left: Any, right: Any, in_place: bool = False) -> Any:
     left, right = lift(left), lift(right)
-    ours, theirs = left.__class__, right.__class__
-    reflection = (MIRRORED[name], "") if name in MIRRORED else (name, "r")
-    attempts = [(left, name, "", right), (right, *reflection, left)]
-    if name not in MIRRORED and theirs is ours:
-        del attempts[1]
-    elif theirs is not ours and issubclass(theirs, ours):
-        special = f"__r{name}__"
-        if name in MIRRORED or getattr(theirs, special, None) is not getattr(ours, special, None):
-            attempts.reverse()
-    for attempt in [(left, name, "i", right)] * in_place + attempts:
-        if (result := _attempt(*attempt)) is not NotImplemented:
+    classes = left.__class__, right.__class__  # which a tracer has from its value
+    for owner, special, other in turns(name, left, right, in_place, *classes):
+        if (result := _attempt(owner, name, special, other)) is not NotImplemented:
             return result
     if name in ("eq", "ne"):
         return (left is right) == (name == "eq")

@@ -7,13 +7,14 @@ import numpy as np
 from scipy import fft, linalg
 
 from pyjdiff._ext.scipy.arrays import LONGEST, rearranged
-from pyjdiff._ext.scipy.linear_maps import LinearMap, may_call_python, solution
+from pyjdiff._ext.scipy.linear_maps import LinearMap, solution
 from pyjdiff._ext.scipy.linear_systems import checked, for_each_matrix, solved
 from pyjdiff._ext.scipy.matrix_roots import as_root, computed_by
 from pyjdiff._ir.primitives import GENERAL
 from pyjdiff._numpy.arguments import promoted
 from pyjdiff._numpy.errstate import guard_finite
 from pyjdiff._numpy.handlers import Array, Function, NoRule, implements_rounding
+from pyjdiff._numpy.host_calls import may_call_python
 from pyjdiff._numpy.linalg import is_replayed
 from pyjdiff._numpy.shapes import static
 

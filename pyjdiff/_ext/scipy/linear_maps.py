@@ -14,18 +14,10 @@ from pyjdiff._ir.host import HostFunction
 from pyjdiff._numpy.containers import holds_differentiated, peek_all
 from pyjdiff._numpy.elementwise import stopped
 from pyjdiff._numpy.handlers import Array, Function
-from pyjdiff._trace.devices import may_be_on_device
 from pyjdiff._trace.tape import CURRENT
 from pyjdiff._transforms.control.templates import returning
 from pyjdiff._transforms.gradients import stop_gradient
 from pyjdiff._transforms.solvers.callbacks import call_host, record
-
-
-def may_call_python() -> bool:
-    """Not in a program that may be saved or run on a GPU."""
-    tape = CURRENT.tape
-    may_be_saved = tape is not None and tape.replayed and tape.compiled_function is None
-    return not (may_be_saved or may_be_on_device())
 
 
 class LinearMap(HostFunction):

@@ -10,13 +10,14 @@ from scipy import signal
 from pyjdiff._ext.scipy.arrays import as_signed_float, require_finite
 from pyjdiff._ext.scipy.correlation import extended
 from pyjdiff._ext.scipy.kernels import in_python
-from pyjdiff._ext.scipy.linear_maps import LinearMap, may_call_python, solution
+from pyjdiff._ext.scipy.linear_maps import LinearMap, solution
 from pyjdiff._ext.scipy.signal import convolved
 from pyjdiff._ir.primitives import UPPER
 from pyjdiff._numpy.arguments import promoted, require
 from pyjdiff._numpy.containers import holds_differentiated
 from pyjdiff._numpy.elementwise import as_float
 from pyjdiff._numpy.handlers import Array, Function, NoRule, implements_rounding
+from pyjdiff._numpy.host_calls import may_call_python
 from pyjdiff._numpy.linalg import solve_matrices
 from pyjdiff._numpy.shapes import static
 

@@ -17,6 +17,7 @@ from pyjdiff._base.source import Source, describe, user_source
 from pyjdiff._base.trees import flatten
 from pyjdiff._ir.host import HostFunction
 from pyjdiff._ir.program import IR, ZERO, type_of
+from pyjdiff._numpy.host_calls import may_be_saved
 from pyjdiff._numpy.ruleless import probes
 from pyjdiff._numpy.ruleless.calls import Arguments, Attribute, Call, Made, Outcome, library_of
 from pyjdiff._numpy.ruleless.forms import Fixed, Held, Returned, Unfit, filled, is_same
@@ -142,7 +143,7 @@ class Recording:
         # Single integers are sizes and options, of which there are few.
         if tape.mode.trial or not any(node.ndim or _is_traced_float(node) for node in nodes):
             return False
-        if self._is_mapped or not self._is_replayed or tape.compiled_function is None:
+        if self._is_mapped or not self._is_replayed or may_be_saved(tape):
             return self._is_mapped
         return not all(tape.journal.scopes[-1].is_steady(node.id) for node in nodes)
 

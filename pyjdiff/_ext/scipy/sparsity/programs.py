@@ -16,7 +16,7 @@ from pyjdiff._ext.scipy.sparsity.graph import CONSTANT, LIMIT, ZERO, Graph, Ids,
 from pyjdiff._ext.scipy.sparsity.nests import TooLong, Walk
 from pyjdiff._ir import program as ir
 from pyjdiff._ir.declarations import having
-from pyjdiff._ir.interpreter import evaluate_primitive
+from pyjdiff._ir.interpreter import evaluate_primitive, run_statements
 from pyjdiff._ir.nests.walking import NESTS
 from pyjdiff._ir.primitives import PRIMITIVES
 from pyjdiff._ir.program import IR, Statement, Type, leaf_types, leaf_values, nest, statements_in
@@ -148,24 +148,15 @@ class Analysis:
         return x.value is not None and not x.value_rests_on.values & changing
 
     def run(self, program: IR, inputs: Sequence[Any]) -> Any:
-        found: list[Any] = []
-        remaining = iter(inputs)
-        for statement in program.statements:
-            op, args, params, type_, _ = statement
-            if op == "input":
-                found.append(next(remaining))
-            elif op == "tuple":
-                assert isinstance(type_, ir.TupleType)
-                parts = zip(args, type_.elements)
-                found.append(tuple(_zeros(t) if i == ir.ZERO else found[i] for i, t in parts))
-            elif op == "getindex":
-                found.append(found[args[0]][params[0]])
-            else:
-                operands = tuple([found[i] for i in args])
-                result = _CONTROL.get(op, Analysis._primitive)(self, statement, operands)
-                facts = _all(x.ids_rest_on for x in leaf_values(operands) if x.value is None)
-                found.append(_mapped(functools.partial(_concluded, facts), result))
-        return _zeros(program.output_type) if program.output == ir.ZERO else found[program.output]
+        return run_statements(program, inputs, self._follow, _zeros)
+
+    def _follow(self, statement: Statement, given: list[Any]) -> Any:
+        if statement.op == "getindex":
+            return given[0][statement.params[0]]
+        operands = tuple(given)
+        result = _CONTROL.get(statement.op, Analysis._primitive)(self, statement, operands)
+        facts = _all(x.ids_rest_on for x in leaf_values(operands) if x.value is None)
+        return _mapped(functools.partial(_concluded, facts), result)
 
     def _primitive(self, statement: Statement, operands: tuple[Any, ...]) -> Any:
         type_, leaves = statement.type, list(leaf_values(operands))
