@@ -1,6 +1,11 @@
 import gc
 import os
 
+# Idle threads would spin after each product, on cores that other workers need.
+# The libraries read these as they load.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import pytest
 from tiers import TIERS, executor_settings
 
