@@ -35,7 +35,15 @@ from pyjdiff.nn._parameter import Parameter, uniform
 
 
 class Dense(Layer):
-    """`x @ weight.T + bias` on the last axis: PyTorch's `Linear`."""
+    """`x @ weight.T + bias` on the last axis: PyTorch's `Linear`.
+
+    `out_features` is the width of the output. That of the input is read in `init`.
+
+    >>> layer, x = nn.Dense(2), np.ones((5, 3))
+    >>> params = layer.init(np.random.default_rng(0), x)
+    >>> params["weight"].shape, params["bias"].shape, layer(params, x).shape
+    ((2, 3), (2,), (5, 2))
+    """
 
     def __init__(self, out_features: int, bias: bool = True) -> None:
         self.out_features = positive_integer(self, "out_features", out_features)
@@ -63,7 +71,19 @@ class Dense(Layer):
 
 
 class Embedding(Layer):
-    """The rows of a table, for integers of any shape. Row `padding_idx` gets no gradient."""
+    """The rows of a learned table, `weight`, for integers of any shape.
+
+    The table has `num_embeddings` rows of width `embedding_dim`, and starts standard normal. Row
+    `padding_idx` starts at zero and gets no gradient. A negative index is an error.
+
+    Indices say nothing of precision, so the table has the given `dtype`, and the layers after it follow
+    that. Pass `"float64"` for a network in double precision.
+
+    >>> layer, words = nn.Embedding(1000, 8), np.array([[4, 17, 4]])
+    >>> y = layer(layer.init(np.random.default_rng(0), words), words)
+    >>> y.shape, y.dtype
+    ((1, 3, 8), dtype('float32'))
+    """
 
     def __init__(
         self,
@@ -108,7 +128,16 @@ class Embedding(Layer):
 
 
 class Dropout(Layer):
-    """In `train`, zeroes each element with probability `p`, and divides the rest by `1 - p`."""
+    """In `train`, zeroes each element with probability `p`, and divides the rest by `1 - p`.
+
+    `train` needs an `rng`, from which a compiled function draws a new mask on every call. Under `vmap`
+    each member gets its own mask; with `jit` too, `rng` must then be an argument. Like any random
+    draw, it is refused inside `pjd.scan`, `pjd.cond` and `pjd.while_loop`.
+
+    >>> y, _ = nn.Dropout(0.5).train({}, np.ones(100), rng=np.random.default_rng(0))
+    >>> np.unique(y), nn.Dropout(0.5)({}, np.ones(2))
+    (array([0., 2.]), array([1., 1.]))
+    """
 
     def __init__(self, p: float = 0.5) -> None:
         self.p = freeze(number_within(self, "p", p, 0, 1), "Dropout's p")
@@ -132,7 +161,11 @@ class Dropout(Layer):
 
 
 class Flatten(Layer):
-    """Joins the axes from `start_axis` on into one."""
+    """Joins the axes from `start_axis` on into one.
+
+    >>> nn.Flatten()({}, np.ones((5, 3, 4))).shape
+    (5, 12)
+    """
 
     def __init__(self, start_axis: int = 1) -> None:
         self.start_axis = operator.index(start_axis)

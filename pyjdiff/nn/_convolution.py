@@ -1,4 +1,8 @@
-"""Convolution layers."""
+"""Convolution layers.
+
+A convolution and its two transposes are matrix products with a strided view of the input's windows
+(`julia/cpu/convolution.jl`), so no unfolded copy is made.
+"""
 
 import math
 from typing import Any
@@ -103,18 +107,35 @@ class _Convolution(WindowLayer):
 
 
 class Conv1d(_Convolution):
-    """Convolution of (N, C, L) or (C, L), as in PyTorch. The input channels are read from `x`.
+    """Convolution of signals, (N, C, L) or (C, L), as in PyTorch.
 
-    `padding` is a number of zeros for both ends, "same" or "valid".
+    The options and limits are those of `Conv2d`, for one axis.
+
+    >>> layer = nn.Conv1d(1, 2, bias=False)
+    >>> layer({"weight": [[[-1.0, 1.0]]]}, [[1.0, 4.0, 9.0]])
+    array([[3., 5.]])
     """
 
     _rank = 1
 
 
 class Conv2d(_Convolution):
-    """Convolution of (N, C, H, W) or (C, H, W), as in PyTorch. The channels are read from `x`.
+    """Convolution of images, (N, C, H, W) or (C, H, W), as in PyTorch.
 
-    Each size is one number or a pair. `padding` counts zeros at both ends, or is "same" or "valid".
+    - The input channels C are read in `init`. `weight` is (out_channels, C / groups, kernel...) and
+      `bias` is (out_channels,).
+    - `kernel_size`, `stride`, `padding` and `dilation` are each one number or a pair.
+    - `padding` counts zeros at both ends, or is `"same"` or `"valid"`. For other kinds of padding, call
+      `np.pad` first.
+    - `groups` splits the channels into that many separate convolutions. One with only a channel or two
+      in each group is slow: it spends most of its time copying windows.
+
+    It computes in float32 or float64, and refuses complex numbers.
+
+    >>> layer, images = nn.Conv2d(8, 3, padding="same"), np.ones((5, 1, 6, 6), np.float32)
+    >>> params = layer.init(np.random.default_rng(0), images)
+    >>> params["weight"].shape, layer(params, images).shape
+    ((8, 1, 3, 3), (5, 8, 6, 6))
     """
 
     _rank = 2

@@ -1,4 +1,8 @@
-"""Connectionist temporal classification: the loss, and reading labels off the logits."""
+"""Connectionist temporal classification: the loss, and reading labels off the logits.
+
+The loss runs in log space and in float64, whatever the dtype. Its second and higher derivatives
+come from the same recursion written as a `scan`.
+"""
 
 import heapq
 import operator
@@ -89,13 +93,24 @@ def _log_probabilities(logits: Array) -> Array:
 def ctc_loss(
     logits: Any, labels: Any, input_lengths: Any, label_lengths: Any, blank: int = 0
 ) -> Array:
-    """Minus the log-probability of each sequence's label, of shape (N,).
+    """Minus the log-probability of each sequence's label, over all its alignments with the frames.
 
-    `logits` are raw scores of shape (T, N, C), or a list of T arrays; `labels` are (N, L). Frames
-    and labels past their lengths may hold anything. Without the axis N, the result is one number.
+    - `logits` are raw scores of shape (T, N, C), or a list of T arrays (N, C). It applies the softmax.
+    - `labels` are (N, L) integers. `input_lengths`, `label_lengths` and the result are (N,).
+    - `blank` is the class for "no symbol". A negative one counts from the last class.
 
-    A label needs a frame for each symbol, and one more between equal neighbours. If there are
-    fewer, that sequence has an infinite loss and a zero gradient, and a RuntimeWarning is given.
+    The axis N may be left out everywhere. Frames and labels past their lengths may hold anything.
+
+    A label needs a frame for each symbol, and one more between equal neighbours. A sequence with fewer
+    has an infinite loss and a zero gradient, and the call gives one `RuntimeWarning`. The others are
+    not affected.
+
+    Under `jit`, new labels and lengths need no new trace, and are checked on every call. Under `vmap`,
+    a bad value in any member but the first raises `DifferentiationError`.
+
+    >>> logits = np.log([[[0.6, 0.4]], [[0.6, 0.4]]])
+    >>> np.exp(-nn.ctc_loss(logits, [[1]], [2], [1]))  # the paths 01, 10 and 11
+    array([0.64])
     """
     given = _Logits("ctc_loss", logits, blank)
     labels = given.integers("labels", labels, has_rows=True)
@@ -120,7 +135,11 @@ def ctc_loss(
 def ctc_greedy_decode(logits: Any, input_lengths: Any = None, blank: int = 0) -> list[Any]:
     """For each sequence, the label that its likeliest path spells, as a list of classes.
 
-    Logits of shape (T, C) give that list alone.
+    The arguments are those of `ctc_loss`. Logits of shape (T, C) give that list alone. It runs in
+    Python, so call it outside `jit`.
+
+    >>> nn.ctc_greedy_decode(np.eye(3)[[1, 1, 0, 1, 2]])
+    [1, 1, 2]
     """
     given = _Logits("ctc_greedy_decode", logits, blank)
     paths = [np.argmax(frames, axis=-1) for frames in given.sequences(input_lengths)]
@@ -134,7 +153,11 @@ def ctc_beam_decode(
 ) -> list[Any]:
     """Like `ctc_greedy_decode`, but it looks for the likeliest label, summed over its paths.
 
-    After each frame it keeps the `beam_width` likeliest beginnings.
+    After each frame it keeps the `beam_width` likeliest beginnings. Call it outside `jit`.
+
+    >>> logits = np.log([[[0.6, 0.4]], [[0.6, 0.4]]])
+    >>> nn.ctc_greedy_decode(logits), nn.ctc_beam_decode(logits)
+    ([[]], [[1]])
     """
     given = _Logits("ctc_beam_decode", logits, blank)
     if operator.index(beam_width) < 1:

@@ -36,10 +36,17 @@ Place = tuple[Any, ...]
 
 @follows_devices
 def save(path: str | os.PathLike[str], tree: Any) -> None:
-    """Write a tree of arrays, numbers and strings as a safetensors file.
+    """Write a tree of arrays, numbers, strings and `None` as a safetensors file.
 
-    The file at `path` is replaced all at once, so an interruption leaves the old one whole. A dict
-    of arrays is stored under its own keys, so PyTorch can load it as a state_dict.
+    The file at `path` is replaced all at once, so an interruption leaves the old one whole. For a
+    generator, save `rng.bit_generator.state`. See `docs/internals/formats.md#checkpoints`.
+
+    A dict of arrays is stored under its own keys. So after `nn.save(path, params | buffers)`, PyTorch
+    takes it with `model.load_state_dict(safetensors.torch.load_file(path))`.
+
+    >>> nn.save("run.safetensors", {"params": {"weight": np.ones(2)}, "epoch": 3})
+    >>> nn.load("run.safetensors")
+    {'params': {'weight': array([1., 1.])}, 'epoch': 3}
     """
     library = import_extra("safetensors.numpy", "pjd.nn.save", "nn")
     tensors: dict[str, Any] = {}
@@ -52,8 +59,20 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
 def load(path: str | os.PathLike[str], like: Any = None) -> Any:
     """The tree that `save` wrote, or the flat dict of arrays in any other safetensors file.
 
-    No code is run, so named tuples and dataclasses come back as dicts of their fields. With
-    `like`, the result has that tree's containers, and the file must have its keys and shapes.
+    A file that has been damaged since `save` raises `ValueError`. No code is run, so named tuples and
+    dataclasses come back as dicts of their fields. With `like`, the result has that tree's containers,
+    and the file must have its keys and shapes.
+
+    >>> import collections
+    >>> Line = collections.namedtuple("Line", "slope offset")
+    >>> nn.save("line.safetensors", Line(2.0, 1.0))
+    >>> nn.load("line.safetensors"), nn.load("line.safetensors", like=Line(0.0, 0.0))
+    ({'slope': 2.0, 'offset': 1.0}, Line(slope=2.0, offset=1.0))
+
+    To run PyTorch's weights, write them with `safetensors.torch.save_file(model.state_dict(), path)`,
+    and call `net(nn.load(path), x)`: the buffers are found among the parameters. float16 and bfloat16
+    are read as float32. To train further, first take the buffers out, with
+    `buffers = {name: params.pop(name) for name in net.init_buffers(x)}`.
     """
     library = import_extra("safetensors", "pjd.nn.load", "nn")
     contents = Path(path).read_bytes()

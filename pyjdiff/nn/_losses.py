@@ -19,7 +19,11 @@ from pyjdiff.nn._operands import as_real, first_invalid, is_zero, number_within,
 
 @compiles_on_devices
 def mse_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Array:
-    """The squared error. `reduction` is "mean", "sum" or "none", as for every loss."""
+    """The squared error, for `targets` shaped like the `predictions`.
+
+    >>> print(nn.mse_loss([1.0, 2.0], [1.0, 5.0]))
+    4.5
+    """
     predictions, targets = _pair("mse_loss", predictions, targets)
     error = predictions - targets
     return _reduce(error * error, reduction)
@@ -27,7 +31,11 @@ def mse_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Arra
 
 @compiles_on_devices
 def l1_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Array:
-    """The absolute error."""
+    """The absolute error, for `targets` shaped like the `predictions`.
+
+    >>> print(nn.l1_loss([1.0, 2.0], [1.0, 5.0], reduction="sum"))
+    3.0
+    """
     predictions, targets = _pair("l1_loss", predictions, targets)
     return _reduce(abs(predictions - targets), reduction)
 
@@ -36,7 +44,11 @@ def l1_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Array
 def huber_loss(
     predictions: Any, targets: Any, *, delta: float = 1.0, reduction: str = "mean"
 ) -> Array:
-    """Half the squared error up to `delta`, and linear beyond."""
+    """Half the squared error up to `delta`, and linear beyond, so that outliers count for less.
+
+    >>> nn.huber_loss([0.5, 10.0], 0.0, reduction="none")
+    array([0.125, 9.5  ])
+    """
     delta = number_within("huber_loss", "delta", delta, 0, np.inf)
     predictions, targets = _pair("huber_loss", predictions, targets)
     error = predictions - targets
@@ -48,9 +60,13 @@ def huber_loss(
 def pinball_loss(
     predictions: Any, targets: Any, quantiles: Any, *, reduction: str = "mean"
 ) -> Array:
-    """The loss whose minimum is at the `quantiles` of the targets.
+    """The loss whose minimum is at the `quantiles` of the targets, each from 0 to 1.
 
-    For a sequence of quantiles, `predictions` has a last axis for them, which `targets` lacks.
+    For a sequence of quantiles, `predictions` has a last axis for them, which `targets` lacks. For one
+    number there is no such axis.
+
+    >>> nn.pinball_loss([[0.0, 0.0]], [1.0], [0.1, 0.9], reduction="none")
+    array([[0.1, 0.9]])
     """
     predictions = as_real("pinball_loss", predictions)
     quantiles = as_real("pinball_loss", quantiles)
@@ -74,7 +90,11 @@ def pinball_loss(
 def binary_cross_entropy_with_logits(
     logits: Any, targets: Any, *, reduction: str = "mean"
 ) -> Array:
-    """The cross-entropy of `sigmoid(logits)` against probabilities, finite for any finite logit."""
+    """The cross-entropy of `sigmoid(logits)` against probabilities, finite for any finite logit.
+
+    >>> nn.binary_cross_entropy_with_logits([0.0, 500.0], [1, 0], reduction="none").round(3)
+    array([  0.693, 500.   ])
+    """
     logits, targets = _pair("binary_cross_entropy_with_logits", logits, targets)
     positive = logits > 0
     remainder = np.log1p(np.exp(np.where(positive, -logits, logits)))
@@ -92,10 +112,21 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     reduction: str = "mean",
 ) -> Array:
-    """The cross-entropy of `softmax(logits, axis)`.
+    """The cross-entropy of `softmax(logits, axis)`: the loss for choosing among classes.
 
-    `labels` are integers, shaped like `logits` without `axis`, or probabilities, shaped like
-    `logits`. Labels equal to `ignore_index` have a loss of 0 and do not count towards the mean.
+    - `labels` are integers, shaped like `logits` without `axis`, or probabilities, shaped like
+      `logits`. The classes are on the last axis by default, where PyTorch has them on axis 1.
+    - `weight` has a factor for each class. As in PyTorch, the mean over integer labels divides by the
+      sum of their weights, and the mean over probabilities by their count.
+    - Labels equal to `ignore_index` have a loss of 0 and do not count towards the mean. A mean over
+      nothing that counts is 0.
+    - `label_smoothing` is the share of each label that is spread evenly over all classes.
+
+    >>> logits = np.log([[0.5, 0.5], [0.9, 0.1]])
+    >>> print(nn.cross_entropy(logits, [0, 1]).round(3))
+    1.498
+    >>> nn.cross_entropy(logits, [0, 1], weight=[1, 3], reduction="none").round(3)
+    array([0.693, 6.908])
     """
     smoothing = number_within("cross_entropy", "label_smoothing", label_smoothing, 0, 1)
     logits, labels = as_real("cross_entropy", logits), as_operand(labels)

@@ -41,9 +41,18 @@ def _affine(shape: Shape, x: Any, has_weight: bool, has_bias: bool) -> dict[str,
 class BatchNorm(Layer):
     """Normalises each channel, along `axis`, over all other axes: PyTorch's BatchNorm1d to 3d.
 
-    `train` uses the statistics of the batch, and moves the running ones `momentum` of the way
-    towards them, or with `momentum=None` keeps their plain average. Evaluation uses the running
-    ones, from `buffers` or else from `params`, where a PyTorch state_dict has them.
+    `eps` is added to the variance. If `affine`, a learned `weight` and `bias` follow.
+
+    `train` uses the statistics of the batch, and moves the running ones `momentum` of the way towards
+    them, or with `momentum=None` keeps their plain average. Evaluation uses the running ones, from
+    `buffers` or else from `params`, where a PyTorch `state_dict` has them. Without either it warns, and
+    takes a mean of 0 and a variance of 1.
+
+    >>> layer, x = nn.BatchNorm(), np.array([[1.0, 10.0], [3.0, 30.0]])
+    >>> params = layer.init(np.random.default_rng(0), x)
+    >>> y, buffers = layer.train(params, x, layer.init_buffers(x))
+    >>> y[0].round(3), buffers["running_mean"]
+    (array([-1., -1.]), array([0.2, 2. ]))
     """
 
     def __init__(
@@ -105,7 +114,15 @@ class BatchNorm(Layer):
 
 
 class LayerNorm(Layer):
-    """Normalises each sample over its last `num_axes` axes."""
+    """Normalises each sample over its last `num_axes` axes.
+
+    `eps` is added to the variance. If `affine`, a learned `weight` follows, and a `bias` unless that is
+    off.
+
+    >>> layer, x = nn.LayerNorm(), np.array([[1.0, 3.0]])
+    >>> layer(layer.init(np.random.default_rng(0), x), x).round(3)
+    array([[-1.,  1.]])
+    """
 
     def __init__(
         self, *, num_axes: int = 1, eps: float = 1e-5, affine: bool = True, bias: bool = True

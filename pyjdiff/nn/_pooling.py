@@ -75,7 +75,15 @@ class _Pooling(WindowLayer):
 class MaxPool2d(_Pooling):
     """The largest element of each window of (N, C, H, W) or (C, H, W), as in PyTorch.
 
-    Of tied elements, the first takes the whole gradient. `stride` defaults to `kernel_size`.
+    Each size is one number or a pair, and `stride` defaults to `kernel_size`. With `ceil_mode`, the
+    last window may hang over the end. Of tied maxima, the first in reading order takes the whole
+    gradient, where `np.max` would share it equally.
+
+    It computes in float32 or float64, and refuses complex numbers. A window hundreds of elements wide
+    makes a long program: for the whole image use `np.max`.
+
+    >>> nn.MaxPool2d(2)({}, np.arange(8.0).reshape(1, 2, 4))
+    array([[[5., 7.]]])
     """
 
     def __init__(
@@ -106,7 +114,11 @@ class MaxPool2d(_Pooling):
 class AvgPool2d(_Pooling):
     """The mean of each window of (N, C, H, W) or (C, H, W), as in PyTorch.
 
-    Padding counts as zeros unless `count_include_pad` is off. `stride` defaults to `kernel_size`.
+    The options and limits are those of `MaxPool2d`. Padding counts as zeros unless `count_include_pad`
+    is off. For the whole image use `np.mean`.
+
+    >>> nn.AvgPool2d(2)({}, np.arange(8.0).reshape(1, 2, 4))
+    array([[[2.5, 4.5]]])
     """
 
     def __init__(

@@ -174,7 +174,16 @@ class _SequenceLayer(Recurrent):
 
 
 class RNN(_SequenceLayer):
-    """`h = tanh(W_ih x + b_ih + W_hh h + b_hh)` at each step, or the same with `relu`."""
+    """`h = tanh(W_ih x + b_ih + W_hh h + b_hh)` at each step of whole sequences.
+
+    `nonlinearity` is `"tanh"` or `"relu"`. The other options and the call are those of `LSTM`, with one
+    array as the state.
+
+    >>> layer, x = nn.RNN(5), np.ones((7, 3))  # one sequence of 7 steps
+    >>> y, h = layer(layer.init(np.random.default_rng(0), x), x)
+    >>> y.shape, h.shape
+    ((7, 5), (1, 5))
+    """
 
     def __init__(
         self,
@@ -191,13 +200,67 @@ class RNN(_SequenceLayer):
 
 
 class GRU(_SequenceLayer):
-    """Gated recurrent units, with PyTorch's equations and order of gates: reset, update, new."""
+    """Gated recurrent units, with PyTorch's equations and order of gates: reset, update, new.
+
+    The options and the call are those of `LSTM`, with one array as the state.
+
+    >>> layer, x = nn.GRU(5, layout="NTC"), np.ones((4, 7, 3))  # batch, steps, features
+    >>> y, h = layer(layer.init(np.random.default_rng(0), x), x)
+    >>> y.shape, h.shape
+    ((4, 7, 5), (1, 4, 5))
+    """
 
     _cell = _recurrence.GRU
 
 
 class LSTM(_SequenceLayer):
-    """Long short-term memory, with the state `(h, c)` and the gates input, forget, cell, output."""
+    """Long short-term memory over whole sequences, with the state `(h, c)`.
+
+    It has PyTorch's equations, order of gates (input, forget, cell, output), names and shapes, so the
+    `state_dict` of the same layer is its `params`. PyTorch's `proj_size` is not supported, and its
+    `weight_hr` parameters are refused.
+
+    >>> x = np.ones((7, 4, 3))  # steps, batch, features
+    >>> layer = nn.LSTM(5, num_layers=2, bidirectional=True)
+    >>> params = layer.init(np.random.default_rng(0), x)
+    >>> y, (h, c) = layer(params, x, lengths=[7, 2, 5, 7])
+    >>> y.shape, h.shape
+    ((7, 4, 10), (4, 4, 5))
+
+    Options
+    -------
+
+    - `hidden_size` is the width of the state, and of each direction's output.
+    - Each of the `num_layers` reads the outputs of the one before.
+    - If `bidirectional`, a second direction runs backwards. Its outputs follow the first's on the last
+      axis.
+    - `dropout` is the probability of zeroing an output of any layer but the last.
+    - `layout` is `"TNC"` for (steps, batch, features), or `"NTC"` for (batch, steps, features).
+    - `bias` says whether there are `bias_ih` and `bias_hh`.
+
+    Calling
+    -------
+
+    `y, state = layer(params, x, state=None, lengths=None, rng=None)`
+
+    - `x` is an array in the layer's layout; one sequence, (steps, features); or a list of steps, each
+      (batch, features) or (features,). There may be 0 features. `y` is always an array, in the layout.
+    - `state` is (layers * directions, batch, hidden) in either layout, without the batch axis for one
+      sequence. An LSTM takes and returns a pair of those. `None` is zeros.
+    - `lengths` has an integer from 0 to the number of steps for each sequence, in any order, or is one
+      integer for one sequence. Under `jit`, new lengths need no new trace.
+    - There is dropout only if `rng`, a NumPy generator, is given. `train` needs it.
+
+    With `lengths`, the second direction starts at each sequence's own last step, the final state is the
+    one at its own end, and outputs beyond that are zero. The padding reaches no value and no gradient,
+    even if it is NaN; but NaN there makes the gradient much slower than any finite padding does.
+
+    The result has the dtype that the input, the state and the parameters promote to. `jvp`, and
+    derivatives above the first, are several times slower than the gradient.
+
+    In a `Sequential`, in `train` and in `Context.call`, the output is `y` alone. The last two take the
+    keywords `state` and `lengths`, and with `return_state=True` the output is `(y, state)`.
+    """
 
     _cell = _recurrence.LSTM
 
@@ -236,7 +299,12 @@ class _Cell(Recurrent):
 
 
 class RNNCell(_Cell):
-    """One step of `RNN`."""
+    """One step of `RNN`, which is called as `GRUCell` is.
+
+    >>> cell, x = nn.RNNCell(5, nonlinearity="relu"), np.ones(3)
+    >>> cell(cell.init(np.random.default_rng(0), x), x).shape
+    (5,)
+    """
 
     def __init__(self, hidden_size: int, bias: bool = True, nonlinearity: str = "tanh") -> None:
         super().__init__(hidden_size, bias)
@@ -244,12 +312,31 @@ class RNNCell(_Cell):
 
 
 class GRUCell(_Cell):
-    """One step of `GRU`."""
+    """One step of `GRU`: `cell(params, x, state=None)` returns the next `h`.
+
+    `x` is (batch, features) or (features,). A cell works in a Python loop and in `pjd.scan`. A layer is
+    faster where it fits, since a cell copies its weights at every step. In `Context.call`, pass the
+    keyword `state`; with `return_state=True` the output is `(h, state)`.
+
+    >>> cell, x = nn.GRUCell(5), np.ones((7, 4, 3))
+    >>> params, h = cell.init(np.random.default_rng(0), x[0]), None
+    >>> for step in x:
+    ...     h = cell(params, step, h)
+    >>> h.shape
+    (4, 5)
+    """
 
     _cell = _recurrence.GRU
 
 
 class LSTMCell(_Cell):
-    """One step of `LSTM`."""
+    """One step of `LSTM`, which is called as `GRUCell` is, with the state `(h, c)`.
+
+    >>> cell, x = nn.LSTMCell(5), np.ones((4, 3))
+    >>> params = cell.init(np.random.default_rng(0), x)
+    >>> h, c = cell(params, x, cell(params, x))
+    >>> h.shape, c.shape
+    ((4, 5), (4, 5))
+    """
 
     _cell = _recurrence.LSTM

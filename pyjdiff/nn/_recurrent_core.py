@@ -1,4 +1,15 @@
-"""What recurrent layers and cells share: their parameters, their states, and one fused layer."""
+"""What recurrent layers and cells share: their parameters, their states, and one fused layer.
+
+A layer is one matrix product, which projects every step of the input for both directions, and one
+`recurrence` primitive. Its gradient is one `recurrence_pullback` and a product each for the input
+and the two weights, of which those that nothing reads are dropped. An unused output or state has a
+symbolic zero for its gradient. In both kernels, each thread takes some sequences in one direction
+through all their steps. On cupy arrays they are CUDA kernels.
+
+`vmap` with shared weights runs the same kernels on a larger batch, and `vmap` over weights runs
+them for one member after another. `jvp` and higher derivatives are those of the same steps written
+as a `scan` (`julia/nn/references.jl`).
+"""
 
 from collections.abc import Sequence
 from typing import Any
