@@ -4,7 +4,6 @@ Its parameters have the names of those of PyTorch's `TransformerEncoderLayer`.
 """
 
 import argparse
-import math
 
 import numpy as np
 
@@ -37,8 +36,8 @@ class CausalAttention(nn.Layer):
         weight, bias = context.params["in_proj_weight"], context.params["in_proj_bias"]
         projected = x.reshape(-1, width) @ weight.T + bias
         q, k, v = projected.reshape(batch, steps, 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
-        scores = q @ k.mT / math.sqrt(width // self.heads)
-        mixed = nn.softmax(np.where(np.tri(steps, dtype=bool), scores, -np.inf)) @ v
+        future = np.triu(np.full((steps, steps), -np.inf, x.dtype), 1)
+        mixed = nn.softmax(q @ k.mT * (width // self.heads) ** -0.5 + future) @ v
         return context.call("out_proj", nn.Dense(width), mixed.swapaxes(1, 2).reshape(x.shape))
 
 

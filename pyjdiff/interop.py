@@ -30,10 +30,10 @@ __all__ = ["to_jax", "to_torch"]
 def to_torch(f: _Callable[..., _Any]) -> _Callable[..., _Any]:
     """`f` as a function of trees of CPU tensors, which PyTorch can differentiate in reverse mode.
 
-    It works with `backward`, `create_graph`, and `grad`, `vjp`, `jacrev` and `vmap` of `torch.func`.
-    Inside `torch.compile` it is a break in the graph, so `fullgraph=True` raises. So do forward mode,
-    `vmap` over an empty batch, and tensors that are not dense, on the CPU and of a NumPy dtype. PyTorch
-    takes over the results of a `pjd.jit(f)` without a copy.
+    It works with `backward`, `create_graph`, and `grad`, `vjp`, `jacrev` and `vmap` of
+    `torch.func`. Inside `torch.compile` it is a break in the graph, so `fullgraph=True` raises. So
+    do forward mode, `vmap` over an empty batch, and tensors that are not dense, on the CPU and of a
+    NumPy dtype. PyTorch takes over the results of a `pjd.jit(f)` without a copy.
 
     >>> import torch
     >>> roughness = pjd.interop.to_torch(lambda x: np.sum(np.diff(x) ** 2))
@@ -48,11 +48,11 @@ def to_torch(f: _Callable[..., _Any]) -> _Callable[..., _Any]:
 def to_jax(f: _Callable[..., _Any]) -> _Callable[..., _Any]:
     """`f` as a function of trees of JAX arrays, which JAX can differentiate in reverse mode.
 
-    It works with `jax.grad` and `jax.vjp` to any order, `jax.jit` and `jax.vmap`. Forward mode raises,
-    and so does `jax.hessian`: nest `jax.jacrev` instead.
+    It works with `jax.grad` and `jax.vjp` to any order, `jax.jit` and `jax.vmap`. Forward mode
+    raises, and so does `jax.hessian`: nest `jax.jacrev` instead.
 
-    Under `jax.jit`, the shapes of the result come from `pjd.eval_shape`. If `f` branches on values, it
-    is instead called once on ones. Results are narrowed to 32 bits unless JAX has 64 enabled.
+    Under `jax.jit`, the shapes of the result come from `pjd.eval_shape`. If `f` branches on values,
+    it is instead called once on ones. Results are narrowed to 32 bits unless JAX has 64 enabled.
 
     >>> import jax
     >>> roughness = pjd.interop.to_jax(lambda x: np.sum(np.diff(x) ** 2))

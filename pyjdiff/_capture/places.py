@@ -90,8 +90,7 @@ def _singletons(cls: Any) -> frozenset[int]:
     return frozenset(id(x) for x in vars(sys.modules[cls.__module__]).values() if type(x) is cls)
 
 
-@functools.lru_cache(maxsize=4096)
-def holds_options(cls: type) -> bool:
+def _holds_options(cls: type) -> bool:
     """Whether it is a class of ours whose attributes a user may set, and that never sets them.
 
     So is a user's subclass of one, but for `nn.Layer`, which has no options to read.
@@ -101,6 +100,9 @@ def holds_options(cls: type) -> bool:
         str(base.__module__).startswith(modules) and (base is cls or base.__name__ != "Layer")
         for base in cls.__mro__
     )
+
+
+holds_options: Callable[[Any], bool] = functools.lru_cache(maxsize=4096)(_holds_options)
 
 
 def is_container(value: Any) -> bool:

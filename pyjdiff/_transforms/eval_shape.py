@@ -143,7 +143,7 @@ def _shapes_only(tape: Tape) -> Iterator[None]:
             scope.withdraw()
 
 
-def _abstract(tape: Tape, leaf: Any) -> Any:
+def abstract(tape: Tape, leaf: Any) -> Any:
     leaf = ShapeDtype(leaf.shape, leaf.dtype) if is_device_array(leaf) else lift(leaf)
     if type(leaf) in (int, bool) or not (is_numeric(leaf) or _is_description(leaf)):
         return leaf
@@ -179,6 +179,6 @@ def eval_shape(f: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     check_callable(f, "eval_shape")
     with current_or_new_tape((args, kwargs)) as (tape, _), _shapes_only(tape):
         leaves, structure = flatten((args, kwargs))
-        args, kwargs = unflatten(structure, (_abstract(tape, leaf) for leaf in leaves))
+        args, kwargs = unflatten(structure, (abstract(tape, leaf) for leaf in leaves))
         leaves, structure = flatten(intercept(f)(*args, **kwargs))
         return unflatten(structure, map(_described, leaves))

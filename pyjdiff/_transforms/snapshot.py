@@ -229,7 +229,7 @@ def take_snapshot(
     rules = Rules.version
     recorder, random_state = scope.recorder if scope else Recorder(), random.getstate()
     with tracing(replayed=True, arguments=()) as tape, recorder.recording(tape):
-        leaves = [
+        leaves: list[Any] = [
             recorder.stand_in(leaf, position) if type(leaf) is Generator else leaf
             for position, leaf in enumerate(_trace_arguments(tape, call, traced_value))
         ]

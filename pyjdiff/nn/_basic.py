@@ -76,8 +76,8 @@ class Embedding(Layer):
     The table has `num_embeddings` rows of width `embedding_dim`, and starts standard normal. Row
     `padding_idx` starts at zero and gets no gradient. A negative index is an error.
 
-    Indices say nothing of precision, so the table has the given `dtype`, and the layers after it follow
-    that. Pass `"float64"` for a network in double precision.
+    Indices say nothing of precision, so the table has the given `dtype`, and the layers after it
+    follow that. Pass `"float64"` for a network in double precision.
 
     >>> layer, words = nn.Embedding(1000, 8), np.array([[4, 17, 4]])
     >>> y = layer(layer.init(np.random.default_rng(0), words), words)
@@ -130,9 +130,9 @@ class Embedding(Layer):
 class Dropout(Layer):
     """In `train`, zeroes each element with probability `p`, and divides the rest by `1 - p`.
 
-    `train` needs an `rng`, from which a compiled function draws a new mask on every call. Under `vmap`
-    each member gets its own mask; with `jit` too, `rng` must then be an argument. Like any random
-    draw, it is refused inside `pjd.scan`, `pjd.cond` and `pjd.while_loop`.
+    `train` needs an `rng`, from which a compiled function draws a new mask on every call. Under
+    `vmap` each member gets its own mask; with `jit` too, `rng` must then be an argument. Like any
+    random draw, it is refused inside `pjd.scan`, `pjd.cond` and `pjd.while_loop`.
 
     >>> y, _ = nn.Dropout(0.5).train({}, np.ones(100), rng=np.random.default_rng(0))
     >>> np.unique(y), nn.Dropout(0.5)({}, np.ones(2))

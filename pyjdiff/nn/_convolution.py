@@ -125,10 +125,10 @@ class Conv2d(_Convolution):
     - The input channels C are read in `init`. `weight` is (out_channels, C / groups, kernel...) and
       `bias` is (out_channels,).
     - `kernel_size`, `stride`, `padding` and `dilation` are each one number or a pair.
-    - `padding` counts zeros at both ends, or is `"same"` or `"valid"`. For other kinds of padding, call
-      `np.pad` first.
-    - `groups` splits the channels into that many separate convolutions. One with only a channel or two
-      in each group is slow: it spends most of its time copying windows.
+    - `padding` counts zeros at both ends, or is `"same"` or `"valid"`. For other kinds of padding,
+      call `np.pad` first.
+    - `groups` splits the channels into that many separate convolutions. One with only a channel or
+      two in each group is slow: it spends most of its time copying windows.
 
     It computes in float32 or float64, and refuses complex numbers.
 

@@ -95,18 +95,19 @@ def ctc_loss(
 ) -> Array:
     """Minus the log-probability of each sequence's label, over all its alignments with the frames.
 
-    - `logits` are raw scores of shape (T, N, C), or a list of T arrays (N, C). It applies the softmax.
+    - `logits` are raw scores of shape (T, N, C), or a list of T arrays (N, C). It applies the
+      softmax.
     - `labels` are (N, L) integers. `input_lengths`, `label_lengths` and the result are (N,).
     - `blank` is the class for "no symbol". A negative one counts from the last class.
 
     The axis N may be left out everywhere. Frames and labels past their lengths may hold anything.
 
-    A label needs a frame for each symbol, and one more between equal neighbours. A sequence with fewer
-    has an infinite loss and a zero gradient, and the call gives one `RuntimeWarning`. The others are
-    not affected.
+    A label needs a frame for each symbol, and one more between equal neighbours. A sequence with
+    fewer has an infinite loss and a zero gradient, and the call gives one `RuntimeWarning`. The
+    others are not affected.
 
-    Under `jit`, new labels and lengths need no new trace, and are checked on every call. Under `vmap`,
-    a bad value in any member but the first raises `DifferentiationError`.
+    Under `jit`, new labels and lengths need no new trace, and are checked on every call. Under
+    `vmap`, a bad value in any member but the first raises `DifferentiationError`.
 
     >>> logits = np.log([[[0.6, 0.4]], [[0.6, 0.4]]])
     >>> np.exp(-nn.ctc_loss(logits, [[1]], [2], [1]))  # the paths 01, 10 and 11

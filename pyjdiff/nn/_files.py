@@ -41,8 +41,8 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     The file at `path` is replaced all at once, so an interruption leaves the old one whole. For a
     generator, save `rng.bit_generator.state`. See `docs/internals/formats.md#checkpoints`.
 
-    A dict of arrays is stored under its own keys. So after `nn.save(path, params | buffers)`, PyTorch
-    takes it with `model.load_state_dict(safetensors.torch.load_file(path))`.
+    A dict of arrays is stored under its own keys. So after `nn.save(path, params | buffers)`,
+    PyTorch takes it with `model.load_state_dict(safetensors.torch.load_file(path))`.
 
     >>> nn.save("run.safetensors", {"params": {"weight": np.ones(2)}, "epoch": 3})
     >>> nn.load("run.safetensors")
@@ -59,9 +59,9 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
 def load(path: str | os.PathLike[str], like: Any = None) -> Any:
     """The tree that `save` wrote, or the flat dict of arrays in any other safetensors file.
 
-    A file that has been damaged since `save` raises `ValueError`. No code is run, so named tuples and
-    dataclasses come back as dicts of their fields. With `like`, the result has that tree's containers,
-    and the file must have its keys and shapes.
+    A file that has been damaged since `save` raises `ValueError`. No code is run, so named tuples
+    and dataclasses come back as dicts of their fields. With `like`, the result has that tree's
+    containers, and the file must have its keys and shapes.
 
     >>> import collections
     >>> Line = collections.namedtuple("Line", "slope offset")
@@ -69,9 +69,10 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Any:
     >>> nn.load("line.safetensors"), nn.load("line.safetensors", like=Line(0.0, 0.0))
     ({'slope': 2.0, 'offset': 1.0}, Line(slope=2.0, offset=1.0))
 
-    To run PyTorch's weights, write them with `safetensors.torch.save_file(model.state_dict(), path)`,
-    and call `net(nn.load(path), x)`: the buffers are found among the parameters. float16 and bfloat16
-    are read as float32. To train further, first take the buffers out, with
+    To run PyTorch's weights, write them with
+    `safetensors.torch.save_file(model.state_dict(), path)`, and call `net(nn.load(path), x)`: the
+    buffers are found among the parameters. float16 and bfloat16 are read as float32. To train
+    further, first take the buffers out, with
     `buffers = {name: params.pop(name) for name in net.init_buffers(x)}`.
     """
     library = import_extra("safetensors", "pjd.nn.load", "nn")

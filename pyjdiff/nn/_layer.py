@@ -188,7 +188,12 @@ class Layer:
         return {k: completed(f"{k!r} of {self._title()}", p, x) for k, p in found.items()}
 
     def _initial_buffers(self, x: Any) -> Arrays:
-        return {name: as_operand(b).copy() for name, b in self._declared("buffers", x).items()}
+        found = {name: as_operand(b).copy() for name, b in self._declared("buffers", x).items()}
+        for name, buffer in found.items():
+            if buffer.dtype.kind not in "biufc":
+                cause = f"declares the buffer {name!r}, which is not an array of numbers."
+                self._fail(cause, "Give each buffer its first value, in a flat dict.", TypeError)
+        return found
 
     def _drawn(self, rng: np.random.Generator, x: Any) -> Arrays:
         declared = self._parameters(x).items()

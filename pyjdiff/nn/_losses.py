@@ -62,8 +62,8 @@ def pinball_loss(
 ) -> Array:
     """The loss whose minimum is at the `quantiles` of the targets, each from 0 to 1.
 
-    For a sequence of quantiles, `predictions` has a last axis for them, which `targets` lacks. For one
-    number there is no such axis.
+    For a sequence of quantiles, `predictions` has a last axis for them, which `targets` lacks. For
+    one number there is no such axis.
 
     >>> nn.pinball_loss([[0.0, 0.0]], [1.0], [0.1, 0.9], reduction="none")
     array([[0.1, 0.9]])
@@ -116,8 +116,8 @@ def cross_entropy(
 
     - `labels` are integers, shaped like `logits` without `axis`, or probabilities, shaped like
       `logits`. The classes are on the last axis by default, where PyTorch has them on axis 1.
-    - `weight` has a factor for each class. As in PyTorch, the mean over integer labels divides by the
-      sum of their weights, and the mean over probabilities by their count.
+    - `weight` has a factor for each class. As in PyTorch, the mean over integer labels divides by
+      the sum of their weights, and the mean over probabilities by their count.
     - Labels equal to `ignore_index` have a loss of 0 and do not count towards the mean. A mean over
       nothing that counts is 0.
     - `label_smoothing` is the share of each label that is spread evenly over all classes.

@@ -43,10 +43,10 @@ class BatchNorm(Layer):
 
     `eps` is added to the variance. If `affine`, a learned `weight` and `bias` follow.
 
-    `train` uses the statistics of the batch, and moves the running ones `momentum` of the way towards
-    them, or with `momentum=None` keeps their plain average. Evaluation uses the running ones, from
-    `buffers` or else from `params`, where a PyTorch `state_dict` has them. Without either it warns, and
-    takes a mean of 0 and a variance of 1.
+    `train` uses the statistics of the batch, and moves the running ones `momentum` of the way
+    towards them, or with `momentum=None` keeps their plain average. Evaluation uses the running
+    ones, from `buffers` or else from `params`, where a PyTorch `state_dict` has them. Without
+    either it warns, and takes a mean of 0 and a variance of 1.
 
     >>> layer, x = nn.BatchNorm(), np.array([[1.0, 10.0], [3.0, 30.0]])
     >>> params = layer.init(np.random.default_rng(0), x)
@@ -116,8 +116,8 @@ class BatchNorm(Layer):
 class LayerNorm(Layer):
     """Normalises each sample over its last `num_axes` axes.
 
-    `eps` is added to the variance. If `affine`, a learned `weight` follows, and a `bias` unless that is
-    off.
+    `eps` is added to the variance. If `affine`, a learned `weight` follows, and a `bias` unless
+    that is off.
 
     >>> layer, x = nn.LayerNorm(), np.array([[1.0, 3.0]])
     >>> layer(layer.init(np.random.default_rng(0), x), x).round(3)

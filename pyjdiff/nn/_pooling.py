@@ -79,8 +79,8 @@ class MaxPool2d(_Pooling):
     last window may hang over the end. Of tied maxima, the first in reading order takes the whole
     gradient, where `np.max` would share it equally.
 
-    It computes in float32 or float64, and refuses complex numbers. A window hundreds of elements wide
-    makes a long program: for the whole image use `np.max`.
+    It computes in float32 or float64, and refuses complex numbers. A window hundreds of elements
+    wide makes a long program: for the whole image use `np.max`.
 
     >>> nn.MaxPool2d(2)({}, np.arange(8.0).reshape(1, 2, 4))
     array([[[5., 7.]]])
@@ -114,8 +114,8 @@ class MaxPool2d(_Pooling):
 class AvgPool2d(_Pooling):
     """The mean of each window of (N, C, H, W) or (C, H, W), as in PyTorch.
 
-    The options and limits are those of `MaxPool2d`. Padding counts as zeros unless `count_include_pad`
-    is off. For the whole image use `np.mean`.
+    The options and limits are those of `MaxPool2d`. Padding counts as zeros unless
+    `count_include_pad` is off. For the whole image use `np.mean`.
 
     >>> nn.AvgPool2d(2)({}, np.arange(8.0).reshape(1, 2, 4))
     array([[[2.5, 4.5]]])

@@ -52,7 +52,7 @@ class _SequenceLayer(Recurrent):
         self.layout = layout
 
     @entry_point
-    def __call__(
+    def __call__(  # type: ignore[override]
         self,
         params: Arrays,
         x: Any,
@@ -176,8 +176,8 @@ class _SequenceLayer(Recurrent):
 class RNN(_SequenceLayer):
     """`h = tanh(W_ih x + b_ih + W_hh h + b_hh)` at each step of whole sequences.
 
-    `nonlinearity` is `"tanh"` or `"relu"`. The other options and the call are those of `LSTM`, with one
-    array as the state.
+    `nonlinearity` is `"tanh"` or `"relu"`. The other options and the call are those of `LSTM`, with
+    one array as the state.
 
     >>> layer, x = nn.RNN(5), np.ones((7, 3))  # one sequence of 7 steps
     >>> y, h = layer(layer.init(np.random.default_rng(0), x), x)
@@ -216,9 +216,9 @@ class GRU(_SequenceLayer):
 class LSTM(_SequenceLayer):
     """Long short-term memory over whole sequences, with the state `(h, c)`.
 
-    It has PyTorch's equations, order of gates (input, forget, cell, output), names and shapes, so the
-    `state_dict` of the same layer is its `params`. PyTorch's `proj_size` is not supported, and its
-    `weight_hr` parameters are refused.
+    It has PyTorch's equations, order of gates (input, forget, cell, output), names and shapes, so
+    the `state_dict` of the same layer is its `params`. PyTorch's `proj_size` is not supported, and
+    its `weight_hr` parameters are refused.
 
     >>> x = np.ones((7, 4, 3))  # steps, batch, features
     >>> layer = nn.LSTM(5, num_layers=2, bidirectional=True)
@@ -232,8 +232,8 @@ class LSTM(_SequenceLayer):
 
     - `hidden_size` is the width of the state, and of each direction's output.
     - Each of the `num_layers` reads the outputs of the one before.
-    - If `bidirectional`, a second direction runs backwards. Its outputs follow the first's on the last
-      axis.
+    - If `bidirectional`, a second direction runs backwards. Its outputs follow the first's on the
+      last axis.
     - `dropout` is the probability of zeroing an output of any layer but the last.
     - `layout` is `"TNC"` for (steps, batch, features), or `"NTC"` for (batch, steps, features).
     - `bias` says whether there are `bias_ih` and `bias_hh`.
@@ -243,23 +243,25 @@ class LSTM(_SequenceLayer):
 
     `y, state = layer(params, x, state=None, lengths=None, rng=None)`
 
-    - `x` is an array in the layer's layout; one sequence, (steps, features); or a list of steps, each
-      (batch, features) or (features,). There may be 0 features. `y` is always an array, in the layout.
-    - `state` is (layers * directions, batch, hidden) in either layout, without the batch axis for one
-      sequence. An LSTM takes and returns a pair of those. `None` is zeros.
-    - `lengths` has an integer from 0 to the number of steps for each sequence, in any order, or is one
-      integer for one sequence. Under `jit`, new lengths need no new trace.
+    - `x` is an array in the layer's layout; one sequence, (steps, features); or a list of steps,
+      each (batch, features) or (features,). There may be 0 features. `y` is always an array, in the
+      layout.
+    - `state` is (layers * directions, batch, hidden) in either layout, without the batch axis for
+      one sequence. An LSTM takes and returns a pair of those. `None` is zeros.
+    - `lengths` has an integer from 0 to the number of steps for each sequence, in any order, or is
+      one integer for one sequence. Under `jit`, new lengths need no new trace.
     - There is dropout only if `rng`, a NumPy generator, is given. `train` needs it.
 
-    With `lengths`, the second direction starts at each sequence's own last step, the final state is the
-    one at its own end, and outputs beyond that are zero. The padding reaches no value and no gradient,
-    even if it is NaN; but NaN there makes the gradient much slower than any finite padding does.
+    With `lengths`, the second direction starts at each sequence's own last step, the final state is
+    the one at its own end, and outputs beyond that are zero. The padding reaches no value and no
+    gradient, even if it is NaN; but NaN there makes the gradient much slower than any finite
+    padding does.
 
     The result has the dtype that the input, the state and the parameters promote to. `jvp`, and
     derivatives above the first, are several times slower than the gradient.
 
-    In a `Sequential`, in `train` and in `Context.call`, the output is `y` alone. The last two take the
-    keywords `state` and `lengths`, and with `return_state=True` the output is `(y, state)`.
+    In a `Sequential`, in `train` and in `Context.call`, the output is `y` alone. The last two take
+    the keywords `state` and `lengths`, and with `return_state=True` the output is `(y, state)`.
     """
 
     _cell = _recurrence.LSTM
@@ -267,7 +269,7 @@ class LSTM(_SequenceLayer):
 
 class _Cell(Recurrent):
     @entry_point
-    def __call__(self, params: Arrays, x: Any, state: Any = None) -> Any:
+    def __call__(self, params: Arrays, x: Any, state: Any = None) -> Any:  # type: ignore[override]
         """The next state, `h` or for an LSTM `(h, c)`. `x` is (batch, features) or (features,)."""
         options = {"state": state, "return_state": True}
         return Run(self, False, None)(self, params, x, None, options)[0][1]
@@ -314,9 +316,9 @@ class RNNCell(_Cell):
 class GRUCell(_Cell):
     """One step of `GRU`: `cell(params, x, state=None)` returns the next `h`.
 
-    `x` is (batch, features) or (features,). A cell works in a Python loop and in `pjd.scan`. A layer is
-    faster where it fits, since a cell copies its weights at every step. In `Context.call`, pass the
-    keyword `state`; with `return_state=True` the output is `(h, state)`.
+    `x` is (batch, features) or (features,). A cell works in a Python loop and in `pjd.scan`. A
+    layer is faster where it fits, since a cell copies its weights at every step. In `Context.call`,
+    pass the keyword `state`; with `return_state=True` the output is `(h, state)`.
 
     >>> cell, x = nn.GRUCell(5), np.ones((7, 4, 3))
     >>> params, h = cell.init(np.random.default_rng(0), x[0]), None

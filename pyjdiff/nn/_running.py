@@ -17,7 +17,7 @@ from pyjdiff._capture.callees import intercept, with_hooks
 from pyjdiff._trace.tape import CURRENT
 from pyjdiff._trace.tracer import Tracer, lift
 from pyjdiff._transforms.devices import call_plainly
-from pyjdiff._transforms.eval_shape import _abstract, eval_shape
+from pyjdiff._transforms.eval_shape import abstract, eval_shape
 from pyjdiff._transforms.gradients import stop_gradient
 from pyjdiff.nn._calls import STATE, LayerCall, inside, setting
 from pyjdiff.nn._context import Context
@@ -51,7 +51,7 @@ class Survey:
             else:
                 tape = CURRENT.tape
                 assert tape is not None
-                params = map_leaves(lambda p: _abstract(tape, p), layer._described(x))
+                params = map_leaves(lambda p: abstract(tape, p), layer._described(x))
             self._made[prefix] = step, params
         first, params = self._made[prefix]
         if first is not step and params:
@@ -139,7 +139,7 @@ class Run:
             observer.note(LayerCall(STATE.place, layer, learned, x, shown, span), position)
         if not training or self.survey is not None:
             return y, {}
-        updates = {}
+        updates: Arrays = {}
         self._check_used(context.buffers, "updated buffers", {*own_buffers, *buffers})
         for name, new in context.buffers.items():
             if name not in own_buffers:

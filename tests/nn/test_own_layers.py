@@ -297,6 +297,7 @@ def twice(self, context, x):
         (lambda: declaring(nn.Parameter((3,), np.ones(2))), "(3,)|(2,)"),
         (lambda: declaring(nn.Parameter((3,), lambda rng, _: rng.random())), "(3,)|shape ()"),
         (lambda: layer_of(parameters=lambda self, x: None).init(rng(), X), "NoneType|dict"),
+        (lambda: layer_of(buffers=lambda self, x: {"b": None}).init_buffers(X), "'b'|numbers"),
         (lambda: layer_of(forward=twice).init(rng(), X), "(layer a)|name of another layer"),
         (lambda: layer_of()({"w": X}, X), "declares no 'w'"),
         (lambda: layer_of()({"old.w": X}, X), "no layer for 'old.w'|context.skip"),

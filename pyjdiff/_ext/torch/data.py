@@ -37,7 +37,7 @@ class _Type(NamedTuple):
         return f"{self.dtype}{' (requires_grad)' * self.requires_grad}"
 
 
-def as_data(tensor: Any) -> tuple[Any, _Type] | None:
+def as_data(tensor: Any) -> tuple[Any, Any] | None:
     torch = _torch()
     if type(tensor) is torch.Tensor:  # a subclass may have anything else
         with contextlib.suppress(RuntimeError, TypeError):  # such as one on a GPU
