@@ -16,8 +16,8 @@ class Context:
       too once it has been called, as in `params["embed.weight"]`, which is how to tie weights.
     - `buffers` is a dict of the arrays that `buffers` declared. What `forward` leaves there is
       what `train` returns, in the old shape and dtype and without a gradient. In evaluation it
-      is dropped. The caller's arrays are never changed. A buffer cannot be updated inside
-      `pjd.scan`, `pjd.cond` or `pjd.checkpoint`.
+      is dropped. The caller's arrays are never changed. Updating a buffer from inside
+      `pjd.scan`, `pjd.vmap` or a compiled `pjd.cond` is refused.
     - `training` is true in `train`.
     - `rng` is the generator that `train` was given, or `None`.
 
@@ -58,7 +58,7 @@ class Context:
         return self._call(self, name, layer, x, options)
 
     def skip(self, name: str, /) -> None:
-        """Say that the sub-layer `name` is left out of this call on purpose.
+        """Say that the sub-layer `name` is left out on purpose, as by one side of a branch.
 
         Without this, its arrays are refused, since they may be those of another model.
         """

@@ -90,14 +90,15 @@ class Layer:
     def parameters(self, x: Any) -> dict[str, Parameter]:
         """Write this to declare what the layer learns: a `Parameter` for each name.
 
-        `x` has only the `shape`, `ndim` and `dtype` of the input. Leave out the sub-layers.
+        `x` has only the `shape`, `ndim` and `dtype` of the input. Leave out the sub-layers. This
+        runs on every call, so draw random numbers only in the `init` function of a `Parameter`.
         """
         return {}
 
     def buffers(self, x: Any) -> Arrays:
         """Write this to declare arrays that are kept but not learned: the first value of each.
 
-        `x` is as for `parameters`.
+        `x` is as for `parameters`, and this too runs on every call.
         """
         return {}
 

@@ -140,8 +140,10 @@ class Run:
         if not training or self.survey is not None:
             return y, {}
         updates: Arrays = {}
-        self._check_used(context.buffers, "updated buffers", {*own_buffers, *buffers})
-        for name, new in context.buffers.items():
+        # What a body that is only traced, such as a side of `cond`, has left there is refused.
+        left = context.buffers if layer._is_built_in else _arrays_in(context)[1]
+        self._check_used(left, "updated buffers", {*own_buffers, *buffers})
+        for name, new in left.items():
             if name not in own_buffers:
                 updates |= {} if new is buffers.get(name) else {name: new}
             elif new is not given[name] or _has_changed(new, states[name], own_buffers[name]):
@@ -154,7 +156,7 @@ class Run:
         is_users = not self.layer._is_built_in
         if is_users:
             name, given, x, options = intercept(_read)(name, step, x, options)
-            params, buffers = intercept(_read)(*_hooked(_arrays_of)(context))
+            params, buffers = _arrays_in(context)
         else:
             given, params, buffers = step, context.params, context.buffers
         layer, prefix = self.layer._sublayer(name, given), f"{name}."
@@ -269,7 +271,7 @@ def _has_changed(copy: Array, state: Any, original: Array) -> bool:
 
 
 # The user's `forward` may call a sub-layer inside a loop or a `scan`, which must see what that
-# reads and writes. So these three run with hooks, or are called as hooked code would call them.
+# reads and writes. So these run with hooks, or are called as hooked code would call them.
 
 
 def _hooked(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -282,6 +284,11 @@ def _read(*values: Any) -> tuple[Any, ...]:
 
 def _arrays_of(context: Context) -> tuple[Arrays, Arrays]:
     return context.params, context.buffers
+
+
+def _arrays_in(context: Context) -> tuple[Arrays, Arrays]:
+    """Its parameters and buffers, all of which count as read."""
+    return intercept(_read)(*_hooked(_arrays_of)(context))
 
 
 def _store(context: Context, key: str, array: Array) -> None:

@@ -237,10 +237,55 @@ def test_sub_layers_in_bodies(way, mode):
     assert_same(mode(slope(way))(params), slope("loop")(params))
 
 
-def test_a_buffer_is_not_updated_once_for_all_the_steps_of_a_scan(mode):
-    net = Repeated(Counter(), 3, "scan")
-    with pytest.raises(pjd.DifferentiationError):
-        mode(net.train)({}, X, net.init_buffers(X))
+def test_buffers_are_updated_inside_checkpoint(mode):
+    def count(x):
+        y, buffers = Repeated(Counter(), 3, "checkpoint").train({}, x)
+        return np.sum(y), buffers["body.count"]
+
+    assert mode(pjd.grad(count, has_aux=True))(np.ones(2))[1] == 3
+
+
+@pytest.mark.parametrize("update", ["of a sub-layer", "assigned", "in place"])
+@pytest.mark.parametrize("way", ["scan", "cond", "vmap", "if in vmap", "if in a loop"])
+def test_an_update_that_is_only_traced_is_refused_or_right(way, update):
+    class Sometimes(nn.Layer):
+        def buffers(self, x):
+            return {"seen": 0.0}
+
+        def forward(self, context, x):
+            def body(v):
+                if update == "assigned":
+                    context.buffers["seen"] = 1.0
+                elif update == "in place":
+                    context.buffers["seen"][...] = 1.0
+                else:
+                    context.call("body", Counter(), v)
+                return np.sin(v)
+
+            context.skip("body")
+            if way == "scan":
+                return pjd.scan(lambda h, v: (body(v), None), 0.0, x)[0]
+            if way == "cond":
+                return pjd.cond(x[0] > 0, body, np.sin, x[0])
+            if way == "vmap":
+                return pjd.vmap(body)(x)
+            if way == "if in vmap":
+                return pjd.vmap(lambda v: body(v) if v > 0 else v)(x)
+            total = 0.0
+            for v in x:
+                total += body(v) if v > 0 else v
+            return total
+
+    train = pjd.jit(Sometimes().train)
+    for sign in (1, -1):
+        runs = 100 if way in ("scan", "vmap") else (sign > 0) * (1 if way == "cond" else 100)
+        try:
+            buffers = train({}, sign * np.ones(100), {"seen": 0.0, "body.count": 0.0})[1]
+        except pjd.DifferentiationError:
+            assert way != "if in a loop"
+            return
+        expected = (0, runs) if update == "of a sub-layer" else (runs > 0, 0)
+        assert (buffers["seen"], buffers["body.count"]) == expected
 
 
 class Noisy(nn.Layer):
