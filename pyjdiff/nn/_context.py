@@ -26,7 +26,7 @@ class Context:
     >>> class Centre(nn.Layer):
     ...     def buffers(self, x):
     ...         return {"mean": np.zeros(x.shape[1:], x.dtype)}
-    ...     def forward(self, context, x):
+    ...     def forward(self, context: nn.Context, x):
     ...         if context.training:
     ...             context.buffers["mean"] += 0.1 * (x.mean(axis=0) - context.buffers["mean"])
     ...         return x - context.buffers["mean"]
