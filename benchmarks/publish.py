@@ -30,6 +30,7 @@ PARTS = {
     "recurrent": "benchmarks/recurrent.py --seconds 1",
     "forecaster": "benchmarks/forecaster_step.py --rounds 1 --seconds 2",
     "plates": "benchmarks/plate_reader_step.py --rounds 1 --seconds 2",
+    "transformer": "benchmarks/transformer_step.py --seconds 1",
     "costs": "benchmarks/run.py --parts costs --scales 1",
     "sparse": "benchmarks/sparse_jacobians.py",
     "scipy": "benchmarks/linear_maps.py",
