@@ -90,14 +90,15 @@ class Layer:
     def parameters(self, x: Any) -> dict[str, Parameter]:
         """Write this to declare what the layer learns: a `Parameter` for each name.
 
-        `x` has only the `shape`, `ndim` and `dtype` of the input. Leave out the sub-layers.
+        `x` has only the `shape`, `ndim` and `dtype` of the input. Leave out the sub-layers. This
+        runs on every call, so draw random numbers only in the `init` function of a `Parameter`.
         """
         return {}
 
     def buffers(self, x: Any) -> Arrays:
         """Write this to declare arrays that are kept but not learned: the first value of each.
 
-        `x` is as for `parameters`.
+        `x` is as for `parameters`, and this too runs on every call.
         """
         return {}
 
@@ -188,7 +189,12 @@ class Layer:
         return {k: completed(f"{k!r} of {self._title()}", p, x) for k, p in found.items()}
 
     def _initial_buffers(self, x: Any) -> Arrays:
-        return {name: as_operand(b).copy() for name, b in self._declared("buffers", x).items()}
+        found = {name: as_operand(b).copy() for name, b in self._declared("buffers", x).items()}
+        for name, buffer in found.items():
+            if buffer.dtype.kind not in "biufc":
+                cause = f"declares the buffer {name!r}, which is not an array of numbers."
+                self._fail(cause, "Give each buffer its first value, in a flat dict.", TypeError)
+        return found
 
     def _drawn(self, rng: np.random.Generator, x: Any) -> Arrays:
         declared = self._parameters(x).items()
