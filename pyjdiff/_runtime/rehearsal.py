@@ -45,7 +45,7 @@ def safe_plan(julia: Julia) -> Plan:
         plan = relinked(julia) or plain
     failure = _failure(plan, loaded, os.environ)
     if failure is not None:
-        cause, way_out = _diagnose(plan, plain, loaded, variables, failure)
+        cause, way_out = _diagnose(plan, plain, loaded, variables)
         raise RuntimeError(explain(f"Julia cannot start{cause}. It said:\n{failure}", way_out))
     with contextlib.suppress(OSError):
         copies = [] if plan == plain else Path(plan.library).parent.rglob("*")
@@ -92,11 +92,7 @@ def _failure(plan: Plan, loaded: Mapping[str, str], environment: Mapping[str, st
 
 
 def _diagnose(
-    plan: Plan,
-    plain: Plan,
-    loaded: Mapping[str, str],
-    variables: Mapping[str, str],
-    failure: str,
+    plan: Plan, plain: Plan, loaded: Mapping[str, str], variables: Mapping[str, str]
 ) -> tuple[str, str]:
     """The cause, as the end of a sentence, and the way out."""
 
@@ -109,7 +105,8 @@ def _diagnose(
         settings = " ".join(f"{name}={shlex.quote(variables[name])}" for name in names)
         return f" with {settings}", f"Correct that, or run `unset {' '.join(names)}`."
     if loaded and _failure(plain, {}, os.environ) is None:
-        owns = [own for own, path in loaded.items() if path in failure] or list(loaded)
+        owns = [own for own in loaded if _failure(plain, {own: loaded[own]}, os.environ)]
+        owns = owns or list(loaded)
         preload = shlex.quote(":".join(map(os.path.realpath, owns)))
         cause = f" beside {', '.join(loaded[own] for own in owns)}, which this process has loaded"
         return cause, f"Start Python with Julia's own instead: LD_PRELOAD={preload} python ..."

@@ -38,7 +38,8 @@ print("", *found, sep="\\n")
 
 def set_up_juliacall(executable: str) -> dict[str, str]:
     """Install its Julia packages for this Julia, and give the variables that make it use both."""
-    options = [f"-X{k}={v}" for k, v in sys._xoptions.items() if k.startswith("juliapkg-")]
+    given = {name: value for name, value in sys._xoptions.items() if name.startswith("juliapkg-")}
+    options = [f"-X{name}={'yes' if value is True else value}" for name, value in given.items()]
     flag = "yes" if openssl.is_too_old() else ""
     command = [sys.executable, *options, "-P", "-c", _RESOLVE, flag, *map(str, sys.path)]
     environment = os.environ | {"PYTHON_JULIAPKG_EXE": executable, "PYTHONUTF8": "1"}
@@ -87,6 +88,7 @@ class JuliacallWatch:
             executable: str | None = _option("exe") or executable_in(bindir)
         elif (executable := _option("exe")) is None and _option("project") is None:
             os.environ.update(set_up_juliacall(ours.executable))
+            os.environ.setdefault("PYTHON_JULIAPKG_EXE", ours.executable)  # for its later uses
             executable = _option("exe")
         project, way_out = _option("project"), JULIACALL_WAY_OUT
         if executable is None or project is None:

@@ -6,13 +6,16 @@ import os
 import shlex
 import sys
 import tomllib
+import types
+from unittest.mock import Mock
 
 import pytest
 from helpers import run_python
 from installing import write_files
 
+import pyjdiff as pjd
 from pyjdiff._command import main
-from pyjdiff._runtime import openssl
+from pyjdiff._runtime import locate, openssl
 from pyjdiff._runtime.locate import find_julia
 
 
@@ -113,3 +116,11 @@ def test_set_up_lifts_the_cap_that_an_old_openssl_puts_on_julia(tmp_path, monkey
     }
     preferences = tomllib.loads((project / "LocalPreferences.toml").read_text())
     assert preferences == {"Other": {"kept": 1}, "PythonCall": {"exe": sys.executable}}
+
+
+def test_a_juliacall_that_runs_another_version_is_told_the_steps(monkeypatch):
+    pjd.julia.eval("1")
+    monkeypatch.setitem(sys.modules, "juliacall", types.ModuleType("juliacall"))
+    monkeypatch.setattr(locate, "_describe", Mock(side_effect=locate.Unsuitable("is Julia 1.11")))
+    with pytest.raises(RuntimeError, match=r"(?s)is running .*1\.11.*Run `pyjdiff juliacall`"):
+        find_julia()

@@ -31,8 +31,8 @@ def run_anew(folder, f=lambda x: np.exp(x) * x + 1, **settings):
 def test_a_second_process_compiles_nothing_and_has_the_same_results(tmp_path):
     source = f"""
         import hashlib, sys, numpy as np, pyjdiff as pjd
-        from pyjdiff._runtime import runtime, startup
-        runtime._OPTIONS += ("--trace-compile=stderr",)
+        from pyjdiff._runtime import libjulia, startup
+        libjulia._OPTIONS += ("--trace-compile=stderr",)
         startup.kernel_folder = lambda _: {str(tmp_path)!r}
         f = pjd.jit(pjd.value_and_grad(lambda x: np.sum(np.sin(x * x) * np.tanh(x) / (x + 2))))
         x = np.random.default_rng(0).random(300_000)
