@@ -157,7 +157,7 @@ def check_twins():
         matrix = sp.sparse.diags([x + 3, x[1:]], [0, 1], format="csr")
         spline, plain = sp.interpolate.CubicSpline(grid, x), sp.sparse.eye(4, format="csr")
         assert isinstance(spline, (int, sp.interpolate.PPoly)) and sp.sparse.issparse(matrix)
-        assert isinstance(plain, sp.sparse.csc_matrix | sp.sparse.csr_matrix)
+        assert isinstance(matrix, sp.sparse.csc_matrix | sp.sparse.csr_matrix)
         assert not isinstance(plain, sp.sparse.coo_matrix)
         parts = (
             sp.special.logsumexp(a, 0),
