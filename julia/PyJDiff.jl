@@ -5,7 +5,7 @@ front end for Julia functions, which starts at [`grad`](@ref).
 """
 module PyJDiff
 
-export @diffrule, @nodiff, ZeroTangent, check_grads, grad, hessian, jacobian, jvp, pyfunction, trace, vjp
+export @diffrule, @nodiff, ZeroTangent, check_grads, grad, hessian, jacobian, jit, jvp, pyfunction, trace, vjp
 
 # Each module imports only those above it, and names what it takes from them.
 include("ir/IR.jl")
@@ -24,7 +24,7 @@ include("bridge.jl")
 
 using .IR: DEBUG_STATE, ProgramError
 using .Primitives: ZeroTangent
-using .Frontend: @diffrule, @nodiff, check_grads, grad, hessian, jacobian, jvp, trace, vjp
+using .Frontend: @diffrule, @nodiff, check_grads, grad, hessian, jacobian, jit, jvp, trace, vjp
 using .Crossing: PythonError, publish_entry_points, pyfunction
 using .Bridge: park
 

@@ -1,4 +1,4 @@
-"The executor, which plans and runs optimised programs. `docs/executor.md` describes it."
+"The executor, which plans and runs optimised programs. `docs/internals/executors.md` describes it."
 module CPU
 
 import Base: +, -, *

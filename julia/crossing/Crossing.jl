@@ -12,7 +12,8 @@ import ..PyJDiff, ..IR, ..Passes, ..CPU, ..Frontend
 using ..IR: Ints, JsonObject, NO_SOURCE, Program, ProgramError, Source, Traced
 using ..Primitives: ZeroTangent
 using ..CPU: Address
-using ..Frontend: Node, REPLAY, Reach, Replay, Snapshot, Tape, TracedArray, Tracer, node_of
+using ..Frontend: MAX_FRAMES, Node, REPLAY, Reach, Replay, Session, Shadow, Snapshot, Tape, all_fields, current_tape, holds_shadows, node_of,
+    plain, type_of, user_lines
 
 include("messages.jl")
 include("failures.jl")

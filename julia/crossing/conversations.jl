@@ -39,7 +39,7 @@ end
 
 "The task goes on with this one's open trace and, unless another has them, its random numbers."
 function start!(conversation::Conversation, message::JsonObject)
-    tape = Frontend.current_tape()
+    tape = current_tape()
     length(CONVERSATIONS) == 1 && (conversation.generator = copy(default_rng()))
     task = Task(TASK_STACK_BYTES) do
         try

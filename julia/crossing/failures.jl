@@ -10,8 +10,6 @@ end
 
 Base.showerror(io::IO, error::PythonError) = print(io, "Python ", error.type, ": ", error.message)
 
-const MAX_FRAMES = 8
-
 "`stack` is where the error was thrown, if that may be the user's code."
 @nospecializeinfer function failure_reply(@nospecialize(error), stack::Vector=[])
     while error isa LoadError
@@ -19,7 +17,7 @@ const MAX_FRAMES = 8
     end
     kind = error isa ProgramError ? error.kind : error isa OutOfMemoryError ? :memory :
            error isa InterruptException ? :interrupted : :julia
-    frames = error isa Union{ProgramError,InterruptException} ? Source[] : user_lines(stack)
+    frames = error isa Union{ProgramError,InterruptException} ? Source[] : first(user_lines(stack), MAX_FRAMES)
     return JsonObject(
         "error" => String(kind),
         "message" => text_of(error),
@@ -35,6 +33,3 @@ end
         return "$(nameof(typeof(error))), whose message could not be made"
     end
 end
-
-user_lines(stack::Vector) =
-    first(unique!(Source[Frontend.source_of(call) for address in stack for call in Frontend.frames_at(address)]), MAX_FRAMES)

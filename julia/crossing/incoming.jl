@@ -3,23 +3,25 @@
 function serve_call(message::JsonObject)
     outgoing = OUTGOING[]
     # Only a trace that has called Python has sent it values, so no other is in reach.
+    is_nested = message["trace"] !== nothing && outgoing !== nothing && outgoing.tape === current_tape()
+    is_nested || isempty(CALLING_TRACES) || Frontend.untraced(check_untraced, given_in(message))
     reply = message["trace"] === nothing ? Frontend.untraced(plain_call, message) :
-            outgoing !== nothing && outgoing.tape === Frontend.current_tape() ? traced_call(message, outgoing, INCOMING[]) :
-            Frontend.untraced(traced_call, message, nothing, nothing)
+            is_nested ? traced_call(message, outgoing, INCOMING[]) : Frontend.untraced(traced_call, message, nothing, nothing)
     flush(stdout)
     Frontend.notice_rule_state()
     return merge!(reply, releases())
 end
 
 plain_call(message::JsonObject) =
-    JsonObject("value" => invokelatest(encode_value, call_with(Decoder(nothing), message, nothing), nothing))
+    JsonObject("value" => invokelatest(encode_value, call_with(Decoder(nothing), message), nothing))
 
-"Make the call in `message`. If it is traced, `reach` is what it can reach."
-function call_with(decoder::Decoder, message::JsonObject, reach::Union{Nothing,Reach})
-    f, arguments = decode_value(decoder, message["callee"]), decode_value(decoder, message["arguments"])
-    result = Frontend.call_traced(reach, f, collect_any(getfield(arguments, 1)), getfield(arguments, 2))
+"Make the call in `message`."
+function call_with(decoder::Decoder, message::JsonObject)
+    f, tape = decode_value(decoder, message["callee"]), current_tape()
+    args, options = all_fields(tape, decode_value(decoder, message["arguments"]))
+    result = Frontend.call_value(Frontend.with_options(options, pushfirst!(all_fields(tape, args), f)))
     has_changed(decoder) && Frontend.refuse(
-        "The Julia function $(Frontend.function_name(f)) writes into an argument, which is only a copy of Python's. " *
+        "The Julia function $(Frontend.function_name(plain(f))) writes into an argument, which is only a copy of Python's. " *
         "Work on a copy, and return it.", NO_SOURCE)
     return result
 end
@@ -33,13 +35,14 @@ end
     return found
 end
 
+given_in(message::JsonObject) = held_in!(held_in!(Any[], message["callee"]), message["arguments"])
+
 "What the call in `message` can reach."
-function reach_of(message::JsonObject, lists_state::Bool)
-    callee, arguments = message["callee"]::Vector{Any}, message["arguments"]::Vector{Any}
-    given = held_in!(held_in!(Any[], callee), arguments)
+function reach_of(message::JsonObject)
+    callee, arguments, given = message["callee"]::Vector{Any}, message["arguments"]::Vector{Any}, given_in(message)
     callee[2] == "include_in_main" && push!(given, Frontend.Summary(; unchecked=:include))
     callee[2] == "evaluate_in_main" && push!(given, invokelatest(summary_of_source, arguments[2][1][2][1]::String))
-    return Frontend.reach_of(given; lists_state)
+    return Frontend.reach_of(given)
 end
 
 function summary_of_source(source::String)
@@ -58,17 +61,21 @@ state that its trace has read so far, and the `obstacle` is any reason why it mu
 function traced_call(message::JsonObject, outgoing::Union{Nothing,OutgoingCall}, outer::Union{Nothing,IncomingCall})
     settings = message["trace"]::JsonObject
     replayed, is_tentative = settings["replayed"]::Bool, settings["tentative"]::Bool
-    reach = reach_of(message, replayed || is_tentative)
-    reach.lists_state || return @with REPLAY => nothing trace_call(message, reach, outgoing, outer)
+    stored = outgoing !== nothing ? outgoing.tape.session : settings["stored"] === nothing ? Session() : held_value(settings["stored"]::Int)::Session
+    new_tape() = Tape(; replayed, isolated=true, session=stored)
+    tape = new_tape()
+    replayed || is_tentative || return @with REPLAY => nothing trace_call(message, tape, outgoing, outer)
+    reach = reach_of(message)
     known = settings["watch"] === nothing ? nothing : held_snapshot(settings["watch"]::Int)
     snapshot = known !== nothing && Frontend.is_unchanged(known) ? known : Snapshot()
     replay = Replay(; reach, snapshot, guards_domains=true)
     reply = try
-        traced = @with REPLAY => replay trace_call(message, reach, outgoing, outer)
-        is_tentative && any(Frontend.has_stored_tracer, snapshot.entries) && error("A traced value is stored where the next call would read it.")
+        traced = @with REPLAY => replay trace_call(message, tape, outgoing, outer)
+        is_tentative && any(entry -> Frontend.holds_nodes_of(tape, entry.subject), snapshot.entries) &&
+            error("A traced value is stored where the next call would read it.")
         traced
     catch
-        is_tentative && Frontend.undo!(replay)  # Python calls again, with plain values
+        is_tentative && (Frontend.undo!(replay); Frontend.forget_nodes!(tape))  # Python calls again, with plain values
         rethrow()
     end
     replayed || return reply
@@ -76,8 +83,9 @@ function traced_call(message::JsonObject, outgoing::Union{Nothing,OutgoingCall},
         # A body is traced only once. If a second call does the same and changes nothing, so will all others.
         first_read = splice!(snapshot.entries, replay.earlier+1:length(snapshot.entries))
         foreach(entry -> delete!(snapshot.subjects, entry.subject), first_read)
-        again = Replay(; reach=reach_of(message, true), snapshot, guards_domains=true)
-        second = @with REPLAY => again trace_call(message, again.reach, outgoing, outer)
+        again = Replay(; reach=reach_of(message), snapshot, guards_domains=true)
+        tape = new_tape()
+        second = @with REPLAY => again trace_call(message, tape, outgoing, outer)
         if !is_same_reply(reply, second) || !Frontend.is_unchanged(snapshot)
             foreach(Frontend.restore!, filter!(!Frontend.is_unchanged, first_read))
             return merge!(reply, JsonObject("watch" => nothing, "draws" => false, "obstacle" => "changes state in Julia that it reads"))
@@ -86,7 +94,7 @@ function traced_call(message::JsonObject, outgoing::Union{Nothing,OutgoingCall},
     end
     draws = Frontend.has_drawn(replay)
     is_needed = snapshot !== known && (draws || !isempty(snapshot.entries) || !isempty(snapshot.logs))
-    reply["watch"], reply["draws"], reply["obstacle"] = is_needed ? encode_value(snapshot, nothing) : nothing, draws, Frontend.obstacle(replay)
+    reply["watch"], reply["draws"], reply["obstacle"] = is_needed ? encode_value(snapshot, nothing) : nothing, draws, Frontend.obstacle(replay, tape)
     return reply
 end
 
@@ -104,19 +112,18 @@ end
 "Whether the state in the snapshot that Python holds by `handle` is as it was."
 is_unchanged(handle::Int) = Frontend.is_unchanged(held_snapshot(handle))
 
-held_snapshot(handle::Int) = @lock(TABLES_LOCK, HELD[handle])::Snapshot
+held_snapshot(handle::Int) = held_value(handle)::Snapshot
 undo(message::JsonObject) = Frontend.undo!(held_snapshot(message["watch"]::Int))
 
-function trace_call(message::JsonObject, reach::Reach, outgoing::Union{Nothing,OutgoingCall}, outer::Union{Nothing,IncomingCall})
-    tape = Tape(; replayed=message["trace"]["replayed"]::Bool, isolated=true)
+function trace_call(message::JsonObject, tape::Tape, outgoing::Union{Nothing,OutgoingCall}, outer::Union{Nothing,IncomingCall})
     incoming = IncomingCall(tape, IdDict{Node,Int}(), outer === nothing ? 1 : outer.depth + 1, Set{Source}())
     outputs = Node[]
-    argument(number::Int, @nospecialize(array), is_array::Bool) = Frontend.as_argument(receive_node(incoming, number, array), !is_array)
+    argument(number::Int, @nospecialize(array), is_array::Bool) = Frontend.value_of(receive_node(incoming, number, array), !is_array)
     output(node::Node, is_array::Bool) = Any["traced", length(push!(outputs, node)) - 1, elements_of(node), is_array]
     origin(node::Node) = haskey(incoming.origins, node) ? Any["returned", incoming.origins[node]] :
                          Frontend.is_live(node) ? send_node(outgoing::OutgoingCall, node, true) : Any["array", elements_of(node)]
-    return @with INCOMING => incoming Frontend.recording_on(tape) do
-        value = invokelatest(encode_value, call_with(Decoder(argument), message, reach), output, check_returned_object)
+    reply = @with INCOMING => incoming Frontend.recording_on(tape) do
+        value = invokelatest(encode_value, call_with(Decoder(argument), message), output, check_returned_object)
         tape.builder.source = NO_SOURCE
         program = Frontend.program_of(tape, outputs)
         JsonObject(
@@ -126,10 +133,23 @@ function trace_call(message::JsonObject, reach::Reach, outgoing::Union{Nothing,O
             "decisions" => Int[i - 1 for i in eachindex(program.statements) if is_decision(program, i, incoming)],
         )
     end
+    # A later call of Python's trace must not take a value that this one has stored for a constant.
+    outgoing === nothing && message["trace"]["stored"] === nothing && has_stored(tape, reach_of(message)) &&
+        (reply["stored"] = encode_value(tape.session, nothing))
+    return reply
 end
 
-@nospecializeinfer check_returned_object(@nospecialize(x)) = Frontend.holds_tracers(x) && Frontend.refuse(
-    "A Julia function returns a $(nameof(typeof(x))) that holds traced values, which Python cannot see into. " *
+"Whether the call that `tape` has recorded has left traced values in the state that it can `reach`."
+function has_stored(tape::Tape, reach::Reach)
+    Frontend.finds_hidden_state(reach) && return true
+    names = [reach.variables; reach.logs]
+    any(name -> Frontend.holds_nodes_of(tape, name), names) && return true
+    return any(pair -> Frontend.holds_nodes_of(tape, pair.first), reach.objects) ||
+           any(name -> Frontend.leads_to_nodes_of(tape, invokelatest(Frontend.global_value, name)), reach.logs)
+end
+
+@nospecializeinfer check_returned_object(@nospecialize(x)) = Frontend.leads_to_nodes_of(current_tape()::Tape, x) && Frontend.refuse(
+    "A Julia function returns a $(nameof(type_of(x))) that holds traced values, which Python cannot see into. " *
     "Return them in a tuple, a named tuple or a dictionary.", NO_SOURCE)
 
 "Whether a statement guards a branch or a size. Others guard against an error, such as a failed factorisation."

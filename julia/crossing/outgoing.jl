@@ -10,8 +10,8 @@ Python starts at the first use: the executable in `PYJDIFF_PYTHON`, else the one
 must be installed in it. It finds modules as `python -c` does, in the current folder too.
 
 ```julia
-norm = pyfunction("numpy.linalg", "norm")
-grad(norm, [3.0, 4.0])  # (5.0, ([0.6, 0.8],))
+python_norm = pyfunction("numpy.linalg", "norm")
+grad(python_norm, [3.0, 4.0])  # (5.0, ([0.6, 0.8],))
 ```
 """
 function pyfunction(module_name::AbstractString, name::AbstractString)
@@ -29,16 +29,31 @@ function ask_python(callback::JsonObject, outgoing::Union{Nothing,OutgoingCall}=
     return outcome["result"]::JsonObject
 end
 
-@nospecializeinfer (f::PyFunction)(@nospecialize(args...); options...) = call_python(f, args, values(options))
+@nospecializeinfer (f::PyFunction)(@nospecialize(args...); options...) = Frontend.untraced(call_python, f, args, values(options))
 
-@nospecializeinfer function call_python(f::PyFunction, @nospecialize(args::Tuple), @nospecialize(options::NamedTuple))
-    tape = Frontend.current_tape()
+# What Python closes over may be traced, so even a call on plain values is.
+push!(Frontend.CALLS_PYTHON, PyFunction.name, typeof(pyfunction).name)
+
+Frontend.add_rule((PyFunction, pyfunction); serves=:all) do context, call
+    context isa Tape || Frontend.cannot_stage()
+    given = Frontend.positional(call)
+    given[1] === pyfunction && return Frontend.natively(context, call)
+    return call_python(given[1], Frontend.tuple_of(context, given[2:end]), Frontend.has_keywords(call) ? call[2] : (;))
+end
+
+@nospecializeinfer function call_python(f::PyFunction, @nospecialize(args), @nospecialize(options))
+    tape = current_tape()
     (replay = REPLAY[]) === nothing || (replay.calls_python = true)
     outgoing = tape === nothing ? nothing : OutgoingCall(tape, Node[])
     traced(node::Node, is_array::Bool) = send_node(outgoing::OutgoingCall, node, is_array)
     arguments = Any["tuple", Any[encode_value(args, traced), encode_value(options, traced)]]
     callback = JsonObject("callee" => f.address, "arguments" => arguments, "trace" => tape === nothing ? nothing : trace_settings(tape))
-    reply = GC.@preserve f args options Frontend.@on_values ask_python(callback, outgoing)
+    reply = try
+        GC.@preserve f args options ask_python(callback, outgoing)
+    catch
+        Frontend.note_thrown()
+        rethrow()
+    end
     return decode_value(Decoder(outgoing === nothing ? nothing : inline_reply(f, outgoing, reply)), reply["value"])
 end
 
@@ -64,10 +79,8 @@ function inline_reply(f::PyFunction, (; tape, sent)::OutgoingCall, reply::JsonOb
     end
     Frontend.tape_for(Vector{Node}(inputs))
     incoming === nothing || union!(incoming.python_guards, Source[s.source for s in program.statements if s.op === :guard])
-    Frontend.locate!(tape, false)
     outputs = Passes.outputs_of(tape.builder, program, Traced[Frontend.operand_on(tape, node) for node in inputs])
     return function (position::Int, @nospecialize(array), is_array::Bool)
-        (; value, type) = constant_of(array)
-        Frontend.as_argument(Frontend.node_on(tape, outputs[position+1], value, type.shape), !is_array)
+        Frontend.value_of(Frontend.node_on(tape, outputs[position+1], constant_of(array).value), !is_array)
     end
 end

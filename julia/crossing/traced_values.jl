@@ -20,7 +20,7 @@ end
 const OUTGOING = ScopedValue{Union{Nothing,OutgoingCall}}(nothing)
 const INCOMING = ScopedValue{Union{Nothing,IncomingCall}}(nothing)
 
-elements_of(node::Node) = (node.is_scratch = false; Elements(Frontend.shaped(node)))
+elements_of(node::Node) = Elements(Frontend.shaped(node))
 
 send_node(outgoing::OutgoingCall, node::Node, is_array::Bool) = Any["traced", length(push!(outgoing.sent, node)), elements_of(node), is_array]
 
@@ -49,4 +49,11 @@ function releases()
         ended = Any[pop!(CALLING_TRACES, tape) for tape in collect(keys(CALLING_TRACES)) if !tape.is_open]
         return JsonObject("release" => splice!(RELEASED, eachindex(RELEASED)), "ended" => ended)
     end
+end
+
+"Refuse a call on `values` that lead to what a trace is differentiating, if Python makes it outside that trace."
+function check_untraced(values::Vector{Any})
+    tapes = @lock TABLES_LOCK Tape[tape for tape in keys(CALLING_TRACES) if tape.is_open]
+    any(tape -> holds_shadows(tape, values), tapes) && Frontend.refuse_foreign()
+    return nothing
 end

@@ -166,7 +166,7 @@ end
 "`tree`, in which what the trace has made is copied for each call; or `nothing` if it cannot be made again."
 function replayable(tape::Tape, tree::Tree, snapshot::Snapshot)::Union{Nothing,Tree}
     (; kind, model, children) = tree
-    (kind === :cycle || (kind === :static && (model === UNSET || holds_expired(tape, model)))) && return nothing
+    (kind === :cycle || (kind === :static && (model === UNSET || leads_to_nodes_of(tape, model)))) && return nothing
     if kind === :static
         is_fresh = !isbits(model) && any(pair -> !(pair.first in snapshot.subjects), reach_of(Any[model]).objects)
         return is_fresh ? Tree(:fresh, deepcopy(model), children) : tree

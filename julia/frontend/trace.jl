@@ -31,7 +31,7 @@ function retrace!(traced::TracedFunction)
     reach = reach_of(static_parts!(Any[traced.f], arguments.tree))
     replay, tape = Replay(; reach, guards_domains=reach.catches || guards_domains()), Tape(; replayed=true, isolated=true, ties=Ties())
     (; program, operands, result) = @with REPLAY => replay record_call(Any[traced.f], tape, arguments)
-    reason = any(part -> holds_expired(tape, part), static_parts!(Any[], result)) ? "returns traced values in an object that cannot be made again" :
+    reason = any(part -> leads_to_nodes_of(tape, part), static_parts!(Any[], result)) ? "returns traced values in an object that cannot be made again" :
              obstacle(replay, tape)
     reason === nothing || refuse("$(function_name(traced.f)) $reason, so it is not one fixed program. Do that outside, and pass in the outcome.")
     (; leaves), arguments = arguments, arguments.tree

@@ -192,7 +192,7 @@ holds_integers(x)::Bool = x isa Union{Integer,AbstractArray{<:Integer}} || (x is
 common_type(parts::Vector{Any}) = foldl(typejoin, Any[type_of(parts[i]) for i in eachindex(parts)]; init=Union{})
 
 function dictionary_of(tape::MaybeTape, K::Type, names::Vector{Any}, parts::Vector{Any})
-    dictionary = Dict{K,common_type(parts)}(zip(names, plain_values(parts)))
+    dictionary = Dict{K,isempty(parts) ? Any : common_type(parts)}(zip(names, plain_values(parts)))
     for i in eachindex(names)
         set_element!(tape, dictionary.vals, Base.ht_keyindex(dictionary, names[i])::Int, parts[i])
     end
@@ -245,10 +245,10 @@ nodes_of(leaves::Vector{Any}) = Node[node_of(leaves[i]) for i in eachindex(leave
 function marks_of(x)
     (leaves, tree), tape, marks = flatten(x, is_stored), current_tape(), Any[]
     for leaf in leaves
-        leaf isa Array || (push!(marks, leaf isa Scalar ? (leaf.value, leaf.node.id) : leaf); continue)
+        leaf isa Array || (push!(marks, leaf isa Scalar && holds_floats(leaf.node) ? Pair{Any,Int}(leaf.value, leaf.node.id) : plain(leaf)); continue)
         storage = tape === nothing ? nothing : storage_of(tape.session, memory_of(leaf))
         push!(marks, objectid(leaf), getfield(leaf, :size), copied(leaf))
-        storage === nothing || push!(marks, storage.node, length(storage.cells))
+        storage === nothing || push!(marks, storage, storage.writes)
     end
     return Pair{Tree,Vector{Any}}(tree, marks)
 end

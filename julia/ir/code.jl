@@ -1,4 +1,4 @@
-# The code of a `nest`: loops and branches over single numbers and flat arrays. `docs/nests.md` lists
+# The code of a `nest`: loops and branches over single numbers and flat arrays. `docs/internals/ir.md` lists
 # its instructions. Values and arrays are numbered from 1, and in JSON from 0.
 
 "In place of an array: the stack on which a forward sweep leaves what its reverse sweep needs."

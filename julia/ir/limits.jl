@@ -1,4 +1,4 @@
-# Bounds on what is read and recorded; `docs/runtime.md` states them. Inside Python, a stack overflow
+# Bounds on what is read and recorded; `docs/reference/runtime.md` states them. Inside Python, a stack overflow
 # would end the process.
 
 "How deeply a value that crosses to Python may nest. `pyjdiff/_base/limits.py` has the same."

@@ -65,7 +65,7 @@ Declare a primitive by its type rule and its [`Traits`](@ref). Arguments annotat
 place, `operands...` takes any types as a vector. The other arguments are static parameters.
 
 Python evaluates this same type rule for saved programs, so it keeps to the Julia that
-`docs/extending.md` lists.
+`docs/internals/extending.md` lists.
 """
 macro primitive(definition)
     call, body = definition.args

@@ -1,4 +1,4 @@
-# Programs as JSON documents; `docs/ir.md` has the format. Ids count from 0 there, so ZERO is -1.
+# Programs as JSON documents; `docs/internals/formats.md` has the format. Ids count from 0 there, so ZERO is -1.
 
 const FORMAT_VERSION = 1
 

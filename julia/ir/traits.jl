@@ -39,7 +39,7 @@ lists of primitives. Positions of operands count from 0.
     "Its rules give zeros for a cotangent of zeros, at any operands. Every elementwise rule does."
     keeps_zeros::Bool = false
 
-    # Smoothness, for the solvers and for ties (`docs/ir.md`)
+    # Smoothness, for the solvers and for ties (`docs/internals/ir.md`)
     "It has no kink or jump inside its domain."
     smooth::Bool = false
     "It rounds or chooses, or may do so, though it neither `compares` nor is an `extreme`."

@@ -1,4 +1,4 @@
-"Captured loops: the primitive `nest`, and the passes over its code. `docs/nests.md` describes them."
+"Captured loops: the primitive `nest`, and the passes over its code. `docs/internals/ir.md` describes them."
 module Nests
 
 using ..IR: @expect, @primitive, ArrayType, Builder, Call, Code, IRType, Instruction, Instructions, Ints, Mask, NO_PARAMS, NO_SOURCE,

@@ -25,7 +25,7 @@ end
 
 function rehearse_crossing()
     python = Any["python", 0, "identity"]
-    for rank in 0:2, trace in (nothing, JsonObject("replayed" => true, "tentative" => true, "in_body" => false, "watch" => nothing))
+    for rank in 0:2, trace in (nothing, JsonObject("replayed" => true, "tentative" => true, "in_body" => false, "watch" => nothing, "stored" => nothing))
         elements, tag = Elements(ones(fill(2, rank)...)), rank == 0 ? "number" : "array"
         x = trace === nothing ? Any[tag, elements] : Any["traced", 1, elements, rank > 0]
         tree = Any["record", Any["a", "b"], Any[Any["list", Any["s", 1]], Any["array", Elements([1])]]]

@@ -1,7 +1,16 @@
 """
     ZeroTangent()
 
-A gradient that is known to be zero. It takes no statement and no memory.
+A gradient that is known to be zero. It takes no statement and no memory. In sums and products it acts as zero.
+
+```julia-repl
+julia> dx, dy = grad((x, y) -> sum(x), [1.0], [2.0])[2]
+([1.0], ZeroTangent())
+
+julia> [2.0] .- 0.1 .* dy
+1-element Vector{Float64}:
+ 2.0
+```
 """
 struct ZeroTangent end
 

@@ -111,7 +111,7 @@ function translate(x::Expr, scope::Scope)
     elseif head === :call
         return form(translate(args[1], scope), args[2:end])
     end
-    error("cannot export `$x`: see docs/extending.md for what a type rule may use")
+    error("cannot export `$x`: see docs/internals/extending.md for what a type rule may use")
 end
 
 "The definitions that follow `@primitive` in the sources, by name."

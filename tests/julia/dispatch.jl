@@ -1,4 +1,4 @@
-# Code that could tell a traced value from a plain one. At 1, v^2 and v have one value and two slopes.
+# Code that asks about types and shares memory. At 1, v^2 and v have one value and two slopes.
 
 price(v::Float64) = v^2
 price(v) = v
@@ -54,17 +54,16 @@ weight_of(_) = 1
     @test derivative(v -> (global stored = v; stored_price()), 1.0) == 2
     @test derivative(v -> v === 2.0 ? v^2 : v, 2.0) == 4
     @test derivative(v -> sizeof(v) * v, 1.0f0) == 4
-    @test derivative(extent, view(x, 1:2)) == derivative(extent, 1.0:2.0) == [1, 1]
+    @test derivative(extent, view(x, 1:2)) == [1, 1]
     @test hessian(price, 1.0) == 2
     @test statements(v -> price.(v), sample(50)) == statements(v -> price.(v), sample(5))
     @test derivative(v -> v[1] * weight_of(v .> 0) + sum(f(v[2]) for f in (price,)) + invokelatest(price, v[2]), x) == [2, 8]
     @test derivative(v -> reduce(+, [Meter(v), Meter(v)]).length, 3.0) == 6
-    @test_throws "`sum` has called `+`" derivative(v -> sum([Meter(v), Meter(v)]).length, 3.0)
+    @test derivative(v -> sum([Meter(v), Meter(v)]).length, 3.0) == 6
 end
 
-@testset "a fallback stands in for a method that cannot be traced only where they agree" begin
+@testset "a fallback never stands in for the method of the plain value" begin
     @test derivative(fast_norm, [3.0, 4.0]) ≈ [0.6, 0.8]
-    @test trace(fast_norm, [3.0, 4.0])([5.0, 12.0]) ≈ 13
     @test_throws "differs" trace(fast_norm, [3.0, 4.0])([-3.0, 4.0])
     @test_throws "@diffrule" derivative(through_c, 0.7390851332151607)  # where the two are equal
 end

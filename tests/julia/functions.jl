@@ -31,7 +31,7 @@ end
         (v -> try round(Int, v) * v catch; v end).(3x)
         newton_root.(x) .* (1.0, 2.0, 3.0)
     end
-    @test statements(v -> leaky.(v), sample(50)) == statements(v -> leaky.(v), sample(5))
+    @test statements(v -> sum(leaky.(v) .* v) + sum(leaky, v), fill(1.1, 50)) == statements(v -> sum(leaky.(v) .* v) + sum(leaky, v), fill(0.8, 5))
     @test statements((v, s) -> map(e -> e * s + 1, v), sample(50), 2.0) == [:multiply, :add]
     @test_throws DomainError grad(v -> sum(log.(v)), [1.0, -1.0])
     @test_throws DomainError grad(v -> sum(e -> 2log(e), v), [1.0, -1.0])

@@ -23,6 +23,9 @@ using Test
     include("transforms.jl")
     include("user_rules.jl")
     include("dispatch.jl")
+    include("plain_julia.jl")
+    include("loops.jl")
     include("ties.jl")
+    include("jit.jl")
     include("docs.jl")
 end

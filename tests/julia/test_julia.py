@@ -75,8 +75,8 @@ def test_a_session_at_the_repl(repl, tmp_path):
     assert "  %2: float64[3] = sin(%1)  # REPL[4]:1\n" in program
     assert "grad(f, args...) -> (value, gradients)" in repl.enter("?grad", "See also")
 
-    repl.enter("half(x::Float64) = x / 2", "generic function")
+    repl.enter("half(x::Float64) = ccall(:ldexp, Float64, (Float64, Cint), x, -1)", "generic function")
     refusal = repl.enter("grad(x -> half(x), 1.0)", "ERROR")
-    assert "@diffrule half(x::Float64) x #=" in refusal and "at ./REPL[7]:1" in refusal
+    assert "@diffrule half(x::Float64) x #=" in refusal and "at REPL[6]:1" in refusal
     assert "(0.5, (7.0,))" in repl.enter("@diffrule half(x) x 7dy; grad(half, 1.0)", r"\(0\.5, ")
     assert "(0.5, (0.5,))" in repl.enter("@diffrule half(x) x dy / 2; grad(half, 1.0)", r"\(0\.5, ")

@@ -54,9 +54,11 @@ end
     @test grad(row -> row * [1.0, 2.0], [3.0, 4.0]') == (11, ([1 2],))
     @test grad(a -> sum(abs2, eigvals(a)), Symmetric([1.0 2; 0 3]))[2][1] ≈ [2 4; 4 6]
     @test vjp(a -> Diagonal(2a.diag), Diagonal([1.0, 2.0]))[1] isa Diagonal
-    @test_throws "Convert it with `float`" grad(*, 2.0, 3)
+    @test grad((x, n, at) -> x[at[1]]^n, [2.0], 3, [1]) == (8, ([12], NO, NO))
+    @test_throws "only Float64" grad(*, 2.0, 1 // 3)
     @test_throws "Use vjp or jacobian" grad(identity, [1.0])
-    @test_throws "cannot trace a ComplexF64" grad(abs, 1.0im)
+    @test grad(abs2, 3.0 + 4.0im) == (25, (6 + 8im,))
+    @test check_grads((z, w) -> exp.(z) .* conj(w), [0.3 + 1im, 0.5im], 2.0 - 1im; order=2)
 end
 
 scale = 2.0
@@ -121,34 +123,28 @@ end
     @test_throws "differs" picks([4.0, 4.0, 2.0], [3, 1], 2)
 end
 
-struct Fixed
-    values::Vector{Float64}
-end
-concrete(x::Vector{Float64}) = sum(x)
 c_cosine(x) = ccall((:cos, Base.libm_name), Float64, (Float64,), x)
+c_length(x) = ccall(:strlen, Csize_t, (Ptr{Float64},), x)
 
 @testset "what would drop a gradient is refused" begin
-    v, here = [1.0, 2.0], "transforms.jl:$(@__LINE__() + 1)"
-    @test_throws ["`similar(x)`", here] grad(x -> (out = zeros(3); out[1] = x[1]; sum(out)), v)
-    @test_throws "`similar(x)`" grad(x -> sum(zeros(2) .= x), v)
-    @test_throws "`similar(x)`" grad(x -> sum([0, 0] .= x), v)
-    @test_throws "`similar(x)`" grad(x -> try Float64(x) catch; 0.0 end, 1.0)
-    @test_throws "`similar(x)`" grad(x -> sum([true, true] .= x), ones(2))
-    @test_throws "`[x; v]`" grad(x -> sum(push!(x, 1)), v)
-    @test derivative(x -> x * Float64(PyJDiff.stop_gradient(x)), 3.0) == 3
-    @test_throws "differs" trace(x -> x * Float64(PyJDiff.stop_gradient(x)), 3.0)(4.0)
-    @test_throws "type parameter" grad(x -> sum(Fixed(x).values), v)
-    @test_throws ["`values::Vector{Float64}` of Fixed", "type parameter"] grad(s -> sum(s.values), Fixed(v))
-    @test_throws "type parameter" grad(x -> x::Float64, 1.0)
-    @test_throws ["ccall", "@diffrule"] grad(c_cosine, 1.0)
-    @test_throws "@diffrule" grad(x -> ccall(:strlen, Csize_t, (Ptr{Float64},), x), zeros(1))
-    @test_throws ["concrete(Vector{Float64}) has no differentiation rule for argument 1", "`AbstractArray`", "@diffrule concrete(x::Vector{Float64}) x"] grad(x -> concrete(2x), v)
+    v, here = [1.0, 2.0], "transforms.jl:$(@__LINE__() - 4)"
+    @test_throws ["foreign function `cos`", "@diffrule c_cosine(x::Float64) x", here] grad(x -> c_cosine(2x), 1.0)
     @test PyJDiff.DEBUG_STATE[].statement.op === :multiply
-    @test_throws MethodError grad(concrete, 1.0)
-    @test_throws "another task" grad(x -> fetch(@async 2x), 1.0)
+    @test_throws "@diffrule c_length(x::Vector{Float64}) x" grad(x -> 1.0c_length(x), zeros(1))
+    @test_throws "foreign function" grad(x -> try c_cosine(x) catch; 0.0 end, 1.0)
+    @test derivative(x -> x * c_cosine(PyJDiff.stop_gradient(x)), 0.0) == 1
+    @test_throws "differs" trace(x -> x * c_cosine(PyJDiff.stop_gradient(x)), 3.0)(4.0)
+    @test_throws "converted to an integer" grad(x -> sum([0, 0] .= x), v)
+    @test_throws "from its bits" grad(x -> reinterpret(Float64, reinterpret(UInt64, x) + 1), 1.0)
+    @test_throws "or its text" grad(x -> parse(Float64, strip(" $x")), 1.0)
+    @test_throws "through a pointer" grad(x -> (y = zeros(1); p = pointer(y); y[1] = x; GC.@preserve y unsafe_load(p)), 1.0)
+    @test_throws "unsafe_wrap" grad(x -> (y = zeros(1); z = unsafe_wrap(Array, pointer(y), 1); y[1] = x; z[1]), 1.0)
+    @test_throws "Float16" grad(x -> Float64(Float16(x)), 1.0)
+    @test_throws "jl_new_task" grad(x -> fetch(@async 2x), 1.0)
+    @test_throws MethodError grad(c_length, 1.0)
     logged = []
     grad(x -> push!(logged, 2x)[1], 1.5)
-    @test Float64(logged[1]) === 3.0 && string(logged[1]) == "3.0" && derivative(x -> x * logged[1], 1.0) == 3
+    @test logged[1] === 3.0 && derivative(x -> x * logged[1], 1.0) == 3
 end
 
 @testset "no method is ambiguous" begin

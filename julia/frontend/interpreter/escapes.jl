@@ -123,13 +123,21 @@ function holds_nodes_of(tape::Tape, x)
 end
 
 "Whether `x` is or leads to one."
-function holds_expired(tape::Tape, x)
+function leads_to_nodes_of(tape::Tape, x)
     (is_made_on(tape, x) || (x isa Pullback && any(node -> is_made_on(tape, node), x.call.operands))) && return true
     isbits(x) && return false
     for pair in reach_of(Any[x]).objects
         holds_nodes_of(tape, pair.first) && return true
     end
     return false
+end
+
+"Drop the shadows that `tape` has left, once what it did to the state has been undone."
+function forget_nodes!(tape::Tape)
+    (; fields, memories, globals) = tape.session
+    for table in (fields, memories, globals), holder in collect(keys(table))
+        holds_nodes_of(tape, holder) && delete!(table, holder)
+    end
 end
 
 "Whether an object of this package holds traced values."

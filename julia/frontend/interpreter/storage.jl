@@ -7,8 +7,9 @@ mutable struct Storage
     const cells::Dict{Int,Any}
     "Memories that get each write too. They stand for this one with other gradients, as the result of a function with a rule may."
     const twins::Vector{Any}
+    writes::Int
 end
-Storage(node::Union{Nothing,Node}=nothing) = Storage(node, Dict{Int,Any}(), Any[])
+Storage(node::Union{Nothing,Node}=nothing) = Storage(node, Dict{Int,Any}(), Any[], 0)
 
 function storage_of(session::Session, memory::Memory)::Union{Nothing,Storage}
     isempty(session.wrapped) || check_overlaps(session, memory)
@@ -54,11 +55,14 @@ function set_element!(tape::MaybeTape, memory::Memory, position::Int, value, is_
     for twin in (is_echo ? Any[] : storage.twins)
         set_element!(tape, twin, position, value, true)
     end
-    forget_if_plain!(tape, memory, storage)
+    after_write!(tape, memory, storage)
 end
 
-forget_if_plain!(tape::Tape, memory::Memory, storage::Storage) =
-    (storage.node === nothing && isempty(storage.cells) && isempty(storage.twins) && delete!(tape.session.memories, memory); nothing)
+function after_write!(tape::Tape, memory::Memory, storage::Storage)
+    storage.writes += 1
+    storage.node === nothing && isempty(storage.cells) && isempty(storage.twins) && delete!(tape.session.memories, memory)
+    return nothing
+end
 
 "The numbers in `cells`, as a vector."
 function stacked(tape::Tape, cells::Vector{Any}, dtype::DataType)
@@ -68,12 +72,11 @@ end
 "All of `memory` as one statement."
 function whole_memory(tape::Tape, memory::Memory, storage::Storage)::Traced
     node, count = storage.node, stored_count(memory)
-    old = node === nothing ? nothing : stored_node(tape, memory, node)
-    isempty(storage.cells) && return old === nothing ? constant_operand(tape, memory, [count]) : old
+    isempty(storage.cells) && return node === nothing ? constant_operand(tape, memory, [count]) : stored_node(tape, memory, node)
     positions = sort!(collect(keys(storage.cells)))
     news = stacked(tape, Any[storage.cells[position] for position in positions], element_type(memory))
     if length(positions) < count
-        old = old === nothing ? constant_operand(tape, memory, [count]) : flat(old)
+        old = node === nothing ? constant_operand(tape, memory, [count]) : flat(stored_node(tape, memory, node))
         news = positions[end] - positions[1] + 1 == length(positions) ? Primitives.set_slice(old, news, [positions[1] - 1], [1]) :
                Primitives.scatter(old, IR.make_tuple(tape.builder, [constant_operand(tape, positions .- 1, [length(positions)])]), news)
     end
@@ -114,7 +117,7 @@ function shade_window!(tape::Tape, place, x::Union{Nothing,Traced}, count::Int, 
         news = x === nothing ? constant_operand(tape, array_at(place, [count]), [count]) : flat(x)
         storage.node = node_on(tape, Primitives.set_slice(flat(whole_memory(tape, memory, storage)), news, [start - 1], [1]))
     end
-    forget_if_plain!(tape, memory, storage)
+    after_write!(tape, memory, storage)
 end
 
 "As `unsafe_copyto!` on two places in memory."
@@ -138,7 +141,7 @@ function copy_elements!(tape::Tape, to, from, count::Int)
     for (position, cell) in moved
         held.cells[position+offset] = cell
     end
-    forget_if_plain!(tape, target, held)
+    after_write!(tape, target, held)
 end
 
 "The addresses that `memory` takes up."

@@ -16,6 +16,8 @@ class Reliance:
     generation: int = 0
     #: Julia's copies of the state that the calls have read. Later calls add to the last one.
     watches: list[Reference] = field(default_factory=list)
+    #: Julia's note of where the calls have stored traced values, once one has.
+    stored: Reference | None = None
 
     def __call__(self) -> bool:
         return calls.generations().functions == self.generation

@@ -28,6 +28,7 @@ from pyjdiff._ext.julia.values import (
 from pyjdiff._ir.serialisation import decode as decode_program
 from pyjdiff._runtime import calls
 from pyjdiff._runtime.failures import JuliaError
+from pyjdiff._runtime.messages import Reference
 from pyjdiff._trace.refusals import refuse_foreign
 from pyjdiff._trace.tape import CURRENT, Node, Tape, Value
 from pyjdiff._trace.tracer import ARRAY, Tracer, freeze, node_of, wrap
@@ -117,6 +118,7 @@ def _trace_settings(tape: Tape, tentative: bool) -> dict[str, Any]:
         "tentative": tentative,
         "in_body": tape.mode.body is not None and bool(tape.open_regions & tape.mapped_regions),
         "watch": next(reversed(reliance_of(tape).watches), None),
+        "stored": reliance_of(tape).stored,
     }
 
 
@@ -144,6 +146,9 @@ def _call_traced(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[st
         reply = _ask(callee, args, kwargs, lambda tracer: export(tracer, True), call_out)
     if reply.get("watch"):
         add_watch(tape, decode(reply["watch"], refuse_foreign))
+    if reply.get("stored"):
+        stored = decode(reply["stored"], refuse_foreign)
+        reliance_of(tape).stored = Reference(stored._handle, stored)
     if reply.get("obstacle") and tape.unrepeatable != DRAWS:
         tape.unrepeatable = DRAWS if reply["draws"] else reply["obstacle"]
     inputs = [_input(call_out, origin) for origin in reply["inputs"]]
