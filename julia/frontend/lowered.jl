@@ -211,7 +211,7 @@ function foreign_function(name, signature::ForeignSignature, match::Core.MethodM
     closed(T) = isempty(parameters) ? T : ccall(:jl_instantiate_type_in_env, Any, (Any, Any, Ptr{Any}), T, match.method.sig, parameters)
     types = Any[closed(T) for T in signature.arguments]
     names = Symbol[Symbol(:x, i) for i in eachindex(types)]
-    callee = name isa Ptr ? :pointer : name isa Tuple ? Expr(:call, Core.tuple, map(QuoteNode, name)...) : QuoteNode(name)
+    callee = name isa Ptr ? :pointer : QuoteNode(name)
     call = Expr(:foreigncall, callee, closed(signature.result), Core.svec(types...), signature.required, signature.convention, names...)
     return @lock CPU.WORKSPACE.lock CPU.evaluate_for_kernel(:(function $(gensym(:foreign))(pointer, $(names...)) $call end))
 end

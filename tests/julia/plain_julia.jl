@@ -73,6 +73,7 @@ end
         [tr(exp([x[1] 1.0; 0.0 0.0])), maximum(eigvals([x[1] 1.0; 1.0 x[2]]))]
     end
     @test check_grads(v -> [frexp(v[1])[1]; nextfloat(v[2]); collect(range(v[1], v[2]; length=4)); sum(v[1]:0.01v[2]:3)], x)
+    @test map(jit(v -> collect(range(0.0, v; length=4))), [1.0, 3e-20])[2] ≈ (0:3) .* 1e-20
     @test derivative(r -> r[3], range(0.0, 2.0; length=5)).step.hi == 2
     @test derivative(v -> sum(sort(v) .* (1:3000)), collect(3000.0:-1:1)) == 3000:-1:1
 end

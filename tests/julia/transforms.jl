@@ -119,7 +119,7 @@ end
     picks = trace((x, i, n) -> x[i] .* n .+ sum(x[x .> 2]), [1.0, 2.0, 3.0], [1, 1], 2)
     @test picks([4.0, 1.0, 2.0], [3, 1], 2) == [8, 12]
     @test_throws "out of bounds" picks([4.0, 1.0, 2.0], [0, 1], 2)
-    @test_throws "differs" picks([4.0, 1.0, 2.0], [3, 1], 3)
+    @test picks([4.0, 1.0, 2.0], [3, 1], 3) == [10, 16]
     @test_throws "differs" picks([4.0, 4.0, 2.0], [3, 1], 2)
 end
 

@@ -55,7 +55,12 @@ function traced(tape::Tape, x)::Traced
         node = storage === nothing ? nothing : storage.node
         node !== nothing && prod(node.type.shape) == prod(shape) && return reshaped(operand_on(tape, node), shape)
     end
-    T <: AbstractRange && any(holds_floats, nodes_in(tape, Any[x])) && return one_by_one(tape, x)
+    if T <: AbstractRange && any(holds_floats, nodes_in(tape, Any[x]))
+        T <: StepRangeLen || return one_by_one(tape, x)
+        anchor, step = (foldl((a, b) -> a .+ b, Traced[traced(tape, part) for part in add_numbers!(Any[], tape, field(tape, x, i))]) for i in 1:2)
+        steps = Primitives.iota(builder, decided(tape, field(tape, x, 3))::Int) .- (decided(tape, field(tape, x, 4))::Int - 1)
+        return Primitives.cast(anchor .+ Primitives.cast(steps, dtype_of(anchor)) .* Primitives.cast(step, dtype_of(anchor)), eltype(T))
+    end
     if T <: Union{BitArray,AbstractRange}
         foreach(node -> guard!(tape, node), nodes_in(tape, Any[x]))
         return constant_operand(tape, collect(plain(x))::Array)
@@ -82,9 +87,11 @@ function without_integer_shadows(tape::Tape, x)
     return plain(x)
 end
 
+each_element(x::AbstractArray) = [x[i] for i in CartesianIndices(size(x))]
+
 "Any other array of numbers, by its own `getindex`."
 function one_by_one(tape::Tape, x)
-    dense = x isa Array ? x : interpret(tape, Any[collect, x])::Array
+    dense = x isa Array ? x : interpret(tape, Any[each_element, x])::Array
     is_dtype(element_type(dense)) && return traced(tape, dense)
     cells = elements_in(tape, dense)
     dtype = foldl(promote_type, Any[type_of(cells[i]) for i in eachindex(cells)]; init=Bool)

@@ -112,11 +112,6 @@ add_rule((factors_of,); serves=:all) do context, call
     return tuple_of(context, Any[value_of(node, false) for node in nodes])
 end
 
-"`f(a)` as Julia computes it now, where only its signs or its order matter."
-as_model(f, a) = f(a)
-
-add_rule((context, call) -> context isa Path ? cannot_stage() : on_values(context, call), (as_model,); serves=:both)
-
 "The factors that turn the `columns` of the executor, from which the gradient follows, into Julia's."
 agreeing_signs(columns, julias) = as_model(x -> (overlaps = sum(conj.(x) .* julias; dims=1); ifelse.(iszero.(overlaps), one.(overlaps), sign.(overlaps))), columns)
 

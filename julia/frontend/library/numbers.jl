@@ -58,6 +58,7 @@ substitute(::typeof(sincos), x::Inexact) = (sin(x), cos(x))
 substitute(::typeof(Base.FastMath.sincos_fast), x::Inexact) = (sin(x), cos(x))
 substitute(::typeof(sincospi), x::Inexact) = (sinpi(x), cospi(x))
 substitute(::typeof(sincosd), x::Float) = (sind(x), cosd(x))
+substitute(::typeof(hypot), a::Float, b::Float, c::Float, rest::Float...) = hypot(hypot(a, b), c, rest...)
 substitute(::typeof(cis), z::ComplexFloat) = exp(im * z)
 substitute(::typeof(Base.FastMath.pow_fast), x::Float, ::Val{n}) where {n} = x^n
 
@@ -92,18 +93,25 @@ function substitute(::typeof(cosc), x::T) where {T<:Inexact}
     return as_computed(y, cosc, x)
 end
 
-"The range `model`, with the derivatives of one that goes from `start` by `step`. Base finds its fields from the bits of its ends."
-function range_like(model::StepRangeLen{T}, start, step) where {T}
-    fixed(part::Base.TwicePrecision, y) = Base.TwicePrecision(part.hi + (y - stop_gradient(y)), part.lo)
-    fixed(part, y) = part + (y - stop_gradient(y))
-    return typeof(model)(fixed(model.ref, start + (model.offset - 1) * step), fixed(model.step, step), model.len, model.offset)
+"`f(args...)` as Julia computes it now. What it gives has no statements, so the caller must supply them."
+as_model(f, args...) = f(args...)
+
+add_rule((context, call) -> context isa Path ? cannot_stage() : on_values(context, call), (as_model,); serves=:both)
+
+"The range `model`, with the statements of one that goes from `start` by `step`. Base finds its fields from the bits of its ends."
+function range_like(model::StepRangeLen, start, step)
+    like(part::Base.TwicePrecision, y) = Base.TwicePrecision(like(part.hi, y), like(part.lo, 0 * stop_gradient(y)))
+    like(part, y) = as_computed(y, identity, part)
+    # Both depend on both, so that neither is left as a constant of the model.
+    anchor = start + (model.offset - 1) * step
+    return typeof(model)(like(model.ref, anchor), like(model.step, step + 0 * stop_gradient(anchor)), model.len, model.offset)
 end
 
 substitute(::Colon, start::T, step::T, stop::T) where {T<:Float} = range_like(as_fixed(:, start, step, stop), start, step)
 substitute(::typeof(Base.range_start_step_length), start::T, step::T, count::Integer) where {T<:Float} =
-    range_like(as_fixed(Base.range_start_step_length, start, step, count), start, step)
+    range_like(as_model(Base.range_start_step_length, start, step, as_fixed(Int, count)), start, step)
 substitute(::typeof(Base.range_start_stop_length), start::T, stop::T, count::Integer) where {T<:Float} =
-    range_like(as_fixed(Base.range_start_stop_length, start, stop, count), start, (stop - start) / max(count - 1, 1))
+    range_like(as_model(Base.range_start_stop_length, start, stop, as_fixed(Int, count)), start, (stop - start) / max(count - 1, 1))
 
 # The low bits that this splits off are a step function.
 substitute(::typeof(Base.truncbits), x::Float, bits::Integer) = x - (stop_gradient(x) - as_fixed(Base.truncbits, x, bits))
