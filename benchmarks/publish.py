@@ -1,6 +1,7 @@
 """Run the benchmarks, and write their tables into the manual and their summary into the README.
 
-Use a machine that is otherwise idle. A part that fails keeps its old table.
+Use an idle machine: on a busy one, threads that wait for each other distort the ratios.
+A part that fails keeps its old table.
 """
 
 import argparse
@@ -29,6 +30,7 @@ PARTS = {
     "recurrent": "benchmarks/recurrent.py --seconds 1",
     "forecaster": "benchmarks/forecaster_step.py --rounds 1 --seconds 2",
     "plates": "benchmarks/plate_reader_step.py --rounds 1 --seconds 2",
+    "transformer": "benchmarks/transformer_step.py --seconds 1",
     "costs": "benchmarks/run.py --parts costs --scales 1",
     "sparse": "benchmarks/sparse_jacobians.py",
     "scipy": "benchmarks/linear_maps.py",

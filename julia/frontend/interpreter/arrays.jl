@@ -55,7 +55,12 @@ function traced(tape::Tape, x)::Traced
         node = storage === nothing ? nothing : storage.node
         node !== nothing && prod(node.type.shape) == prod(shape) && return reshaped(operand_on(tape, node), shape)
     end
-    T <: AbstractRange && any(holds_floats, nodes_in(tape, Any[x])) && return one_by_one(tape, x)
+    if T <: AbstractRange && any(holds_floats, nodes_in(tape, Any[x]))
+        T <: StepRangeLen || return one_by_one(tape, x)
+        anchor, step = (foldl((a, b) -> a .+ b, Traced[traced(tape, part) for part in add_numbers!(Any[], tape, field(tape, x, i))]) for i in 1:2)
+        steps = Primitives.iota(builder, decided(tape, field(tape, x, 3))::Int) .- (decided(tape, field(tape, x, 4))::Int - 1)
+        return Primitives.cast(anchor .+ Primitives.cast(steps, dtype_of(anchor)) .* Primitives.cast(step, dtype_of(anchor)), eltype(T))
+    end
     if T <: Union{BitArray,AbstractRange}
         foreach(node -> guard!(tape, node), nodes_in(tape, Any[x]))
         return constant_operand(tape, collect(plain(x))::Array)
@@ -82,9 +87,11 @@ function without_integer_shadows(tape::Tape, x)
     return plain(x)
 end
 
+each_element(x::AbstractArray) = [x[i] for i in CartesianIndices(size(x))]
+
 "Any other array of numbers, by its own `getindex`."
 function one_by_one(tape::Tape, x)
-    dense = x isa Array ? x : interpret(tape, Any[collect, x])::Array
+    dense = x isa Array ? x : interpret(tape, Any[each_element, x])::Array
     is_dtype(element_type(dense)) && return traced(tape, dense)
     cells = elements_in(tape, dense)
     dtype = foldl(promote_type, Any[type_of(cells[i]) for i in eachindex(cells)]; init=Bool)
@@ -190,6 +197,9 @@ function plain_indices(tape::Tape, x::Traced, given::Vector{Any})
         if index isa Array && element_type(index) === Int && has_shadows(tape.session, index)
             push!(indices, traced(tape, index) .- 1)
             continue
+        elseif index isa Union{BitArray,Array{Bool}} && (ndims(index) == 1 || length(given) == 1) && holds_shadows(tape, Any[index])
+            push!(indices, Primitives.true_positions(flat(traced(tape, index)), count(index)::Int))
+            continue
         end
         foreach(node -> guard!(tape, node), nodes_in(tape, Any[index]))
         index = plain(index)
@@ -197,8 +207,8 @@ function plain_indices(tape::Tape, x::Traced, given::Vector{Any})
         index isa CartesianIndex ? append!(indices, Tuple(index)) : index isa CartesianIndices ? append!(indices, index.indices) :
         push!(indices, index)
     end
-    count = sum(i -> axes_taken(indices[i]), eachindex(indices); init=0)
-    return reshaped(x, count == 1 ? [prod(shape)] : padded(shape, count)), indices
+    rank = sum(i -> axes_taken(indices[i]), eachindex(indices); init=0)
+    return reshaped(x, rank == 1 ? [prod(shape)] : padded(shape, rank)), indices
 end
 
 axes_taken(index) = index isa AbstractArray{<:CartesianIndex} ? length(eltype(index))::Int : 1

@@ -1,10 +1,5 @@
 # Where Julia calls LAPACK, its own result is kept, and the derivatives come from a model: the same function, written in primitives.
 
-"`f(args...)` as Julia computes it now. A replayed program does not follow it."
-as_model(f, args...) = f(args...)
-
-add_rule((context, call) -> context isa Path ? cannot_stage() : on_values(context, call), (as_model,); serves=:both)
-
 "`f(args...)`, which has no gradient. A replayed program calls Julia for it, if it needs the result."
 by_julia(f, args...) = f(args...)
 
