@@ -65,8 +65,11 @@ function logarithm(a::Matrix{T}) where {T}
     return factor .* (z * series) .+ log(scale) .* unit
 end
 
-sine(a::Matrix) = eltype(a) <: Real ? imag.(exponential(im .* a)) : (exponential(im .* a) .- exponential(-im .* a)) ./ 2im
-cosine(a::Matrix) = eltype(a) <: Real ? real.(exponential(im .* a)) : (exponential(im .* a) .+ exponential(-im .* a)) ./ 2
+"`im * a`, without the ties at zero that the booleans in `im` would bring."
+turned(a::Matrix) = complex(eltype(a))(im) .* a
+
+sine(a::Matrix) = eltype(a) <: Real ? imag.(exponential(turned(a))) : (exponential(turned(a)) .- exponential(turned(-a))) ./ 2im
+cosine(a::Matrix) = eltype(a) <: Real ? real.(exponential(turned(a))) : (exponential(turned(a)) .+ exponential(turned(-a))) ./ 2
 hyperbolic(a::Matrix, sign::Int) = (exponential(a) .+ sign .* exponential(-a)) ./ 2
 shifted(a::Matrix, by::Int=1) = a .+ by .* identity_for(a)
 area_sine(a::Matrix) = logarithm(a .+ square_root(shifted(a * a)))
@@ -74,11 +77,11 @@ area_tangent(a::Matrix) = (logarithm(shifted(a)) .- logarithm(shifted(-a))) ./ 2
 
 for (f, model) in (
     exp => exponential, LinearAlgebra.exp! => exponential, sqrt => square_root, log => logarithm, sin => sine, cos => cosine,
-    cbrt => a -> exponential(logarithm(a) ./ 3), cis => a -> exponential(im .* a), tan => a -> cosine(a) \ sine(a),
+    cbrt => a -> exponential(logarithm(a) ./ 3), cis => a -> exponential(turned(a)), tan => a -> cosine(a) \ sine(a),
     sinh => a -> hyperbolic(a, -1), cosh => a -> hyperbolic(a, 1), tanh => a -> (y = exponential(2 .* a); shifted(y) \ shifted(y, -1)),
     asinh => area_sine, atanh => area_tangent, acosh => a -> logarithm(a .+ square_root(shifted(a, -1)) * square_root(shifted(a))),
-    asin => a -> -im .* area_sine(im .* a), atan => a -> -im .* area_tangent(im .* a),
-    acos => a -> im .* area_sine(im .* a) .+ real(eltype(a))(pi / 2) .* identity_for(a),
+    asin => a -> turned(-area_sine(turned(a))), atan => a -> turned(-area_tangent(turned(a))),
+    acos => a -> turned(area_sine(turned(a))) .+ real(eltype(a))(pi / 2) .* identity_for(a),
 )
     @eval substitute(::$(typeof(f)), a::FunctionArgument; options...) = modelled($model, a, as_model(x -> $f(copy(x); options...), a))
 end
