@@ -12,6 +12,25 @@ function set_triangle!(a, b, uplo::AbstractChar)
     return a .= ifelse.(uplo == 'U' ? rows .<= columns : rows .>= columns, b, a)
 end
 
+# Inside a captured loop each of these is one flat loop, which takes far fewer steps to stage than nested ones that are unrolled.
+
+function staged_substitute(::typeof(set_triangle!), a, b, uplo::AbstractChar)
+    height = size(a, 1)
+    for at in 0:length(a)-1
+        i, j = mod(at, height) + 1, at ÷ height + 1
+        (uplo == 'U' ? i <= j : i >= j) && (a[i, j] = b[i, j])
+    end
+    return a
+end
+
+function staged_substitute(::Union{typeof(collect),Type{Matrix}}, a::Union{SelfAdjoint,Triangular,LinearAlgebra.AdjOrTransAbsMat})
+    height, dense = size(a, 1), Matrix{eltype(a)}(undef, size(a))
+    for at in 0:length(dense)-1
+        dense[at+1] = a[mod(at, height)+1, at÷height+1]
+    end
+    return dense
+end
+
 # Whole-array statements, where Base has loops.
 substitute(::typeof(LinearAlgebra.triu!), a::Matrix{<:Inexact}, k::Integer) = a .= ifelse.(axes(a, 1) .+ k .<= axes(a, 2)', a, zero(eltype(a)))
 substitute(::typeof(LinearAlgebra.tril!), a::Matrix{<:Inexact}, k::Integer) = a .= ifelse.(axes(a, 1) .+ k .>= axes(a, 2)', a, zero(eltype(a)))

@@ -25,8 +25,7 @@ function sparse_parts(f)
         return column_scales, columns, copy(flip(upper)), copy(flip(lower)), rows, row_scales
     end
     units, sparse = ones(real(eltype(f)), LinearAlgebra.checksquare(f)), home_of(typeof(f)).sparse
-    # This throws if the factorisation has failed.
-    f \ zeros(eltype(f), size(f, 1))
+    LinearAlgebra.issuccess(f) || throw(ArgumentError("The sparse factorisation has failed, so it solves nothing."))
     nameof(typeof(f)) === :UmfpackLU && return f.Rs, f.p, f.L, f.U, f.q, units
     GC.@preserve(f, unsafe_load(pointer(f)).is_ll != 0) && return (lower = sparse(f.L); (units, f.p, lower, copy(lower'), f.p, units))
     both = sparse(f.LD)
