@@ -133,7 +133,7 @@ c_length(x) = ccall(:strlen, Csize_t, (Ptr{Float64},), x)
     @test_throws "@diffrule c_length(x::Vector{Float64}) x" grad(x -> 1.0c_length(x), zeros(1))
     @test_throws "foreign function" grad(x -> try c_cosine(x) catch; 0.0 end, 1.0)
     @test derivative(x -> x * c_cosine(PyJDiff.stop_gradient(x)), 0.0) == 1
-    @test_throws "differs" trace(x -> x * c_cosine(PyJDiff.stop_gradient(x)), 3.0)(4.0)
+    @test_throws "differs" trace(x -> x * eps(x), 3.0)(4.0)
     @test_throws "converted to an integer" grad(x -> sum([0, 0] .= x), v)
     @test_throws "from its bits" grad(x -> reinterpret(Float64, reinterpret(UInt64, x) + 1), 1.0)
     @test_throws "or its text" grad(x -> parse(Float64, strip(" $x")), 1.0)
