@@ -1,9 +1,11 @@
 """`jit` follows the state of methods that Python calls with no call in sight."""
 
+import bisect
 import collections
 import contextlib
 import enum
 import heapq
+import io
 import operator
 import types
 
@@ -75,6 +77,23 @@ class Level(enum.Enum):
     __eq__, __hash__ = is_high, Key.__hash__
 
 
+class Sink(list):
+    def write(self, *_):
+        self.gain = STATE.gain
+
+    insert = write
+
+
+class Disguised:
+    __class__ = property(lambda _: int if is_high() else str)
+
+
+class Preparing(type):
+    @classmethod
+    def __prepare__(cls, *_):
+        return {"gain": STATE.gain}
+
+
 KEY, TAG = Key(), Tag()
 BY_KEY, BY_NUMBER, BY_CLASS, KEYS = {KEY: 5.0}, {1: 5.0}, {Kind: 5.0}, {KEY}
 
@@ -133,12 +152,26 @@ def stored(first, second):
     return len(table)
 
 
+def prepared():
+    class Made(metaclass=Preparing):
+        pass
+
+    return Made.gain
+
+
+def merged():
+    table = {1: 0}
+    table |= [(Key(), 0)]
+    return len(table)
+
+
 def pushed():
     heap = [first := Key()]
     heapq.heappush(heap, Key())
     return heap[0] is first
 
 
+MODULES = {module.__name__: module for module in (bisect, collections, io, operator)}
 FACTORS = """
 BY_KEY.get(1, 1.0); subscripted(BY_KEY, 1); 1 in BY_KEY; 1 in KEYS; 1 in BY_KEY.keys()
 BY_NUMBER.get(Key(), 1.0); subscripted(BY_NUMBER, Key()); Key() in BY_NUMBER
@@ -159,12 +192,14 @@ subclass(); type("Derived", (Base,), {}).gain; Idle("Derived", (Base,), {}).gain
 types.new_class("Derived", (Base,)).gain; type("Holder", (), {"field": Named()}).gain
 raised(); cause(); closed(); stacked(lambda s, r: s.callback(r.close))
 stacked(lambda s, r: s.enter_context(contextlib.closing(r)))
+prepared(); merged(); isinstance(Disguised(), int); (bisect.insort(s := Sink(), 1), s.gain)[1]
+(print(1, file=(s := Sink())), s.gain)[1]; (print(Tag(), file=(s := io.StringIO())), s.tell())[1]
 """
 
 
 @pytest.mark.parametrize("text", [x.strip() for x in FACTORS.strip().replace("\n", ";").split(";")])
 def test_state_is_followed(text):
-    factor = eval(f"lambda: {text}", globals() | {"collections": collections, "operator": operator})
+    factor = eval(f"lambda: {text}", globals() | MODULES)
     compiled, seen = pjd.jit(lambda x: x * factor()), set()
     for STATE.gain in 2.0, 3.0, 2.0:
         assert compiled(1.0) == factor()

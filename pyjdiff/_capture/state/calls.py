@@ -27,7 +27,15 @@ from pyjdiff._capture.caches import cache_of
 from pyjdiff._capture.draws import DRAWS
 from pyjdiff._capture.functions import always_gets_hooks, is_users
 from pyjdiff._capture.on_demand import is_in_hooked_library
-from pyjdiff._capture.places import MISSING, PLAIN_CLASSES, STREAMS, is_container, is_key, is_named
+from pyjdiff._capture.places import (
+    MISSING,
+    PLAIN_CLASSES,
+    STREAMS,
+    fetch,
+    is_container,
+    is_key,
+    is_named,
+)
 from pyjdiff._capture.state import operands
 from pyjdiff._capture.state.attributes import (
     attributes,
@@ -248,6 +256,8 @@ def _call_library(
         journal.expose(owner, is_opaque)
     if package == "numpy" and args:  # as `np.sum` and `np.exp` do
         _expose_method(journal, args[0], name)
+    elif package == "bisect" and args and name.startswith("insort"):
+        _expose_method(journal, args[0], "insert")
     elif package in sys.stdlib_module_names:
         _expose_called_methods(journal, f, (*args, *kwargs.values()))
     is_class = issubclass(type(f), type) and is_users_class(f)
@@ -327,23 +337,6 @@ def _reduced(journal: Journal, values: Any) -> Any:
     return operands.contents(journal, values)
 
 
-def _pairs(journal: Journal, pairs: Any) -> Any:
-    """For `dict` and its `update`."""
-    pairs = operands.items(journal, pairs)
-    if hasattr(pairs, "keys"):
-        _expose_method(journal, pairs, "keys")
-        return pairs
-    return map(functools.partial(_pair, journal), pairs)
-
-
-def _pair(journal: Journal, pair: Any) -> Any:
-    if operands.is_stream(pair := operands.items(journal, pair)):
-        pair = tuple(pair)
-    if is_container(pair):
-        journal.use_key((*itertools.islice(pair, 1),))
-    return pair
-
-
 def _call_on_container(
     journal: Journal, intercept: Function, owner: Any, name: str, /, *args: Any, **kwargs: Any
 ) -> Any:
@@ -358,7 +351,7 @@ def _call_on_container(
         if type(owner) is set:
             args = tuple(operands.exposed(journal, False, x) for x in args)
         elif name in ("extend", "extendleft", "update"):
-            args = tuple((_pairs if is_dict else operands.items)(journal, x) for x in args)
+            args = tuple((operands.pairs if is_dict else operands.items)(journal, x) for x in args)
     elif is_container(owner) and name in ("keys", "values", "items", "copy", "_asdict", "_replace"):
         owner = journal.view(owner)
     else:
@@ -382,7 +375,14 @@ def _call_on_stream(journal: Journal, f: Any, call: Function, /, *args: Any, **k
         journal.alter(stream)
     elif f is not print and not is_effect(f):
         journal.expose(stream)  # a body may have written it
+    elif f is print and (type(stream) in STREAMS or _is_own_object(journal, stream)):
+        journal.expose(args, makes_text=True)  # the function may read that text back
+        _expose_method(journal, stream, "write")
     return call(*args, **kwargs)
+
+
+def _is_own_object(journal: Journal, value: Any) -> bool:
+    return is_users_class(type(value)) and not journal.is_outside(value)
 
 
 def _call_getter(journal: Journal, f: Function, /, *args: Any) -> Any:
@@ -480,11 +480,13 @@ def _next(journal: Journal, call: Function, values: Any, *default: Any) -> Any:
 
 
 def _dict(journal: Journal, call: Function, /, *pairs: Any, **named: Any) -> Any:
-    return call(*[_pairs(journal, x) for x in pairs], **named)
+    return call(*[operands.pairs(journal, x) for x in pairs], **named)
 
 
 def _is_of_kind(journal: Journal, call: Function, value: Any, kinds: Any) -> Any:
-    """`isinstance` and `issubclass`, which a metaclass may answer."""
+    """`isinstance` and `issubclass`, which a metaclass or a `__class__` property may answer."""
+    if is_users_class(type(value)) and type(fetch(type(value), "__class__")) is property:
+        journal.expose((value, fetch(type(value), "__class__")))
     for kind in kinds if type(kinds) is tuple else [kinds]:
         if type(kind) is not type and is_users_class(type(kind)):
             for name in "__instancecheck__", "__subclasscheck__":

@@ -36,7 +36,7 @@ from pyjdiff._trace.tracer import Tracer
 ITERATES = "takes items from an iterator that was made outside it"
 
 #: Special methods that no use of an instance runs, but one of its class may.
-_CONSTRUCTORS = frozenset(("__init__", "__new__", "__init_subclass__"))
+_CONSTRUCTORS = frozenset(("__init__", "__new__", "__init_subclass__", "__prepare__"))
 _UNUSED = _CONSTRUCTORS | {"__del__"}
 
 
@@ -253,7 +253,7 @@ def _names_in(owner: Any) -> frozenset[str]:
 
 def _is_used_unnamed(name: str, member: Any) -> bool:
     """Whether Python or a library may use this member of a class by itself."""
-    if name in SPECIAL or name in ("__call__", "_missing_"):
+    if name in SPECIAL or name in ("__call__", "_missing_", "send", "throw"):
         return member is not None
     if name.startswith("__"):
         return is_users(member) and name not in _UNUSED

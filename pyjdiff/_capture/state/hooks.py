@@ -243,7 +243,7 @@ def _update(journal: Journal, pair: tuple[Any, Any]) -> Any:
     left, right = pair
     if type(left) is list or type(left) in DICTS:
         journal.alter(left)
-        return left, operands.items(journal, right)
+        return left, (operands.items if type(left) is list else operands.pairs)(journal, right)
     if type(left) is Tracer and left._node.tape.mode.branches is not None:
         left._node.tape.mode.branches.check_unshared(left)
     return _arithmetic(journal, pair)

@@ -1,6 +1,7 @@
 """How deeply an operation reads its operands, and what it gets in their place."""
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,24 @@ def items(journal: Journal, values: Any, has_hooks: bool = False) -> Any:
             journal.give_up(ITERATES)
         journal.expose(values)
     return values
+
+
+def pairs(journal: Journal, values: Any) -> Any:
+    """For making or updating a dict."""
+    values = items(journal, values)
+    if not hasattr(values, "keys"):
+        return map(functools.partial(_pair, journal), values)
+    if is_users_class(type(values)):
+        journal.expose(class_attribute(journal, type(values), "keys"))
+    return values
+
+
+def _pair(journal: Journal, pair: Any) -> Any:
+    if is_stream(pair := items(journal, pair)):
+        pair = tuple(pair)
+    if is_container(pair):
+        journal.use_key((*itertools.islice(pair, 1),))
+    return pair
 
 
 def is_stream(value: Any) -> bool:

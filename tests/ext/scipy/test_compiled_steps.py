@@ -209,7 +209,8 @@ def test_a_gradient_does_not_depend_on_the_call_before(options, monkeypatch):
     monkeypatch.setattr(solver, "SPECIALISED_AFTER", math.inf)  # which may change the rounding
     gradient, found = pjd.jit(pjd.grad(lambda p: f(p, **options))), {}
     easy, hard = (0.3, 1, 1, 0.2, 2), (1.5, 0.1, 5, 0.2, 300)
-    for p in easy, easy, hard, hard, easy:
+    middling = 1.5, 0.1, 5, 0.2, 10
+    for p in easy, easy, hard, hard, middling, middling, hard, easy, middling:
         result = gradient(np.array(p))
         np.testing.assert_array_equal(result, found.setdefault(p, result))
     for p, result in found.items():

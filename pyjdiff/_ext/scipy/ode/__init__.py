@@ -6,6 +6,7 @@
 - `integrators`, `values` and `quadrature` run it: the value by the user's own method, and a
   derivative by a second solve that starts from the steps of the first. That solve has its own error
   control, since a solution may rest while its derivatives move.
+- `mending` replaces the states of a differentiated solve that loose tolerances leave far off.
 - `native` has the compiled steppers, and `smooth` the compiled solves of derivatives. `tolerances`
   has those repeated if `atol` hides a derivative, or if one is what is left of much larger values.
 - `velocities` and `orders` find how fast a stiff solution moves at an event or a differentiated

@@ -4,6 +4,7 @@ They are compiled if they can be (`smooth`), and otherwise SciPy takes the steps
 """
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -16,9 +17,9 @@ from pyjdiff._ext.scipy.ode.jacobians import sparse_jacobian, with_jacobian, wit
 from pyjdiff._ext.scipy.ode.smooth import NotSmooth, SmoothSolver
 from pyjdiff._ext.scipy.ode.stepping import Step, Stepper
 from pyjdiff._ext.scipy.ode.systems import IMPLICIT, ODEINT, Request, System
-from pyjdiff._ext.scipy.ode.tolerances import LOOSEST, Tolerances, refined
+from pyjdiff._ext.scipy.ode.tolerances import LOOSEST, Tolerances, refined, rtol_for
 from pyjdiff._ext.scipy.ode.values import Solution, is_nested, under_way
-from pyjdiff._ir.host import Unfinished
+from pyjdiff._ir.host import Unfinished, Unsolved
 from pyjdiff._ir.program import IR
 from pyjdiff._numpy.handlers import Function
 from pyjdiff._transforms.solvers.callbacks import Evaluator
@@ -50,9 +51,14 @@ class Derivatives:
         self._request, self._system, self._guide = request, system, value.guide
         self._slope = Slope(derivation)
         tolerances = asked._replace(atol=asked.atol.repeat(len(system.start) // request.size, 0))
-        self._tolerances = tolerances
+        self._asked = self._tolerances = tolerances
         self._least_sizes = tolerances.atol.ravel() / asked.rtol
-        self._smooth = SmoothSolver(request, system, self._slope, value, tolerances)
+        self._new_smooth = functools.partial(
+            SmoothSolver, request, system, self._slope, value, tolerances
+        )
+        self._smooth = self._new_smooth()
+        #: The rung of tolerances that an adjoint equation will probably need, and then has.
+        self.rung = 0
         #: The largest that each state has been in the latest solve that SciPy has stepped.
         self._peaks = abs(system.start)
 
@@ -99,15 +105,32 @@ class Derivatives:
         return [part.reshape(x.shape).astype(x.dtype) for part, x in zip(parts, sources)]
 
     def _resolved(self, backward: IR, cotangent: Any, sources: list[Any], of_start: bool) -> Any:
-        """The gradients, from solves that are fine enough for the least of them."""
+        """The gradients, from the first rung of tolerances that is fine enough for the least.
+
+        Rungs are skipped only if they would clearly have failed, so that changes no result.
+        """
         size, values = len(sources[0]), abs(np.concatenate(sources, None))
-        while True:
-            total, adjoint, forward = self._gradients(backward, cotangent, sources)
-            values[:size] = forward
+        ladder = self._asked.ladder()
+
+        @functools.cache
+        def solve(rung: int) -> tuple[Any, float]:
+            self._tolerances, self._smooth = ladder[rung], self._new_smooth()
+            total, adjoint, values[:size] = self._gradients(backward, cotangent, sources)
             effects = (abs(total) * np.where(values == 0, 1, values))[0 if of_start else size :]
-            if (tighter := self._tolerances.for_gradients(effects, adjoint @ forward)) is None:
-                return total
-            self._tolerances = tighter
+            return total, rtol_for(effects, adjoint @ values[:size])
+
+        def doomed(needed: float) -> int:
+            return sum(tolerances.rtol > 1.5 * needed for tolerances in ladder[:-1])
+
+        first = 0
+        with contextlib.suppress(Unsolved):  # what other values have needed must not fail these
+            first = self.rung and min(self.rung, doomed(solve(self.rung)[1]))
+        for rung in range(first, len(ladder)):
+            total, needed = solve(rung)
+            if ladder[rung].rtol <= needed:
+                break
+        self.rung = min(rung, doomed(needed))
+        return total
 
     def _gradients(self, backward: IR, cotangent: Any, sources: list[Any]) -> tuple[Any, Any, Any]:
         """With the largest that the adjoint state has been, and the forward one."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyjdiff._ext.scipy.ode.derivatives import Derivatives, asked_of
-from pyjdiff._ext.scipy.ode.mending import may_be_off, mended
+from pyjdiff._ext.scipy.ode.mending import Screen, mended
 from pyjdiff._ext.scipy.ode.native.programs import stays_native
 from pyjdiff._ext.scipy.ode.smooth import is_path_enough
 from pyjdiff._ext.scipy.ode.systems import (
@@ -92,12 +92,15 @@ class Integrator(HostFunction):
         super().__init__(f"scipy.integrate.{request.solver}", (setup, times, has_bound, checked))
         self._setup, self._times, self._has_bound, self._checked = setup, times, has_bound, checked
         self._call = setup, times.value, has_bound
+        self._screen = Screen(request)
         self.values = ValueSolver(request, setup.is_complex)
         #: Whether it stands for `sol.sol`.
         self.is_interpolated = setup.is_dense and times is Times.ANY
         self.accuracy = min(float(np.max(request.rtol)), 1e-3)
         #: Whether an adjoint equation has read the value's path, as the next will.
         self._keeps_path = False
+        #: The rung of tolerances that the latest one has needed. Neither changes a result.
+        self._rung = 0
 
     def checking(self, count: int) -> "Integrator":
         return Integrator(self._setup, self._times, self._has_bound, count)
@@ -123,7 +126,7 @@ class Integrator(HostFunction):
 
     def _mended(self, system: System, states: Any) -> Any:
         request, count = self._request, self._checked
-        if count and may_be_off(request, states[:count][system.times[:count] != system.t0]):
+        if count and self._screen.doubts(system.times[:count], system.t0, states[:count]):
             # A finer solve that fails is the derivative's to refuse, if one is taken.
             with contextlib.suppress(Unsolved):
                 fine, peaks = self._finely(system, system.differentiated([]), None)
@@ -138,7 +141,10 @@ class Integrator(HostFunction):
             if known and known.run and not known.curve:  # the first gradient must be like the rest
                 self._solve(system, key)
         derivatives = self._derivatives(system, system.differentiated(moved))
-        return derivatives.by_adjoint(program_of(backward), cotangent, of_start)
+        derivatives.rung = self._rung
+        gradients = derivatives.by_adjoint(program_of(backward), cotangent, of_start)
+        self._rung = derivatives.rung
+        return gradients
 
     def for_corrections(self, slope: IR, order: int) -> "Corrections":
         setup, request = self._setup._replace(is_dense=True), self._request

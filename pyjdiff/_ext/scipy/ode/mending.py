@@ -17,11 +17,25 @@ _ALLOWED = 0.02
 _HIDDEN = 30
 
 
-def may_be_off(request: Request, states: Any) -> bool:
-    """Whether these `states`, in rows, are worth a finer solve. Zeros are at rest."""
-    if np.max(request.rtol) > 10 * LOOSEST:
-        return bool(states.any())
-    return bool(((states != 0) & (abs(states) < _HIDDEN / _ALLOWED * request.atol)).any())
+class Screen:
+    """Tells which states are worth a finer solve."""
+
+    def __init__(self, request: Request) -> None:
+        self._is_loose = bool(np.max(request.rtol) > 10 * LOOSEST)
+        self._least = _HIDDEN / _ALLOWED * np.asarray(request.atol)
+
+    def doubts(self, times: Any, t0: float, states: Any) -> bool:
+        is_large = abs(states) >= self._least
+        if not self._is_loose and is_large.all():
+            return False
+        has_moved = (states != 0) & (times != t0)[:, None]
+        if self._is_loose:
+            return bool(has_moved.any())
+        # A state that is large both earlier and later is only passing through zero.
+        times = times[:, None]
+        first = np.where(is_large, times, np.inf).min(axis=0)
+        last = np.where(is_large, times, -np.inf).max(axis=0)
+        return bool((has_moved & ~is_large & ((times <= first) | (times >= last))).any())
 
 
 def _beyond(errors: Any, limits: Any) -> Any:

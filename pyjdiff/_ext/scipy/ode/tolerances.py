@@ -1,6 +1,5 @@
 """Tolerances that suit a derivative, whose size is not known until it has been solved for."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,8 +11,8 @@ from pyjdiff._ir.host import Unfinished, Unsolved
 #: add up over the steps: with SciPy's default of 1e-3, to 30% in three turns of an oscillator.
 LOOSEST = 1e-6
 _TIGHTEST = 1e-9
-#: The bound on the error in the least element of a gradient. The error itself is usually far less.
-_EACH = 1e-2
+#: The bounds on the error in a gradient, and in its least element. The error is usually far less.
+_WHOLE, _EACH = 3e-4, 1e-2
 #: In a system of up to this many equations, each has a size of its own. In a larger one, where some
 #: are always next to nothing, each row of sensitivities has.
 _FEW = 100
@@ -40,21 +39,10 @@ class Tolerances(NamedTuple):
         ranges = (path.max(axis=0) - path.min(axis=0)) * max(1, 10 * LOOSEST / self.asked)
         return np.where(ranges > 1e-12 * sizes, np.minimum(sizes, ranges), sizes)
 
-    def for_gradients(self, effects: Any, terms: float) -> "Tolerances | None":
-        """New ones, if an adjoint solve that takes these `effects` from such `terms` needs them.
-
-        An effect is an element of the gradient times its value. The error in each is up to `rtol`
-        of the terms, however small it is itself.
-        """
-        if not (terms and len(effects := effects[effects > 0])):
-            return None
-        whole, each = 10 * LOOSEST * effects.sum(), _EACH / 30 * effects.min()
-        rtol = max(min(whole, each) / terms, _TIGHTEST)
-        if self.rtol <= (2 if rtol == _TIGHTEST else 30) * rtol:
-            return None
-        # On a grid, so that estimates which differ a little lead to the same solve.
-        rtol = max(2.0 ** math.floor(math.log2(rtol)), _TIGHTEST)
-        return self._replace(rtol=rtol, atol=self.atol * rtol / self.rtol)
+    def ladder(self) -> list["Tolerances"]:
+        """These, and the tighter ones with which an adjoint equation is solved in turn."""
+        tighter = (rtol for rtol in (30 * _TIGHTEST, _TIGHTEST) if 2 * rtol < self.rtol)
+        return [self, *(self._replace(rtol=x, atol=self.atol * x / self.rtol) for x in tighter)]
 
     def tightened(self, results: Any, peaks: Any, least: Any = 0) -> "Tolerances | None":
         """New ones, if these allow a large error in results of these sizes.
@@ -75,6 +63,17 @@ class Tolerances(NamedTuple):
             return None
         rtol = min(rtol, relative)
         return self._replace(rtol=rtol, atol=np.minimum(atol, wanted / 10))
+
+
+def rtol_for(effects: Any, terms: float) -> float:
+    """The loosest that suits an adjoint solve which takes these `effects` from such `terms`.
+
+    An effect is an element of the gradient times its value. The error in each is up to `rtol` of
+    the terms, however small it is itself.
+    """
+    if not (terms and len(effects := effects[effects > 0])):
+        return np.inf
+    return float(min(_WHOLE * effects.sum(), _EACH * effects.min()) / terms)
 
 
 def refined(
