@@ -22,12 +22,13 @@ _places: weakref.WeakKeyDictionary[Tape, dict[Any, tuple[Any, Any]]] = weakref.W
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) is Tracer and value._kind is not ARRAY
+    # Early releases of Python 3.13 empty what is in the `__dict__` of an object that they collect.
+    return type(value) is Tracer and getattr(value, "_kind", ARRAY) is not ARRAY
 
 
 def _holds_number(value: Any, depth: int = 2) -> bool:
     if type(value) is Tracer:
-        return value._kind is not ARRAY
+        return _is_number(value)
     if not depth or not issubclass(type(value), _RECORDS):
         return False
     base: Any = next(base for base in _RECORDS if issubclass(type(value), base))

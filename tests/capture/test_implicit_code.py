@@ -18,7 +18,9 @@ from helpers import assert_differentiates, assert_same, finite_differences
 
 import pyjdiff as pjd
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = [pytest.mark.filterwarnings("error::RuntimeWarning")]
+if hasattr(functools.singledispatchmethod(abs), "_method_cache"):  # in early releases of 3.13
+    pytestmark.append(pytest.mark.filterwarnings("ignore:jit.*reads a singledispatchmethod"))
 
 X = np.array([0.7, 1.3, 2.1])
 STATE = {"gain": 2.0}

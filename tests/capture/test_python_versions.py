@@ -1,6 +1,7 @@
 """Every instruction of the running Python is known, and its newer syntax is traced and compiled."""
 
 import dis
+import gc
 import sys
 import textwrap
 import types
@@ -16,6 +17,10 @@ from pyjdiff._capture import rewriting
 from pyjdiff._loops import instructions
 
 X = POINTS[0]
+
+
+class Record:
+    pass
 
 
 def since(minor):
@@ -225,3 +230,17 @@ def test_frozen_dicts(mode, body):
         with noting():
             np.testing.assert_allclose(gradient(X), finite_differences(model.f, X), 1e-7)
         gains += 1
+
+
+def test_an_object_that_is_collected_during_the_trace():
+    def f(x):
+        record = Record()
+        cycle = [record]
+        cycle.append(cycle)
+        record.total, record.pair = np.sum(x * x), (x[0] * 2, 0)
+        total = record.total + 0
+        del record, cycle
+        gc.collect()
+        return total
+
+    np.testing.assert_allclose(pjd.grad(f)(X), 2 * X)
