@@ -73,13 +73,16 @@ def explain_failure(message: str, lines: str) -> str:
 
 def serve_host(callback: dict[str, Any]) -> dict[str, Any]:
     (number, *params), (filename, lineno) = callback["params"], callback["source"]
-    # A statement that is computed as it is traced has no line yet.
-    line = describe((filename, lineno) if filename else user_source())
+
+    def line() -> str:
+        """A statement that is computed as it is traced has none yet."""
+        return describe((filename, lineno) if filename else user_source())
+
     if (function := _alive.get(number)) is None:
         cause = "The program calls a Python function that is gone, or is of another process."
-        raise DifferentiationError(f"{cause}\n{line}\nTrace it again.")
+        raise DifferentiationError(f"{cause}\n{line()}\nTrace it again.")
     try:
         return {"results": function.run(callback["host"], params, callback["operands"])}
     except Unsolved as failure:
         cause, way_out = failure.args
-        raise DifferentiationError(f"{cause}\n{line}\n{way_out}") from None
+        raise DifferentiationError(f"{cause}\n{line()}\n{way_out}") from None

@@ -76,10 +76,10 @@ class System:
         return slope
 
     def key(self, has_times: bool = True) -> Hashable:
-        digest = hashlib.blake2b()
-        for array in (self.start, self.times if has_times else (), *self.shared):
-            digest.update(np.asarray(array).tobytes())
-        return self.slope, self.t0, self.t1, digest.digest()
+        arrays = self.start, *[self.times] * has_times, *self.shared
+        data = b"".join([array.tobytes() for array in arrays])
+        data = data if len(data) <= 1024 else hashlib.blake2b(data).digest()
+        return self.slope, self.t0, self.t1, data
 
 
 class Sensitivities(System):
