@@ -341,7 +341,9 @@ def jit(f: Callable[..., Any], static_argnums: int | Sequence[int] = ()) -> Call
     ------------
 
     A jitted function returns what `f` would return now. Each call first checks the globals,
-    closures and attributes that the trace read, and afterwards makes its assignments again.
+    closures and attributes that the trace read, and afterwards makes its assignments again. It
+    misses state that is read only by a finalizer, or by the `write` method of an object that was
+    given to `redirect_stdout`.
 
     >>> class Filter:
     ...     level, decay = np.zeros(2), 0.5
