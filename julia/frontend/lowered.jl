@@ -175,8 +175,9 @@ function find_loops!(body::Body)
         jump <= pc && op !== :enter || continue
         body.is_simple = false
         latch = steps[max(pc - 5, 1)]
-        is_for = head.loop === nothing && pc - 5 > jump && latch.op === :call && length(latch.args) == 3 &&
-                 registers[latch.args[1]] === iterate && head.op === :copy && head.args == [latch.slot] && steps[pc-1].jump == pc + 1
+        # Only lowering itself can make a variable with no name.
+        is_for = head.loop === nothing && pc - 5 > jump && latch.op === :call && length(latch.args) == 3 && registers[latch.args[1]] === iterate &&
+                 latch.slot != 0 && body.slot_names[latch.slot] === Symbol("") && steps[pc-1].jump == pc + 1
         head.loop = Loop(jump, pc, is_for ? pc - 5 : 0)
         latch.is_label |= is_for
     end

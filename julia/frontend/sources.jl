@@ -33,9 +33,9 @@ const MAX_FRAMES = 8
 
 "Throw `error` with these `lines` in its backtrace, as they would be had Julia run the code itself."
 function throw_from(error, lines::Vector{Source})
-    thrower = Expr(:call, throw, QuoteNode(error))
+    call = Any[throw, error]
     for (; file, line) in first(lines, MAX_FRAMES)
-        thrower = Expr(:call, Core.eval, Base.__toplevel__, QuoteNode(Expr(:block, LineNumberNode(line, file), thrower)))
+        call = Any[Core.eval, Base.__toplevel__, Expr(:block, LineNumberNode(line, file), Expr(:call, map(QuoteNode, call)...))]
     end
-    Core.eval(Base.__toplevel__, thrower)
+    call[1](call[2:end]...)
 end

@@ -64,6 +64,8 @@ end
     const variables::BitSet = BitSet()
     const varied::Vector{Bool} = Bool[]
     varied_inputs::Int = 0
+    "How many loops have been captured on it."
+    nests::Int = 0
     is_open::Bool = true
     "What each statement became on the parent."
     forwarded::Union{Nothing,Vector{Traced}} = nothing

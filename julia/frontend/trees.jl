@@ -250,6 +250,9 @@ function marks_of(x)
         push!(marks, objectid(leaf), getfield(leaf, :size), copied(leaf))
         storage === nothing || push!(marks, storage, storage.writes)
     end
+    for part in static_parts!(Any[], tree)
+        part isa Array ? push!(marks, copy(part)) : part isa Dict && push!(marks, part.age)
+    end
     return Pair{Tree,Vector{Any}}(tree, marks)
 end
 

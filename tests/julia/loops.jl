@@ -3,7 +3,7 @@
 "Check `f` as `agrees` does, and that its program is short and holds a nest."
 function is_captured(@nospecialize(f), x::Vector{Float64})
     found = statements(f, x)
-    :nest in found && length(found) < 400 || error("$(count(==(:nest), found)) nests among $(length(found)) statements")
+    1 <= count(==(:nest), found) <= 4 && length(found) < 400 || error("$(count(==(:nest), found)) nests among $(length(found)) statements")
     return agrees(f, Any[x])
 end
 

@@ -136,7 +136,7 @@ function interpret(tape::Tape, call::Vector{Any})
                 return run_frames(tape, first, handlers)
             catch error
                 note_failure!(session, error, catch_backtrace())
-                isempty(handlers) && (outer === nothing && !isempty(session.thrown_from) ? break : rethrow())
+                isempty(handlers) && rethrow()
                 handler = pop!(handlers)
                 session.frame, session.scope, handler.frame.pc = handler.frame, handler.scope, handler.step.jump
                 push!(resize!(session.exceptions, handler.exceptions), session.thrown)
@@ -146,8 +146,17 @@ function interpret(tape::Tape, call::Vector{Any})
         session.frame, session.scope, tape.builder.source = outer, scope, source
         resize!(session.exceptions, exceptions)
     end
-    throw_from(plain(session.thrown), session.thrown_from)
 end
 
-"The same, in a trace or outside any, and with the newest methods."
-call_value(call::Vector{Any}) = (tape = current_tape()) === nothing ? invokelatest(call...) : invokelatest(interpret, tape, call)
+"The same, in a trace or outside any, with the newest methods, and with the user's lines in the backtrace of an error."
+function call_value(call::Vector{Any})
+    tape = current_tape()
+    tape === nothing && return invokelatest(call...)
+    (; session) = tape
+    try
+        return invokelatest(interpret, tape, call)
+    catch error
+        plain(session.thrown) === error && !isempty(session.thrown_from) || rethrow()
+    end
+    throw_from(plain(session.thrown), session.thrown_from)
+end

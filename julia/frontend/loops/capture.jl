@@ -20,7 +20,8 @@ const WIDE_ARRAY, MAX_WIDE_ROUNDS = 256, 2000
 "At the head of `loop`, before a round. Returns whether it has been captured, and `frame` has moved on."
 function at_head!(tape::Tape, frame::Frame, loop::Loop, is_again::Bool)
     IR.check_interrupt()
-    body, statements = frame.target.body::Body, length(tape.builder.statements)
+    # To capture an inner loop costs about as much as to record a long trace.
+    body, statements = frame.target.body::Body, length(tape.builder.statements) + LONG_TRACE ÷ 4 * tape.nests
     frame.progress === nothing && (frame.progress = Dict{Int,Any}())
     progress = (is_again ? get(frame.progress, loop.head, nothing) : nothing)::Union{Nothing,Progress}
     progress === nothing ? (progress = frame.progress[loop.head] = Progress(0, statements, 0)) : (progress.rounds += 1)
@@ -85,6 +86,7 @@ function stage_outermost(tape::Tape, frame::Frame, loop::Loop, written::IdSet{An
             foreach(segment -> push!(written, segment.memory), stale)
         end
     catch error
+        isdefined(Main, :DEBUG) && Main.DEBUG && showerror(stderr, error, first(catch_backtrace(), 8))
         error isa Union{GiveUp,CannotStage,Throws} || rethrow()
         return nothing
     finally
@@ -195,14 +197,15 @@ function run_rounds!(tape::Tape, frame::Frame, loop::Loop, path::Path, staged::S
         value === UNSET ? nothing : owner isa GlobalRef ? write_global!(tape, owner, value) :
         owner isa Memory ? set_element!(tape, owner, position, value) : set_field!(tape, owner, position, value)
     end
-    resume!(frame, loop, meeting, values)
+    resume!(frame, meeting, values)
+    tape.nests += 1
     meeting === head && counter !== nothing || return meeting === head ? limit : loop.head <= meeting.pc <= loop.last ? 1 : SOME_ROUNDS
     next = counter.first + limit * counter.stride
     is_finished ? (frame.pc = loop.last + 1) : (frame.registers[(frame.target.body::Body).steps[loop.latch].slot] = (next, next))
     return limit
 end
 
-function resume!(frame::Frame, loop::Loop, meeting::Meeting, values::Vector{Any})
+function resume!(frame::Frame, meeting::Meeting, values::Vector{Any})
     if meeting.pc == RETURNED
         # Any `return` will do, with its operand replaced.
         steps = (frame.target.body::Body).steps

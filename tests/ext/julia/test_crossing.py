@@ -278,8 +278,9 @@ def test_integers_under_jit():
         assert_same(compiled(X, n, np.array(at)), expected)
 
 
+@pytest.mark.filterwarnings("ignore:jit")
 def test_untraceable_function_is_refused_only_if_a_gradient_needs_it():
-    f = function("(x::Vector{Float64}) -> sum(x)")
+    f = function("x -> ccall(:fabs, Float64, (Float64,), sum(x))")
     with pytest.raises(DifferentiationError, match="@diffrule"):
         pjd.grad(f)(X)
     compiled = pjd.jit(pjd.grad(lambda a, x: a * f(x)))
