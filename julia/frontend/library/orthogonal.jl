@@ -44,6 +44,15 @@ reflector_vectors(factors, count::Int) = ifelse.(axes(factors, 1) .== (1:count)'
 "The triangle `t` for which the product of the reflectors is `I - v * t * v'`."
 mixing(v, scales) = UnitUpperTriangular(scales .* (v' * v)) \ Matrix(Diagonal(scales))
 
+# It cannot fail, and a guard against that would keep the reflectors from being dead code.
+add_rule((mixing,)) do tape, call
+    return on_whole_arrays(tape, call, call[2:3]) do v, scales
+        products = Primitives.as_columns(scales) .* Primitives.matmul(adjoint_of(v), v)
+        is_diagonal = Primitives.on_diagonal(products)
+        Primitives.solve(ifelse.(is_diagonal, 1, products), ifelse.(is_diagonal, scales, 0), Primitives.UPPER)
+    end
+end
+
 block_scales(t) = t[[CartesianIndex(mod1(j, size(t, 1)), j) for j in axes(t, 2)]]
 
 function substitute(::typeof(LAPACK.geqrt!), a::AbstractMatrix, width::Integer)

@@ -85,7 +85,9 @@ function staged_substitute(::typeof(mul!), c::Dense, a::Union{Dense,SelfAdjoint}
             for k in 1:size(a, 2)
                 total += a[i, k] * b[k, j]
             end
-            c[i, j] = beta === false ? alpha * total : alpha * total + weighted(beta, c[i, j])
+            # A product with a boolean looks at the sign of a zero, which would be a tie.
+            scaled = alpha === true ? total : alpha * total
+            c[i, j] = beta === false ? scaled : scaled + (beta === true ? c[i, j] : weighted(beta, c[i, j]))
         end
     end
     return c

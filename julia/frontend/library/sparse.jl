@@ -39,9 +39,22 @@ function sparse_factors(f)
     return row_scales, Ints(rows), SparseTriangle(lower), SparseTriangle(upper), invperm(Ints(columns)), column_scales
 end
 
+"A solution that tells one factorisation from another."
+fingerprint(f) = f \ sin.(one(real(eltype(f))):size(f, 1))
+
+"CHOLMOD's factors are out of Julia's sight, so a replayed program asks whether they are still the same."
+function guard_unchanged!(tape::Tape, f)
+    value = invokelatest(fingerprint, f)
+    call = FlatCall(fingerprint, Tree(:tuple, nothing, [Tree(:static, f, Tree[])]), (;), Tree(:array, nothing, Tree[]))
+    expected = constant(value, [length(value)])
+    guard_against(only(record_opaque(tape, "sparse factorisation", call, Node[], IRType[expected.type], "")) .!= operand_on(tape, expected))
+end
+
 # A captured loop cannot change a factorisation, since that takes a foreign call.
 add_rule((sparse_factors,); serves=:all) do context, (_, f)
     f isa Shadow && cannot_stage()
+    tape = context isa Path ? context.stage.tape : context
+    tape.replayed && nameof(unwrapped(typeof(f))) === :Factor && guard_unchanged!(tape, f)
     return invokelatest(sparse_factors, f)
 end
 
