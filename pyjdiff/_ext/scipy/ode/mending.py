@@ -11,8 +11,8 @@ import numpy as np
 from pyjdiff._ext.scipy.ode.systems import Request
 from pyjdiff._ext.scipy.ode.tolerances import LOOSEST
 
-#: The share of its size by which a state may be off. Up to that, the function keeps its own value.
-_ALLOWED = 0.25
+#: The share of its size by which a state may be off.
+_ALLOWED = 0.02
 #: An error of up to this many times `atol` may be of its making.
 _HIDDEN = 30
 
