@@ -118,7 +118,7 @@ substitute(::typeof(LAPACK.potri!), uplo::AbstractChar, a::AbstractMatrix) = set
 
 # Division by a factorisation
 
-"The factorisation `f`, without any adjoint or transpose."
+"The type `T` of a factorisation, without any adjoint or transpose."
 unwrapped(T::Type) = T <: Union{AdjointFactorization,TransposeFactorization} ? fieldtype(T, 1) : T
 
 "These divide by foreign calls that have no model."

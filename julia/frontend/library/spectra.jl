@@ -2,9 +2,8 @@
 
 using LinearAlgebra: Eigen, GeneralizedEigen, SymTridiagonal, eigen!, eigvals!
 
-const RealTridiagonal = SymTridiagonal{<:Float}
-const HasRealSpectrum = Union{SelfAdjointMatrix,RealTridiagonal}
-const HasSpectrum = Union{DenseMatrix,Triangular,LinearAlgebra.Tridiagonal{<:Inexact},Symmetric{<:ComplexFloat,<:StridedMatrix}}
+const HasRealSpectrum = Union{SelfAdjointMatrix,SymTridiagonal{<:Float}}
+const HasSpectrum = Union{DenseMatrix,LinearAlgebra.Tridiagonal{<:Inexact},Symmetric{<:ComplexFloat,<:StridedMatrix}}
 
 "For each of the `wanted` numbers, the position of the nearest among the `given` that is not taken yet."
 function matching_order(given::Vector, wanted::Vector)
@@ -33,7 +32,6 @@ end
 rebuilder(a::Symmetric) = Base.Fix2(symmetric, a.uplo)
 rebuilder(a::Hermitian) = Base.Fix2(hermitian, a.uplo)
 rebuilder(::SymTridiagonal) = x -> SymTridiagonal(LinearAlgebra.diag(x), LinearAlgebra.diag(x, 1))
-rebuilder(a::Triangular) = Base.typename(typeof(a)).wrapper
 rebuilder(a) = identity
 
 "`f` of matrices that are made again by the `rebuilders`, with the fields of a factorisation as a tuple."
@@ -69,7 +67,6 @@ is_tied_to_reals(a, values) = eltype(a) <: Complex && eltype(values) <: Real && 
 
 function substitute(::Union{typeof(eigen),typeof(eigen!)}, a::HasSpectrum; options...)
     julias, (values, vectors) = julias_result(eigen, (a,), (), options), factors_of(:eig, Matrix(a))
-    a isa Triangular && cannot_differentiate("The eigenvectors of a triangular matrix are scaled in a way of their own. Pass `Matrix(a)`.")
     if is_tied_to_reals(a, julias[1])
         last_row = vectors[end:end, :]
         vectors = vectors .* conj.(sign.(ifelse.(stop_gradient(last_row) .== 0, one(eltype(vectors)), last_row)))

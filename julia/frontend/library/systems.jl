@@ -71,6 +71,7 @@ phase(a) = logabsdet(a)[2]
 substitute(::typeof(logabsdet), a::Union{DenseMatrix,SelfAdjointMatrix}) = (log_magnitude(a), phase(a))
 
 add_rule((log_magnitude, phase); serves=:both) do context, call
+    are_whole(call[2:2]) || return dispatch(context, Any[call[1], interpret(context, Any[collect, call[2]])])
     part = Int(call[1] === log_magnitude)
     return on_whole_arrays(a -> Primitives.getindex(Primitives.slogdet(a), part), context, call, call[2:2])
 end
