@@ -81,17 +81,20 @@ function executable_for(program::Program)
     end
 end
 
+# The commonest type is worth its own code: for a small program, this is a tenth of a call.
+first_address(array)::CPU.Address = array isa Vector{Float64} ? pointer(array) : address_of(first_place(array))
+
 "Run the plan on arrays of the right types and sizes. Each output is a vector, or `nothing` for a symbolic zero."
 function run_plan(executable::Executable, inputs::Vector{Any})
     types, bases = IR.output_types(executable.flat), Vector{CPU.Address}(undef, 2 + length(inputs) + count(!, executable.is_zero))
     outputs, at = Vector{Any}(undef, length(types)), 2
     for array in inputs
-        bases[at+=1] = address_of(first_place(array))
+        bases[at+=1] = first_address(array)
     end
     for i in eachindex(outputs)
         (; dtype, shape) = types[i]::ArrayType
         output = outputs[i] = executable.is_zero[i] ? nothing : dtype === Float64 ? Vector{Float64}(undef, prod(shape)) : new_array(dtype, [prod(shape)])
-        output === nothing || (bases[at+=1] = address_of(first_place(output)))
+        output === nothing || (bases[at+=1] = first_address(output))
     end
     GC.@preserve inputs outputs CPU.execute!(executable.plan, bases)
     return outputs

@@ -125,7 +125,7 @@ function branches_of(tape::MaybeTape, x)::Tuple{Symbol,Any,Vector{Any}}
         end
         return (:dict, Keys(copy(x), names, slots), values)
     end
-    x isa Array && element_type(x) <: Number && return (:static, nothing, Any[])
+    x isa Array && element_type(x) <: Number && isconcretetype(element_type(x)) && return (:static, nothing, Any[])
     parts = x isa Array ? elements_in(tape, x) : all_fields(tape, x)
     x isa Array && return (:list, Pair{Any,Any}(element_type(x), getfield(x, :size)), parts)
     return (T <: Tuple ? :tuple : T <: NamedTuple ? :named : :struct, T, parts)

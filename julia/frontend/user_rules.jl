@@ -51,7 +51,9 @@ sample_elements(args::Vector{Any}) = Any[zero(eltype(type_of(args[i]))) for i in
 function has_elementwise_rule(call::Vector{Any})
     f, args = call[1], call[2:end]
     f isa Function && @lock(CODE_LOCK, haskey(code_index().rules, typeof(f).name)) && are_whole(args) || return false
-    return any(i -> rule_for(call[1], i, sample_elements(args)) !== nothing, eachindex(args))
+    any(i -> rule_for(call[1], i, sample_elements(args)) !== nothing, eachindex(args)) || return false
+    # Any other result is made for one element at a time.
+    return is_dtype(RETURN_TYPE(Tuple{typeof(f),Any[eltype(type_of(args[i])) for i in eachindex(args)]...}))
 end
 
 "What a function with a rule gets as an input of the program. A constant wrapper, such as a sparse matrix, stays as it is."
@@ -161,7 +163,6 @@ function call_with_rule(tape::Tape, call::Vector{Any})
     value = untraced(on_values, tape, with_options(options, Any[plain(f), copies...]))
     same_marks(marks, untraced(marks_of, copies)) ||
         refuse("$name has a rule and writes into an argument, which the rule cannot account for. Give the rule to a function that returns a new array.")
-    f isa Each && !is_result_operand(value) && refuse("$name has a rule and is broadcast, but does not return numbers of one type. Use a comprehension.")
     results, result = untraced(flatten, value, is_result_operand)
     recorded = RuleCall(plain(f), options, arguments, inputs, result, untraced(nodes_of, results))
     outputs = leaf_values(result, record_rule_call(tape, recorded, rules, String[string(typeof(a)) for a in plain_args]))

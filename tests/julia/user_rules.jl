@@ -37,7 +37,14 @@ corner(a::Diagonal) = 5a[1]
 frozen(tree) = sum(first(values(tree)))
 @nodiff frozen(tree)
 
+deep(t) = t[2].inner.rest[1]
+@diffrule deep(t) t (NO, (inner=(rest=[9dy],),))
+twice(x) = (x, 2x)
+@diffrule twice(x) x 5dy[1] + dy[2]
+
 @testset "a rule sees through wrappers and containers" begin
+    @test derivative(x -> deep((1, (inner=Spring(1.0, [x]),))), 1.0) == 9
+    @test derivative(x -> sum(first.(twice.([x, x]))) + sum(v -> twice(v)[1], [x]) + sum(twice(x)[1] for _ in 1:600), 1.0) == 5 * 603
     @test grad(v -> corner(Diagonal(v)), [1.0, 2.0]) == (5, ([7, 7],))
     @test derivative(x -> x * frozen(Dict(:a => x)) + x * frozen((layer=(w=x,),)) + x * frozen([(x, x)]), 1.0) == 4
     @test_throws "named function" @macroexpand @diffrule (layer::Layer)(x) x dy

@@ -95,7 +95,9 @@ function summarise(code::Vector{Any})
     end
     for (i, statement) in enumerate(code)
         statement isa Core.EnterNode && (summary.catches = true)
-        Meta.isexpr(right_side(statement), :foreigncall) && (summary.unchecked = :ccall)
+        # `Threads.@threads` asks whether it is nested.
+        Meta.isexpr(right_side(statement), :foreigncall) && right_side(statement).args[1] !== QuoteNode(:jl_in_threaded_region) &&
+            (summary.unchecked = :ccall)
         parts = call_parts(right_side(statement))
         isempty(parts) || note_call!(summary, code, parts)
         name = statement isa Core.SSAValue ? nothing : global_named(code, statement)
