@@ -169,6 +169,15 @@ function input_node(tape::Tape, node::Node; is_variable::Bool=true)
     return node_on(tape, x, node.value)
 end
 
+"Whether a gradient passes back through `op` from a result of this `dtype`. The user may have given a step function a slope."
+function passes_gradient(op::Symbol, dtype::DataType)
+    dtype <: Inexact || return false
+    haskey(IR.PRIMITIVES, op) && IR.traits(op).flat || return true
+    return (op === :sign && dtype <: Complex) || op in @lock(CODE_LOCK, code_index()).redefined
+end
+
+passes_gradient((; op, type)::Statement) = type isa ArrayType ? passes_gradient(op, type.dtype) : IR.holds_floats(type)
+
 "Whether a derivative that is being taken, or may yet be, passes through `node`."
 function has_gradient(node::Node)::Bool
     holds_floats(node) && is_live(node) || return false
@@ -176,7 +185,7 @@ function has_gradient(node::Node)::Bool
     for id in length(varied)+1:node.id
         (; op, args, type) = builder.statements[id]
         depends = op === :input ? has_gradient(tape.operands[tape.varied_inputs+=1]::Node) | (id in tape.variables) :
-                  !IR.traits(op).flat && any(arg -> arg != ZERO && varied[arg], args)
+                  passes_gradient(builder.statements[id]) && any(arg -> arg != ZERO && varied[arg], args)
         push!(varied, depends && IR.holds_floats(type))
     end
     return varied[node.id]

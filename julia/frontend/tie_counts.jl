@@ -73,9 +73,9 @@ With `checks_guards`, a decision that the executor would take otherwise, by its 
 function counting_program(program::Program, count::Int, checks_guards::Bool)
     statements, varied, inputs = program.statements, Bool[], 0
     may_tie(op::Symbol) = (t = IR.traits(op); t.compares !== nothing || t.extreme !== nothing || t.ties || t.singular === (0, 0) || op === :nest)
-    for (; op, args, type) in statements
-        depends = op === :input ? (inputs += 1) <= count : !IR.traits(op).flat && any(arg -> arg != ZERO && varied[arg], args)
-        push!(varied, depends && IR.holds_floats(type))
+    for statement in statements
+        depends = statement.op === :input ? (inputs += 1) <= count : any(arg -> arg != ZERO && varied[arg], statement.args)
+        push!(varied, depends && passes_gradient(statement))
     end
     is_site(s::Statement) = may_tie(s.op) && s.op !== :cast && any(arg -> varied[arg], s.args)
     any(is_site, statements) || return nothing

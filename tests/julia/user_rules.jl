@@ -105,6 +105,9 @@ end
     @eval @diffrule asinh(x) x dy / sqrt(x^2 + 1)
     @test_throws ["with dots", "user_rules.jl"] derivative(asinh, 0.0)
     @eval @diffrule asinh(x) x dy ./ hypot.(x, 1)
+    @eval @diffrule ceil(x) x dy
+    @test derivative(x -> c_exp(ceil(x)) + sum(ceil(x * k) for k in 1:1000), -0.5001) == 5 + sum(1:1000)
+    foreach(Base.delete_method, filter(m -> m.module === @__MODULE__, methods(Primitives.gradient_rule, Tuple{typeof(ceil),Vararg{Any}})))
 end
 
 @testset "a new elementwise primitive needs nothing from the front end" begin

@@ -13,6 +13,8 @@ end
     const groups::IdDict{Core.TypeName,MethodGroup} = IdDict{Core.TypeName,MethodGroup}()
     "By function, the methods that hold its rules."
     const rules::IdDict{Core.TypeName,MethodGroup} = IdDict{Core.TypeName,MethodGroup}()
+    "The primitives that have a rule of the user's."
+    const redefined::Set{Symbol} = Set{Symbol}()
     "By struct, its constructors, its calls and the methods of libraries' functions that name it."
     by_struct::Union{Nothing,IdDict{Core.TypeName,Vector{Method}}} = nothing
     "By function or struct, whether its code can reach no state."
@@ -29,6 +31,9 @@ is_users(method::Method) = !is_library(method.module)
 parameters_of(method::Method) = collect(Any, (Base.unwrap_unionall(method.sig)::DataType).parameters)
 is_function_name(name::Core.TypeName) = startswith(String(name.name), '#')
 
+"The user's rules for primitives."
+primitive_rules() = filter!(is_users, methods_matching(Tuple{typeof(Primitives.gradient_rule),Vararg{Any}}))
+
 function code_index()
     generation = CPU.generation()
     CODE_INDEX[].generation == generation && return CODE_INDEX[]
@@ -37,6 +42,9 @@ function code_index()
         group = get!(() -> MethodGroup(Method[], Summary[]), index.rules, name)
         push!(group.methods, method)
         push!(group.summaries, summarise(method))
+    end
+    for method in primitive_rules(), primitive in values(IR.PRIMITIVES)
+        parameters_of(method)[2] === typeof(primitive.func) && push!(index.redefined, primitive.name)
     end
     return CODE_INDEX[] = index
 end

@@ -154,7 +154,7 @@ function notice_rule_state()
     elseif generation == CPU.generation()
         return
     end
-    rules, snapshot = filter!(is_users, methods_matching(Tuple{typeof(Primitives.gradient_rule),Vararg{Any}})), Snapshot()
+    rules, snapshot = primitive_rules(), Snapshot()
     isempty(rules) || invokelatest(add_state!, snapshot, reach_of(Any[invokelatest(summarise, rule) for rule in rules]))
     PRIMITIVE_RULES[] = (snapshot, CPU.generation())
     return
