@@ -37,7 +37,14 @@ corner(a::Diagonal) = 5a[1]
 frozen(tree) = sum(first(values(tree)))
 @nodiff frozen(tree)
 
+deep(t) = t[2].inner.rest[1]
+@diffrule deep(t) t (NO, (inner=(rest=[9dy],),))
+twice(x) = (x, 2x)
+@diffrule twice(x) x 5dy[1] + dy[2]
+
 @testset "a rule sees through wrappers and containers" begin
+    @test derivative(x -> deep((1, (inner=Spring(1.0, [x]),))), 1.0) == 9
+    @test derivative(x -> sum(first.(twice.([x, x]))) + sum(v -> twice(v)[1], [x]) + sum(twice(x)[1] for _ in 1:600), 1.0) == 5 * 603
     @test grad(v -> corner(Diagonal(v)), [1.0, 2.0]) == (5, ([7, 7],))
     @test derivative(x -> x * frozen(Dict(:a => x)) + x * frozen((layer=(w=x,),)) + x * frozen([(x, x)]), 1.0) == 4
     @test_throws "named function" @macroexpand @diffrule (layer::Layer)(x) x dy
@@ -98,6 +105,9 @@ end
     @eval @diffrule asinh(x) x dy / sqrt(x^2 + 1)
     @test_throws ["with dots", "user_rules.jl"] derivative(asinh, 0.0)
     @eval @diffrule asinh(x) x dy ./ hypot.(x, 1)
+    @eval @diffrule ceil(x) x dy
+    @test derivative(x -> c_exp(ceil(x)) + sum(ceil(x * k) for k in 1:1000), -0.5001) == 5 + sum(1:1000)
+    foreach(Base.delete_method, filter(m -> m.module === @__MODULE__, methods(Primitives.gradient_rule, Tuple{typeof(ceil),Vararg{Any}})))
 end
 
 @testset "a new elementwise primitive needs nothing from the front end" begin
