@@ -29,6 +29,8 @@ end
     "The `Storage` of each `Memory` that has shadows."
     const memories::IdDict{Any,Any} = IdDict{Any,Any}()
     const globals::IdDict{GlobalRef,Any} = IdDict{GlobalRef,Any}()
+    "By the node of packed LU or QR factors, the node of their matrix, and the pivots or reflectors that go with them."
+    const origins::IdDict{Any,Any} = IdDict{Any,Any}()
     "The memories that `unsafe_wrap` has made, which may overlap others."
     const wrapped::Vector{Any} = Any[]
     "The exceptions that are being handled, the last one that was thrown, and the user's lines that this has passed."
@@ -221,7 +223,7 @@ function close!(tape::Tape)
     end
     # A pullback keeps its tape alive.
     foreach(empty!, (tape.builder.statements, tape.builder.known, tape.operands, tape.imported, tape.copies))
-    tape.parent === nothing && !tape.isolated && foreach(empty!, (tape.session.fields, tape.session.memories, tape.session.globals))
+    tape.parent === nothing && !tape.isolated && foreach(empty!, (tape.session.fields, tape.session.memories, tape.session.globals, tape.session.origins))
 end
 
 "Call `f()` with `tape` open."

@@ -153,10 +153,6 @@ end
     end
     @test hessian(sinc, 0.0) ≈ -pi^2 / 3
     @test grad(a -> sum(factorize(a) \ ones(2)), diagonal)[2][1] ≈ -[1/4 1/6; 1/6 1/9]
-    @test_throws PyJDiff.ProgramError grad(a -> sum(a^0.5), diagonal)
-    @test_throws PyJDiff.ProgramError grad(a -> sum(cos(a)), diagonal)
-    @test_throws PyJDiff.ProgramError grad(a -> sum(cbrt(a)), [2.0 1; 1 3])
-    @test_throws PyJDiff.ProgramError grad(a -> sum(cos(collect(a))), diagonal)
     @test grad(a -> sum(a^2.0), diagonal)[2][1] ≈ ones(2, 2) * diagonal + diagonal * ones(2, 2)
     @test grad(a -> issymmetric(a) * logdet(cholesky(collect(a))), diagonal)[2][1] ≈ inv(diagonal)
 end

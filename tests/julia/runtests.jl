@@ -24,6 +24,7 @@ using Test
     include("user_rules.jl")
     include("dispatch.jl")
     include("plain_julia.jl")
+    include("linear_algebra.jl")
     include("loops.jl")
     include("ties.jl")
     include("jit.jl")

@@ -40,9 +40,6 @@ end
 # Derivatives through the packed factors of LU and QR are costly, and at some matrices there are none.
 # So solves and determinants go back to the matrix, and then the statements for the factors are dead code.
 
-"By the node of packed factors, the node of their matrix, and the pivots or reflectors that go with them."
-const ORIGINS = WeakKeyDict{Node,Pair{Node,Any}}()
-
 "The node of all of `array`, if nothing has been written into it since that was made."
 function unchanged_node(tape::Tape, array)
     storage = array isa Matrix && stored_count(array) == stored_count(memory_of(array)) ? storage_of(tape.session, memory_of(array)) : nothing
@@ -54,7 +51,7 @@ note_origin(factors, companion, a) = nothing
 
 add_rule((note_origin,)) do tape, (_, factors, companion, a)
     node = unchanged_node(tape, factors)
-    node === nothing || (ORIGINS[node] = node_of(a) => companion)
+    node === nothing || (tape.session.origins[node] = node_of(a) => companion)
     return nothing
 end
 
@@ -63,6 +60,6 @@ origin(factors, companion) = nothing
 
 add_rule((origin,); serves=:both) do context, (_, factors, companion)
     node = context isa Tape ? unchanged_node(context, factors) : nothing
-    known = node === nothing ? nothing : get(ORIGINS, node, nothing)
+    known = node === nothing ? nothing : get(context.session.origins, node, nothing)
     return known !== nothing && known.second === companion && known.first.type.shape == shape_vector(factors) ? value_of(known.first, false) : nothing
 end
