@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import gc
 import pickle
+import re
 import sys
 import threading
 import traceback
@@ -13,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import assert_same, executables, run_python
+from helpers import ROOT, assert_same, executables, run_python
 
 import pyjdiff as pjd
 from pyjdiff import DifferentiationError
@@ -41,6 +42,12 @@ def apply(f, x):
 def test_exports():
     public = [name for name in vars(pjd.julia) if not name.startswith("_")]
     assert sorted(public) == pjd.julia.__all__ == ["activate", "eval", "function", "include"]
+
+
+def test_the_example_of_pyfunction():
+    page = (ROOT / "docs/reference/api/julia-package.md").read_text()
+    source, shown = re.search(r"(?s)```julia\n(python_norm.*?)  # (.*?)\n```", page).groups()
+    assert julia(f"let; {source} == {shown} end")
 
 
 # Values
