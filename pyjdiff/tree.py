@@ -16,6 +16,8 @@ from collections import abc as _abc
 import numpy as _np
 
 from pyjdiff._base import trees as _structure
+from pyjdiff._base import warnings as _warnings
+from pyjdiff._numpy import containers as _containers
 from pyjdiff._numpy import creation as _creation
 from pyjdiff._trace import devices as _devices
 from pyjdiff._trace import tape as _tape
@@ -66,6 +68,8 @@ def ravel(tree: _Tree) -> tuple[_typing.Any, _abc.Callable[[_typing.Any], _Tree]
     array([0., 2., 4.])
 
     The vector is complex if any leaf is, and real leaves are then read back from its real part.
+    Each leaf comes back in its own dtype, so write `30.0` and not `30` for a parameter. An integer
+    or a boolean gets no gradient, and differentiating through one gives a warning.
     """
     found, structure = _structure.flatten(tree)
     device = _devices.device_of((tree,), {}) if _tape.CURRENT.tape is None else None
@@ -78,11 +82,19 @@ def ravel(tree: _Tree) -> tuple[_typing.Any, _abc.Callable[[_typing.Any], _Tree]
     with _devices.placed(device) if device is not None else _contextlib.nullcontext():
         flat = _np.concatenate([array.ravel() for array in arrays]) if arrays else _np.zeros(0)
     size = flat.size
+    discrete = [i for i, array in enumerate(arrays) if array.dtype.kind in "biu" and array.size]
 
     def unravel(vector: _typing.Any) -> _Tree:
         vector = _as_array(vector, None)
         if vector.shape != (size,):
             raise ValueError(f"unravel takes a vector of shape ({size},), not {vector.shape}")
+        if discrete and _containers.holds_differentiated(vector):
+            paths = _structure.paths(structure, "tree")
+            _warnings.warn(
+                f"unravel rounds {', '.join(paths[i] for i in discrete)} to whole numbers, whose "
+                "gradient is zero. Give ravel floats, such as 30.0 for 30, and keep counts and "
+                "options out of the tree."
+            )
         pieces, start = [], 0
         for (shape, dtype), scalar in zip(layout, is_scalar):
             stop = start + _math.prod(shape)

@@ -1,3 +1,4 @@
+import warnings
 from collections import OrderedDict, defaultdict
 
 import numpy as np
@@ -39,3 +40,17 @@ def test_ravel_inside_a_trace(mode):
     assert_same(mode(pjd.grad(lambda v: np.sum(unravel(v)["w"] ** 2)))(flat), np.array([0.0, 2, 4]))
     gradient = mode(pjd.grad(lambda t: np.sum(pjd.tree.ravel(t)[0] ** 2)))([flat, 2.0])
     assert_same(gradient, [2 * flat, 4.0])
+
+
+@pytest.mark.parametrize("whole", [3, True, np.array(3, np.uint8)])
+def test_differentiating_through_a_raveled_integer_warns(mode, whole):
+    flat, unravel = pjd.tree.ravel({"capacity": whole, "rate": 0.5})
+
+    def f(vector):
+        tree = unravel(vector)
+        return tree["capacity"] * tree["rate"]
+
+    with pytest.warns(RuntimeWarning, match=r"rounds tree\['capacity'\] to whole numbers"):
+        assert_same(mode(pjd.grad(f))(flat), np.array([0.0, whole]))
+    with warnings.catch_warnings(action="error"):
+        assert mode(f)(flat) == 0.5 * whole
