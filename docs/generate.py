@@ -62,7 +62,10 @@ def public_names(module):
 
 
 def own_methods(value):
-    members = vars(value).items() if inspect.isclass(value) else ()
+    """With those from private base classes, which have no entry of their own."""
+    bases = reversed(value.__mro__) if inspect.isclass(value) else ()
+    shown = [base for base in bases if base is value or base.__name__.startswith("_")]
+    members = [member for base in shown for member in vars(base).items()]
     return {x: f for x, f in members if inspect.isfunction(f) and f.__doc__ and x[0] != "_"}
 
 

@@ -54,6 +54,10 @@ def test_the_generated_pages_are_current():
     assert stale == [], "run `python docs/generate.py`"
 
 
+def test_a_method_from_a_private_base_class_is_on_the_page():
+    assert "### Adam.update\n\n`update(params, grads, state)`" in generate.python_page(pjd.optim)
+
+
 def test_every_rule_for_scipy_is_listed():
     """Not the whole page, since the names differ from one release of SciPy to the next."""
     sections = dict(x.split("\n", 1) for x in generate.SCIPY_PAGE.read_text().split("\n## "))
