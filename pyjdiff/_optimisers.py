@@ -48,7 +48,8 @@ def _matching(owner: str, patterns: Patterns, names: list[str]) -> set[int]:
     """The positions of the `names` that any of the patterns selects."""
     found: set[int] = set()
     for pattern in _as_patterns(owner, patterns):
-        forms = pattern, f"{pattern}.*"
+        literal = pattern.replace("[", "[[]")  # a name such as "k[0]" must not select "k0"
+        forms = literal, f"{literal}.*"
         own = {i for i, name in enumerate(names) if any(fnmatchcase(name, p) for p in forms)}
         if not own:
             cause = f"{owner} has the pattern {pattern!r}, which matches no parameter."

@@ -12,8 +12,8 @@ Groups and frozen parameters
 ----------------------------
 
 A parameter's name is its keys in the tree, joined by dots, such as `"encoder.0.weight"`. A pattern
-is a name, the start of one up to a dot (`"encoder"`), or has wildcards (`"*.bias"`). One that
-matches no parameter is an error.
+is a name, the start of one up to a dot (`"encoder"`), or has the wildcards `*` and `?`
+(`"*.bias"`). One that matches no parameter is an error.
 
 - `groups` maps a pattern, or a tuple of them, to the options that differ for those parameters.
   Every group that matches applies, and a later one overrides an earlier one.

@@ -147,6 +147,13 @@ class Float16Data(Data, NDArrayOperatorsMixin):
                 return ufunc(*replaced(_widened, args))
             if ufunc in _TESTS and all(type(x) in (Float16Data, int, float) for x in args):
                 return ufunc(*(x.wide if is_data(x) else float(np.float16(x)) for x in args))
+        if [type(x) for x in kwargs.get("out", ())] == [Float16Data]:  # as for `x += y`
+            (target,), written = kwargs["out"], np.array(kwargs["out"][0].plain())
+            getattr(ufunc, method)(*_plain(args), **_plain(kwargs) | {"out": (written,)})
+            if kind_of(target.wide) is not ARRAY:
+                return written[()]
+            target[...] = written
+            return target
         return getattr(ufunc, method)(*_plain(args), **_plain(kwargs))
 
 

@@ -200,7 +200,8 @@ class _Convertible:
         member = getattr(self._operand, name)
         if name not in (*self._CONVERSIONS, "__array_priority__"):
             self.is_used = True
-            raise LookupError(name)  # a method would run without hooks
+            # A method would run without hooks. Any other error for `__array_wrap__` crashes NumPy.
+            raise AttributeError(name)
         return member
 
     def __array_function__(self, f: Any, types: Any, args: Args, kwargs: Options) -> Any:

@@ -48,7 +48,8 @@ def safe_plan(julia: Julia) -> Plan:
         cause, way_out = _diagnose(plan, plain, loaded, variables)
         raise RuntimeError(explain(f"Julia cannot start{cause}. It said:\n{failure}", way_out))
     with contextlib.suppress(OSError):
-        copies = [] if plan == plain else Path(plan.library).parent.rglob("*")
+        folder = Path(plan.library).parent  # the time of a folder shows when a link in it is lost
+        copies = [] if plan == plain else [folder, *folder.rglob("*")]
         stamps = stamps_of([plan.library, *(str(x) for x in copies if not x.is_symlink())])
         record.parent.mkdir(parents=True, exist_ok=True)
         record.write_text(json.dumps({key: [*plan, stamps]}))

@@ -14,10 +14,10 @@ class Context:
 
     - `params` is a dict of the arrays that `parameters` declared. Those of a sub-layer are there
       too once it has been called, as in `params["embed.weight"]`, which is how to tie weights.
-    - `buffers` is a dict of the arrays that `buffers` declared. What `forward` leaves there is
-      what `train` returns, in the old shape and dtype and without a gradient. In evaluation it
-      is dropped. The caller's arrays are never changed. Updating a buffer from inside
-      `pjd.scan`, `pjd.vmap` or a compiled `pjd.cond` is refused.
+    - `buffers` is a dict of the arrays that `buffers` declared, and of those that were given for
+      the sub-layers. What `forward` leaves there is what `train` returns, in the old shape and
+      dtype and without a gradient. In evaluation it is dropped. The caller's buffers are never
+      changed. Updating one from inside `pjd.scan`, `pjd.vmap` or a compiled `pjd.cond` is refused.
     - `training` is true in `train`.
     - `rng` is the generator that `train` was given, or `None`.
 

@@ -299,9 +299,9 @@ class _Adapter(Layer):
 
     def forward(self, context: Context, x: Any, **options: Any) -> Any:
         params, buffers = context.params, context.buffers
+        copies = {name: as_operand(buffer).copy() for name, buffer in buffers.items()}
         if not (context.training and hasattr(self.model, "train")):
-            return intercept(self.model)(params, x, *([buffers] if buffers else []), **options)
-        copies = {name: buffer.copy() for name, buffer in buffers.items()}
+            return intercept(self.model)(params, x, *([copies] if copies else []), **options)
         y, updated = _method_of(self.model, "train")(params, x, copies, context.rng, **options)
         buffers.update(updated or {})
         return y

@@ -54,7 +54,7 @@ class Survey:
                 params = map_leaves(lambda p: abstract(tape, p), layer._described(x))
             self._made[prefix] = step, params
         first, params = self._made[prefix]
-        if first is not step and params:
+        if first is not step and (params or layer._initial_buffers(x)):
             layer._fail(
                 f"has the name of another layer, {self.parts[prefix].layer!r}.",
                 "Give each its own name. To share parameters, call one object twice.",
@@ -119,8 +119,10 @@ class Run:
             params = self.survey.parameters(self.prefix, step, layer, x)
         own, own_buffers = layer._checked(params, x), self._own_buffers(params, x, buffers)
         self.params = own if is_leaf else {**params, **own}
-        # `forward` may write into its buffers.
-        copies = {k: b if layer._is_built_in else b.copy() for k, b in own_buffers.items()}
+        originals = copies = own_buffers
+        if not layer._is_built_in:  # the user's `forward` may write into any buffer that it sees
+            originals = {name: as_operand(b) for name, b in buffers.items()} | own_buffers
+            copies = {name: b.copy() for name, b in originals.items()}
         states = {name: _state_of(copy) for name, copy in copies.items()}
         # A survey may have one sample, which is too few for BatchNorm to train on.
         training = self.training and not (is_leaf and self.survey is not None)
@@ -144,10 +146,10 @@ class Run:
         left = context.buffers if layer._is_built_in else _arrays_in(context)[1]
         self._check_used(left, "updated buffers", {*own_buffers, *buffers})
         for name, new in left.items():
-            if name not in own_buffers:
+            if name not in originals:
                 updates |= {} if new is buffers.get(name) else {name: new}
-            elif new is not given[name] or _has_changed(new, states[name], own_buffers[name]):
-                updates[name] = self._updated(name, own_buffers[name], new)
+            elif new is not given[name] or _has_changed(new, states[name], originals[name]):
+                updates[name] = self._updated(name, originals[name], new)
             elif name not in buffers:
                 updates[name] = own_buffers[name]
         return y, updates

@@ -19,6 +19,7 @@ class Sequential(Layer):
 
     Besides a `Layer`, any object with `init(rng, x)` and `__call__(params, x)` is a layer here.
     Its `init_buffers` and `train` are used if it has them, and its call then gets the buffers too.
+    The `x` for its `init` has the shape and dtype of its input, but not the values.
 
     >>> net = nn.Sequential({"hidden": nn.Dense(8), "squash": np.tanh, "out": nn.Dense(1)})
     >>> x = np.ones((5, 3))

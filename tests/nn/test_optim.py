@@ -182,6 +182,11 @@ def test_frozen_parameters_cost_no_memory_no_trace_and_no_share_of_the_norm():
     assert update._compiled.traces == 1
 
 
+def test_brackets_in_a_name_stand_for_themselves():
+    params, sgd = {"k[0]": 1.0, "k0": 1.0}, optim.SGD(0.5, frozen="k[0]")
+    assert sgd.update(params, params, sgd.init(params))[0] == {"k[0]": 1.0, "k0": 0.5}
+
+
 def test_jit_follows_the_settings_of_a_group():
     sgd, params = optim.SGD(groups={"a": {"lr": 1.0}}), {"a": np.ones(1)}
     update, state = pjd.jit(sgd.update), sgd.init(params)

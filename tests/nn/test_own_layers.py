@@ -229,6 +229,41 @@ def test_a_long_loop_carries_the_buffers_of_a_shared_layer(mode):
     assert_same((y, buffers["body.count"]), (expected, np.array(150.0)))
 
 
+def test_a_write_into_the_buffer_of_a_sub_layer_does_not_reach_the_caller(mode):
+    class Fading(nn.Layer):
+        def forward(self, context, x):
+            y = context.call("used", Counter(), x)
+            context.skip("idle")
+            for buffer in context.buffers.values():
+                buffer *= 0.5
+            return y
+
+    class Meddling(CountingGain):
+        def __call__(self, params, x, buffers):
+            buffers["calls"] += 1
+            return x
+
+    given = {"used.count": np.array(3.0), "idle.count": np.array(8.0)}
+    updated = mode(Fading().train)({}, X, given)[1]
+    mode(Fading())({}, X, given)
+    assert updated == {"used.count": 2, "idle.count": 4}
+    assert given == {"used.count": 3, "idle.count": 8}
+    mode(nn.Sequential([Meddling()]))({}, X, given := {"0.calls": np.array(0)})
+    assert given == {"0.calls": 0}
+
+
+def test_a_subclass_of_a_built_in_layer_may_start_otherwise_and_extend_forward(mode):
+    class Squashed(nn.Dense):
+        def parameters(self, x):
+            return {name: p._replace(init=0.5) for name, p in super().parameters(x).items()}
+
+        def forward(self, context, x):
+            return np.tanh(super().forward(context, x))
+
+    net = nn.Sequential([Squashed(1)])
+    assert_same(mode(net)(net.init(rng(), X), X), np.tanh(0.5 * X.sum(1, keepdims=True) + 0.5))
+
+
 @pytest.mark.parametrize("way", ["scan", "checkpoint"])
 def test_sub_layers_in_bodies(way, mode):
     body = nn.Sequential([nn.Dense(3), np.tanh])
@@ -328,8 +363,9 @@ def updating(name, value):
     return layer_of(buffers=lambda self, x: {"n": 0}, forward=forward).train({}, X)
 
 
-def twice(self, context, x):
-    return context.call("a", nn.Dense(3), context.call("a", nn.Dense(3), x))
+def twice(make):
+    forward = lambda self, context, x: context.call("a", make(), context.call("a", make(), x))
+    return layer_of(forward=forward).init(rng(), X)
 
 
 @pytest.mark.parametrize(
@@ -343,7 +379,8 @@ def twice(self, context, x):
         (lambda: declaring(nn.Parameter((3,), lambda rng, _: rng.random())), "(3,)|shape ()"),
         (lambda: layer_of(parameters=lambda self, x: None).init(rng(), X), "NoneType|dict"),
         (lambda: layer_of(buffers=lambda self, x: {"b": None}).init_buffers(X), "'b'|numbers"),
-        (lambda: layer_of(forward=twice).init(rng(), X), "(layer a)|name of another layer"),
+        (lambda: twice(lambda: nn.Dense(3)), "(layer a)|name of another layer"),
+        (lambda: twice(Counter), "(layer a)|name of another layer"),
         (lambda: layer_of()({"w": X}, X), "declares no 'w'"),
         (lambda: layer_of()({"old.w": X}, X), "no layer for 'old.w'|context.skip"),
         (lambda: updating("m", 1), "declares no 'm'|`buffers`"),

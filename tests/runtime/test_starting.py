@@ -12,7 +12,7 @@ import pytest
 from helpers import ROOT, posix_only, run_python
 from packaging.requirements import Requirement
 
-from pyjdiff._runtime import install, libjulia, locate, openssl
+from pyjdiff._runtime import install, libjulia, locate, openssl, rehearsal
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it is about Linux's linker")
 
@@ -49,6 +49,26 @@ def test_an_old_libstdcxx_with_no_room_for_copies_has_a_cure(old_libstdcxx, tmp_
     assert f"RuntimeError: Julia cannot start beside {old_libstdcxx}, which" in error
     monkeypatch.setenv("LD_PRELOAD", re.search(r"LD_PRELOAD='?(.*?)'? python", error)[1])
     assert run_python("import pyjdiff as pjd; print(pjd.grad(abs)(-2.0))").stdout == "-1.0\n"
+
+
+@posix_only
+@pytest.mark.parametrize("lost", ["copy.so", "link.so", "inner/link.so"])
+def test_copies_that_have_lost_a_file_are_made_and_tried_again(lost, tmp_path, monkeypatch):
+    folder, tries = tmp_path / "copies", []
+    (folder / "inner").mkdir(parents=True)
+    (folder / "libjulia.so").touch(), (folder / "copy.so").touch()
+    for place in (folder, folder / "inner"):
+        (place / "link.so").symlink_to(__file__)
+        os.utime(place, (1, 1))
+    plan = libjulia.Plan(str(folder / "libjulia.so"), "bin")
+    monkeypatch.setenv("PYJDIFF_CACHE", str(tmp_path))
+    monkeypatch.setattr(libjulia, "memory_limits", dict)
+    monkeypatch.setattr(rehearsal, "relinked", lambda _: plan)
+    monkeypatch.setattr(rehearsal, "_failure", lambda plan, *_: tries.append(plan))
+    julia = locate.Julia("1.12.0", "bin", "libjulia.so", {})
+    assert [rehearsal.safe_plan(julia) for _ in range(2)] == 2 * tries == [plan, plan]
+    (folder / lost).unlink()
+    assert rehearsal.safe_plan(julia) == plan and len(tries) == 2
 
 
 @linux_only

@@ -78,6 +78,26 @@ def test_pytorchs_gradient_is_not_dropped_and_a_tensor_is_not_written():
     assert x.tolist() == [1, 1, 1]
 
 
+def test_a_tensor_that_numpy_would_wrap_a_result_in_is_refused(mode):
+    with pytest.raises(pjd.DifferentiationError, match="arithmetic of its own"):
+        mode(pjd.grad(lambda w, x: np.sum(np.clip(w, x, 9))))(W, torch.ones(3))
+
+
+def test_a_copy_of_float16_data_may_be_updated_in_place():
+    def f(w, x):
+        y, first = np.array(x), x[0, 0]
+        row, first_before = y[1], first
+        y /= 3
+        first += 1
+        return w * row * first * first_before
+
+    compiled = pjd.jit(f)
+    for batch in BATCHES[:2]:
+        assert_same(compiled(W, batch), f(W, batch), rtol=1e-6)
+    with pytest.raises(pjd.DifferentiationError, match="writes into an argument"):
+        pjd.jit(lambda x: np.negative(x, out=x).shape)(BATCHES[0])
+
+
 def test_static_tensors_and_traced_programs(tmp_path):
     f = pjd.jit(lambda w, x: np.dot(w, x), static_argnums=1)
     assert [f(W, torch.full((3,), k)) for k in (1.0, 2.0, 3.0)] == [6, 12, 18]
