@@ -24,6 +24,7 @@ from pyjdiff._numpy.conversions import (
 )
 from pyjdiff._numpy.creation import as_array
 from pyjdiff._numpy.flat import FlatIterator
+from pyjdiff._numpy.foreign_data import Data, as_indices
 from pyjdiff._numpy.hooking import traced
 from pyjdiff._numpy.indexing import bare_key, indexed_by_tracer, store_target, stored
 from pyjdiff._numpy.joining import Concatenator
@@ -148,6 +149,7 @@ def subscript(pair: tuple[Any, Any]) -> tuple[Any, Any]:
         tape = CURRENT.tape
         # Only a replayed trace has traced integers.
         if tape is not None and tape.replayed and type(container) is np.ndarray:
+            key = as_indices(key) if Data.exist else key
             key = bare_key(key) if tape.has_subclasses else key
             container = indexed_by_tracer(tape, container, key)
     elif is_instance(container) and holds_tracer(lift_all(pair)):
@@ -165,6 +167,7 @@ def store(triple: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
     if has_devices():
         container, key = _mirrored_key(container, key)
     if type(container) is np.ndarray and CURRENT.tape is not None and container.dtype != object:
+        key = as_indices(key) if Data.exist else key
         before_write(CURRENT.tape, container, key if type(key) is int else peek_all(key))
         key = bare_key(key) if CURRENT.tape.has_subclasses else key
         value = stored(container, key, value)

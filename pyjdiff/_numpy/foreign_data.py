@@ -69,9 +69,30 @@ class Data:
         """The real thing, which no program that takes other numbers can use."""
         raise NotImplementedError
 
+    def _made_of(self, numbers: Any) -> Any:
+        """The real thing that has these plain numbers."""
+        raise NotImplementedError
+
+    def _shown(self) -> Any:
+        str(self.wide)  # so that the tape knows of text that depends on the numbers
+        return self._made_of(peek(self.wide))
+
+    def __repr__(self) -> str:
+        return repr(self._shown())
+
+    def __str__(self) -> str:
+        return str(self._shown())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._shown(), spec)
+
     def as_numpy(self) -> Any:
         """What `np.asarray` gives: a tracer, or a `Float16Data`."""
         raise NotImplementedError
+
+    def as_index(self) -> Any:
+        """A tracer, if NumPy would index with the array of its numbers. Else itself."""
+        return self
 
     def __len__(self) -> int:
         return len(self.wide)
@@ -94,7 +115,10 @@ class Float16Data(Data, NDArrayOperatorsMixin):
         return np.ndarray if kind_of(self.wide) is ARRAY else np.float16
 
     def plain(self) -> Any:
-        narrow = np.asarray(freeze(self.wide, "Arithmetic in float16"), np.float16)
+        return self._made_of(freeze(self.wide, "Arithmetic in float16"))
+
+    def _made_of(self, numbers: Any) -> Any:
+        narrow = np.asarray(numbers, np.float16)
         narrow.flags.writeable = False
         return narrow if kind_of(self.wide) is ARRAY else narrow[()]
 
@@ -135,9 +159,6 @@ class Float16Data(Data, NDArrayOperatorsMixin):
     def __float__(self) -> float:
         return float(self.wide)
 
-    def __repr__(self) -> str:
-        return repr(peek(self.wide).astype(np.float16))
-
     def __array_function__(self, f: Function, types: Any, args: Args, kwargs: Options) -> Any:
         return f(*_plain(args), **_plain(kwargs))
 
@@ -171,6 +192,12 @@ def _widened(data: Data) -> Any:
 def as_numbers(value: Any) -> Any:
     """With a tracer for each stand-in, for code that computes on float16 in float32."""
     return replaced(lambda data: x.wide if is_data(x := data.as_numpy()) else x, value)
+
+
+def as_indices(key: Any) -> Any:
+    if type(key) is tuple:
+        return tuple([entry.as_index() if is_data(entry) else entry for entry in key])
+    return key.as_index() if is_data(key) else key
 
 
 def call_on_data(call: Function, f: Function, args: Args, kwargs: Options) -> Any:

@@ -19,6 +19,7 @@ from pyjdiff._numpy.conversions import (
     needs_converting,
 )
 from pyjdiff._numpy.creation import as_array, operand
+from pyjdiff._numpy.foreign_data import Data, as_indices
 from pyjdiff._numpy.handlers import Array, implements
 from pyjdiff._numpy.integers import check_store
 from pyjdiff._numpy.plain import RAISED, run_plain
@@ -221,7 +222,7 @@ def _snapshot(index: Value) -> Value:
 
 
 def bare_key(key: Any) -> Any:
-    key = lift_all(key)
+    key = lift_all(as_indices(key) if Data.exist else key)
     is_plain = type(key) is slice or not any_within(is_instance, (key,))
     return key if is_plain else map_within(bare, key)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._base.memory import owner_of, real_parts, same_bits
+from pyjdiff._capture import reach
 from pyjdiff._capture.places import (
     WHOLE,
     attributes_of,
@@ -97,8 +98,9 @@ def _are_apart(written: Sequence[Any], others: Sequence[Any]) -> bool:
             return memory_of(a) == memory_of(b)
         return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
 
-    arrays = [*written, *others]
-    return not any(overlap(a, b) for i, a in enumerate(written) for b in arrays[i + 1 :])
+    # An argument may be a tensor, whose memory an array can share.
+    arrays = [x if is_device_array(x) else reach.memory_of(x) for x in (*written, *others)]
+    return not any(overlap(arrays[i], b) for i in range(len(written)) for b in arrays[i + 1 :])
 
 
 def _are_distinct(*objects: Any) -> bool:

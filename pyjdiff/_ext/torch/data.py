@@ -67,18 +67,28 @@ class TensorData(Data):
     def plain(self) -> Any:
         if (tape := CURRENT.tape) is not None:
             if tape.journal is not None:
+                # NumPy swallows whatever `__index__` raises, and goes on to `__array__`.
+                if abandoned := getattr(tape.journal.scopes[0], "abandoned", None):
+                    raise abandoned
                 tape.journal.give_up("computes with a PyTorch tensor before converting it to NumPy")
             refuse(
                 "This is PyTorch's operation on a tensor, which a program cannot hold.",
                 "Convert the tensor with np.asarray first.",
             )
-        tensor = _torch().from_numpy(np.array(freeze(self.wide, "PyTorch")))
+        return self._made_of(freeze(self.wide, "PyTorch"))
+
+    def _made_of(self, numbers: Any) -> Any:
+        tensor = _torch().from_numpy(np.array(numbers))
         return tensor.to(self._type.dtype).requires_grad_(self._type.requires_grad)
 
     def as_numpy(self) -> Any:
         if self._type.requires_grad or self._type.dtype is _torch().bfloat16:
             return self.plain().numpy()  # which raises
         return Float16Data(self.wide) if self._type.dtype is _torch().half else self.wide
+
+    def as_index(self) -> Any:
+        # NumPy takes a tensor of one element for an integer, whatever its shape.
+        return self.wide if self.wide.dtype.kind in "biu" and self.wide.size != 1 else self
 
     def numpy(self, *, force: bool = False) -> Any:
         return (self.detach() if force else self).as_numpy()
@@ -118,9 +128,6 @@ class TensorData(Data):
             return self.plain()[replaced(lambda data: data.plain(), key)]
         # With an ellipsis the result is a view even where it is one number, as PyTorch's is.
         return TensorData(self.wide[parts if ... in parts else (*parts, ...)], self._type)
-
-    def __repr__(self) -> str:
-        return f"tensor({self.wide})"
 
     def __iter__(self) -> Any:
         return (self[i] for i in range(len(self)))

@@ -78,9 +78,54 @@ def test_pytorchs_gradient_is_not_dropped_and_a_tensor_is_not_written():
     assert x.tolist() == [1, 1, 1]
 
 
+def one_hot(w, labels):
+    chosen = np.zeros((len(labels), 3))
+    chosen[np.arange(len(labels)), labels] = 1
+    return chosen * w
+
+
+@pytest.mark.parametrize(
+    "pick", [lambda w, i: w[i], lambda w, i: np.diag(w)[i, i], lambda w, i: W[i] * w[0], one_hot]
+)
+def test_a_tensor_as_an_index(pick):
+    def f(w, i):
+        picked = pick(w, i)
+        return np.sum(picked**2) * (1 + np.ndim(picked))
+
+    slope = pjd.jit(pjd.grad(f))
+    for labels in ([0, 1], [2, 2], [1, 0]):
+        assert_same(slope(W, torch.tensor(labels)), pjd.grad(f)(W, np.array(labels)))
+    assert slope._compiled.traces == 1
+    for one in map(torch.tensor, ([2], [1])):  # which NumPy takes for an integer
+        assert_same(pjd.jit(f)(W, one), f(W, one))
+
+
+@pytest.mark.parametrize("shares_at_first", [True, False])
+def test_a_write_into_a_tensor_by_another_name_is_seen(shares_at_first):
+    memory = np.zeros(3, np.float32)
+
+    @pjd.jit
+    def bump(x):
+        memory[:] += 1
+        return np.sum(x.numpy())
+
+    if not shares_at_first:
+        assert bump(torch.zeros(3)) == 0
+    for _ in range(2):
+        assert bump(torch.from_numpy(memory)) == memory.sum()
+
+
 def test_a_tensor_that_numpy_would_wrap_a_result_in_is_refused(mode):
     with pytest.raises(pjd.DifferentiationError, match="arithmetic of its own"):
         mode(pjd.grad(lambda w, x: np.sum(np.clip(w, x, 9))))(W, torch.ones(3))
+
+
+@pytest.mark.parametrize("convert", [np.array, torch.tensor, lambda x: torch.tensor(9 * x).long()])
+def test_text_shows_the_data_of_each_call(convert):
+    show = lambda x: (str(x), repr(x), f"{x[0, 0]:.2f}")
+    compiled = pjd.jit(show)
+    for x in map(convert, BATCHES[:2]):
+        assert compiled(x) == show(x)
 
 
 def test_a_copy_of_float16_data_may_be_updated_in_place():
