@@ -56,6 +56,7 @@ include("loops/lifting.jl")
 
 include("trees.jl")
 include("wrappers.jl")
+include("tangents.jl")
 
 include("library/numbers.jl")
 include("library/runtime.jl")
@@ -82,6 +83,7 @@ include("jacobians.jl")
 include("check_grads.jl")
 include("trace.jl")
 include("jit.jl")
+include("jit_tracing.jl")
 include("transforms.jl")
 include("precompile.jl")
 

@@ -1,18 +1,14 @@
 # Reverse mode. A derivative is one more program around the recorded one, which is expanded only if
 # no plan for it is known.
 
-"A float that is neither a `Float64` nor a `Float32` would get no gradient, which is an error unless it is a field of a struct."
-function check_floats(tree::Tree, path::String)
-    (; kind, children), model = tree, plain(tree.model)
-    if kind === :static && model isa Union{Number,AbstractArray{<:Number}} && !holds_integers(model) && !(isempty(model) && eltype(model) <: Inexact)
-        throw(ArgumentError("$path is a $(typeof(model)), and only Float64, Float32 and their complex numbers have gradients. " *
-                            "Convert it, or let the function close over it."))
-    elseif kind === :static && model isa Union{NamedTuple,Array} && !(model isa Array{<:Number})
-        for part in model
-            check_floats(untraced(flatten, part, is_differentiable)[2], "A part of $path")
-        end
-    elseif kind !== :struct
-        foreach(i -> check_floats(children[i], "$path[$i]"), eachindex(children))
+"A float that is no leaf would get no gradient, which is an error unless it is in a struct."
+function check_floats(tree::Tree, name::String)
+    (; kind, model, children) = tree
+    kind === :static && hides_floats(plain(model)) && throw(ArgumentError(
+        "$name is a $(type_of(model)), and only Float64, Float32 and their complex numbers have gradients, in tuples, structs, arrays " *
+        "and `Dict`s. Convert it, or let the function close over it."))
+    for i in (kind === :struct ? (1:0) : eachindex(children))
+        is_leaf(children[i]) || check_floats(children[i], name * path_step(tree, i))
     end
 end
 
@@ -79,18 +75,4 @@ function value_and_gradients(call::Recording, _)
     call.result.kind === :number && type_of(call.value) <: Real || throw(ArgumentError(
         "grad needs a function that returns a Float64 or a Float32, not a $(type_of(call.value)). Use vjp or jacobian."))
     return Any[call.value, pull_back(call, true)]
-end
-
-# So that an update such as `x .- 0.1 .* dx` needs no special case.
-const Operand = Union{Number,AbstractArray}
-Broadcast.broadcastable(zero::ZeroTangent) = Ref(zero)
-Base.show(io::IO, ::ZeroTangent) = print(io, "ZeroTangent()")
-Base.iszero(::ZeroTangent) = true
-Base.:-(zero::ZeroTangent) = zero
-Base.:/(zero::ZeroTangent, ::Number) = zero
-Base.:*(zero::ZeroTangent, ::Operand) = zero
-Base.:*(::Operand, zero::ZeroTangent) = zero
-for op in (:+, :-)
-    @eval Base.$op(x::Operand, ::ZeroTangent) = x
-    @eval Base.$op(::ZeroTangent, x::Union{Operand,ZeroTangent}) = x isa ZeroTangent ? x : $op(x)
 end

@@ -13,6 +13,10 @@ struct Compiled
     "Which leaves and places `f` writes. Their new values follow the result among the outputs."
     written::Ints
     snapshot::Snapshot
+    "The `shared_part` of each object of the state."
+    state_parts::IdSet{Any}
+    "What the functions with rules that it calls can reach, and must leave as it is."
+    outside::Snapshot
     generation::UInt
 end
 
@@ -33,11 +37,13 @@ end
 A function that gives what `f` gives, from a compiled program. `jit(x -> grad(f, x))` is the fast way to a gradient.
 
 `f` is traced at the first call, and again for other types or sizes, if a branch outside a captured loop goes the other
-way, or if a method, a rule or state that it reads has changed. Numbers and arrays of that state which keep changing
-become inputs of the program, and writes into them or into array arguments are repeated on each call. Results are new arrays.
+way, or if a method, a rule or state that it reads has changed. Numbers of that state which keep changing, and arrays which keep
+changing in place, become inputs of the program. Writes into them or into array arguments are repeated on each call.
+A global that keeps getting a new array is better passed as an argument. Each array of a result is new, even if `f` returns an argument.
 
-Printing and logging happen only while `f` is traced. A function that draws random numbers, calls Python, or uses
-a clock, a file or a `ccall` runs uncompiled, with a warning. So does a derivative at a tie.
+Printing happens only while `f` is traced, and so do writes to a global that it only assigns or only appends to.
+A function that draws random numbers, calls Python, uses a clock, a file or a `ccall`, or sets a field of an argument
+runs uncompiled, with a warning after a few calls. So does a derivative at a tie.
 
 ```julia-repl
 julia> slope = jit(x -> grad(v -> sum(abs2, v), x)[2][1]);
@@ -68,11 +74,16 @@ function call_jitted(jitted::Jitted, items::Vector{Any})
         inputs = Any[]
         compiled.generation == generation && gather_all!(inputs, compiled, compiled.arguments.children, items) || continue
         is_unchanged(compiled.snapshot) || (notice_changes!(jitted, compiled.snapshot); continue)
-        value = run_compiled(compiled, inputs)
+        value = run_compiled(compiled, inputs, items)
         value === DECLINED && continue
         jitted.misses = 0
         compiled === programs[1] || @atomic jitted.programs = [compiled; filter(other -> other !== compiled, programs)]
         return value
+    end
+    # Any definition, even of a global at the prompt, starts a generation.
+    if !isempty(programs) && programs[1].generation != generation
+        @atomic jitted.programs = Compiled[]
+        jitted.misses = 0
     end
     misses = jitted.misses += 1
     misses == MAX_MISSES && @warn "$jitted is traced anew or runs uncompiled on every call, which is slow: it $(jitted.obstacle)." _file = nothing
@@ -111,30 +122,38 @@ end
 
 value_at((; owner, position)::Place) = owner isa GlobalRef ? invokelatest(global_value, owner) : position == 0 ? owner : getfield(owner, position)
 
-"Whether a written array of `inputs` is also another of them, or other state. The program would take the two for separate."
-function is_aliased(inputs::Vector{Any}, written::Ints, snapshot::Snapshot, leaves::Int)
+"What two values have in common if a write into one shows in the other."
+shared_part(x) = x isa Array && is_stored(x) && stored_count(x) > 0 ? memory_of(x) : x
+
+"Whether what the program writes is reached in two ways. It would take the two for separate."
+function is_aliased((; written, state, state_parts)::Compiled, inputs::Vector{Any}, leaves::Int, items::Vector{Any})
     for i in written
-        i <= leaves && inputs[i] in snapshot.subjects && return true
+        part = shared_part(inputs[i])
+        i <= leaves && haskey(state_parts, part) && return true
         for j in eachindex(inputs)
-            i != j && inputs[i] isa Array && inputs[j] isa Array && memory_of(inputs[i]) === memory_of(inputs[j]) && return true
+            i != j && shared_part(inputs[j]) === part && return true
         end
     end
-    return false
+    any(i -> i > leaves && state[i-leaves].position != 0, written) || return false
+    given = Flattening(; takes=is_stored, tape=nothing)
+    flatten_all!(given, items)
+    return any(i -> i > leaves && haskey(given.containers, state[i-leaves].owner), written)
 end
 
-function run_compiled(compiled::Compiled, inputs::Vector{Any})
+function run_compiled(compiled::Compiled, inputs::Vector{Any}, items::Vector{Any})
     (; state, written, executable), leaves = compiled, length(inputs)
     for place in state
-        x = value_at(place)
-        gather!(inputs, compiled, Tree(x isa Array ? :array : :number, nothing, Tree[]), x) || return DECLINED
+        gather!(inputs, compiled, Tree(place.owner isa Array ? :array : :number, nothing, Tree[]), value_at(place)) || return DECLINED
     end
-    isempty(written) || !is_aliased(inputs, written, compiled.snapshot, leaves) || return DECLINED
+    isempty(written) || !is_aliased(compiled, inputs, leaves, items) || return DECLINED
     outputs = try
         run_plan(executable, append!(inputs, compiled.constants))
     catch error
         # Tracing again gives the other branch, or Julia's own error.
         error isa Union{InterruptException,OutOfMemoryError} ? rethrow() : return DECLINED
     end
+    # The rest of the program would have missed what a function with a rule has stored.
+    isempty(compiled.outside.entries) || is_unchanged(compiled.outside) || (undo!(compiled.outside, copy(Random.default_rng())); return DECLINED)
     types = IR.output_types(executable.flat)
     for i in eachindex(outputs)
         outputs[i] === nothing && (outputs[i] = zeros_node(types[i]).value)
@@ -161,108 +180,4 @@ function result_from(tree::Tree, outputs::Vector{Any}, types::Vector{IRType}, ta
     parts = Any[result_from(child, outputs, types, taken) for child in children]
     kind === :dict || kind === :list || return new_struct(model, parts)
     return untraced(assemble, Tree(kind, model, Tree[Tree(:static, part, Tree[]) for part in parts]), Any[])
-end
-
-"`tree`, in which what the trace has made is copied for each call; or `nothing` if it cannot be made again."
-function replayable(tape::Tape, tree::Tree, snapshot::Snapshot)::Union{Nothing,Tree}
-    (; kind, model, children) = tree
-    (kind === :cycle || (kind === :static && (model === UNSET || leads_to_nodes_of(tape, model)))) && return nothing
-    if kind === :static
-        is_fresh = !isbits(model) && any(pair -> !(pair.first in snapshot.subjects), reach_of(Any[model]).objects)
-        return is_fresh ? Tree(:fresh, deepcopy(model), children) : tree
-    end
-    parts = Union{Nothing,Tree}[replayable(tape, child, snapshot) for child in children]
-    return any(isnothing, parts) ? nothing : Tree(kind, model, parts)
-end
-
-"The numbers and the arrays of numbers in `entry` that differ from its copy, or that hold what `tape` has computed."
-function changed_places(entry::SnapshotEntry, tape::MaybeTape)
-    x, old, found = entry.subject, entry.contents, Place[]
-    (entry.name === GENERATOR || x isa Memory || (tape === nothing ? is_unchanged(entry) : !is_written(tape, entry))) && return found
-    x isa Array && return is_stored(x) && getfield(x, :size) === getfield(old, :size) ? push!(found, Place(x, 0)) : found
-    x isa GlobalRef && return is_dtype(typeof(old)) ? push!(found, Place(x, 0)) : found
-    for (i, value) in enumerate(old::Vector{Any})
-        is_dtype(typeof(value)) && !(x isa Union{Dict,IdDict}) && (field_at(x, i) !== value || field(tape, x, i) isa Shadow) && push!(found, Place(x, i))
-    end
-    return found
-end
-
-function notice_changes!(jitted::Jitted, snapshot::Snapshot, tape::MaybeTape=nothing)
-    varying = copy(@atomic jitted.varying)
-    for entry in snapshot.entries, place in changed_places(entry, tape)
-        any(other -> other === place, varying) || push!(varying, place)
-    end
-    @atomic jitted.varying = varying
-    tape === nothing && (jitted.obstacle = "reads state that keeps changing")
-end
-
-"Have `snapshot` accept any number, or any elements, at `place`."
-function exempt!(snapshot::Snapshot, (; owner, position)::Place)
-    at = findfirst(entry -> entry.subject === owner, snapshot.entries)::Int
-    position == 0 ? deleteat!(snapshot.entries, at) : (snapshot.entries[at].contents[position] = Varying(typeof(getfield(owner, position))))
-end
-
-"Make the call by tracing it, and keep its program if that stands for the function."
-function compile!(jitted::Jitted, items::Vector{Any})
-    leaves, arguments = flatten_all(items, is_stored)
-    reach = reach_of(static_parts!(Any[jitted.f], arguments))
-    replay, tape = Replay(; reach, guards_domains=true), Tape(; replayed=true, isolated=true)
-    (; snapshot), original = replay, Snapshot()
-    add_state!(original, reach)
-    state = filter(place -> place.owner in snapshot.subjects && is_stored(value_at(place)), @atomic jitted.varying)
-    foreach(place -> exempt!(snapshot, place), state)
-    sources = append!(copy(leaves), Any[value_at(place) for place in state])
-    outcome = try
-        @with REPLAY => replay recording_on(() -> trace_for_replay(jitted, tape, arguments, sources, state), tape)
-    catch error
-        # What only a replayed program cannot do, a plain call may.
-        error isa ProgramError && error.kind === :no_rule ? "cannot be traced into one program" : rethrow()
-    end
-    if outcome isa String || is_aliased(sources, outcome.written, snapshot, length(leaves))
-        jitted.obstacle = outcome isa String ? outcome : "writes into an array that it reaches in two ways"
-        undo!(original)
-        return DECLINED
-    end
-    (; program, operands, value, result, written, copies) = outcome
-    foreach(i -> i <= length(leaves) && copyto!(leaves[i], copies[i]), written)
-    for place in state
-        place.position == 0 || shade_field!(tape, place.owner, place.position, nothing)
-    end
-    result = replayable(tape, result, snapshot)
-    reason = replay.calls_python ? "calls Python" : result === nothing ? "returns an object that cannot be made again" : obstacle(replay, tape)
-    if reason === nothing
-        types, constants = ArrayType[node.type for node in operands[eachindex(sources)]], Any[node.value for node in operands[length(sources)+1:end]]
-        executable, generation = executable_for(program), CPU.generation()
-        compiled = Compiled(arguments, types, state, constants, executable, result, written, snapshot, generation)
-        @atomic jitted.programs = [compiled; first(filter(other -> other.generation == generation, @atomic jitted.programs), MAX_PROGRAMS - 1)]
-    else
-        notice_changes!(jitted, snapshot, tape)
-    end
-    jitted.obstacle = something(reason, "gets other sizes, or takes other branches, on each")
-    return value
-end
-
-"The program of the call and what else it leaves, or what it does that cannot be repeated."
-function trace_for_replay(jitted::Jitted, tape::Tape, arguments::Tree, sources::Vector{Any}, state::Vector{Place})
-    count = length(sources) - length(state)
-    inputs = Node[input_node(tape, node; is_variable=false) for node in untraced(nodes_of, sources)::Vector{Node}]
-    copies = leaf_values(arguments, inputs[1:count])
-    for ((; owner, position), node) in zip(state, inputs[count+1:end])
-        owner isa Array ? shade_window!(tape, first_place(owner), operand_on(tape, node), stored_count(owner)) :
-        owner isa GlobalRef ? write_global!(tape, owner, value_of(node, true)) : shade_field!(tape, owner, position, value_of(node, true))
-    end
-    held(place::Place) = place.owner isa GlobalRef ? read_global(tape, place.owner) : place.position == 0 ? place.owner : field(tape, place.owner, place.position)
-    items = assemble_all(arguments, copies)
-    before = Any[marks_of(x) for x in append!(copy(copies), Any[held(place) for place in state])]
-    value = call_value(with_options(items[1], Any[jitted.f, items[2:end]...]))
-    tape.builder.source = NO_SOURCE
-    now, layout = flatten_all(items, is_stored)
-    same_layout(layout, arguments) && all(i -> now[i] === copies[i] || now[i] === plain(copies[i]) === settled(copies[i]), 1:count) ||
-        return "changes an object among its arguments"
-    append!(now, Any[held(place) for place in state])
-    written = findall(i -> (i > count || now[i] isa Array) && !same_marks(before[i], marks_of(now[i])), eachindex(now))
-    results, result = flatten(value, is_result_operand)
-    outputs = nodes_of([results; now[written]])
-    all(i -> outputs[length(results)+i].type == inputs[written[i]].type, eachindex(written)) || return "changes the size or the type of what it reads"
-    return (; program=program_of(tape, outputs), operands=Vector{Node}(tape.operands), value=plain(value), result, written, copies)
 end

@@ -21,6 +21,7 @@ and must be written in primitives, with dots.
 | Several results | `dy[1]`, `y[2]`; the gradient of an unused result is zeros |
 | Keywords | `@diffrule f(x; k=1) x k .* dy` |
 | A struct | `@diffrule f(s::Layer) s (w=dy .* s.w,)` |
+| An operator or a constructor | `@diffrule Base.:+(a::Point, b::Point) a dy`, `@diffrule Point(u, v) u dy.u` |
 
 ```julia-repl
 julia> softplus(x::Float64) = log1p(exp(x));

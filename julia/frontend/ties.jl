@@ -73,7 +73,7 @@ function across_ties(transform::Function, call::Vector{Any}, extra=nothing)::Vec
     ties, draws = Ties(; is_checked=true), copy(Random.default_rng())
     outcome = transform(linearise(call, ties), extra)::Vector{Any}
     ties.first === nothing && ties.special_cases == 0 && return outcome
-    rerun = Rerun(transform, plain_values(call), plain(extra), draws)
+    rerun = Rerun(transform, plain_values(call), plain(extra), draws, invokelatest(state_of, plain_values(call)), Ref(false))
     parent === nothing && return checked_beside(rerun, outcome, ties)
     ties.special_cases == 0 || refuse(
         "`iszero` or `isone` picks a special case here, whose derivative may not be the function's. Inside `trace` or a " *
@@ -85,12 +85,24 @@ function across_ties(transform::Function, call::Vector{Any}, extra=nothing)::Vec
     return outcome
 end
 
+"The state and the logs that `call` can reach. None if an object holds a pointer, since that could not be put back."
+function state_of(call::Vector{Any})
+    logs, snapshot = reach_of(call).logs, Snapshot()
+    reach = reach_of(append!(copy(call), Any[global_value(name) for name in logs]))
+    append!(reach.variables, logs)
+    isempty(reach.pointers) && add_state!(snapshot, reach)
+    return snapshot
+end
+
 "A `transform` of a `call`, and the random numbers with which it first ran."
 struct Rerun
     transform::Function
     call::Vector{Any}
     extra::Any
     draws::Xoshiro
+    "What the first call has left, which is put back after each other one."
+    state::Snapshot
+    changes_state::Base.RefValue{Bool}
 end
 
 "The value, the derivative, the derivative `sampled`, and the floats of the point; or `nothing` outside the function's domain."
@@ -106,17 +118,32 @@ function (rerun::Rerun)(ties::Ties)
         is_refusal = error isa ProgramError && error.kind === :no_rule && (any(ties.skipped) || ties.shift != 0)
         return is_refusal || error isa InterruptException ? rethrow() : nothing
     finally
-        copy!(Random.default_rng(), now)
+        rerun.changes_state[] |= !invokelatest(is_unchanged, rerun.state)
+        invokelatest(undo!, rerun.state, now)
     end
 end
 
+run_beside(rerun::Rerun, shift::Int) = rerun(Ties(; is_checked=true, shift))
+
 "`outcome`, or that of the general path, once the derivatives beside the point bear it out. A gradient must also fit the values there."
 function checked_beside(rerun::Rerun, outcome::Vector{Any}, ties::Ties)::Vector{Any}
+    above, below = run_beside(rerun, 1), run_beside(rerun, -1)
+    again = rerun.changes_state[] ? rerun(Ties(; is_checked=true)) : nothing
+    if again !== nothing && !isequal(floats_in((again[1], again[3])), floats_in((outcome[1], sampled(outcome[2]))))
+        # The state has moved on, so the derivatives beside the point can be compared only with a later one.
+        ties.special_cases == 0 || refuse(
+            "`iszero` or `isone` picks a special case here, and the function gives another result when it is called again to check that. " *
+            "Draw its random numbers, or change its state, outside it.", something(ties.first, user_source()))
+        checked_beside(rerun, again[1:2], ties, above, below)
+        return outcome
+    end
+    return checked_beside(rerun, outcome, ties, above, below)
+end
+
+function checked_beside(rerun::Rerun, outcome::Vector{Any}, ties::Ties, above, below)::Vector{Any}
     tie, step = something(ties.first, user_source()), step_size(nodes_of(flatten_all(rerun.call[2:end], is_differentiable)[1]))
-    beside(shift::Int) = rerun(Ties(; is_checked=true, shift))
-    above, below = beside(1), beside(-1)
     ties.special_cases == 0 || (outcome = without_special_cases(rerun, outcome, ties, filter!(!isnothing, Any[above, below]), 100step^2))
-    near, far = above === nothing ? (below, beside(-2)) : (above, beside(2))
+    near, far = above === nothing ? (below, run_beside(rerun, -2)) : (above, run_beside(rerun, 2))
     (near === nothing || far === nothing) && return outcome
     at, one, two, other = map(derivative_floats, Any[sampled(outcome[2]), near[3], far[3], something(below, near)[3]], fill!(Vector{Any}(undef, 4), near[3]))
     allequal(length, (at, one, two, other)) || return outcome

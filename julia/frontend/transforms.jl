@@ -7,10 +7,11 @@
 
 Arguments are real or complex floats and arrays of them, in any nesting of tuples, named tuples, structs, arrays
 and dictionaries. Each gradient has the shape of its argument. That of a view or a structured matrix is a dense
-array. That of a struct or a range is a named tuple of its fields, with `nothing` for a field that holds no float.
+array. That of a struct or a range is a named tuple of its fields, with `nothing` for a field that holds none of these.
 The gradient of an integer, or of an argument that `f` does not use, is `ZeroTangent()`.
 
-`f` runs on every call, on copies of the arguments, so it may branch, loop, write into arrays and read globals.
+`f` runs on every call, so it may branch, loop, write into arrays and read globals. It gets a copy of each argument, which
+is not `===` to anything else: an array that is passed twice has two gradients, one for each use.
 To call it many times, use [`jit`](@ref).
 
 ```julia-repl

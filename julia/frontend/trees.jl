@@ -40,10 +40,11 @@ end
 
 "Whether `x` is a number or an `Array` of numbers. Wrappers of these are then taken apart like any struct."
 is_stored(x) = is_dtype(type_of(x)) || (x isa Array && is_dtype(element_type(x)))
+is_unwrapped(x) = is_stored(x) || x isa BitArray
 
 "Whether `x` is a number or any array of numbers that can be made again with others."
 function is_numeric(x)
-    (is_stored(x) || x isa BitArray) && return true
+    is_unwrapped(x) && return true
     T = type_of(x)
     return T <: AbstractArray && is_dtype(eltype(T)) && eltype(T) <: Inexact && is_rebuildable(plain(x))
 end
@@ -57,8 +58,22 @@ function is_numeric_result(x)
     return all(i -> is_dtype(type_of(items[i])), eachindex(items)) && any(i -> type_of(items[i]) <: Inexact, eachindex(items))
 end
 
-"What is not looked into."
-const Atom = Union{Number,AbstractString,Symbol,Type,Module,AbstractRNG,IO,Task,AbstractSet,Ptr,Method,Expr,Derived,Memory}
+"What is not looked into, besides Julia's own numbers."
+const Atom = Union{AbstractString,Symbol,Type,Module,AbstractRNG,IO,Task,AbstractSet,Ptr,Method,Expr,Scalar,Derived,Memory}
+
+"A number of the user's, such as a quantity with a unit, is a struct like any other."
+is_julias_number(T) = is_dtype(T) || (T <: Number && isconcretetype(T) && all(name -> is_library(name.module), names_in!(Core.TypeName[], T)))
+
+"Whether `x`, which has no leaves, is or holds numbers that would seem to have a gradient."
+function hides_floats(x, depth::Int=0)::Bool
+    x isa Number && return !(x isa Integer)
+    x isa AbstractArray && isconcretetype(eltype(x)) && eltype(x) <: Number && return !isempty(x) && !(eltype(x) <: Integer)
+    parts = x isa AbstractDict ? values(x) : x isa Array ? elements_in(nothing, x) : x isa Union{Tuple,NamedTuple,AbstractSet} ? x : ()
+    return depth < 16 && any(part -> hides_floats(part, depth + 1), collect(Any, parts))
+end
+
+"Each way to an object gets a copy of it, and the ways through a graph with cycles soon are too many."
+const MAX_WAYS = 1000
 
 @kwdef mutable struct Flattening
     const takes::Function
@@ -93,7 +108,9 @@ function flatten!(state::Flattening, x)::Tree
     (; leaves, ancestors) = state
     if !(x isa Derived) && state.takes(x)::Bool
         push!(leaves, x)
-        return Tree(type_of(x) <: Number ? :number : :array, x isa Array || type_of(x) <: Number ? nothing : plain(x), Tree[])
+        (x isa Array || type_of(x) <: Number) && return Tree(x isa Array ? :array : :number, nothing, Tree[])
+        state.tape === nothing || x isa BitArray || fix_structure!(state.tape, x)
+        return Tree(:array, plain(x), Tree[])
     end
     for level in eachindex(ancestors)
         ancestors[level] === x && ismutable(x) || continue
@@ -107,16 +124,19 @@ function flatten!(state::Flattening, x)::Tree
     children = Tree[flatten!(state, parts[i]) for i in eachindex(parts)]
     pop!(ancestors)
     is_static = kind === :static || (length(leaves) == before && kind !== :tuple && state.reached > length(ancestors))
-    state.reached = min(outer, state.reached)
+    is_in_cycle, state.reached = state.reached <= length(ancestors), min(outer, state.reached)
     is_static && return Tree(:static, x, Tree[])
     tree = Tree(kind, model, children)
-    !(x isa Shadow) && ismutable(x) && push!(get!(Vector{Tree}, state.containers, x), tree)
+    if !(x isa Shadow) && ismutable(x) && length(push!(get!(Vector{Tree}, state.containers, x), tree)) > MAX_WAYS && is_in_cycle
+        refuse("A $(typeof(x)) is reached in over $MAX_WAYS ways through objects that refer to each other. " *
+               "Pass their floats as arguments, and let the function close over the rest.")
+    end
     return tree
 end
 
 function branches_of(tape::MaybeTape, x)::Tuple{Symbol,Any,Vector{Any}}
     T = type_of(x)
-    (x isa Atom || (x isa Scalar) || T <: Number || Base.moduleroot(T.name.module) === PyJDiff) && return (:static, nothing, Any[])
+    (x isa Atom || is_julias_number(T) || Base.moduleroot(T.name.module) === PyJDiff) && return (:static, nothing, Any[])
     if x isa Dict
         slots, names, values = Int[], Any[], Any[]
         for slot in 1:stored_count(x.slots)
@@ -125,7 +145,7 @@ function branches_of(tape::MaybeTape, x)::Tuple{Symbol,Any,Vector{Any}}
         end
         return (:dict, Keys(copy(x), names, slots), values)
     end
-    x isa Array && element_type(x) <: Number && isconcretetype(element_type(x)) && return (:static, nothing, Any[])
+    x isa Array && is_julias_number(element_type(x)) && return (:static, nothing, Any[])
     parts = x isa Array ? elements_in(tape, x) : all_fields(tape, x)
     x isa Array && return (:list, Pair{Any,Any}(element_type(x), getfield(x, :size)), parts)
     return (T <: Tuple ? :tuple : T <: NamedTuple ? :named : :struct, T, parts)
@@ -136,7 +156,7 @@ end
     remaining::Vector{Any}
     tape::MaybeTape = current_tape()
     ancestors::Vector{Any} = Any[]
-    "What each tree has become, if that is wanted."
+    "What each tree has become, if this is a copy of the arguments of a call."
     made::Union{Nothing,IdDict{Tree,Any}} = nothing
 end
 
@@ -152,7 +172,7 @@ function assemble!(state::Assembly, tree::Tree)
     kind === :static && return model
     kind === :cycle && return ancestors[end-model::Int]
     if is_leaf(tree)
-        x = model === nothing ? pop!(state.remaining) : array_like(model, node_of(pop!(state.remaining)))
+        x = model === nothing ? pop!(state.remaining) : array_like(model, node_of(pop!(state.remaining)), state.made !== nothing)
     else
         x = kind === :dict ? copy(model.dictionary) : kind === :list ? new_array(model.first, Int[model.second...]) :
             model isa DataType && ismutabletype(model) ? blank_struct(model) : nothing
@@ -170,71 +190,11 @@ function assemble!(state::Assembly, tree::Tree)
     return x
 end
 
-"""
-The gradient for a value with the shape of `tree`. A struct becomes a named tuple of its fields, in which whatever
-is not differentiated is `nothing`. Elsewhere, an integer has a `ZeroTangent()`.
-"""
-assemble_gradient(tree::Tree, leaves::Vector{Any}) = assemble_gradient!(current_tape(), tree, reverse(leaves), false)
-
-function assemble_gradient!(tape::MaybeTape, tree::Tree, remaining::Vector{Any}, in_struct::Bool)
-    (; kind, model) = tree
-    is_leaf(tree) && return pop!(remaining)
-    kind === :cycle && return nothing
-    kind === :static && return !in_struct && holds_integers(plain(model)) ? ZeroTangent() : nothing
-    parts = Any[assemble_gradient!(tape, child, remaining, in_struct || kind === :struct) for child in tree.children]
-    kind === :tuple && return tuple_of(tape, parts)
-    kind === :list && return array_of(tape, common_type(parts), Int[model.second...], parts)
-    return kind === :dict ? dictionary_of(tape, keytype(model.dictionary), model.keys, parts) : named_tuple_of(tape, fieldnames(model), parts)
-end
-
-holds_integers(x)::Bool = x isa Union{Integer,AbstractArray{<:Integer}} || (x isa Union{Tuple,NamedTuple,Array} && any(holds_integers, collect(Any, x)))
-
-common_type(parts::Vector{Any}) = foldl(typejoin, Any[type_of(parts[i]) for i in eachindex(parts)]; init=Union{})
-
-function dictionary_of(tape::MaybeTape, K::Type, names::Vector{Any}, parts::Vector{Any})
-    dictionary = Dict{K,isempty(parts) ? Any : common_type(parts)}(zip(names, plain_values(parts)))
-    for i in eachindex(names)
-        set_element!(tape, dictionary.vals, Base.ht_keyindex(dictionary, names[i])::Int, parts[i])
-    end
-    return dictionary
-end
-
-"""
-The parts of `x` at the leaves of `tree`, as in a gradient for it. `ZeroTangent()` and `nothing`
-stand for any part, as does a field that a named tuple leaves out.
-"""
-function leaves_like(tree::Tree, x, what::String, found::Vector{Any}=Any[])
-    (; kind, model, children), T, tape = tree, type_of(x), current_tape()
-    (kind === :static || kind === :cycle) && return found
-    (x === nothing || x isa ZeroTangent) && return append!(found, Any[ZeroTangent() for _ in leaf_trees(tree)])
-    is_leaf(tree) && return push!(found, x)
-    parts = fill!(Vector{Any}(undef, length(children)), nothing)
-    if (kind === :named || kind === :struct) && !(T <: Union{Tuple,Number,Array}) && issubset(fieldnames(T), fieldnames(model))
-        for i in 1:fieldcount(T)
-            parts[Base.fieldindex(model, fieldname(T, i))] = field(tape, x, i)
-        end
-    elseif kind === :dict && x isa Dict && issubset(keys(x), model.keys)
-        for i in eachindex(parts)
-            slot = Base.ht_keyindex(x, model.keys[i])::Int
-            slot > 0 && (parts[i] = element(tape, x.vals, slot))
-        end
-    elseif (kind === :tuple || kind === :list) && T <: Union{Tuple,AbstractArray} && length(plain(x)) == length(children)
-        parts = T <: Tuple ? all_fields(tape, x) : elements_in(tape, x isa Array ? x : call_value(Any[collect, x]))
-    else
-        throw(ArgumentError("$what is a $T where it should have the $(length(children)) part(s) of its value."))
-    end
-    for i in eachindex(children)
-        leaves_like(children[i], parts[i], what, found)
-    end
-    return found
-end
+path_step((; kind, model)::Tree, i::Int) = kind === :named || kind === :struct ? ".$(fieldname(model, i))" : kind === :dict ? "[$(repr(model.keys[i]))]" : "[$i]"
 
 "How to reach each leaf of `tree` from a value called `name`."
-function leaf_paths(tree::Tree, name::String)
-    is_leaf(tree) && return [name]
-    step(i::Int) = tree.kind === :named || tree.kind === :struct ? ".$(fieldname(tree.model, i))" : tree.kind === :dict ? "[$(repr(tree.model.keys[i]))]" : "[$i]"
-    return String[path for (i, child) in enumerate(tree.children) for path in leaf_paths(child, name * step(i))]
-end
+leaf_paths(tree::Tree, name::String) =
+    is_leaf(tree) ? [name] : String[path for (i, child) in enumerate(tree.children) for path in leaf_paths(child, name * path_step(tree, i))]
 
 "The numbers and the new arrays that `nodes` are, for the leaves of `tree`."
 leaf_values(tree::Tree, nodes::Vector{Node}) = Any[value_of(node, leaf.kind === :number) for (node, leaf) in zip(nodes, leaf_trees(tree))]

@@ -78,15 +78,17 @@ call_key(x) = Tree(:static, x, Tree[])
 
 function call_flat(call::FlatCall, arrays::Vector{Any})
     args = assemble_all(call.tree, Any[leaf.kind === :number ? x[] : x for (x, leaf) in zip(arrays, leaf_trees(call.tree))])
-    leaves, tree = flatten(call_value(with_options(call.options, Any[call.f, args...])), is_result_operand)
-    return same_layout(tree, call.result) ? Any[x isa Union{Number,Array} ? x : collect(x) for x in leaves] : nothing
+    is_wrapped(leaf::Tree) = !(leaf.model isa Union{Nothing,BitArray})
+    takes = any(is_wrapped, leaf_trees(call.result)) ? is_numeric : is_unwrapped
+    leaves, tree = flatten(call_value(with_options(call.options, Any[call.f, args...])), takes)
+    is_alike(a::Tree, b::Tree) = typeof(a.model) === typeof(b.model) && (!is_wrapped(a) || same_structure(a.model, b.model))
+    same_layout(tree, call.result) && all(map(is_alike, leaf_trees(tree), leaf_trees(call.result))) || return nothing
+    return Any[x isa Union{Number,Array} ? x : collect(x) for x in leaves]
 end
-
-is_result_operand(x) = is_stored(x) || x isa BitArray
 
 "Record an opaque call, and return its results."
 function record_opaque(tape::Tape, name::String, call::FlatCall, inputs::Vector{Node}, types::Vector{IRType}, why::String)
-    (replay = REPLAY[]) === nothing || (replay.calls_out = true)
+    (replay = REPLAY[]) === nothing || note_call_out!(replay, reach_of(static_parts!(Any[call.f, call.options], call.tree)))
     opaque = IR.interned_opaque(call_key(call), name, call, IRType[node.type for node in inputs], types, why)
     return IR.elements_of(emit(tape.builder, :opaque, Traced[operand_on(tape, node) for node in inputs], Any[opaque]))
 end
@@ -163,14 +165,21 @@ function call_with_rule(tape::Tape, call::Vector{Any})
     value = untraced(on_values, tape, with_options(options, Any[plain(f), copies...]))
     same_marks(marks, untraced(marks_of, copies)) ||
         refuse("$name has a rule and writes into an argument, which the rule cannot account for. Give the rule to a function that returns a new array.")
-    results, result = untraced(flatten, value, is_result_operand)
+    # The `dy` of a wrapped array is dense, which is a waste if there is none.
+    has_slope = any(rule -> rule isa Function, rules)
+    results, result = untraced(flatten, value, has_slope ? is_numeric : is_unwrapped)
+    for part in static_parts!(Any[], result)
+        has_slope && hides_floats(part) && any(has_gradient, inputs) &&
+            refuse("$name has a rule and returns a $(typeof(part)), which can have no gradient. Return Float64s or Float32s, in tuples, structs or arrays.")
+    end
     recorded = RuleCall(plain(f), options, arguments, inputs, result, untraced(nodes_of, results))
     outputs = leaf_values(result, record_rule_call(tape, recorded, rules, String[string(typeof(a)) for a in plain_args]))
     originals, stand_ins = flatten_all(args, is_stored)[1], untraced(flatten_all, copies, is_stored)[1]
-    for i in eachindex(results), k in eachindex(originals)
-        results[i] isa Array && stand_ins[k] isa Array && memory_of(results[i]) === memory_of(stand_ins[k]) && share_writes!(tape, originals[k], outputs[i])
+    returned = assemble(result, outputs)
+    for (own, output) in zip(untraced(flatten, value, is_stored)[1], flatten(returned, is_stored)[1]), k in eachindex(originals)
+        own isa Array && stand_ins[k] isa Array && memory_of(own) === memory_of(stand_ins[k]) && share_writes!(tape, originals[k], output)
     end
-    return assemble(result, outputs)
+    return returned
 end
 
 "Have two arrays that Julia would keep in one memory get each other's writes."
@@ -287,6 +296,7 @@ function trace_rule(
     end
     own.has_thrown && return "it catches an error that depends on values."
     outer === nothing || (outer.calls_python |= own.calls_python)
+    outer !== nothing && own.calls_out && note_call_out!(outer, reach)
     is_cotangent = Bool[i <= count for i in eachindex(operands)]
     unknown = Passes.dependent_statements(program, replayed ? fill(true, length(operands)) : is_cotangent, false)
     any(i -> unknown[i] && Passes.is_guard(program.statements[i]), eachindex(unknown)) &&

@@ -55,3 +55,40 @@ end
     traces = length(TRACES)
     @test slope([3.0, -1.0]) == [6, -2] && length(TRACES) == traces
 end
+
+level, kept = 1.0, 0.0
+const SHARED, TALLY, WORK, CELL, HISTORY = [1.0, 2.0], Ref(0), [0.0], Ref(1.0), Float64[]
+leveled(x) = x * level
+@diffrule leveled(x) x level * dy
+worked(x) = (WORK[1] = 2x; x)
+@diffrule worked(x) x dy
+weighed(x; by) = x * by[1]
+@diffrule weighed(x; by) x dy * by[1]
+
+"What the `calls` give and leave, each of which takes `f`."
+function history(@nospecialize(f), calls::Vector{Any})
+    global level = 1.0
+    SHARED .= [1, 2]
+    TALLY[], WORK[1], CELL[] = 0, 2, 1
+    return [deepcopy(Any[try call(f) catch error; typeof(error) end, level, SHARED, TALLY[], WORK, CELL[]]) for call in calls]
+end
+is_faithful(@nospecialize(f), @nospecialize(calls...)) = history(jit(f), Any[calls...]) == history(f, Any[calls...])
+with(@nospecialize(args...)) = f -> f(args...)
+at_level(@nospecialize(value)) = f -> (global level = value; f(2.0))
+
+@testset "jit leaves the state that the function leaves" begin
+    @test is_faithful(x -> x * sum(level), map(at_level, (1.0, 2.0, 3.0, [4.0, 5.0], fill(6.0), 7))...)
+    @test is_faithful(x -> TALLY[] += x > 0, map(with, (1.0, -1.0, 1.0, 1.0))...)
+    fresh = f -> f([5.0, 6.0])
+    @test is_faithful(x -> (SHARED .*= 2; sum(x)), with(SHARED), fresh, fresh, fresh, with(SHARED))
+    @test is_faithful(x -> (x .*= 2; sum(SHARED)), with(reshape(SHARED, 2, 1)), f -> f(ones(2, 1)), with(reshape(SHARED, 2, 1)))
+    @test is_faithful(r -> (CELL[] += 1; r[]), with(CELL), with(Ref(1.0)), with(Ref(1.0)), with(Ref(1.0)), with(CELL))
+    @test is_faithful(x -> (x[1] -= 1; sqrt(x[1])), fill(with(SHARED), 3)...)
+    # A function with a rule reads and writes the state in Julia.
+    @test is_faithful(x -> (global level *= 2; y = leveled(x); global level /= 2; y), with(1.0), with(2.0))
+    @test is_faithful(x -> worked(x) + WORK[1], with(1.0), with(2.0), with(3.0), with(3.0), with(4.0))
+    @test is_faithful(x -> (by = [1.0]; y = weighed(x; by); by[1] = 2; y + weighed(x; by)), with(1.0), with(2.0))
+    @test is_faithful(
+        (x, at) -> grad(v -> v[1]^2 + 3v[2] + parent(v)[3], view(x, at)), with([1.0, 2, 3], [1, 1]), with([1.0, 2, 3], [1, 2]), with([1.0, 2, 4], [1, 2]))
+    @test grad(x -> (global kept = x; push!(HISTORY, x); CELL[] += 1; abs(x)), 0.0) == (0, (0,)) && (kept, HISTORY, CELL[]) == (0, [0], 2)
+end

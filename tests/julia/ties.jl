@@ -26,6 +26,9 @@ end
     @test_throws r"has a tie" jvp(stable_sigmoid, (0.0,), (1.0,))
     @test_throws r"has a tie" hessian(x -> norm(x)^2, zeros(2))
     @test_throws r"has a tie" grad((x, y) -> y == 0 ? sum(x) : sum(x) + y, [1.0], 0.0)
+    rng = Xoshiro(0)
+    @test_throws r"has a tie" grad(x -> rand(rng) * stable_sigmoid(x), 0.0)
+    @test_throws r"another result" grad(x -> rand(rng) + (iszero(x) ? zero(x) : x), 0.0)
     @test_throws r"through this comparison" grad(bisected_root, 4.0)
 end
 

@@ -61,6 +61,26 @@ end
     @test check_grads((z, w) -> exp.(z) .* conj(w), [0.3 + 1im, 0.5im], 2.0 - 1im; order=2)
 end
 
+"Its elements are `shown(value)`, and `spacing` is none of them."
+struct Sampled{F,S} <: AbstractVector{Float64}
+    shown::F
+    values::Vector{Float64}
+    spacing::S
+end
+Base.size(v::Sampled) = size(v.values)
+Base.getindex(v::Sampled, i::Int) = v.shown(v.values[i])
+
+@testset "no float of an argument is passed over" begin
+    area(v) = (v[1] + v[2]) * v.spacing
+    @test grad(area, Sampled(identity, [-1.0, 2.0], 3))[2] == ([3, 3],)
+    @test grad(area, Sampled(identity, [-1.0, 2.0], 3.0))[2] == ((shown=nothing, values=[3, 3], spacing=1),)
+    @test grad(area, Sampled(abs, [-1.0, 2.0], 3))[2][1].values == [-3, 3]
+    @test_throws "args[1].s is a Set" grad(p -> p.x, (x=1.0, s=Set(1.0)))
+    graph = [Any[1.0] for _ in 1:14]
+    foreach(node -> append!(node, graph), graph)
+    @test_throws "refer to each other" grad(first, graph[1])
+end
+
 scale = 2.0
 scaled_sum(x) = scale * sum(x)
 

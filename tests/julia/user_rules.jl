@@ -113,3 +113,22 @@ end
 @testset "a new elementwise primitive needs nothing from the front end" begin
     @test statements(v -> scaled_cube.(v, 2.0), ones(2)) == [:scaled_cube]
 end
+
+struct Metres <: Real
+    value::Float64
+end
+Base.:+(a::Metres, b::Metres) = Metres(a.value + b.value)
+@diffrule Metres(x::Float64) x 2dy.value
+@diffrule Base.:+(a::Metres, b::Metres) a (value=3dy.value,)
+@nodiff Base.:+(a::Metres, b::Metres) b
+flipped(a) = a'
+@diffrule flipped(a) a 2dy'
+halved(x) = Float16(x)
+@diffrule halved(x) x dy
+
+@testset "rules for operators, constructors and wrapped results" begin
+    @test derivative(x -> (Metres(x) + Metres(x)).value, 1.0) == 6
+    @test derivative(a -> flipped(a)[1, 2], ones(2, 2)) == [0 0; 2 0]
+    @test trace(flipped, ones(2, 2))([1.0 2; 3 4]) == [1 3; 2 4]
+    @test_throws "can have no gradient" grad(x -> x * halved(x), 1.0)
+end

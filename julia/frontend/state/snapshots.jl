@@ -99,6 +99,17 @@ end
     calls_python::Bool = false
     "Whether the program calls a function with a rule anew on each run."
     calls_out::Bool = false
+    "What those functions can reach, as it was at their first call. They read it from Julia, where a run changes nothing until it ends."
+    const outside::Snapshot = Snapshot()
+    has_moved_outside::Bool = false
+end
+
+"The program will call code that has this `reach`."
+function note_call_out!(replay::Replay, reach::Reach)
+    invokelatest(add_state!, replay.outside, reach)
+    replay.calls_out = true
+    replay.has_moved_outside |= !is_unchanged(replay.outside) ||
+                                any(entry -> entry.subject in replay.outside.subjects && !is_unchanged(entry), replay.snapshot.entries)
 end
 
 const REPLAY = ScopedValue{Union{Nothing,Replay}}(nothing)
@@ -133,6 +144,7 @@ function obstacle(replay::Replay, tape::Tape)
     name = changed === nothing ? replay.logged : replay.snapshot.entries[changed].name
     name === GIVEN && return "changes a Julia object that it reads"
     name === nothing || return "changes `$name` in Julia, and reads it"
+    (replay.has_moved_outside || !is_unchanged(replay.outside)) && return "changes an object in Julia that a function with a rule can read"
     replay.has_thrown && return "catches an error in Julia that depends on values"
     replay.is_at_tie && return "takes a derivative in Julia at a tie"
     for (; name, method, is_behind_rule) in replay.reach.unchecked
