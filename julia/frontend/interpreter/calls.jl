@@ -74,7 +74,7 @@ function dispatch(tape::Tape, call::Vector{Any}, step::Union{Nothing,Step}=nothi
     end
     target.match === nothing && !(call[1] isa Core.OpaqueClosure) && return natively(tape, call)
     if !is_traced
-        is_special = target.has_user_rules || target.has_substitute || !isempty(target.rules)
+        is_special = target.has_user_rules || target.has_substitute || any(rule -> rule.serves !== :staged, target.rules)
         # To look through all that the arguments hold may take longer than to interpret a short method.
         is_short = !is_special && target.body !== nothing && target.body.is_simple
         is_traced = !isempty(target.open) && (is_short || holds_shadows(tape, call[target.open], true))

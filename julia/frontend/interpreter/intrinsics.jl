@@ -9,6 +9,7 @@ function truncated_quotient(a::Traced, b::Traced)
     return fld.(a, b) .+ Primitives.cast((mod.(a, b) .!= 0) .& ((a .< 0) .!= (b .< 0)), dtype_of(a))
 end
 
+signed_quotient(a::Traced, b::Traced) = (guard_against((a .== typemin(dtype_of(a))) .& (b .== -1)); truncated_quotient(a, b))
 integer_remainder(a::Traced, b::Traced) = a .- truncated_quotient(a, b) .* b
 
 "As `isequal` and `===` compare floats."
@@ -38,7 +39,7 @@ const INTRINSIC_FORMS = let I = Core.Intrinsics, forms = IdDict{Any,Form}()
         eq_int=integer_op(:equal), ne_int=integer_op(:not_equal),
         slt_int=reading(as_signed, integer_op(:less)), sle_int=reading(as_signed, integer_op(:less_equal)),
         ult_int=reading(as_unsigned, integer_op(:less)), ule_int=reading(as_unsigned, integer_op(:less_equal)),
-        checked_sdiv_int=reading(as_signed, truncated_quotient), checked_udiv_int=reading(as_unsigned, truncated_quotient),
+        checked_sdiv_int=reading(as_signed, signed_quotient), checked_udiv_int=reading(as_unsigned, truncated_quotient),
         checked_srem_int=reading(as_signed, integer_remainder), checked_urem_int=reading(as_unsigned, integer_remainder),
         flipsign_int=reading(as_signed, (a, b) -> ifelse.(b .< 0, negated(a), a)),
     )
@@ -72,6 +73,33 @@ function shift_form(f::Core.IntrinsicFunction, T::DataType, bits::Int)
     return Form(build, Any)
 end
 
+# Inside captured loops, the integer intrinsics that no primitive has are written in those that one has.
+
+function shifted(shift::Core.IntrinsicFunction, x, bits)
+    low = foldl((y, n) -> ifelse(bits & n != 0, shift(y, n), y), (1, 2, 4, 8, 16, 32); init=x)
+    return ifelse(unsigned(bits) < 0x40, low, shift(x, 64))
+end
+
+"Adds neighbouring fields of `n` bits, for ever wider ones."
+function counted_ones(x)
+    add_fields(y, n) = (mask = typemax(UInt64) ÷ (UInt64(1) << n + 1); (y & mask) + (y >> n & mask))
+    return (foldl(add_fields, (1, 2, 4, 8, 16, 32); init=UInt64(unsigned(x))) & 0x7f) % typeof(x)
+end
+
+"By intrinsic, a function that takes it and its arguments."
+const SPELLED_OUT = let I = Core.Intrinsics
+    IdDict{Any,Function}(
+        I.shl_int => shifted, I.lshr_int => shifted, I.ashr_int => shifted,
+        I.ctpop_int => (_, x) -> counted_ones(x),
+        I.cttz_int => (_, x) -> counted_ones(~x & (x - one(x))),
+        I.ctlz_int => (_, x) -> counted_ones(~foldl((y, n) -> y | y >>> n, (1, 2, 4, 8, 16, 32); init=x)),
+        I.checked_sadd_int => (_, a, b) -> (a + b, (a + b < a) != (b < 0)),
+        I.checked_ssub_int => (_, a, b) -> (a - b, (a - b > a) != (b < 0)),
+        # A product that wraps is off by a multiple of the type's range.
+        I.checked_smul_int => (_, a, b) -> (a * b, abs(Float64(a) * Float64(b) - Float64(a * b)) > typemax(a)),
+    )
+end
+
 const ON_POINTERS = let I = Core.Intrinsics
     IdSet{Any}([I.pointerref, I.pointerset, I.atomic_pointerref, I.atomic_pointerset, I.atomic_pointerswap, I.atomic_pointermodify,
                 I.atomic_pointerreplace, I.llvmcall, I.cglobal, I.atomic_fence])
@@ -85,6 +113,12 @@ function call_intrinsic(context::Context, f::Core.IntrinsicFunction, args::Vecto
         return f(plain_values(args)...)
     end
     has_shadow(args) || return f(args...)
+    # In a captured loop an enum is an `Aggregate` of its number.
+    if context isa Path && f === I.bitcast && (args[1] <: Enum || type_of(args[2]) <: Enum)
+        number = type_of(args[2]) <: Enum ? args[2].fields[1] : args[2]
+        return args[1] <: Enum ? Aggregate(args[1], Any[call_intrinsic(context, f, Any[Base.Enums.basetype(args[1]), number])], UNSET) :
+               call_intrinsic(context, f, Any[args[1], number])
+    end
     form, operands = get(INTRINSIC_FORMS, f, nothing), args
     if haskey(CONVERSIONS, f) && is_dtype(args[1])
         is_about_bits = f === I.bitcast && args[1] !== type_of(args[2]) && (args[1] <: Float || type_of(args[2]) <: Float)
@@ -93,7 +127,11 @@ function call_intrinsic(context::Context, f::Core.IntrinsicFunction, args::Vecto
         form, operands = shift_form(f, type_of(args[1]), Int(min(unsigned(args[2]), 64))), args[1:1]
     end
     is_recorded = form !== nothing && all(i -> is_dtype(type_of(operands[i])) && !(operands[i] isa Derived), eachindex(operands))
-    context isa Path && return is_recorded ? compute(context, form, operands, UNSET) : cannot_stage(; wants_constant=true)
+    if context isa Path
+        is_recorded && return compute(context, form, operands, UNSET)
+        is_spelled_out = haskey(SPELLED_OUT, f) && all(x -> type_of(x) <: Base.BitInteger64 && !(x isa Derived), args)
+        return is_spelled_out ? dispatch(context, Any[SPELLED_OUT[f], f, args...]) : cannot_stage(; wants_constant=true)
+    end
     value = on_values(context, Any[f, args...])
     is_recorded && return compute(context, form, operands, value)
     nodes = foldl(add_nodes!, args; init=Node[])

@@ -84,7 +84,8 @@ function new_target(index::CodeIndex, types::Vector{Any}, signature)
     positional = has_keywords ? types[3:end] : types
     F = positional[1]
     own = Base.isType(F) ? F.parameters[1] : F
-    has_user_rules = own isa Union{DataType,UnionAll} && haskey(index.rules, callee_name(own))
+    has_user_rules = own isa Union{DataType,UnionAll} && haskey(index.rules, callee_name(own)) &&
+                     (has_keywords || any(is_users, methods_matching(Tuple{typeof(user_rule),F,Any,positional[2:end]...})))
     body, open = body_for(index, match), Int[i for i in eachindex(types) if !is_closed_type(index, types[i])]
     is_native = match === nothing || body === nothing || !body.is_simple || is_compiled(match)
     if match === nothing || is_users(match.method)

@@ -90,9 +90,20 @@ add_rule((unsafe_copyto!,), Tuple{MemoryRef,MemoryRef,Any}) do tape, call
     return call[2]
 end
 
+# Base lets go of an element by writing through a pointer.
+add_rule((Base._unsetindex!,), Tuple{MemoryRef}) do tape, call
+    memory = getfield(call[2], :mem)
+    storage = isbitstype(element_type(memory)) ? nothing : storage_of(tape.session, memory)
+    storage === nothing || (delete!(storage.cells, position_of(call[2])); after_write!(tape, memory, storage))
+    return natively(tape, call)
+end
+
 substitute(::typeof(copy), memory::Memory) = copyto!(typeof(memory)(undef, length(memory)), memory)
 
-add_rule((tape, call) -> on_whole_arrays(identity, tape, call, call[2:2]), (collect, copy, Type{<:Array}), Tuple{Numbers})
+add_rule((collect, copy, Type{<:Array}), Tuple{Numbers}) do tape, call
+    may_drop_gradients = call[1] isa Type && call[1] <: Array{<:Integer} && eltype(type_of(call[2])) <: Inexact
+    return may_drop_gradients ? DECLINED : on_whole_arrays(identity, tape, call, call[2:2])
+end
 
 add_rule((permutedims,), Tuple{Numbers,Union{Tuple,Vector{Int}}}) do tape, call
     order = Int[decided(tape, call[3])...] .- 1
@@ -113,6 +124,49 @@ add_rule((vcat, hcat), Tuple{Union{Element,Numbers},Vararg{Union{Element,Numbers
     end
 end
 
+# `reinterpret` between structs of one kind of float regroups the numbers. Base would go through their bytes.
+
+"The types of the real numbers in a value of type `T`, in the order in which they lie."
+Base.@assume_effects :foldable real_types(T::Type) = fieldcount(T) == 0 ? (T,) : foldl((found, part) -> (found..., real_types(part)...), fieldtypes(T); init=())
+
+real_numbers(x) = nfields(x) == 0 ? (x,) : foldl((found, part) -> (found..., real_numbers(part)...), ntuple(i -> getfield(x, i), Val(nfields(x))); init=())
+
+"The value of type `T` that consists of these real `numbers`."
+regrouped(T::Type, numbers::Tuple) = reinterpret(T, numbers)
+
+function regrouped!(context::Context, T::DataType, numbers::Vector{Any})
+    return T <: Float ? popfirst!(numbers) : build(context, T, Any[regrouped!(context, part, numbers) for part in fieldtypes(T)])
+end
+
+add_rule((context, call) -> regrouped!(context, call[2], all_fields(context, call[3])), (regrouped,); serves=:both)
+
+"For each real number of an element of `array`, which element of its parent holds it, and where, counting from 0."
+function parent_places(array::Base.ReinterpretArray{T,N,S}, indices::Tuple{Vararg{Int}}) where {T,N,S}
+    before = (LinearIndices(array)[indices...] - 1) * length(real_types(T))
+    return ntuple(k -> fldmod(before + k - 1, length(real_types(S))), Val(length(real_types(T))))
+end
+
+parent_places(array::Base.ReinterpretArray, (index,)::Tuple{Base.SCartesianIndex2}) = ((index.j - 1, index.i - 1),)
+
+function reinterpreted(::typeof(getindex), array::AbstractArray{T}, indices...) where {T}
+    return regrouped(T, map(((i, k),) -> real_numbers(parent(array)[begin+i])[k+1], parent_places(array, indices)))
+end
+
+function reinterpreted(::typeof(setindex!), array::AbstractArray{T}, value, indices...) where {T}
+    map(parent_places(array, indices), real_numbers(convert(T, value))) do (i, k), number
+        old = real_numbers(parent(array)[begin+i])
+        parent(array)[begin+i] = regrouped(eltype(parent(array)), ntuple(j -> j == k + 1 ? number : old[j], Val(length(old))))
+    end
+    return array
+end
+
+add_rule((getindex, setindex!), Tuple{Base.ReinterpretArray,Vararg{Any}}; serves=:both) do context, call
+    T, _, S = type_of(call[2]).parameters
+    kinds = unique([real_types(T)..., real_types(S)...])
+    is_regrouping = length(kinds) == 1 && kinds[1] <: Float && all(i -> type_of(call[i]) <: Union{Int,Base.SCartesianIndex2}, 3+(call[1] === setindex!):length(call))
+    return is_regrouping ? dispatch(context, Any[reinterpreted, call...]) : DECLINED
+end
+
 # Sorting. Base would sort floats by their bits.
 
 "The order that sorts `v`."
@@ -120,15 +174,21 @@ ascending(v) = sortperm(v)
 
 add_rule((tape, call) -> on_whole_arrays(x -> Primitives.argsort(x) .+ 1, tape, call, call[2:2]), (ascending,), Tuple{Numbers})
 
+"What sorts `v` by `order` when it is itself sorted, stably and upwards; or `nothing`."
+sort_keys(order::Base.Ordering, v) = nothing
+sort_keys(order::Base.Order.ForwardOrdering, v) = v
+sort_keys(order::Base.Order.By, v) = sort_keys(order.order, map(order.by, v))
+sort_keys(order::Base.Order.Perm, v) = issorted(v) ? sort_keys(order.order, order.data[v]) : nothing
+
+function sort_keys(order::Base.Order.ReverseOrdering, v)
+    keys = order.fwd isa Base.Order.Perm ? nothing : sort_keys(order.fwd, v)
+    return keys isa AbstractVector{<:Float} && !any(isnan.(keys)) ? -keys : nothing
+end
+
 function substitute(::typeof(Base.Sort._sort!), v::AbstractVector, algorithm::Base.Sort.Algorithm, order::Base.Ordering, options)
     part = view(v, get(options, :lo, firstindex(v)):get(options, :hi, lastindex(v)))
-    if order isa Base.Order.ForwardOrdering && eltype(v) <: Float
-        part .= part[ascending(part)]
-    elseif order isa Base.Order.Perm{Base.Order.ForwardOrdering,<:AbstractVector{<:Float}} && issorted(part)
-        part .= part[ascending(order.data[part])]
-    else
-        merge_sort!(part, similar(part), order, 1, length(part))
-    end
+    keys = length(part) > 1 ? sort_keys(order, part) : nothing
+    keys isa AbstractVector{<:Float} ? (part .= part[ascending(keys)]) : merge_sort!(part, similar(part), order, 1, length(part))
     return nothing
 end
 

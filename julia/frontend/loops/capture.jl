@@ -74,13 +74,13 @@ function work_in(stage::Stage, block::Block)::Tuple{Float64,Bool}
 end
 
 "Stage `loop` from where `frame` is. The result is the path before it and the loop, or `nothing`."
-function stage_outermost(tape::Tape, frame::Frame, loop::Loop, written::IdSet{Any}, growing::Vector{Any})
+function stage_outermost(tape::Tape, frame::Frame, loop::Loop, counter::Union{Nothing,Counter}, written::IdSet{Any}, growing::Vector{Any})
     refusal = tape.refusal
     try
         while true
             stage = Stage(; tape, written, growing, source=tape.builder.source)
-            path = Path(stage, Block(stage.preamble), Dict{Int,Any}(), copy(frame.registers), loop.head)
-            staged_loop = stage_rounds!(frame, path, loop)
+            path = Path(stage, Block(stage.preamble), copy(frame.registers), loop.head)
+            staged_loop = stage_rounds!(frame, path, loop, counter)
             stale = filter(segment -> segment.is_read_early && is_written(segment), stage.segments)
             isempty(stale) && return staged_loop.repeats ? (path, staged_loop) : nothing
             foreach(segment -> push!(written, segment.memory), stale)
@@ -113,7 +113,7 @@ function capture!(tape::Tape, frame::Frame, loop::Loop, counter::Union{Nothing,C
     written, growing, room, limit, vectorises = IdSet{Any}(), Any[], max(left, 1024), counter === nothing ? ENDLESS : left, true
     prepared = 0
     while true
-        outcome = stage_outermost(tape, frame, loop, written, growing)
+        outcome = stage_outermost(tape, frame, loop, counter, written, growing)
         if length(growing) > prepared
             foreach(vector -> reserve!(tape, vector, room), growing)
             prepared = length(growing)
@@ -274,6 +274,7 @@ function value_after(after::Aftermath, x)
         return memory_after(after, segment, start)
     end
     parts = Any[value_after(after, part) for part in x.fields]
+    x.type <: Enum && return Core.bitcast(x.type, decided(tape, parts[1]))
     x.type <: MemoryRef && return Core.memoryrefnew(first_place(parts[2]), decided(tape, parts[1]), false)
     x.type <: Array || return build(tape, x.type, parts[1:something(findlast(part -> part !== UNSET, parts), 0)])
     size = decided(tape, parts[2])

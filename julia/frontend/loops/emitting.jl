@@ -89,7 +89,7 @@ function operation!(path::Path, op::Symbol, dtype::DataType, args::Vector{Any})
     key = (op, dtype, ids[1], get(ids, 2, 0), get(ids, 3, 0))
     known = get(stage.known, key, nothing)
     known !== nothing && encloses(known.block, path.block) && return known
-    is_varied = !IR.traits(op).flat && any(id -> stage.values[id].is_varied, ids)
+    is_varied = passes_gradient(op, dtype) && any(id -> stage.values[id].is_varied, ids)
     return stage.known[key] = add_value!(path, op, dtype, ids, nothing, bounds, is_varied)
 end
 
@@ -131,7 +131,7 @@ load!(path::Path, variable::Variable, bounds::Bounds=full_range(variable.type.dt
 
 "Add a loop of `count` rounds. `f(inner, counter)` writes one, and has no branches."
 function counted!(f, path::Path, count)
-    inner = Path(path.stage, Block(path.block), path.written, path.registers, path.pc)
+    inner = Path(path.stage, Block(path.block), path.written, path.registers, path.pc, path.made)
     counter = new_value!(path.stage, inner.block, Int64, Bounds((0, max(bounds_of(count)[2] - 1, 0))))
     f(inner, counter)
     add_item!(path, :for, [staged(path, count).id], nothing, nothing, Any[inner.block]; result=counter.id)
@@ -168,7 +168,7 @@ function fork!(path::Path, condition)
     yes, no = add_branch!(path, path.block, staged(path, condition))
     move!(path, yes)
     count_paths!(no, 1)
-    return Path(path.stage, no, copy(path.written), copy(path.registers), path.pc)
+    return Path(path, no)
 end
 
 "Have a run that comes this way stop."

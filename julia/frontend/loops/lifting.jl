@@ -14,7 +14,7 @@ end
 "The array of this `shape` whose elements `f(path)` stages, or `nothing` if that cannot be done."
 function lifted(f, tape::Tape, shape::Ints)::Union{Nothing,Traced}
     stage, refusal, source = Stage(; tape, source=tape.builder.source), tape.refusal, tape.builder.source
-    path = Path(stage, Block(stage.preamble), Dict{Int,Any}(), Any[], 0)
+    path = Path(stage, Block(stage.preamble))
     result = try
         value = f(path)
         is_dtype(type_of(value)) ? staged(path, value) : nothing

@@ -191,8 +191,7 @@ function dependence(code::Code, marked::Vector{Bool}, through_floats::Bool)
             elseif IR.is_write(instruction)
                 arrays[array] |= depends || is_steered
             elseif result != 0
-                is_flat = !(code.dtypes[result] <: Inexact) || (haskey(IR.PRIMITIVES, op) && IR.traits(op).flat)
-                values[result] |= depends && !(through_floats && is_flat)
+                values[result] |= depends && (!through_floats || passes_gradient(op, code.dtypes[result]))
             end
             foreach(inner -> spread!(inner, is_steered || (depends && !through_floats)), instruction.blocks)
         end

@@ -39,16 +39,16 @@ struct StagedLoop
 end
 
 "Stage `loop`, at whose head `path` is, and store the first values of its variables. The loop itself is not added."
-function stage_rounds!(frame::Frame, path::Path, loop::Loop)
+function stage_rounds!(frame::Frame, path::Path, loop::Loop, counter::Union{Nothing,Counter})
     body, stage = frame.target.body::Body, path.stage
     live = copy(live_at(body, loop.head))
     # A value that only the last round leaves behind needs an exit of its own.
-    counter = issubset(live_at(body, loop.last + 1), live) ? counter_of(path, body, loop, path.registers) : nothing
+    issubset(live_at(body, loop.last + 1), live) || (counter = nothing)
     counter === nothing || delete!(live, body.steps[loop.latch].slot)
     head = Meeting(path, live, path.block)
     while true
         give_variables!(head, true)
-        inner = take_over!(Path(stage, Block(path.block), Dict{Int,Any}(), copy(path.registers), loop.head), head)
+        inner = take_over!(Path(stage, Block(path.block), copy(path.registers), loop.head), head)
         block = inner.block
         round = new_value!(stage, block, Int64, Bounds((0, counter === nothing ? typemax(Int) : max(bounds_of(counter.count)[2] - 1, 0))))
         counter === nothing || set_counter!(inner, body, loop, counter, round)
@@ -102,7 +102,7 @@ function stage_loop!(frame::Frame, path::Path, loop::Loop)::Vector{Path}
         is_due = is_known ? rounds == 0 && counter.count > UNROLLED_ROUNDS : counter !== nothing || rounds == UNROLLED_ROUNDS || !isempty(left)
         if is_due || rounds == MAX_UNROLLED_ROUNDS
             omissions, wanted = stage.omissions, stage.wanted_constants
-            staged_loop = stage_rounds!(frame, path, loop)
+            staged_loop = stage_rounds!(frame, path, loop, counter)
             can_unroll = rounds < MAX_UNROLLED_ROUNDS && (is_known ? counter.count <= MAX_UNROLLED_ROUNDS : counter === nothing && isempty(left))
             is_lacking = stage.wanted_constants > wanted || !staged_loop.repeats
             can_unroll && is_lacking || return append!(left, leave_loop!(path, loop, staged_loop))

@@ -50,6 +50,8 @@ function segment_for(stage::Stage, memory::Memory, is_fresh::Bool=false)
     return stage.segment_of[memory] = last(push!(stage.segments, Segment(memory, is_fresh, nothing, false, false, false)))
 end
 
+note_birth!(path::Path, x) = push!(path.made, get!(path.stage.births, x, length(path.stage.births) + 1))
+
 "The most elements that are set aside for an array whose size is not known."
 const MAX_RESERVED = 1 << 20
 
@@ -58,7 +60,7 @@ function allocate!(path::Path, T::DataType, count)
     T <: Memory && (!(count isa Shadow) || (is_flat(T.parameters[2]) && most <= MAX_RESERVED)) || cannot_stage(; wants_constant=true)
     memory = Core.memorynew(T, Int(most))
     most == 0 && return memory
-    path.stage.births[memory] = path.block
+    note_birth!(path, memory)
     is_flat(T.parameters[2]) || return memory
     segment = segment_for(path.stage, memory, true)
     add_item!(path, :allocate, Int[], segment)
@@ -166,7 +168,7 @@ end
 function build(path::Path, T::DataType, fields::Vector{Any})
     if ismutabletype(T) && !(T <: Array && has_shadow(fields))
         x = has_shadow(fields) ? blank_struct(T) : new_struct(T, fields)
-        path.stage.births[x] = path.block
+        note_birth!(path, x)
         for i in (has_shadow(fields) ? eachindex(fields) : 1:0)
             write_place!(path, Place(x, i), fields[i])
         end
@@ -178,7 +180,7 @@ function build(path::Path, T::DataType, fields::Vector{Any})
 end
 
 "The most values among which a staged index may choose, unless they are numbers in memory."
-const MAX_OPTIONS = 16
+const MAX_OPTIONS = 64
 
 "`options[position]`"
 function selected(path::Path, options::Vector{Any}, position)

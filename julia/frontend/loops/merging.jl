@@ -8,8 +8,10 @@ const INCOMPATIBLE = Incompatible()
 function parts_of(path::Path, x)::Union{Nothing,Vector{Any}}
     x isa Aggregate && return x.fields
     x isa MemoryRef && return Any[position_of(x), getfield(x, :mem)]
+    x isa Enum && return Any[Integer(x)]
     if x isa Union{Array,Memory}
-        is_flat(element_type(x)) || return nothing
+        # An array is known again by its memory, which all empty ones share.
+        is_flat(element_type(x)) && !(x isa Array && stored_count(memory_of(x)) == 0) || return nothing
         x isa Memory && return (segment = segment_for(path.stage, x); Any[stored_count(x), Start(segment), segment])
         is_frozen(path.stage, x) || push!(path.stage.frozen, x)
         return all_fields(path, x)
@@ -81,6 +83,8 @@ mutable struct Meeting
     "The block in which the values are wanted."
     const home::Block
     variables::Vector{Variable}
+    "The objects that all the paths have made."
+    made::BitSet
 end
 
 function held(meeting::Meeting, path::Path, i::Int)
@@ -88,14 +92,8 @@ function held(meeting::Meeting, path::Path, i::Int)
     return read_place(path, path.stage.places[meeting.places[i-length(meeting.registers)]])
 end
 
-"Whether the code has made the owner of a place, and outside `home`."
-function is_born_within(stage::Stage, number::Int, home::Block)
-    birth = get(stage.births, stage.places[number].owner, nothing)
-    return birth !== nothing && !encloses(birth, home)
-end
-
 function Meeting(path::Path, registers::BitSet, home::Block)
-    meeting = Meeting(path.pc, collect(registers), sort!(collect(keys(path.written))), Any[], [path], home, Variable[])
+    meeting = Meeting(path.pc, collect(registers), sort!(collect(keys(path.written))), Any[], [path], home, Variable[], copy(path.made))
     for i in 1:length(meeting.registers)+length(meeting.places)
         value = held(meeting, path, i)
         push!(meeting.templates, widened(path, value, path, value, home))
@@ -107,13 +105,14 @@ end
 function take_in!(meeting::Meeting, path::Path)::Union{Nothing,Bool}
     (; registers, home), stage, first = meeting, path.stage, meeting.paths[1]
     # An object that only some of the paths have made can be held by no template.
-    is_shared(number::Int) = !is_born_within(stage, number, home) || (haskey(path.written, number) && number in meeting.places)
+    made = intersect(meeting.made, path.made)
+    is_shared(number::Int) = (birth = get(stage.births, stage.places[number].owner, 0); birth == 0 || birth in made)
     places, templates = sort!(filter!(is_shared, union(meeting.places, keys(path.written)))), meeting.templates[eachindex(registers)]
     for number in places
         known = findfirst(==(number), meeting.places)
         push!(templates, known === nothing ? read_place(first, stage.places[number]) : meeting.templates[length(registers)+known])
     end
-    trial, has_changed = Meeting(meeting.pc, registers, places, templates, meeting.paths, home, Variable[]), false
+    trial, has_changed = Meeting(meeting.pc, registers, places, templates, meeting.paths, home, Variable[], made), false
     for i in eachindex(templates)
         wider = widened(first, templates[i], path, held(trial, path, i), home)
         wider === INCOMPATIBLE && return nothing
@@ -122,6 +121,7 @@ function take_in!(meeting::Meeting, path::Path)::Union{Nothing,Bool}
     end
     copy!(meeting.places, places)
     copy!(meeting.templates, templates)
+    meeting.made = made
     return has_changed
 end
 
@@ -172,6 +172,7 @@ function take_over!(path::Path, meeting::Meeting, stored::Vector{Vector{Any}}=Ve
         push!(numbers, load!(path, variable, isempty(ranges) ? full_range(variable.type.dtype) : Bounds((minimum(first, ranges), maximum(last, ranges)))))
     end
     empty!(path.written)
+    copy!(path.made, meeting.made)
     for (i, template) in enumerate(meeting.templates)
         value, place = filled!(template, numbers), i - length(meeting.registers)
         place > 0 ? (path.written[meeting.places[place]] = value) : (path.registers[meeting.registers[i]] = value)
@@ -200,7 +201,7 @@ function joined!(meeting::Meeting)
         flag = new_variable(Bool)
         pushfirst!(home.items, Item(:store, 0, [staged(path, false).id], flag, nothing, Any[], NO_SOURCE))
         foreach(way -> store!(way, flag, true), paths)
-        block = first(add_branch!(path, home, load!(Path(path.stage, home, path.written, path.registers, 0), flag)))
+        block = first(add_branch!(path, home, load!(Path(path.stage, home), flag)))
     end
     foreach(way -> count_paths!(way.block, -1), paths[2:end])
     return take_over!(move!(path, block), meeting, stored)

@@ -30,7 +30,7 @@ function stage_call!(path::Path, frame::Frame)::Vector{Path}
         joined!(stage_steps!(frame, [path], nothing), BitSet(1))
     catch error
         # Paths have parted by now, so it is too late to stop this one alone.
-        error isa Union{CannotStage,Throws} ? throw(GiveUp()) : rethrow()
+        error isa InterruptException ? rethrow() : throw(GiveUp())
     end
     pop!(calls)
     stage.source = source
@@ -41,12 +41,13 @@ end
 function interpret(path::Path, call::Vector{Any})
     frame = dispatch(path, call)
     frame isa Frame || return frame
-    inner = Path(path.stage, Block(path.block), copy(path.written), Any[], 0)
+    inner = Path(path, Block(path.block))
     returned = stage_call!(inner, frame)
     length(returned) == 1 && (straighten!(returned[1]); returned[1].block.other === nothing) || cannot_stage()
     returned[1].block.has_moved = true
     append!(path.block.items, returned[1].block.items)
     copy!(path.written, returned[1].written)
+    copy!(path.made, returned[1].made)
     return returned[1].registers[1]
 end
 

@@ -95,8 +95,8 @@ end
     const segment_of::IdDict{Any,Segment} = IdDict{Any,Segment}()
     const places::Vector{Place} = Place[]
     const place_numbers::IdDict{Place,Int} = IdDict{Place,Int}()
-    "For each object that the code makes, the block in which it does."
-    const births::IdDict{Any,Block} = IdDict{Any,Block}()
+    "A number for each object that the code makes."
+    const births::IdDict{Any,Int} = IdDict{Any,Int}()
     "The arrays that a variable may hold among others. They cannot be resized."
     const frozen::Vector{Any} = Any[]
     "The outside memories that an earlier attempt has found to be written, and the vectors that it has found to grow."
@@ -122,7 +122,14 @@ mutable struct Path
     const written::Dict{Int,Any}
     registers::Vector{Any}
     pc::Int
+    "The numbers of the objects that it has made."
+    const made::BitSet
 end
+
+Path(stage::Stage, block::Block, registers::Vector{Any}=Any[], pc::Int=0) = Path(stage, block, Dict{Int,Any}(), registers, pc, BitSet())
+
+"A copy of `path` that goes on in `block`."
+Path(path::Path, block::Block) = Path(path.stage, block, copy(path.written), copy(path.registers), path.pc, copy(path.made))
 
 const Context = Union{Tape,Path}
 tape_of(context::Context) = context isa Tape ? context : context.stage.tape
