@@ -74,6 +74,7 @@ include("library/matrix_functions.jl")
 include("library/sparse.jl")
 
 include("recording.jl")
+include("opaque_calls.jl")
 include("user_rules.jl")
 include("rule_macros.jl")
 include("tie_counts.jl")

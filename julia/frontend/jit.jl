@@ -39,7 +39,8 @@ A function that gives what `f` gives, from a compiled program. `jit(x -> grad(f,
 `f` is traced at the first call, and again for other types or sizes, if a branch outside a captured loop goes the other
 way, or if a method, a rule or state that it reads has changed. Numbers of that state which keep changing, and arrays which keep
 changing in place, become inputs of the program. Writes into them or into array arguments are repeated on each call.
-A global that keeps getting a new array is better passed as an argument. Each array of a result is new, even if `f` returns an argument.
+A global that keeps getting a new array is better passed as an argument. The arguments are copied, and so may a result be:
+it need not share memory with an argument, with state or with another result, nor be `===` to it.
 
 Printing happens only while `f` is traced, and so do writes to a global that it only assigns or only appends to.
 A function that draws random numbers, calls Python, uses a clock, a file or a `ccall`, or sets a field of an argument

@@ -59,40 +59,6 @@ end
 "What a function with a rule gets as an input of the program. A constant wrapper, such as a sparse matrix, stays as it is."
 is_operand(x) = is_stored(x) || (type_of(x) <: AbstractArray && (tape = current_tape()) !== nothing && holds_shadows(tape, Any[x]) && is_numeric(x))
 
-"`f` on the flat arrays of a `tree` of arguments."
-struct FlatCall <: Function
-    f::Any
-    tree::Tree
-    options::NamedTuple
-    "The tree that its result must have."
-    result::Tree
-end
-
-with_options(options, call::Vector{Any}) = options === (;) ? call : Any[Core.kwcall, options, call...]
-
-"Equal for calls that do the same. A `Tree` compares its model by identity."
-call_key(call::FlatCall) = (call_key(call.f), call.tree, call_key(call.options), call.result)
-call_key(x) = Tree(:static, x, Tree[])
-
-(call::FlatCall)(arrays::Vector{Any}) = untraced(call_flat, call, arrays)
-
-function call_flat(call::FlatCall, arrays::Vector{Any})
-    args = assemble_all(call.tree, Any[leaf.kind === :number ? x[] : x for (x, leaf) in zip(arrays, leaf_trees(call.tree))])
-    is_wrapped(leaf::Tree) = !(leaf.model isa Union{Nothing,BitArray})
-    takes = any(is_wrapped, leaf_trees(call.result)) ? is_numeric : is_unwrapped
-    leaves, tree = flatten(call_value(with_options(call.options, Any[call.f, args...])), takes)
-    is_alike(a::Tree, b::Tree) = typeof(a.model) === typeof(b.model) && (!is_wrapped(a) || same_structure(a.model, b.model))
-    same_layout(tree, call.result) && all(map(is_alike, leaf_trees(tree), leaf_trees(call.result))) || return nothing
-    return Any[x isa Union{Number,Array} ? x : collect(x) for x in leaves]
-end
-
-"Record an opaque call, and return its results."
-function record_opaque(tape::Tape, name::String, call::FlatCall, inputs::Vector{Node}, types::Vector{IRType}, why::String)
-    (replay = REPLAY[]) === nothing || note_call_out!(replay, reach_of(static_parts!(Any[call.f, call.options], call.tree)))
-    opaque = IR.interned_opaque(call_key(call), name, call, IRType[node.type for node in inputs], types, why)
-    return IR.elements_of(emit(tape.builder, :opaque, Traced[operand_on(tape, node) for node in inputs], Any[opaque]))
-end
-
 "Give a rule's result the shape and dtype of its argument, undoing any broadcast."
 function projected(gradient, type::ArrayType, name::String)
     gradient isa ZeroTangent && return value_of(zeros_node(type), false)
@@ -154,7 +120,7 @@ function call_with_rule(tape::Tape, call::Vector{Any})
     end
     all(isnothing, rules) && return DECLINED
     name = function_name(plain(f))
-    release!(tape, Any[options], "is a keyword argument of $name, whose rules are for positional ones")
+    release!(tape, Any[options], "is a keyword argument of $name (make it a positional one, which can have a rule)")
     leaves, arguments = flatten_all(args, is_operand)
     inputs, unseen = nodes_of(leaves), static_parts!(Any[f], arguments)
     holds_shadows(tape, unseen) && (any(has_gradient, nodes_in(tape, unseen)) ? refuse_foreign() : release!(tape, unseen, ""))

@@ -64,6 +64,8 @@ worked(x) = (WORK[1] = 2x; x)
 @diffrule worked(x) x dy
 weighed(x; by) = x * by[1]
 @diffrule weighed(x; by) x dy * by[1]
+positives(x) = isnan(x[1]) ? error("unfit") : x[x.>0]
+@nodiff positives(x)
 
 "What the `calls` give and leave, each of which takes `f`."
 function history(@nospecialize(f), calls::Vector{Any})
@@ -87,6 +89,7 @@ at_level(@nospecialize(value)) = f -> (global level = value; f(2.0))
     # A function with a rule reads and writes the state in Julia.
     @test is_faithful(x -> (global level *= 2; y = leveled(x); global level /= 2; y), with(1.0), with(2.0))
     @test is_faithful(x -> worked(x) + WORK[1], with(1.0), with(2.0), with(3.0), with(3.0), with(4.0))
+    @test is_faithful(x -> length(positives(x)), with([1.0, 2.0]), with([1.0, -2.0]), with([NaN, 2.0]))
     @test is_faithful(x -> (by = [1.0]; y = weighed(x; by); by[1] = 2; y + weighed(x; by)), with(1.0), with(2.0))
     @test is_faithful(
         (x, at) -> grad(v -> v[1]^2 + 3v[2] + parent(v)[3], view(x, at)), with([1.0, 2, 3], [1, 1]), with([1.0, 2, 3], [1, 2]), with([1.0, 2, 4], [1, 2]))
