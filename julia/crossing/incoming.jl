@@ -115,7 +115,18 @@ is_unchanged(handle::Int) = Frontend.is_unchanged(held_snapshot(handle))
 held_snapshot(handle::Int) = held_value(handle)::Snapshot
 undo(message::JsonObject) = Frontend.undo!(held_snapshot(message["watch"]::Int))
 
+"Source is run by Julia itself, which would take a traced value that has been stored for a constant."
+function check_source(message::JsonObject, tape::Tape)
+    name = (message["callee"]::Vector{Any})[2]
+    name in ("evaluate_in_main", "include_in_main") || return
+    reads_stored = name == "include_in_main" ? message["trace"]["stored"] !== nothing : !isempty(Frontend.holders_in(tape.session, reach_of(message)))
+    reads_stored && Frontend.refuse("This Julia source may read a traced value that an earlier call has stored, and would drop its gradient. " *
+                                    "Return that value from the function that computes it.", NO_SOURCE)
+    return
+end
+
 function trace_call(message::JsonObject, tape::Tape, outgoing::Union{Nothing,OutgoingCall}, outer::Union{Nothing,IncomingCall})
+    check_source(message, tape)
     incoming = IncomingCall(tape, IdDict{Node,Int}(), outer === nothing ? 1 : outer.depth + 1, Set{Source}())
     outputs = Node[]
     argument(number::Int, @nospecialize(array), is_array::Bool) = Frontend.value_of(receive_node(incoming, number, array), !is_array)
@@ -160,6 +171,25 @@ function is_decision(program::Program, position::Int, incoming::IncomingCall)
 end
 
 # What `pyjdiff.julia` asks for
+
+const OUTPUT_FUNCTIONS = (:print, :println, :printstyled, :show, :display, :dump, :write, :format)
+
+@nospecializeinfer is_output(@nospecialize(f)) =
+    f isa Function && Frontend.is_library(parentmodule(f)) && (nameof(f) in OUTPUT_FUNCTIONS || parentmodule(f) === Base.CoreLogging)
+
+"What a call that is `given` these objects may do that cannot be undone, or `nothing`. Python compiles no loop around such a call."
+function effect_of(@nospecialize(given...))
+    reach = Frontend.reach_of(Any[given...])
+    isempty(reach.logs) || return "writes to `$(reach.logs[1].name)` in Julia"
+    for (; name, method) in reach.unchecked
+        Frontend.may_have_run(reach, method) && return "uses `$name` in Julia"
+    end
+    for name in reach.seen, groups in (reach.index.groups, reach.index.rules)
+        name isa Core.TypeName && haskey(groups, name) || continue
+        any(summary -> any(pair -> is_output(pair.first), summary.constants), groups[name].summaries) && return "may print"
+    end
+    return nothing
+end
 
 const HAS_IMPORTED = Ref(false)
 
