@@ -57,7 +57,7 @@ function restore!(entry::SnapshotEntry)
         old isa Unset || invokelatest(setglobal!, Base.binding_module(x.mod, x.name), x.name, old)
     elseif x isa Union{Array,Memory}
         copyto!(x isa Vector ? resize!(x, length(old)) : x, old)
-    else
+    elseif !any(((i, value),) -> value isa Ptr && field_at(x, i) !== value, enumerate(old::Vector{Any}))  # what it pointed to may be freed
         for (i, value) in enumerate(old::Vector{Any})
             value isa Union{Unset,Varying} || overwrite_field!(x, i, value)
         end
