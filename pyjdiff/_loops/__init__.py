@@ -13,6 +13,7 @@ shorter nest, and Python takes that step.
 - `populations` and `agents` hold many objects of one class as a column for each attribute.
 - `templates` and `inlining` trace a library's function once and write its program into the loop, so
   a new handler works in loops too.
+- `ways` and `nests` write in the traces of another language's function, with their loops.
 - `arrays`, `indexing`, `masks`, `products` and `numpy_calls` turn arrays into loops over elements.
 - `emitter` and `linking` write the code, and give each array its place.
 - `capture`, `running`, `exporting` and `tables` run it, and give the frame its new values.

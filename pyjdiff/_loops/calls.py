@@ -39,6 +39,8 @@ from pyjdiff._numpy.handlers import handler_of
 from pyjdiff._numpy.python_numbers import MATH
 
 Kwargs = dict[str, Value]
+#: By their class, how to call the functions of another language. Each takes what `call` does.
+FOREIGN: dict[type, Callable[[Context, Any, list[Value], Kwargs], Value]] = {}
 #: They have no handlers, since they take no arrays.
 _MAKERS = frozenset(
     map(id, (np.eye, np.identity, np.linspace, np.arange, np.tri, np.array, np.asarray, complex))
@@ -160,6 +162,8 @@ def _is_numerical(f: Any) -> bool:
 
 
 def _call_library(c: Context, f: Any, args: list[Value], kwargs: Kwargs) -> Value:
+    if type(f) in FOREIGN:
+        return FOREIGN[type(f)](c, f, args, kwargs)
     owner = getattr(f, "__self__", None)
     if isinstance(owner, NUMPY_GENERATORS):
         return draws.draw(c, owner, f.__name__, args, kwargs)

@@ -41,6 +41,8 @@ class Context:
         self.callers: list[State] = []
         #: The arrays that iterators run over.
         self.iterated: list[Memory] = []
+        #: Whether the code has a loop that only its own tests end.
+        self.has_while = False
 
     def call(
         self, f: Value, args: Sequence[Value], kwargs: dict[str, Value] | None = None

@@ -51,7 +51,6 @@ Way = Callable[[], list[Exit]]
 class Interpreter(Context):
     def __init__(self, e: Emitter, world: World) -> None:
         super().__init__(e, world)
-        self.has_while = False
         #: Why the latest way has come to no exit, and where.
         self.failure, self.failure_source = Unsupported("ends in its first step"), NOWHERE
 

@@ -60,10 +60,11 @@ def inline(
     given: Sequence[Value],
     constants: Sequence[Any],
     changed: Sequence[int] = (),
+    lower: Callable[[Emitter, Statement, list[Any]], Value] | None = None,
 ) -> Any:
     """Its outputs. The last are assigned to the arguments at the positions `changed`."""
     values: dict[int, Value] = {}
-    inputs = iter([*given, *constants])
+    inputs = enumerate([*given, *constants])
     uses = (
         collections.Counter(arg for i in needed for arg in program.statements[i].args)
         if any(map(is_array, given))
@@ -71,11 +72,11 @@ def inline(
     )
     for i, statement in enumerate(program.statements):
         op, args = statement[:2]
-        value = next(inputs) if op == "input" else None
+        number, value = next(inputs) if op == "input" else (0, None)
         if i not in needed:
             continue
         if op == "input":
-            value = constant(e, np.asarray(value)) if i >= len(given) else value
+            value = constant(e, np.asarray(value)) if number >= len(given) else value
         elif op == "tuple" and ZERO in args:
             types = zip(args, leaf_types(statement.type), strict=True)
             value = tuple(_zeros(type_) if arg == ZERO else values[arg] for arg, type_ in types)
@@ -89,7 +90,7 @@ def inline(
             value = first if is_own else materialised(e, arrays.converted(e, first))
             _update(e, statement, value, *rest)
         else:
-            value = _lowered(e, statement, [values[arg] for arg in args])
+            value = (lower or lowered)(e, statement, [values[arg] for arg in args])
         is_needed_whole = uses.get(i, 1) != 1 or (changed and op != "tuple")
         values[i] = materialised(e, value) if type(value) is Lazy and is_needed_whole else value
     outputs = values[program.output]
@@ -151,7 +152,7 @@ def _guard(e: Emitter, x: Value, wanted: Value) -> None:
     arrays.for_each(e, shape_of(x), check)
 
 
-def _lowered(e: Emitter, statement: Statement, operands: list[Any]) -> Value:
+def lowered(e: Emitter, statement: Statement, operands: list[Any]) -> Value:
     op, _, params, type_, _ = statement
     if op == "literal":
         return params[0].type(params[1])

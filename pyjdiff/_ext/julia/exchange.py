@@ -30,6 +30,7 @@ class CallOut:
     #: The call from Julia that this one is made in, whose values Julia may have closed over.
     within: "CallIn | None"
     exported: dict[int, Node] = field(default_factory=dict)
+    calls_python: bool = False
 
     def export(self, node: Node, is_array: bool = True) -> list[Any]:
         node = self.exported[node.id] = self.tape.detached(node)

@@ -38,6 +38,8 @@ _reply: list[Any] = []
 
 def serve(callback: Message) -> Message:
     take_news(callback)
+    if OPEN.call_out is not None:
+        OPEN.call_out.calls_python = True
     if "host" in callback or "ufunc" in callback:
         with outside_any_trace(), debug_nans(False):
             return (serve_host if "host" in callback else SERVERS[0])(callback)

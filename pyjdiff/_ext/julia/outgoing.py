@@ -16,6 +16,7 @@ from pyjdiff._base.source import describe, user_source
 from pyjdiff._capture.draws import DRAWS
 from pyjdiff._ext.julia.checks import add_watch, reliance_of
 from pyjdiff._ext.julia.exchange import OPEN, CallOut, opened, take_news
+from pyjdiff._ext.julia.samples import note_call
 from pyjdiff._ext.julia.splicing import splice
 from pyjdiff._ext.julia.values import (
     JuliaObject,
@@ -151,6 +152,8 @@ def _call_traced(tape: Tape, callee: Any, args: tuple[Any, ...], kwargs: dict[st
         reliance_of(tape).stored = Reference(stored._handle, stored)
     if reply.get("obstacle") and tape.unrepeatable != DRAWS:
         tape.unrepeatable = DRAWS if reply["draws"] else reply["obstacle"]
+    if callee[0] == "julia":
+        note_call(tape, callee[1].number, (args, kwargs), call_out.calls_python)
     inputs = [_input(call_out, origin) for origin in reply["inputs"]]
     outputs = splice(tape, decode_program(reply["program"]), inputs, set(reply["decisions"]))
 

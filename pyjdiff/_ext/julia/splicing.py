@@ -28,7 +28,7 @@ def splice(
             nodes.append(tape.read(statement.param("dtype").type(statement.param("value"))))
         elif position == program.output:
             return _operands(tape, statement, nodes)
-        elif op == "guard" and not tape.replayed:
+        elif op == "guard" and not (tape.replayed or _keeps_nest(program, position, decisions)):
             nodes.append(None)
         else:
             operands = _operands(tape, statement, nodes)
@@ -38,6 +38,15 @@ def splice(
             if source[0]:
                 tape.statements[-1] = tape.statements[-1]._replace(source=source)
     raise ValueError("the program does not end in a tuple")
+
+
+def _keeps_nest(program: IR, position: int, decisions: Collection[int]) -> bool:
+    """Whether it is the guard of a nest's first output, by which that nest's ties are watched."""
+    path = [program.statements[position]]
+    while len(path) < 4 and path[-1].args and path[-1].op != "tuple":
+        path.append(program.statements[path[-1].args[0]])
+    is_of_nest = [x.op for x in path] == ["guard", "equal", "getindex", "nest"]
+    return is_of_nest and path[2].params == (0,) and position not in decisions
 
 
 def _operands(tape: Tape, statement: Statement, nodes: list[Node]) -> list[Node]:

@@ -58,6 +58,13 @@ class JuliaObject:
         raise TypeError(explain(cause, "Make it again in the other process."))
 
 
+@dataclasses.dataclass
+class Encoded:
+    """A value that is already as it crosses."""
+
+    form: list[Any]
+
+
 def is_from_juliacall(value: Any) -> bool:
     return any(cls.__module__ == "juliacall" for cls in type(value).__mro__)
 
@@ -78,6 +85,8 @@ def encode(value: Any, traced: Callable[[Tracer], Any], depth: int = 0) -> Any:
             refuse_depth()
         return [encode(item, traced, depth + 1) for item in items]
 
+    if type(value) is Encoded:
+        return value.form
     value = lift(value)
     if type(value) is Tracer:
         return traced(value)

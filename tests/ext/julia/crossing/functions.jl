@@ -127,4 +127,86 @@ rank4_slice(x) = x[:, 2, end:-1:1, 2:4]
 rank4_broadcast(a, b) = a .+ b .* a
 rank4_pooled(x) = dropdims(maximum(x; dims=4); dims=4)
 
+concrete_signature(a::Vector{Float64}, b::Float64)::Float64 = sum(a .* a) * b
+
+function written_into_zeros(x)
+    y = zeros(length(x) - 1)
+    for i in eachindex(y)
+        y[i] = x[i+1] * x[i]
+    end
+    return y
+end
+
+mutable struct Particle
+    position::Float64
+    velocity::Float64
+end
+
+function moved_particle(x)
+    particle = Particle(x[1], x[2])
+    for force in x
+        particle.velocity += 0.1 * (force - sin(particle.position))
+        particle.position += 0.1 * particle.velocity
+    end
+    return particle.position, particle.velocity
+end
+
+function pushed(x)
+    found = Float64[]
+    for v in x
+        v > 0 && push!(found, v^2)
+        push!(found, sin(v))
+    end
+    return found
+end
+
+function totals_by_key(x)
+    totals = Dict{Int,Float64}()
+    for (i, v) in enumerate(x)
+        totals[i%2] = get(totals, i % 2, 0.0) + v^2
+    end
+    return totals[0] * totals[1]
+end
+
+function kept_in_a_cell(x)
+    total = Ref(1.0)
+    foreach(v -> total[] = total[] * v + 1, x)
+    return total[]
+end
+
+product_in_place(a, b) = mul!(ones(size(a, 1)), a, b, 2.0, 0.5)
+
+function complex_response(a, b)
+    z = sum(complex.(a, b) .* cis.(a)) / (2 + im * b[1])
+    return abs(z), imag(z^2)
+end
+
+function long_loop_with_branches(a, b)
+    state = b
+    for i in 1:600
+        drive = a[i%5+1]
+        state += 0.01 * (drive > state ? (drive - state)^2 : -sin(state - drive)^2)
+    end
+    return state
+end
+
+function long_stencil(x)
+    u, v = copy(x), copy(x)
+    for _ in 1:600
+        for i in 2:length(u)-1
+            v[i] = u[i] + 0.002 * (u[i-1] - 2u[i] + u[i+1] - u[i]^3)
+        end
+        u, v = v, u
+    end
+    return u
+end
+
+function long_history(a, b)
+    history = [a]
+    while length(history) < 600
+        push!(history, 0.99 * history[end] + 0.01 * cos(b * history[end]))
+    end
+    return sum(history) / 600
+end
+
 end

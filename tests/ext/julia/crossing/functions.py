@@ -372,3 +372,92 @@ def rank4_broadcast(a, b):
 @takes(RANK4)
 def rank4_pooled(x):
     return np.max(x, axis=3)
+
+
+@takes(VECTOR, NUMBER)
+def concrete_signature(a, b):
+    return np.sum(a * a) * b
+
+
+@takes(VECTOR)
+def written_into_zeros(x):
+    y = np.zeros(len(x) - 1)
+    for i in range(len(y)):
+        y[i] = x[i + 1] * x[i]
+    return y
+
+
+class Particle:
+    def __init__(self, position, velocity):
+        self.position, self.velocity = position, velocity
+
+
+@takes(VECTOR)
+def moved_particle(x):
+    particle = Particle(x[0], x[1])
+    for force in x:
+        particle.velocity += 0.1 * (force - np.sin(particle.position))
+        particle.position += 0.1 * particle.velocity
+    return particle.position, particle.velocity
+
+
+@takes(VECTOR)
+def pushed(x):
+    found = []
+    for v in x:
+        if v > 0:
+            found.append(v**2)
+        found.append(np.sin(v))
+    return np.array(found)
+
+
+@takes(VECTOR)
+def totals_by_key(x):
+    totals = {}
+    for i, v in enumerate(x, 1):
+        totals[i % 2] = totals.get(i % 2, 0.0) + v**2
+    return totals[0] * totals[1]
+
+
+@takes(VECTOR)
+def kept_in_a_cell(x):
+    total = [1.0]
+    for v in x:
+        total[0] = total[0] * v + 1
+    return total[0]
+
+
+@takes(MATRIX, (4,))
+def product_in_place(a, b):
+    return 2 * a @ b + 0.5
+
+
+@takes(VECTOR, VECTOR)
+def complex_response(a, b):
+    z = np.sum((a + 1j * b) * np.exp(1j * a)) / (2 + 1j * b[0])
+    return abs(z), np.imag(z**2)
+
+
+@takes(VECTOR, NUMBER)
+def long_loop_with_branches(a, b):
+    state = b
+    for i in range(1, 601):
+        drive = a[i % 5]
+        state += 0.01 * ((drive - state) ** 2 if drive > state else -(np.sin(state - drive) ** 2))
+    return state
+
+
+@takes(VECTOR)
+def long_stencil(x):
+    u = x.copy()
+    for _ in range(600):
+        u[1:-1] += 0.002 * (u[:-2] - 2 * u[1:-1] + u[2:] - u[1:-1] ** 3)
+    return u
+
+
+@takes(NUMBER, NUMBER)
+def long_history(a, b):
+    history = [a]
+    while len(history) < 600:
+        history.append(0.99 * history[-1] + 0.01 * np.cos(b * history[-1]))
+    return sum(history) / 600
