@@ -43,6 +43,8 @@ class Context:
         self.iterated: list[Memory] = []
         #: Whether the code has a loop that only its own tests end.
         self.has_while = False
+        #: What its calls would cost a step of Python's besides their statements, in statements.
+        self.call_cost = 0
 
     def call(
         self, f: Value, args: Sequence[Value], kwargs: dict[str, Value] | None = None

@@ -172,7 +172,7 @@ class CapturingHead(Head):
         deciding = [
             x for i, x in enumerate(operands) if type(x) is Node and costs.decides_from >> i & 1
         ]
-        self._rate = max(costs.statements, 1)
+        self._rate = max(costs.statements, 1) + capture.c.call_cost
         if CAPTURING.loops is Loops.ALL or any(x.is_mapped and not self._is_for for x in deciding):
             return None
         if deciding and CAPTURING.loops is Loops.DECIDING:

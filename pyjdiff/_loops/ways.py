@@ -18,7 +18,10 @@ from pyjdiff._loops import arrays, inlining
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.emitter import Emitter
 from pyjdiff._loops.nests import inline_nest
-from pyjdiff._loops.values import BOOL, INT, Block, Order, Scalar, Unsupported, Value, Variable
+from pyjdiff._loops.values import BOOL, INT, Block, Scalar, Unsupported, Value, Variable
+
+#: A call to another language takes at least as long as to record this many statements.
+_CALL_COST = 30
 
 
 class Way(NamedTuple):
@@ -93,11 +96,10 @@ def write_call(
     c: Context, name: str, ways: Sequence[Way], types: Sequence[ArrayType | np.dtype[Any]]
 ) -> list[Value]:
     """The results: for each array among their `types` a new one, and for each dtype a number."""
-    e, targets = c.e, list[Any]()
+    e, targets, c.call_cost = c.e, list[Any](), _CALL_COST
     for type_ in types:
         if isinstance(type_, ArrayType):
-            targets.append(view := arrays.allocate(e, type_.dtype, type_.shape))
-            view.memory.order = Order.DENSE if len(type_.shape) < 2 else Order.UNKNOWN
+            targets.append(arrays.allocate(e, type_.dtype, type_.shape))
         else:
             targets.append(e.variable(type_.type(0), type_))
     is_done, gap = e.variable(False, BOOL), e.gap(f"goes another way through {name}, or raises")

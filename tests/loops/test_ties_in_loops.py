@@ -201,3 +201,15 @@ def test_each_member_of_a_batch_has_its_own_ties():
     np.testing.assert_allclose(
         pjd.vmap(pjd.grad(skips_zeros))(xs), [differences(skips_zeros, x) for x in xs], 1e-6
     )
+
+
+@TRANSFORMS
+def test_tie_that_hides_all_the_dependence_in_code_left_out(transform):
+    def f(x):
+        total = 0.0
+        for d in DATA:
+            if x[0] * d != 0:
+                total += x[0] * d * len(f"{d:.0e}"[-3:])
+        return total
+
+    np.testing.assert_allclose(transform(pjd.grad(f))(np.zeros(1)), [3 * DATA.sum()], rtol=1e-6)

@@ -239,6 +239,9 @@ class _Point:
         if self._run(self.pullback.census, 0.0, 0.0, self._switches([]))[0] < 2:
             return None
         parted, widened = self._moving(False), self._moving(True)
+        # What looks like a search in a captured loop may be a tie that hides the code left out.
+        hiding = (key for key in widened if self.sites[key].has_gaps and self.sites[key].is_search)
+        parted += [key for key in hiding if key not in parted]
         branches = [self._branch(key, True) for key in widened]
         branches += [self._branch(key, False) for key in parted]
         decided = [b for b, key in zip(branches, widened + parted) if self.sites[key].is_decision]

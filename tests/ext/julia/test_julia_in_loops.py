@@ -146,13 +146,13 @@ def test_arrays_keywords_and_named_results(jl, mode):
     diffuse, start = jl("diffuse"), np.sin(np.arange(15.0)).reshape(3, 5)
 
     def f(p):
-        u, total = start.T * p[1], 0.0
+        u, total = start.T.copy() * p[1], 0.0
         for _ in range(12):
             before, result = u, diffuse(u[::-1], p[0] / 40, rounds=50)
             u = result["field"]
             u[0, 1] += result["peak"] * len(result["name"]) / 10
             total += np.sum(u * before * start.T)
-        return total
+        return total + u.ravel()[4]
 
     assert_compiled_right(f, mode)
 
