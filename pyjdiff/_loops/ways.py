@@ -18,7 +18,7 @@ from pyjdiff._loops import arrays, inlining
 from pyjdiff._loops.context import Context
 from pyjdiff._loops.emitter import Emitter
 from pyjdiff._loops.nests import inline_nest
-from pyjdiff._loops.values import BOOL, INT, Block, Scalar, Unsupported, Value, Variable
+from pyjdiff._loops.values import BOOL, INT, Block, Scalar, Unsupported, Value, Variable, shape_of
 
 #: A call to another language takes at least as long as to record this many statements.
 _CALL_COST = 30
@@ -48,7 +48,7 @@ def _are_equal(e: Emitter, x: Value, wanted: Value) -> Scalar:
             return a if b else e.apply("invert", e.typed(a, BOOL))
         return e.apply("equal", a, b)
 
-    shape = arrays.shape_of(x)
+    shape = shape_of(x)
     if not shape:
         return agree(arrays.element(e, x, ()), arrays.element(e, wanted, ()))
     count = arrays.mapped(e, lambda a, b: e.cast(agree(a, b), INT), [x, wanted], INT)

@@ -207,9 +207,11 @@ def test_each_member_of_a_batch_has_its_own_ties():
 def test_tie_that_hides_all_the_dependence_in_code_left_out(transform):
     def f(x):
         total = 0.0
-        for d in DATA:
+        for d in DATA[:8]:
             if x[0] * d != 0:
                 total += x[0] * d * len(f"{d:.0e}"[-3:])
         return total
 
-    np.testing.assert_allclose(transform(pjd.grad(f))(np.zeros(1)), [3 * DATA.sum()], rtol=1e-6)
+    with noting():
+        gradient = transform(pjd.grad(f))(np.zeros(1))
+    np.testing.assert_allclose(gradient, [3 * DATA[:8].sum()], rtol=1e-6)

@@ -26,7 +26,6 @@ from pyjdiff._loops.emitter import Emitter
 from pyjdiff._loops.values import (
     NUMBER_DTYPES,
     Columns,
-    Number,
     Unsupported,
     Value,
     dtype_of,
@@ -183,9 +182,10 @@ def _types_in(layout: Any) -> Iterator[Any]:
 
 
 def _result(c: Context, layout: Any, values: Iterator[Value]) -> Value:
-    if isinstance(layout, (ArrayType, type)):
-        value = next(values)
-        return value.of_types(frozenset((layout,))) if type(value) is Number else value
+    if isinstance(layout, ArrayType):
+        return next(values)
+    if isinstance(layout, type):
+        return next(values).of_types(frozenset((layout,)))
     if isinstance(layout, dict):
         return objects.new_dict(c, [(key, _result(c, x, values)) for key, x in layout.items()])
     if isinstance(layout, (tuple, list)):

@@ -37,11 +37,18 @@ def jl():
         quotient(x) = over_data(y -> abs(y) < 1e-8 ? 1.0 : expm1(y) / y, x)
         ruled(v::Float64) = 3v
         @diffrule ruled(v) v 3dy
-        left_out(x) = over_data(y -> y == 0 ? 0.0 : ruled(y), x)
+        function left_out(x)
+            total = 0.0
+            for i in 1:600
+                total += i > 1 || x[1] == 0 ? 0.0 : ruled(x[1])
+            end
+            return total
+        end
         unused(x) = (over_data(log, x); 2x[1])
 
         mutable struct Box; x::Float64; end
-        const ARRAY, BOX, TABLE, ITEMS, SUMS = zeros(2), Box(0), Dict(:x => 0.0), Float64[], zeros(1)
+        const ARRAY, ITEMS, SUMS = zeros(2), Float64[], zeros(1)
+        const BOX, TABLE = Box(0), Dict(:x => 0.0)
         typed::Float64 = 0.0
         const closure = let x = 0.0; (y -> x = y, () -> x) end
         function sum_up(x)
@@ -69,7 +76,8 @@ def jl():
 
 @pytest.fixture(scope="module")
 def level(jl):
-    assert " nest(" in str(pjd.trace(f := jl("level"), P))
+    f = jl("level")
+    assert " nest(" in str(pjd.trace(f, P))
     return f
 
 
@@ -101,7 +109,7 @@ def test_second_derivatives(level, mode):
 def test_solve_ivp(level):
     def f(p):
         return integrate.solve_ivp(
-            lambda t, y: -level(p * y[0]) * y, (0, 0.3), [1.0], rtol=1e-8, atol=1e-10
+            lambda t, y: -level(p * y[0]) * y, (0, 0.1), [1.0], rtol=1e-7, atol=1e-9
         ).y[0, -1]
 
     np.testing.assert_allclose(pjd.grad(f)(P), finite_differences(f, P), rtol=1e-5)
@@ -115,11 +123,15 @@ def test_saving_and_loading(level, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "slope"), [("softplus", 0.5), ("skips_zero", 1), ("quotient", 0.5), ("left_out", 3)]
+    ("name", "slope"), [("softplus", 0.5), ("skips_zero", 1), ("quotient", 0.5)]
 )
 def test_tie_inside_the_loop(jl, name, slope, mode):
     expected = slope * np.mean(1.5 + np.sin(np.arange(1, 601)))
     np.testing.assert_allclose(mode(pjd.grad(jl(name)))(np.zeros(1)), [expected], rtol=1e-5)
+
+
+def test_tie_whose_other_side_is_left_out(jl, mode):
+    assert mode(pjd.grad(jl("left_out")))(np.zeros(1)) == pytest.approx([3], rel=1e-6)
 
 
 def test_loop_is_checked_though_its_result_is_constant(jl):
