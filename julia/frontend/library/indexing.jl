@@ -224,6 +224,22 @@ function staged_substitute(::typeof(unsafe_copyto!), to::MemoryRef{T}, from::Mem
     return to
 end
 
+left_to_interpreter() = nothing
+add_rule((_, _) -> cannot_stage(), (left_to_interpreter,); serves=:staged)
+
+# By insertion, whose code is short. A long vector is better sorted by a statement of its own.
+function staged_substitute(::typeof(Base.Sort._sort!), v::AbstractVector, algorithm::Base.Sort.Algorithm, order::Base.Ordering, options)
+    low, high = get(options, :lo, firstindex(v)), get(options, :hi, lastindex(v))
+    high - low < WIDE_ARRAY || left_to_interpreter()
+    for last in low+1:high
+        item, at = v[last], last
+        while at > low && Base.Order.lt(order, item, v[at-1])
+            v[at], at = v[at-1], at - 1
+        end
+        v[at] = item
+    end
+end
+
 "Whether two arrays may share memory. If that is not known, the run stops where they do."
 function may_share(path::Path, a, b)
     memories = Any[a, b]

@@ -54,6 +54,9 @@ const MODULO = Form((a, b) -> (guard_against(b .== 0); mod.(a, b)), Int64)
 # Base's own would hide from the loop's code that the result is a valid index.
 add_rule((path, call) -> has_shadow(call) ? compute(path, MODULO, call[2:3], UNSET) : DECLINED, (mod,), Tuple{Int,Int}; serves=:staged)
 
+# The sign of a zero is no tie.
+substitute(::typeof(*), flag::Bool, x::Float) = ifelse(flag, x, copysign(zero(x), stop_gradient(x)))
+
 substitute(::typeof(sincos), x::Inexact) = (sin(x), cos(x))
 substitute(::typeof(Base.FastMath.sincos_fast), x::Inexact) = (sin(x), cos(x))
 substitute(::typeof(sincospi), x::Inexact) = (sinpi(x), cospi(x))

@@ -94,13 +94,13 @@ function stage_outermost(tape::Tape, frame::Frame, loop::Loop, counter::Union{No
     end
 end
 
-"Move `vector` to the start of a memory with `room` for more elements. The user's code cannot tell."
-function reserve!(tape::Tape, vector::Vector, room::Int)
-    count = stored_count(vector)
-    place = first_place(new_memory(element_type(vector), count + room))
-    copy_elements!(tape, place, getfield(vector, :ref), count)
+function move_to!(tape::Tape, vector::Vector, place)
+    copy_elements!(tape, place, first_place(vector), stored_count(vector))
     setfield!(vector, :ref, place)
 end
+
+"Move `vector` to the start of a memory with `room` for more elements."
+reserve!(tape::Tape, vector::Vector, room::Int) = move_to!(tape, vector, first_place(new_memory(element_type(vector), stored_count(vector) + room)))
 
 "The round at which `error` says that a nest has stopped, and the number of the check; or `nothing`."
 function stopping_point(error)
@@ -110,17 +110,32 @@ end
 
 "Run as many rounds of `loop` as a nest can. Returns how many, or `nothing` if that is not worth it or cannot be done."
 function capture!(tape::Tape, frame::Frame, loop::Loop, counter::Union{Nothing,Counter}, left::Int, is_long::Bool)
+    homes = IdDict{Any,Any}()
+    try
+        return capture!(tape, frame, loop, counter, left, is_long, homes)
+    finally
+        # Julia leaves a vector where it is while it fits, and other arrays may share that memory.
+        for (vector, home) in homes
+            position_of(home) + stored_count(vector) - 1 <= stored_count(getfield(home, :mem)) && move_to!(tape, vector, home)
+        end
+    end
+end
+
+"The same. `homes` gets the place where each vector lay that has been given room to grow."
+function capture!(tape::Tape, frame::Frame, loop::Loop, counter::Union{Nothing,Counter}, left::Int, is_long::Bool, homes::IdDict{Any,Any})
     written, growing, room, limit, vectorises = IdSet{Any}(), Any[], max(left, 1024), counter === nothing ? ENDLESS : left, true
     prepared = 0
     while true
         outcome = stage_outermost(tape, frame, loop, counter, written, growing)
         if length(growing) > prepared
-            foreach(vector -> reserve!(tape, vector, room), growing)
+            foreach(vector -> (get!(homes, vector, first_place(vector)); reserve!(tape, vector, room)), growing)
             prepared = length(growing)
             continue
         end
         outcome === nothing && return nothing
         path, staged = outcome
+        any(home -> stored_count(getfield(home, :mem)) > 0 && haskey(path.stage.segment_of, getfield(home, :mem)), values(homes)) && return nothing
+        isdefined(Main, :SIZES) && (n = Ref(0); foreach_item(_ -> n[] += 1, staged.block); push!(Main.SIZES, n[]))
         work, decides = work_in(path.stage, staged.block)
         is_wide = path.stage.widest >= WIDE_ARRAY && left <= MAX_WIDE_ROUNDS
         (!is_wide && (is_long || work * left >= LONG_TRACE)) || (tape.replayed && decides && !is_wide) || return nothing
@@ -180,11 +195,14 @@ function run_rounds!(tape::Tape, frame::Frame, loop::Loop, path::Path, staged::S
     end
     fresh, count = filter(segment -> segment.is_fresh, unique!(kept)), length(wanted)
     foreach(segment -> store!(path, last(push!(wanted, new_variable(Int64))), Start(segment)), fresh)
-    length(ends) > 1 && push!(wanted, staged.tag)
-    l = Linker(; stage, vectorises)
-    outputs = nest_outputs(tape, linked(l, path.block, wanted, kept), l.inputs)
+    # A nest whose outputs nothing uses is dropped, with its checks. So the way in which it ends is always used.
+    staged.stop === nothing && store!(path, staged.tag, 0)
+    push!(wanted, staged.tag)
+    constants = IdSet{Any}(keys(stage.imported))
+    l = Linker(; stage, vectorises, steady=filter!(in(constants), get!(tape.session.steady, loop, constants)))
+    outputs = nest_outputs(tape, linked(l, path.block, wanted, kept), l.inputs, length(wanted))
     after = Aftermath(l, outputs, IdDict{Segment,Node}(zip(fresh, outputs[count+1:end])), Dict{Tuple{Int,Int},Any}(), copy(stage.frozen))
-    number = length(ends) > 1 ? decided(tape, value_of(outputs[length(wanted)], true))::Int : 1
+    number = value_of(outputs[length(wanted)], true)::Int
     meeting = ends[number == 0 ? end : number]
     # A memory that the code has made and that is held as it is stands for itself.
     own = foldl((found, i) -> add_escaping!(found, stage, meeting.templates[i], false), eachindex(meeting.templates); init=Segment[])
@@ -216,17 +234,17 @@ function resume!(frame::Frame, meeting::Meeting, values::Vector{Any})
     end
 end
 
-"Run `code`, and record it. An output that depends on nothing traced is a constant."
-function nest_outputs(tape::Tape, code::Code, inputs::Vector{Node})
+"Run `code`, and record it. The output at `fixed` gets a guard. It is then a constant, as is any that depends on nothing traced."
+function nest_outputs(tape::Tape, code::Code, inputs::Vector{Node}, fixed::Int)
     outputs = computed((builder, xs) -> IR.elements_of(emit(builder, :nest, xs, Any[code])), inputs)
     depends = first(dependence(code, Bool[is_live(node) for node in inputs], !tape.replayed))
     is_varied = first(dependence(code, Bool[has_gradient(node) for node in inputs], true))
     for (i, node) in enumerate(outputs)
         array = length(inputs) + i
         is_live(node) || continue
-        if !depends[array]
+        if !depends[array] || i == fixed
             # Ties are looked for only in what is used.
-            tape.replayed || guard!(tape, node)
+            tape.replayed && i != fixed || guard!(tape, node)
             outputs[i] = constant(node.value, node.type.shape)
         elseif holds_floats(node) && !is_varied[array] && any(has_gradient, inputs)
             outputs[i] = node_on(tape, stop_gradient(operand_on(tape, node)), node.value)

@@ -13,9 +13,11 @@ starts_in(pool::Pool, segment::Segment) = pool.starts[findfirst(pair -> pair.fir
 @kwdef mutable struct Linker
     const stage::Stage
     const vectorises::Bool
+    "The constants that are written into the code. The others are inputs, so that it is not compiled again for each."
+    const steady::IdSet{Any}
     writer::Nests.Writer = Nests.Writer(IRType[], IRType[])
     const inputs::Vector{Node} = Node[]
-    "The array for each `Variable` and `Scalar`; for a `Segment`, the variable that holds its slot."
+    "The array for each `Variable`, `Scalar` and constant input; for a `Segment`, the variable that holds its slot."
     const arrays::IdDict{Any,Int} = IdDict{Any,Int}()
     const pools::IdDict{Segment,Pool} = IdDict{Segment,Pool}()
     const literals::Dict{Int,Any} = Dict{Int,Any}()
@@ -46,7 +48,10 @@ function linked(l::Linker, root::Block, wanted::Vector{Variable}, kept::Vector{S
     stage, variables, used = l.stage, copy(wanted), copy(kept)
     for block in (stage.preamble, root)
         foreach_item(block) do (; op, place, param, result)::Item
-            op === :literal && (l.literals[result] = param)
+            if op === :literal
+                l.literals[result] = param
+                param isa Bool || param in l.steady || (l.arrays[param] = length(push!(l.inputs, node_of(param))))
+            end
             op === :input && (l.arrays[place] = length(push!(l.inputs, node_of(place))))
             place isa Variable && push!(variables, place)
             op === :call && append!(variables, place)
@@ -114,6 +119,8 @@ function link_block!(l::Linker, block::Block)::Nothing
             at = args[end-place.is_offset:end]
             index = Nests.sum!(w, at[end], place.is_offset ? at[1] : start_of(l, place.segment))
             Nests.add!(w, op, result, op === :store ? [args[1], index] : [index], l.pools[pool_of(place.segment)].arrays[place.column])
+        elseif op === :literal && haskey(l.arrays, param)
+            Nests.add!(w, :load, result, Int[], l.arrays[param])
         elseif op === :start
             Nests.add!(w, :add, result, [start_of(l, place), Nests.literal!(w, 0)])
         elseif op === :allocate
