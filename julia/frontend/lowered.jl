@@ -47,6 +47,9 @@ end
 
 first_parameter(body::Body) = length(body.slot_names) + length(body.steps) + 1
 
+"Whether it holds LLVM's own code, which only the compiler can run."
+needs_compiler(body::Body) = any(i -> body.registers[i] === Core.Intrinsics.llvmcall, eachindex(body.registers))
+
 "The method for a `signature`, with its static parameters, or `nothing`."
 matching_method(signature) = Base._which(signature; world=Base.tls_world_age(), raise=false)::Union{Nothing,Core.MethodMatch}
 
@@ -153,11 +156,7 @@ function step_of(body::Body, result::Int, x)::Step
     head in IGNORED && (body.registers[result] = nothing; return Step(; op=:skip, result))
     head === :leave && return Step(; op=:leave, result, args=registers_of(body, filter(!isnothing, args)))
     head === :copyast && return Step(; op=:call, result, slot, args=registers_of(body, Any[copy_syntax, args[1]]))
-    if head in (:call, :new, :splatnew, :isdefined, :the_exception, :pop_exception)
-        step = Step(; op=head, result, slot, args=registers_of(body, args))
-        head === :call && body.registers[step.args[1]] === Core.Intrinsics.llvmcall && (body.is_simple = false)
-        return step
-    end
+    head in (:call, :new, :splatnew, :isdefined, :the_exception, :pop_exception) && return Step(; op=head, result, slot, args=registers_of(body, args))
     body.is_simple = false
     head === :foreigncall || return Step(; op=:unknown, result, slot, detail=head)
     detail = ForeignSignature(args[2], args[3], args[4], args[5])

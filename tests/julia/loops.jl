@@ -145,6 +145,63 @@ end
     @test check_grads(pendulum, [0.4, 1.5, 0.9]; order=2)
 end
 
+@enum Heading rising falling
+
+"Integers by their bits, an enum, a mask and a sort."
+function with_bits(p)
+    total, heading, mask = 0.0, rising, isodd.((1:600) .÷ 3)
+    for i in 1:600
+        mask[i] && (heading = heading == rising ? falling : rising)
+        whole = (-i >> (i % 70)) + count_ones(i) - leading_zeros(i) + trailing_zeros(i % UInt8) + Base.checked_mul(i, -3) + Int(heading)
+        total += (-1)^i * whole * sort([p[1], p[2], i / 301]; rev=true)[2]
+    end
+    return total
+end
+
+function cell_at(level, step)
+    while true
+        cell = Ref(1.0)
+        (level += step) > 1 && return cell
+    end
+end
+
+"Objects that leave the loop that has made them, and are written on one way only."
+function escaping(p)
+    total = 0.0
+    for i in 1:600
+        cell, last = cell_at(0.0, p[1] / 7), Ref(0.0)
+        isodd(i) && (cell[] = p[2])
+        total += cell[]
+        total < 0 && return last
+        total > 700.1 && (last[] = total; return last)
+    end
+end
+
+"Arrays that are told apart although they are empty, and one that shares the memory of a vector that may grow."
+function identities(p)
+    a, b, matrix = Float64[], Float64[], [p p]
+    vector = vec(matrix)
+    for i in 1:601
+        a, b = b, a
+        (vector[1] += p[2] / i) < 0 && push!(vector, 1.0)
+    end
+    return sum(push!(a, p[1])) + length(b) + sum(matrix)
+end
+
+"The loop of the inner transform ends at a number that the outer one traces."
+function outer_bound(p)
+    count = round(Int, 1000p[1])
+    return grad(v -> (total = 0.0; for i in 1:count; total += v * i; end; total), p[2])[2][1]
+end
+
+@testset "what a captured loop leaves behind" begin
+    p = [0.4, 1.5, 0.9]
+    @test is_captured(with_bits, p)
+    @test is_captured(p -> escaping(p)[], p)
+    @test agrees(identities, Any[p])
+    @test trace(outer_bound, [0.7, 1.0])([0.7, 2.0]) == sum(1:700)
+end
+
 function draining(x)
     for _ in 1:5000
         x = sqrt(x)^2 - 0.001
@@ -158,6 +215,25 @@ function skipping(w)
         w[1+i%2] == 0 || (total += i * w[1+i%2])
     end
     return total
+end
+
+tripled(v::Float64) = 3v
+@diffrule tripled(v) v 3dy
+
+"Only the way that cannot be captured changes anything."
+function mostly_idle(w)
+    total = 0.0
+    for i in 1:600
+        i * w > 590.5 && (total += tripled(w))
+    end
+    return total
+end
+
+@testset "a loop that gives nothing still makes its checks" begin
+    idle, drained = jit(mostly_idle), jit(x -> (draining(x); x))
+    @test grad(mostly_idle, 1.0) == (30.0, (30.0,))
+    @test (idle(0.5), idle(1.0), drained(6.0)) == (0.0, 30.0, 6.0)
+    @test_throws DomainError drained(1.0)
 end
 
 @testset "errors and ties inside a captured loop" begin

@@ -51,10 +51,20 @@ function control(x)
             Base.ScopedValues.with(level_squared, LEVEL => x[2]), @fastmath(exp(x[1]) * x[2]^3), invoke(abs2, Tuple{Number}, x[1])]
 end
 
+function boxes_and_bytes(x)
+    list, table, pairs = Any[x[1], "text", x[2]], Dict{Symbol,Any}(:a => x[1], :b => x[3]), reinterpret(ComplexF64, [x; x])
+    pairs[2] *= pop!(list) * pop!(delete!(table, :a), :b)
+    return [parent(pairs); sum(abs2, reinterpret(reshape, Float64, [(x[1], x[2]), (x[3], popfirst!(list))]))]
+end
+
 @testset "concrete types, containers and control flow" begin
     x = sample(3)
     @test check_grads(containers, x; order=2) && vjp(containers, x)[1] ≈ containers(x)
     @test check_grads(control, x) && vjp(control, x)[1] ≈ control(copy(x))
+    @test agrees(boxes_and_bytes, Any[x])
+    @test_throws "converted to an integer" grad(v -> 1.0 * sum(Vector{Int}(v)), [1.0])
+    calls = Threads.Atomic{Int}(0)
+    @test map(jit(v -> v + Threads.atomic_add!(calls, 1)), ones(3)) == 1:3
     @test grad(g -> g.k^2, Gain(3.0))[2] == ((k=6.0,),)
     @test check_grads(g -> g[1]^2, Couple(1.0f0, 2.0f0) |> c -> Float32[c.a])
     ring = Link(1.0, nothing)
@@ -69,7 +79,7 @@ end
     x = sample(3)
     @agree (x,) begin
         [ldexp(x[1], 2), rem2pi(x[2] + 7, RoundNearest), real(sqrt(complex(x[1], 4.0))), flipsign(x[1], -x[2]), hypot(x...), sincos(x[3])...]
-        [sort(x; rev=true); sort(x; by=cos); x[sortperm(x)]; median(x); extrema(x)...; findmax(x)[1]; accumulate(*, x); diff(x); circshift(x, 1)]
+        [sort(x; rev=true); sort(x; by=cos); x[sortperm(x)]; x[sortperm(round.(x); rev=true)]; sort(x; lt=(>)); median(x); extrema(x)...; findmax(x)[1]; accumulate(*, x); diff(x); circshift(x, 1)]
         [tr(exp([x[1] 1.0; 0.0 0.0])), maximum(eigvals([x[1] 1.0; 1.0 x[2]]))]
     end
     @test check_grads(v -> [frexp(v[1])[1]; nextfloat(v[2]); collect(range(v[1], v[2]; length=4)); sum(v[1]:0.01v[2]:3)], x)

@@ -76,7 +76,8 @@ holds_pointer(T)::Bool = isbitstype(T) && (T <: Ptr || any(holds_pointer, collec
 
 function body_for(index::CodeIndex, match::Union{Nothing,Core.MethodMatch})
     (match === nothing || !(is_generated(match.method) || isdefined(match.method, :source))) && return nothing
-    return is_generated(match.method) ? body_of(match) : get!(() -> body_of(match), index.bodies, match.method)
+    body = is_generated(match.method) ? body_of(match) : get!(() -> body_of(match), index.bodies, match.method)
+    return body === nothing || needs_compiler(body) ? nothing : body
 end
 
 function new_target(index::CodeIndex, types::Vector{Any}, signature)

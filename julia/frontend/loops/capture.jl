@@ -135,7 +135,6 @@ function capture!(tape::Tape, frame::Frame, loop::Loop, counter::Union{Nothing,C
         outcome === nothing && return nothing
         path, staged = outcome
         any(home -> stored_count(getfield(home, :mem)) > 0 && haskey(path.stage.segment_of, getfield(home, :mem)), values(homes)) && return nothing
-        isdefined(Main, :SIZES) && (n = Ref(0); foreach_item(_ -> n[] += 1, staged.block); push!(Main.SIZES, n[]))
         work, decides = work_in(path.stage, staged.block)
         is_wide = path.stage.widest >= WIDE_ARRAY && left <= MAX_WIDE_ROUNDS
         (!is_wide && (is_long || work * left >= LONG_TRACE)) || (tape.replayed && decides && !is_wide) || return nothing
@@ -189,25 +188,26 @@ function run_rounds!(tape::Tape, frame::Frame, loop::Loop, path::Path, staged::S
     is_finished = counter !== nothing && limit == counter.count
     ends = counter === nothing && limit == ENDLESS ? exits : [exits; head]
     isempty(ends) && return nothing
-    wanted, kept = Variable[v for meeting in ends for v in meeting.variables], filter(s -> !s.is_fresh && is_written(s), stage.segments)
+    # The first output is a flag that stays false, as in Python's nests.
+    wanted, kept = Variable[new_variable(Bool)], filter(s -> !s.is_fresh && is_written(s), stage.segments)
+    store!(path, wanted[1], false)
+    foreach(meeting -> append!(wanted, meeting.variables), ends)
     for meeting in ends, template in meeting.templates
         add_escaping!(kept, stage, template, true)
     end
     fresh, count = filter(segment -> segment.is_fresh, unique!(kept)), length(wanted)
     foreach(segment -> store!(path, last(push!(wanted, new_variable(Int64))), Start(segment)), fresh)
-    # A nest whose outputs nothing uses is dropped, with its checks. So the way in which it ends is always used.
-    staged.stop === nothing && store!(path, staged.tag, 0)
-    push!(wanted, staged.tag)
+    length(ends) > 1 && push!(wanted, staged.tag)
     constants = IdSet{Any}(keys(stage.imported))
     l = Linker(; stage, vectorises, steady=filter!(in(constants), get!(tape.session.steady, loop, constants)))
-    outputs = nest_outputs(tape, linked(l, path.block, wanted, kept), l.inputs, length(wanted))
+    outputs = nest_outputs(tape, linked(l, path.block, wanted, kept), l.inputs)
     after = Aftermath(l, outputs, IdDict{Segment,Node}(zip(fresh, outputs[count+1:end])), Dict{Tuple{Int,Int},Any}(), copy(stage.frozen))
-    number = value_of(outputs[length(wanted)], true)::Int
+    number = length(ends) > 1 ? decided(tape, value_of(outputs[length(wanted)], true))::Int : 1
     meeting = ends[number == 0 ? end : number]
     # A memory that the code has made and that is held as it is stands for itself.
     own = foldl((found, i) -> add_escaping!(found, stage, meeting.templates[i], false), eachindex(meeting.templates); init=Segment[])
     foreach(segment -> memory_after(after, segment, last_start(after, segment), true), [filter(s -> !s.is_fresh, kept); own])
-    first = sum(other -> length(other.variables), ends[1:findfirst(m -> m === meeting, ends)-1]; init=0)
+    first = sum(other -> length(other.variables), ends[1:findfirst(m -> m === meeting, ends)-1]; init=1)
     numbers = Any[value_of(after.outputs[first+i], true) for i in eachindex(meeting.variables)]
     values = Any[value_after(after, filled!(template, numbers)) for template in meeting.templates]
     for (number, value) in zip(meeting.places, values[length(meeting.registers)+1:end])
@@ -234,17 +234,19 @@ function resume!(frame::Frame, meeting::Meeting, values::Vector{Any})
     end
 end
 
-"Run `code`, and record it. The output at `fixed` gets a guard. It is then a constant, as is any that depends on nothing traced."
-function nest_outputs(tape::Tape, code::Code, inputs::Vector{Node}, fixed::Int)
+"Run `code`, and record it. An output that depends on nothing traced is a constant."
+function nest_outputs(tape::Tape, code::Code, inputs::Vector{Node})
     outputs = computed((builder, xs) -> IR.elements_of(emit(builder, :nest, xs, Any[code])), inputs)
+    # A nest whose outputs nothing uses would be dropped, with its checks.
+    is_live(outputs[1]) && any(i -> i.op === :check, IR.flattened(code.body)) && guard_against(operand_on(tape, outputs[1]))
     depends = first(dependence(code, Bool[is_live(node) for node in inputs], !tape.replayed))
     is_varied = first(dependence(code, Bool[has_gradient(node) for node in inputs], true))
     for (i, node) in enumerate(outputs)
         array = length(inputs) + i
-        is_live(node) || continue
-        if !depends[array] || i == fixed
+        i > 1 && is_live(node) || continue
+        if !depends[array]
             # Ties are looked for only in what is used.
-            tape.replayed && i != fixed || guard!(tape, node)
+            tape.replayed || guard!(tape, node)
             outputs[i] = constant(node.value, node.type.shape)
         elseif holds_floats(node) && !is_varied[array] && any(has_gradient, inputs)
             outputs[i] = node_on(tape, stop_gradient(operand_on(tape, node)), node.value)

@@ -146,8 +146,8 @@ struct Throws <: Exception end
 "The whole attempt ends."
 struct GiveUp <: Exception end
 
-"The numbers of checks: any other, a vector that is full, and arrays that are one although a vector loop needs two."
-const LEFT_OUT, IS_FULL, IS_ALIASED = 0, 1, 2
+"The numbers of checks: any other, a vector that is full, and arrays that are one although a vector loop needs two. In the IR, 0 says that the code would raise."
+const LEFT_OUT, IS_FULL, IS_ALIASED = 3, 1, 2
 
 function encloses(outer::Block, inner::Block)
     while outer.has_moved
