@@ -56,6 +56,7 @@ include("loops/lifting.jl")
 
 include("trees.jl")
 include("wrappers.jl")
+include("tangents.jl")
 
 include("library/numbers.jl")
 include("library/runtime.jl")
@@ -73,6 +74,7 @@ include("library/matrix_functions.jl")
 include("library/sparse.jl")
 
 include("recording.jl")
+include("opaque_calls.jl")
 include("user_rules.jl")
 include("rule_macros.jl")
 include("tie_counts.jl")
@@ -82,6 +84,7 @@ include("jacobians.jl")
 include("check_grads.jl")
 include("trace.jl")
 include("jit.jl")
+include("jit_tracing.jl")
 include("transforms.jl")
 include("precompile.jl")
 
