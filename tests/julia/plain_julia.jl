@@ -63,6 +63,7 @@ end
     @test check_grads(control, x) && vjp(control, x)[1] ≈ control(copy(x))
     @test agrees(boxes_and_bytes, Any[x])
     @test_throws "converted to an integer" grad(v -> 1.0 * sum(Vector{Int}(v)), [1.0])
+    @test_throws "reach of `eval`" grad(v -> (SCRATCH .= v; eval(:(sum(SCRATCH)))), 1.0)
     calls = Threads.Atomic{Int}(0)
     @test map(jit(v -> v + Threads.atomic_add!(calls, 1)), ones(3)) == 1:3
     @test grad(g -> g.k^2, Gain(3.0))[2] == ((k=6.0,),)

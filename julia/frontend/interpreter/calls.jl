@@ -116,9 +116,10 @@ function dispatch(path::Path, call::Vector{Any}, step::Union{Nothing,Step}=nothi
         rule.serves !== :traced && (value = rule.apply(path, call)) !== DECLINED && return value
     end
     target.has_staged_substitute && return dispatch(path, with_substitute(staged_substitute, call))
-    if isempty(target.open) && !has_shadow(call) && (target.body === nothing || !target.body.is_simple || target.has_substitute)
-        target.is_foldable === nothing && (target.is_foldable = is_foldable(Tuple{target.types...}))
-        target.is_foldable && return call[1](call[2:end]...)
+    if isempty(target.open) && !has_shadow(call)
+        is_due = target.body === nothing || !target.body.is_simple || target.has_substitute || (target.calls += 1) > MAX_PLAIN_INTERPRETATIONS
+        is_due && target.is_foldable === nothing && (target.is_foldable = is_foldable(Tuple{target.types...}))
+        target.is_foldable === true && return call[1](call[2:end]...)
     end
     target.has_substitute && return dispatch(path, with_substitute(substitute, call))
     return target.body === nothing ? cannot_stage() : Frame(path, target, call)

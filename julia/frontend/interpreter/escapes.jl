@@ -1,7 +1,9 @@
 # Which traced values a call can reach, and what must happen before code that is not interpreted gets them.
 
+const EVALUATES = (:eval, :EvalInto, :include, :include_string)
+
 "These can get at memory that no value names."
-const FINDS_HIDDEN_STATE = (:getglobal, :task_local_storage, :unsafe_wrap, :unsafe_pointer_to_objref)
+const FINDS_HIDDEN_STATE = (:getglobal, :task_local_storage, :unsafe_wrap, :unsafe_pointer_to_objref, EVALUATES...)
 
 finds_hidden_state(reach::Reach) = reach.hides_values || any(use -> use.name in FINDS_HIDDEN_STATE, reach.unchecked)
 
@@ -18,7 +20,7 @@ function holders_in(session::Session, reach::Reach)
         UInt(pointer) in extent(memory) && push!(found, memory)
     end
     # Evaluated code may name any global.
-    any(use -> use.name in (:eval, :EvalInto, :include, :include_string), reach.unchecked) && append!(found, keys(session.globals))
+    any(use -> use.name in EVALUATES, reach.unchecked) && append!(found, keys(session.globals))
     return found
 end
 

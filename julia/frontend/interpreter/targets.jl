@@ -62,8 +62,7 @@ end
 function is_closed(index::CodeIndex, name::Core.TypeName)
     return get!(index.is_closed, name) do
         reach = reach_of(Any[name.wrapper])
-        isempty(reach.variables) && isempty(reach.logs) && isempty(reach.objects) && !finds_hidden_state(reach) &&
-            !any(use -> use.name in (:eval, :EvalInto, :include, :include_string), reach.unchecked)
+        isempty(reach.variables) && isempty(reach.logs) && isempty(reach.objects) && !finds_hidden_state(reach)
     end
 end
 

@@ -21,6 +21,20 @@ add_rule((unsafe_wrap,); serves=:all) do context, call
     return array
 end
 
+add_rule((Core.eval,), Tuple{Module,Any}; serves=:all) do context, call
+    context isa Path && cannot_stage()
+    named, code = Summary(), plain(call[3])
+    note_syntax!(named, call[2], macroexpand(call[2], code))
+    release!(context, add_spliced!(Any[named, call[3]], code), "is within reach of `eval`")
+    return natively(context, call)
+end
+
+"Add the lists in which the expression `x` holds values, which a search for state passes over."
+function add_spliced!(found::Vector{Any}, x)::Vector{Any}
+    x isa Expr && foreach(part -> add_spliced!(found, part), push!(found, x.args)[end])
+    return found
+end
+
 # Printing happens while tracing, and shows the plain values. Text that the code can read again remembers where it came from.
 
 function as_text(context::Context, call::Vector{Any})

@@ -86,7 +86,6 @@ function stage_outermost(tape::Tape, frame::Frame, loop::Loop, counter::Union{No
             foreach(segment -> push!(written, segment.memory), stale)
         end
     catch error
-        isdefined(Main, :DEBUG) && Main.DEBUG && showerror(stderr, error, first(catch_backtrace(), 8))
         error isa Union{GiveUp,CannotStage,Throws} || rethrow()
         return nothing
     finally

@@ -120,7 +120,6 @@ function advance!(moved::Vector{Path}, frame::Frame, path::Path, loop::Union{Not
         error isa Union{GiveUp,InterruptException} && rethrow()
         stage.omissions += !(error isa Union{Throws,BoundsError,DomainError})
         stage.wanted_constants += error isa CannotStage && error.wants_constant
-        isdefined(Main, :DEBUG) && Main.DEBUG && println(stderr, "STAGE ", first(sprint(showerror, error), 90), " @", join([string(f.func, ":", f.line) for f in first(stacktrace(catch_backtrace()), 3)], ","), " in ", join([(c.first.body.method.name) for c in last(stage.calls, 7)], ">"), " pc ", path.pc, " ", basename(stage.source.file), ":", stage.source.line)
         resize!(stage.calls, depth)
         kill!(path)
     end
