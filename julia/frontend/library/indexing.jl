@@ -224,6 +224,18 @@ function staged_substitute(::typeof(unsafe_copyto!), to::MemoryRef{T}, from::Mem
     return to
 end
 
+# Base's own takes hundreds of steps for each element of the small arrays whose loops are written out.
+add_rule((getindex, setindex!), Tuple{Array{<:Element},Vararg{Element}}; serves=:staged) do path, call
+    array, is_write = call[2], call[1] === setindex!
+    sizes, indices, at = field(path, array, 2), call[3+is_write:end], memory_and_position(field(path, array, 1))
+    !(sizes isa Shadow) && !isempty(indices) && all(i -> indices[i] isa Int, eachindex(indices)) || return DECLINED
+    is_dtype(eltype(type_of(array))) && (!is_write || type_of(call[3]) === eltype(type_of(array))) || return DECLINED
+    position = integer!(path, :add, at.second, LinearIndices(sizes)[indices...] - 1)
+    is_write || return element(path, at.first, position)
+    set_element!(path, at.first, position, call[3])
+    return array
+end
+
 left_to_interpreter() = nothing
 add_rule((_, _) -> cannot_stage(), (left_to_interpreter,); serves=:staged)
 
