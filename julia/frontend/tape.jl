@@ -43,8 +43,8 @@ end
     frame::Any = nothing
     "For each loop, and whether it seemed long, how often it has been passed over since it could not be captured."
     const misses::IdDict{Tuple{Loop,Bool},Int} = IdDict{Tuple{Loop,Bool},Int}()
-    "For each loop that has been captured, the constants that it has had every time."
-    const steady::IdDict{Loop,IdSet{Any}} = IdDict{Loop,IdSet{Any}}()
+    "For each loop that has been captured, with its `Target`, the constants that it has had every time."
+    const steady::IdDict{Any,IdSet{Any}} = IdDict{Any,IdSet{Any}}()
 end
 
 @kwdef mutable struct Tape

@@ -198,7 +198,7 @@ function run_rounds!(tape::Tape, frame::Frame, loop::Loop, path::Path, staged::S
     foreach(segment -> store!(path, last(push!(wanted, new_variable(Int64))), Start(segment)), fresh)
     length(ends) > 1 && push!(wanted, staged.tag)
     constants = IdSet{Any}(keys(stage.imported))
-    l = Linker(; stage, vectorises, steady=filter!(in(constants), get!(tape.session.steady, loop, constants)))
+    l = Linker(; stage, vectorises, steady=filter!(in(constants), get!(tape.session.steady, (loop, frame.target), constants)))
     outputs = nest_outputs(tape, linked(l, path.block, wanted, kept), l.inputs)
     after = Aftermath(l, outputs, IdDict{Segment,Node}(zip(fresh, outputs[count+1:end])), Dict{Tuple{Int,Int},Any}(), copy(stage.frozen))
     number = length(ends) > 1 ? decided(tape, value_of(outputs[length(wanted)], true))::Int : 1
