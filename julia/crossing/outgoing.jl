@@ -11,7 +11,7 @@ must be installed in it. It finds modules as `python -c` does, in the current fo
 
 ```julia
 python_norm = pyfunction("numpy.linalg", "norm")
-grad(python_norm, [3.0, 4.0])  # (5.0, ([0.6, 0.8],))
+grad(python_norm, [0.0, 2.0])  # (2.0, ([0.0, 1.0],))
 ```
 """
 function pyfunction(module_name::AbstractString, name::AbstractString)

@@ -95,7 +95,8 @@ def test_output_that_is_not_a_scalar(f, found, mode):
 def test_integer_argument(argument, cause, mode):
     with pytest.raises(TypeError) as error:
         mode(pjd.grad(np.sum))(argument)
-    check_message(error, cause, error.tb.tb_lineno, "dtype=float")
+    way_out = "a dataclass or a dict" if type(argument) is str else "dtype=float"
+    check_message(error, cause, error.tb.tb_lineno, way_out)
 
 
 def test_misuse():

@@ -11,12 +11,14 @@ from pyjdiff._capture.callables import calls_through, replaces
 
 CORE = "_base _ir _runtime _trace _numpy _capture _transforms".split()
 LIBRARIES = re.compile(r"scipy|pandas|xarray|cupy|torch|\bjax|dask", re.IGNORECASE)
+#: Those of the public functions are the manual's reference, which speaks of the libraries.
+DOCSTRING = re.compile(r'^ *r?""".*?"""', re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize("layer", CORE)
 def test_the_core_names_no_other_library(layer):
     paths = list((ROOT / "pyjdiff" / layer).rglob("*.py"))
-    found = {path.name: LIBRARIES.findall(path.read_text()) for path in paths}
+    found = {path.name: LIBRARIES.findall(DOCSTRING.sub("", path.read_text())) for path in paths}
     assert paths and not {name: names for name, names in found.items() if names}
 
 

@@ -66,16 +66,18 @@ def repl(command, tmp_path):
 def test_a_session_at_the_repl(repl, tmp_path):
     repl.enter("using PyJDiff", "\n")
     repl.enter("g = grad((x, y) -> sum((x, y)[1]), rand(10), rand(10)); 6 * 7", "42")
-    # The first gradient is quick because only the user's function has to be compiled.
+    # The first gradient is quick because none of the package has to be compiled.
     compiled = (tmp_path / "compiled").read_text()
-    assert "Tuple{Main.var" in compiled and "Tuple{typeof(PyJDiff." not in compiled
+    assert "precompile(" in compiled and "Tuple{typeof(PyJDiff." not in compiled
     assert "1.0, 1.0], ZeroTangent()))" in repl.enter("g", "ZeroTangent")
 
     program = repl.enter("trace(x -> sum(sin.(x)), rand(3))", "return")
     assert "  %2: float64[3] = sin(%1)  # REPL[4]:1\n" in program
     assert "grad(f, args...) -> (value, gradients)" in repl.enter("?grad", "See also")
 
-    repl.enter("half(x::Float64) = ccall(:ldexp, Float64, (Float64, Cint), x, -1)", "generic function")
+    repl.enter(
+        "half(x::Float64) = ccall(:ldexp, Float64, (Float64, Cint), x, -1)", "generic function"
+    )
     refusal = repl.enter("grad(x -> half(x), 1.0)", "ERROR")
     assert "@diffrule half(x::Float64) x #=" in refusal and "at REPL[6]:1" in refusal
     assert "(0.5, (7.0,))" in repl.enter("@diffrule half(x) x 7dy; grad(half, 1.0)", r"\(0\.5, ")

@@ -88,8 +88,11 @@ function new_target(index::CodeIndex, types::Vector{Any}, signature)
                      (has_keywords || any(is_users, methods_matching(Tuple{typeof(user_rule),F,Any,positional[2:end]...})))
     body, open = body_for(index, match), Int[i for i in eachindex(types) if !is_closed_type(index, types[i])]
     is_native = match === nothing || body === nothing || !body.is_simple || is_compiled(match)
+    # The user may declare a primitive of their own, but their method of a library's function is interpreted.
+    has_form = match !== nothing && Base.issingletontype(F) && !has_keywords && is_users(match.method) != is_library(F.name.module)
+    form = has_form ? form_for(F.instance, types[2:end]) : nothing
     if match === nothing || is_users(match.method)
-        return Target(; index.generation, types, match, body, open, has_user_rules, is_native)
+        return Target(; index.generation, types, match, body, open, has_user_rules, form, is_native)
     end
     name, call = callee_name(F), Tuple{positional...}
     rules = Rule[]
@@ -99,7 +102,6 @@ function new_target(index::CodeIndex, types::Vector{Any}, signature)
     named = get(NAMED_RULES, (nameof(Base.moduleroot(name.module)), plain_name(name)), nothing)
     named === nothing || push!(rules, named)
     has_method(f) = matching_method(has_keywords ? Tuple{types[1],types[2],typeof(f),positional...} : Tuple{typeof(f),types...}) !== nothing
-    form = Base.issingletontype(F) && !has_keywords ? form_for(F.instance, types[2:end]) : nothing
     return Target(;
         index.generation, types, match, body, open, has_user_rules, form, rules, is_native=is_native || form !== nothing,
         has_substitute=has_method(substitute), has_staged_substitute=has_method(staged_substitute))

@@ -14,6 +14,9 @@ const LONG_TRACE, MANY_ROUNDS = 1000, 512
 "From this many rounds on, a loop is staged before its first one, to see what it would record."
 const SOME_ROUNDS = 48
 
+"The time to compile a body grows faster than its size. So a large one needs a round for every so many of its items."
+const LARGE_BODY, ITEMS_PER_ROUND = 4000, 20
+
 "Operations on arrays this large are faster as statements of their own, up to this many rounds."
 const WIDE_ARRAY, MAX_WIDE_ROUNDS = 256, 2000
 
@@ -137,6 +140,9 @@ function capture!(tape::Tape, frame::Frame, loop::Loop, counter::Union{Nothing,C
         work, decides = work_in(path.stage, staged.block)
         is_wide = path.stage.widest >= WIDE_ARRAY && left <= MAX_WIDE_ROUNDS
         (!is_wide && (is_long || work * left >= LONG_TRACE)) || (tape.replayed && decides && !is_wide) || return nothing
+        size = Ref(0)
+        foreach_item(_ -> size[] += 1, staged.block)
+        size[] <= max(LARGE_BODY, ITEMS_PER_ROUND * left) || return nothing
         try
             return run_rounds!(tape, frame, loop, path, staged, staged.counter === nothing && limit == left ? ENDLESS : limit, vectorises)
         catch error

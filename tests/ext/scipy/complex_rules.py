@@ -64,5 +64,5 @@ CALLS = {
     },
 }
 #: SciPy takes no complex numbers in these, or their rules refuse them with a cause of their own.
-REAL_ONLY = {"KDTree", "cKDTree", "eigsh", "minres"}
+REAL_ONLY = {"KDTree", "cKDTree", "eigsh", "make_interp_spline", "minres"}
 NAMES = {name for names in CALLS for name in names.split()} | REAL_ONLY
