@@ -20,10 +20,7 @@ from pyjdiff._trace.tracer import ARRAY, kind_of, lift, wrap
 from pyjdiff._transforms.devices import follows_devices
 from pyjdiff.nn._devices import compiles_on_devices
 from pyjdiff.nn._files import leaf_names
-from pyjdiff.nn._inputs import (
-    Array,
-    as_operand,
-)
+from pyjdiff.nn._inputs import Array, as_operand
 from pyjdiff.nn._operands import (
     as_number,
     as_real,

@@ -184,7 +184,7 @@ function assemble!(state::Assembly, tree::Tree)
             kind === :list ? set_element!(tape, memory_of(x), i, parts[i]) : set_element!(tape, x.vals, model.slots[i], parts[i])
         end
         x === nothing && (x = kind === :tuple ? tuple_of(tape, parts) : kind === :fields ? named_tuple_of(tape, model, parts) :
-                              build(tape, model, parts[1:something(findlast(p -> p !== UNSET, parts), 0)]))
+                              build(tape, model, defined_fields(parts)))
     end
     state.made === nothing || (state.made[tree] = x)
     return x

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.classes import member_of
 from pyjdiff._base.lazy_lists import LazyList
 from pyjdiff._capture import caches, randomness
 from pyjdiff._capture.callables import has_own_rule, module_of, replacement_for
@@ -20,7 +21,7 @@ from pyjdiff._capture.functions import (
     wraps_users,
 )
 from pyjdiff._capture.given import GIVEN, given_for
-from pyjdiff._capture.members import class_member, has_users_method, may_get_hooks, member_of
+from pyjdiff._capture.members import class_member, has_users_method, may_get_hooks
 from pyjdiff._capture.on_demand import reaches_gradient
 from pyjdiff._capture.state.calls import given_to_partial, journalled, returning_contents
 from pyjdiff._capture.whole_lists import TAKING_WHOLE, call_on_whole

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from types import MethodWrapperType, WrapperDescriptorType
 from typing import Any
 
+from pyjdiff._base.classes import member_of
 from pyjdiff._capture import logged
 from pyjdiff._capture.callables import replaces
 from pyjdiff._capture.callees import callee, construct
@@ -16,7 +17,6 @@ from pyjdiff._capture.members import (
     is_descriptor_with_code,
     is_method_with_code,
     may_get_hooks,
-    member_of,
     replacements,
 )
 from pyjdiff._capture.places import PLAIN_CLASSES, attributes_of

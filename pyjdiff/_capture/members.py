@@ -5,6 +5,7 @@ from collections.abc import Callable
 from types import WrapperDescriptorType
 from typing import Any
 
+from pyjdiff._base.classes import member_of
 from pyjdiff._base.libraries import library_type
 from pyjdiff._capture import given
 from pyjdiff._capture.functions import always_gets_hooks, is_hooked_on_demand, is_listed
@@ -23,14 +24,6 @@ _OF_INSTRUCTIONS = frozenset(
 )
 SPECIAL = OPERATORS | COMPARISONS | _OF_INSTRUCTIONS
 _ACCESSORS = {"__get__": "fget", "__set__": "fset", "__delete__": "fdel"}
-
-
-def member_of(classes: tuple[type, ...], name: str) -> Any:
-    """What the first of the `classes` that has `name` has for it, or None."""
-    for base in classes:
-        if name in (members := base.__dict__):
-            return members[name]
-    return None
 
 
 def class_member(target: Any, name: str) -> Any:

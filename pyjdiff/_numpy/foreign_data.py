@@ -50,7 +50,7 @@ def is_data(value: Any) -> bool:
     return issubclass(type(value), Data)
 
 
-def _plain(value: Any) -> Any:
+def plain_data(value: Any) -> Any:
     return replaced(lambda data: data.plain(), value)
 
 
@@ -145,7 +145,7 @@ class Float16Data(Data, NDArrayOperatorsMixin):
         return Float16Data(self.wide[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self.wide[key] = np.asarray(_plain(value), np.float16)
+        self.wide[key] = np.asarray(plain_data(value), np.float16)
 
     def __iter__(self) -> Any:
         return map(Float16Data, self.wide)
@@ -160,7 +160,7 @@ class Float16Data(Data, NDArrayOperatorsMixin):
         return float(self.wide)
 
     def __array_function__(self, f: Function, types: Any, args: Args, kwargs: Options) -> Any:
-        return f(*_plain(args), **_plain(kwargs))
+        return f(*plain_data(args), **plain_data(kwargs))
 
     def __array_ufunc__(self, ufunc: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and len(args) == ufunc.nin:
@@ -170,12 +170,12 @@ class Float16Data(Data, NDArrayOperatorsMixin):
                 return ufunc(*(x.wide if is_data(x) else float(np.float16(x)) for x in args))
         if [type(x) for x in kwargs.get("out", ())] == [Float16Data]:  # as for `x += y`
             (target,), written = kwargs["out"], np.array(kwargs["out"][0].plain())
-            getattr(ufunc, method)(*_plain(args), **_plain(kwargs) | {"out": (written,)})
+            getattr(ufunc, method)(*plain_data(args), **plain_data(kwargs) | {"out": (written,)})
             if kind_of(target.wide) is not ARRAY:
                 return written[()]
             target[...] = written
             return target
-        return getattr(ufunc, method)(*_plain(args), **_plain(kwargs))
+        return getattr(ufunc, method)(*plain_data(args), **plain_data(kwargs))
 
 
 def _is_widened(operands: Any) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.classes import member_of
 from pyjdiff._numpy.containers import map_tracers
 from pyjdiff._numpy.handlers import Array
 from pyjdiff._numpy.hooking import special_method
@@ -68,14 +69,11 @@ def turns(
     if theirs is ours:
         both = both if name in MIRRORED else both[:1]
     elif issubclass(theirs, ours) and (
-        name in MIRRORED or _member(theirs, reflection) is not _member(ours, reflection)
+        name in MIRRORED
+        or member_of(theirs.__mro__, reflection) is not member_of(ours.__mro__, reflection)
     ):
         both.reverse()
     return [(left, f"__i{name}__", right)] * in_place + both
-
-
-def _member(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
 
 
 def _attempt(owner: Any, name: str, special: str, other: Any) -> Any:

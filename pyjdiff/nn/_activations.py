@@ -10,9 +10,7 @@ from pyjdiff._numpy.elementwise import primitive
 from pyjdiff._transforms.gradients import stop_gradient
 from pyjdiff.nn._context import Context
 from pyjdiff.nn._devices import compiles_on_devices
-from pyjdiff.nn._inputs import (
-    Array,
-)
+from pyjdiff.nn._inputs import Array
 from pyjdiff.nn._layer import Layer
 from pyjdiff.nn._operands import as_real, number_within, reject_option
 

@@ -15,11 +15,7 @@ from pyjdiff._numpy.creation import operand
 from pyjdiff._trace.tracer import wrap
 from pyjdiff._transforms.running.binding import bind_subprogram
 from pyjdiff.nn._context import Context
-from pyjdiff.nn._inputs import (
-    Array,
-    as_operand,
-    float_dtype,
-)
+from pyjdiff.nn._inputs import Array, as_operand, float_dtype
 from pyjdiff.nn._operands import positive_integer
 from pyjdiff.nn._parameter import Parameter, uniform
 from pyjdiff.nn._windows import Sizes, WindowLayer, extents_of

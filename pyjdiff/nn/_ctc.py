@@ -19,10 +19,7 @@ from pyjdiff._trace.tracer import ARRAY, NUMPY_SCALAR, freeze_ignoring_gradient,
 from pyjdiff._transforms.devices import follows_devices
 from pyjdiff.nn._activations import log_softmax
 from pyjdiff.nn._devices import compiles_on_devices
-from pyjdiff.nn._inputs import (
-    Array,
-    as_operand,
-)
+from pyjdiff.nn._inputs import Array, as_operand
 from pyjdiff.nn._operands import reject_option
 
 

@@ -81,6 +81,15 @@ def shape_of(x: Any) -> Shape:
     return x.shape
 
 
+def shapes_of(x: Any) -> Any:
+    """For a message: the shape of an input, or a tree of those of its arrays."""
+    x = describe(x)
+    shapes = {getattr(leaf, "shape", None) for leaf in flatten(x)[0]}
+    if type(x) is list and len(shapes) == 1 and None not in shapes:
+        return shape_of(x)
+    return map_leaves(lambda leaf: getattr(leaf, "shape", leaf), x)
+
+
 def _dtypes(x: Any) -> list[np.dtype[Any]]:
     return [leaf.dtype for leaf in flatten(describe(x))[0] if type(leaf) is ShapeDtype]
 

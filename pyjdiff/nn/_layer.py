@@ -13,6 +13,7 @@ import numpy as np
 
 from pyjdiff._base.errors import explain, name_of
 from pyjdiff._capture.callees import intercept, with_hooks
+from pyjdiff._ir.program import Shape
 from pyjdiff._trace.tape import CURRENT
 from pyjdiff._transforms.devices import follows_devices
 from pyjdiff._transforms.eval_shape import ShapeDtype
@@ -28,9 +29,10 @@ from pyjdiff.nn._inputs import (
     describe,
     sample,
     shape_of,
+    shapes_of,
 )
 from pyjdiff.nn._parameter import Parameter, completed, drawn
-from pyjdiff.nn._running import Run, parts_of, shapes_of
+from pyjdiff.nn._running import Run, parts_of
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -176,9 +178,11 @@ class Layer:
     def _declared(self, method: str, x: Any) -> dict[str, Any]:
         if getattr(type(self), method) is getattr(Layer, method):
             return {}
-        found = self._method(method)(describe(x))
+        return self._named(f"a method `{method}`", self._method(method)(describe(x)))
+
+    def _named(self, source: str, found: Any) -> dict[str, Any]:
         if not isinstance(found, Mapping) or not all(type(name) is str for name in found):
-            cause = f"has a method `{method}` that returned a {type(found).__name__}."
+            cause = f"has {source} that returned a {type(found).__name__}."
             self._fail(cause, "Return a dict whose keys are strings.", TypeError)
         return dict(found)
 
@@ -211,13 +215,17 @@ class Layer:
         arrays = {}
         for name, parameter in self._parameters(x).items():
             arrays[name] = self._array(params, name)
-            if arrays[name].shape != parameter.shape:
-                self._fail(
-                    f"needs {name!r} of shape {parameter.shape} for an input of shape "
-                    f"{shapes_of(x)}, and was given one of shape {arrays[name].shape}.",
-                    "Make the parameters with this layer's init, on an input like this one.",
-                )
+            way_out = "Make the parameters with this layer's init, on an input like this one."
+            self._check_shape(name, arrays[name], parameter.shape, x, way_out)
         return arrays
+
+    def _check_shape(self, name: str, array: Array, shape: Shape, x: Any, way_out: str) -> None:
+        if array.shape != shape:
+            self._fail(
+                f"needs {name!r} of shape {shape} for an input of shape {shapes_of(x)}, "
+                f"and was given one of shape {array.shape}.",
+                way_out,
+            )
 
     def _check_input(self, params: Any, x: Any) -> None:
         """Where a built-in layer can say more of a misfit than that two shapes differ."""
@@ -307,11 +315,7 @@ class _Adapter(Layer):
         return y
 
     def _drawn(self, rng: np.random.Generator, x: Any) -> Arrays:
-        params = _method_of(self.model, "init")(rng, sample(x))
-        if not isinstance(params, Mapping) or not all(type(name) is str for name in params):
-            cause = f"has an init that returned a {type(params).__name__}."
-            self._fail(cause, "Return a dict whose keys are strings.", TypeError)
-        return dict(params)
+        return self._named("an init", _method_of(self.model, "init")(rng, sample(x)))
 
     def _described(self, x: Any) -> dict[str, Any]:
         return describe(self._drawn(np.random.default_rng(0), x))

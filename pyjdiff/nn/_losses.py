@@ -10,10 +10,7 @@ from pyjdiff._numpy.elementwise import times
 from pyjdiff._numpy.indexing import getitem
 from pyjdiff.nn._activations import log_softmax
 from pyjdiff.nn._devices import compiles_on_devices
-from pyjdiff.nn._inputs import (
-    Array,
-    as_operand,
-)
+from pyjdiff.nn._inputs import Array, as_operand
 from pyjdiff.nn._operands import as_real, first_invalid, is_zero, number_within, reject_option
 
 

@@ -9,12 +9,7 @@ import numpy as np
 from pyjdiff._ir.program import Shape
 from pyjdiff._transforms.gradients import stop_gradient
 from pyjdiff.nn._context import Context
-from pyjdiff.nn._inputs import (
-    Array,
-    Arrays,
-    float_dtype,
-    shape_of,
-)
+from pyjdiff.nn._inputs import Array, Arrays, float_dtype, shape_of
 from pyjdiff.nn._layer import Layer
 from pyjdiff.nn._operands import as_real, number_within, positive_integer
 from pyjdiff.nn._parameter import Parameter

@@ -10,10 +10,7 @@ from pyjdiff._base.errors import explain
 from pyjdiff._numpy.arguments import holds
 from pyjdiff._numpy.creation import operand
 from pyjdiff._trace.tracer import PYTHON_NUMBER, lift, peek, wrap
-from pyjdiff.nn._inputs import (
-    Array,
-    as_operand,
-)
+from pyjdiff.nn._inputs import Array, as_operand
 
 
 def as_real(owner: object, x: Any) -> Array:

@@ -8,10 +8,7 @@ import numpy as np
 
 from pyjdiff._base.errors import explain
 from pyjdiff.nn._context import Context
-from pyjdiff.nn._inputs import (
-    Array,
-    as_operand,
-)
+from pyjdiff.nn._inputs import Array, as_operand
 from pyjdiff.nn._windows import Sizes, WindowLayer, extents_of
 
 

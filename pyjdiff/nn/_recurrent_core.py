@@ -24,11 +24,7 @@ from pyjdiff._numpy.creation import operand
 from pyjdiff._trace.tape import CURRENT, bind, bind_known, value_of
 from pyjdiff._trace.tracer import wrap
 from pyjdiff._transforms.running.executable import load
-from pyjdiff.nn._inputs import (
-    Array,
-    Arrays,
-    float_dtype,
-)
+from pyjdiff.nn._inputs import Array, Arrays, float_dtype
 from pyjdiff.nn._layer import Layer
 from pyjdiff.nn._operands import as_real, positive_integer, reject_option
 from pyjdiff.nn._parameter import Parameter, uniform

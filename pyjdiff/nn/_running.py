@@ -21,7 +21,7 @@ from pyjdiff._transforms.eval_shape import abstract, eval_shape
 from pyjdiff._transforms.gradients import stop_gradient
 from pyjdiff.nn._calls import STATE, LayerCall, inside, setting
 from pyjdiff.nn._context import Context
-from pyjdiff.nn._inputs import Array, Arrays, as_arrays, as_operand, describe, sample, shape_of
+from pyjdiff.nn._inputs import Array, Arrays, as_arrays, as_operand, describe, sample
 
 
 class Part(NamedTuple):
@@ -203,12 +203,8 @@ class Run:
             elif name != "num_batches_tracked":  # which old files of PyTorch's lack
                 cause = f"needs the buffer {name!r}, and was given {sorted(given)}."
                 layer._fail(cause, "Pass the buffers that init_buffers or train returned.")
-            if own[name].shape != start.shape:
-                layer._fail(
-                    f"needs {name!r} of shape {start.shape} for an input of shape "
-                    f"{shapes_of(x)}, and was given one of shape {own[name].shape}.",
-                    "Make the buffers with init_buffers, on an input like this one.",
-                )
+            way_out = "Make the buffers with init_buffers, on an input like this one."
+            layer._check_shape(name, own[name], start.shape, x, way_out)
         return own
 
     def _updated(self, name: str, old: Array, new: Any) -> Array:
@@ -245,15 +241,6 @@ class Run:
             else:
                 cause = f"declares no {key!r}, which is among its {what}."
             self.layer._fail(cause, way_out)
-
-
-def shapes_of(x: Any) -> Any:
-    """For a message: the shape of an input, or a tree of those of its arrays."""
-    x = describe(x)
-    shapes = {getattr(leaf, "shape", None) for leaf in flatten(x)[0]}
-    if type(x) is list and len(shapes) == 1 and None not in shapes:
-        return shape_of(x)
-    return map_leaves(lambda leaf: getattr(leaf, "shape", leaf), x)
 
 
 def _under(prefix: str, arrays: Arrays) -> Arrays:

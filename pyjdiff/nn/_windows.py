@@ -7,10 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyjdiff._ir.program import Shape
-from pyjdiff.nn._inputs import (
-    Array,
-    shape_of,
-)
+from pyjdiff.nn._inputs import Array, shape_of
 from pyjdiff.nn._layer import Layer
 from pyjdiff.nn._operands import reject_option
 

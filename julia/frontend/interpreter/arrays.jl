@@ -62,7 +62,7 @@ function traced(tape::Tape, x)::Traced
         return Primitives.cast(anchor .+ Primitives.cast(steps, dtype_of(anchor)) .* Primitives.cast(step, dtype_of(anchor)), eltype(T))
     end
     if T <: Union{BitArray,AbstractRange}
-        foreach(node -> guard!(tape, node), nodes_in(tape, Any[x]))
+        guard_all!(tape, Any[x])
         return constant_operand(tape, collect(plain(x))::Array)
     end
     parent, n = traced(tape, field(tape, x, 1)), get(shape, 1, 1)
@@ -201,7 +201,7 @@ function plain_indices(tape::Tape, x::Traced, given::Vector{Any})
             push!(indices, Primitives.true_positions(flat(traced(tape, index)), count(index)::Int))
             continue
         end
-        foreach(node -> guard!(tape, node), nodes_in(tape, Any[index]))
+        guard_all!(tape, Any[index])
         index = plain(index)
         index isa AbstractArray{Bool} && (index = findall(index))
         index isa CartesianIndex ? append!(indices, Tuple(index)) : index isa CartesianIndices ? append!(indices, index.indices) :

@@ -69,6 +69,9 @@ function nodes_in(tape::Tape, values::Vector{Any})
     return found
 end
 
+"Guard all that the `values` hold or lead to."
+guard_all!(tape::Tape, values::Vector{Any}) = foreach(node -> guard!(tape, node), nodes_in(tape, values))
+
 "Fix `nodes` by guards, unless one is differentiated: then refuse what `happens` to it."
 function fix!(tape::Tape, nodes::Vector{Node}, happens::String)
     foreach(node -> has_gradient(node) ? refuse_escape(tape, node, happens) : guard!(tape, node), nodes)

@@ -39,6 +39,9 @@ function set_field!(tape::MaybeTape, x, i::Int, value)
     shade_field!(tape, x, i, value)
 end
 
+"`fields`, without those at the end that have no value."
+defined_fields(fields::Vector{Any}) = fields[1:something(findlast(field -> field !== UNSET, fields), 0)]
+
 "The struct of type `T` that has these `fields`, or the first of them."
 function build(tape::MaybeTape, T::DataType, fields::Vector{Any})
     has_shadow(fields) || return new_struct(T, fields)

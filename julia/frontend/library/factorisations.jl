@@ -92,7 +92,7 @@ definiteness(a::Matrix) = LAPACK.potrf!('L', copy(a))[2]
 
 add_rule((definiteness,); serves=:both) do context, call
     info = context isa Path ? 0 : natively(context, call)
-    info == 0 || foreach(node -> guard!(context, node), nodes_in(context, call))
+    info == 0 || guard_all!(context, call)
     return info
 end
 

@@ -45,7 +45,7 @@ end
 
 # Steps, which have no gradient and no primitive.
 add_rule((eps, exponent, hash), Tuple{Float,Vararg{UInt}}) do tape, call
-    foreach(node -> guard!(tape, node), nodes_in(tape, call))
+    guard_all!(tape, call)
     return on_values(tape, call)
 end
 
@@ -77,7 +77,7 @@ as_fixed(f, args...) = f(args...)
 
 add_rule((as_fixed,); serves=:both) do context, call
     context isa Path && cannot_stage()
-    foreach(node -> guard!(context, node), nodes_in(context, call[3:end]))
+    guard_all!(context, call[3:end])
     return on_values(context, call[2:end])
 end
 

@@ -85,7 +85,7 @@ function deep_copy(context::Context, x, copies::IdDict{Any,Any})
         parts[i] = deep_copy(tape, parts[i], copies)
         result === nothing || set_field!(tape, result, i, parts[i])
     end
-    return result === nothing ? build(tape, T, parts[1:something(findlast(part -> part !== UNSET, parts), 0)]) : result
+    return result === nothing ? build(tape, T, defined_fields(parts)) : result
 end
 
 add_rule((tape, call) -> deep_copy(tape, call[2], IdDict{Any,Any}()), (deepcopy,), Tuple{Any})

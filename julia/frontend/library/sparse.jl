@@ -53,7 +53,7 @@ end
 # A captured loop cannot change a factorisation, since that takes a foreign call.
 add_rule((sparse_factors,); serves=:all) do context, (_, f)
     f isa Shadow && cannot_stage()
-    tape = context isa Path ? context.stage.tape : context
+    tape = tape_of(context)
     tape.replayed && nameof(unwrapped(typeof(f))) === :Factor && guard_unchanged!(tape, f)
     return invokelatest(sparse_factors, f)
 end

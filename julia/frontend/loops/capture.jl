@@ -301,7 +301,7 @@ function value_after(after::Aftermath, x)
     parts = Any[value_after(after, part) for part in x.fields]
     x.type <: Enum && return Core.bitcast(x.type, decided(tape, parts[1]))
     x.type <: MemoryRef && return Core.memoryrefnew(first_place(parts[2]), decided(tape, parts[1]), false)
-    x.type <: Array || return build(tape, x.type, parts[1:something(findlast(part -> part !== UNSET, parts), 0)])
+    x.type <: Array || return build(tape, x.type, defined_fields(parts))
     size = decided(tape, parts[2])
     for array in after.arrays
         getfield(array, :ref) === parts[1] && getfield(array, :size) === size && return array

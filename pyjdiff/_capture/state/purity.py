@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from pyjdiff._base.classes import member_of
 from pyjdiff._base.errors import name_of, own_name
 from pyjdiff._base.libraries import IMPURE, PURE
 from pyjdiff._base.source import is_in_package, is_library_file
 from pyjdiff._capture.draws import DRAWS
 from pyjdiff._capture.functions import always_gets_hooks, is_users
-from pyjdiff._capture.members import member_of
 from pyjdiff._capture.places import STREAMS, attributes_of
 
 _IMPURE_PREFIXES = ("read_", "open_", "load_", "fetch_")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyjdiff._ir.program import DTYPES
-from pyjdiff._numpy.foreign_data import Data, Float16Data, replaced
+from pyjdiff._numpy.foreign_data import Data, Float16Data, plain_data
 from pyjdiff._trace.tape import CURRENT, refuse
 from pyjdiff._trace.tracer import freeze
 
@@ -125,7 +125,7 @@ class TensorData(Data):
     def __getitem__(self, key: Any) -> Any:
         parts = key if type(key) is tuple else (key,)
         if not all(map(_is_basic, parts)):
-            return self.plain()[replaced(lambda data: data.plain(), key)]
+            return self.plain()[plain_data(key)]
         # With an ellipsis the result is a view even where it is one number, as PyTorch's is.
         return TensorData(self.wide[parts if ... in parts else (*parts, ...)], self._type)
 
@@ -146,7 +146,7 @@ def _is_basic(index: Any) -> bool:
 
 
 def _on_tensors(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    args, kwargs = replaced(lambda data: data.plain(), (args, kwargs))
+    args, kwargs = plain_data((args, kwargs))
     return f(*args, **kwargs)
 
 

@@ -9,7 +9,6 @@
 - `mending` replaces the states of a differentiated solve that loose tolerances leave far off.
 - `native` has the compiled steppers, and `smooth` the compiled solves of derivatives. `tolerances`
   has those repeated if `atol` hides a derivative, or if one is what is left of much larger values.
-- `mending` replaces the states of a differentiated solve where they are far from a finer solve's.
 - `velocities` and `orders` find how fast a stiff solution moves at an event or a differentiated
   time, and how often that time is differentiated.
 - `screening` and `inspection` bound the argument of each function over a step. Only where one

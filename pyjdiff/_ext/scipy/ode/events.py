@@ -75,7 +75,7 @@ class Search(HostFunction):
         self._common, self._is_counting, self._order = key, is_counting, order
         self._values = ValueSolver(request := setup.request(), setup.is_complex)
         self._request = request
-        self.accuracy = min(float(np.max(request.rtol)), 1e-3)
+        self.accuracy = request.accuracy
 
     def run(self, op: str, params: list[Any], operands: list[Any]) -> list[Any]:
         setup, slope, events, has_times = self._common

@@ -96,7 +96,7 @@ class Integrator(HostFunction):
         self.values = ValueSolver(request, setup.is_complex)
         #: Whether it stands for `sol.sol`.
         self.is_interpolated = setup.is_dense and times is Times.ANY
-        self.accuracy = min(float(np.max(request.rtol)), 1e-3)
+        self.accuracy = request.accuracy
         #: Whether an adjoint equation has read the value's path, as the next will.
         self._keeps_path = False
         #: The rung of tolerances that the latest one has needed. Neither changes a result.

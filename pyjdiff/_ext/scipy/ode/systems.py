@@ -37,6 +37,11 @@ class Request(NamedTuple):
     def max_step(self) -> float:
         return self.options.get("max_step") or self.options.get("hmax") or np.inf
 
+    @property
+    def accuracy(self) -> float:
+        """The relative error that the solution is taken to have."""
+        return min(float(np.max(self.rtol)), 1e-3)
+
 
 @functools.lru_cache(maxsize=128)
 def _input_count(slope: IR) -> int:

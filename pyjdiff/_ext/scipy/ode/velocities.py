@@ -27,7 +27,7 @@ class Velocities:
         self._slope, self._sign = system.evaluator(), np.sign(system.t1 - system.t0)
         self._pattern = pattern(len(system.start))
         #: The share of a slope that may be its error.
-        self._share = max(20 * min(float(np.max(request.rtol)), 1e-3), 1e-4)
+        self._share = max(20 * request.accuracy, 1e-4)
 
     def corrections(self, times: Any, states: Any, order: int) -> Any:
         """What to add to the slope at the `times` and `states`, for a derivative of this order."""
